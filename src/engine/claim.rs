@@ -1,0 +1,173 @@
+//! Decides what an id gets, from what the store holds for it.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use super::event;
+use super::group::Group;
+use super::shared::Shared;
+use crate::fingerprint::operation::Prepared;
+use crate::format::checkpoint::Checkpoint;
+use crate::format::header::{IdHash, Prehashed};
+use crate::index::view::{Found, View};
+use crate::values::error::{Blocked, Error, Result};
+use crate::values::id::{Issue, OperationId};
+use crate::values::outcome::Verdict;
+use crate::values::receipt::{Epoch, Receipt};
+use crate::values::reply::{Evidence, ReplayAge, Reply, Status};
+use crate::values::time::Now;
+
+/// The ids that were mismatches in one batch.
+pub(crate) type Mismatches = HashSet<IdHash, Prehashed>;
+
+/// A receipt on its way back to a retry.
+pub(super) struct Replay {
+    receipt: Receipt,
+    epoch: Epoch,
+    age: ReplayAge,
+}
+
+impl Replay {
+    /// This runs the application's code, so no lock on the view may be held.
+    pub fn read<T: DeserializeOwned>(self, operation: &Prepared<T>) -> Result<Reply<T>> {
+        let Self { receipt, epoch, age } = self;
+        event!(debug, id = ?receipt.id, age = ?age.age, "replay");
+        Ok(Reply {
+            outcome: receipt.read(operation.result_type)?,
+            receipt,
+            epoch,
+            replay: Some(age),
+        })
+    }
+}
+
+/// Returns `None` if the handler is to run. Damage never gets here: the lookup has failed.
+pub(super) fn claim<T>(
+    found: Found,
+    operation: &Prepared<T>,
+    checkpoint: &Checkpoint,
+    now: Now,
+) -> Result<Option<Replay>> {
+    let policy = &checkpoint.policy;
+    match found {
+        Found::Receipt(_, receipt) if operation.matches(receipt.fingerprint) => {
+            let window = policy.keep_for(&receipt.kind, receipt.outcome.verdict()).window();
+            let age = ReplayAge { age: now.store.since(receipt.store_time), window };
+            Ok(Some(Replay { receipt, epoch: checkpoint.epoch, age }))
+        }
+        Found::Receipt(..) => {
+            event!(warn, id = ?operation.id, "mismatch");
+            Err(Error::Mismatch)
+        }
+        Found::Nothing
+            if !is_too_old(
+                &operation.id,
+                || policy.window_of(&operation.kind),
+                checkpoint,
+                now,
+            ) =>
+        {
+            Ok(None)
+        }
+        Found::Nothing | Found::Tombstone => {
+            event!(warn, id = ?operation.id, "expired");
+            Err(Error::Expired)
+        }
+    }
+}
+
+/// Whether an id that has no record may have had one, or is stale in any case.
+fn is_too_old(
+    id: &OperationId,
+    window: impl FnOnce() -> Duration,
+    checkpoint: &Checkpoint,
+    now: Now,
+) -> bool {
+    match id.issue(checkpoint.policy.reads_dates()) {
+        Issue::Dated(issued) if checkpoint.horizon.covers(issued) => true,
+        Issue::Dated(issued) | Issue::Stated(issued) => now.age_of(issued) >= window(),
+        Issue::Unknown => false,
+    }
+}
+
+/// As [`is_too_old`], for an id that another operation names, so that its kind is unknown.
+pub(super) fn named_id_is_too_old(scope: &str, key: &str, view: &View, now: Now) -> Result<bool> {
+    let checkpoint = &view.state.checkpoint;
+    Ok(is_too_old(
+        &OperationId::new(scope, key)?,
+        || checkpoint.policy.longest_window(),
+        checkpoint,
+        now,
+    ))
+}
+
+/// Fails with the first dependency that is not accepted.
+pub(super) fn check_dependencies<T>(
+    operation: &Prepared<T>,
+    view: &View,
+    group: &Group,
+    mismatches: &Mismatches,
+    now: Now,
+) -> Result<()> {
+    let scope = operation.id.scope();
+    for key in &operation.after {
+        let hash = view.state.header.hash_parts(scope, key);
+        let reason = match group.find(view, scope, key, hash)? {
+            _ if mismatches.contains(&hash) => Blocked::Mismatch,
+            Found::Receipt(_, receipt) => match receipt.outcome.verdict() {
+                Verdict::Accepted => continue,
+                Verdict::Rejected => Blocked::Rejected,
+                Verdict::NeedsReview => Blocked::NeedsReview,
+            },
+            Found::Nothing if !named_id_is_too_old(scope, key, view, now)? => Blocked::NotSeen,
+            Found::Nothing | Found::Tombstone => Blocked::Expired,
+        };
+        return Err(Error::NotAttempted { blocked_by: key.clone(), reason });
+    }
+    Ok(())
+}
+
+/// Answers an id that has a durable record, without waiting for the writer.
+pub(crate) fn answer_if_recorded<T: DeserializeOwned>(
+    shared: &Shared,
+    operation: &Prepared<T>,
+) -> Option<Result<Reply<T>>> {
+    let id = &operation.id;
+    let replay = shared.with_view(|view| {
+        match view.find(id.scope(), id.key(), view.state.header.hash(id))? {
+            // The writer may have it in hand, so only the writer can say that it is new or too old.
+            Found::Nothing => Ok(None),
+            found => claim(found, operation, &view.state.checkpoint, shared.now()),
+        }
+    });
+    Some(replay.transpose()?.and_then(|replay| replay.read(operation)))
+}
+
+pub(crate) fn status(shared: &Shared, id: &OperationId) -> Result<Status> {
+    shared.with_view(|view| {
+        let checkpoint = &view.state.checkpoint;
+        Ok(match view.find(id.scope(), id.key(), view.state.header.hash(id))? {
+            Found::Receipt(seq, receipt) => {
+                let links = view.state.links(seq)?;
+                let resolved_by =
+                    links.iter().find(|link| link.resolves).map(|link| link.by.clone());
+                let corrected_by =
+                    links.into_iter().filter(|link| link.corrects).map(|link| link.by).collect();
+                Status::Recorded(Box::new(Evidence { receipt, resolved_by, corrected_by }))
+            }
+            Found::Nothing
+                if !is_too_old(
+                    id,
+                    || checkpoint.policy.longest_window(),
+                    checkpoint,
+                    shared.now(),
+                ) =>
+            {
+                Status::NotSeen { since: checkpoint.forgot_opaque_until }
+            }
+            Found::Nothing | Found::Tombstone => Status::Expired,
+        })
+    })
+}

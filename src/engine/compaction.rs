@@ -1,0 +1,87 @@
+//! Shrinks the file.
+
+use std::sync::Arc;
+
+use super::writer::Writer;
+use crate::index::state::State;
+use crate::index::view::View;
+use crate::inspect::copy::copy;
+use crate::storage::database::{Database, Settings};
+use crate::storage::volume::Volume;
+use crate::values::error::{Error, Result};
+use crate::values::sync::write;
+
+/// How [`Store::compact`](crate::Store::compact) shrinks the file.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Compaction {
+    /// Copies what is live into a new file, which then takes the old one's place. Nothing that a
+    /// sweep has dropped is in the new file. It needs room for the copy, and snapshots taken
+    /// before it are closed.
+    #[default]
+    Rewrite,
+    /// Moves pages within the file, so it needs little room. Dropped bytes may linger in free
+    /// pages, and no snapshot may be open.
+    InPlace,
+}
+
+impl Writer {
+    pub fn compact(
+        &mut self,
+        volume: &dyn Volume,
+        settings: Settings,
+        how: Compaction,
+    ) -> Result<()> {
+        self.check_writable()?;
+        self.commit();
+        match how {
+            Compaction::InPlace => self.without_view(|database| match database.compact() {
+                Err(Error::Busy) => Ok(Err(Error::Busy)),
+                compacted => compacted.map(Ok),
+            })?,
+            Compaction::Rewrite => {
+                let state = self.shared.state()?;
+                let draft = copy(&state, &state.checkpoint, volume, settings)?;
+                drop(state);
+                self.without_view(|database| {
+                    // The old file stays locked until the new one has its name.
+                    draft.publish(true)?;
+                    *database =
+                        Database::open(volume, Settings { check_pages: false, ..settings })?;
+                    Ok(())
+                })
+            }
+        }
+    }
+
+    /// Runs `act` with readers shut out and the writer's own snapshot closed. A failure halts the
+    /// store, since it leaves no telling which file the handle is on.
+    fn without_view<T>(&mut self, act: impl FnOnce(&mut Database) -> Result<T>) -> Result<T> {
+        let shared = self.shared.clone();
+        let mut slot = write(&shared.view);
+        slot.as_ref().map_err(Clone::clone)?;
+        let View { state: State { tables, header, checkpoint, head }, index } =
+            std::mem::replace(&mut *slot, Err(Error::Closed))?;
+        drop(tables);
+        let acted = act(&mut self.database).and_then(|done| {
+            let found = State::load(self.database.tables()?)?;
+            // Another process can slip in between a rename and the lock that follows it.
+            if (
+                found.head,
+                &found.checkpoint.directories,
+                found.checkpoint.retired,
+                &found.checkpoint.policy,
+            ) != (head, &checkpoint.directories, checkpoint.retired, &checkpoint.policy)
+            {
+                return Err(Error::Busy);
+            }
+            *slot = Ok(View {
+                state: State { tables: Arc::clone(&found.tables), header, checkpoint, head },
+                index,
+            });
+            Ok(done)
+        });
+        drop(slot);
+        acted.map_err(|error| Error::Halted(self.halt(error)))
+    }
+}

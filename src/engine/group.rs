@@ -1,0 +1,129 @@
+//! The operations that will share the next commit.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::rows::Writes;
+use crate::format::checkpoint::Head;
+use crate::format::header::{IdHash, Prehashed};
+use crate::format::link::{Link, Pin};
+use crate::format::place::{Area, Record, Seq};
+use crate::format::receipt;
+use crate::index::change::Change;
+use crate::index::view::{Found, View};
+use crate::values::error::Result;
+use crate::values::outcome::Verdict;
+use crate::values::receipt::Receipt;
+
+/// A group this large is committed at once, which bounds its memory and its first caller's wait.
+const MAX_RECEIPTS: usize = 4096;
+const MAX_BYTES: usize = 4 << 20;
+
+/// The receipts that an operation's links lead to.
+#[derive(Default)]
+pub(super) struct Targets {
+    pub resolves: Option<Seq>,
+    pub corrects: Option<Seq>,
+}
+
+pub(super) struct Group {
+    start: Seq,
+    pub head: Head,
+    pub rows: Writes,
+    pub bytes: usize,
+    /// How often it has passed from one caller to the next.
+    pub turns: usize,
+    log: Vec<Record>,
+    positions: HashMap<IdHash, usize, Prehashed>,
+    resolved: HashSet<Seq>,
+    change: Change,
+}
+
+impl Group {
+    pub fn after(head: Head) -> Self {
+        Self {
+            start: head.next,
+            head,
+            rows: Writes::new(),
+            bytes: 0,
+            turns: 0,
+            log: Vec::new(),
+            positions: HashMap::default(),
+            resolved: HashSet::new(),
+            change: Change::default(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.log.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.log.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.len() >= MAX_RECEIPTS || self.bytes >= MAX_BYTES
+    }
+
+    /// What the store will hold for an id once this group has committed.
+    pub fn find(&self, view: &View, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
+        let Some(&at) = self.positions.get(&hash) else { return view.find(scope, key, hash) };
+        let seq = self.start.plus(at);
+        Ok(Found::Receipt(seq, receipt::decode(seq, &self.log[at].1)?))
+    }
+
+    pub fn review_is_open(&self, view: &View, seq: Seq) -> Result<bool> {
+        Ok(!self.resolved.contains(&seq)
+            && (seq >= self.start || view.state.review_is_open(seq)?))
+    }
+
+    pub fn append(&mut self, hash: IdHash, receipt: &Receipt) {
+        let seq = self.head.next;
+        let value = receipt::encode(seq, receipt);
+        self.bytes += value.len();
+        self.positions.insert(hash, self.log.len());
+        self.log.push((seq.key().to_vec(), value));
+        self.change.index.appended.push(hash);
+        self.head = Head { next: seq.next(), revision: receipt.store_revision };
+        if receipt.outcome.verdict() == Verdict::NeedsReview {
+            self.change.edits.put(Area::Pins, Pin::Review.encode(seq));
+        }
+    }
+
+    /// Takes in the writes and links of the accepted operation whose receipt is appended next.
+    pub fn accept(&mut self, key: &str, (writes, bytes): (Writes, usize), targets: &Targets) {
+        self.rows.extend(writes);
+        self.bytes += bytes;
+        let edits = &mut self.change.edits;
+        let linked: BTreeMap<_, _> = [targets.resolves, targets.corrects]
+            .into_iter()
+            .flatten()
+            .map(|target| {
+                let (resolves, corrects) =
+                    (targets.resolves == Some(target), targets.corrects == Some(target));
+                (target, Link { resolves, corrects, by: key.to_owned() })
+            })
+            .collect();
+        for (target, link) in linked {
+            edits.put(Area::Links, link.encode(target, self.head.next));
+        }
+        if let Some(review) = targets.resolves {
+            self.resolved.insert(review);
+            edits.remove(Area::Pins, Pin::Review.key(review));
+            edits.put(Area::Pins, Pin::Released.encode(review));
+        }
+    }
+
+    pub fn into_change(self) -> Change {
+        let mut change = self.change;
+        change.head = Some(self.head);
+        change.edits.fill(Area::Log, self.log);
+        for (key, stored) in self.rows {
+            match stored {
+                Some(stored) => change.edits.put(Area::Rows, (key, stored)),
+                None => change.edits.remove(Area::Rows, key),
+            }
+        }
+        change
+    }
+}

@@ -1,0 +1,27 @@
+//! Claims ids, runs handlers and commits groups. It starts no thread and waits for none, so a
+//! simulation can drive the very code that a daemon runs.
+//!
+//! An operation goes through `claim` (is it new?), `run` and `transaction` (its handler),
+//! `group` (the commit it joins) and `writer` (the sync).
+
+mod budget;
+pub(crate) mod claim;
+pub(crate) mod compaction;
+pub(crate) mod counters;
+mod group;
+pub(crate) mod open;
+pub(crate) mod rows;
+mod run;
+pub(crate) mod shared;
+pub(crate) mod transaction;
+pub(crate) mod upkeep;
+pub(crate) mod writer;
+
+/// Emits a `tracing` event if that feature is on. Events carry ids, and never payloads.
+macro_rules! event {
+    ($level:ident, $($fields:tt)*) => {
+        #[cfg(feature = "tracing")]
+        tracing::$level!(target: "counterfoil", $($fields)*);
+    };
+}
+use event;

@@ -1,0 +1,171 @@
+//! Opens a store, and creates it if need be.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::shared::Shared;
+use super::upkeep::{Archive, Sweeping, Upkeep};
+use super::writer::Writer;
+use crate::format::checkpoint::Checkpoint;
+use crate::format::header::Header;
+use crate::format::place::Area;
+use crate::index::change::Change;
+use crate::index::state::State;
+use crate::index::view::{Index, View};
+use crate::inspect::verify::verify;
+use crate::storage::database::{CommitMode, Database, Settings};
+use crate::storage::edits::Edits;
+use crate::storage::volume::Volume;
+use crate::values::clock::{Clock, SystemClock};
+use crate::values::error::{Error, Refusal, Result};
+use crate::values::id::random;
+use crate::values::limits::Limits;
+use crate::values::policy::Policy;
+use crate::values::receipt::Epoch;
+
+/// What an open may do to the file.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Access {
+    /// Read and write it, and create it if it is missing.
+    #[default]
+    Create,
+    /// Read and write it, if it is there.
+    Existing,
+    /// Read it as it stands now, beside other readers or a writer that
+    /// [admits them](crate::Options::shared_readers). A file that a crash has left to be
+    /// recovered is recovered first, which takes leave to write it.
+    ReadOnly,
+}
+
+#[derive(Clone)]
+pub(crate) struct Config {
+    pub access: Access,
+    pub settings: Settings,
+    pub limits: Limits,
+    pub clock: Arc<dyn Clock>,
+    pub gap_limit: Duration,
+    pub sweeping: Sweeping,
+    pub archive: Option<Archive>,
+    pub update_policy: Option<Arc<dyn Fn(Policy) -> Policy + Send + Sync>>,
+    pub directory_entries: u32,
+    /// Stands in for a new store's random values, so that a simulation repeats exactly.
+    pub seed: Option<u64>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            access: Access::default(),
+            settings: Settings {
+                cache_bytes: 32 << 20,
+                commit_mode: CommitMode::default(),
+                shared_readers: false,
+                check_pages: false,
+            },
+            limits: Limits::default(),
+            clock: Arc::new(SystemClock::new()),
+            gap_limit: Duration::from_secs(24 * 60 * 60),
+            sweeping: Sweeping::default(),
+            archive: None,
+            update_policy: None,
+            directory_entries: Header::DEFAULT_DIRECTORY_ENTRIES,
+            seed: None,
+        }
+    }
+}
+
+pub(crate) fn open(volume: &dyn Volume, config: &Config) -> Result<(Arc<Shared>, Writer)> {
+    config.limits.validate()?;
+    if config.access == Access::Create && volume.open(false)?.is_none() {
+        create(volume, config)?;
+    }
+    let (database, view) = match config.access {
+        Access::ReadOnly => open_read_only(volume, config.settings)?,
+        Access::Create | Access::Existing => open_writable(volume, config.settings)?,
+    };
+    let mut checkpoint = (*view.state.checkpoint).clone();
+    let shared = Arc::new(Shared::new(view, config.limits, config.clock.clone(), config.gap_limit));
+    let mut writer = Writer::new(
+        shared.clone(),
+        database,
+        Upkeep::new(config.sweeping, config.archive.clone()),
+    )?;
+    shared.now();
+
+    if checkpoint.is_backup && config.access != Access::ReadOnly {
+        (checkpoint.is_backup, checkpoint.epoch) = (false, Epoch(random()?));
+        writer.publish_upkeep(Change { checkpoint: Some(checkpoint), ..Change::default() })?;
+    }
+    // Before any sweep, which would go by the old policy.
+    if let Some(update) = &config.update_policy {
+        writer.update_policy(&**update)?;
+    }
+    writer.upkeep_at_open();
+    Ok((shared, writer))
+}
+
+fn create(volume: &dyn Volume, config: &Config) -> Result<()> {
+    let (store_id, salt, epoch) = match config.seed {
+        Some(seed) => {
+            (u128::from(seed).to_le_bytes(), u128::from(seed).to_be_bytes(), seed.to_be_bytes())
+        }
+        None => (random()?, random()?, random()?),
+    };
+    let mut edits = Edits::default();
+    edits.put(Area::Meta, Header::new(store_id, salt, config.directory_entries)?.encode());
+    edits.put(Area::Meta, Checkpoint::new(Epoch(epoch), config.clock.wall()).encode());
+    match Database::build(volume, config.settings, |database| database.commit(&edits))?
+        .publish(false)
+    {
+        // Somebody else was first, and theirs will do.
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        published => Ok(published?),
+    }
+}
+
+fn open_read_only(volume: &dyn Volume, settings: Settings) -> Result<(Database, View)> {
+    let shared = Settings { shared_readers: true, ..settings };
+    let database = match Database::open_read_only(volume, shared)? {
+        Some(database) => database,
+        None => {
+            Database::open(volume, shared)?.close()?;
+            Database::open_read_only(volume, shared)?.ok_or(Error::refused(Refusal::Locked))?
+        }
+    };
+    let view = load(State::load(database.tables()?)?, settings)?;
+    Ok((database, view))
+}
+
+/// Merely opening a redb file for writing changes it. So the store is first loaded read-only,
+/// and a file that is refused keeps every byte.
+fn open_writable(volume: &dyn Volume, settings: Settings) -> Result<(Database, View)> {
+    let mut loaded = None;
+    if let Some(database) = Database::open_read_only(volume, settings)? {
+        let View { state, index } = load(State::load(database.tables()?)?, settings)?;
+        loaded = Some(((state.header, state.checkpoint, state.head), index));
+    }
+    let database = Database::open(
+        volume,
+        Settings { check_pages: settings.check_pages && loaded.is_none(), ..settings },
+    )?;
+    let state = State::load(database.tables()?)?;
+    let view = match loaded {
+        // Unless another process got in between the two opens, the index still holds.
+        Some((was, index)) if was == (state.header, state.checkpoint.clone(), state.head) => {
+            View { state, index }
+        }
+        _ => load(state, settings)?,
+    };
+    Ok((database, view))
+}
+
+fn load(state: State, settings: Settings) -> Result<View> {
+    if settings.check_pages
+        && let Some(problem) = verify(&state)?.problems.into_iter().next()
+    {
+        return Err(Error::Damaged(problem));
+    }
+    Ok(View { index: Index::load(&state)?, state })
+}

@@ -1,0 +1,139 @@
+//! Runs a new operation's handler and adds its receipt to the group.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::claim::named_id_is_too_old;
+use super::event;
+use super::group::{Group, Targets};
+use super::transaction::{Decision, Transaction};
+use crate::fingerprint::operation::Prepared;
+use crate::format::header::IdHash;
+use crate::index::view::{Found, View};
+use crate::values::encoded::Encoded;
+use crate::values::error::{Error, Result};
+use crate::values::id::Issue;
+use crate::values::limits::{self, Limits};
+use crate::values::outcome::{Outcome, Rejection, Verdict};
+use crate::values::policy::DatedKeys;
+use crate::values::receipt::Receipt;
+use crate::values::reply::Reply;
+use crate::values::time::Now;
+
+pub(super) struct Run<'a> {
+    pub view: &'a View,
+    pub group: &'a mut Group,
+    pub limits: &'a Limits,
+    pub now: Now,
+    /// Without room, only an operation that ends open work may be stored.
+    pub has_room: bool,
+}
+
+impl Run<'_> {
+    /// The group changes only at the very end, so an error or a panic leaves no trace in it.
+    pub fn run<T: Serialize + DeserializeOwned>(
+        self,
+        operation: Prepared<T>,
+        hash: IdHash,
+        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
+    ) -> Result<Reply<T>> {
+        let state = &self.view.state;
+        let issue = operation.id.issue(state.checkpoint.policy.reads_dates());
+        if state.checkpoint.policy.dated_keys() == DatedKeys::Required
+            && !matches!(issue, Issue::Dated(_))
+        {
+            return Err(Error::invalid("key", "this store takes only dated keys (UUIDv7)"));
+        }
+        if !self.has_room && operation.resolves.is_none() {
+            return Err(Error::Full);
+        }
+
+        let mut targets = Targets::default();
+        let revision = self.group.head.revision.next();
+        let mut transaction =
+            Transaction::new(&state.tables, &self.group.rows, self.limits, revision, self.now.wall);
+        let decision = match self.follow_links(&operation, &mut targets)? {
+            Some((rule, key)) => Ok(Outcome::rejected(rule, key)?),
+            None => handler(&mut transaction),
+        };
+        let writes = transaction.finish()?;
+        let decision = decision.map_err(|error| Error::Application(error.into()))?;
+        let (stored, outcome) = encode(decision, self.limits.result_bytes)?;
+
+        if outcome.verdict() == Verdict::Accepted {
+            self.group.accept(operation.id.key(), writes, &targets);
+        } else if !self.has_room {
+            return Err(Error::Full);
+        }
+        let receipt = Receipt {
+            id: operation.id,
+            issue,
+            kind: operation.kind,
+            payload_version: operation.payload_version,
+            fingerprint: operation.fingerprint,
+            resolves: operation.resolves,
+            corrects: operation.corrects,
+            epoch: state.checkpoint.epoch,
+            store_revision: outcome.accepted().map_or(self.group.head.revision, |_| revision),
+            recorded_at: self.now.wall,
+            store_time: self.now.store,
+            result_version: operation.result_type.version,
+            outcome: stored,
+            detail: operation.detail,
+            compact: false,
+        };
+        self.group.append(hash, &receipt);
+        event!(debug, id = ?receipt.id, kind = ?receipt.kind, outcome = %outcome.verdict(), "first seen");
+        Ok(Reply { epoch: receipt.epoch, receipt, outcome, replay: None })
+    }
+
+    /// Fills in `targets`, or returns the store's own rule that a link breaks, with its key.
+    fn follow_links<'o, T>(
+        &self,
+        operation: &'o Prepared<T>,
+        targets: &mut Targets,
+    ) -> Result<Option<(&'static str, &'o str)>> {
+        let (view, scope) = (self.view, operation.id.scope());
+        let find =
+            |key| self.group.find(view, scope, key, view.state.header.hash_parts(scope, key));
+        if let Some(key) = &operation.resolves {
+            match find(key)? {
+                Found::Receipt(seq, receipt)
+                    if receipt.outcome.verdict() == Verdict::NeedsReview
+                        && self.group.review_is_open(view, seq)? =>
+                {
+                    targets.resolves = Some(seq);
+                }
+                _ => return Ok(Some((Rejection::NO_OPEN_REVIEW, key))),
+            }
+        }
+        if let Some(key) = &operation.corrects {
+            match find(key)? {
+                Found::Receipt(seq, _) => targets.corrects = Some(seq),
+                Found::Nothing if !named_id_is_too_old(scope, key, view, self.now)? => {
+                    return Ok(Some((Rejection::NOTHING_TO_CORRECT, key)));
+                }
+                // Its receipt has aged out, so only the link from this side can be kept.
+                Found::Nothing | Found::Tombstone => {}
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// The outcome as it is stored, and as it reads back: the first answer must equal every replay.
+fn encode<T: Serialize + DeserializeOwned>(
+    decision: Outcome<T>,
+    limit: usize,
+) -> Result<(Outcome<Encoded>, Outcome<T>)> {
+    let (stored, outcome) = match decision {
+        Outcome::Accepted(result) => {
+            let (stored, result) = Encoded::round_trip("the result", &result, limit)?;
+            (Outcome::Accepted(stored), Outcome::Accepted(result))
+        }
+        Outcome::Rejected(it) => (Outcome::Rejected(it.clone()), Outcome::Rejected(it)),
+        Outcome::NeedsReview(it) => (Outcome::NeedsReview(it.clone()), Outcome::NeedsReview(it)),
+    };
+    limits::check("the result", stored.size(), limit, "bytes")?;
+    Ok((stored, outcome))
+}

@@ -1,0 +1,92 @@
+//! What readers and the writer share.
+
+use std::sync::{Arc, Mutex, RwLock};
+use std::time::Duration;
+
+use super::counters::Counters;
+use crate::index::state::State;
+use crate::index::view::View;
+use crate::values::clock::Clock;
+use crate::values::error::Result;
+use crate::values::limits::Limits;
+use crate::values::reply::Reply;
+use crate::values::sync::{lock, read};
+use crate::values::time::{Now, millis};
+use crate::values::timekeeping::{ClockReport, Timekeeping};
+
+pub(crate) struct Shared {
+    /// The latest durable state, or why there is none. The writer swaps it after each sync, so
+    /// no reader can see what is not durable, and none waits for a sync.
+    pub(super) view: RwLock<Result<View>>,
+    pub(super) counters: Mutex<Counters>,
+    pub limits: Limits,
+    clock: Arc<dyn Clock>,
+    gap_limit: Duration,
+    time: Mutex<Time>,
+}
+
+struct Time {
+    kept: Timekeeping,
+    elapsed_millis: i64,
+}
+
+impl Shared {
+    pub(super) fn new(
+        view: View,
+        limits: Limits,
+        clock: Arc<dyn Clock>,
+        gap_limit: Duration,
+    ) -> Self {
+        let kept = view.state.checkpoint.timekeeping.clone();
+        let time = Mutex::new(Time { kept, elapsed_millis: millis(clock.elapsed()) });
+        Self {
+            view: RwLock::new(Ok(view)),
+            counters: Mutex::default(),
+            limits,
+            clock,
+            gap_limit,
+            time,
+        }
+    }
+
+    /// Holds up the writer's next swap while `look` runs.
+    pub fn with_view<T>(&self, look: impl FnOnce(&View) -> Result<T>) -> Result<T> {
+        look(read(&self.view).as_ref().map_err(Clone::clone)?)
+    }
+
+    pub fn state(&self) -> Result<State> {
+        self.with_view(|view| Ok(view.state.clone()))
+    }
+
+    pub fn now(&self) -> Now {
+        let mut time = lock(&self.time);
+        let elapsed = millis(self.clock.elapsed()).max(time.elapsed_millis);
+        let passed = elapsed - std::mem::replace(&mut time.elapsed_millis, elapsed);
+        time.kept.read(self.clock.wall(), passed, self.gap_limit)
+    }
+
+    pub fn clock_report(&self) -> ClockReport {
+        let wall = self.now().wall;
+        lock(&self.time).kept.report(wall)
+    }
+
+    pub(crate) fn timekeeping(&self) -> Timekeeping {
+        lock(&self.time).kept.clone()
+    }
+
+    /// Whether the store's time has moved on by `by`, or the clock has jumped, since `saved`.
+    pub(super) fn time_has_moved(&self, saved: &Timekeeping, by: Duration) -> bool {
+        let kept = &lock(&self.time).kept;
+        kept.jumps != saved.jumps || kept.time.since(saved.time) >= by
+    }
+
+    pub fn counters(&self) -> Counters {
+        lock(&self.counters).clone()
+    }
+
+    /// Counts an answer on its way to the caller.
+    pub fn answer<T>(&self, answer: Result<Reply<T>>) -> Result<Reply<T>> {
+        lock(&self.counters).count_answer(&answer);
+        answer
+    }
+}

@@ -1,0 +1,10 @@
+//! Operations and the fingerprints of their intents.
+//!
+//! The canonical form is part of the stored format: a change here turns retries into mismatches.
+
+mod canonical;
+mod json;
+mod number;
+pub(crate) mod operation;
+pub(crate) mod payload;
+mod typed;

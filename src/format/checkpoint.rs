@@ -1,0 +1,212 @@
+//! The one record that holds all of a store's own changing state.
+//!
+//! An ordinary commit leaves it alone, since the log's last receipt says where the store stands.
+
+use std::time::Duration;
+
+use bincode::{Decode, Encode};
+
+use super::directory::DirectoryId;
+use super::frame::{self, SMALL};
+use super::place::{Area, Record, Seq};
+use crate::values::error::Result;
+use crate::values::horizon::Horizon;
+use crate::values::outcome::Verdict;
+use crate::values::policy::{DatedKeys, Keep, Policy};
+use crate::values::receipt::{Epoch, Revision};
+use crate::values::time::Timestamp;
+use crate::values::timekeeping::Timekeeping;
+
+pub(crate) const KEY: &[u8] = b"checkpoint";
+
+/// The end of the log.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Head {
+    pub next: Seq,
+    pub revision: Revision,
+}
+
+/// Every receipt before `next` has been given the stage that is due at `age`, or is pinned.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct SweepCursor {
+    pub age: Duration,
+    pub next: Seq,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Checkpoint {
+    pub epoch: Epoch,
+    /// The file is a backup, so whoever writes to it must start an epoch first.
+    pub is_backup: bool,
+    /// Where the log ended when this was written, in case its last receipts are retired.
+    pub head: Head,
+    /// How many receipts have left the log. With the log's length, it accounts for all of them.
+    pub retired: u64,
+    /// Receipts before this are in directories; the rest are the tail.
+    pub sealed: Seq,
+    /// In the order of the log.
+    pub directories: Vec<DirectoryId>,
+    pub next_directory: DirectoryId,
+    pub policy: Policy,
+    /// One for each age in the policy, the oldest age first.
+    pub cursors: Vec<SweepCursor>,
+    pub horizon: Horizon,
+    /// When the newest opaque key that left no tombstone was recorded.
+    pub forgot_opaque_until: Option<Timestamp>,
+    pub timekeeping: Timekeeping,
+}
+
+impl Checkpoint {
+    pub fn new(epoch: Epoch, wall: Timestamp) -> Self {
+        let policy = Policy::default();
+        Self {
+            epoch,
+            is_backup: false,
+            head: Head::default(),
+            retired: 0,
+            sealed: Seq(0),
+            directories: Vec::new(),
+            next_directory: DirectoryId(0),
+            cursors: cursors_at_start(&policy),
+            policy,
+            horizon: Horizon::default(),
+            forgot_opaque_until: None,
+            timekeeping: Timekeeping::starting_at(wall),
+        }
+    }
+
+    pub fn set_policy(&mut self, policy: Policy) {
+        if !policy.keeps_alike(&self.policy) {
+            self.cursors = cursors_at_start(&policy);
+        }
+        self.policy = policy;
+    }
+
+    pub fn encode(&self) -> Record {
+        let stored = Stored {
+            epoch: self.epoch.0,
+            is_backup: self.is_backup,
+            next: self.head.next,
+            revision: self.head.revision.get(),
+            retired: self.retired,
+            sealed: self.sealed,
+            directories: self.directories.clone(),
+            next_directory: self.next_directory,
+            policy: StoredPolicy::from(&self.policy),
+            cursors: self.cursors.iter().map(|cursor| cursor.next).collect(),
+            horizon: self.horizon.clone(),
+            forgot_opaque_until: self.forgot_opaque_until.map(Timestamp::unix_millis),
+            timekeeping: self.timekeeping.clone(),
+        };
+        (KEY.to_vec(), frame::seal_encoded(Area::Meta, KEY, 256, &stored))
+    }
+
+    pub fn decode(value: &[u8]) -> Result<Self> {
+        let stored: Stored = frame::open_decoded::<_, SMALL>(Area::Meta, KEY, value)?;
+        stored.checked().ok_or_else(|| frame::malformed(Area::Meta, KEY))
+    }
+}
+
+fn cursors_at_start(policy: &Policy) -> Vec<SweepCursor> {
+    policy.ages().into_iter().rev().map(|age| SweepCursor { age, next: Seq(0) }).collect()
+}
+
+#[derive(Encode, Decode)]
+struct Stored {
+    epoch: [u8; 8],
+    is_backup: bool,
+    next: Seq,
+    revision: u64,
+    retired: u64,
+    sealed: Seq,
+    directories: Vec<DirectoryId>,
+    next_directory: DirectoryId,
+    policy: StoredPolicy,
+    cursors: Vec<Seq>,
+    horizon: Horizon,
+    forgot_opaque_until: Option<i64>,
+    timekeeping: Timekeeping,
+}
+
+impl Stored {
+    fn checked(self) -> Option<Checkpoint> {
+        let policy = self.policy.checked()?;
+        let mut cursors = cursors_at_start(&policy);
+        let sound = cursors.len() == self.cursors.len()
+            && self.cursors.iter().chain([&self.sealed]).all(|&seq| seq <= self.next)
+            && self.next < Seq::LIMIT
+            && self.retired <= self.next.0
+            && self.directories.iter().all(|&id| id < self.next_directory)
+            && self.horizon.is_well_formed();
+        for (cursor, next) in cursors.iter_mut().zip(self.cursors) {
+            cursor.next = next;
+        }
+        sound.then_some(Checkpoint {
+            epoch: Epoch(self.epoch),
+            is_backup: self.is_backup,
+            head: Head { next: self.next, revision: Revision::new(self.revision) },
+            retired: self.retired,
+            sealed: self.sealed,
+            directories: self.directories,
+            next_directory: self.next_directory,
+            policy,
+            cursors,
+            horizon: self.horizon,
+            forgot_opaque_until: self.forgot_opaque_until.map(Timestamp::from_unix_millis),
+            timekeeping: self.timekeeping,
+        })
+    }
+}
+
+/// Two ages in milliseconds, where the largest number means for good.
+type StoredKeep = (u64, u64);
+
+#[derive(Encode, Decode)]
+struct StoredPolicy {
+    keep: StoredKeep,
+    rules: Vec<(Option<String>, Option<u8>, StoredKeep)>,
+    dated_keys: u8,
+    reruns_late_retries: bool,
+    requires_archive: bool,
+    disk_budget: Option<u64>,
+}
+
+impl From<&Policy> for StoredPolicy {
+    fn from(policy: &Policy) -> Self {
+        let millis = |age: Duration| u64::try_from(age.as_millis()).unwrap_or(u64::MAX);
+        let keep = |keep: Keep| (millis(keep.full()), millis(keep.window()));
+        let rules = policy.rules().map(|(kind, verdict, rule)| {
+            (kind.map(str::to_owned), verdict.map(|verdict| verdict as u8), keep(rule))
+        });
+        Self {
+            keep: keep(policy.keep()),
+            rules: rules.collect(),
+            dated_keys: policy.dated_keys() as u8,
+            reruns_late_retries: policy.late_retries_run_again(),
+            requires_archive: policy.archive_required(),
+            disk_budget: policy.disk_budget(),
+        }
+    }
+}
+
+impl StoredPolicy {
+    fn checked(self) -> Option<Policy> {
+        let keep =
+            |(full, window)| Keep::new(Duration::from_millis(full), Duration::from_millis(window));
+        let dated_keys = [DatedKeys::Off, DatedKeys::On, DatedKeys::Required];
+        let mut policy = Policy::default()
+            .with_keep(keep(self.keep))
+            .with_dated_keys(*dated_keys.get(usize::from(self.dated_keys))?)
+            .with_late_retries_running_again(self.reruns_late_retries)
+            .with_archive_required(self.requires_archive)
+            .with_disk_budget(self.disk_budget);
+        for (kind, verdict, rule) in self.rules {
+            let verdict = match verdict {
+                Some(number) => Some(*Verdict::ALL.get(usize::from(number))?),
+                None => None,
+            };
+            policy = policy.with_rule(kind.as_deref(), verdict, keep(rule));
+        }
+        policy.validate().is_ok().then_some(policy)
+    }
+}

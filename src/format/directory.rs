@@ -1,0 +1,244 @@
+//! A directory: the ids of one stretch of the log, sorted by hash, with a filter. It is written
+//! once and never changed; a rewrite gets a new id, so that no stale page can pass for its own.
+
+use std::ops::Range;
+
+use bincode::{Decode, Encode};
+
+use super::frame::{self, SMALL};
+use super::header::IdHash;
+use super::place::{Area, Record, Seq};
+use crate::values::error::Result;
+use crate::values::time::{StoreTime, Timestamp};
+
+const ENTRY_BYTES: usize = 19;
+/// With its key, its frame and redb's own bytes, this much fills one page of 4 KiB.
+const PAGE_BYTES: usize = PAGE_ENTRIES * ENTRY_BYTES;
+const PAGE_ENTRIES: usize = 214;
+
+/// With eight probes, one id in 24,000 is a false hit in a full directory.
+const FILTER_BITS_PER_ENTRY: usize = 24;
+pub(crate) const FILTER_PROBES: usize = 8;
+
+/// What one entry of a full directory takes on disk, with its share of the filter.
+pub(crate) const BYTES_PER_ENTRY: u64 = (ENTRY_BYTES + FILTER_BITS_PER_ENTRY / 8) as u64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+pub(crate) struct DirectoryId(pub u64);
+
+/// The kinds of record that make up a directory.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Part {
+    Summary = 0,
+    Filter = 1,
+    Entries = 2,
+}
+
+impl DirectoryId {
+    pub fn key(self, part: Part, page: usize) -> [u8; 11] {
+        let mut key = [0; 11];
+        key[..8].copy_from_slice(&self.0.to_be_bytes());
+        key[8] = part as u8;
+        key[9..].copy_from_slice(&(page as u16).to_be_bytes());
+        key
+    }
+
+    pub fn keys(self) -> Range<Vec<u8>> {
+        self.0.to_be_bytes().to_vec()..self.next().0.to_be_bytes().to_vec()
+    }
+
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+}
+
+/// What a directory knows of an id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Slot {
+    /// Its receipt, or the mark that replaced it, is at this position.
+    Log(Seq),
+    Tombstone,
+    DatedTombstone(Timestamp),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub hash: IdHash,
+    pub slot: Slot,
+}
+
+impl Entry {
+    fn encode(&self) -> [u8; ENTRY_BYTES] {
+        let (tag, number) = match self.slot {
+            Slot::Log(seq) => (0, seq.0),
+            Slot::Tombstone => (1, 0),
+            Slot::DatedTombstone(issued) => (2, issued.unix_millis().cast_unsigned()),
+        };
+        let mut bytes = [0; ENTRY_BYTES];
+        bytes[..12].copy_from_slice(&self.hash.0);
+        bytes[12] = tag;
+        bytes[13..].copy_from_slice(&number.to_be_bytes()[2..]);
+        bytes
+    }
+
+    fn decode(bytes: &[u8; ENTRY_BYTES]) -> Option<Self> {
+        let [hash @ .., tag, a, b, c, d, e, f] = *bytes;
+        let number = u64::from_be_bytes([0, 0, a, b, c, d, e, f]);
+        let slot = match tag {
+            0 => Slot::Log(Seq(number)),
+            1 => Slot::Tombstone,
+            2 => Slot::DatedTombstone(Timestamp::from_unix_millis(number.cast_signed())),
+            _ => return None,
+        };
+        Some(Self { hash: IdHash(hash), slot })
+    }
+}
+
+/// What a sweep must know of a directory's dated tombstones without reading them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct DatedTombstones {
+    pub earliest_issued: i64,
+    pub median_issued: i64,
+    /// None of them was recorded later than this.
+    pub latest_recorded: StoreTime,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Summary {
+    /// The stretch of the log that the entries came from.
+    pub span: Range<Seq>,
+    pub entries: u32,
+    /// How many entries point into the log; the rest are tombstones.
+    pub in_log: u32,
+    pub dated: Option<DatedTombstones>,
+    /// The first hash on each page of entries.
+    fences: Vec<IdHash>,
+}
+
+impl Summary {
+    /// Summarises sorted entries, whose dated tombstones were recorded by `latest_recorded`.
+    pub fn of(span: Range<Seq>, entries: &[Entry], latest_recorded: StoreTime) -> Self {
+        let issued = entries.iter().filter_map(|entry| match entry.slot {
+            Slot::DatedTombstone(issued) => Some(issued.unix_millis()),
+            Slot::Log(_) | Slot::Tombstone => None,
+        });
+        let mut issued: Vec<_> = issued.collect();
+        let dated = issued.iter().min().copied().map(|earliest_issued| {
+            let middle = issued.len() / 2;
+            let median_issued = *issued.select_nth_unstable(middle).1;
+            DatedTombstones { earliest_issued, median_issued, latest_recorded }
+        });
+        Self {
+            span,
+            entries: entries.len() as u32,
+            in_log: entries.iter().filter(|entry| matches!(entry.slot, Slot::Log(_))).count()
+                as u32,
+            dated,
+            fences: entries.iter().step_by(PAGE_ENTRIES).map(|entry| entry.hash).collect(),
+        }
+    }
+
+    pub fn decode(id: DirectoryId, value: &[u8], capacity: usize) -> Result<Self> {
+        let key = id.key(Part::Summary, 0);
+        let summary: Self = frame::open_decoded::<_, SMALL>(Area::Directories, &key, value)?;
+        let sound = summary.span.start < summary.span.end
+            && (1..=capacity).contains(&(summary.entries as usize))
+            && summary.in_log <= summary.entries
+            && summary.fences.len() == (summary.entries as usize).div_ceil(PAGE_ENTRIES)
+            && summary.fences.is_sorted();
+        if sound { Ok(summary) } else { Err(frame::malformed(Area::Directories, &key)) }
+    }
+
+    pub fn pages(&self) -> usize {
+        self.fences.len()
+    }
+
+    /// The only page that can hold `hash`.
+    pub fn page_of(&self, hash: IdHash) -> Option<usize> {
+        self.fences.partition_point(|&first| first <= hash).checked_sub(1)
+    }
+}
+
+/// One checked page of entries.
+pub(crate) struct Page<'a> {
+    key: &'a [u8],
+    entries: &'a [[u8; ENTRY_BYTES]],
+}
+
+impl<'a> Page<'a> {
+    pub fn decode(key: &'a [u8], value: &'a [u8]) -> Result<Self> {
+        match frame::open(Area::Directories, key, value)?.as_chunks() {
+            (entries, []) => Ok(Self { key, entries }),
+            _ => Err(frame::malformed(Area::Directories, key)),
+        }
+    }
+
+    pub fn find(&self, hash: IdHash) -> Result<Option<Slot>> {
+        let found = self
+            .entries
+            .binary_search_by_key(&hash, |&[hash @ .., _, _, _, _, _, _, _]| IdHash(hash));
+        found.ok().map(|at| Ok(self.entry(&self.entries[at])?.slot)).transpose()
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = Result<Entry>> {
+        self.entries.iter().map(|bytes| self.entry(bytes))
+    }
+
+    fn entry(&self, bytes: &[u8; ENTRY_BYTES]) -> Result<Entry> {
+        Entry::decode(bytes).ok_or_else(|| frame::malformed(Area::Directories, self.key))
+    }
+}
+
+/// Every filter of a store has this many bits, however few its entries.
+pub(crate) fn filter_bits(capacity: usize) -> usize {
+    capacity * FILTER_BITS_PER_ENTRY
+}
+
+pub(crate) fn filter_pages(capacity: usize) -> usize {
+    (filter_bits(capacity) / 8).div_ceil(PAGE_BYTES)
+}
+
+/// The bits that `hash` sets in a filter of `bits` bits.
+pub(crate) fn probes(hash: IdHash, bits: usize) -> [usize; FILTER_PROBES] {
+    let low = hash.as_number() as u64;
+    let (start, stride) = ((low >> 32) as u32, low as u32);
+    std::array::from_fn(|probe| {
+        let point = start.wrapping_add(stride.wrapping_mul(probe as u32));
+        ((u64::from(point) * bits as u64) >> 32) as usize
+    })
+}
+
+pub(crate) fn filter_of(entries: &[Entry], capacity: usize) -> Vec<u8> {
+    let bits = filter_bits(capacity);
+    let mut filter = vec![0; bits / 8];
+    for entry in entries {
+        for bit in probes(entry.hash, bits) {
+            filter[bit / 8] |= 1 << (bit % 8);
+        }
+    }
+    filter
+}
+
+/// All of a directory's records, in the order of their keys.
+pub(crate) fn encode(
+    id: DirectoryId,
+    summary: &Summary,
+    filter: &[u8],
+    entries: &[Entry],
+) -> Vec<Record> {
+    let record = |part, page, body: &[u8]| {
+        let key = id.key(part, page);
+        (key.to_vec(), frame::seal(Area::Directories, &key, body))
+    };
+    let key = id.key(Part::Summary, 0);
+    let mut records =
+        vec![(key.to_vec(), frame::seal_encoded(Area::Directories, &key, 2048, summary))];
+    records.extend(
+        filter.chunks(PAGE_BYTES).enumerate().map(|(page, bits)| record(Part::Filter, page, bits)),
+    );
+    for (page, entries) in entries.chunks(PAGE_ENTRIES).enumerate() {
+        let entries: Vec<_> = entries.iter().map(Entry::encode).collect();
+        records.push(record(Part::Entries, page, entries.as_flattened()));
+    }
+    records
+}

@@ -1,0 +1,97 @@
+//! The frame around every stored value: a version byte, the body, and a CRC-32 that also covers
+//! the area and the key, so that a sound value in the wrong place is damage too.
+
+use bincode::config;
+use bincode::{BorrowDecode, Encode};
+
+use super::place::Area;
+use crate::values::error::{Error, Result};
+use crate::values::limits::MAX_BYTES;
+
+const VERSION: u8 = 1;
+
+/// The most that decoding one of the store's own small records may allocate.
+pub(super) const SMALL: usize = 8 << 20;
+/// The limit for a receipt, whose large fields are borrowed instead of allocated.
+pub(super) const LARGE: usize = 2 * MAX_BYTES + SMALL;
+
+pub(super) fn seal(area: Area, key: &[u8], body: &[u8]) -> Vec<u8> {
+    seal_with(area, key, body.len(), |value| value.extend_from_slice(body))
+}
+
+pub(super) fn seal_encoded(
+    area: Area,
+    key: &[u8],
+    size_hint: usize,
+    body: &impl Encode,
+) -> Vec<u8> {
+    seal_with(area, key, size_hint, |value| {
+        // Integers, strings and bytes always encode, and writing to a vector cannot fail.
+        let _infallible = bincode::encode_into_std_write(body, value, config::standard());
+    })
+}
+
+fn seal_with(
+    area: Area,
+    key: &[u8],
+    size_hint: usize,
+    write: impl FnOnce(&mut Vec<u8>),
+) -> Vec<u8> {
+    let mut value = Vec::with_capacity(size_hint + 5);
+    value.push(VERSION);
+    write(&mut value);
+    value.extend(checksum(area, key, &value));
+    value
+}
+
+/// Gives `value` the checksum that it lacks, so that a fuzzer gets past it.
+pub(crate) fn with_checksum(area: Area, key: &[u8], value: &[u8]) -> Vec<u8> {
+    [value, &checksum(area, key, value)].concat()
+}
+
+/// Checks a value and returns its body.
+pub(crate) fn open<'a>(area: Area, key: &[u8], value: &'a [u8]) -> Result<&'a [u8]> {
+    match value.split_last_chunk() {
+        Some((framed, stored)) if *stored == checksum(area, key, framed) => match framed {
+            [VERSION, body @ ..] => Ok(body),
+            _ => Err(damage(area, key, "has an unknown encoding version")),
+        },
+        _ => Err(damage(area, key, "fails its checksum")),
+    }
+}
+
+pub(super) fn open_decoded<'a, T: BorrowDecode<'a, ()>, const LIMIT: usize>(
+    area: Area,
+    key: &[u8],
+    value: &'a [u8],
+) -> Result<T> {
+    let body = open(area, key, value)?;
+    match bincode::borrow_decode_from_slice(body, config::standard().with_limit::<LIMIT>()) {
+        Ok((decoded, read)) if read == body.len() => Ok(decoded),
+        _ => Err(malformed(area, key)),
+    }
+}
+
+pub(super) fn malformed(area: Area, key: &[u8]) -> Error {
+    damage(area, key, "is malformed")
+}
+
+pub(crate) fn damage(area: Area, key: &[u8], problem: &str) -> Error {
+    let shown = key.get(..80).unwrap_or(key);
+    let hex = || shown.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    let place = match (area, key.try_into()) {
+        (Area::Log, Ok(seq)) => format!("the receipt at position {}", u64::from_be_bytes(seq)),
+        (Area::Meta, _) => format!("the {} record", shown.escape_ascii()),
+        (Area::Rows, _) => format!("the row \"{}\"", shown.escape_ascii()),
+        _ => format!("record {} of the {} table", hex(), area.name()),
+    };
+    Error::damaged(format_args!("{place} {problem}"))
+}
+
+fn checksum(area: Area, key: &[u8], framed: &[u8]) -> [u8; 4] {
+    let mut crc = crc32fast::Hasher::new();
+    crc.update(&[area as u8]);
+    crc.update(key);
+    crc.update(framed);
+    crc.finalize().to_le_bytes()
+}

@@ -1,0 +1,71 @@
+//! What later operations did to a receipt, kept beside it so that the receipt never changes.
+
+use std::ops::Range;
+
+use bincode::{Decode, Encode};
+
+use super::frame::{self, SMALL};
+use super::place::{Area, Record, Seq};
+use crate::values::error::Result;
+
+/// One later operation's link to a receipt. It leaves the store when that receipt does.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Link {
+    pub resolves: bool,
+    pub corrects: bool,
+    /// The key of the later operation.
+    pub by: String,
+}
+
+impl Link {
+    pub fn encode(&self, target: Seq, by: Seq) -> Record {
+        let key = [target.key(), by.key()].concat();
+        let value = frame::seal_encoded(Area::Links, &key, self.by.len() + 4, self);
+        (key, value)
+    }
+
+    /// Returns the link with its target and the later operation's position.
+    pub fn decode(key: &[u8], value: &[u8]) -> Result<(Seq, Seq, Self)> {
+        let link = frame::open_decoded::<_, SMALL>(Area::Links, key, value)?;
+        let (target, by) =
+            key.split_at_checked(8).ok_or_else(|| frame::malformed(Area::Links, key))?;
+        Ok((Seq::from_key(target)?, Seq::from_key(by)?, link))
+    }
+
+    pub fn keys_of(targets: Range<Seq>) -> Range<Vec<u8>> {
+        targets.start.key().to_vec()..targets.end.key().to_vec()
+    }
+}
+
+/// A note to the sweep about one receipt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pin {
+    /// It is an open review, so it must stay.
+    Review = 0,
+    /// It was pinned, so the sweep's cursors may have passed it by.
+    Released = 1,
+}
+
+impl Pin {
+    pub fn key(self, seq: Seq) -> Vec<u8> {
+        [&[self as u8], &seq.key()[..]].concat()
+    }
+
+    pub fn keys(self) -> Range<Vec<u8>> {
+        vec![self as u8]..vec![self as u8 + 1]
+    }
+
+    pub fn encode(self, seq: Seq) -> Record {
+        let key = self.key(seq);
+        let value = frame::seal(Area::Pins, &key, &[]);
+        (key, value)
+    }
+
+    pub fn decode(key: &[u8], value: &[u8]) -> Result<(Self, Seq)> {
+        match (key, frame::open(Area::Pins, key, value)?) {
+            ([0, seq @ ..], []) => Ok((Self::Review, Seq::from_key(seq)?)),
+            ([1, seq @ ..], []) => Ok((Self::Released, Seq::from_key(seq)?)),
+            _ => Err(frame::malformed(Area::Pins, key)),
+        }
+    }
+}

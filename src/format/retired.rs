@@ -1,0 +1,60 @@
+//! Marks for receipts that have left the log while the index still points at them.
+//!
+//! Rewriting a directory for each retired receipt would write at random places. So a sweep
+//! leaves marks in the order of the log, and folds many into their directory at once. A position
+//! with neither a receipt nor a mark is damage.
+
+use bincode::{Decode, Encode};
+
+use super::frame::{self, SMALL};
+use super::header::IdHash;
+use super::place::{Area, Record, Seq};
+use crate::values::error::Result;
+use crate::values::time::StoreTime;
+
+/// The positions in one block, chosen so that a block of tombstones fills one page.
+const BLOCK: u64 = 256;
+
+/// What is left of a retired receipt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
+pub(crate) enum Fate {
+    Tombstone,
+    /// A dated key that the horizon could not cover yet.
+    DatedTombstone {
+        issued: i64,
+        recorded: StoreTime,
+    },
+    Forgotten,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Mark {
+    pub seq: Seq,
+    pub hash: IdHash,
+    pub fate: Fate,
+}
+
+/// The first position in the block of `seq`, which is the block's key.
+pub(crate) fn block_of(seq: Seq) -> Seq {
+    Seq(seq.0 - seq.0 % BLOCK)
+}
+
+/// Encodes marks that all lie in `block`, in order.
+pub(crate) fn encode(block: Seq, marks: &[Mark]) -> Record {
+    let stored = marks.iter().map(|mark| ((mark.seq.0 % BLOCK) as u8, mark.hash, mark.fate));
+    let stored: Vec<_> = stored.collect();
+    let value = frame::seal_encoded(Area::Retired, &block.key(), marks.len() * 14 + 3, &stored);
+    (block.key().to_vec(), value)
+}
+
+pub(crate) fn decode(key: &[u8], value: &[u8]) -> Result<Vec<Mark>> {
+    let stored: Vec<(u8, IdHash, Fate)> =
+        frame::open_decoded::<_, SMALL>(Area::Retired, key, value)?;
+    let block = Seq::from_key(key)?;
+    if block != block_of(block) || !stored.is_sorted_by(|a, b| a.0 < b.0) {
+        return Err(frame::malformed(Area::Retired, key));
+    }
+    let mark =
+        |(offset, hash, fate): (u8, _, _)| Mark { seq: block.plus(offset.into()), hash, fate };
+    Ok(stored.into_iter().map(mark).collect())
+}

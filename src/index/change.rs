@@ -1,0 +1,30 @@
+//! One commit, worked out in full before anything is written.
+
+use super::directories::Directory;
+use crate::format::checkpoint::{Checkpoint, Head};
+use crate::format::directory::DirectoryId;
+use crate::format::header::IdHash;
+use crate::format::retired::Mark;
+use crate::storage::edits::Edits;
+
+#[derive(Default)]
+pub(crate) struct Change {
+    pub edits: Edits,
+    /// Set if the log grows.
+    pub head: Option<Head>,
+    /// Set if it changes. The writer fills in its head and its time.
+    pub checkpoint: Option<Checkpoint>,
+    pub index: IndexChange,
+    /// Roughly the bytes that leave the store.
+    pub freed_bytes: u64,
+}
+
+/// What a commit does to the index, to be applied once it is durable.
+#[derive(Default)]
+pub(crate) struct IndexChange {
+    pub appended: Vec<IdHash>,
+    pub marked: Vec<Mark>,
+    pub dropped: Vec<DirectoryId>,
+    /// A new directory, with its filter.
+    pub written: Option<(Directory, Vec<u8>)>,
+}

@@ -1,0 +1,12 @@
+//! Finds what the store holds for an id.
+//!
+//! Receipts are only ever appended to the log. The ids of the newest, the **tail**, are in a map
+//! in memory. A full tail is sealed into a **directory** on disk, whose filter stays in memory.
+//! So a new id usually costs no read, and no commit writes at a random place.
+
+pub(crate) mod change;
+pub(crate) mod directories;
+mod filters;
+pub(crate) mod state;
+pub(crate) mod tail;
+pub(crate) mod view;

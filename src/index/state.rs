@@ -1,0 +1,174 @@
+//! One durable state of the store, and the reads that need no index.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::format::checkpoint::{self, Checkpoint, Head};
+use crate::format::directory::{self, DirectoryId, Entry, Page, Part, Summary};
+use crate::format::frame;
+use crate::format::header::{self, Header};
+use crate::format::link::{Link, Pin};
+use crate::format::place::{Area, Seq};
+use crate::format::receipt::{self, Envelope};
+use crate::format::retired::{self, Mark};
+use crate::storage::tables::{ALL, End, Scan, Tables};
+use crate::values::error::{Error, Refusal, Result};
+use crate::values::receipt::Receipt;
+
+/// The store as one commit left it. Cloning is cheap.
+#[derive(Clone)]
+pub(crate) struct State {
+    pub tables: Arc<Tables>,
+    pub header: Header,
+    pub checkpoint: Arc<Checkpoint>,
+    pub head: Head,
+}
+
+impl State {
+    pub fn load(tables: Tables) -> Result<Self> {
+        if !tables.has_meta()? {
+            return Err(Error::refused(Refusal::NotAStore));
+        }
+        let header = tables.require(Area::Meta, header::KEY, Header::decode)?;
+        let mut checkpoint = tables.require(Area::Meta, checkpoint::KEY, Checkpoint::decode)?;
+        let mut head = checkpoint.head;
+        if let Some((key, value)) = tables.end(Area::Log, ALL, End::Last)? {
+            let seq = Seq::from_key(&key)?;
+            let last = Envelope::decode(seq, &value)?;
+            if seq >= head.next {
+                head = Head { next: seq.next(), revision: last.store_revision() };
+            }
+            checkpoint.timekeeping.time = checkpoint.timekeeping.time.max(last.store_time());
+        }
+        // Nothing else would notice a log that has lost its end, and those ids would run again.
+        let accounted = tables.count(Area::Log)?.saturating_add(checkpoint.retired);
+        if accounted != head.next.0 {
+            return Err(Error::damaged(format_args!(
+                "{accounted} receipts were recorded, but the log ends at position {}",
+                head.next
+            )));
+        }
+        Ok(Self { tables: Arc::new(tables), header, checkpoint: Arc::new(checkpoint), head })
+    }
+
+    pub fn tail_span(&self) -> Range<Seq> {
+        self.checkpoint.sealed..self.head.next
+    }
+
+    pub fn receipt(&self, seq: Seq) -> Result<Option<Receipt>> {
+        self.tables.get(Area::Log, &seq.key(), |value| receipt::decode(seq, value))
+    }
+
+    /// Visits the stored bytes of the receipts in `span`.
+    pub fn scan_log(
+        &self,
+        span: Range<Seq>,
+        mut visit: impl FnMut(Seq, &[u8]) -> Result<Scan>,
+    ) -> Result<()> {
+        let keys = span.start.key()..span.end.key();
+        self.tables.scan(Area::Log, keys, |key, value| visit(Seq::from_key(key)?, value))
+    }
+
+    /// Visits every receipt in `span`.
+    pub fn each_receipt(
+        &self,
+        span: Range<Seq>,
+        mut visit: impl FnMut(Seq, &Envelope<'_>, usize) -> Result<()>,
+    ) -> Result<()> {
+        self.scan_log(span, |seq, value| {
+            visit(seq, &Envelope::decode(seq, value)?, value.len()).map(|()| Scan::Continue)
+        })
+    }
+
+    /// Every mark in the block that starts at `block`.
+    pub fn block(&self, block: Seq) -> Result<Vec<Mark>> {
+        let key = block.key();
+        Ok(self
+            .tables
+            .get(Area::Retired, &key, |value| retired::decode(&key, value))?
+            .unwrap_or_default())
+    }
+
+    /// The marks in `span`, in order.
+    pub fn marks(&self, span: Range<Seq>) -> Result<Vec<Mark>> {
+        let mut marks = Vec::new();
+        let keys = retired::block_of(span.start).key()..span.end.key();
+        self.tables.each(Area::Retired, keys, |key, value| {
+            marks.extend(
+                retired::decode(key, value)?.into_iter().filter(|it| span.contains(&it.seq)),
+            );
+            Ok(())
+        })?;
+        Ok(marks)
+    }
+
+    pub fn links(&self, target: Seq) -> Result<Vec<Link>> {
+        let mut links = Vec::new();
+        self.tables.each(Area::Links, Link::keys_of(target..target.next()), |key, value| {
+            links.push(Link::decode(key, value)?.2);
+            Ok(())
+        })?;
+        Ok(links)
+    }
+
+    /// Whether the review at `seq` is unresolved. It has either a pin or the link that resolved
+    /// it, so that losing one record cannot pass for the other answer.
+    pub fn review_is_open(&self, seq: Seq) -> Result<bool> {
+        let key = Pin::Review.key(seq);
+        let pinned = self.tables.get(Area::Pins, &key, |value| Pin::decode(&key, value))?.is_some();
+        if pinned == self.links(seq)?.iter().any(|link| link.resolves) {
+            return Err(frame::damage(
+                Area::Log,
+                &seq.key(),
+                "is a review that is neither open nor resolved",
+            ));
+        }
+        Ok(pinned)
+    }
+
+    pub fn summary(&self, id: DirectoryId) -> Result<Summary> {
+        let decode = |value: &[u8]| Summary::decode(id, value, self.header.capacity());
+        self.tables.require(Area::Directories, &id.key(Part::Summary, 0), decode)
+    }
+
+    pub fn filter(&self, id: DirectoryId) -> Result<Vec<u8>> {
+        let capacity = self.header.capacity();
+        let mut filter = Vec::with_capacity(directory::filter_bits(capacity) / 8);
+        for page in 0..directory::filter_pages(capacity) {
+            let key = id.key(Part::Filter, page);
+            self.tables.require(Area::Directories, &key, |value| {
+                filter.extend_from_slice(frame::open(Area::Directories, &key, value)?);
+                Ok(())
+            })?;
+        }
+        if filter.len() * 8 != directory::filter_bits(capacity) {
+            return Err(frame::damage(
+                Area::Directories,
+                &id.key(Part::Filter, 0),
+                "has the wrong size",
+            ));
+        }
+        Ok(filter)
+    }
+
+    pub fn page<T>(
+        &self,
+        id: DirectoryId,
+        page: usize,
+        read: impl FnOnce(Page<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let key = id.key(Part::Entries, page);
+        self.tables.require(Area::Directories, &key, |value| read(Page::decode(&key, value)?))
+    }
+
+    /// All of a directory's entries, in order.
+    pub fn entries(&self, id: DirectoryId, summary: &Summary) -> Result<Vec<Entry>> {
+        let mut entries = Vec::with_capacity(summary.entries as usize);
+        for page in 0..summary.pages() {
+            self.page(id, page, |page| {
+                page.entries().try_for_each(|it| it.map(|it| entries.push(it)))
+            })?;
+        }
+        Ok(entries)
+    }
+}

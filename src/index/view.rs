@@ -1,0 +1,97 @@
+//! A durable state together with its index.
+
+use super::change::IndexChange;
+use super::directories::Directories;
+use super::state::State;
+use super::tail::Tail;
+use crate::format::directory::Slot;
+use crate::format::frame;
+use crate::format::header::IdHash;
+use crate::format::place::{Area, Seq};
+use crate::format::retired::{self, Fate};
+use crate::values::error::Result;
+use crate::values::receipt::Receipt;
+
+/// What the store holds for an id.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it is matched at once, and a box would cost every replay"
+)]
+pub(crate) enum Found {
+    Receipt(Seq, Receipt),
+    Tombstone,
+    Nothing,
+}
+
+pub(crate) struct Index {
+    pub tail: Tail,
+    pub directories: Directories,
+}
+
+impl Index {
+    pub fn load(state: &State) -> Result<Self> {
+        Ok(Self { tail: Tail::load(state)?, directories: Directories::load(state)? })
+    }
+
+    pub fn apply(&mut self, change: IndexChange, sealed: Seq) {
+        change.appended.into_iter().for_each(|hash| self.tail.push(hash));
+        for mark in &change.marked {
+            if mark.seq < sealed {
+                self.directories.note_mark(mark.seq);
+            } else {
+                self.tail.note(mark);
+            }
+        }
+        change.dropped.into_iter().for_each(|id| self.directories.remove(id));
+        if let Some((directory, filter)) = change.written {
+            self.directories.insert(directory, &filter);
+        }
+        self.tail.advance(sealed);
+    }
+}
+
+pub(crate) struct View {
+    pub state: State,
+    pub index: Index,
+}
+
+impl View {
+    /// An id has at most one entry that is not forgotten, so the order of the search is free.
+    pub fn find(&self, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
+        if let Some(seq) = self.index.tail.find(hash) {
+            return self.at(seq, scope, key, hash);
+        }
+        for directory in self.index.directories.candidates(hash) {
+            let Some(page) = directory.summary.page_of(hash) else { continue };
+            match self.state.page(directory.id, page, |page| page.find(hash))? {
+                Some(Slot::Log(seq)) => match self.at(seq, scope, key, hash)? {
+                    Found::Nothing => {}
+                    found => return Ok(found),
+                },
+                Some(Slot::Tombstone | Slot::DatedTombstone(_)) => return Ok(Found::Tombstone),
+                None => {}
+            }
+        }
+        Ok(Found::Nothing)
+    }
+
+    /// Follows the index into the log, where the id's own receipt or mark has to be.
+    fn at(&self, seq: Seq, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
+        if let Some(receipt) = self.state.receipt(seq)? {
+            if (receipt.id.scope(), receipt.id.key()) != (scope, key) {
+                return Err(frame::damage(
+                    Area::Log,
+                    &seq.key(),
+                    "is not the one that the index names",
+                ));
+            }
+            return Ok(Found::Receipt(seq, receipt));
+        }
+        let marks = self.state.block(retired::block_of(seq))?;
+        match marks.iter().find(|mark| (mark.seq, mark.hash) == (seq, hash)).map(|mark| mark.fate) {
+            Some(Fate::Tombstone | Fate::DatedTombstone { .. }) => Ok(Found::Tombstone),
+            Some(Fate::Forgotten) => Ok(Found::Nothing),
+            None => Err(frame::damage(Area::Log, &seq.key(), "is missing")),
+        }
+    }
+}

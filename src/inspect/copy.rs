@@ -1,0 +1,58 @@
+//! Copies a state into a new file.
+
+use std::mem::take;
+
+use crate::format::checkpoint::Checkpoint;
+use crate::format::frame;
+use crate::format::place::Area;
+use crate::index::state::State;
+use crate::storage::database::{Database, Settings};
+use crate::storage::edits::Edits;
+use crate::storage::tables::ALL;
+use crate::storage::volume::{Draft, Volume};
+use crate::values::error::{Error, Result};
+
+const COMMIT_BYTES: usize = 4 << 20;
+
+/// Copies every record, with `checkpoint` in place of the state's own. Damage stops the copy,
+/// since fresh pages would hide it from redb's checksums.
+pub(crate) fn copy(
+    state: &State,
+    checkpoint: &Checkpoint,
+    to: &dyn Volume,
+    settings: Settings,
+) -> Result<Box<dyn Draft>> {
+    Database::build(to, Settings { cache_bytes: 2 * COMMIT_BYTES, ..settings }, |database| {
+        for area in Area::ALL.into_iter().filter(|&area| area != Area::Meta) {
+            copy_area(state, area, database)?;
+        }
+        // These come last, so that a copy that is cut short is no store.
+        let mut edits = Edits::default();
+        edits.put(Area::Meta, state.header.encode());
+        edits.put(Area::Meta, Checkpoint { head: state.head, ..checkpoint.clone() }.encode());
+        database.commit(&edits)
+    })
+}
+
+fn copy_area(state: &State, area: Area, to: &Database) -> Result<()> {
+    let commit = |records| {
+        let mut edits = Edits::default();
+        edits.fill(area, records);
+        to.commit(&edits)
+    };
+    let (mut records, mut bytes, mut count) = (Vec::new(), 0, 0);
+    state.tables.each(area, ALL, |key, value| {
+        frame::open(area, key, value)?;
+        records.push((key.to_vec(), value.to_vec()));
+        (bytes, count) = (bytes + key.len() + value.len() + 64, count + 1);
+        if bytes >= COMMIT_BYTES {
+            bytes = 0;
+            commit(take(&mut records))?;
+        }
+        Ok(())
+    })?;
+    if count != state.tables.count(area)? {
+        return Err(Error::damaged(format_args!("the {} table has lost records", area.name())));
+    }
+    if records.is_empty() { Ok(()) } else { commit(records) }
+}

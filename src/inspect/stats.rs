@@ -1,0 +1,138 @@
+//! What a store holds, and what takes the space.
+
+use std::ops::RangeInclusive;
+
+use crate::format::directory::BYTES_PER_ENTRY;
+use crate::format::link::Pin;
+use crate::format::place::Area;
+use crate::format::retired::{self, Fate};
+use crate::index::state::State;
+use crate::retention::forecast::forecast;
+use crate::retention::stage::{Ages, Judge, SweepReport, stored_receipt_bytes};
+use crate::storage::tables::ALL;
+use crate::values::error::Result;
+use crate::values::receipt::{Epoch, Revision};
+use crate::values::time::{Now, Timestamp};
+use crate::values::timekeeping::ClockReport;
+
+/// A number of records, and their size.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// How many there are.
+    pub count: u64,
+    /// Their bytes, without the unused parts of their pages.
+    pub bytes: u64,
+}
+
+impl Usage {
+    fn add(&mut self, count: u64, bytes: u64) {
+        self.count += count;
+        self.bytes += bytes;
+    }
+}
+
+/// A store's contents at one revision.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The revision.
+    pub revision: Revision,
+    /// The epoch.
+    pub epoch: Epoch,
+    /// Receipts that still have whatever detail they came with.
+    pub full: Usage,
+    /// Compact receipts.
+    pub compact: Usage,
+    /// Tombstones.
+    pub tombstones: Usage,
+    /// Receipts that have left no trace but the horizon.
+    pub forgotten: u64,
+    /// The application's rows.
+    pub rows: Usage,
+    /// Receipts that no sweep may touch: unresolved reviews.
+    pub pinned: Usage,
+    /// When the oldest of those was recorded.
+    pub pinned_since: Option<Timestamp>,
+    /// When the oldest receipt was recorded.
+    pub oldest_receipt: Option<Timestamp>,
+    /// What a sweep would do now.
+    pub due: SweepReport,
+    /// The issue times at which a dated key with no record is expired.
+    pub horizon: Vec<RangeInclusive<Timestamp>>,
+    /// The two clocks.
+    pub clock: ClockReport,
+    /// The pages in use, which is what the disk budget counts.
+    pub live_bytes: u64,
+    /// The file's length. The rest of it is free for reuse, or held by snapshots.
+    pub file_bytes: u64,
+    /// The snapshots of this handle that are open. Each keeps the pages that it can see from
+    /// being reused, so one that is held for long makes the file grow.
+    pub open_snapshots: usize,
+}
+
+pub(crate) fn live_bytes(state: &State) -> Result<u64> {
+    Area::ALL.iter().map(|&area| state.tables.live_bytes(area)).sum()
+}
+
+/// Leaves `file_bytes` and `open_snapshots`, which no snapshot knows, at zero.
+pub(crate) fn stats(state: &State, now: Now, clock: ClockReport) -> Result<Stats> {
+    let (mut full, mut compact, mut oldest_receipt) = (Usage::default(), Usage::default(), None);
+    let due = forecast(Judge::new(state, now, Ages::ByStoreTime), |_, receipt, length| {
+        if receipt.is_compact() { &mut compact } else { &mut full }
+            .add(1, stored_receipt_bytes(length));
+        oldest_receipt.get_or_insert(receipt.recorded_at());
+    })?;
+
+    let (mut pinned, mut pinned_since) = (Usage::default(), None);
+    state.tables.each(Area::Pins, Pin::Review.keys(), |key, value| {
+        let (_, seq) = Pin::decode(key, value)?;
+        state.each_receipt(seq..seq.next(), |_, receipt, length| {
+            pinned.add(1, stored_receipt_bytes(length));
+            pinned_since.get_or_insert(receipt.recorded_at());
+            Ok(())
+        })
+    })?;
+
+    let mut rows = Usage::default();
+    state.tables.each(Area::Rows, ALL, |key, value| {
+        rows.add(1, (key.len() + value.len()) as u64);
+        Ok(())
+    })?;
+
+    let tombstones = tombstones(state)?;
+    Ok(Stats {
+        revision: state.head.revision,
+        epoch: state.checkpoint.epoch,
+        full,
+        compact,
+        tombstones,
+        forgotten: state.checkpoint.retired.saturating_sub(tombstones.count),
+        rows,
+        pinned,
+        pinned_since,
+        oldest_receipt,
+        due,
+        horizon: state.checkpoint.horizon.ranges(),
+        clock,
+        live_bytes: live_bytes(state)?,
+        file_bytes: 0,
+        open_snapshots: 0,
+    })
+}
+
+fn tombstones(state: &State) -> Result<Usage> {
+    let mut usage = Usage::default();
+    for &id in &state.checkpoint.directories {
+        let summary = state.summary(id)?;
+        let count = u64::from(summary.entries - summary.in_log);
+        usage.add(count, count * BYTES_PER_ENTRY);
+    }
+    state.tables.each(Area::Retired, ALL, |key, value| {
+        let marks = retired::decode(key, value)?;
+        let count = marks.iter().filter(|mark| mark.fate != Fate::Forgotten).count();
+        usage.add(count as u64, (value.len() * count / marks.len().max(1)) as u64);
+        Ok(())
+    })?;
+    Ok(usage)
+}

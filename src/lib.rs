@@ -1,0 +1,99 @@
+//! An embedded idempotency store.
+//!
+//! A caller that times out cannot know whether its operation happened. Counterfoil commits the
+//! operation's **receipt** and its change of state in one write transaction of one file, so a
+//! retry gets the original answer and never a second effect: after a crash, after an upgrade,
+//! and even after the receipt has aged out.
+//!
+//! ```
+//! use counterfoil::{Operation, OperationId, Outcome, Store, Table};
+//!
+//! const BALANCE: Table<String, u64> = Table::new("balance");
+//!
+//! # let directory = tempfile::tempdir()?;
+//! # let path = directory.path().join("meter.db");
+//! let store = Store::open(path)?;
+//! let top_up = |key: &str, cents: u64| {
+//!     let id = OperationId::new("meter-7", key)?;
+//!     store.execute(Operation::new(id, "top-up", cents), |tx| {
+//!         let balance = tx.get(BALANCE, "meter-7")?.unwrap_or(0) + cents;
+//!         tx.put(BALANCE, "meter-7", &balance)?;
+//!         Ok(Outcome::Accepted(balance))
+//!     })
+//! };
+//!
+//! assert_eq!(top_up("a", 500)?.outcome(), &Outcome::Accepted(500));
+//! assert_eq!(top_up("b", 200)?.outcome(), &Outcome::Accepted(700));
+//! // The retry gets its own first answer, and changes nothing.
+//! assert_eq!(top_up("a", 500)?.outcome(), &Outcome::Accepted(500));
+//! assert_eq!(store.snapshot()?.get(BALANCE, "meter-7")?, Some(700));
+//! # Ok::<(), counterfoil::Error>(())
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | describe an intent | [`Operation`], [`OperationId`] |
+//! | execute it | [`Store::execute`], [`Store::execute_async`], [`Store::execute_batch`] |
+//! | write a handler | [`Transaction`], [`Table`], [`Outcome`] |
+//! | read state and history | [`Snapshot`], [`Store::status`] |
+//! | change a payload or a result | [`Operation::older_payload`], [`ResultType`] |
+//! | choose what is kept | [`Policy`], [`Store::generate_key`] |
+//! | handle a failure | [`Error`], [`Error::retry`] |
+//! | test an application | [`Options::open_in_memory`], [`ManualClock`] |
+//!
+//! The feature `tracing` emits events under the target `counterfoil`. They carry ids, and never
+//! a payload, a result or a detail.
+
+#![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+// Each module imports only from those before it.
+mod values;
+
+mod fingerprint;
+mod format;
+
+mod storage;
+
+mod index;
+
+mod retention;
+
+mod inspect;
+
+mod engine;
+
+mod store;
+
+#[doc(hidden)]
+pub mod unstable;
+
+pub use engine::compaction::Compaction;
+pub use engine::counters::Counters;
+pub use engine::open::Access;
+pub use engine::rows::Rows;
+pub use engine::transaction::{Decision, Transaction};
+pub use engine::upkeep::Sweeping;
+pub use fingerprint::operation::Operation;
+pub use fingerprint::payload::{JsonText, RawBytes, unordered};
+pub use inspect::history::{Cursor, HistoryPage};
+pub use inspect::stats::{Stats, Usage};
+pub use inspect::verify::Verification;
+pub use retention::stage::{Ages, SweepReport};
+pub use storage::database::CommitMode;
+pub use store::batch::{Answers, Batch};
+pub use store::handle::Store;
+pub use store::options::Options;
+pub use store::pending::Pending;
+pub use store::snapshot::Snapshot;
+pub use values::clock::{Clock, ManualClock};
+pub use values::encoded::Encoded;
+pub use values::error::{Blocked, BoxError, Error, Refusal, Result, Retry};
+pub use values::id::OperationId;
+pub use values::limits::Limits;
+pub use values::outcome::{Outcome, Rejection, Review, Verdict};
+pub use values::policy::{DatedKeys, Keep, Policy};
+pub use values::receipt::{Epoch, Fingerprint, Receipt, ResultType, Revision};
+pub use values::reply::{Evidence, ReplayAge, Reply, Status};
+pub use values::table::{AsKey, Row, Table, TableKey};
+pub use values::time::Timestamp;
+pub use values::timekeeping::ClockReport;

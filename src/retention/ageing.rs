@@ -1,0 +1,226 @@
+//! One step along the log, which makes receipts compact or retires them.
+//!
+//! The store's time never goes back, so the log is sorted by age. For each age in the policy one
+//! cursor follows the receipts that have reached it, and no index by expiry is needed.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::stage::{Due, Judge, SweepReport};
+use crate::format::checkpoint::Checkpoint;
+use crate::format::link::{Link, Pin};
+use crate::format::place::{Area, Record, Seq};
+use crate::format::receipt::Envelope;
+use crate::format::retired::{self, Fate, Mark};
+use crate::index::change::Change;
+use crate::storage::tables::{End, Scan};
+use crate::values::error::{Error, Result};
+use crate::values::id::Issue;
+use crate::values::receipt::Receipt;
+
+/// How far one cursor goes in one step, so that a waiting commit is not held up for long.
+pub(crate) const STEP_RECEIPTS: usize = 1024;
+const STEP_BYTES: usize = 512 << 10;
+/// Released pins lie scattered, so each dirties pages of its own.
+const STEP_PINS: usize = 32;
+
+/// A planned commit of a sweep.
+pub(crate) struct Step {
+    pub change: Change,
+    pub report: SweepReport,
+    /// The receipts whose detail the step drops, if they were asked for.
+    pub losing_detail: Vec<Receipt>,
+}
+
+/// Whether some receipt has been due for a while. Waiting for that lets a slow store sweep many
+/// receipts in one commit, which spares its flash.
+pub(crate) fn is_overdue(judge: Judge<'_>) -> Result<bool> {
+    let state = judge.state;
+    for cursor in &state.checkpoint.cursors {
+        let keys = cursor.next.key()..state.head.next.key();
+        let Some((key, value)) = state.tables.end(Area::Log, keys, End::First)? else { continue };
+        let slack = (cursor.age / 64).min(Duration::from_secs(3600));
+        let receipt = Envelope::decode(Seq::from_key(&key)?, &value);
+        if receipt.map_or(true, |receipt| judge.age(&receipt) >= cursor.age + slack) {
+            return Ok(true);
+        }
+    }
+    Ok(state.tables.end(Area::Pins, Pin::Released.keys(), End::First)?.is_some())
+}
+
+pub(crate) struct Ageing<'a> {
+    judge: Judge<'a>,
+    wants_detail: bool,
+    checkpoint: Checkpoint,
+    step: Step,
+}
+
+/// Where a visit ended.
+pub(crate) struct Reached {
+    pub next: Seq,
+    /// It stopped at the size of a step, so more may be due.
+    pub more: bool,
+}
+
+impl<'a> Ageing<'a> {
+    pub fn new(judge: Judge<'a>, wants_detail: bool) -> Self {
+        let step = Step {
+            change: Change::default(),
+            report: SweepReport::default(),
+            losing_detail: Vec::new(),
+        };
+        Self { judge, wants_detail, checkpoint: (*judge.state.checkpoint).clone(), step }
+    }
+
+    /// Revisits receipts that the cursors may have passed while they were pinned, and says
+    /// whether there were any.
+    pub fn visit_released(&mut self) -> Result<bool> {
+        let mut released = Vec::new();
+        self.judge.state.tables.scan(Area::Pins, Pin::Released.keys(), |key, value| {
+            released.push(Pin::decode(key, value)?.1);
+            Ok(if released.len() < STEP_PINS { Scan::Continue } else { Scan::Stop })
+        })?;
+        for &seq in &released {
+            self.visit(seq..seq.next(), Duration::ZERO)?;
+            self.step.change.edits.remove(Area::Pins, Pin::Released.key(seq));
+        }
+        Ok(!released.is_empty())
+    }
+
+    /// Moves every cursor on, and says whether more may be due.
+    pub fn advance_cursors(&mut self) -> Result<bool> {
+        let (mut passed, mut more) = (Seq(0), false);
+        for (at, cursor) in self.judge.state.checkpoint.cursors.iter().enumerate() {
+            // What an older cursor has passed needs no visit from a younger one.
+            let reached =
+                self.visit(cursor.next.max(passed)..self.judge.state.head.next, cursor.age)?;
+            (passed, more) = (reached.next, more || reached.more);
+            self.checkpoint.cursors[at].next = passed;
+        }
+        Ok(more)
+    }
+
+    /// Gives receipts their stage, from the start of `span` up to one younger than `age`.
+    /// The visits of one step must ascend and not overlap.
+    pub fn visit(&mut self, span: Range<Seq>, age: Duration) -> Result<Reached> {
+        let mut reached = Reached { next: span.end, more: false };
+        let (mut receipts, mut bytes) = (0, 0);
+        let mut rewrite = Rewrite::default();
+        self.judge.state.scan_log(span, |seq, value| {
+            let receipt = Envelope::decode(seq, value);
+            reached.more = receipts == STEP_RECEIPTS || bytes >= STEP_BYTES;
+            if reached.more || receipt.as_ref().is_ok_and(|receipt| self.judge.age(receipt) < age) {
+                reached.next = seq;
+                return Ok(Scan::Stop);
+            }
+            (receipts, bytes) = (receipts + 1, bytes + value.len());
+            match receipt.and_then(|receipt| self.restage(seq, receipt, value.len())) {
+                Ok(Restaged::Unchanged) => rewrite.keep(seq, value),
+                Ok(Restaged::To(value)) => rewrite.replace(seq, value),
+                // It stays as it is: its retries get an error, and the rest go on ageing.
+                Err(Error::Damaged(_)) => {
+                    self.step.report.damaged += 1;
+                    rewrite.keep(seq, value);
+                }
+                Err(error) => return Err(error),
+            }
+            Ok(Scan::Continue)
+        })?;
+        rewrite.into_edits(&mut self.step.change);
+        Ok(reached)
+    }
+
+    /// The step, unless it would change nothing.
+    pub fn finish(mut self) -> Result<Option<Step>> {
+        let state = self.judge.state;
+        let Change { edits, index, .. } = &mut self.step.change;
+        for marks in
+            index.marked.chunk_by(|a, b| retired::block_of(a.seq) == retired::block_of(b.seq))
+        {
+            let (block, span) =
+                (retired::block_of(marks[0].seq), marks[0].seq..marks[marks.len() - 1].seq.next());
+            let mut all = state.block(block)?;
+            all.extend(marks);
+            all.sort_by_key(|mark| mark.seq);
+            edits.put(Area::Retired, retired::encode(block, &all));
+
+            state.tables.each(Area::Links, Link::keys_of(span), |key, value| {
+                let (target, ..) = Link::decode(key, value)?;
+                if marks.binary_search_by_key(&target, |mark| mark.seq).is_ok() {
+                    edits.remove(Area::Links, key.to_vec());
+                }
+                Ok(())
+            })?;
+        }
+        if edits.is_empty() && self.checkpoint == *state.checkpoint {
+            return Ok(None);
+        }
+        self.checkpoint.retired += index.marked.len() as u64;
+        self.step.change.freed_bytes = self.step.report.freed_bytes;
+        self.step.change.checkpoint = Some(self.checkpoint);
+        Ok(Some(self.step))
+    }
+
+    fn restage(
+        &mut self,
+        seq: Seq,
+        receipt: Envelope<'_>,
+        stored_bytes: usize,
+    ) -> Result<Restaged> {
+        let due = self.judge.due(seq, &receipt, &mut self.checkpoint.horizon)?;
+        if due != Due::Nothing && self.wants_detail && receipt.detail_bytes() > 0 {
+            self.step.losing_detail.push(receipt.to_receipt(seq)?);
+        }
+        self.step.report.count(due, &receipt, stored_bytes);
+        Ok(match due {
+            Due::Nothing => Restaged::Unchanged,
+            Due::Compact => Restaged::To(Some(receipt.into_compact().encode(seq))),
+            Due::Retire(fate) => {
+                if fate == Fate::Forgotten && !matches!(receipt.issue(), Issue::Dated(_)) {
+                    let until = &mut self.checkpoint.forgot_opaque_until;
+                    *until = (*until).max(Some(receipt.recorded_at()));
+                }
+                let hash = self.judge.state.header.hash_parts(receipt.scope, receipt.key);
+                self.step.change.index.marked.push(Mark { seq, hash, fate });
+                Restaged::To(None)
+            }
+        })
+    }
+}
+
+enum Restaged {
+    Unchanged,
+    /// The receipt's new bytes, or nothing if it leaves the log.
+    To(Option<Vec<u8>>),
+}
+
+/// Clears the stretch from the first changed receipt to the last, and fills it with what is left.
+/// Changing each in place would leave the pages half empty.
+#[derive(Default)]
+struct Rewrite {
+    changed: Option<Range<Seq>>,
+    survivors: Vec<Record>,
+    survivors_in_changed: usize,
+}
+
+impl Rewrite {
+    fn keep(&mut self, seq: Seq, value: &[u8]) {
+        if self.changed.is_some() {
+            self.survivors.push((seq.key().to_vec(), value.to_vec()));
+        }
+    }
+
+    fn replace(&mut self, seq: Seq, value: Option<Vec<u8>>) {
+        self.changed.get_or_insert(seq..seq).end = seq.next();
+        self.survivors.extend(value.map(|value| (seq.key().to_vec(), value)));
+        self.survivors_in_changed = self.survivors.len();
+    }
+
+    fn into_edits(mut self, change: &mut Change) {
+        if let Some(changed) = self.changed {
+            self.survivors.truncate(self.survivors_in_changed);
+            change.edits.clear(Area::Log, changed.start.key().to_vec()..changed.end.key().to_vec());
+            change.edits.fill(Area::Log, self.survivors);
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! Writes a directory: from the tail, from one directory and its marks, or from two sparse ones.
+
+use std::ops::Range;
+
+use super::ageing::Step;
+use super::stage::{Judge, SweepReport};
+use crate::format::checkpoint::Checkpoint;
+use crate::format::directory::{self, Entry, Slot, Summary};
+use crate::format::frame;
+use crate::format::place::{Area, Seq};
+use crate::format::retired::{self, Fate, Mark};
+use crate::index::change::Change;
+use crate::index::directories::Directory;
+use crate::index::state::State;
+use crate::index::view::Index;
+use crate::values::error::Result;
+use crate::values::horizon::Horizon;
+use crate::values::time::{StoreTime, Timestamp};
+
+/// How much a rewrite must gain to be worth its writes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Effort {
+    /// Only seal a full tail.
+    SealOnly,
+    /// Also rewrite a directory once that deals with a good share of it.
+    Thrifty,
+    /// Rewrite whatever has anything to gain.
+    Thorough,
+}
+
+/// Where the entries of the new directory come from.
+enum Source<'a> {
+    Tail,
+    Directories(Vec<&'a Directory>),
+}
+
+/// Plans the most pressing rebuild, if any is worth the effort.
+pub(crate) fn plan(judge: Judge<'_>, index: &Index, effort: Effort) -> Result<Option<Step>> {
+    choose(judge, index, effort).map(|source| rebuild(judge, index, &source)).transpose()
+}
+
+fn choose<'a>(judge: Judge<'_>, index: &'a Index, effort: Effort) -> Option<Source<'a>> {
+    let capacity = judge.state.header.capacity();
+    if index.tail.hashes().len() >= capacity {
+        return Some(Source::Tail);
+    }
+    if effort == Effort::SealOnly {
+        return None;
+    }
+    // A slow store may take years to fill its tail, and its dated tombstones must not wait for that.
+    let can_forget = |mark: &Mark| matches!(mark.fate, Fate::DatedTombstone { issued, recorded } if judge.can_forget(issued, recorded));
+    if index.tail.waiting().iter().any(can_forget) {
+        return Some(Source::Tail);
+    }
+    let directories = index.directories.iter();
+    if let Some(directory) = directories.clone().find(|it| is_worth_folding(judge, it, effort)) {
+        return Some(Source::Directories(vec![directory]));
+    }
+    // A merge dates all tombstones by the youngest, which could put off forgetting for ever.
+    let mergeable = |(a, b): &(&Directory, &Directory)| {
+        (a.summary.entries + b.summary.entries) as usize <= capacity
+            && !judge.are_young(a.summary.dated)
+            && !judge.are_young(b.summary.dated)
+    };
+    let (a, b) = directories.clone().zip(directories.skip(1)).find(mergeable)?;
+    Some(Source::Directories(vec![a, b]))
+}
+
+fn is_worth_folding(judge: Judge<'_>, directory: &Directory, effort: Effort) -> bool {
+    let Directory { summary, marks, .. } = directory;
+    let thorough = effort == Effort::Thorough;
+    let forgets = summary.dated.is_some_and(|dated| {
+        judge.can_forget(dated.median_issued, dated.latest_recorded)
+            || (thorough && judge.can_forget(dated.earliest_issued, dated.latest_recorded))
+    });
+    let being_swept = || {
+        let mut cursors = judge.state.checkpoint.cursors.iter();
+        cursors.any(|cursor| summary.span.start < cursor.next && cursor.next < summary.span.end)
+    };
+    let ripe = || *marks >= summary.in_log || (marks * 16 >= summary.entries && !being_swept());
+    forgets || (*marks > 0 && (thorough || ripe()))
+}
+
+fn rebuild(judge: Judge<'_>, index: &Index, source: &Source<'_>) -> Result<Step> {
+    let state = judge.state;
+    let mut checkpoint = (*state.checkpoint).clone();
+    let mut change = Change::default();
+    let mut folding = Folding::default();
+
+    let span = match source {
+        Source::Tail => {
+            let hashes = index.tail.hashes().iter().take(state.header.capacity());
+            let span = checkpoint.sealed..checkpoint.sealed.plus(hashes.len());
+            let entries = hashes
+                .enumerate()
+                .map(|(at, &hash)| Entry { hash, slot: Slot::Log(span.start.plus(at)) });
+            folding.add(entries, &state.marks(span.clone())?, StoreTime(i64::MIN))?;
+            checkpoint.sealed = span.end;
+            span
+        }
+        Source::Directories(old) => {
+            for Directory { id, summary, .. } in old {
+                let recorded =
+                    summary.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
+                let entries = state.entries(*id, summary)?.into_iter();
+                folding.add(entries, &state.marks(summary.span.clone())?, recorded)?;
+                change.edits.clear(Area::Directories, id.keys());
+                change.index.dropped.push(*id);
+                change.freed_bytes += u64::from(summary.entries) * directory::BYTES_PER_ENTRY;
+            }
+            old[0].summary.span.start..old[old.len() - 1].summary.span.end
+        }
+    };
+    drop_marks(state, &span, &mut change)?;
+
+    let tombstones_forgotten = folding.forget(judge, &mut checkpoint.horizon);
+    let (entries, latest_recorded) = folding.into_sorted();
+    replace_directories(
+        state,
+        &mut checkpoint,
+        &mut change,
+        Summary::of(span, &entries, latest_recorded),
+        &entries,
+    );
+    change.checkpoint = Some(checkpoint);
+    let report = SweepReport { tombstones_forgotten, ..SweepReport::default() };
+    Ok(Step { change, report, losing_detail: Vec::new() })
+}
+
+/// Puts a directory of `entries`, if there are any, where the dropped ones were, or else last.
+fn replace_directories(
+    state: &State,
+    checkpoint: &mut Checkpoint,
+    change: &mut Change,
+    summary: Summary,
+    entries: &[Entry],
+) {
+    let is_dropped = |id: &_| change.index.dropped.contains(id);
+    let at =
+        checkpoint.directories.iter().position(is_dropped).unwrap_or(checkpoint.directories.len());
+    checkpoint.directories.retain(|id| !is_dropped(id));
+    if entries.is_empty() {
+        return;
+    }
+    let id = checkpoint.next_directory;
+    checkpoint.next_directory = id.next();
+    checkpoint.directories.insert(at, id);
+    let filter = directory::filter_of(entries, state.header.capacity());
+    change.edits.fill(Area::Directories, directory::encode(id, &summary, &filter, entries));
+    change.index.written = Some((Directory { id, summary, marks: 0 }, filter));
+}
+
+/// Removes the marks in `span`. The blocks at its two ends may also hold its neighbours' marks.
+fn drop_marks(state: &State, span: &Range<Seq>, change: &mut Change) -> Result<()> {
+    let (first, last) = (retired::block_of(span.start), retired::block_of(Seq(span.end.0 - 1)));
+    change.edits.clear(Area::Retired, first.key().to_vec()..span.end.key().to_vec());
+    for block in [first].into_iter().chain((last != first).then_some(last)) {
+        let mut others = state.block(block)?;
+        others.retain(|mark| !span.contains(&mark.seq));
+        if !others.is_empty() {
+            change.edits.put(Area::Retired, retired::encode(block, &others));
+        }
+    }
+    Ok(())
+}
+
+/// Entries with their marks folded in.
+#[derive(Default)]
+struct Folding {
+    entries: Vec<Entry>,
+    /// Dated tombstones, each with its issue time and a time by which it had been recorded.
+    dated: Vec<(Timestamp, StoreTime, Entry)>,
+}
+
+impl Folding {
+    fn add(
+        &mut self,
+        entries: impl ExactSizeIterator<Item = Entry>,
+        marks: &[Mark],
+        recorded: StoreTime,
+    ) -> Result<()> {
+        self.entries.reserve(entries.len());
+        for entry in entries {
+            let fate = match entry.slot {
+                Slot::Log(seq) => match mark_at(marks, seq) {
+                    Some(mark) if mark.hash == entry.hash => Some(mark.fate),
+                    Some(_) => {
+                        return Err(frame::damage(
+                            Area::Log,
+                            &seq.key(),
+                            "has the mark of another id",
+                        ));
+                    }
+                    None => None,
+                },
+                Slot::Tombstone => None,
+                Slot::DatedTombstone(issued) => {
+                    Some(Fate::DatedTombstone { issued: issued.unix_millis(), recorded })
+                }
+            };
+            match fate {
+                None => self.entries.push(entry),
+                Some(Fate::Tombstone) => {
+                    self.entries.push(Entry { slot: Slot::Tombstone, ..entry })
+                }
+                Some(Fate::DatedTombstone { issued, recorded }) => {
+                    let issued = Timestamp::from_unix_millis(issued);
+                    self.dated.push((
+                        issued,
+                        recorded,
+                        Entry { slot: Slot::DatedTombstone(issued), ..entry },
+                    ));
+                }
+                Some(Fate::Forgotten) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops the dated tombstones that the horizon can grow over, and counts them.
+    fn forget(&mut self, judge: Judge<'_>, horizon: &mut Horizon) -> u64 {
+        let before = self.dated.len();
+        // In order of time, so that each extends a range instead of starting one.
+        self.dated.sort_unstable_by_key(|&(issued, ..)| issued);
+        self.dated.retain(|&(issued, recorded, _)| {
+            !(judge.has_outlived(recorded) && horizon.cover(issued, judge.reach))
+        });
+        (before - self.dated.len()) as u64
+    }
+
+    fn into_sorted(mut self) -> (Vec<Entry>, StoreTime) {
+        let latest_recorded = self.dated.iter().map(|&(_, recorded, _)| recorded).max();
+        self.entries.extend(self.dated.into_iter().map(|(.., entry)| entry));
+        self.entries.sort_unstable_by_key(|entry| entry.hash);
+        (self.entries, latest_recorded.unwrap_or(StoreTime(i64::MIN)))
+    }
+}
+
+fn mark_at(marks: &[Mark], seq: Seq) -> Option<&Mark> {
+    // Usually every receipt of the span was retired, and no search is needed.
+    let dense = usize::try_from(seq.0.checked_sub(marks.first()?.seq.0)?).ok();
+    (dense.and_then(|at| marks.get(at)).filter(|mark| mark.seq == seq))
+        .or_else(|| marks.get(marks.binary_search_by_key(&seq, |mark| mark.seq).ok()?))
+}

@@ -1,0 +1,155 @@
+//! Decides which stage a receipt is due for.
+
+use std::time::Duration;
+
+use crate::format::directory::DatedTombstones;
+use crate::format::place::Seq;
+use crate::format::receipt::Envelope;
+use crate::format::retired::Fate;
+use crate::index::state::State;
+use crate::storage::edits::RECORD_OVERHEAD;
+use crate::values::error::Result;
+use crate::values::horizon::{Horizon, Reach};
+use crate::values::id::Issue;
+use crate::values::outcome::Verdict;
+use crate::values::time::{Now, StoreTime, Timestamp};
+
+/// Which clock a sweep measures ages on.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Ages {
+    /// The store's own time, which a wrong wall clock cannot push far ahead.
+    #[default]
+    ByStoreTime,
+    /// The wall clock now, less the time recorded on each receipt. This makes up the lag of a
+    /// store that was closed for long, but ages too soon whatever was recorded while the clock
+    /// was behind. Retries then get "expired"; none runs twice.
+    ByWallClock,
+}
+
+/// What a sweep did, or would do.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SweepReport {
+    /// Receipts made compact.
+    pub compacted: u64,
+    /// Receipts replaced by tombstones.
+    pub tombstoned: u64,
+    /// Receipts forgotten outright.
+    pub forgotten: u64,
+    /// Tombstones of dated keys that were forgotten, now that the horizon covers them.
+    pub tombstones_forgotten: u64,
+    /// Receipts that were passed over because they are damaged.
+    pub damaged: u64,
+    /// The bytes of receipts and detail that were dropped. The file reuses them.
+    pub freed_bytes: u64,
+}
+
+impl SweepReport {
+    pub(crate) fn add(&mut self, other: Self) {
+        self.compacted += other.compacted;
+        self.tombstoned += other.tombstoned;
+        self.forgotten += other.forgotten;
+        self.tombstones_forgotten += other.tombstones_forgotten;
+        self.damaged += other.damaged;
+        self.freed_bytes += other.freed_bytes;
+    }
+
+    pub(super) fn count(&mut self, due: Due, receipt: &Envelope<'_>, stored_bytes: usize) {
+        let whole = stored_receipt_bytes(stored_bytes);
+        let (counter, freed) = match due {
+            Due::Nothing => return,
+            Due::Compact => (&mut self.compacted, receipt.detail_bytes() as u64),
+            Due::Retire(Fate::Forgotten) => (&mut self.forgotten, whole),
+            Due::Retire(_) => (&mut self.tombstoned, whole),
+        };
+        *counter += 1;
+        self.freed_bytes += freed;
+    }
+}
+
+/// What a receipt of this length takes in the log, with its key.
+pub(crate) fn stored_receipt_bytes(length: usize) -> u64 {
+    (length + size_of::<Seq>() + RECORD_OVERHEAD) as u64
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Due {
+    Nothing,
+    Compact,
+    Retire(Fate),
+}
+
+/// Applies a state's policy at one moment.
+#[derive(Clone, Copy)]
+pub(crate) struct Judge<'a> {
+    pub(super) state: &'a State,
+    now: Now,
+    ages: Ages,
+    pub(super) reach: Reach,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(state: &'a State, now: Now, ages: Ages) -> Self {
+        let reach =
+            Reach { wall: now.wall, longest_window: state.checkpoint.policy.longest_window() };
+        Self { state, now, ages, reach }
+    }
+
+    pub(super) fn age(&self, receipt: &Envelope<'_>) -> Duration {
+        match self.ages {
+            Ages::ByStoreTime => self.now.store.since(receipt.store_time()),
+            Ages::ByWallClock => self.now.wall.since(receipt.recorded_at()),
+        }
+    }
+
+    /// Grows `horizon` over a dated key that is to be forgotten. The two must commit together.
+    pub(super) fn due(
+        &self,
+        seq: Seq,
+        receipt: &Envelope<'_>,
+        horizon: &mut Horizon,
+    ) -> Result<Due> {
+        let policy = &self.state.checkpoint.policy;
+        let keep = policy.keep_for(receipt.kind, receipt.verdict());
+        let age = self.age(receipt);
+        if age < keep.full() || (age < keep.window() && receipt.is_compact()) {
+            return Ok(Due::Nothing);
+        }
+        if receipt.verdict() == Verdict::NeedsReview && self.state.review_is_open(seq)? {
+            return Ok(Due::Nothing);
+        }
+        if age < keep.window() {
+            return Ok(Due::Compact);
+        }
+        Ok(Due::Retire(match receipt.issue() {
+            Issue::Dated(issued)
+                if age >= self.reach.longest_window && horizon.cover(issued, self.reach) =>
+            {
+                Fate::Forgotten
+            }
+            Issue::Dated(issued) => Fate::DatedTombstone {
+                issued: issued.unix_millis(),
+                recorded: receipt.store_time(),
+            },
+            _ if policy.late_retries_run_again() => Fate::Forgotten,
+            _ => Fate::Tombstone,
+        }))
+    }
+
+    /// Whether a dated tombstone is old enough to forget. The wall clock alone may not say so:
+    /// in 2099 it would let the horizon grow over work that is only minutes old.
+    pub(super) fn has_outlived(&self, recorded: StoreTime) -> bool {
+        self.ages == Ages::ByWallClock
+            || self.now.store.since(recorded) >= self.reach.longest_window
+    }
+
+    pub(super) fn can_forget(&self, issued: i64, recorded: StoreTime) -> bool {
+        let issued = Timestamp::from_unix_millis(issued);
+        self.has_outlived(recorded) && self.state.checkpoint.horizon.can_cover(issued, self.reach)
+    }
+
+    pub(super) fn are_young(&self, dated: Option<DatedTombstones>) -> bool {
+        dated.is_some_and(|dated| !self.has_outlived(dated.latest_recorded))
+    }
+}

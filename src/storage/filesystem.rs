@@ -1,0 +1,189 @@
+//! A store at a path.
+
+use std::ffi::OsString;
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use redb::backends::FileBackend;
+use redb::{BackendError, StorageBackend};
+use tempfile::NamedTempFile;
+
+use super::volume::{Disk, Draft, Volume};
+
+const DRAFT_SUFFIX: &str = ".draft";
+const DRAFT_RANDOM_BYTES: usize = 8;
+
+#[derive(Debug)]
+pub(crate) struct FileVolume {
+    path: PathBuf,
+}
+
+impl FileVolume {
+    /// Follows links now, so that a draft replaces the file and not a link to it.
+    pub fn new(path: &Path) -> io::Result<Self> {
+        Ok(Self { path: fs::canonicalize(path).or_else(|_| std::path::absolute(path))? })
+    }
+
+    fn directory(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    fn draft_prefix(&self) -> OsString {
+        let mut prefix = OsString::from(".");
+        prefix.push(self.path.file_name().unwrap_or_default());
+        prefix.push(".");
+        prefix
+    }
+
+    /// Removes the drafts that killed processes left, which can be large and hold users' data.
+    /// A draft that is still being written is locked, and stays.
+    fn remove_stale_drafts(&self) -> io::Result<()> {
+        let prefix = self.draft_prefix();
+        for entry in fs::read_dir(self.directory())? {
+            let (name, path) = entry.map(|entry| (entry.file_name(), entry.path()))?;
+            let random = (name.as_encoded_bytes().strip_prefix(prefix.as_encoded_bytes()))
+                .and_then(|rest| rest.strip_suffix(DRAFT_SUFFIX.as_bytes()));
+            if random.is_some_and(|random| random.len() == DRAFT_RANDOM_BYTES) {
+                let draft = File::open(&path)?;
+                // An empty one may be so new that its owner has yet to lock it.
+                if draft.metadata()?.len() > 0 && draft.try_lock().is_ok() {
+                    fs::remove_file(path)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Volume for FileVolume {
+    fn open(&self, writable: bool) -> io::Result<Option<Arc<dyn Disk>>> {
+        match fs::metadata(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            // Opening a named pipe would wait for ever.
+            Ok(metadata) if !metadata.is_file() => {
+                return Err(io::Error::other("it is not a regular file"));
+            }
+            _ => {}
+        }
+        let file = OpenOptions::new().read(true).write(writable).open(&self.path)?;
+        Ok(Some(Arc::new(FileDisk::new(file, true)?)))
+    }
+
+    fn draft(&self) -> io::Result<Box<dyn Draft>> {
+        // Tidying is a courtesy: it must not stop the work.
+        let _ = self.remove_stale_drafts();
+        let file = tempfile::Builder::new()
+            .prefix(&self.draft_prefix())
+            .rand_bytes(DRAFT_RANDOM_BYTES)
+            .suffix(DRAFT_SUFFIX)
+            .tempfile_in(self.directory())
+            // The error names the draft, which the user has never heard of.
+            .map_err(|error| io::Error::from(error.kind()))?;
+        let _ = file.as_file().try_lock();
+        let disk = Arc::new(FileDisk::new(file.as_file().try_clone()?, false)?);
+        Ok(Box::new(FileDraft { file, disk, path: self.path.clone() }))
+    }
+
+    fn sync_name(&self) -> io::Result<()> {
+        // Only Unix can open a directory, and only there is it needed.
+        if cfg!(unix) { File::open(self.directory())?.sync_all() } else { Ok(()) }
+    }
+
+    #[cfg(unix)]
+    fn still_names(&self, disk: &dyn Disk) -> io::Result<bool> {
+        use std::os::unix::fs::MetadataExt;
+        let Some(file) = disk.lockable() else { return Ok(true) };
+        let (opened, named) = (file.metadata()?, fs::metadata(&self.path)?);
+        Ok((opened.dev(), opened.ino()) == (named.dev(), named.ino()))
+    }
+}
+
+struct FileDraft {
+    file: NamedTempFile,
+    disk: Arc<FileDisk>,
+    path: PathBuf,
+}
+
+impl Draft for FileDraft {
+    fn disk(&self) -> Arc<dyn Disk> {
+        self.disk.clone()
+    }
+
+    fn publish(self: Box<Self>, replace: bool) -> io::Result<()> {
+        let file = if replace {
+            keep_access(&self.path, self.file.as_file())?;
+            self.file.persist(&self.path)?
+        } else {
+            self.file.persist_noclobber(&self.path)?
+        };
+        let _ = file.unlock();
+        Ok(())
+    }
+}
+
+/// An administrator who rewrites a daemon's store must leave it the daemon's.
+fn keep_access(replaced: &Path, draft: &File) -> io::Result<()> {
+    let Ok(old) = fs::metadata(replaced) else { return Ok(()) };
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, fchown};
+        fchown(draft, Some(old.uid()), Some(old.gid()))?;
+    }
+    draft.set_permissions(old.permissions())?;
+    draft.sync_all()
+}
+
+#[derive(Debug)]
+struct FileDisk {
+    file: File,
+    /// redb's own portable reads and writes at an offset.
+    backend: FileBackend,
+    is_shared: bool,
+}
+
+impl FileDisk {
+    fn new(file: File, is_shared: bool) -> io::Result<Self> {
+        Ok(Self { backend: FileBackend::new(file.try_clone()?), file, is_shared })
+    }
+}
+
+impl Disk for FileDisk {
+    fn size(&self) -> io::Result<u64> {
+        self.backend.len().map_err(into_io)
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        self.backend.read(offset, out).map_err(into_io)
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.backend.write(offset, bytes).map_err(into_io)
+    }
+
+    fn resize(&self, size: u64) -> io::Result<()> {
+        self.file.set_len(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+
+    #[cfg(target_os = "linux")]
+    fn drop_cache(&self) {
+        // The sync's own error is the one to report.
+        let _ = rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed);
+    }
+
+    fn lockable(&self) -> Option<&File> {
+        self.is_shared.then_some(&self.file)
+    }
+}
+
+fn into_io(error: BackendError) -> io::Error {
+    match error {
+        BackendError::Io(error) => error,
+        other => io::Error::other(other),
+    }
+}

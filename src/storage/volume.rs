@@ -1,0 +1,59 @@
+//! All that the store asks of a filesystem, so that a simulation can stand in for one.
+
+use std::fmt::Debug;
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+
+/// One open file.
+pub trait Disk: Debug + Send + Sync + 'static {
+    /// The file's length.
+    fn size(&self) -> io::Result<u64>;
+
+    /// Fills `out` from `offset`, or fails if the file ends first.
+    fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()>;
+
+    /// Writes `bytes` at `offset`. They need not be durable until the next sync.
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+
+    /// Truncates the file, or extends it with zeros.
+    fn resize(&self, size: u64) -> io::Result<()>;
+
+    /// Makes every earlier write durable.
+    fn sync(&self) -> io::Result<()>;
+
+    /// Drops whatever cached pages a failed sync has left looking written.
+    fn drop_cache(&self) {}
+
+    /// The file to lock, if other processes can reach it.
+    fn lockable(&self) -> Option<&File> {
+        None
+    }
+}
+
+/// The place of one store: a name that a file may have.
+pub trait Volume: Debug + Send + Sync + 'static {
+    /// Opens the file, if there is one.
+    fn open(&self, writable: bool) -> io::Result<Option<Arc<dyn Disk>>>;
+
+    /// Makes an empty file, under another name, that only its owner can read.
+    fn draft(&self) -> io::Result<Box<dyn Draft>>;
+
+    /// Makes the file's name durable.
+    fn sync_name(&self) -> io::Result<()>;
+
+    /// Whether the name still leads to `disk`, which it does not once a draft has replaced it.
+    fn still_names(&self, _disk: &dyn Disk) -> io::Result<bool> {
+        Ok(true)
+    }
+}
+
+/// A file that is being built. Dropping it removes it.
+pub trait Draft {
+    /// The file.
+    fn disk(&self) -> Arc<dyn Disk>;
+
+    /// Gives the file the volume's name, in one step. Unless it may `replace` a file of that
+    /// name, it fails with [`io::ErrorKind::AlreadyExists`] if there is one.
+    fn publish(self: Box<Self>, replace: bool) -> io::Result<()>;
+}

@@ -1,0 +1,145 @@
+//! Many operations, each answered on its own.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::handle::Store;
+use super::pending::Pending;
+use crate::engine::claim::Mismatches;
+use crate::engine::shared::Shared;
+use crate::engine::transaction::{Decision, Transaction};
+use crate::engine::writer::{Provisional, Writer};
+use crate::fingerprint::operation::{Operation, Prepared};
+use crate::values::error::Result;
+use crate::values::limits::{self, Limits};
+use crate::values::reply::Reply;
+
+/// One answer for each operation, in their order.
+pub type Answers<T> = Vec<Result<Reply<T>>>;
+
+/// One batch that is executed in parts, such as a file too long to hold in memory.
+///
+/// It remembers the ids that were mismatches (about 20 bytes each), since those hold back the
+/// operations that [depend](Operation::after) on them in later parts too.
+pub struct Batch<'s> {
+    store: &'s Store,
+    mismatches: Mismatches,
+}
+
+impl Batch<'_> {
+    /// Executes the next part, as [`Store::execute_batch`] does.
+    ///
+    /// # Errors
+    ///
+    /// As [`Store::execute_batch`].
+    pub fn execute<'a, T: Serialize + DeserializeOwned>(
+        &mut self,
+        operations: impl IntoIterator<Item = Operation<'a, T>>,
+        handler: impl FnMut(usize, &mut Transaction<'_>) -> Decision<T>,
+    ) -> Result<Answers<T>> {
+        let worker = self.store.worker()?;
+        let operations = prepare(operations, &worker.shared.limits)?;
+        let answers = apply(&mut *worker.turns.take()?, operations, &mut self.mismatches, handler);
+        Ok(confirm(answers, &worker.shared))
+    }
+}
+
+impl fmt::Debug for Batch<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch").field("mismatches", &self.mismatches.len()).finish_non_exhaustive()
+    }
+}
+
+impl Store {
+    /// Executes operations in order, sharing commits, and answers each on its own.
+    ///
+    /// `handler` is called with the position of each operation that is to run. One operation's
+    /// failure harms no other, so resending or regrouping a batch is safe.
+    ///
+    /// ```
+    /// use counterfoil::{Error, Operation, OperationId, Outcome, Store};
+    ///
+    /// let store = Store::open_in_memory()?;
+    /// let operations = [
+    ///     Operation::new(OperationId::new("till-4", "a")?, "sale", 250),
+    ///     Operation::new(OperationId::new("till-4", "b")?, "refund", 250).after("missing"),
+    /// ];
+    /// let answers = store.execute_batch(operations, |position, _| Ok(Outcome::Accepted(position)))?;
+    /// assert!(answers[0].is_ok());
+    /// assert!(matches!(answers[1], Err(Error::NotAttempted { .. })));
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The call itself fails, with nothing run, only with [`TooLarge`](crate::Error::TooLarge)
+    /// or [`Reentrant`](crate::Error::Reentrant). Each answer can be any error of
+    /// [`execute`](Self::execute).
+    pub fn execute_batch<'a, T: Serialize + DeserializeOwned>(
+        &self,
+        operations: impl IntoIterator<Item = Operation<'a, T>>,
+        handler: impl FnMut(usize, &mut Transaction<'_>) -> Decision<T>,
+    ) -> Result<Answers<T>> {
+        self.batch().execute(operations, handler)
+    }
+
+    /// As [`execute_batch`](Self::execute_batch), on the store's own thread.
+    /// See [`execute_async`](Self::execute_async).
+    pub fn execute_batch_async<'a, T: Serialize + DeserializeOwned + Send + 'static>(
+        &self,
+        operations: impl IntoIterator<Item = Operation<'a, T>>,
+        handler: impl FnMut(usize, &mut Transaction<'_>) -> Decision<T> + Send + 'static,
+    ) -> Pending<Answers<T>> {
+        Pending::new(|sender| {
+            let worker = self.worker()?;
+            let operations = prepare(operations, &worker.shared.limits)?;
+            worker.submit(
+                operations.len().max(1),
+                Box::new(move |writer| {
+                    let answers = apply(writer, operations, &mut Mismatches::default(), handler);
+                    Box::new(move |shared| drop(sender.send(Ok(confirm(answers, shared)))))
+                }),
+            )
+        })
+    }
+
+    /// Starts a batch that is executed in parts.
+    #[must_use]
+    pub fn batch(&self) -> Batch<'_> {
+        Batch { store: self, mismatches: Mismatches::default() }
+    }
+}
+
+fn prepare<'a, T>(
+    operations: impl IntoIterator<Item = Operation<'a, T>>,
+    limits: &Limits,
+) -> Result<Vec<Result<Prepared<T>>>> {
+    let check = |count| limits::check("a batch", count, limits.batch_operations, "operations");
+    let operations = operations.into_iter();
+    check(operations.size_hint().0)?;
+    let mut prepared = Vec::with_capacity(operations.size_hint().0);
+    for operation in operations {
+        check(prepared.len() + 1)?;
+        prepared.push(operation.prepare(limits));
+    }
+    Ok(prepared)
+}
+
+fn apply<T: Serialize + DeserializeOwned>(
+    writer: &mut Writer,
+    operations: Vec<Result<Prepared<T>>>,
+    mismatches: &mut Mismatches,
+    mut handler: impl FnMut(usize, &mut Transaction<'_>) -> Decision<T>,
+) -> Vec<Provisional<T>> {
+    let apply = |(position, operation)| match operation {
+        Ok(operation) => writer.apply(operation, mismatches, |tx| handler(position, tx)),
+        Err(error) => Provisional::refused(error),
+    };
+    operations.into_iter().enumerate().map(apply).collect()
+}
+
+fn confirm<T>(answers: Vec<Provisional<T>>, shared: &Shared) -> Answers<T> {
+    answers.into_iter().map(|answer| answer.confirm(shared)).collect()
+}

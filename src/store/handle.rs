@@ -1,0 +1,212 @@
+//! The store's handle: executing operations and asking about them.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::pending::Pending;
+use super::snapshot::Snapshot;
+use super::worker::Worker;
+use crate::engine::claim::{self, Mismatches};
+use crate::engine::counters::Counters;
+use crate::engine::open::{Access, Config, open};
+use crate::engine::transaction::{Decision, Transaction};
+use crate::engine::upkeep::Sweeping;
+use crate::fingerprint::operation::Operation;
+use crate::storage::database::Settings;
+use crate::storage::filesystem::FileVolume;
+use crate::storage::memory::MemoryVolume;
+use crate::storage::volume::{Disk, Volume};
+use crate::values::error::{Error, Result};
+use crate::values::id::{OperationId, generate_key};
+use crate::values::limits::Limits;
+use crate::values::reply::{Reply, Status};
+
+/// An open store. Clones are cheap and share it; dropping the last one closes it.
+///
+/// Every method fails with [`Error::Closed`] once the store is closed, with [`Error::Halted`]
+/// after a failed commit, and with [`Error::Reentrant`] when called from one of its own handlers.
+#[derive(Clone)]
+pub struct Store(pub(super) Arc<Open>);
+
+pub(super) struct Open {
+    worker: Arc<Worker>,
+    pub volume: Arc<dyn Volume>,
+    pub settings: Settings,
+    pub snapshots: Arc<()>,
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        let _nobody_to_tell = self.worker.stop().then(|| self.worker.close());
+    }
+}
+
+impl Store {
+    /// Opens the store at `path` with the default [`Options`](crate::Options), and creates it,
+    /// readable by its owner only, if it is missing.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Refused`] if the file is locked, damaged, newer, unreadable or no store.
+    /// It is never replaced by an empty one.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::at(path.as_ref(), &Config::default())
+    }
+
+    /// Makes a store that lives in memory, for tests.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Io`] if there is no memory, thread or randomness to be had.
+    pub fn open_in_memory() -> Result<Self> {
+        Self::on(Arc::new(MemoryVolume::default()), &Config::default())
+    }
+
+    pub(super) fn at(path: &Path, config: &Config) -> Result<Self> {
+        let volume = FileVolume::new(path).map_err(Error::from);
+        volume
+            .and_then(|volume| Self::on(Arc::new(volume), config))
+            .map_err(|error| error.opening(path))
+    }
+
+    pub(super) fn on(volume: Arc<dyn Volume>, config: &Config) -> Result<Self> {
+        let (shared, writer) = open(&*volume, config)?;
+        let read_only = config.access == Access::ReadOnly;
+        let worker =
+            Worker::new(shared, writer, config.sweeping == Sweeping::Always && !read_only)?;
+        let settings = Settings {
+            shared_readers: config.settings.shared_readers || read_only,
+            ..config.settings
+        };
+        Ok(Self(Arc::new(Open { worker, volume, settings, snapshots: Arc::default() })))
+    }
+
+    /// Runs `handler` if the operation's id is new, and commits its receipt together with its
+    /// writes. If the id has a receipt for the same intent, that is replayed instead.
+    ///
+    /// The call returns once the answer is durable. The handler runs on this thread while no
+    /// other handler does, so it should be quick, and must not wait for another thread that
+    /// uses the store. Callers on other threads share the commit.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Mismatch`], [`Error::Expired`], [`Error::NotAttempted`], [`Error::Full`]: the
+    ///   store's answers to an operation that it will not run.
+    /// - [`Error::Invalid`], [`Error::TooLarge`]: bad input, or a result that cannot be stored.
+    /// - [`Error::Application`], [`Error::Panicked`]: the handler failed; a retry runs it afresh.
+    /// - [`Error::Unreadable`]: there is a receipt, but its result is not a `T`.
+    /// - [`Error::Damaged`], [`Error::Io`]: a record could not be read.
+    ///
+    /// None of those stores anything. After [`Error::OutcomeUnknown`], either the receipt and
+    /// the writes are both on disk or neither is: reopen and retry under the same id.
+    pub fn execute<T: Serialize + DeserializeOwned>(
+        &self,
+        operation: Operation<'_, T>,
+        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
+    ) -> Result<Reply<T>> {
+        let Worker { shared, turns, .. } = &**self.worker()?;
+        let operation = match operation.prepare(&shared.limits) {
+            Ok(operation) => operation,
+            Err(error) => return shared.answer(Err(error)),
+        };
+        if let Some(answer) = claim::answer_if_recorded(shared, &operation) {
+            return shared.answer(answer);
+        }
+        let answer = turns.take()?.apply(operation, &mut Mismatches::default(), handler);
+        answer.confirm(shared)
+    }
+
+    /// As [`execute`](Self::execute), but the handler runs on the store's own thread, so the
+    /// caller's executor never waits for the disk. Calls run in the order in which they are made.
+    ///
+    /// The answer can also be [`Error::Overloaded`], at once, if too many are waiting.
+    pub fn execute_async<T: Serialize + DeserializeOwned + Send + 'static>(
+        &self,
+        operation: Operation<'_, T>,
+        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T> + Send + 'static,
+    ) -> Pending<Reply<T>> {
+        Pending::new(|sender| {
+            let worker = self.worker()?;
+            let operation = operation.prepare(&worker.shared.limits)?;
+            worker.submit(
+                1,
+                Box::new(move |writer| {
+                    let answer = writer.apply(operation, &mut Mismatches::default(), handler);
+                    Box::new(move |shared| drop(sender.send(answer.confirm(shared))))
+                }),
+            )
+        })
+    }
+
+    /// What the store can say about `id`. It never runs anything or waits for a commit.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Damaged`] or [`Error::Io`]. Damage is never reported as "not seen".
+    pub fn status(&self, id: &OperationId) -> Result<Status> {
+        claim::status(&self.worker()?.shared, id)
+    }
+
+    /// The current state, to read from.
+    ///
+    /// # Errors
+    ///
+    /// Only those that every method has.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        Ok(Snapshot { state: self.worker()?.shared.state()?, _token: self.0.snapshots.clone() })
+    }
+
+    /// A new [dated key](crate::DatedKeys): a UUIDv7 of the wall clock, or of the store's time
+    /// if that is later. If both read before 2020 it is an opaque UUIDv4, which no store will
+    /// take for stale.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Io`] if the system has no randomness.
+    pub fn generate_key(&self) -> Result<String> {
+        generate_key(self.0.worker.shared.now())
+    }
+
+    /// What the store has done since it was opened.
+    #[must_use]
+    pub fn counters(&self) -> Counters {
+        self.0.worker.shared.counters()
+    }
+
+    /// The limits that the store was opened with.
+    #[must_use]
+    pub fn limits(&self) -> Limits {
+        self.0.worker.shared.limits
+    }
+
+    /// Finishes the asynchronous calls already made, and closes the store for every clone.
+    /// Everything that was answered is durable without this; it reports what dropping cannot.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Io`] or [`Error::Halted`]. The next open then recovers the file.
+    pub fn close(&self) -> Result<()> {
+        let worker = self.worker()?;
+        worker.stop();
+        worker.close()
+    }
+
+    pub(super) fn worker(&self) -> Result<&Arc<Worker>> {
+        self.0.worker.turns.check_outside()?;
+        Ok(&self.0.worker)
+    }
+
+    pub(super) fn disk(&self) -> Result<Arc<dyn Disk>> {
+        Ok(self.worker()?.turns.take()?.disk())
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Store").field(&self.0.volume).finish()
+    }
+}

@@ -1,0 +1,113 @@
+//! The store's handle: retention, statistics and care of the file.
+
+use std::sync::Arc;
+
+use super::handle::Store;
+use crate::engine::compaction::Compaction;
+use crate::inspect::stats::{Stats, stats};
+use crate::inspect::verify::{Verification, verify};
+use crate::retention::forecast::forecast;
+use crate::retention::stage::{Ages, Judge, SweepReport};
+use crate::storage::database::{Database, Settings};
+use crate::values::error::Result;
+use crate::values::policy::Policy;
+use crate::values::timekeeping::ClockReport;
+
+impl Store {
+    /// The retention policy, as stored in the file.
+    ///
+    /// # Errors
+    ///
+    /// Only those that every method has.
+    pub fn policy(&self) -> Result<Policy> {
+        Ok(self.snapshot()?.state.checkpoint.policy.clone())
+    }
+
+    /// Changes the stored policy, and returns it as it now stands. It applies to the receipts
+    /// that are already there too; what has expired stays expired. A full store takes this.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid`](crate::Error::Invalid) if a window is zero or shorter than the time for which
+    /// detail is kept; [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
+    pub fn update_policy(&self, update: impl FnOnce(Policy) -> Policy) -> Result<Policy> {
+        self.worker()?.turns.take()?.update_policy(update)
+    }
+
+    /// Applies the policy to everything that is due now, in short steps that let other work in.
+    /// A store does this [by itself](crate::Sweeping) unless told not to.
+    ///
+    /// # Errors
+    ///
+    /// Those of the [archive](crate::Options::archive), or of a read or a commit. The steps
+    /// before the error stand, and the store is sound.
+    pub fn sweep(&self, ages: Ages) -> Result<SweepReport> {
+        let turns = &self.worker()?.turns;
+        let mut sweep = turns.take()?.begin_full_sweep(ages)?;
+        while turns.take()?.continue_full_sweep(&mut sweep)? {
+            turns.give_way();
+        }
+        Ok(sweep.report)
+    }
+
+    /// What [`sweep`](Self::sweep) would do now. It reads every receipt and changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
+    pub fn sweep_dry_run(&self, ages: Ages) -> Result<SweepReport> {
+        let (snapshot, now) = (self.snapshot()?, self.worker()?.shared.now());
+        forecast(Judge::new(&snapshot.state, now, ages), |_, _, _| {})
+    }
+
+    /// Shrinks the file to what is live. Sweeps only free pages for reuse, so this is for when
+    /// the store has become smaller for good. Operations wait until it ends.
+    ///
+    /// # Errors
+    ///
+    /// [`Busy`](crate::Error::Busy), [`Damaged`](crate::Error::Damaged) or
+    /// [`Io`](crate::Error::Io), with the store unharmed; or [`Halted`](crate::Error::Halted),
+    /// after which it has to be reopened. No failure or crash loses anything.
+    pub fn compact(&self, how: Compaction) -> Result<()> {
+        self.worker()?.turns.take()?.compact(&*self.0.volume, self.0.settings, how)
+    }
+
+    /// What the store holds, by stage. It reads the whole store from a snapshot; for a figure to
+    /// poll, see [`counters`](Self::counters).
+    ///
+    /// # Errors
+    ///
+    /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
+    pub fn stats(&self) -> Result<Stats> {
+        let open_snapshots = Arc::strong_count(&self.0.snapshots) - 1;
+        let (snapshot, shared) = (self.snapshot()?, &self.worker()?.shared);
+        let stats = stats(&snapshot.state, shared.now(), shared.clock_report())?;
+        Ok(Stats { file_bytes: self.disk()?.size()?, open_snapshots, ..stats })
+    }
+
+    /// The store's time beside the wall clock, and whether that has misbehaved.
+    ///
+    /// # Errors
+    ///
+    /// Only [`Reentrant`](crate::Error::Reentrant).
+    pub fn clock(&self) -> Result<ClockReport> {
+        Ok(self.worker()?.shared.clock_report())
+    }
+
+    /// Checks every record's checksum, and the index against the receipts, on a snapshot.
+    ///
+    /// If the store is read-only or admits shared readers, every page is checked against redb's
+    /// own checksums too. Otherwise that takes [`verify_on_open`](crate::Options::verify_on_open).
+    ///
+    /// # Errors
+    ///
+    /// [`Io`](crate::Error::Io). Damage is a finding, not an error.
+    pub fn verify(&self) -> Result<Verification> {
+        let mut found = verify(&self.snapshot()?.state)?;
+        if self.0.settings.shared_readers && found.is_sound() {
+            let checking = Settings { check_pages: true, cache_bytes: 4 << 20, ..self.0.settings };
+            found.note(Database::open_read_only(&*self.0.volume, checking).map(drop))?;
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,154 @@
+//! How a store is opened.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::handle::Store;
+use crate::engine::open::{Access, Config};
+use crate::engine::upkeep::Sweeping;
+use crate::storage::database::CommitMode;
+use crate::storage::memory::MemoryVolume;
+use crate::storage::volume::Volume;
+use crate::values::clock::Clock;
+use crate::values::error::{BoxError, Result};
+use crate::values::limits::Limits;
+use crate::values::policy::Policy;
+use crate::values::receipt::Receipt;
+
+/// Settings for one open of a store. Only the [`Policy`] is kept in the file.
+///
+/// ```
+/// use counterfoil::{CommitMode, Options};
+///
+/// # let directory = tempfile::tempdir()?;
+/// # let path = directory.path().join("shop.db");
+/// let store = Options::new().cache_bytes(8 << 20).commit_mode(CommitMode::TwoPhase).open(path)?;
+/// # Ok::<(), counterfoil::Error>(())
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Options(pub(crate) Config);
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets whether the file may be created and written. Default: both.
+    pub fn access(mut self, access: Access) -> Self {
+        self.0.access = access;
+        self
+    }
+
+    /// Sets the size of the page cache. Default: 32 MiB.
+    pub fn cache_bytes(mut self, bytes: usize) -> Self {
+        self.0.settings.cache_bytes = bytes;
+        self
+    }
+
+    /// Sets how commits reach the disk. Default: [`CommitMode::OnePhase`].
+    pub fn commit_mode(mut self, mode: CommitMode) -> Self {
+        self.0.settings.commit_mode = mode;
+        self
+    }
+
+    /// Lets other processes open the store [read-only](Access::ReadOnly) while this one writes,
+    /// to inspect it or back it up. Every commit then takes two syncs. Default: off.
+    pub fn shared_readers(mut self, shared: bool) -> Self {
+        self.0.settings.shared_readers = shared;
+        self
+    }
+
+    /// Checks every page and every record before the store opens, and refuses it if any is
+    /// damaged. That reads the whole file. Default: off.
+    pub fn verify_on_open(mut self, verify: bool) -> Self {
+        self.0.settings.check_pages = verify;
+        self
+    }
+
+    /// Sets the limits on input.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.0.limits = limits;
+        self
+    }
+
+    /// Sets where the time comes from. Default: the operating system.
+    pub fn clock(mut self, clock: impl Clock) -> Self {
+        self.0.clock = Arc::new(clock);
+        self
+    }
+
+    /// Sets the most that a forward gap in the wall clock, such as a spell with the store
+    /// closed, adds to the store's time. Default: 24 hours.
+    pub fn gap_limit(mut self, limit: Duration) -> Self {
+        self.0.gap_limit = limit;
+        self
+    }
+
+    /// Sets when the store sweeps by itself. Default: [`Sweeping::Always`].
+    pub fn sweeping(mut self, sweeping: Sweeping) -> Self {
+        self.0.sweeping = sweeping;
+        self
+    }
+
+    /// Changes the stored policy as the store opens, before anything is swept under the old one.
+    /// See [`Store::update_policy`].
+    pub fn update_policy(
+        mut self,
+        update: impl Fn(Policy) -> Policy + Send + Sync + 'static,
+    ) -> Self {
+        self.0.update_policy = Some(Arc::new(update));
+        self
+    }
+
+    /// Hands receipts to `archive` before a sweep drops their detail.
+    ///
+    /// It must have made them durable when it returns. After an error the detail stays and is
+    /// offered again, as it may be after a crash, so the archive should take duplicates. Commits
+    /// wait while it runs. See also [`Policy::with_archive_required`].
+    pub fn archive(
+        mut self,
+        archive: impl Fn(&[Receipt]) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.0.archive = Some(Arc::new(archive));
+        self
+    }
+
+    /// Opens the store at `path`.
+    ///
+    /// # Errors
+    ///
+    /// As [`Store::open`]; and [`Invalid`](crate::Error::Invalid) or
+    /// [`TooLarge`](crate::Error::TooLarge) for a policy or a limit that cannot be used.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
+        Store::at(path.as_ref(), &self.0)
+    }
+
+    /// Makes a store that lives in memory, for tests.
+    ///
+    /// # Errors
+    ///
+    /// As [`open`](Self::open).
+    pub fn open_in_memory(&self) -> Result<Store> {
+        self.open_on(Arc::new(MemoryVolume::default()))
+    }
+
+    pub(crate) fn open_on(&self, volume: Arc<dyn Volume>) -> Result<Store> {
+        Store::on(volume, &self.0)
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Config { access, settings, limits, sweeping, .. } = &self.0;
+        f.debug_struct("Options")
+            .field("access", access)
+            .field("settings", settings)
+            .field("limits", limits)
+            .field("sweeping", sweeping)
+            .finish_non_exhaustive()
+    }
+}

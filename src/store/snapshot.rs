@@ -1,0 +1,96 @@
+//! Reads of current state and of history.
+
+use std::fmt;
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use crate::engine::rows::{Layers, Rows};
+use crate::index::state::State;
+use crate::inspect::history::{Cursor, HistoryPage, history};
+use crate::values::error::Result;
+use crate::values::id::check_name;
+use crate::values::receipt::{Epoch, Revision};
+use crate::values::table::{AsKey, Row, Table, TableKey};
+
+/// The store as one durable commit left it. It never changes and never holds up a commit.
+///
+/// It does keep the pages that it can see from being reused, so drop it when you are done.
+/// Once the store is closed, its reads may fail with [`Error::Closed`](crate::Error::Closed).
+#[derive(Clone)]
+pub struct Snapshot {
+    pub(super) state: State,
+    /// Counts the open snapshots.
+    pub(super) _token: Arc<()>,
+}
+
+impl Snapshot {
+    /// The revision of the last accepted operation that the snapshot shows.
+    #[must_use]
+    pub fn revision(&self) -> Revision {
+        self.state.head.revision
+    }
+
+    /// The epoch within which that revision counts.
+    #[must_use]
+    pub fn epoch(&self) -> Epoch {
+        self.state.checkpoint.epoch
+    }
+
+    /// The value under `key`.
+    ///
+    /// # Errors
+    ///
+    /// [`Unreadable`](crate::Error::Unreadable) if the stored value is not a `V`;
+    /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
+    pub fn get<K: TableKey, V: DeserializeOwned>(
+        &self,
+        table: Table<K, V>,
+        key: impl AsKey<K>,
+    ) -> Result<Option<V>> {
+        Ok(self.row(table, key)?.map(|row| row.value))
+    }
+
+    /// The value under `key`, with the revision that last wrote it.
+    ///
+    /// # Errors
+    ///
+    /// As [`get`](Self::get).
+    pub fn row<K: TableKey, V: DeserializeOwned>(
+        &self,
+        table: Table<K, V>,
+        key: impl AsKey<K>,
+    ) -> Result<Option<Row<V>>> {
+        Layers::durable(&self.state.tables).row(table, &key)
+    }
+
+    /// The rows whose keys lie in `keys`, in order, from either end.
+    pub fn range<K: TableKey, V>(
+        &self,
+        table: Table<K, V>,
+        keys: impl RangeBounds<K>,
+    ) -> Rows<'_, K, V> {
+        Layers::durable(&self.state.tables).range(table, keys)
+    }
+
+    /// Up to `limit` (at least one) of a scope's receipts, in the order recorded.
+    ///
+    /// A page does bounded work, so among many other scopes it may be empty. Go on from its
+    /// cursor until it is the last.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid`](crate::Error::Invalid) for a blank or overlong scope;
+    /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
+    pub fn history(&self, scope: &str, from: Cursor, limit: usize) -> Result<HistoryPage> {
+        check_name("scope", scope)?;
+        history(&self.state, scope, from, limit)
+    }
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot").field("revision", &self.revision()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,164 @@
+//! The store's own thread. It runs asynchronous operations, and sweeps while the store is idle.
+
+use std::mem::take;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::thread::{self, JoinHandle, ThreadId};
+use std::time::{Duration, Instant};
+
+use super::turns::Turns;
+use crate::engine::shared::Shared;
+use crate::engine::writer::Writer;
+use crate::values::error::{Error, Result, contain};
+use crate::values::limits;
+use crate::values::sync::lock;
+
+/// How often an idle store looks for work that has fallen due.
+const TICK: Duration = Duration::from_secs(1);
+/// Beside callers, the thread rests this many times as long as its last step took.
+const REST_PER_STEP: u32 = 16;
+
+/// Runs in a turn, and returns what is to be done once the turn is over.
+pub(super) type Job = Box<dyn FnOnce(&mut Writer) -> Completion + Send>;
+pub(super) type Completion = Box<dyn FnOnce(&Shared)>;
+
+#[derive(Default)]
+struct Inbox {
+    jobs: Vec<Job>,
+    /// The operations in `jobs` and in the jobs that are running.
+    operations: usize,
+    closed: bool,
+    asleep: bool,
+    thread_id: Option<ThreadId>,
+}
+
+pub(super) struct Worker {
+    pub shared: Arc<Shared>,
+    pub turns: Turns,
+    sweeps: bool,
+    inbox: Mutex<Inbox>,
+    woken: Condvar,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Worker {
+    /// The thread starts now if it `sweeps`, and otherwise with the first job.
+    pub fn new(shared: Arc<Shared>, writer: Writer, sweeps: bool) -> Result<Arc<Self>> {
+        let (inbox, woken, thread) = Default::default();
+        let worker =
+            Arc::new(Self { shared, turns: Turns::new(writer), sweeps, inbox, woken, thread });
+        if sweeps {
+            worker.start(&mut lock(&worker.inbox))?;
+        }
+        Ok(worker)
+    }
+
+    pub fn submit(self: &Arc<Self>, operations: usize, job: Job) -> Result<()> {
+        let limit = self.shared.limits.queued_operations;
+        limits::check("a batch", operations, limit, "operations that may wait")?;
+        // Declared after `job`, so that a refused job is dropped with the lock released.
+        let mut inbox = lock(&self.inbox);
+        if inbox.closed {
+            return Err(Error::Closed);
+        }
+        if inbox.operations + operations > limit {
+            return Err(Error::Overloaded);
+        }
+        self.start(&mut inbox)?;
+        inbox.operations += operations;
+        inbox.jobs.push(job);
+        if take(&mut inbox.asleep) {
+            self.woken.notify_one();
+        }
+        Ok(())
+    }
+
+    /// Takes no more jobs, and waits for those that were accepted. The last handle can be dropped
+    /// on the thread itself, which cannot wait: then this returns false, and the file closes when
+    /// the thread ends.
+    pub fn stop(&self) -> bool {
+        let mut inbox = lock(&self.inbox);
+        inbox.closed = true;
+        self.woken.notify_one();
+        if inbox.thread_id == Some(thread::current().id()) {
+            return false;
+        }
+        drop(inbox);
+        // Held while waiting, so that a second caller waits too.
+        let mut thread = lock(&self.thread);
+        let _contained = thread.take().map(JoinHandle::join);
+        true
+    }
+
+    pub fn close(&self) -> Result<()> {
+        self.turns.take()?.close()
+    }
+
+    fn start(self: &Arc<Self>, inbox: &mut Inbox) -> Result<()> {
+        if inbox.thread_id.is_none() {
+            let worker = self.clone();
+            let thread =
+                thread::Builder::new().name("counterfoil".into()).spawn(move || worker.run())?;
+            inbox.thread_id = Some(thread.thread().id());
+            *lock(&self.thread) = Some(thread);
+        }
+        Ok(())
+    }
+
+    fn run(&self) {
+        let mut next_sweep = Instant::now() + TICK;
+        let mut commits = 0;
+        while let Some((jobs, operations)) = self.wait(next_sweep) {
+            if !jobs.is_empty() {
+                self.run_jobs(jobs, operations);
+            }
+            let started = Instant::now();
+            if self.sweeps && started >= next_sweep {
+                let more = self.turns.take().is_ok_and(|mut writer| writer.upkeep_when_idle());
+                let before = std::mem::replace(&mut commits, self.shared.counters().commits);
+                let busy = commits != before || self.turns.is_contended();
+                let rest = if busy { started.elapsed() * REST_PER_STEP } else { Duration::ZERO };
+                next_sweep = Instant::now() + if more { rest.min(TICK) } else { TICK };
+            }
+        }
+    }
+
+    /// Returns the jobs, of which there may be none at `deadline`, or `None` once closed.
+    fn wait(&self, deadline: Instant) -> Option<(Vec<Job>, usize)> {
+        let mut inbox = lock(&self.inbox);
+        if inbox.jobs.is_empty() && !inbox.closed {
+            let timeout = if self.sweeps {
+                deadline.saturating_duration_since(Instant::now())
+            } else {
+                Duration::MAX
+            };
+            inbox.asleep = true;
+            inbox =
+                self.woken.wait_timeout(inbox, timeout).unwrap_or_else(PoisonError::into_inner).0;
+            inbox.asleep = false;
+        }
+        (!inbox.closed || !inbox.jobs.is_empty()).then(|| (take(&mut inbox.jobs), inbox.operations))
+    }
+
+    fn run_jobs(&self, jobs: Vec<Job>, operations: usize) {
+        // Dropping a handler or waking a task runs the application's code, which may panic.
+        let completions: Vec<_> = match self.turns.take() {
+            Ok(mut writer) => {
+                jobs.into_iter().flat_map(|job| contain(|| Ok(job(&mut writer)))).collect()
+            }
+            Err(_) => Vec::new(),
+        };
+        lock(&self.inbox).operations -= operations;
+        for complete in completions {
+            let _contained = contain(|| {
+                complete(&self.shared);
+                Ok(())
+            });
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _nobody_to_tell = self.close();
+    }
+}

@@ -1,0 +1,87 @@
+//! What the store answers.
+
+use std::time::Duration;
+
+use super::outcome::Outcome;
+use super::receipt::{Epoch, Receipt};
+use super::time::Timestamp;
+
+/// The durable answer to an operation, the first time or any later time.
+#[derive(Debug, Clone)]
+pub struct Reply<T> {
+    pub(crate) receipt: Receipt,
+    pub(crate) outcome: Outcome<T>,
+    pub(crate) epoch: Epoch,
+    pub(crate) replay: Option<ReplayAge>,
+}
+
+impl<T> Reply<T> {
+    /// The outcome, decoded from the stored bytes.
+    #[must_use]
+    pub fn outcome(&self) -> &Outcome<T> {
+        &self.outcome
+    }
+
+    /// The outcome, by value.
+    #[must_use]
+    pub fn into_outcome(self) -> Outcome<T> {
+        self.outcome
+    }
+
+    /// The receipt.
+    #[must_use]
+    pub fn receipt(&self) -> &Receipt {
+        &self.receipt
+    }
+
+    /// Whether the receipt already existed, so that no handler ran for this call.
+    #[must_use]
+    pub fn is_replay(&self) -> bool {
+        self.replay.is_some()
+    }
+
+    /// The store's epoch now, which differs from the receipt's after a restore.
+    #[must_use]
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+}
+
+/// How old a receipt was when it was replayed, beside how long it is kept.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ReplayAge {
+    /// The receipt's age.
+    pub age: Duration,
+    /// The retention window of its kind and outcome.
+    pub window: Duration,
+}
+
+/// What the store can say about an id.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// The operation has a receipt.
+    Recorded(Box<Evidence>),
+    /// No operation with this id has been committed. One may still be on its way.
+    #[non_exhaustive]
+    NotSeen {
+        /// `None` if the store vouches for its whole history. If it has ever forgotten opaque
+        /// keys, it vouches only for what came after this time.
+        since: Option<Timestamp>,
+    },
+    /// The id is too old for the store to tell. It will not run.
+    Expired,
+}
+
+/// A receipt, with the later operations that link to it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Evidence {
+    /// The receipt.
+    pub receipt: Receipt,
+    /// The key of the operation that resolved this review.
+    pub resolved_by: Option<String>,
+    /// The keys of the operations that correct this one, oldest first.
+    pub corrected_by: Vec<String>,
+}

@@ -1,0 +1,74 @@
+//! Points in time, on the wall clock and on the store's own.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+/// A reading of a wall clock, in milliseconds since 1970.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Timestamp(i64);
+
+impl Timestamp {
+    /// The time this many milliseconds after the start of 1970, UTC.
+    #[must_use]
+    pub const fn from_unix_millis(millis: i64) -> Self {
+        Self(millis)
+    }
+
+    /// Milliseconds since the start of 1970, UTC.
+    #[must_use]
+    pub const fn unix_millis(self) -> i64 {
+        self.0
+    }
+
+    /// The time from `earlier` to this one, or zero if `earlier` is in fact later.
+    #[must_use]
+    pub fn since(self, earlier: Self) -> Duration {
+        span(earlier.0, self.0)
+    }
+}
+
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        Self(match time.duration_since(UNIX_EPOCH) {
+            Ok(after) => millis(after),
+            Err(before) => -millis(before.duration()),
+        })
+    }
+}
+
+/// A reading of the store's own time, which never goes back. Ages are measured on it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, bincode::Encode, bincode::Decode)]
+pub(crate) struct StoreTime(pub i64);
+
+impl StoreTime {
+    pub fn since(self, earlier: Self) -> Duration {
+        span(earlier.0, self.0)
+    }
+
+    /// What the wall clock would read if it had never misbehaved.
+    pub fn as_timestamp(self) -> Timestamp {
+        Timestamp(self.0)
+    }
+}
+
+/// Both clocks, read together.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Now {
+    pub wall: Timestamp,
+    pub store: StoreTime,
+}
+
+impl Now {
+    /// The age of an issue time by the clock that makes it youngest, so that one wrong clock
+    /// cannot turn work away.
+    pub fn age_of(self, issued: Timestamp) -> Duration {
+        self.wall.min(self.store.as_timestamp()).since(issued)
+    }
+}
+
+pub(crate) fn millis(duration: Duration) -> i64 {
+    i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
+}
+
+fn span(from: i64, to: i64) -> Duration {
+    Duration::from_millis(to.saturating_sub(from).max(0).unsigned_abs())
+}
