@@ -1,0 +1,83 @@
+//! A small edge daemon that keeps stock levels, on Counterfoil's public API alone.
+//! `docs/inventory.md` describes its lines and answers.
+
+mod answer;
+mod apply;
+mod input;
+mod request;
+mod retention;
+mod stock;
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Parser;
+use counterfoil::{Access, Options};
+
+/// Keeps stock levels. An operation that is sent twice is applied once.
+#[derive(Parser)]
+#[command(name = "inventory", version)]
+enum Command {
+    /// Apply operations from JSON Lines, and print one answer for each
+    ///
+    /// Exit status: 0; 1 if a line was invalid or the store was full; 2 if the store or the file
+    /// could not be used.
+    Apply {
+        /// The store, which is created if it is missing
+        store: PathBuf,
+        /// The operations, or - for standard input
+        file: PathBuf,
+        #[command(flatten)]
+        retention: retention::Flags,
+    },
+    /// Print each item's quantity and revision
+    Show {
+        /// The store
+        store: PathBuf,
+    },
+}
+
+fn main() -> ExitCode {
+    let done = match Command::parse() {
+        Command::Apply { store, file, retention } => apply::run(&store, &file, retention),
+        Command::Show { store } => show(&store),
+    };
+    done.unwrap_or_else(|error| {
+        if error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        let _nowhere_to_report = writeln!(io::stderr(), "inventory: {error:#}");
+        ExitCode::from(2)
+    })
+}
+
+fn show(store: &Path) -> anyhow::Result<ExitCode> {
+    #[derive(serde::Serialize)]
+    struct Level {
+        scope: String,
+        item: String,
+        quantity: u64,
+        revision: u64,
+    }
+
+    let store = Options::new().access(Access::ReadOnly).open(store)?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    for row in store.snapshot()?.range(stock::STOCK, ..) {
+        let ((scope, item), row) = row?;
+        write_line(
+            &mut out,
+            &Level { scope, item, quantity: row.value, revision: row.revision.get() },
+        )?;
+    }
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write_line(out: &mut impl Write, value: &impl serde::Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, value)?;
+    out.write_all(b"\n")
+}
