@@ -3,11 +3,15 @@
 
 use std::sync::Arc;
 
+use crate::engine::open::Config;
 use crate::format::place::{Area, Seq};
 use crate::format::{frame, receipt};
+use crate::storage::database::Database;
+use crate::storage::edits::Edits;
 pub use crate::storage::memory::MemoryVolume;
+use crate::storage::tables::ALL;
 pub use crate::storage::volume::{Disk, Draft, Volume};
-use crate::{Options, Receipt, Result, Store};
+use crate::{Error, Options, Receipt, Result, Store};
 
 /// Opens a store on a stand-in for the filesystem.
 pub fn open_on(options: &Options, volume: impl Volume) -> Result<Store> {
@@ -38,8 +42,46 @@ pub fn decode_receipt(position: u64, bytes: &[u8]) -> Result<Receipt> {
 }
 
 /// Appends the checksum that `value` needs under `key` in the redb table of this name.
-#[must_use]
-pub fn with_checksum(table: &str, key: &[u8], value: &[u8]) -> Option<Vec<u8>> {
-    let area = Area::ALL.into_iter().find(|area| area.name() == table)?;
-    Some(frame::with_checksum(area, key, value))
+pub fn with_checksum(table: &str, key: &[u8], value: &[u8]) -> Result<Vec<u8>> {
+    Ok(frame::with_checksum(area(table)?, key, value))
+}
+
+/// A record as redb holds it.
+#[derive(Debug, Clone)]
+pub struct RawRecord {
+    /// The name of its redb table.
+    pub table: &'static str,
+    /// Its key.
+    pub key: Vec<u8>,
+    /// Its value, with the frame.
+    pub value: Vec<u8>,
+}
+
+/// Every record of a closed store.
+pub fn records(volume: &dyn Volume) -> Result<Vec<RawRecord>> {
+    let database = Database::open(volume, Config::default().settings)?;
+    let (tables, mut records) = (database.tables()?, Vec::new());
+    for area in Area::ALL {
+        tables.each(area, ALL, |key, value| {
+            records.push(RawRecord {
+                table: area.name(),
+                key: key.to_vec(),
+                value: value.to_vec(),
+            });
+            Ok(())
+        })?;
+    }
+    Ok(records)
+}
+
+/// Writes one record behind a closed store's back.
+pub fn put_record(volume: &dyn Volume, record: RawRecord) -> Result<()> {
+    let mut edits = Edits::default();
+    edits.put(area(record.table)?, (record.key, record.value));
+    Database::open(volume, Config::default().settings)?.commit(&edits)
+}
+
+fn area(table: &str) -> Result<Area> {
+    let area = Area::ALL.into_iter().find(|area| area.name() == table);
+    area.ok_or_else(|| Error::invalid("table", "a store has none of that name"))
 }

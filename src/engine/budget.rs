@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use crate::format::directory::BYTES_PER_ENTRY;
 use crate::index::state::State;
 use crate::inspect::stats::live_bytes;
 use crate::values::error::Result;
@@ -61,7 +62,10 @@ impl Room {
         {
             return Ok(());
         }
-        let usable = budget - reserve;
+        // The tail's ids take no pages yet, but will once it is sealed.
+        let tail = state.tail_span();
+        let usable =
+            (budget - reserve).saturating_sub((tail.end.0 - tail.start.0) * BYTES_PER_ENTRY);
         let live = if file_bytes < usable { file_bytes } else { live_bytes(state)? };
         *self = match usable.saturating_sub(live) {
             0 => Self::Full { counted_at: now, freed_bytes: 0 },

@@ -1,0 +1,64 @@
+//! A store with a disk budget.
+
+use counterfoil::{Clock, DatedKeys, Error, Retry, Sweeping, unstable};
+
+use crate::support::{DAY, Shop, adjustment, assert_matches, dated_key};
+
+const BUDGET: u64 = 1 << 20;
+
+/// A store with one open review, filled until it refuses. Returns how many it took.
+fn full_shop() -> (Shop, u64) {
+    let shop = Shop::with(|options| {
+        unstable::with_directory_entries(options, 1024).sweeping(Sweeping::BetweenCommits)
+    });
+    shop.store
+        .update_policy(|it| it.with_disk_budget(Some(BUDGET)).with_dated_keys(DatedKeys::On))
+        .unwrap();
+    shop.review("count").unwrap();
+    let operations = (0..10_000).map(|serial| adjustment(&dated_key(shop.clock.wall(), serial), 1));
+    let answers = shop.store.execute_batch(operations, |_, tx| shop.handle(tx, 1)).unwrap();
+    let taken = answers.iter().take_while(|answer| answer.is_ok()).count();
+    assert!(answers[taken..].iter().all(|answer| matches!(answer, Err(Error::Full))));
+    (shop, taken as u64)
+}
+
+#[test]
+fn a_full_store_refuses_new_work_evicts_nothing_and_still_replays() {
+    let (mut shop, taken) = full_shop();
+    let live = shop.store.stats().unwrap().live_bytes;
+    assert!((BUDGET * 7 / 8..=BUDGET).contains(&live), "{live}");
+    for _reopened in [false, true] {
+        let error = shop.adjust("new", 1).unwrap_err();
+        assert_matches!((&error, error.retry()), (Error::Full, Retry::Later));
+        assert!(shop.adjust(&dated_key(shop.clock.wall(), 0), 1).unwrap().is_replay());
+        shop.reopen();
+    }
+    assert_eq!((shop.runs(), shop.receipts()), (taken + 1, taken + 1));
+}
+
+#[test]
+fn a_full_store_takes_only_what_ends_open_work() {
+    let (shop, taken) = full_shop();
+    assert_matches!(
+        shop.execute(adjustment("refused", -99_999).resolves("count"), -99_999),
+        Err(Error::Full)
+    );
+    shop.execute(adjustment("fix", 1).resolves("count"), 1).unwrap();
+    assert_matches!(shop.execute(adjustment("again", 1).resolves("count"), 1), Err(Error::Full));
+    assert_eq!(shop.receipts(), taken + 2);
+}
+
+#[test]
+fn a_full_store_recovers_once_receipts_age_out() {
+    let (shop, taken) = full_shop();
+    shop.clock.advance(30 * DAY);
+    assert!(!shop.adjust("new", 1).unwrap().is_replay());
+    assert_eq!(shop.bolts() as u64, taken + 1);
+}
+
+#[test]
+fn a_full_store_recovers_once_the_budget_is_raised() {
+    let (shop, _) = full_shop();
+    shop.store.update_policy(|policy| policy.with_disk_budget(Some(2 * BUDGET))).unwrap();
+    assert!(!shop.adjust("new", 1).unwrap().is_replay());
+}

@@ -1,0 +1,109 @@
+//! Input past a limit is refused, and nothing is stored.
+
+use counterfoil::{Error, JsonText, Limits, Operation, Options, Outcome, RawBytes, Table};
+use serde::{Serialize, Serializer};
+
+use crate::support::{Shop, adjust, adjustment, assert_matches, id};
+
+fn shop(set: impl FnOnce(&mut Limits)) -> Shop {
+    let mut limits = Limits::default();
+    set(&mut limits);
+    Shop::with(|options| options.limits(limits))
+}
+
+struct Endless;
+
+impl Serialize for Endless {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(std::iter::repeat(7))
+    }
+}
+
+#[test]
+fn a_payload_may_reach_its_limit_but_not_pass_it() {
+    let shop = Shop::new();
+    let of = |key, bytes| shop.execute(Operation::new(id(key), "k", RawBytes(vec![0; bytes])), 1);
+    of("at", 1 << 20).unwrap();
+    assert_matches!(
+        of("over", (1 << 20) + 1),
+        Err(Error::TooLarge { what: "the payload", limit: 0x10_0000, .. })
+    );
+    assert_matches!(
+        shop.execute(Operation::new(id("endless"), "k", Endless), 1),
+        Err(Error::TooLarge { .. })
+    );
+    assert_matches!(
+        shop.execute(adjustment("detail", 1).detail(Endless), 1),
+        Err(Error::TooLarge { what: "the detail", .. })
+    );
+    assert_eq!((shop.runs(), shop.receipts()), (1, 1));
+}
+
+#[test]
+fn nesting_is_bounded() {
+    let shop = Shop::new();
+    let nested = |levels| "[".repeat(levels) + &"]".repeat(levels);
+    let of = |levels| shop.execute(Operation::new(id("a"), "k", JsonText(nested(levels))), 1);
+    for levels in [129, 100_000] {
+        assert_matches!(of(levels), Err(Error::TooLarge { limit: 128, unit: "levels", .. }));
+    }
+    let typed =
+        (0..129).fold(serde_json::json!(0), |inner, _| serde_json::Value::Array(vec![inner]));
+    assert_matches!(
+        shop.execute(Operation::new(id("a"), "k", typed), 1),
+        Err(Error::TooLarge { limit: 128, .. })
+    );
+    assert!(!of(128).unwrap().is_replay());
+}
+
+#[test]
+fn a_result_over_its_limit_aborts_the_operation() {
+    let shop = shop(|limits| limits.result_bytes = 10);
+    for outcome in
+        [Outcome::Accepted("x".repeat(10)), Outcome::rejected("no", "x".repeat(10)).unwrap()]
+    {
+        let answer = shop
+            .store
+            .execute(Operation::new(id("a"), "k", ()), |tx| adjust(tx, 1).map(|_| outcome));
+        assert_matches!(answer, Err(Error::TooLarge { what: "the result", limit: 10, .. }));
+    }
+    assert_eq!((shop.receipts(), shop.bolts()), (0, 0));
+    shop.store
+        .execute(Operation::new(id("a"), "k", ()), |_| Ok(Outcome::Accepted("x".repeat(9))))
+        .unwrap();
+}
+
+#[test]
+fn a_failed_write_fails_the_operation_even_if_the_handler_ignores_it() {
+    let shop = shop(|limits| limits.write_bytes = 1000);
+    let answer = shop.store.execute(adjustment("a", 1), |tx| {
+        let decision = adjust(tx, 1);
+        let failed = (0..100).filter(|&key| tx.put(Table::<u8, u64>::new("t"), key, &0).is_err());
+        assert!(failed.count() > 0);
+        decision
+    });
+    assert_matches!(answer, Err(Error::TooLarge { limit: 1000, .. }));
+    assert_eq!((shop.receipts(), shop.bolts()), (0, 0));
+}
+
+#[test]
+fn a_batch_over_its_limit_is_refused_whole() {
+    let shop = shop(|limits| limits.batch_operations = 3);
+    let endless = (0..).filter(|_| true).map(|n| adjustment(&n.to_string(), 1));
+    assert_matches!(
+        shop.store.execute_batch(endless, |_, tx| shop.handle(tx, 1)),
+        Err(Error::TooLarge { limit: 3, .. })
+    );
+    assert_eq!(shop.runs(), 0);
+    shop.add_each(crate::support::numbered("k", 3));
+}
+
+#[test]
+fn a_limit_that_the_store_cannot_keep_is_refused() {
+    let mut limits = Limits::default();
+    limits.depth = 100_000;
+    assert_matches!(
+        Options::new().limits(limits).open_in_memory(),
+        Err(Error::TooLarge { limit: 512, .. })
+    );
+}

@@ -1,0 +1,162 @@
+//! Sweeps that the store starts by itself, and the archive.
+
+use std::sync::mpsc::channel;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use counterfoil::{Ages, Clock, DatedKeys, Error, Keep, Sweeping, unstable};
+
+use crate::support::{DAY, HOUR, Shop, adjustment, assert_matches, dated_key, numbered};
+
+#[test]
+fn a_process_that_lives_for_a_moment_sweeps_as_it_opens() {
+    let mut shop = Shop::with(|options| options.sweeping(Sweeping::BetweenCommits));
+    shop.add_each(numbered("k", 20));
+    shop.clock.advance(30 * DAY);
+    shop.reopen();
+    assert_eq!(shop.stages(), [0, 0, 20]);
+}
+
+#[test]
+fn a_policy_given_at_open_comes_before_any_sweep() {
+    let mut shop = Shop::with(|options| options.sweeping(Sweeping::BetweenCommits));
+    shop.add_each(numbered("k", 20));
+    shop.clock.advance(30 * DAY);
+    shop.options = shop.options.clone().update_policy(|policy| policy.with_keep(Keep::FOREVER));
+    shop.reopen();
+    assert_eq!(shop.stages(), [20, 0, 0]);
+}
+
+#[test]
+fn an_idle_store_sweeps_on_its_own_thread() {
+    let (archived, was_archived) = channel();
+    let shop = Shop::with(|options| {
+        options.sweeping(Sweeping::Always).archive(move |it| Ok(archived.send(it.len())?))
+    });
+    shop.execute(adjustment("a", 1).detail("note"), 1).unwrap();
+    shop.clock.advance(8 * DAY);
+    assert_eq!(was_archived.recv_timeout(Duration::from_secs(300)), Ok(1));
+    // Taking a turn waits for the step to end.
+    shop.store.update_policy(|policy| policy).unwrap();
+    assert_eq!(shop.stages(), [0, 1, 0]);
+}
+
+#[test]
+fn under_full_load_with_dated_keys_and_restarts_the_file_levels_off() {
+    let mut shop = Shop::with(|options| {
+        let options =
+            unstable::with_directory_entries(options, 2048).sweeping(Sweeping::BetweenCommits);
+        options.update_policy(|it| {
+            it.with_dated_keys(DatedKeys::Required).with_keep(Keep::new(HOUR, 10 * HOUR))
+        })
+    });
+    let mut sizes = Vec::new();
+    for hour in 0..100 {
+        for _ in 0..10 {
+            shop.add_each((0..64).map(|serial| dated_key(shop.clock.wall(), serial)));
+            shop.clock.advance(HOUR / 10);
+        }
+        if hour % 7 == 0 {
+            shop.reopen();
+        }
+        if hour % 10 == 9 {
+            let stats = shop.store.stats().unwrap();
+            assert!(
+                stats.full.count + stats.compact.count < 6400 + 1024 && stats.tombstones.count == 0,
+                "{stats:?}"
+            );
+            sizes.push((stats.live_bytes, stats.file_bytes));
+        }
+    }
+    let (live, file) =
+        sizes[1..4].iter().fold((0, 0), |most, size| (most.0.max(size.0), most.1.max(size.1)));
+    assert!(sizes.iter().all(|size| size.0 < live * 6 / 5 && size.1 <= file * 2), "{sizes:?}");
+    assert_eq!(shop.bolts(), 64_000);
+}
+
+#[test]
+fn a_backlog_is_swept_in_short_steps_between_commits() {
+    let shop = Shop::with(|options| {
+        unstable::with_directory_entries(options, 4096).sweeping(Sweeping::BetweenCommits)
+    });
+    shop.add_each(numbered("old", 10_000));
+    shop.clock.advance(31 * DAY);
+    let mut swept = 0;
+    for round in 0..100 {
+        shop.add_each(numbered(&round.to_string(), 64));
+        let now = shop.store.counters().swept.tombstoned;
+        assert!(now - swept <= 2048);
+        swept = now;
+    }
+    assert_eq!(swept, 10_000);
+}
+
+#[test]
+fn directories_left_sparse_by_pins_are_merged() {
+    let shop = Shop::with(|options| {
+        unstable::with_directory_entries(options, 256)
+            .update_policy(|it| it.with_dated_keys(DatedKeys::On))
+    });
+    for round in 0..40 {
+        shop.review(&format!("review-{round}")).unwrap();
+        shop.add_each((0..255).map(|serial| dated_key(shop.clock.wall(), round * 255 + serial)));
+    }
+    shop.age(30 * DAY);
+    let stats = shop.store.stats().unwrap();
+    // Forty filters alone would take 30 KiB.
+    assert_eq!((stats.full.count, stats.forgotten), (40, 10_200));
+    assert!(stats.live_bytes <= 36 << 10, "{stats:?}");
+    assert!(shop.review("review-17").unwrap().is_replay());
+}
+
+#[test]
+fn detail_is_dropped_only_once_the_archive_has_it() {
+    let archive = Arc::new(Mutex::new(None));
+    let taken = archive.clone();
+    let shop = Shop::with(|options| {
+        options.archive(move |receipts| {
+            let details =
+                receipts.iter().map(|it| it.detail().unwrap().decode::<String>().unwrap());
+            taken
+                .lock()
+                .unwrap()
+                .as_mut()
+                .map(|taken: &mut Vec<_>| taken.extend(details))
+                .ok_or("offline".into())
+        })
+    });
+    shop.execute(adjustment("retired", 1).detail("first"), 1).unwrap();
+    shop.clock.advance(23 * DAY);
+    shop.execute(adjustment("compacted", 1).detail("second"), 1).unwrap();
+    shop.adjust("plain", 1).unwrap();
+    shop.clock.advance(7 * DAY);
+
+    assert_matches!(shop.store.sweep(Ages::ByStoreTime), Err(Error::Application(_)));
+    assert_eq!(shop.stages(), [3, 0, 0]);
+    *archive.lock().unwrap() = Some(Vec::new());
+    shop.age(Duration::ZERO);
+    shop.age(30 * DAY);
+    assert_eq!(archive.lock().unwrap().as_deref().unwrap(), ["first", "second"]);
+}
+
+#[test]
+fn a_store_that_requires_an_archive_drops_no_detail_without_one() {
+    let mut shop = Shop::with(|options| options.sweeping(Sweeping::BetweenCommits));
+    shop.store.update_policy(|policy| policy.with_archive_required(true)).unwrap();
+    shop.execute(adjustment("a", 1).detail("note"), 1).unwrap();
+    shop.clock.advance(30 * DAY);
+    shop.reopen();
+    assert_matches!(shop.store.counters().upkeep_error, Some(Error::Invalid { what: "sweep", .. }));
+    assert_eq!(shop.stages(), [1, 0, 0]);
+}
+
+#[test]
+fn a_snapshot_held_during_churn_shows_in_the_statistics() {
+    let shop = Shop::new();
+    let held = shop.store.snapshot().unwrap();
+    numbered("k", 300).for_each(|key| drop(shop.adjust(&key, 1).unwrap()));
+    let stats = shop.store.stats().unwrap();
+    assert!(stats.open_snapshots == 1 && stats.file_bytes > 20 * stats.live_bytes, "{stats:?}");
+    drop(held);
+    assert_eq!(shop.store.stats().unwrap().open_snapshots, 0);
+}
