@@ -1,0 +1,188 @@
+//! Files that are damaged at rest.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail, ensure};
+use counterfoil::unstable::{self, MemoryVolume};
+use counterfoil::{
+    Ages, CommitMode, Error, Options, Receipt, Refusal, Status, Store, Sweeping, Verdict,
+};
+use fastrand::Rng;
+
+use crate::auditor::{EFFECTS, id};
+use crate::daemon::{Action, Daemon, HOUR, Request, dated_key};
+use crate::{scale, seeds, with_seed};
+
+const PAGE: usize = 4096;
+const LAST_COMMIT: usize = 5;
+
+/// A sound file with every kind of record in it, and what it answers.
+struct Original {
+    bytes: Vec<u8>,
+    options: Options,
+    /// One-phase recovery cannot tell a damaged last commit from a torn one.
+    may_fall_back: bool,
+    answers: Vec<(Request, Option<Receipt>)>,
+    effects: Vec<String>,
+}
+
+fn original(seed: u64, mode: CommitMode, crashed: bool) -> Result<Original> {
+    let (mut daemon, mut requests) = (Daemon::new(seed, mode, 32), Vec::new());
+    daemon.act(&Action::SetPolicy(3 * HOUR))?;
+    for round in 0..16 {
+        let wall = counterfoil::Clock::wall(&daemon.clock);
+        let mut batch: Vec<_> =
+            (0..8).map(|n| Request::new(dated_key(wall, n), Verdict::Accepted)).collect();
+        batch.extend((0..12).map(|n| Request::new(format!("key-{round}-{n}"), Verdict::Accepted)));
+        batch.push(Request::new(format!("review-{round}"), Verdict::NeedsReview));
+        batch.push(Request {
+            resolves: Some(format!("review-{}", round / 2)),
+            ..Request::new(format!("fix-{round}"), Verdict::Accepted)
+        });
+        requests.extend(batch.clone());
+        for action in [Action::Send(batch), Action::Wait(HOUR * 3 / 4), Action::Close] {
+            daemon.act(&action)?;
+        }
+    }
+    // Three in a row, so that stale copies of the newest pages lie about in the file.
+    for commit in 0..3 {
+        let batch: Vec<_> = (0..LAST_COMMIT)
+            .map(|n| Request::new(format!("last-{commit}-{n}"), Verdict::Accepted))
+            .collect();
+        requests.extend(batch.clone());
+        daemon.act(&Action::Send(batch))?;
+    }
+
+    let store = daemon.open()?;
+    let receipt = |request: &Request| match store.status(&id(&request.key)).unwrap() {
+        Status::Recorded(found) => Some(found.receipt),
+        _ => None,
+    };
+    let answers =
+        requests.into_iter().map(|request| (request.clone(), receipt(&request))).collect();
+    let effects = effects(&store)?;
+    if !crashed {
+        daemon.act(&Action::Close)?;
+    }
+    let (bytes, options) =
+        (daemon.disk.world().bytes(), daemon.options.clone().sweeping(Sweeping::Never));
+    Ok(Original {
+        bytes,
+        options,
+        may_fall_back: crashed && mode == CommitMode::OnePhase,
+        answers,
+        effects,
+    })
+}
+
+fn effects(store: &Store) -> counterfoil::Result<Vec<String>> {
+    store.snapshot()?.range(EFFECTS, ..).map(|row| Ok(row?.1.value)).collect()
+}
+
+fn damage(bytes: &mut Vec<u8>, random: &mut Rng) {
+    let used: Vec<_> = (0..bytes.len())
+        .step_by(PAGE)
+        .filter(|&at| bytes[at..at + PAGE].iter().any(|&it| it != 0))
+        .collect();
+    let mut page = || *random.choice(&used).unwrap();
+    let (a, b) = (page(), page());
+    match random.u8(..8) {
+        // The start of a page says where everything else in it is.
+        0 | 1 => bytes[a + random.usize(..320)] ^= 1 << random.u8(..8),
+        2 => bytes[a + random.usize(..PAGE)] ^= 1 << random.u8(..8),
+        3 => (0..16).for_each(|_| bytes[a + random.usize(..PAGE)] ^= 1 << random.u8(..8)),
+        4 => bytes[a..a + PAGE].fill(0),
+        5 | 6 => (0..PAGE).for_each(|at| bytes.swap(a + at, b + at)),
+        _ => bytes.truncate(if random.bool() { a } else { random.usize(..bytes.len()) }),
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Ending {
+    Refused,
+    SomeErrors,
+    AllRight,
+    FellBackOneCommit,
+}
+
+fn is_damage(error: &Error) -> bool {
+    match error {
+        Error::OutcomeUnknown(cause) | Error::Halted(cause) => is_damage(cause),
+        Error::Damaged(_) | Error::Refused { reason: Refusal::NotAStore, .. } => true,
+        _ => false,
+    }
+}
+
+fn check(original: &Original, bytes: Vec<u8>, verified: bool) -> Result<Ending> {
+    let options = original.options.clone().verify_on_open(verified);
+    let store = match unstable::open_on(&options, MemoryVolume::holding(bytes)) {
+        Err(error) if is_damage(&error) => return Ok(Ending::Refused),
+        opened => opened?,
+    };
+    let revision = store.snapshot()?.revision().get() as usize;
+    let lost = original.effects.len() - revision;
+    ensure!(
+        lost == 0 || (lost == LAST_COMMIT && original.may_fall_back),
+        "{lost} revisions are lost"
+    );
+    if verified || lost > 0 {
+        ensure!(effects(&store)? == original.effects[..revision], "damage to rows went unnoticed");
+    }
+
+    let mut ending = if lost > 0 { Ending::FellBackOneCommit } else { Ending::AllRight };
+    for (request, receipt) in &original.answers[..original.answers.len() - lost] {
+        match (store.execute(request.operation(), |tx| request.handle(tx)), receipt) {
+            (Ok(reply), Some(receipt)) if reply.is_replay() && reply.receipt() == receipt => {}
+            (Err(Error::Expired), None) => {}
+            (Err(error), _) if is_damage(&error) && !verified => ending = Ending::SomeErrors,
+            (answer, _) => bail!("{} got {answer:?}", request.key),
+        }
+    }
+
+    // Whatever else is asked of a damaged store must come to an end too.
+    let new = Request::new("new", Verdict::Accepted);
+    let asked = [
+        store.stats().err(),
+        store.verify().err(),
+        store.execute(new.operation(), |tx| new.handle(tx)).err(),
+        store.sweep(Ages::ByWallClock).err(),
+        store.close().err(),
+    ];
+    for error in asked.into_iter().flatten() {
+        ensure!(is_damage(&error), "an error that does not name the damage: {error}");
+        ending = Ending::SomeErrors;
+    }
+    Ok(ending)
+}
+
+#[test]
+fn a_damaged_file_gives_an_error_or_the_right_answer() {
+    // The store turns redb's panics into errors, but each would still print a message.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !panic.location().is_some_and(|place| place.file().contains("redb-")) {
+            report(panic);
+        }
+    }));
+    let kinds = [
+        (CommitMode::OnePhase, false),
+        (CommitMode::OnePhase, false),
+        (CommitMode::OnePhase, true),
+        (CommitMode::TwoPhase, true),
+    ];
+    let originals: Vec<_> = (0..)
+        .zip(kinds)
+        .map(|(seed, (mode, crashed))| original(seed, mode, crashed).unwrap())
+        .collect();
+    let mut endings = BTreeMap::new();
+    for seed in seeds(scale(400, 10_000)) {
+        let original = &originals[seed as usize % originals.len()];
+        let mut bytes = original.bytes.clone();
+        damage(&mut bytes, &mut Rng::with_seed(seed));
+        for verified in [false, true] {
+            let ending = with_seed("damage", seed, || check(original, bytes.clone(), verified));
+            *endings.entry((verified, ending)).or_insert(0) += 1;
+        }
+    }
+    println!("damaged files by (verified at open, ending): {endings:?}");
+}

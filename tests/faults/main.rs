@@ -1,0 +1,35 @@
+//! Power cuts, I/O faults and damaged files, against the real commit path.
+//!
+//! `FAULTS=full` runs the whole campaign instead of a quick share of it.
+
+mod auditor;
+mod canaries;
+mod daemon;
+mod damage;
+mod disk;
+mod exhaustive;
+mod failed_commits;
+mod simulation;
+
+/// Picks a size for the quick run or for the full one.
+fn scale<T>(quick: T, full: T) -> T {
+    if std::env::var_os("FAULTS").is_some_and(|it| it == "full") { full } else { quick }
+}
+
+/// The seeds to run: the one in `SEED`, or else the first `count`.
+fn seeds(count: u64) -> std::ops::Range<u64> {
+    match std::env::var("SEED") {
+        Ok(seed) => seed.parse().map(|seed| seed..seed + 1).expect("SEED is a number"),
+        Err(_) => 0..count,
+    }
+}
+
+/// Runs one seed, and on any failure or panic says how to repeat it.
+fn with_seed<T>(test: &str, seed: u64, run: impl FnOnce() -> anyhow::Result<T>) -> T {
+    let failure = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)) {
+        Ok(Ok(done)) => return done,
+        Ok(Err(error)) => format!("{error:#}"),
+        Err(_) => "a panic".to_owned(),
+    };
+    panic!("{failure}\nrepeat with: SEED={seed} cargo test --test faults {test}");
+}

@@ -1,0 +1,135 @@
+//! One seed drives callers, clocks, sweeps, policies, faults and reopens.
+
+use anyhow::Result;
+use counterfoil::{Clock, CommitMode, Compaction, Timestamp, Verdict};
+use fastrand::Rng;
+
+use crate::daemon::{Action, Daemon, HOUR, Handler, Request, START, dated_key};
+use crate::disk::{Fault, Lie};
+use crate::{scale, seeds, with_seed};
+
+const POWER_CUTS_PER_SEED: u64 = 40;
+
+pub struct Simulation {
+    pub daemon: Daemon,
+    random: Rng,
+    sent: Vec<Request>,
+}
+
+impl Simulation {
+    pub fn new(seed: u64, lie: Option<Lie>) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let modes = [
+            CommitMode::OnePhase,
+            CommitMode::OnePhase,
+            CommitMode::TwoPhase,
+            CommitMode::QuickRecovery,
+        ];
+        let mut daemon = Daemon::new(seed, random.choice(modes).unwrap(), random.u32(4..24));
+        // With no cache to speak of, redb writes pages before their commit and reads them again.
+        daemon.options = daemon.options.cache_bytes(random.choice([0, 1 << 20]).unwrap());
+        daemon.disk.world().lie = lie;
+        Self { daemon, random, sent: Vec::new() }
+    }
+
+    pub fn run(&mut self) -> Result<()> {
+        while self.daemon.disk.world().power_cuts + 1 < POWER_CUTS_PER_SEED {
+            if self.daemon.disk.world().armed.is_none() {
+                let fault = if self.random.bool() {
+                    Fault::PowerCut
+                } else {
+                    self.random.choice(Fault::ALL).unwrap()
+                };
+                // Often during the next recovery, and more often some commits after it.
+                if self.random.u8(..3) == 0 || self.daemon.store.is_some() {
+                    self.daemon.disk.arm(self.random.u64(..120), fault);
+                }
+            }
+            let action = self.action();
+            self.daemon.act(&action)?;
+            if self.random.u8(..40) == 0 {
+                self.daemon.disk.world().cut_power();
+                self.daemon.kill();
+            }
+        }
+        self.daemon.finish()
+    }
+
+    fn action(&mut self) -> Action {
+        match self.random.u8(..40) {
+            0..12 => Action::Send(vec![self.request()]),
+            12..24 => Action::Send((0..self.random.u8(2..10)).map(|_| self.request()).collect()),
+            24..30 => Action::Wait(HOUR * self.random.u32(..120) / 60),
+            30 => {
+                let present = START.unix_millis() + self.daemon.clock.elapsed().as_millis() as i64;
+                let walls = [0, present, present, 4_080_000_000_000];
+                Action::SetWall(Timestamp::from_unix_millis(self.random.choice(walls).unwrap()))
+            }
+            31..35 => Action::Sweep,
+            35..37 => Action::SetPolicy(HOUR * self.random.u32(..4)),
+            37 => Action::Compact(if self.random.bool() {
+                Compaction::Rewrite
+            } else {
+                Compaction::InPlace
+            }),
+            _ => Action::Close,
+        }
+    }
+
+    fn request(&mut self) -> Request {
+        let random = &mut self.random;
+        let handler = match random.u8(..12) {
+            0 => Handler::Fails,
+            1 => Handler::Panics,
+            2 => Handler::Decides(Verdict::Rejected),
+            3 => Handler::Decides(Verdict::NeedsReview),
+            _ => Handler::Decides(Verdict::Accepted),
+        };
+        let recent =
+            &self.sent[self.sent.len().saturating_sub(random.choice([8, 1000]).unwrap())..];
+        let earlier = random.choice(recent).cloned();
+        let (serial, choice) = (self.sent.len() as u64, random.u8(..10));
+        let request = match earlier {
+            Some(earlier) if choice < 3 => return Request { handler, ..earlier },
+            Some(earlier) if choice == 3 => return Request { handler, payload: 1, ..earlier },
+            earlier => Request {
+                key: if random.bool() {
+                    dated_key(self.daemon.clock.wall(), serial)
+                } else {
+                    format!("key-{serial}")
+                },
+                payload: 0,
+                resolves: earlier
+                    .filter(|it| matches!(it.handler, Handler::Decides(Verdict::NeedsReview)))
+                    .map(|it| it.key),
+                handler,
+            },
+        };
+        self.sent.push(request.clone());
+        request
+    }
+}
+
+#[test]
+fn no_answer_is_lost_and_nothing_applies_twice() {
+    let (mut power_cuts, mut faults, mut keys) = (0, 0, 0);
+    for seed in seeds(scale(50, 2500)) {
+        let mut simulation = Simulation::new(seed, None);
+        with_seed("simulation", seed, || simulation.run());
+        let world = simulation.daemon.disk.world();
+        (power_cuts, faults, keys) =
+            (power_cuts + world.power_cuts, faults + world.faults, keys + simulation.sent.len());
+    }
+    println!("simulation: {power_cuts} power cuts, {faults} faults in mid-call, {keys} ids");
+}
+
+#[test]
+fn a_seed_repeats_exactly() {
+    let run = || {
+        let mut simulation = Simulation::new(3, None);
+        simulation.run().unwrap();
+        let world = simulation.daemon.disk.world();
+        (world.calls, world.bytes())
+    };
+    assert!(run() == run());
+}
