@@ -43,7 +43,12 @@ impl Verification {
 
     /// Notes damage and goes on. Any other error ends the verification.
     pub(crate) fn note(&mut self, checked: Result<()>) -> Result<()> {
-        let Err(Error::Damaged(problem)) = checked else { return checked };
+        let problem = match checked {
+            Err(Error::Damaged(problem)) => problem,
+            // Once damage has led it past the end of the file, redb refuses every later read.
+            Err(Error::Io(_)) if !self.is_sound() => return Ok(()),
+            other => return other,
+        };
         if self.problems.len() < MAX_PROBLEMS && !self.problems.contains(&problem) {
             self.problems.push(problem);
         }

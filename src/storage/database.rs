@@ -66,6 +66,12 @@ pub(crate) struct Database {
 impl Database {
     /// Opens the file without changing it, or returns `None` if a crash left it to be recovered.
     pub fn open_read_only(volume: &dyn Volume, settings: Settings) -> Result<Option<Self>> {
+        // A power cut during recovery can leave a file that is marked clean and still names its
+        // torn commit. redb would check that commit, and call the file corrupt.
+        let unchecked = Settings { check_pages: false, ..settings };
+        if settings.check_pages && Self::open_read_only(volume, unchecked)?.is_none() {
+            return Ok(None);
+        }
         let disk = open_disk(volume, false)?;
         let backend = Backend::new(disk.clone())?;
         let opened =

@@ -109,6 +109,8 @@ fn is_damage(error: &Error) -> bool {
     match error {
         Error::OutcomeUnknown(cause) | Error::Halted(cause) => is_damage(cause),
         Error::Damaged(_) | Error::Refused { reason: Refusal::NotAStore, .. } => true,
+        // Once damage has led it past the end of the file, redb refuses every later read.
+        Error::Io(error) => error.to_string().starts_with("Previous I/O error"),
         _ => false,
     }
 }

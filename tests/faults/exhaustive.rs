@@ -102,6 +102,8 @@ fn a_power_cut_at_every_call_of_every_recovery() {
             if daemon.act(&Action::Wait(std::time::Duration::ZERO)).with_context(context).unwrap() {
                 break;
             }
+            // The first open after the second cut may be one that verifies, or one that does not.
+            daemon.fork().finish().with_context(context).unwrap();
             recover(&mut daemon).with_context(context).unwrap();
             pairs += 1;
         }
