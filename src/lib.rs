@@ -38,9 +38,11 @@
 //! | read state and history | [`Snapshot`], [`Store::status`] |
 //! | change a payload or a result | [`Operation::older_payload`], [`ResultType`] |
 //! | choose what is kept | [`Policy`], [`Store::generate_key`] |
+//! | back up, restore or check a store | [`Store::backup`], [`Options::restore`], [`Store::verify`] |
 //! | handle a failure | [`Error`], [`Error::retry`] |
 //! | test an application | [`Options::open_in_memory`], [`ManualClock`] |
 //!
+//! The feature `export` adds export and import as JSON Lines.
 //! The feature `tracing` emits events under the target `counterfoil`. They carry ids, and never
 //! a payload, a result or a detail.
 
@@ -59,6 +61,9 @@ mod index;
 mod retention;
 
 mod inspect;
+
+#[cfg(feature = "export")]
+mod export;
 
 mod engine;
 
@@ -80,11 +85,13 @@ pub use inspect::stats::{Stats, Usage};
 pub use inspect::verify::Verification;
 pub use retention::stage::{Ages, SweepReport};
 pub use storage::database::CommitMode;
+pub use storage::failure::quiet_about_damage;
 pub use store::batch::{Answers, Batch};
 pub use store::handle::Store;
 pub use store::options::Options;
 pub use store::pending::Pending;
 pub use store::snapshot::Snapshot;
+pub use store::transfer::Overwrite;
 pub use values::clock::{Clock, ManualClock};
 pub use values::encoded::Encoded;
 pub use values::error::{Blocked, BoxError, Error, Refusal, Result, Retry};
@@ -92,6 +99,7 @@ pub use values::id::OperationId;
 pub use values::limits::Limits;
 pub use values::outcome::{Outcome, Rejection, Review, Verdict};
 pub use values::policy::{DatedKeys, Keep, Policy};
+pub use values::progress::Progress;
 pub use values::receipt::{Epoch, Fingerprint, Receipt, ResultType, Revision};
 pub use values::reply::{Evidence, ReplayAge, Reply, Status};
 pub use values::table::{AsKey, Row, Table, TableKey};

@@ -5,12 +5,12 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
-use counterfoil::{Batch, OperationId};
+use counterfoil::{Batch, OperationId, Options};
 
 use crate::answer::{Answer, Status};
 use crate::input::{Input, Line, MAX_LINE_BYTES};
 use crate::request::Request;
-use crate::{retention, write_line};
+use crate::write_line;
 
 const GROUP_LINES: usize = 2048;
 const GROUP_BYTES: usize = 4 << 20;
@@ -20,10 +20,10 @@ struct Parsed {
     request: Result<Request, (Option<OperationId>, Status)>,
 }
 
-pub fn run(store: &Path, file: &Path, retention: retention::Flags) -> Result<ExitCode> {
+pub fn run(options: &Options, store: &Path, file: &Path) -> Result<ExitCode> {
     let unreadable = || format!("cannot read {file:?}");
     let mut input = Input::open(file).with_context(unreadable)?;
-    let store = retention.options()?.open(store)?;
+    let store = options.open(store)?;
     let (mut batch, mut tally) = (store.batch(), Tally::default());
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     while let Some(group) = read_group(&mut input).with_context(unreadable)? {

@@ -30,6 +30,9 @@ enum Command {
         file: PathBuf,
         #[command(flatten)]
         retention: retention::Flags,
+        /// Let other processes inspect and back up the store meanwhile; each commit syncs twice
+        #[arg(long, help_heading = None)]
+        shared_readers: bool,
     },
     /// Print each item's quantity and revision
     Show {
@@ -39,8 +42,15 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // With the signal caught, a limit on the file's size is an error and not a kill.
+    #[cfg(unix)]
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
+    std::panic::set_hook(counterfoil::quiet_about_damage(std::panic::take_hook()));
     let done = match Command::parse() {
-        Command::Apply { store, file, retention } => apply::run(&store, &file, retention),
+        Command::Apply { store, file, retention, shared_readers } => {
+            let options = retention.options().map(|it| it.shared_readers(shared_readers));
+            options.and_then(|options| apply::run(&options, &store, &file))
+        }
         Command::Show { store } => show(&store),
     };
     done.unwrap_or_else(|error| {

@@ -1,7 +1,5 @@
 //! Shrinks the file.
 
-use std::sync::Arc;
-
 use super::writer::Writer;
 use crate::index::state::State;
 use crate::index::view::View;
@@ -9,6 +7,7 @@ use crate::inspect::copy::copy;
 use crate::storage::database::{Database, Settings};
 use crate::storage::volume::Volume;
 use crate::values::error::{Error, Result};
+use crate::values::progress::OnProgress;
 use crate::values::sync::write;
 
 /// How [`Store::compact`](crate::Store::compact) shrinks the file.
@@ -31,6 +30,7 @@ impl Writer {
         volume: &dyn Volume,
         settings: Settings,
         how: Compaction,
+        progress: Option<&OnProgress>,
     ) -> Result<()> {
         self.check_writable()?;
         self.commit();
@@ -40,7 +40,7 @@ impl Writer {
                 compacted => compacted.map(Ok),
             })?,
             Compaction::Rewrite => {
-                let state = self.shared.state()?;
+                let state = self.shared.state()?.metered(progress, 1)?;
                 let draft = copy(&state, &state.checkpoint, volume, settings)?;
                 drop(state);
                 self.without_view(|database| {
@@ -60,8 +60,8 @@ impl Writer {
         let shared = self.shared.clone();
         let mut slot = write(&shared.view);
         slot.as_ref().map_err(Clone::clone)?;
-        let View { state: State { tables, header, checkpoint, head }, index } =
-            std::mem::replace(&mut *slot, Err(Error::Closed))?;
+        let View { state, index } = std::mem::replace(&mut *slot, Err(Error::Closed))?;
+        let State { tables, header, checkpoint, head, .. } = state;
         drop(tables);
         let acted = act(&mut self.database).and_then(|done| {
             let found = State::load(self.database.tables()?)?;
@@ -75,10 +75,7 @@ impl Writer {
             {
                 return Err(Error::Busy);
             }
-            *slot = Ok(View {
-                state: State { tables: Arc::clone(&found.tables), header, checkpoint, head },
-                index,
-            });
+            *slot = Ok(View { state: State { header, checkpoint, ..found }, index });
             Ok(done)
         });
         drop(slot);

@@ -22,6 +22,7 @@ use crate::values::error::{Error, Refusal, Result};
 use crate::values::id::random;
 use crate::values::limits::Limits;
 use crate::values::policy::Policy;
+use crate::values::progress::OnProgress;
 use crate::values::receipt::Epoch;
 
 /// What an open may do to the file.
@@ -49,6 +50,7 @@ pub(crate) struct Config {
     pub sweeping: Sweeping,
     pub archive: Option<Archive>,
     pub update_policy: Option<Arc<dyn Fn(Policy) -> Policy + Send + Sync>>,
+    pub progress: Option<OnProgress>,
     pub directory_entries: u32,
     /// Stands in for a new store's random values, so that a simulation repeats exactly.
     pub seed: Option<u64>,
@@ -70,6 +72,7 @@ impl Default for Config {
             sweeping: Sweeping::default(),
             archive: None,
             update_policy: None,
+            progress: None,
             directory_entries: Header::DEFAULT_DIRECTORY_ENTRIES,
             seed: None,
         }
@@ -144,6 +147,7 @@ fn open_writable(volume: &dyn Volume, settings: Settings) -> Result<(Database, V
     let mut loaded = None;
     if let Some(database) = Database::open_read_only(volume, settings)? {
         let View { state, index } = load(State::load(database.tables()?)?, settings)?;
+        database.check_roots()?;
         loaded = Some(((state.header, state.checkpoint, state.head), index));
     }
     let database = Database::open(

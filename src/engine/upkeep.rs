@@ -6,11 +6,12 @@ use std::time::Duration;
 use super::budget::Room;
 use super::event;
 use super::writer::Writer;
-use crate::format::place::Seq;
+use crate::format::place::{Area, Seq};
 use crate::retention::ageing::{self, Ageing, STEP_RECEIPTS, Step};
 use crate::retention::rebuild::{self, Effort};
 use crate::retention::stage::{Ages, Judge, SweepReport};
 use crate::values::error::{BoxError, Error, Result, contain};
+use crate::values::progress::Progress;
 use crate::values::receipt::Receipt;
 use crate::values::sync::lock;
 use crate::values::time::Now;
@@ -65,7 +66,19 @@ pub(crate) struct FullSweep {
     /// The times recorded are in no order, so going by them takes a pass over the whole log.
     by_wall_clock: Option<std::ops::Range<Seq>>,
     ages: Ages,
+    receipts: u64,
     pub report: SweepReport,
+}
+
+impl FullSweep {
+    /// How many are due is not known, so this counts towards all the receipts that there were.
+    pub fn progress(&self) -> Progress {
+        let SweepReport { compacted, tombstoned, forgotten, .. } = self.report;
+        Progress {
+            done: (compacted + tombstoned + forgotten).min(self.receipts),
+            total: self.receipts,
+        }
+    }
 }
 
 impl Writer {
@@ -124,12 +137,14 @@ impl Writer {
     pub fn begin_full_sweep(&mut self, ages: Ages) -> Result<FullSweep> {
         self.check_writable()?;
         self.commit();
-        let log = Seq(0)..self.shared.state()?.head.next;
+        let state = self.shared.state()?;
+        let (log, receipts) = (Seq(0)..state.head.next, state.tables.count(Area::Log)?);
         let by_wall_clock = (ages == Ages::ByWallClock).then_some(log);
         Ok(FullSweep {
             now: self.shared.now(),
             by_wall_clock,
             ages,
+            receipts,
             report: SweepReport::default(),
         })
     }

@@ -105,7 +105,7 @@ pub(crate) struct DatedTombstones {
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Summary {
-    /// The stretch of the log that the entries came from.
+    /// The stretch of the log that the entries came from. Imported tombstones come from none.
     pub span: Range<Seq>,
     pub entries: u32,
     /// How many entries point into the log; the rest are tombstones.
@@ -141,7 +141,7 @@ impl Summary {
     pub fn decode(id: DirectoryId, value: &[u8], capacity: usize) -> Result<Self> {
         let key = id.key(Part::Summary, 0);
         let summary: Self = frame::open_decoded::<_, SMALL>(Area::Directories, &key, value)?;
-        let sound = summary.span.start < summary.span.end
+        let sound = summary.span.start <= summary.span.end
             && (1..=capacity).contains(&(summary.entries as usize))
             && summary.in_log <= summary.entries
             && summary.fences.len() == (summary.entries as usize).div_ceil(PAGE_ENTRIES)

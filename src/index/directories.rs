@@ -16,12 +16,18 @@ pub(crate) struct Directory {
     pub marks: u32,
 }
 
+impl Directory {
+    fn place(&self) -> (Seq, Seq, DirectoryId) {
+        (self.summary.span.start, self.summary.span.end, self.id)
+    }
+}
+
 pub(crate) struct Directories {
     filters: Filters,
     /// Indexed by the lane of the directory's filter.
     lanes: Vec<Option<Directory>>,
-    /// The lanes by where their directories start in the log.
-    order: BTreeMap<Seq, usize>,
+    /// The lanes by where their directories lie in the log.
+    order: BTreeMap<(Seq, Seq, DirectoryId), usize>,
 }
 
 impl Directories {
@@ -62,7 +68,7 @@ impl Directories {
             self.lanes.len() - 1
         });
         self.filters.set(lane, filter);
-        self.order.insert(directory.summary.span.start, lane);
+        self.order.insert(directory.place(), lane);
         self.lanes[lane] = Some(directory);
     }
 
@@ -70,13 +76,17 @@ impl Directories {
     pub fn remove(&mut self, id: DirectoryId) {
         for lane in &mut self.lanes {
             if let Some(directory) = lane.take_if(|directory| directory.id == id) {
-                self.order.remove(&directory.summary.span.start);
+                self.order.remove(&directory.place());
             }
         }
     }
 
     pub fn note_mark(&mut self, seq: Seq) {
-        let lane = self.order.range(..=seq).next_back().map(|(_, &lane)| lane);
+        let lane = self
+            .order
+            .range(..(seq.next(), Seq(0), DirectoryId(0)))
+            .next_back()
+            .map(|(_, &lane)| lane);
         if let Some(directory) = lane.and_then(|lane| self.lanes[lane].as_mut()) {
             directory.marks += 1;
         }

@@ -13,6 +13,7 @@ use crate::format::receipt::{self, Envelope};
 use crate::format::retired::{self, Mark};
 use crate::storage::tables::{ALL, End, Scan, Tables};
 use crate::values::error::{Error, Refusal, Result};
+use crate::values::progress::{Meter, OnProgress};
 use crate::values::receipt::Receipt;
 
 /// The store as one commit left it. Cloning is cheap.
@@ -22,6 +23,8 @@ pub(crate) struct State {
     pub header: Header,
     pub checkpoint: Arc<Checkpoint>,
     pub head: Head,
+    /// Is told of each receipt and row that a long read passes.
+    pub meter: Option<Arc<Meter>>,
 }
 
 impl State {
@@ -48,7 +51,21 @@ impl State {
                 head.next
             )));
         }
-        Ok(Self { tables: Arc::new(tables), header, checkpoint: Arc::new(checkpoint), head })
+        Ok(Self {
+            tables: Arc::new(tables),
+            header,
+            checkpoint: Arc::new(checkpoint),
+            head,
+            meter: None,
+        })
+    }
+
+    /// Reports the progress of a read that passes over the log `passes` times, and the rows once.
+    pub fn metered(self, progress: Option<&OnProgress>, passes: u64) -> Result<Self> {
+        let Some(progress) = progress else { return Ok(self) };
+        let receipts = self.tables.count(Area::Log)?.saturating_mul(passes);
+        let total = receipts.saturating_add(self.tables.count(Area::Rows)?);
+        Ok(Self { meter: Some(Arc::new(Meter::new(progress.clone(), total))), ..self })
     }
 
     pub fn tail_span(&self) -> Range<Seq> {
@@ -66,7 +83,32 @@ impl State {
         mut visit: impl FnMut(Seq, &[u8]) -> Result<Scan>,
     ) -> Result<()> {
         let keys = span.start.key()..span.end.key();
-        self.tables.scan(Area::Log, keys, |key, value| visit(Seq::from_key(key)?, value))
+        self.tables.scan(Area::Log, keys, |key, value| {
+            self.meter.iter().for_each(|meter| meter.tick());
+            visit(Seq::from_key(key)?, value)
+        })
+    }
+
+    /// Visits every record of an area, and fails if any has been lost.
+    pub fn each_record(
+        &self,
+        area: Area,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let meter = self.meter.as_ref().filter(|_| matches!(area, Area::Log | Area::Rows));
+        let (mut found, expected) = (0, self.tables.count(area)?);
+        self.tables.each(area, ALL, |key, value| {
+            meter.iter().for_each(|meter| meter.tick());
+            found += 1;
+            visit(key, value)
+        })?;
+        if found != expected {
+            let table = area.name();
+            return Err(Error::damaged(format_args!(
+                "the {table} table has {found} of its {expected} records"
+            )));
+        }
+        Ok(())
     }
 
     /// Visits every receipt in `span`.

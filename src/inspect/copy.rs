@@ -8,9 +8,8 @@ use crate::format::place::Area;
 use crate::index::state::State;
 use crate::storage::database::{Database, Settings};
 use crate::storage::edits::Edits;
-use crate::storage::tables::ALL;
 use crate::storage::volume::{Draft, Volume};
-use crate::values::error::{Error, Result};
+use crate::values::error::Result;
 
 const COMMIT_BYTES: usize = 4 << 20;
 
@@ -40,19 +39,16 @@ fn copy_area(state: &State, area: Area, to: &Database) -> Result<()> {
         edits.fill(area, records);
         to.commit(&edits)
     };
-    let (mut records, mut bytes, mut count) = (Vec::new(), 0, 0);
-    state.tables.each(area, ALL, |key, value| {
+    let (mut records, mut bytes) = (Vec::new(), 0);
+    state.each_record(area, |key, value| {
         frame::open(area, key, value)?;
         records.push((key.to_vec(), value.to_vec()));
-        (bytes, count) = (bytes + key.len() + value.len() + 64, count + 1);
+        bytes += key.len() + value.len() + 64;
         if bytes >= COMMIT_BYTES {
             bytes = 0;
             commit(take(&mut records))?;
         }
         Ok(())
     })?;
-    if count != state.tables.count(area)? {
-        return Err(Error::damaged(format_args!("the {} table has lost records", area.name())));
-    }
     if records.is_empty() { Ok(()) } else { commit(records) }
 }

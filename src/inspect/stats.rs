@@ -95,7 +95,7 @@ pub(crate) fn stats(state: &State, now: Now, clock: ClockReport) -> Result<Stats
     })?;
 
     let mut rows = Usage::default();
-    state.tables.each(Area::Rows, ALL, |key, value| {
+    state.each_record(Area::Rows, |key, value| {
         rows.add(1, (key.len() + value.len()) as u64);
         Ok(())
     })?;

@@ -12,7 +12,7 @@ use crate::format::receipt::Envelope;
 use crate::format::{retired, row};
 use crate::index::state::State;
 use crate::index::tail::Tail;
-use crate::storage::tables::{ALL, Scan};
+use crate::storage::tables::Scan;
 use crate::values::encoded;
 use crate::values::error::{Error, Result};
 use crate::values::outcome::Verdict;
@@ -63,16 +63,11 @@ impl Verification {
         mut check: impl FnMut(&[u8], &[u8]) -> Result<()>,
     ) -> Result<u64> {
         let mut count = 0;
-        let scanned = state.tables.each(area, ALL, |key, value| {
+        let scanned = state.each_record(area, |key, value| {
             count += 1;
             self.note(check(key, value))
         });
-        self.note(scanned.and_then(|()| {
-            let expected = state.tables.count(area)?;
-            ensure(count == expected, || {
-                format!("the {} table has {count} of its {expected} records", area.name())
-            })
-        }))?;
+        self.note(scanned)?;
         Ok(count)
     }
 }

@@ -136,15 +136,14 @@ fn replace_directories(
     entries: &[Entry],
 ) {
     let is_dropped = |id: &_| change.index.dropped.contains(id);
-    let at =
-        checkpoint.directories.iter().position(is_dropped).unwrap_or(checkpoint.directories.len());
+    let later = checkpoint.directories.iter().rev().position(is_dropped).unwrap_or(0);
     checkpoint.directories.retain(|id| !is_dropped(id));
     if entries.is_empty() {
         return;
     }
     let id = checkpoint.next_directory;
     checkpoint.next_directory = id.next();
-    checkpoint.directories.insert(at, id);
+    checkpoint.directories.insert(checkpoint.directories.len() - later, id);
     let filter = directory::filter_of(entries, state.header.capacity());
     change.edits.fill(Area::Directories, directory::encode(id, &summary, &filter, entries));
     change.index.written = Some((Directory { id, summary, marks: 0 }, filter));
@@ -152,6 +151,9 @@ fn replace_directories(
 
 /// Removes the marks in `span`. The blocks at its two ends may also hold its neighbours' marks.
 fn drop_marks(state: &State, span: &Range<Seq>, change: &mut Change) -> Result<()> {
+    if span.is_empty() {
+        return Ok(());
+    }
     let (first, last) = (retired::block_of(span.start), retired::block_of(Seq(span.end.0 - 1)));
     change.edits.clear(Area::Retired, first.key().to_vec()..span.end.key().to_vec());
     for block in [first].into_iter().chain((last != first).then_some(last)) {

@@ -132,6 +132,11 @@ impl Database {
         Ok(Self { handle: Handle::Writable(database), disk, commit_mode: settings.commit_mode })
     }
 
+    /// Checks what must be sound before the file is written to. It must be a store's.
+    pub fn check_roots(&self) -> Result<()> {
+        super::roots::check(&self.disk)
+    }
+
     pub fn is_writable(&self) -> bool {
         matches!(self.handle, Handle::Writable(_))
     }

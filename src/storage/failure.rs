@@ -1,19 +1,44 @@
 //! Turns redb's errors and panics into the library's errors.
 
+use std::cell::Cell;
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, PanicHookInfo, catch_unwind};
 
 use crate::values::error::{Error, Refusal, Result, panic_message};
+
+thread_local! {
+    static IS_GUARDED: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Runs calls into redb. It checks no checksum on an ordinary read, and may panic on a damaged
 /// page.
 pub(super) fn guarded<T>(run: impl FnOnce() -> Result<T, redb::Error>) -> Result<T> {
-    match catch_unwind(AssertUnwindSafe(run)) {
+    let was_guarded = IS_GUARDED.replace(true);
+    let caught = catch_unwind(AssertUnwindSafe(run));
+    IS_GUARDED.set(was_guarded);
+    match caught {
         Ok(result) => result.map_err(translate),
         Err(panic) => {
             Err(Error::damaged(format_args!("a page cannot be read ({})", panic_message(&*panic))))
         }
     }
+}
+
+type PanicHook = Box<dyn Fn(&PanicHookInfo<'_>) + Send + Sync>;
+
+/// Wraps a panic hook so that it is not told of the panics that a damaged page can cause in redb.
+/// The store catches those and returns [`Error::Damaged`], so a trace would only alarm.
+///
+/// ```
+/// std::panic::set_hook(counterfoil::quiet_about_damage(std::panic::take_hook()));
+/// ```
+#[must_use]
+pub fn quiet_about_damage(hook: PanicHook) -> PanicHook {
+    Box::new(move |panic| {
+        if !IS_GUARDED.get() {
+            hook(panic);
+        }
+    })
 }
 
 fn translate(error: redb::Error) -> Error {

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File, OpenOptions};
 use std::io;
+use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,20 +11,40 @@ use redb::backends::FileBackend;
 use redb::{BackendError, StorageBackend};
 use tempfile::NamedTempFile;
 
+use super::backend::Backend;
 use super::volume::{Disk, Draft, Volume};
 
 const DRAFT_SUFFIX: &str = ".draft";
 const DRAFT_RANDOM_BYTES: usize = 8;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct FileVolume {
     path: PathBuf,
+    /// Whether a draft that replaces the file takes over its permissions.
+    keeps_permissions: bool,
 }
 
 impl FileVolume {
     /// Follows links now, so that a draft replaces the file and not a link to it.
     pub fn new(path: &Path) -> io::Result<Self> {
-        Ok(Self { path: fs::canonicalize(path).or_else(|_| std::path::absolute(path))? })
+        Ok(Self {
+            path: fs::canonicalize(path).or_else(|_| std::path::absolute(path))?,
+            keeps_permissions: true,
+        })
+    }
+
+    /// A place for a new file, which is private whatever it replaces.
+    pub fn for_output(path: &Path) -> io::Result<Self> {
+        Ok(Self { keeps_permissions: false, ..Self::new(path)? })
+    }
+
+    /// Locks the file, if there is one, as a writing store would. `None` means that it is in use.
+    /// The lock lasts until what is returned is dropped.
+    pub fn lock(&self) -> io::Result<Option<impl Sized + use<>>> {
+        let Some(disk) = self.open(true)? else { return Ok(Some(None)) };
+        let locks = Backend::new(disk)?;
+        let locked = locks.try_lock_range(Bound::Unbounded, Bound::Unbounded).map_err(into_io)?;
+        Ok(locked.then_some(Some(locks)))
     }
 
     fn directory(&self) -> &Path {
@@ -83,7 +104,7 @@ impl Volume for FileVolume {
             .map_err(|error| io::Error::from(error.kind()))?;
         let _ = file.as_file().try_lock();
         let disk = Arc::new(FileDisk::new(file.as_file().try_clone()?, false)?);
-        Ok(Box::new(FileDraft { file, disk, path: self.path.clone() }))
+        Ok(Box::new(FileDraft { file, disk, volume: self.clone() }))
     }
 
     fn sync_name(&self) -> io::Result<()> {
@@ -103,7 +124,7 @@ impl Volume for FileVolume {
 struct FileDraft {
     file: NamedTempFile,
     disk: Arc<FileDisk>,
-    path: PathBuf,
+    volume: FileVolume,
 }
 
 impl Draft for FileDraft {
@@ -113,10 +134,10 @@ impl Draft for FileDraft {
 
     fn publish(self: Box<Self>, replace: bool) -> io::Result<()> {
         let file = if replace {
-            keep_access(&self.path, self.file.as_file())?;
-            self.file.persist(&self.path)?
+            keep_access(&self.volume, self.file.as_file())?;
+            self.file.persist(&self.volume.path)?
         } else {
-            self.file.persist_noclobber(&self.path)?
+            self.file.persist_noclobber(&self.volume.path)?
         };
         let _ = file.unlock();
         Ok(())
@@ -124,14 +145,16 @@ impl Draft for FileDraft {
 }
 
 /// An administrator who rewrites a daemon's store must leave it the daemon's.
-fn keep_access(replaced: &Path, draft: &File) -> io::Result<()> {
-    let Ok(old) = fs::metadata(replaced) else { return Ok(()) };
+fn keep_access(replaced: &FileVolume, draft: &File) -> io::Result<()> {
+    let Ok(old) = fs::metadata(&replaced.path) else { return Ok(()) };
     #[cfg(unix)]
     {
         use std::os::unix::fs::{MetadataExt, fchown};
         fchown(draft, Some(old.uid()), Some(old.gid()))?;
     }
-    draft.set_permissions(old.permissions())?;
+    if replaced.keeps_permissions {
+        draft.set_permissions(old.permissions())?;
+    }
     draft.sync_all()
 }
 

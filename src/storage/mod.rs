@@ -4,8 +4,9 @@
 mod backend;
 pub(crate) mod database;
 pub(crate) mod edits;
-mod failure;
+pub(crate) mod failure;
 pub(crate) mod filesystem;
 pub(crate) mod memory;
+mod roots;
 pub(crate) mod tables;
 pub(crate) mod volume;

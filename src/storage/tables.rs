@@ -139,6 +139,9 @@ impl Tables {
 
     /// The bytes of the pages that an area occupies. It reads every one of them.
     pub fn live_bytes(&self, area: Area) -> Result<u64> {
+        // Measuring recurses without a limit, and would overflow the stack on a damaged tree that
+        // leads back into itself. A scan ends in an error there.
+        self.each(area, ALL, |_, _| Ok(()))?;
         guarded(|| {
             let stats = self.table(area)?.stats()?;
             Ok(stats.stored_bytes() + stats.metadata_bytes() + stats.fragmented_bytes())

@@ -23,6 +23,7 @@ use crate::storage::volume::{Disk, Volume};
 use crate::values::error::{Error, Result};
 use crate::values::id::{OperationId, generate_key};
 use crate::values::limits::Limits;
+use crate::values::progress::OnProgress;
 use crate::values::reply::{Reply, Status};
 
 /// An open store. Clones are cheap and share it; dropping the last one closes it.
@@ -37,6 +38,7 @@ pub(super) struct Open {
     pub volume: Arc<dyn Volume>,
     pub settings: Settings,
     pub snapshots: Arc<()>,
+    pub progress: Option<OnProgress>,
 }
 
 impl Drop for Open {
@@ -82,7 +84,8 @@ impl Store {
             shared_readers: config.settings.shared_readers || read_only,
             ..config.settings
         };
-        Ok(Self(Arc::new(Open { worker, volume, settings, snapshots: Arc::default() })))
+        let progress = config.progress.clone();
+        Ok(Self(Arc::new(Open { worker, volume, settings, snapshots: Arc::default(), progress })))
     }
 
     /// Runs `handler` if the operation's id is new, and commits its receipt together with its
@@ -198,6 +201,15 @@ impl Store {
     pub(super) fn worker(&self) -> Result<&Arc<Worker>> {
         self.0.worker.turns.check_outside()?;
         Ok(&self.0.worker)
+    }
+
+    /// A snapshot for a read that passes over the log `passes` times, and reports its progress.
+    pub(super) fn long_read(&self, passes: u64) -> Result<Snapshot> {
+        let snapshot = self.snapshot()?;
+        Ok(Snapshot {
+            state: snapshot.state.metered(self.0.progress.as_ref(), passes)?,
+            ..snapshot
+        })
     }
 
     pub(super) fn disk(&self) -> Result<Arc<dyn Disk>> {

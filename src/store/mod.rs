@@ -6,5 +6,6 @@ mod operate;
 pub(crate) mod options;
 pub(crate) mod pending;
 pub(crate) mod snapshot;
+pub(crate) mod transfer;
 mod turns;
 mod worker;

@@ -45,6 +45,7 @@ impl Store {
         let turns = &self.worker()?.turns;
         let mut sweep = turns.take()?.begin_full_sweep(ages)?;
         while turns.take()?.continue_full_sweep(&mut sweep)? {
+            self.0.progress.iter().for_each(|report| report(sweep.progress()));
             turns.give_way();
         }
         Ok(sweep.report)
@@ -56,7 +57,7 @@ impl Store {
     ///
     /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
     pub fn sweep_dry_run(&self, ages: Ages) -> Result<SweepReport> {
-        let (snapshot, now) = (self.snapshot()?, self.worker()?.shared.now());
+        let (snapshot, now) = (self.long_read(1)?, self.worker()?.shared.now());
         forecast(Judge::new(&snapshot.state, now, ages), |_, _, _| {})
     }
 
@@ -69,7 +70,12 @@ impl Store {
     /// [`Io`](crate::Error::Io), with the store unharmed; or [`Halted`](crate::Error::Halted),
     /// after which it has to be reopened. No failure or crash loses anything.
     pub fn compact(&self, how: Compaction) -> Result<()> {
-        self.worker()?.turns.take()?.compact(&*self.0.volume, self.0.settings, how)
+        self.worker()?.turns.take()?.compact(
+            &*self.0.volume,
+            self.0.settings,
+            how,
+            self.0.progress.as_ref(),
+        )
     }
 
     /// What the store holds, by stage. It reads the whole store from a snapshot; for a figure to
@@ -80,7 +86,7 @@ impl Store {
     /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
     pub fn stats(&self) -> Result<Stats> {
         let open_snapshots = Arc::strong_count(&self.0.snapshots) - 1;
-        let (snapshot, shared) = (self.snapshot()?, &self.worker()?.shared);
+        let (snapshot, shared) = (self.long_read(1)?, &self.worker()?.shared);
         let stats = stats(&snapshot.state, shared.now(), shared.clock_report())?;
         Ok(Stats { file_bytes: self.disk()?.size()?, open_snapshots, ..stats })
     }
@@ -103,7 +109,7 @@ impl Store {
     ///
     /// [`Io`](crate::Error::Io). Damage is a finding, not an error.
     pub fn verify(&self) -> Result<Verification> {
-        let mut found = verify(&self.snapshot()?.state)?;
+        let mut found = verify(&self.long_read(2)?.state)?;
         if self.0.settings.shared_readers && found.is_sound() {
             let checking = Settings { check_pages: true, cache_bytes: 4 << 20, ..self.0.settings };
             found.note(Database::open_read_only(&*self.0.volume, checking).map(drop))?;

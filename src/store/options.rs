@@ -15,6 +15,7 @@ use crate::values::clock::Clock;
 use crate::values::error::{BoxError, Result};
 use crate::values::limits::Limits;
 use crate::values::policy::Policy;
+use crate::values::progress::Progress;
 use crate::values::receipt::Receipt;
 
 /// Settings for one open of a store. Only the [`Policy`] is kept in the file.
@@ -114,6 +115,13 @@ impl Options {
         archive: impl Fn(&[Receipt]) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Self {
         self.0.archive = Some(Arc::new(archive));
+        self
+    }
+
+    /// Calls `report` now and then during work that reads the whole store, such as statistics,
+    /// verification, a backup or a sweep to the end.
+    pub fn progress(mut self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.0.progress = Some(Arc::new(report));
         self
     }
 

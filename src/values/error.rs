@@ -115,7 +115,7 @@ pub enum Error {
     Damaged(String),
 
     /// A file could not be used as a store. It keeps its contents.
-    #[error("cannot open {path:?}: {reason}")]
+    #[error("cannot use {path:?}: {reason}")]
     #[non_exhaustive]
     Refused {
         /// The file.
@@ -138,6 +138,9 @@ pub enum Refusal {
     /// A later release wrote the file, in the format with this version.
     #[error("the store has format version {0}, which needs a newer release of Counterfoil")]
     NewerFormat(u32),
+    /// The file would have been overwritten.
+    #[error("the file already exists")]
+    Exists,
     /// Another handle or process has the file open.
     #[error("the store is locked: another process or handle has it open")]
     Locked,

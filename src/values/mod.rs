@@ -8,6 +8,7 @@ pub(crate) mod id;
 pub(crate) mod limits;
 pub(crate) mod outcome;
 pub(crate) mod policy;
+pub(crate) mod progress;
 pub(crate) mod receipt;
 pub(crate) mod reply;
 pub(crate) mod sync;

@@ -121,7 +121,7 @@ const END: u8 = 0;
 const ESCAPE: u8 = 1;
 
 /// Ends with a byte that sorts first and occurs nowhere else, so that shorter strings sort first.
-fn write_escaped(bytes: &[u8], stored: &mut Vec<u8>) {
+pub(crate) fn write_escaped(bytes: &[u8], stored: &mut Vec<u8>) {
     for &byte in bytes {
         match byte {
             END | ESCAPE => stored.extend([ESCAPE, byte + 1]),

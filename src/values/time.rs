@@ -37,6 +37,7 @@ impl From<SystemTime> for Timestamp {
 
 /// A reading of the store's own time, which never goes back. Ages are measured on it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, bincode::Encode, bincode::Decode)]
+#[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct StoreTime(pub i64);
 
 impl StoreTime {

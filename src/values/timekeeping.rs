@@ -11,6 +11,7 @@ use super::time::{Now, StoreTime, Timestamp, millis};
 const MAX_ERAS: usize = 16;
 
 #[derive(Debug, Clone, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+#[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
 struct Era {
     first_wall: i64,
     last_wall: i64,
@@ -20,6 +21,7 @@ struct Era {
 
 /// The store's time, and what it has seen of the wall clock.
 #[derive(Debug, Clone, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+#[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Timekeeping {
     pub time: StoreTime,
     /// The most recently used comes last.

@@ -159,13 +159,7 @@ fn check(original: &Original, bytes: Vec<u8>, verified: bool) -> Result<Ending> 
 
 #[test]
 fn a_damaged_file_gives_an_error_or_the_right_answer() {
-    // The store turns redb's panics into errors, but each would still print a message.
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        if !panic.location().is_some_and(|place| place.file().contains("redb-")) {
-            report(panic);
-        }
-    }));
+    std::panic::set_hook(counterfoil::quiet_about_damage(std::panic::take_hook()));
     let kinds = [
         (CommitMode::OnePhase, false),
         (CommitMode::OnePhase, false),

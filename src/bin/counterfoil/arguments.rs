@@ -1,0 +1,147 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::policy;
+
+const EXAMPLES: &str = "\
+Examples:
+  counterfoil get shop.db shop-1 sale-1      Did this operation happen?
+  counterfoil stats shop.db                  What takes the space?
+  counterfoil policy shop.db --keep-compact 90d
+  counterfoil backup shop.db monday.db
+  counterfoil export shop.db | ssh new-device counterfoil import shop.db -
+
+Exit status: 0; 1 for a finding (damage, not found); 2 for a wrong call or an unusable store.";
+
+/// Inspect, sweep, back up and move a Counterfoil store
+#[derive(Parser)]
+#[command(name = "counterfoil", version, after_help = EXAMPLES)]
+pub struct Arguments {
+    /// Print JSON instead of a table
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show what the store holds, what a sweep would free, and the state of its clock
+    Stats {
+        /// The store's file
+        store: PathBuf,
+    },
+    /// Show one operation's receipt, with its resolution and its corrections
+    Get(Get),
+    /// List one scope's receipts, oldest first
+    History(History),
+    /// Check every page and record, and name what is damaged
+    Verify {
+        /// The store's file
+        store: PathBuf,
+    },
+    /// Show the retention policy, or change it
+    #[command(after_help = policy::EXAMPLES)]
+    Policy(policy::Arguments),
+    /// Apply the retention policy to everything that is due
+    Sweep {
+        /// The store's file
+        store: PathBuf,
+        /// Only say what would be done
+        #[arg(long)]
+        dry_run: bool,
+        /// Measure ages on the wall clock, from the times recorded, instead of the store's own time
+        #[arg(long)]
+        trust_clock: bool,
+    },
+    /// Shrink the file, by rewriting it without anything that sweeps have dropped
+    Compact {
+        /// The store's file
+        store: PathBuf,
+        /// Move pages within the file instead: needs little room, but dropped bytes may linger
+        #[arg(long)]
+        in_place: bool,
+    },
+    /// Copy one snapshot of the store to a new file
+    Backup {
+        /// The store's file
+        store: PathBuf,
+        /// The backup to write
+        to: PathBuf,
+        /// Replace TO if it exists
+        #[arg(long)]
+        force: bool,
+    },
+    /// Make a store from a backup, under a new epoch
+    Restore {
+        /// The backup
+        from: PathBuf,
+        /// The store to write
+        store: PathBuf,
+        /// Replace STORE if it exists
+        #[arg(long)]
+        force: bool,
+    },
+    /// Write the whole store as JSON Lines
+    Export {
+        /// The store's file
+        store: PathBuf,
+        /// Write to this file instead of standard output
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+        /// Replace FILE if it exists
+        #[arg(long, requires = "output")]
+        force: bool,
+    },
+    /// Make a store from an export, under a new epoch
+    Import(Import),
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+pub struct Get {
+    /// The store's file
+    pub store: PathBuf,
+    /// The operation's scope
+    pub scope: String,
+    /// The operation's key
+    pub key: String,
+    /// Also show the detail, which may hold personal data
+    #[arg(long)]
+    pub detail: bool,
+}
+
+#[derive(Args)]
+pub struct History {
+    /// The store's file
+    pub store: PathBuf,
+    /// The scope
+    pub scope: String,
+    /// Also show the details, which may hold personal data
+    #[arg(long)]
+    pub detail: bool,
+    /// Stop after this many receipts
+    #[arg(long, value_name = "COUNT")]
+    pub limit: Option<usize>,
+}
+
+#[derive(Args)]
+pub struct Import {
+    /// The store to write
+    pub store: PathBuf,
+    /// The export, or - for standard input
+    pub file: PathBuf,
+    /// Replace STORE if it exists
+    #[arg(long)]
+    pub force: bool,
+    /// The largest receipt or row to take, up to 256MiB
+    #[arg(long, value_name = "SIZE", default_value = "16MiB")]
+    pub max_record: bytesize::ByteSize,
+}

@@ -1,0 +1,242 @@
+//! `get` and `history`.
+
+use std::collections::{HashSet, VecDeque};
+use std::io::Write;
+
+use anyhow::Result;
+use counterfoil::{Cursor, Evidence, OperationId, Outcome, Receipt, Status, Store};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::Ending;
+use crate::arguments::{Get, History};
+use crate::session::Session;
+use crate::text;
+
+/// The keys of all links are listed, but only so many of their receipts are shown.
+const MAX_FOLLOWED: usize = 100;
+
+#[derive(Serialize)]
+struct Shown {
+    scope: String,
+    key: String,
+    status: String,
+    kind: String,
+    revision: Option<u64>,
+    result: Value,
+    recorded_at: String,
+    issued_at: Option<String>,
+    epoch: String,
+    stage: &'static str,
+    payload_version: u32,
+    result_version: u32,
+    fingerprint: String,
+    resolves: Option<String>,
+    corrects: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detail: Option<Value>,
+    #[serde(flatten)]
+    links: Option<Links>,
+    /// The operations that resolve or correct this one, and those that correct them in turn.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    linked: Vec<Shown>,
+}
+
+#[derive(Serialize)]
+struct Links {
+    resolved_by: Option<String>,
+    corrected_by: Vec<String>,
+}
+
+impl Shown {
+    fn new(receipt: &Receipt, with_detail: bool) -> Self {
+        Self {
+            scope: receipt.id().scope().to_owned(),
+            key: receipt.id().key().to_owned(),
+            status: receipt.outcome().verdict().to_string(),
+            kind: receipt.kind().to_owned(),
+            revision: receipt.revision().map(|revision| revision.get()),
+            result: match receipt.outcome() {
+                Outcome::Accepted(result) => text::value(result),
+                Outcome::Rejected(it) => {
+                    json!({ "rule": it.rule(), "help": text::value(it.help()) })
+                }
+                Outcome::NeedsReview(it) => {
+                    json!({ "base": text::value(it.base()), "between": text::value(it.between()), "resolutions": it.resolutions() })
+                }
+            },
+            recorded_at: text::time(receipt.recorded_at()),
+            issued_at: receipt.issued_at().map(text::time),
+            epoch: receipt.epoch().to_string(),
+            stage: if receipt.is_compact() { "compact" } else { "full" },
+            payload_version: receipt.payload_version(),
+            result_version: receipt.result_version(),
+            fingerprint: receipt.fingerprint().to_string(),
+            resolves: receipt.resolves().map(str::to_owned),
+            corrects: receipt.corrects().map(str::to_owned),
+            detail: with_detail.then(|| receipt.detail().map_or(Value::Null, text::value)),
+            links: None,
+            linked: Vec::new(),
+        }
+    }
+
+    fn with_links(
+        Evidence { receipt, resolved_by, corrected_by, .. }: Evidence,
+        with_detail: bool,
+    ) -> Self {
+        Self {
+            links: Some(Links { resolved_by, corrected_by }),
+            ..Self::new(&receipt, with_detail)
+        }
+    }
+
+    fn linked_keys(&self) -> impl Iterator<Item = String> {
+        self.links.iter().flat_map(|it| it.resolved_by.iter().chain(&it.corrected_by)).cloned()
+    }
+
+    /// The detail as people would read it: a string without JSON's quotes around it.
+    fn detail_text(&self) -> Option<String> {
+        self.detail
+            .as_ref()
+            .map(|detail| detail.as_str().map_or_else(|| detail.to_string(), str::to_owned))
+    }
+
+    fn fields(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let links = self.links.as_ref();
+        let open_review = (self.status == "needs-review").then(|| "nothing yet".to_owned());
+        let fields = [
+            ("operation", Some(format!("{} in {}", self.key, self.scope))),
+            ("status", Some(self.status.clone())),
+            ("kind", Some(self.kind.clone())),
+            ("revision", self.revision.map(|revision| revision.to_string())),
+            ("result", Some(self.result.to_string())),
+            ("recorded at", Some(self.recorded_at.clone())),
+            ("issued at", self.issued_at.clone()),
+            ("epoch", Some(self.epoch.clone())),
+            ("stage", Some(self.stage.to_owned())),
+            (
+                "versions",
+                Some(format!("payload {}, result {}", self.payload_version, self.result_version)),
+            ),
+            ("fingerprint", Some(self.fingerprint.clone())),
+            ("resolves", self.resolves.clone()),
+            ("corrects", self.corrects.clone()),
+            ("resolved by", links.and_then(|it| it.resolved_by.clone()).or(open_review)),
+            (
+                "corrected by",
+                links.map(|it| it.corrected_by.join(", ")).filter(|keys| !keys.is_empty()),
+            ),
+            ("detail", self.detail_text()),
+        ];
+        fields.into_iter().filter_map(|(name, value)| Some((name, value?)))
+    }
+}
+
+pub fn get(session: &mut Session, Get { store, scope, key, detail }: &Get) -> Result<Ending> {
+    let id = OperationId::new(scope, key)?;
+    let store = session.open_to_read(store)?;
+    let (status, meaning, since) = match store.status(&id)? {
+        Status::Recorded(evidence) => {
+            let mut shown = Shown::with_links(*evidence, *detail);
+            shown.linked = follow(&store, &shown, *detail)?;
+            return print(session, &shown).map(|()| Ending::Done);
+        }
+        Status::NotSeen { since: None, .. } => {
+            ("not-seen", "this store has never committed it".to_owned(), None)
+        }
+        Status::NotSeen { since: Some(since), .. } => {
+            let since = text::time(since);
+            (
+                "not-seen",
+                format!("not committed after {since}; keys up to then were forgotten"),
+                Some(since),
+            )
+        }
+        _ => (
+            "expired",
+            "too old for the store to tell; it may have been applied, and will not run".to_owned(),
+            None,
+        ),
+    };
+    if session.json {
+        session
+            .print_json(&json!({ "scope": scope, "key": key, "status": status, "since": since }))?;
+    } else {
+        session.print_fields([
+            ("operation", format!("{key} in {scope}")),
+            ("status", format!("{status}: {meaning}")),
+        ])?;
+    }
+    Ok(Ending::Finding)
+}
+
+fn follow(store: &Store, from: &Shown, with_detail: bool) -> Result<Vec<Shown>> {
+    let (mut followed, mut seen) = (Vec::new(), HashSet::new());
+    let mut keys: VecDeque<_> = from.linked_keys().collect();
+    while let Some(key) = keys.pop_front().filter(|_| followed.len() < MAX_FOLLOWED) {
+        if seen.insert(key.clone())
+            && let Status::Recorded(evidence) =
+                store.status(&OperationId::new(&from.scope, key)?)?
+        {
+            let shown = Shown::with_links(*evidence, with_detail);
+            keys.extend(shown.linked_keys());
+            followed.push(shown);
+        }
+    }
+    Ok(followed)
+}
+
+fn print(session: &mut Session, shown: &Shown) -> Result<()> {
+    if session.json {
+        return session.print_json(shown);
+    }
+    session.print_fields(shown.fields())?;
+    shown.linked.iter().try_for_each(|linked| {
+        writeln!(session.out())?;
+        session.print_fields(linked.fields())
+    })
+}
+
+/// Prints as it reads, so the columns have fixed widths.
+pub fn history(
+    session: &mut Session,
+    History { store, scope, detail, limit }: &History,
+) -> Result<Ending> {
+    let store = session.open_to_read(store)?;
+    let row = |[time, revision, status, kind, key, rest]: [&str; 6]| {
+        text::escaped(&format!(
+            "{time:24}  {revision:>8}  {status:12}  {kind:12}  {key:16}  {rest}"
+        ))
+    };
+    let (snapshot, mut cursor, mut left) =
+        (store.snapshot()?, Cursor::default(), limit.unwrap_or(usize::MAX));
+    if !session.json {
+        writeln!(
+            session.out(),
+            "{}",
+            row(["RECORDED AT", "REVISION", "STATUS", "KIND", "KEY", "RESULT"])
+        )?;
+    }
+    while left > 0 {
+        let page = snapshot.history(scope, cursor, left.min(1000))?;
+        for it in page.receipts.iter().map(|receipt| Shown::new(receipt, *detail)) {
+            if session.json {
+                session.print_json(&it)?;
+                continue;
+            }
+            let revision = it.revision.map_or("-".to_owned(), |revision| revision.to_string());
+            let rest = format!(
+                "{}{}",
+                it.result,
+                it.detail_text().map(|detail| format!("  {detail}")).unwrap_or_default()
+            );
+            writeln!(
+                session.out(),
+                "{}",
+                row([&it.recorded_at, &revision, &it.status, &it.kind, &it.key, &rest])
+            )?;
+        }
+        (cursor, left) = (page.next, if page.is_last { 0 } else { left - page.receipts.len() });
+    }
+    Ok(Ending::Done)
+}

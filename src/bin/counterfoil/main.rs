@@ -1,0 +1,100 @@
+//! Inspects, sweeps, backs up and moves a Counterfoil store. It knows no application's types.
+
+mod arguments;
+mod evidence;
+mod policy;
+mod session;
+mod stats;
+mod text;
+mod transfer;
+mod upkeep;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+use counterfoil::{Error, Refusal};
+
+use crate::arguments::{Arguments, Command};
+use crate::session::Session;
+
+/// How a command that could be carried out has ended.
+enum Ending {
+    Done,
+    /// It found damage, or did not find what was asked for.
+    Finding,
+}
+
+fn main() -> ExitCode {
+    // With the signal caught, a limit on a file's size is an error and not a kill.
+    #[cfg(unix)]
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
+    std::panic::set_hook(counterfoil::quiet_about_damage(std::panic::take_hook()));
+
+    let Arguments { json, command } = Arguments::parse();
+    match run(command, Session::new(json)) {
+        Ok(Ending::Done) => ExitCode::SUCCESS,
+        Ok(Ending::Finding) => ExitCode::FAILURE,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            let message = text::escaped(&format!("{error:#}"));
+            let _nowhere_to_report =
+                writeln!(io::stderr(), "counterfoil: {message}{}", advice(&error));
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run(command: Command, mut session: Session) -> Result<Ending> {
+    let session = &mut session;
+    let ending = match command {
+        Command::Stats { store } => stats::run(session, &store),
+        Command::Get(arguments) => evidence::get(session, &arguments),
+        Command::History(arguments) => evidence::history(session, &arguments),
+        Command::Verify { store } => upkeep::verify(session, &store),
+        Command::Policy(arguments) => policy::run(session, &arguments),
+        Command::Sweep { store, dry_run, trust_clock } => {
+            upkeep::sweep(session, &store, dry_run, trust_clock)
+        }
+        Command::Compact { store, in_place } => upkeep::compact(session, &store, in_place),
+        Command::Backup { store, to, force } => transfer::backup(session, &store, &to, force),
+        Command::Restore { from, store, force } => transfer::restore(session, &from, &store, force),
+        Command::Export { store, output, force } => {
+            transfer::export(session, &store, output.as_deref(), force)
+        }
+        Command::Import(arguments) => transfer::import(session, &arguments),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "counterfoil", &mut script);
+            session.out().write_all(&script)?;
+            Ok(Ending::Done)
+        }
+    };
+    session.out().flush()?;
+    ending
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let io = match error.downcast_ref() {
+        Some(Error::Io(io)) => Some(&**io),
+        _ => error.downcast_ref(),
+    };
+    io.is_some_and(|io: &io::Error| io.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn advice(error: &anyhow::Error) -> &'static str {
+    match error.downcast_ref() {
+        Some(Error::Refused { reason: Refusal::Locked, .. }) => {
+            "\nStop the program that has it open, and try again. Commands that only read also work \
+             beside a program that opens the store with shared readers (Options::shared_readers)."
+        }
+        Some(Error::Refused { reason: Refusal::Exists, .. }) => {
+            "\nChoose another name, or give --force to replace it."
+        }
+        Some(Error::Refused { reason: Refusal::Damaged(_), .. } | Error::Damaged(_)) => {
+            "\nKeep a copy of the file, run `counterfoil verify` on it, and restore a backup."
+        }
+        _ => "",
+    }
+}

@@ -1,0 +1,93 @@
+//! What every command shares: how it opens a store, shows progress and prints.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, StdoutLock, Write};
+use std::path::Path;
+
+use anyhow::Result;
+use comfy_table::{Table, presets};
+use counterfoil::{Access, Options, Store, Sweeping};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+use crate::text;
+
+pub struct Session {
+    pub json: bool,
+    /// Drawn on standard error once work reports to it, and only if that is a terminal.
+    pub progress: ProgressBar,
+    out: BufWriter<StdoutLock<'static>>,
+}
+
+impl Session {
+    pub fn new(json: bool) -> Self {
+        let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%  {eta} left");
+        let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+        let progress =
+            ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+        Self { json, progress, out: BufWriter::new(io::stdout().lock()) }
+    }
+
+    /// Options that never create a store, and never sweep one unasked.
+    pub fn options(&self) -> Options {
+        let bar = self.progress.clone();
+        Options::new().access(Access::Existing).sweeping(Sweeping::Never).progress(
+            move |progress| {
+                bar.set_length(progress.total);
+                bar.set_position(progress.done);
+            },
+        )
+    }
+
+    pub fn open_to_read(&self, path: &Path) -> counterfoil::Result<Store> {
+        self.options().access(Access::ReadOnly).open(path)
+    }
+
+    pub fn open_to_write(&self, path: &Path) -> counterfoil::Result<Store> {
+        self.options().open(path)
+    }
+
+    /// Standard output, with the progress bar out of its way.
+    pub fn out(&mut self) -> &mut impl Write {
+        if !self.progress.is_finished() {
+            self.progress.finish_and_clear();
+        }
+        &mut self.out
+    }
+
+    pub fn print_json(&mut self, value: &impl Serialize) -> Result<()> {
+        let line = text::json(value)?;
+        Ok(writeln!(self.out(), "{line}")?)
+    }
+
+    /// Prints rows as aligned columns. Every cell is escaped, whatever its source.
+    pub fn print_table<R: IntoIterator<Item: AsRef<str>>>(
+        &mut self,
+        rows: impl IntoIterator<Item = R>,
+    ) -> Result<()> {
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING);
+        table.add_rows(rows.into_iter().map(|row| {
+            row.into_iter().map(|cell| text::escaped(cell.as_ref())).collect::<Vec<_>>()
+        }));
+        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+        Ok(writeln!(self.out(), "{}", table.trim_fmt())?)
+    }
+
+    pub fn print_fields<'a>(
+        &mut self,
+        fields: impl IntoIterator<Item = (&'a str, String)>,
+    ) -> Result<()> {
+        self.print_table(fields.into_iter().map(|(name, value)| [name.to_owned(), value]))
+    }
+
+    /// Says what was done: as JSON on standard output, or as a sentence on standard error.
+    pub fn summarise(&mut self, value: &impl Serialize, sentence: impl Display) -> Result<()> {
+        if self.json {
+            return self.print_json(value);
+        }
+        self.progress.finish_and_clear();
+        let _nowhere_to_report = writeln!(io::stderr(), "{}", text::escaped(&sentence.to_string()));
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! `stats`.
+
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use counterfoil::{ClockReport, Policy, Stats, Usage};
+use serde_json::{Value, json};
+
+use crate::session::Session;
+use crate::{Ending, policy, text, upkeep};
+
+pub fn run(session: &mut Session, path: &Path) -> Result<Ending> {
+    let store = session.open_to_read(path)?;
+    let (stats, policy) = (store.stats()?, store.policy()?);
+    if session.json {
+        session.print_json(&as_json(&stats, &policy))?
+    } else {
+        print(session, &stats, &policy)?
+    }
+    Ok(Ending::Done)
+}
+
+fn as_json(stats: &Stats, policy: &Policy) -> Value {
+    let by_stage = |of: fn(Usage) -> u64| json!({ "full": of(stats.full), "compact": of(stats.compact), "tombstone": of(stats.tombstones) });
+    let span = |from, to| json!({ "from": text::time(from), "to": text::time(to) });
+    let clock = &stats.clock;
+    json!({
+        "revision": stats.revision.get(),
+        "epoch": stats.epoch.to_string(),
+        "horizon": stats.horizon.iter().map(|range| span(*range.start(), *range.end())).collect::<Value>(),
+        "file_bytes": stats.file_bytes,
+        "live_bytes": stats.live_bytes,
+        "receipts": by_stage(|usage| usage.count),
+        "receipt_bytes": by_stage(|usage| usage.bytes),
+        "forgotten": stats.forgotten,
+        "oldest_receipt": stats.oldest_receipt.map(text::time),
+        "rows": { "count": stats.rows.count, "bytes": stats.rows.bytes },
+        "pinned": { "count": stats.pinned.count, "bytes": stats.pinned.bytes, "since": stats.pinned_since.map(text::time) },
+        "next_sweep": upkeep::report_as_json(stats.due),
+        "clock": {
+            "wall": text::time(clock.wall),
+            "store_time": text::time(clock.store_time),
+            "lag_seconds": clock.lag.as_secs(),
+            "jumps": clock.jumps,
+            "last_jump": clock.last_jump.map(|(from, to)| span(from, to)),
+        },
+        "policy": policy::as_json(policy),
+    })
+}
+
+fn print(session: &mut Session, stats: &Stats, policy: &Policy) -> Result<()> {
+    let row = |name: &str, usage: Usage| {
+        [name.to_owned(), usage.count.to_string(), text::size(usage.bytes)]
+    };
+    session.print_table([
+        ["", "COUNT", "BYTES"].map(String::from),
+        row("full receipts", stats.full),
+        row("compact receipts", stats.compact),
+        row("tombstones", stats.tombstones),
+        ["forgotten".to_owned(), stats.forgotten.to_string(), text::size(0)],
+        row("application rows", stats.rows),
+    ])?;
+    writeln!(session.out())?;
+
+    let budget = policy
+        .disk_budget()
+        .map_or("no budget".to_owned(), |budget| format!("budget {}", text::size(budget)));
+    let pinned = |since| {
+        format!("{} unresolved reviews, the oldest from {}", stats.pinned.count, text::time(since))
+    };
+    let keep = policy.keep();
+    let fields = [
+        ("revision", stats.revision.to_string()),
+        ("epoch", stats.epoch.to_string()),
+        (
+            "file",
+            format!(
+                "{}, of which {} is live; {budget}",
+                text::size(stats.file_bytes),
+                text::size(stats.live_bytes)
+            ),
+        ),
+        (
+            "policy",
+            format!(
+                "full for {}, replayed for {}",
+                text::age(keep.full()),
+                text::age(keep.window())
+            ),
+        ),
+        ("oldest receipt", stats.oldest_receipt.map_or("none".to_owned(), text::time)),
+        ("pinned", stats.pinned_since.map_or("nothing".to_owned(), pinned)),
+        ("next sweep", upkeep::report_as_text(stats.due)),
+        ("clock", describe_clock(&stats.clock)),
+    ];
+    let ranges = stats
+        .horizon
+        .iter()
+        .map(|it| ("horizon", format!("{} to {}", text::time(*it.start()), text::time(*it.end()))));
+    let no_horizon =
+        stats.horizon.is_empty().then(|| ("horizon", "no dated key has been forgotten".to_owned()));
+    session.print_fields(fields.into_iter().chain(ranges).chain(no_horizon))
+}
+
+fn describe_clock(clock: &ClockReport) -> String {
+    let whole_seconds = |age: Duration| text::age(Duration::from_secs(age.as_secs()));
+    let offset = match (clock.lag.as_secs(), clock.store_time.since(clock.wall)) {
+        (1.., _) => {
+            format!("the store's time is {} behind the wall clock", whole_seconds(clock.lag))
+        }
+        (_, lead) if lead.as_secs() > 0 => {
+            format!("the store's time is {} ahead of the wall clock", whole_seconds(lead))
+        }
+        _ => "the store's time agrees with the wall clock".to_owned(),
+    };
+    clock.last_jump.map_or(format!("{offset}; no jumps"), |(from, to)| {
+        format!(
+            "{offset}; jumps: {}, the last from {} to {}",
+            clock.jumps,
+            text::time(from),
+            text::time(to)
+        )
+    })
+}

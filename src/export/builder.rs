@@ -1,0 +1,162 @@
+//! Turns the lines of an export into the records of a store, in bounded memory.
+
+use std::mem::take;
+
+use super::records::{Dated, Line, ReceiptLine, StoreLine};
+use crate::format::checkpoint::{Checkpoint, Head};
+use crate::format::directory::{self, Entry, Slot, Summary};
+use crate::format::header::{Header, IdHash};
+use crate::format::link::{Link, Pin};
+use crate::format::place::{Area, Record, Seq};
+use crate::format::{receipt, row};
+use crate::index::state::State;
+use crate::inspect::verify::verify;
+use crate::storage::database::Database;
+use crate::storage::edits::Edits;
+use crate::values::error::{Error, Result};
+use crate::values::horizon::Horizon;
+use crate::values::receipt::{Epoch, Revision};
+use crate::values::table::write_escaped;
+use crate::values::time::{StoreTime, Timestamp};
+
+const COMMIT_BYTES: usize = 4 << 20;
+
+pub(super) struct Builder<'a> {
+    database: &'a Database,
+    header: Header,
+    checkpoint: Checkpoint,
+    last_receipt: Option<Seq>,
+    last_row: Option<Vec<u8>>,
+    /// The next directory.
+    entries: Vec<Entry>,
+    latest_recorded: StoreTime,
+    /// The next commit.
+    edits: Edits,
+    log: Vec<Record>,
+    rows: Vec<Record>,
+    bytes: usize,
+}
+
+fn ensure_in_order(holds: bool) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::invalid("export", "it is out of order")) }
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(store: StoreLine, epoch: Epoch, database: &'a Database) -> Result<Self> {
+        let mut checkpoint = Checkpoint {
+            head: Head { next: Seq(store.next_position), revision: Revision::new(store.revision) },
+            retired: store.next_position,
+            horizon: Horizon(store.horizon),
+            forgot_opaque_until: store.forgot_opaque_until.map(Timestamp::from_unix_millis),
+            timekeeping: store.clock,
+            ..Checkpoint::new(epoch, Timestamp::from_unix_millis(0))
+        };
+        checkpoint.set_policy(store.policy.into_policy()?);
+        Ok(Self {
+            database,
+            header: Header::new(store.id.0, store.salt.0, Header::DEFAULT_DIRECTORY_ENTRIES)?,
+            checkpoint,
+            last_receipt: None,
+            last_row: None,
+            entries: Vec::new(),
+            latest_recorded: StoreTime(i64::MIN),
+            edits: Edits::default(),
+            log: Vec::new(),
+            rows: Vec::new(),
+            bytes: 0,
+        })
+    }
+
+    pub fn add(&mut self, line: Line) -> Result<()> {
+        match line {
+            Line::Tombstone { hash, dated } => self.add_tombstone(IdHash(hash.0), dated),
+            Line::Receipt(line) => self.add_receipt(*line)?,
+            Line::Link { position, key, resolves, corrects } => {
+                let Some(target) = self.last_receipt else { return ensure_in_order(false) };
+                self.edits.put(
+                    Area::Links,
+                    Link { resolves, corrects, by: key }.encode(target, Seq(position)),
+                );
+            }
+            Line::Row { table, key, revision, value } => {
+                let mut stored_key = Vec::new();
+                write_escaped(table.as_bytes(), &mut stored_key);
+                stored_key.extend(key.0);
+                ensure_in_order(
+                    self.last_row.replace(stored_key.clone()).is_none_or(|last| last < stored_key),
+                )?;
+                let stored = row::encode(&stored_key, Revision::new(revision), &value.0);
+                self.bytes += stored_key.len() + stored.len() + 64;
+                self.rows.push((stored_key, stored));
+            }
+            Line::CounterfoilExport { .. } | Line::Store(_) | Line::End {} => {
+                ensure_in_order(false)?
+            }
+        }
+        if self.entries.len() == self.header.capacity() {
+            self.seal(self.last_receipt.map_or(Seq(0), Seq::next));
+        }
+        if self.bytes + self.edits.bytes() >= COMMIT_BYTES { self.commit() } else { Ok(()) }
+    }
+
+    /// The header comes last, so that an import that is cut short is no store.
+    pub fn finish(mut self) -> Result<()> {
+        self.seal(self.checkpoint.head.next);
+        self.edits.put(Area::Meta, self.header.encode());
+        self.edits.put(Area::Meta, self.checkpoint.encode());
+        self.commit()?;
+        let problems = verify(&State::load(self.database.tables()?)?)?.problems;
+        problems.into_iter().next().map_or(Ok(()), |problem| Err(Error::Damaged(problem)))
+    }
+
+    fn add_tombstone(&mut self, hash: IdHash, dated: Option<Dated>) {
+        let slot = dated.map_or(Slot::Tombstone, |dated| {
+            self.latest_recorded = self.latest_recorded.max(dated.recorded_by);
+            Slot::DatedTombstone(Timestamp::from_unix_millis(dated.issued_at))
+        });
+        self.entries.push(Entry { hash, slot });
+    }
+
+    fn add_receipt(&mut self, line: ReceiptLine) -> Result<()> {
+        let seq = Seq(line.position);
+        ensure_in_order(
+            self.last_receipt.replace(seq) < Some(seq) && seq < self.checkpoint.head.next,
+        )?;
+        if line.open_review {
+            self.edits.put(Area::Pins, Pin::Review.encode(seq));
+        }
+        let receipt = line.into_receipt()?;
+        let stored = receipt::encode(seq, &receipt);
+        self.bytes += stored.len() + 64;
+        self.log.push((seq.key().to_vec(), stored));
+        self.entries.push(Entry { hash: self.header.hash(&receipt.id), slot: Slot::Log(seq) });
+        self.checkpoint.retired -= 1;
+        Ok(())
+    }
+
+    /// Writes the entries so far as the directory of the log up to `end`.
+    fn seal(&mut self, end: Seq) {
+        let span = std::mem::replace(&mut self.checkpoint.sealed, end)..end;
+        let mut entries = take(&mut self.entries);
+        if entries.is_empty() {
+            return;
+        }
+        entries.sort_unstable_by_key(|entry| entry.hash);
+        let summary = Summary::of(span, &entries, self.latest_recorded);
+        let (id, filter) = (
+            self.checkpoint.next_directory,
+            directory::filter_of(&entries, self.header.capacity()),
+        );
+        self.checkpoint.next_directory = id.next();
+        self.checkpoint.directories.push(id);
+        self.edits.fill(Area::Directories, directory::encode(id, &summary, &filter, &entries));
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        let mut edits = take(&mut self.edits);
+        edits.fill(Area::Log, take(&mut self.log));
+        edits.fill(Area::Rows, take(&mut self.rows));
+        self.bytes = 0;
+        self.database.commit(&edits)
+    }
+}

@@ -1,0 +1,94 @@
+//! Exports a state.
+
+use std::io::Write;
+
+use super::lines::LineWriter;
+use super::records::{Base64, Dated, Hex, Line, ReceiptLine, StoreLine, VERSION};
+use crate::format::directory::Slot;
+use crate::format::link::Link;
+use crate::format::place::{Area, Seq};
+use crate::format::retired::{self, Fate};
+use crate::format::{frame, receipt, row};
+use crate::index::state::State;
+use crate::values::error::Result;
+use crate::values::outcome::Verdict;
+use crate::values::table::read_escaped;
+use crate::values::time::Timestamp;
+
+pub(crate) fn export(state: &State, to: impl Write) -> Result<()> {
+    let (mut out, checkpoint) = (LineWriter::new(to), &state.checkpoint);
+    out.write(&Line::CounterfoilExport { version: VERSION })?;
+    out.write(&Line::Store(Box::new(StoreLine {
+        id: Hex(state.header.store_id),
+        salt: Hex(state.header.salt),
+        revision: state.head.revision.get(),
+        next_position: state.head.next.0,
+        policy: (&checkpoint.policy).into(),
+        horizon: checkpoint.horizon.0.clone(),
+        forgot_opaque_until: checkpoint.forgot_opaque_until.map(Timestamp::unix_millis),
+        clock: checkpoint.timekeeping.clone(),
+    })))?;
+    tombstones(state, &mut out)?;
+    receipts(state, &mut out)?;
+    state.each_record(Area::Rows, |key, stored| {
+        let ((revision, value), mut rest) = (row::decode(key, stored)?, key);
+        let table = read_escaped(&mut rest).and_then(|name| String::from_utf8(name).ok());
+        let table = table.ok_or_else(|| frame::damage(Area::Rows, key, "belongs to no table"))?;
+        out.write(&Line::Row {
+            table,
+            key: Base64(rest.to_vec()),
+            revision: revision.get(),
+            value: Base64(value.to_vec()),
+        })
+    })?;
+    out.write(&Line::End {})?;
+    out.finish()
+}
+
+fn tombstones(state: &State, out: &mut LineWriter<impl Write>) -> Result<()> {
+    for &id in &state.checkpoint.directories {
+        let summary = state.summary(id)?;
+        let recorded_by =
+            summary.dated.map_or(state.checkpoint.timekeeping.time, |it| it.latest_recorded);
+        for entry in state.entries(id, &summary)? {
+            let dated = match entry.slot {
+                Slot::Log(_) => continue,
+                Slot::Tombstone => None,
+                Slot::DatedTombstone(issued) => {
+                    Some(Dated { issued_at: issued.unix_millis(), recorded_by })
+                }
+            };
+            out.write(&Line::Tombstone { hash: Hex(entry.hash.0), dated })?;
+        }
+    }
+    state.each_record(Area::Retired, |key, value| {
+        retired::decode(key, value)?.into_iter().try_for_each(|mark| {
+            let dated = match mark.fate {
+                Fate::Forgotten => return Ok(()),
+                Fate::Tombstone => None,
+                Fate::DatedTombstone { issued, recorded } => {
+                    Some(Dated { issued_at: issued, recorded_by: recorded })
+                }
+            };
+            out.write(&Line::Tombstone { hash: Hex(mark.hash.0), dated })
+        })
+    })
+}
+
+fn receipts(state: &State, out: &mut LineWriter<impl Write>) -> Result<()> {
+    let has_links = state.tables.count(Area::Links)? > 0;
+    state.each_record(Area::Log, |key, value| {
+        let seq = Seq::from_key(key)?;
+        let receipt = receipt::decode(seq, value)?;
+        let open_review =
+            receipt.outcome.verdict() == Verdict::NeedsReview && state.review_is_open(seq)?;
+        out.write(&Line::Receipt(Box::new(ReceiptLine::new(seq.0, receipt, open_review))))?;
+        if !has_links {
+            return Ok(());
+        }
+        state.tables.each(Area::Links, Link::keys_of(seq..seq.next()), |key, value| {
+            let (_, by, Link { resolves, corrects, by: key }) = Link::decode(key, value)?;
+            out.write(&Line::Link { position: by.0, key, resolves, corrects })
+        })
+    })
+}

@@ -1,0 +1,175 @@
+//! Moves a store's contents into a new file: backup, restore, export and import.
+
+use std::io;
+use std::path::Path;
+
+use super::handle::Store;
+use super::options::Options;
+use crate::engine::open::Access;
+use crate::format::checkpoint::Checkpoint;
+use crate::inspect::copy::copy;
+use crate::storage::filesystem::FileVolume;
+use crate::storage::volume::{Draft, Volume};
+use crate::values::error::{Error, Refusal, Result};
+use crate::values::id::random;
+use crate::values::receipt::{Epoch, Revision};
+
+/// Whether a new file may take the place of one that is there. A store that is open is never
+/// replaced.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum Overwrite {
+    /// Fail with [`Refusal::Exists`].
+    #[default]
+    Never,
+    /// Replace it, once the new file is whole.
+    Allowed,
+}
+
+impl Store {
+    /// Writes one snapshot to a new file while work goes on, and returns its revision.
+    ///
+    /// The file appears whole or not at all, and only its owner can read it. It can be opened
+    /// [read-only](Access::ReadOnly) as it is, and [restored](Options::restore). If it is opened
+    /// for writing instead, that starts a new epoch too.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Refused`] if `to` exists or is in use; [`Error::Damaged`] if a record of this
+    /// store is; [`Error::Io`].
+    pub fn backup(&self, to: impl AsRef<Path>, overwrite: Overwrite) -> Result<Revision> {
+        let snapshot = self.long_read(1)?;
+        let (state, timekeeping) = (&snapshot.state, self.worker()?.shared.timekeeping());
+        let checkpoint = Checkpoint { is_backup: true, timekeeping, ..(*state.checkpoint).clone() };
+        write_file(to.as_ref(), overwrite, |volume| {
+            copy(state, &checkpoint, volume, self.0.settings)
+        })?;
+        Ok(snapshot.revision())
+    }
+
+    /// Writes one snapshot as JSON Lines that depend on no storage engine, and returns its
+    /// revision. `docs/export.md` describes them. It holds the store's data in the clear.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Damaged`] or [`Error::Io`]. What was written by then has no last line, and
+    /// [`Options::import`] refuses it.
+    #[cfg(feature = "export")]
+    pub fn export(&self, to: impl io::Write) -> Result<Revision> {
+        let snapshot = self.long_read(1)?;
+        crate::export::write::export(&snapshot.state, to)?;
+        Ok(snapshot.revision())
+    }
+
+    /// As [`export`](Self::export), to a file that appears whole or not at all, and that only
+    /// its owner can read.
+    ///
+    /// # Errors
+    ///
+    /// As [`backup`](Self::backup).
+    #[cfg(feature = "export")]
+    pub fn export_to_file(&self, to: impl AsRef<Path>, overwrite: Overwrite) -> Result<Revision> {
+        let mut revision = Revision::default();
+        write_file(to.as_ref(), overwrite, |volume| {
+            let draft = volume.draft()?;
+            revision = self.export(Appender { disk: draft.disk(), size: 0 })?;
+            draft.disk().sync()?;
+            Ok(draft)
+        })?;
+        Ok(revision)
+    }
+}
+
+/// Writes a draft from front to back.
+#[cfg(feature = "export")]
+struct Appender {
+    disk: std::sync::Arc<dyn crate::storage::volume::Disk>,
+    size: u64,
+}
+
+#[cfg(feature = "export")]
+impl io::Write for Appender {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.disk.write(self.size, bytes)?;
+        self.size += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Options {
+    /// Verifies the backup or closed store `from`, copies it to `to`, and returns the new epoch.
+    ///
+    /// Work done after the backup is lost with its receipts, so its retry runs again. The new
+    /// epoch is how clients can tell.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Refused`] if `from` cannot be opened or is damaged, or `to` exists or is in use;
+    /// [`Error::Io`]. Then `to` is as it was.
+    pub fn restore(
+        &self,
+        from: impl AsRef<Path>,
+        to: impl AsRef<Path>,
+        overwrite: Overwrite,
+    ) -> Result<Epoch> {
+        let epoch = Epoch(random()?);
+        write_file(to.as_ref(), overwrite, |volume| {
+            let mut options = self.clone().access(Access::ReadOnly).verify_on_open(true);
+            options.0.update_policy = None;
+            let backup = options.open(from)?;
+            let state = backup.long_read(1)?.state;
+            let checkpoint = Checkpoint { epoch, is_backup: false, ..(*state.checkpoint).clone() };
+            copy(&state, &checkpoint, volume, self.0.settings)
+        })?;
+        Ok(epoch)
+    }
+
+    /// Builds a store at `to` from an [export](Store::export), and returns its new epoch.
+    /// The [`Limits`](crate::Limits) must admit the largest receipt and row in it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`], with the line and the cause, if the export is cut short or has been
+    /// edited; [`Error::Refused`] if `to` exists or is in use; [`Error::Io`]. Then `to` is as it was.
+    #[cfg(feature = "export")]
+    pub fn import(
+        &self,
+        from: impl io::Read,
+        to: impl AsRef<Path>,
+        overwrite: Overwrite,
+    ) -> Result<Epoch> {
+        let (epoch, config) = (Epoch(random()?), &self.0);
+        config.limits.validate()?;
+        write_file(to.as_ref(), overwrite, |volume| {
+            crate::export::read::import(from, epoch, &config.limits, volume, config.settings)
+        })?;
+        Ok(epoch)
+    }
+}
+
+/// Publishes what `build` makes, having checked first that it will be allowed to.
+fn write_file(
+    path: &Path,
+    overwrite: Overwrite,
+    build: impl FnOnce(&dyn Volume) -> Result<Box<dyn Draft>>,
+) -> Result<()> {
+    let refused = |reason| Error::Refused { path: path.to_owned(), reason };
+    let named = |error: io::Error| match error.kind() {
+        io::ErrorKind::AlreadyExists => refused(Refusal::Exists),
+        _ => Error::from(error).opening(path),
+    };
+    let volume = FileVolume::for_output(path).map_err(named)?;
+    if overwrite == Overwrite::Never && path.symlink_metadata().is_ok() {
+        return Err(refused(Refusal::Exists));
+    }
+    // Held to the end, so that no daemon starts on a file that is about to lose its name.
+    let _lock = volume.lock().map_err(named)?.ok_or_else(|| refused(Refusal::Locked))?;
+    let draft = build(&volume).map_err(|error| match error {
+        Error::Io(_) => error.opening(path),
+        other => other,
+    })?;
+    draft.publish(overwrite == Overwrite::Allowed).and_then(|()| volume.sync_name()).map_err(named)
+}
