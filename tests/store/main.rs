@@ -18,3 +18,4 @@ mod support;
 mod sweeping;
 mod tables;
 mod threads;
+mod transfers;

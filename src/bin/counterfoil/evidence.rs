@@ -98,6 +98,7 @@ impl Shown {
     fn detail_text(&self) -> Option<String> {
         self.detail
             .as_ref()
+            .filter(|detail| !detail.is_null())
             .map(|detail| detail.as_str().map_or_else(|| detail.to_string(), str::to_owned))
     }
 

@@ -1,0 +1,92 @@
+//! The engines, behind one interface.
+
+mod by_hand;
+mod ceiling;
+mod counterfoil;
+mod fjall;
+mod lmdb;
+mod redb;
+mod sqlite;
+
+use std::fmt;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
+
+use self::by_hand::ByHand;
+use crate::job::{Op, Scenario};
+
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Name {
+    Counterfoil,
+    Redb,
+    Sqlite,
+    Lmdb,
+    Fjall,
+    /// redb appending one value a commit, and doing none of the job
+    Ceiling,
+}
+
+impl Name {
+    pub const ALL: [Self; 6] =
+        [Self::Counterfoil, Self::Redb, Self::Sqlite, Self::Lmdb, Self::Fjall, Self::Ceiling];
+
+    pub fn open(
+        self,
+        directory: &Path,
+        scenario: Scenario,
+        applied: u64,
+    ) -> Result<Box<dyn Engine>> {
+        Ok(match self {
+            Self::Counterfoil => {
+                Box::new(counterfoil::Counterfoil::open(directory, scenario, applied)?)
+            }
+            Self::Redb => ByHand::boxed(redb::Redb::open(directory)?, scenario, applied),
+            Self::Sqlite => ByHand::boxed(sqlite::Sqlite::open(directory)?, scenario, applied),
+            Self::Lmdb => ByHand::boxed(lmdb::Lmdb::open(directory)?, scenario, applied),
+            Self::Fjall => ByHand::boxed(fjall::Fjall::open(directory)?, scenario, applied),
+            Self::Ceiling => Box::new(ceiling::Ceiling::open(directory)?),
+        })
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// Executes one new operation, from any thread.
+pub type Execute<'a> = &'a (dyn Fn(&Op) -> Result<()> + Sync);
+/// Runs many callers to their end, and returns each one's timings.
+pub type Callers<'a> = &'a dyn Fn(Execute<'_>) -> Vec<Result<Histogram<u64>>>;
+
+pub trait Engine: Sync {
+    /// Claims and applies each operation in one synced commit, and counts the replays.
+    fn execute_batch(&self, ops: &[Op]) -> Result<u64>;
+
+    /// Says whether the retry got its receipt.
+    fn replay(&self, op: &Op) -> Result<bool>;
+
+    /// The state, if the engine keeps any.
+    fn quantities(&self) -> Result<Option<Vec<u64>>>;
+
+    /// Loads operations in bulk. It is not measured.
+    fn fill(&self, ops: Vec<Op>) -> Result<()> {
+        ops.chunks(10_000).try_for_each(|ops| self.execute_batch(ops).map(drop))
+    }
+
+    fn execute(&self, op: &Op) -> Result<()> {
+        ensure!(self.execute_batch(std::slice::from_ref(op))? == 0, "a new operation was replayed");
+        Ok(())
+    }
+
+    fn with_callers(&self, callers: Callers<'_>) -> Vec<Result<Histogram<u64>>> {
+        callers(&|op| self.execute(op))
+    }
+}

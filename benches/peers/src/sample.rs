@@ -1,0 +1,226 @@
+//! Takes one sample of one workload on one engine, in a process of its own.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
+
+use crate::engines::{Engine, Name};
+use crate::job::{self, Op, Scenario};
+
+/// Counterfoil seals a directory once in this many, so each sample pays for exactly one.
+const OPERATIONS: u64 = 32_768;
+const CALLERS: usize = 64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Workload {
+    Single,
+    Batch(u64),
+    Callers,
+    Replay,
+    Open,
+    OpenAfterKill,
+    Fill,
+    /// Commits once, and ends without closing.
+    Die,
+}
+
+impl Workload {
+    pub const MEASURED: [Self; 7] = [
+        Self::Single,
+        Self::Batch(64),
+        Self::Batch(256),
+        Self::Callers,
+        Self::Replay,
+        Self::Open,
+        Self::OpenAfterKill,
+    ];
+
+    pub fn of(scenario: Scenario, engine: Name) -> Vec<Self> {
+        match (scenario, engine) {
+            (Scenario::Million, Name::Ceiling) => Self::MEASURED[..3].to_vec(),
+            (_, Name::Ceiling) => Vec::new(),
+            (Scenario::Million, _) => Self::MEASURED.to_vec(),
+            (Scenario::TenMillion, _) => {
+                vec![Self::Batch(64), Self::Replay, Self::Open, Self::OpenAfterKill]
+            }
+            _ => vec![Self::Batch(64)],
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Task {
+    pub engine: Name,
+    pub scenario: Scenario,
+    pub directory: PathBuf,
+    pub workload: Workload,
+    /// The operations that the store has had so far.
+    pub applied: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Sample {
+    pub applied: u64,
+    pub operations: u64,
+    pub seconds: f64,
+    /// The time of one call at the median, the 99th percentile and the 99.9th.
+    pub call_micros: [f64; 3],
+    pub written_bytes: u64,
+    pub disk_bytes: u64,
+    pub peak_memory_bytes: u64,
+}
+
+struct Driver<'a> {
+    engine: &'a dyn Engine,
+    scenario: Scenario,
+    next: AtomicU64,
+}
+
+pub fn take(task: &Task) -> Result<Sample> {
+    let opening = Instant::now();
+    let engine = task.engine.open(&task.directory, task.scenario, task.applied)?;
+    let opened = opening.elapsed();
+    let driver = Driver { engine: &*engine, scenario: task.scenario, next: task.applied.into() };
+
+    let (operations, warm_up) = match task.workload {
+        Workload::Fill => (task.scenario.receipts(), 0),
+        Workload::Die => (1, 0),
+        Workload::Open | Workload::OpenAfterKill => (0, 0),
+        Workload::Single => (2000, 200),
+        Workload::Replay => (100_000, 50_000),
+        Workload::Batch(_) | Workload::Callers => (OPERATIONS, 2048),
+    };
+    driver.run(task.workload, warm_up)?;
+    let (written, started) = (figure("io", "wchar:")?, Instant::now());
+    let calls = driver.run(task.workload, operations)?;
+    let mut sample = Sample {
+        applied: driver.next.load(Relaxed),
+        operations: operations.max(1),
+        seconds: if operations == 0 { opened } else { started.elapsed() }.as_secs_f64(),
+        call_micros: [0.5, 0.99, 0.999]
+            .map(|quantile| calls.value_at_quantile(quantile) as f64 / 1000.0),
+        written_bytes: figure("io", "wchar:")? - written,
+        peak_memory_bytes: figure("status", "VmHWM:")? * 1024,
+        disk_bytes: 0,
+    };
+    if operations == 0 {
+        sample.call_micros = [sample.seconds * 1e6; 3];
+    }
+    if let Some(quantities) = engine.quantities()? {
+        ensure!(
+            quantities == job::model(sample.applied),
+            "the state of {} is not the model's",
+            task.engine
+        );
+    }
+    if task.workload == Workload::Die {
+        std::mem::forget(engine);
+    } else {
+        drop(engine);
+        sample.disk_bytes = disk_bytes(&task.directory)?;
+    }
+    Ok(sample)
+}
+
+impl Driver<'_> {
+    fn run(&self, workload: Workload, operations: u64) -> Result<Histogram<u64>> {
+        let mut calls = Histogram::new(3)?;
+        let mut random = fastrand::Rng::with_seed(self.next.load(Relaxed) + operations);
+        match workload {
+            Workload::Open | Workload::OpenAfterKill => {}
+            Workload::Fill => {
+                for done in (0..operations).step_by(250_000) {
+                    self.engine.fill(self.new_operations((operations - done).min(250_000)))?;
+                }
+            }
+            Workload::Single | Workload::Die => {
+                self.one_at_a_time(operations, &mut calls, |op| self.engine.execute(op))?
+            }
+            Workload::Callers => {
+                let callers = self.engine.with_callers(&|execute| {
+                    let caller = || {
+                        let mut calls = Histogram::new(3)?;
+                        self.one_at_a_time(operations / CALLERS as u64, &mut calls, execute)
+                            .map(|()| calls)
+                    };
+                    std::thread::scope(|scope| {
+                        [(); CALLERS]
+                            .map(|()| scope.spawn(caller))
+                            .map(|it| it.join().unwrap())
+                            .into()
+                    })
+                });
+                callers.into_iter().try_for_each(|theirs| anyhow::Ok(calls.add(theirs?)?))?;
+            }
+            Workload::Batch(size) => {
+                let retries = if self.scenario == Scenario::Mixed { size / 5 } else { 0 };
+                for _ in 0..operations / size {
+                    let applied = self.next.load(Relaxed);
+                    let mut batch = self.new_operations(size - retries);
+                    batch.extend(
+                        (0..retries)
+                            .map(|_| self.scenario.operation(applied - 1 - random.u64(..500_000))),
+                    );
+                    ensure!(
+                        timed(&mut calls, || self.engine.execute_batch(&batch))? == retries,
+                        "wrong number of replays"
+                    );
+                }
+            }
+            Workload::Replay => {
+                for _ in 0..operations {
+                    let op = self.scenario.operation(random.u64(..self.next.load(Relaxed)));
+                    ensure!(
+                        timed(&mut calls, || self.engine.replay(&op))?,
+                        "a retry was not replayed"
+                    );
+                }
+            }
+        }
+        Ok(calls)
+    }
+
+    fn one_at_a_time(
+        &self,
+        operations: u64,
+        calls: &mut Histogram<u64>,
+        execute: impl Fn(&Op) -> Result<()>,
+    ) -> Result<()> {
+        (0..operations).try_for_each(|_| {
+            let op = self.scenario.operation(self.next.fetch_add(1, Relaxed));
+            timed(calls, || execute(&op))
+        })
+    }
+
+    fn new_operations(&self, count: u64) -> Vec<Op> {
+        let first = self.next.fetch_add(count, Relaxed);
+        (first..first + count).map(|number| self.scenario.operation(number)).collect()
+    }
+}
+
+fn timed<T>(calls: &mut Histogram<u64>, call: impl FnOnce() -> Result<T>) -> Result<T> {
+    let started = Instant::now();
+    let answer = call()?;
+    calls.record(started.elapsed().as_nanos() as u64)?;
+    Ok(answer)
+}
+
+fn figure(file: &str, name: &str) -> Result<u64> {
+    let text = std::fs::read_to_string(format!("/proc/self/{file}"))
+        .context("this benchmark needs Linux")?;
+    let figure = text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
+    Ok(figure.context(format!("no {name}"))?.parse()?)
+}
+
+/// Blocks in use, since some engines keep sparse files.
+fn disk_bytes(path: &Path) -> Result<u64> {
+    if path.is_file() {
+        return Ok(path.metadata()?.blocks() * 512);
+    }
+    path.read_dir()?.map(|entry| disk_bytes(&entry?.path())).sum()
+}

@@ -1,0 +1,144 @@
+//! What sweeping costs the operations around it, and what a tombstone costs for good.
+//! Stores that are compared take turns, so that the machine's moods fall on both.
+
+mod support;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use counterfoil::{Access, Ages, Clock, DatedKeys, Keep, ManualClock, Options, Store};
+use hdrhistogram::Histogram;
+use support::{START, apply, process_figure};
+
+const RECEIPTS: u64 = 1_000_000;
+const GROUP: u64 = 64;
+/// One operation comes each millisecond, so this holds a million.
+const WINDOW: Duration = Duration::from_millis(RECEIPTS);
+
+#[derive(Parser)]
+struct Arguments {
+    /// How many tombstones to measure
+    #[arg(long, default_value_t = 10_000_000)]
+    tombstones: u64,
+    /// Print the memory that opening this store takes, in a process that has done nothing else
+    #[arg(long, hide = true)]
+    weigh: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+struct Load {
+    store: Store,
+    clock: ManualClock,
+    dated: bool,
+    next: u64,
+    commits: Histogram<u64>,
+    busy: Duration,
+}
+
+impl Load {
+    fn new(path: &Path, keep: Keep, dated: bool, receipts: u64) -> Self {
+        let clock = ManualClock::new(START);
+        let keys = if dated { DatedKeys::Required } else { DatedKeys::Off };
+        let options = Options::new()
+            .clock(clock.clone())
+            .update_policy(move |it| it.with_keep(keep).with_dated_keys(keys));
+        let (store, commits) = (options.open(path).unwrap(), Histogram::new(3).unwrap());
+        let mut load = Self { store, clock, dated, next: 0, commits, busy: Duration::ZERO };
+        (0..receipts / 1000).for_each(|_| load.commit(1000));
+        load.commits.reset();
+        Self { busy: Duration::ZERO, ..load }
+    }
+
+    /// Times the whole call, with any sweep step that the caller has to wait for.
+    fn commit(&mut self, operations: u64) {
+        let started = Instant::now();
+        apply(&self.store, self.next, operations, self.dated.then(|| self.clock.wall()));
+        self.busy += started.elapsed();
+        self.commits.record(started.elapsed().as_micros() as u64).unwrap();
+        self.next += operations;
+        self.clock.advance(Duration::from_millis(operations));
+    }
+
+    fn retired(&self) -> u64 {
+        let swept = self.store.counters().swept;
+        swept.tombstoned + swept.forgotten
+    }
+
+    fn report(&self, name: &str, beside: &Self) {
+        let rate = |it: &Self| (it.commits.len() * GROUP) as f64 / it.busy.as_secs_f64();
+        let tail = |it: &Self| it.commits.value_at_quantile(0.999) as f64 / 1000.0;
+        println!(
+            "  {name:28} {:>7.0} a second ({:.2}x)   p99.9 {:5.2} ms ({:.2}x)   slowest {:5.2} ms   {} retired",
+            rate(self),
+            rate(self) / rate(beside),
+            tail(self),
+            tail(self) / tail(beside),
+            self.commits.max() as f64 / 1000.0,
+            self.retired()
+        );
+    }
+}
+
+fn main() {
+    let arguments = Arguments::parse();
+    if let Some(path) = arguments.weigh {
+        let resident = || process_figure("status", "RssAnon:").unwrap_or(0) * 1024;
+        let before = resident();
+        let _store = Options::new().access(Access::ReadOnly).cache_bytes(0).open(path).unwrap();
+        return print!("{}", resident() - before);
+    }
+    steady(support::scratch_directory().path());
+    backlog(support::scratch_directory().path());
+    tombstones(&support::scratch_directory().path().join("store"), arguments.tombstones);
+}
+
+fn steady(directory: &Path) {
+    println!("Sweeping as fast as it writes, {GROUP} a commit, a million receipts in the window:");
+    let keep = Keep::new(WINDOW / 4, WINDOW);
+    let mut loads = [
+        ("nothing swept", Keep::FOREVER, false),
+        ("to tombstones", keep, false),
+        ("dated keys, forgotten", keep, true),
+    ]
+    .map(|(name, keep, dated)| (name, Load::new(&directory.join(name), keep, dated, RECEIPTS)));
+    for _turn in 0..20 {
+        loads.iter_mut().for_each(|(_, load)| (0..512).for_each(|_| load.commit(GROUP)));
+    }
+    loads.iter().for_each(|(name, load)| load.report(name, &loads[0].1));
+}
+
+fn backlog(directory: &Path) {
+    println!("A million receipts fall due at once, {GROUP} a commit until they are gone:");
+    let [mut calm, mut due] = ["calm", "due"]
+        .map(|name| Load::new(&directory.join(name), Keep::default(), false, RECEIPTS));
+    due.clock.advance(Keep::default().window());
+    // Short turns, so that the store's own thread never finds it idle and sweeps undisturbed.
+    while due.retired() < RECEIPTS {
+        [&mut calm, &mut due].into_iter().for_each(|load| (0..8).for_each(|_| load.commit(GROUP)));
+    }
+    calm.report("nothing due", &calm);
+    due.report("a million due", &calm);
+}
+
+fn tombstones(path: &Path, count: u64) {
+    let load =
+        Load::new(path, Keep::new(Duration::from_secs(60), Duration::from_secs(60)), false, count);
+    load.clock.advance(WINDOW);
+    load.store.sweep(Ages::ByStoreTime).unwrap();
+    let stats = load.store.stats().unwrap();
+    drop(load);
+    let weighed = std::process::Command::new(std::env::current_exe().unwrap())
+        .arg("--weigh")
+        .arg(path)
+        .output()
+        .unwrap();
+    let memory: f64 = String::from_utf8(weighed.stdout).unwrap().parse().unwrap();
+    let count = stats.tombstones.count as f64;
+    println!(
+        "{count} tombstones: {:.1} bytes of live disk and {:.2} of memory each",
+        stats.live_bytes as f64 / count,
+        memory / count
+    );
+}

@@ -1,0 +1,142 @@
+//! Runs the programs in a directory of their own.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub const SAMPLE: &str = include_str!("../../examples/inventory/sample.jsonl");
+
+/// Cargo tells a test where its binaries are, but not its examples, nor always builds them.
+pub static INVENTORY: LazyLock<PathBuf> = LazyLock::new(|| {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo
+        .args(["build", "--example", "inventory", "--message-format", "json"])
+        .current_dir(env!("CARGO_MANIFEST_DIR"));
+    cargo
+        .args(cfg!(feature = "cli").then_some("--all-features"))
+        .args((!cfg!(debug_assertions)).then_some("--release"));
+    // What Cargo set for this test would look to build scripts like a changed environment.
+    for (name, _) in std::env::vars()
+        .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+    {
+        cargo.env_remove(name);
+    }
+    let messages = Ran::of(&mut cargo).succeeded().lines();
+    messages.iter().rev().find_map(|message| message["executable"].as_str()).unwrap().into()
+});
+
+#[derive(Debug)]
+pub struct Ran {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self {
+            status: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+
+    #[track_caller]
+    pub fn succeeded(self) -> Self {
+        self.ended(0, "")
+    }
+
+    #[track_caller]
+    pub fn ended(self, status: i32, saying: &str) -> Self {
+        assert!(
+            self.status == Some(status) && self.stderr.contains(saying),
+            "{:?}: {}",
+            self.status,
+            self.stderr
+        );
+        self
+    }
+
+    pub fn lines(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// One member of each line, without the quotes of a string.
+    pub fn column(&self, member: &str) -> Vec<String> {
+        self.lines()
+            .iter()
+            .map(|line| {
+                line[member].as_str().map_or_else(|| line[member].to_string(), str::to_owned)
+            })
+            .collect()
+    }
+}
+
+pub struct Place(TempDir);
+
+impl Place {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn files(&self) -> Vec<String> {
+        let names = fs::read_dir(self.0.path())
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// A shell that finds both programs on its path.
+    pub fn command(&self, script: &str) -> Command {
+        let examples = INVENTORY.parent().unwrap();
+        let path = format!(
+            "{}:{}:{}",
+            examples.display(),
+            examples.parent().unwrap().display(),
+            std::env::var("PATH").unwrap()
+        );
+        let mut shell = Command::new("sh");
+        shell.args(["-c", script]).current_dir(self.0.path()).env("PATH", path);
+        shell
+    }
+
+    pub fn run(&self, script: &str) -> Ran {
+        Ran::of(&mut self.command(script))
+    }
+
+    /// Applies `contents` to `shop.db`.
+    pub fn apply(&self, contents: impl AsRef<[u8]>) -> Ran {
+        self.write("input", contents);
+        self.run("inventory apply shop.db input")
+    }
+
+    /// The sum of all quantities in a store.
+    pub fn total(&self, store: &str) -> u64 {
+        self.run(&format!("inventory show {store}"))
+            .succeeded()
+            .lines()
+            .iter()
+            .map(|it| it["quantity"].as_u64().unwrap())
+            .sum()
+    }
+}
+
+/// Lines that each add one to one of fifty items.
+pub fn additions(numbers: impl IntoIterator<Item = u64>) -> String {
+    let line = |n| json!({ "scope": "s", "id": format!("op-{n}"), "kind": "adjust", "item": format!("item-{}", n % 50), "delta": 1 });
+    numbers.into_iter().map(|n| format!("{}\n", line(n))).collect()
+}
