@@ -1,6 +1,6 @@
 //! The operations that will share the next commit.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use super::rows::Writes;
 use crate::format::checkpoint::Head;
@@ -39,15 +39,16 @@ pub(super) struct Group {
 }
 
 impl Group {
-    pub fn after(head: Head) -> Self {
+    /// Has room for `receipts`, since a group is usually as large as the one before.
+    pub fn after(head: Head, receipts: usize) -> Self {
         Self {
             start: head.next,
             head,
             rows: Writes::new(),
             bytes: 0,
             turns: 0,
-            log: Vec::new(),
-            positions: HashMap::default(),
+            log: Vec::with_capacity(receipts),
+            positions: HashMap::with_capacity_and_hasher(receipts, Prehashed::default()),
             resolved: HashSet::new(),
             change: Change::default(),
         }
@@ -95,16 +96,10 @@ impl Group {
         self.rows.extend(writes);
         self.bytes += bytes;
         let edits = &mut self.change.edits;
-        let linked: BTreeMap<_, _> = [targets.resolves, targets.corrects]
-            .into_iter()
-            .flatten()
-            .map(|target| {
-                let (resolves, corrects) =
-                    (targets.resolves == Some(target), targets.corrects == Some(target));
-                (target, Link { resolves, corrects, by: key.to_owned() })
-            })
-            .collect();
-        for (target, link) in linked {
+        let Targets { resolves, corrects } = *targets;
+        for target in [resolves, corrects.filter(|_| corrects != resolves)].into_iter().flatten() {
+            let (resolves, corrects) = (resolves == Some(target), corrects == Some(target));
+            let link = Link { resolves, corrects, by: key.to_owned() };
             edits.put(Area::Links, link.encode(target, self.head.next));
         }
         if let Some(review) = targets.resolves {

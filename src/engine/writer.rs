@@ -66,7 +66,7 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub(super) fn new(shared: Arc<Shared>, database: Database, upkeep: Upkeep) -> Result<Self> {
-        let group = Group::after(shared.state()?.head);
+        let group = Group::after(shared.state()?.head, 0);
         Ok(Self { shared, database, group, ticket: Ticket::default(), room: Room::Unknown, upkeep })
     }
 
@@ -129,7 +129,7 @@ impl Writer {
         if self.group.is_empty() {
             return;
         }
-        let (receipts, next) = (self.group.len(), Group::after(self.group.head));
+        let (receipts, next) = (self.group.len(), Group::after(self.group.head, self.group.len()));
         let change = replace(&mut self.group, next).into_change();
         let committed = self.publish(change);
         if committed.is_ok() {

@@ -27,8 +27,19 @@ pub(super) fn seal_encoded(
 ) -> Vec<u8> {
     seal_with(area, key, size_hint, |value| {
         // Integers, strings and bytes always encode, and writing to a vector cannot fail.
-        let _infallible = bincode::encode_into_std_write(body, value, config::standard());
+        let _infallible = bincode::encode_into_writer(body, Append(value), config::standard());
     })
+}
+
+/// Unlike bincode's adapter for `io::Write`, this compiles down to a copy.
+struct Append<'a>(&'a mut Vec<u8>);
+
+impl bincode::enc::write::Writer for Append<'_> {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> Result<(), bincode::error::EncodeError> {
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
 }
 
 fn seal_with(

@@ -5,14 +5,16 @@ use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use redb::backends::FileBackend;
 use redb::{BackendError, StorageBackend};
 use tempfile::NamedTempFile;
 
 use super::backend::Backend;
+use super::prefill::Prefill;
 use super::volume::{Disk, Draft, Volume};
+use crate::values::sync::lock;
 
 const DRAFT_SUFFIX: &str = ".draft";
 const DRAFT_RANDOM_BYTES: usize = 8;
@@ -163,12 +165,19 @@ struct FileDisk {
     file: File,
     /// redb's own portable reads and writes at an offset.
     backend: FileBackend,
+    /// A draft is written once, in bulk, and by one process.
     is_shared: bool,
+    prefill: Mutex<Prefill>,
 }
 
 impl FileDisk {
     fn new(file: File, is_shared: bool) -> io::Result<Self> {
-        Ok(Self { backend: FileBackend::new(file.try_clone()?), file, is_shared })
+        Ok(Self {
+            backend: FileBackend::new(file.try_clone()?),
+            file,
+            is_shared,
+            prefill: Mutex::default(),
+        })
     }
 }
 
@@ -182,10 +191,19 @@ impl Disk for FileDisk {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        // Held to the end, so that zeros never land on another thread's write.
+        let mut prefill = lock(&self.prefill);
+        if self.is_shared
+            && let Some((start, zeros)) = prefill.before_write(self, offset)?
+        {
+            self.backend.write(start, &zeros).map_err(into_io)?;
+        }
         self.backend.write(offset, bytes).map_err(into_io)
     }
 
     fn resize(&self, size: u64) -> io::Result<()> {
+        let mut prefill = lock(&self.prefill);
+        prefill.resized(size);
         self.file.set_len(size)
     }
 

@@ -7,6 +7,7 @@ pub(crate) mod edits;
 pub(crate) mod failure;
 pub(crate) mod filesystem;
 pub(crate) mod memory;
+mod prefill;
 mod roots;
 pub(crate) mod tables;
 pub(crate) mod volume;

@@ -6,23 +6,33 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, ThreadId};
 
 use crate::engine::writer::Writer;
 use crate::values::error::{Error, Result};
 use crate::values::sync::lock;
 
+const TRIES_BEFORE_SLEEPING: usize = 16;
+
 pub(super) struct Turns {
     writer: Mutex<Writer>,
     /// Threads that will take a turn. Each takes over the duty to commit.
     waiting: AtomicUsize,
     holder: Mutex<Option<ThreadId>>,
+    /// Is there during a commit, and opens when that ends. A mutex would wake its waiters one by
+    /// one, each only after the last has run; this wakes them all at once.
+    gate: Mutex<Option<Arc<OnceLock<()>>>>,
 }
 
 impl Turns {
     pub fn new(writer: Writer) -> Self {
-        Self { writer: Mutex::new(writer), waiting: AtomicUsize::new(0), holder: Mutex::new(None) }
+        Self {
+            writer: Mutex::new(writer),
+            waiting: AtomicUsize::new(0),
+            holder: Mutex::new(None),
+            gate: Mutex::new(None),
+        }
     }
 
     /// Fails if this thread is in a turn already, which means that a handler is calling back.
@@ -38,10 +48,22 @@ impl Turns {
     pub fn take(&self) -> Result<Turn<'_>> {
         self.check_outside()?;
         self.waiting.fetch_add(1, SeqCst);
-        let writer = lock(&self.writer);
+        let writer = self.lock_writer();
         self.waiting.fetch_sub(1, SeqCst);
         *lock(&self.holder) = Some(thread::current().id());
-        Ok(Turn { turns: self, writer })
+        Ok(Turn { turns: self, writer, gate: None })
+    }
+
+    fn lock_writer(&self) -> MutexGuard<'_, Writer> {
+        // Most turns take less time than falling asleep does.
+        for _ in 0..TRIES_BEFORE_SLEEPING {
+            if let Ok(writer) = self.writer.try_lock() {
+                return writer;
+            }
+            let gate = lock(&self.gate).clone();
+            gate.map_or_else(thread::yield_now, |gate| *gate.wait());
+        }
+        lock(&self.writer)
     }
 
     /// Lets waiting callers go first. A mutex is not fair to them when a loop takes it again at once.
@@ -62,12 +84,25 @@ impl Turns {
 pub(super) struct Turn<'a> {
     turns: &'a Turns,
     writer: MutexGuard<'a, Writer>,
+    /// Comes after `writer`, so that the gate opens on a lock that is free.
+    gate: Option<Gate<'a>>,
+}
+
+struct Gate<'a>(&'a Turns, Arc<OnceLock<()>>);
+
+impl Drop for Gate<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.gate).take_if(|current| Arc::ptr_eq(current, &self.1));
+        self.1.get_or_init(|| ());
+    }
 }
 
 /// In `drop`, so that nothing, not even a panic, can leave a group with nobody to commit it.
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
         if !(self.turns.is_contended() && self.writer.hand_on()) {
+            self.gate =
+                Some(Gate(self.turns, lock(&self.turns.gate).insert(Arc::default()).clone()));
             self.writer.commit();
         }
         self.writer.upkeep_after_commit();

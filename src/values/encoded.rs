@@ -34,7 +34,7 @@ impl Encoded {
         value: &(impl Serialize + ?Sized),
         limit: usize,
     ) -> Result<(Self, T)> {
-        let mut sink = Bounded { bytes: Vec::new(), limit };
+        let mut sink = Bounded { bytes: Vec::with_capacity(24), limit };
         ciborium::into_writer(value, &mut sink).map_err(|error| match error {
             ciborium::ser::Error::Io(_) => Error::TooLarge { what, limit, unit: "bytes" },
             ciborium::ser::Error::Value(reason) => {
@@ -66,7 +66,13 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 
 fn read<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<T, String> {
     use ciborium::de::Error::{Io, RecursionLimitExceeded, Semantic, Syntax};
-    match ciborium::from_reader(&mut bytes) {
+    // No string in the value is longer than the value, and most values are short.
+    let (mut short, mut long) = ([0; 128], Vec::new());
+    let scratch = short.get_mut(..bytes.len().max(4)).unwrap_or_else(|| {
+        long.resize(bytes.len().min(4096), 0);
+        &mut long
+    });
+    match ciborium::de::from_reader_with_buffer(&mut bytes, scratch) {
         Ok(value) if bytes.is_empty() => Ok(value),
         Ok(_) => Err("the type reads only a part of it".into()),
         Err(Semantic(_, reason)) => Err(reason.escape_debug().to_string()),
