@@ -1,5 +1,6 @@
 //! Shrinks the file.
 
+use super::budget::Room;
 use super::writer::Writer;
 use crate::index::state::State;
 use crate::index::view::View;
@@ -34,6 +35,7 @@ impl Writer {
     ) -> Result<()> {
         self.check_writable()?;
         self.commit();
+        self.room = Room::Unknown;
         match how {
             Compaction::InPlace => self.without_view(|database| match database.compact() {
                 Err(Error::Busy) => Ok(Err(Error::Busy)),

@@ -23,6 +23,8 @@ const MAX_BYTES: usize = 4 << 20;
 pub(super) struct Targets {
     pub resolves: Option<Seq>,
     pub corrects: Option<Seq>,
+    /// A sweep has passed the review while it was pinned, and must be told to look again.
+    pub swept_past: bool,
 }
 
 pub(super) struct Group {
@@ -56,6 +58,10 @@ impl Group {
 
     pub fn len(&self) -> usize {
         self.log.len()
+    }
+
+    pub fn log_bytes(&self) -> usize {
+        self.log.iter().map(|(_, receipt)| receipt.len()).sum()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -96,7 +102,7 @@ impl Group {
         self.rows.extend(writes);
         self.bytes += bytes;
         let edits = &mut self.change.edits;
-        let Targets { resolves, corrects } = *targets;
+        let Targets { resolves, corrects, swept_past } = *targets;
         for target in [resolves, corrects.filter(|_| corrects != resolves)].into_iter().flatten() {
             let (resolves, corrects) = (resolves == Some(target), corrects == Some(target));
             let link = Link { resolves, corrects, by: key.to_owned() };
@@ -105,7 +111,9 @@ impl Group {
         if let Some(review) = targets.resolves {
             self.resolved.insert(review);
             edits.remove(Area::Pins, Pin::Review.key(review));
-            edits.put(Area::Pins, Pin::Released.encode(review));
+            if swept_past {
+                edits.put(Area::Pins, Pin::Released.encode(review));
+            }
         }
     }
 
@@ -116,7 +124,10 @@ impl Group {
         for (key, stored) in self.rows {
             match stored {
                 Some(stored) => change.edits.put(Area::Rows, (key, stored)),
-                None => change.edits.remove(Area::Rows, key),
+                None => {
+                    change.freed_bytes += key.len() as u64;
+                    change.edits.remove(Area::Rows, key);
+                }
             }
         }
         change

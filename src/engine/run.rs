@@ -103,6 +103,8 @@ impl Run<'_> {
                         && self.group.review_is_open(view, seq)? =>
                 {
                     targets.resolves = Some(seq);
+                    targets.swept_past =
+                        view.state.checkpoint.cursors.iter().any(|it| it.next > seq);
                 }
                 _ => return Ok(Some((Rejection::NO_OPEN_REVIEW, key))),
             }

@@ -74,10 +74,8 @@ impl Shared {
         lock(&self.time).kept.clone()
     }
 
-    /// Whether the store's time has moved on by `by`, or the clock has jumped, since `saved`.
     pub(super) fn time_has_moved(&self, saved: &Timekeeping, by: Duration) -> bool {
-        let kept = &lock(&self.time).kept;
-        kept.jumps != saved.jumps || kept.time.since(saved.time) >= by
+        lock(&self.time).kept.has_moved(saved, by)
     }
 
     pub fn counters(&self) -> Counters {

@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::budget::Room;
 use super::event;
 use super::writer::Writer;
+use crate::format::directory::DirectoryId;
 use crate::format::place::{Area, Seq};
-use crate::retention::ageing::{self, Ageing, STEP_RECEIPTS, Step};
+use crate::retention::ageing::{self, Ageing, STEP_BYTES, STEP_RECEIPTS, Step};
 use crate::retention::rebuild::{self, Effort};
 use crate::retention::stage::{Ages, Judge, SweepReport};
 use crate::values::error::{BoxError, Error, Result, contain};
@@ -18,8 +19,8 @@ use crate::values::time::Now;
 
 /// One step for this many new receipts, so that sweeps can go twice as fast as writes.
 const RECEIPTS_PER_STEP: usize = STEP_RECEIPTS / 2;
-/// A process that lives for a second still sweeps, but its start is not held up for long.
-const STEPS_AT_OPEN: usize = 16;
+/// The most steps that an open, or an operation that finds the store full, waits for.
+const STEPS_IN_A_ROW: usize = 16;
 /// An idle store saves its time this often.
 const SAVE_TIME_WHEN_IDLE: Duration = Duration::from_secs(3600);
 
@@ -46,25 +47,35 @@ pub(super) struct Upkeep {
     has_committed: bool,
     /// The last step left work behind, so the next need not wait for anything to be overdue.
     catching_up: bool,
+    damaged_directories: Vec<DirectoryId>,
 }
 
 impl Upkeep {
     pub fn new(sweeping: Sweeping, archive: Option<Archive>) -> Self {
-        Self { sweeping, archive, owed: 0, has_committed: false, catching_up: true }
+        Self {
+            sweeping,
+            archive,
+            owed: 0,
+            has_committed: false,
+            catching_up: true,
+            damaged_directories: Vec::new(),
+        }
     }
 
-    pub fn note_appended(&mut self, receipts: usize) {
-        self.owed += receipts;
+    /// A step is bounded in bytes too, so a large receipt counts for several.
+    pub fn note_appended(&mut self, receipts: usize, bytes: usize) {
+        self.owed += receipts.max(bytes / (STEP_BYTES / STEP_RECEIPTS));
         self.has_committed = true;
     }
 }
 
 /// A sweep to the end, which lets other work in between its steps.
 pub(crate) struct FullSweep {
-    /// Fixed at the start, or a busy store with a short window would never finish.
+    /// Both fixed at the start, or a busy store with a short window would never finish.
     now: Now,
+    end: Seq,
     /// The times recorded are in no order, so going by them takes a pass over the whole log.
-    by_wall_clock: Option<std::ops::Range<Seq>>,
+    by_wall_clock: Option<Seq>,
     ages: Ages,
     receipts: u64,
     pub report: SweepReport,
@@ -85,7 +96,7 @@ impl Writer {
     pub(super) fn upkeep_at_open(&mut self) {
         self.by_itself(|writer| {
             writer.seal_full_tails()?;
-            writer.sweep_steps(STEPS_AT_OPEN)
+            writer.sweep_steps(STEPS_IN_A_ROW)
         });
     }
 
@@ -121,12 +132,13 @@ impl Writer {
 
     /// Says whether there is room for new work. A full store sweeps before it refuses.
     pub(super) fn make_room(&mut self, budget: u64, now: Now) -> Result<bool> {
+        let mut steps = 0..STEPS_IN_A_ROW;
         while !self.room.allows(self.group.bytes) {
             self.commit();
             self.room.refresh(budget, &self.shared.state()?, self.disk().size()?, now.store)?;
             if matches!(self.room, Room::Full { .. }) {
                 self.upkeep.catching_up = true;
-                if !self.by_itself(|writer| writer.sweep_steps(1)) {
+                if steps.next().is_none() || !self.by_itself(|writer| writer.sweep_steps(1)) {
                     return Ok(false);
                 }
             }
@@ -138,44 +150,45 @@ impl Writer {
         self.check_writable()?;
         self.commit();
         let state = self.shared.state()?;
-        let (log, receipts) = (Seq(0)..state.head.next, state.tables.count(Area::Log)?);
-        let by_wall_clock = (ages == Ages::ByWallClock).then_some(log);
         Ok(FullSweep {
             now: self.shared.now(),
-            by_wall_clock,
+            end: state.head.next,
+            by_wall_clock: (ages == Ages::ByWallClock).then_some(Seq(0)),
             ages,
-            receipts,
+            receipts: state.tables.count(Area::Log)?,
             report: SweepReport::default(),
         })
     }
 
-    /// Takes one step, and says whether it found anything to do.
+    /// Takes one step, and says whether there may be more.
     pub fn continue_full_sweep(&mut self, sweep: &mut FullSweep) -> Result<bool> {
         self.commit();
         self.room = Room::Unknown;
-        let step = match sweep.by_wall_clock.take() {
-            Some(span) => {
-                let state = self.shared.state()?;
-                let mut ageing =
-                    Ageing::new(Judge::new(&state, sweep.now, sweep.ages), self.wants_detail()?);
-                let reached = ageing.visit(span.clone(), Duration::ZERO)?;
-                sweep.by_wall_clock = reached.more.then_some(reached.next..span.end);
-                let Some(step) = ageing.finish()? else { return Ok(true) };
-                Some(step)
+        let FullSweep { now, end, ages, .. } = *sweep;
+        let mut step = self.plan_rebuild(now, ages, Effort::Thrifty)?;
+        if let (None, Some(next)) = (&step, sweep.by_wall_clock) {
+            let reached;
+            (step, reached) =
+                self.plan_ageing(now, ages, |it| it.visit(next..end, Duration::ZERO))?;
+            sweep.by_wall_clock = reached.more.then_some(reached.next);
+        }
+        if step.is_none() && ages == Ages::ByStoreTime {
+            (step, ()) = self.plan_ageing(now, ages, |it| it.visit_released())?;
+            if step.is_none() {
+                (step, _) = self.plan_ageing(now, ages, |it| it.advance_cursors(end))?;
             }
-            // Rebuilding comes last, so that a directory is rewritten once and not at each step.
-            None => match self.plan_rebuild(sweep.now, sweep.ages, Effort::Thrifty)? {
-                None if sweep.ages == Ages::ByStoreTime => self.plan_ageing(sweep.now)?,
-                step => step,
-            }
-            .map_or_else(
-                || self.plan_rebuild(sweep.now, sweep.ages, Effort::Thorough),
-                |step| Ok(Some(step)),
-            )?,
-        };
-        let Some(step) = step else { return Ok(false) };
-        sweep.report.add(self.take_step(step)?);
-        Ok(true)
+        }
+        // Last, so that a directory is rewritten once and not after each step.
+        if step.is_none() && sweep.by_wall_clock.is_none() {
+            step = self.plan_rebuild(now, ages, Effort::Thorough)?;
+        }
+        let more = step.is_some() || sweep.by_wall_clock.is_some();
+        if let Some(step) = step {
+            sweep.report.add(self.take_step(step)?);
+        } else if !more {
+            sweep.report.damaged += self.upkeep.damaged_directories.len() as u64;
+        }
+        Ok(more)
     }
 
     /// Takes up to `steps` steps, and says whether every one of them found something to do.
@@ -184,16 +197,23 @@ impl Writer {
             return Ok(false);
         }
         for _ in 0..steps {
-            let now = self.shared.now();
-            let is_overdue = |state| ageing::is_overdue(Judge::new(&state, now, Ages::ByStoreTime));
-            let step = match self.plan_rebuild(now, Ages::ByStoreTime, Effort::Thrifty)? {
-                None if self.upkeep.catching_up || is_overdue(self.shared.state()?)? => {
-                    self.plan_ageing(now)?
-                }
-                step => step,
-            };
-            let Some(step) = step else { return Ok(false) };
-            self.take_step(step)?;
+            let (now, ages) = (self.shared.now(), Ages::ByStoreTime);
+            // On top of the step, so that a run of resolved reviews cannot stop the cursors.
+            let (released, ()) = self.plan_ageing(now, ages, |it| it.visit_released())?;
+            let had_released = released.map(|step| self.take_step(step)).transpose()?.is_some();
+
+            let state = self.shared.state()?;
+            let mut step = self.plan_rebuild(now, ages, Effort::Thrifty)?;
+            if step.is_none()
+                && (self.upkeep.catching_up || ageing::is_overdue(Judge::new(&state, now, ages))?)
+            {
+                (step, self.upkeep.catching_up) =
+                    self.plan_ageing(now, ages, |it| it.advance_cursors(state.head.next))?;
+            }
+            drop(state);
+            if step.map(|step| self.take_step(step)).transpose()?.is_none() && !had_released {
+                return Ok(false);
+            }
         }
         Ok(true)
     }
@@ -209,23 +229,25 @@ impl Writer {
         Ok(sealed)
     }
 
-    fn plan_rebuild(&self, now: Now, ages: Ages, effort: Effort) -> Result<Option<Step>> {
+    fn plan_rebuild(&mut self, now: Now, ages: Ages, effort: Effort) -> Result<Option<Step>> {
+        let damaged = &mut self.upkeep.damaged_directories;
         self.shared.with_view(|view| {
-            rebuild::plan(Judge::new(&view.state, now, ages), &view.index, effort)
+            rebuild::plan(Judge::new(&view.state, now, ages), &view.index, effort, damaged)
         })
     }
 
-    fn plan_ageing(&mut self, now: Now) -> Result<Option<Step>> {
+    fn plan_ageing<T>(
+        &self,
+        now: Now,
+        ages: Ages,
+        visit: impl FnOnce(&mut Ageing<'_>) -> Result<T>,
+    ) -> Result<(Option<Step>, T)> {
         let state = self.shared.state()?;
-        let mut ageing =
-            Ageing::new(Judge::new(&state, now, Ages::ByStoreTime), self.wants_detail()?);
-        self.upkeep.catching_up = ageing.visit_released()? || ageing.advance_cursors()?;
-        ageing.finish()
-    }
-
-    fn wants_detail(&self) -> Result<bool> {
-        Ok(self.upkeep.archive.is_some()
-            || self.shared.state()?.checkpoint.policy.archive_required())
+        let wants_detail =
+            self.upkeep.archive.is_some() || state.checkpoint.policy.archive_required();
+        let mut ageing = Ageing::new(Judge::new(&state, now, ages), wants_detail);
+        let visited = visit(&mut ageing)?;
+        Ok((ageing.finish()?, visited))
     }
 
     fn take_step(&mut self, step: Step) -> Result<SweepReport> {

@@ -130,12 +130,13 @@ impl Writer {
             return;
         }
         let (receipts, next) = (self.group.len(), Group::after(self.group.head, self.group.len()));
+        let log_bytes = self.group.log_bytes();
         let change = replace(&mut self.group, next).into_change();
         let committed = self.publish(change);
         if committed.is_ok() {
             event!(trace, receipts, "commit");
             lock(&self.shared.counters).count_group(receipts);
-            self.upkeep.note_appended(receipts);
+            self.upkeep.note_appended(receipts, log_bytes);
         }
         let _first_and_only = take(&mut self.ticket).set(committed);
     }

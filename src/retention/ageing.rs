@@ -20,7 +20,7 @@ use crate::values::receipt::Receipt;
 
 /// How far one cursor goes in one step, so that a waiting commit is not held up for long.
 pub(crate) const STEP_RECEIPTS: usize = 1024;
-const STEP_BYTES: usize = 512 << 10;
+pub(crate) const STEP_BYTES: usize = 512 << 10;
 /// Released pins lie scattered, so each dirties pages of its own.
 const STEP_PINS: usize = 32;
 
@@ -45,7 +45,7 @@ pub(crate) fn is_overdue(judge: Judge<'_>) -> Result<bool> {
             return Ok(true);
         }
     }
-    Ok(state.tables.end(Area::Pins, Pin::Released.keys(), End::First)?.is_some())
+    Ok(false)
 }
 
 pub(crate) struct Ageing<'a> {
@@ -72,9 +72,8 @@ impl<'a> Ageing<'a> {
         Self { judge, wants_detail, checkpoint: (*judge.state.checkpoint).clone(), step }
     }
 
-    /// Revisits receipts that the cursors may have passed while they were pinned, and says
-    /// whether there were any.
-    pub fn visit_released(&mut self) -> Result<bool> {
+    /// Revisits receipts that the cursors have passed while they were pinned.
+    pub fn visit_released(&mut self) -> Result<()> {
         let mut released = Vec::new();
         self.judge.state.tables.scan(Area::Pins, Pin::Released.keys(), |key, value| {
             released.push(Pin::decode(key, value)?.1);
@@ -84,16 +83,16 @@ impl<'a> Ageing<'a> {
             self.visit(seq..seq.next(), Duration::ZERO)?;
             self.step.change.edits.remove(Area::Pins, Pin::Released.key(seq));
         }
-        Ok(!released.is_empty())
+        Ok(())
     }
 
-    /// Moves every cursor on, and says whether more may be due.
-    pub fn advance_cursors(&mut self) -> Result<bool> {
+    /// Moves every cursor on, but not past `end`, and says whether more may be due.
+    pub fn advance_cursors(&mut self, end: Seq) -> Result<bool> {
         let (mut passed, mut more) = (Seq(0), false);
         for (at, cursor) in self.judge.state.checkpoint.cursors.iter().enumerate() {
             // What an older cursor has passed needs no visit from a younger one.
-            let reached =
-                self.visit(cursor.next.max(passed)..self.judge.state.head.next, cursor.age)?;
+            let start = cursor.next.max(passed);
+            let reached = self.visit(start..end.max(start), cursor.age)?;
             (passed, more) = (reached.next, more || reached.more);
             self.checkpoint.cursors[at].next = passed;
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::ageing::Step;
 use super::stage::{Judge, SweepReport};
 use crate::format::checkpoint::Checkpoint;
-use crate::format::directory::{self, Entry, Slot, Summary};
+use crate::format::directory::{self, DirectoryId, Entry, Slot, Summary};
 use crate::format::frame;
 use crate::format::place::{Area, Seq};
 use crate::format::retired::{self, Fate, Mark};
@@ -13,7 +13,7 @@ use crate::index::change::Change;
 use crate::index::directories::Directory;
 use crate::index::state::State;
 use crate::index::view::Index;
-use crate::values::error::Result;
+use crate::values::error::{Error, Result};
 use crate::values::horizon::Horizon;
 use crate::values::time::{StoreTime, Timestamp};
 
@@ -34,12 +34,31 @@ enum Source<'a> {
     Directories(Vec<&'a Directory>),
 }
 
-/// Plans the most pressing rebuild, if any is worth the effort.
-pub(crate) fn plan(judge: Judge<'_>, index: &Index, effort: Effort) -> Result<Option<Step>> {
-    choose(judge, index, effort).map(|source| rebuild(judge, index, &source)).transpose()
+/// Plans the most pressing rebuild, if any is worth the effort. A directory that turns out to be
+/// `damaged` is noted there and left as it is, so that it holds up no other.
+pub(crate) fn plan(
+    judge: Judge<'_>,
+    index: &Index,
+    effort: Effort,
+    damaged: &mut Vec<DirectoryId>,
+) -> Result<Option<Step>> {
+    while let Some(source) = choose(judge, index, effort, damaged) {
+        match (rebuild(judge, index, &source), source) {
+            (Err(Error::Damaged(_)), Source::Directories(sources)) => {
+                damaged.extend(sources.iter().map(|it| it.id))
+            }
+            (step, _) => return step.map(Some),
+        }
+    }
+    Ok(None)
 }
 
-fn choose<'a>(judge: Judge<'_>, index: &'a Index, effort: Effort) -> Option<Source<'a>> {
+fn choose<'a>(
+    judge: Judge<'_>,
+    index: &'a Index,
+    effort: Effort,
+    damaged: &[DirectoryId],
+) -> Option<Source<'a>> {
     let capacity = judge.state.header.capacity();
     if index.tail.hashes().len() >= capacity {
         return Some(Source::Tail);
@@ -53,14 +72,16 @@ fn choose<'a>(judge: Judge<'_>, index: &'a Index, effort: Effort) -> Option<Sour
         return Some(Source::Tail);
     }
     let directories = index.directories.iter();
-    if let Some(directory) = directories.clone().find(|it| is_worth_folding(judge, it, effort)) {
+    let is_sound = |directory: &Directory| !damaged.contains(&directory.id);
+    if let Some(directory) =
+        directories.clone().find(|it| is_sound(it) && is_worth_folding(judge, it, effort))
+    {
         return Some(Source::Directories(vec![directory]));
     }
     // A merge dates all tombstones by the youngest, which could put off forgetting for ever.
     let mergeable = |(a, b): &(&Directory, &Directory)| {
         (a.summary.entries + b.summary.entries) as usize <= capacity
-            && !judge.are_young(a.summary.dated)
-            && !judge.are_young(b.summary.dated)
+            && [a, b].iter().all(|it| is_sound(it) && !judge.are_young(it.summary.dated))
     };
     let (a, b) = directories.clone().zip(directories.skip(1)).find(mergeable)?;
     Some(Source::Directories(vec![a, b]))

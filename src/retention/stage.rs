@@ -39,7 +39,7 @@ pub struct SweepReport {
     pub forgotten: u64,
     /// Tombstones of dated keys that were forgotten, now that the horizon covers them.
     pub tombstones_forgotten: u64,
-    /// Receipts that were passed over because they are damaged.
+    /// Receipts and parts of the index that were passed over because they are damaged.
     pub damaged: u64,
     /// The bytes of receipts and detail that were dropped. The file reuses them.
     pub freed_bytes: u64,

@@ -14,6 +14,7 @@ use tempfile::NamedTempFile;
 use super::backend::Backend;
 use super::prefill::Prefill;
 use super::volume::{Disk, Draft, Volume};
+use crate::values::error::{Error, Refusal, Result};
 use crate::values::sync::lock;
 
 const DRAFT_SUFFIX: &str = ".draft";
@@ -40,13 +41,13 @@ impl FileVolume {
         Ok(Self { keeps_permissions: false, ..Self::new(path)? })
     }
 
-    /// Locks the file, if there is one, as a writing store would. `None` means that it is in use.
-    /// The lock lasts until what is returned is dropped.
-    pub fn lock(&self) -> io::Result<Option<impl Sized + use<>>> {
-        let Some(disk) = self.open(true)? else { return Ok(Some(None)) };
+    /// Locks the file as a writing store would, until what is returned is dropped. `None` means
+    /// that there is no file.
+    pub fn lock(&self) -> Result<Option<impl Sized + use<>>> {
+        let Some(disk) = self.open(true)? else { return Ok(None) };
         let locks = Backend::new(disk)?;
         let locked = locks.try_lock_range(Bound::Unbounded, Bound::Unbounded).map_err(into_io)?;
-        Ok(locked.then_some(Some(locks)))
+        if locked { Ok(Some(locks)) } else { Err(Error::refused(Refusal::Locked)) }
     }
 
     fn directory(&self) -> &Path {

@@ -166,10 +166,14 @@ fn write_file(
         return Err(refused(Refusal::Exists));
     }
     // Held to the end, so that no daemon starts on a file that is about to lose its name.
-    let _lock = volume.lock().map_err(named)?.ok_or_else(|| refused(Refusal::Locked))?;
+    let lock = volume.lock().map_err(|error| error.opening(path))?;
     let draft = build(&volume).map_err(|error| match error {
         Error::Io(_) => error.opening(path),
         other => other,
     })?;
-    draft.publish(overwrite == Overwrite::Allowed).and_then(|()| volume.sync_name()).map_err(named)
+    // A file that has appeared since is not the one that we had leave to replace.
+    draft
+        .publish(overwrite == Overwrite::Allowed && lock.is_some())
+        .and_then(|()| volume.sync_name())
+        .map_err(named)
 }

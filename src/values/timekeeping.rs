@@ -46,7 +46,13 @@ impl Timekeeping {
         let previous = self.eras.last().map(|era| era.last_wall);
 
         let mut continued = None;
-        if let Some(at) = self.latest_era_begun_by(reading.saturating_add(limit)) {
+        // A clock that runs on stays in its era, even as it reaches the date of an old glitch.
+        let expected = previous.map(|previous| previous.saturating_add(elapsed_millis));
+        let runs_on = expected.is_some_and(|it| it.abs_diff(reading) <= limit.unsigned_abs());
+        let current = runs_on.then(|| self.eras.len() - 1);
+        if let Some(at) =
+            current.or_else(|| self.latest_era_begun_by(reading.saturating_add(limit)))
+        {
             // Time that the store has counted since the era's last reading is no gap.
             let counted = if at + 1 == self.eras.len() { elapsed_millis } else { 0 };
             let era = &mut self.eras[at];
@@ -67,6 +73,14 @@ impl Timekeeping {
             None => self.begin_era(reading),
         }
         Now { wall, store: self.time }
+    }
+
+    /// Whether either clock has moved on by `by` since `saved`, or the wall clock has jumped.
+    pub fn has_moved(&self, saved: &Self, by: Duration) -> bool {
+        let wall =
+            |it: &Self| Timestamp::from_unix_millis(it.eras.last().map_or(0, |era| era.last_wall));
+        self.jumps != saved.jumps
+            || self.time.since(saved.time).max(wall(self).since(wall(saved))) >= by
     }
 
     pub fn report(&self, wall: Timestamp) -> ClockReport {

@@ -62,3 +62,19 @@ fn a_full_store_recovers_once_the_budget_is_raised() {
     shop.store.update_policy(|policy| policy.with_disk_budget(Some(2 * BUDGET))).unwrap();
     assert!(!shop.adjust("new", 1).unwrap().is_replay());
 }
+
+#[test]
+fn a_full_store_recovers_once_compaction_has_packed_its_pages() {
+    const NOTES: counterfoil::Table<u64, String> = counterfoil::Table::new("notes");
+    let shop = Shop::with(|options| options.update_policy(|it| it.with_disk_budget(Some(BUDGET))));
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut add = |number: u32| {
+        shop.store.execute(adjustment(&number.to_string(), 1), |tx| {
+            (0..50).try_for_each(|_| tx.put(NOTES, random.u64(..), &"n".repeat(100)))?;
+            shop.handle(tx, 1)
+        })
+    };
+    let refused = (0..).find(|&number| matches!(add(number), Err(Error::Full))).unwrap();
+    shop.store.compact(counterfoil::Compaction::Rewrite).unwrap();
+    assert!(!add(refused).unwrap().is_replay());
+}

@@ -180,3 +180,16 @@ fn over_random_histories_the_stores_time_stays_near_true_time_and_keeps_moving()
         }
     }
 }
+
+#[test]
+fn reaching_the_date_of_an_old_glitch_does_not_stop_ageing() {
+    let mut shop = Shop::new();
+    shop.reopen_at(after(PRESENT, 10 * DAY));
+    for day in 0..=30 {
+        shop.reopen_at(after(PRESENT, day * DAY));
+    }
+    assert_eq!(
+        (store_time(&shop), shop.store.clock().unwrap().jumps),
+        (after(PRESENT, 30 * DAY), 2)
+    );
+}

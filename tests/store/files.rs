@@ -251,3 +251,23 @@ fn compacting_in_place_waits_for_snapshots() {
     store.compact(Compaction::InPlace).unwrap();
     assert!(!add(&store, "a").unwrap());
 }
+
+#[test]
+fn a_sweep_passes_over_a_damaged_directory() {
+    let (_directory, path) = place();
+    twenty(&path);
+    let entries = [0, 0, 0, 0, 0, 0, 0, 0, 2, 0, 0];
+    tamper(&path, "directories", |table| drop(table.insert(&entries[..], &b"rubbish"[..])));
+    let clock = ManualClock::new(std::time::SystemTime::now().into());
+    let store = Options::new()
+        .clock(clock.clone())
+        .sweeping(counterfoil::Sweeping::Never)
+        .open(&path)
+        .unwrap();
+    for retired in [21, 1] {
+        add(&store, &format!("new-{retired}")).unwrap();
+        clock.advance(31 * DAY);
+        let report = store.sweep(Ages::ByStoreTime).unwrap();
+        assert_eq!((report.tombstoned, report.damaged), (retired, 1));
+    }
+}

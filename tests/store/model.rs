@@ -162,8 +162,9 @@ impl Run {
 
     fn change_policy(&mut self, a: u8, b: u8, c: u8) {
         let keep = |n: u8| Keep::new(HOUR * u32::from(n % 4), HOUR * u32::from(n % 32 + 4));
-        let mut policy =
-            Policy::default().with_keep(keep(a)).with_late_retries_running_again(c % 8 == 0);
+        let mut policy = Policy::default()
+            .with_keep(keep(a))
+            .with_late_retries_running_again(c.is_multiple_of(8));
         if c & 16 != 0 {
             policy = policy.with_rule(Some("ping"), None, keep(b)).with_rule(
                 None,

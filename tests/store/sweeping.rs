@@ -160,3 +160,60 @@ fn a_snapshot_held_during_churn_shows_in_the_statistics() {
     drop(held);
     assert_eq!(shop.store.stats().unwrap().open_snapshots, 0);
 }
+
+#[test]
+fn sweeps_keep_up_with_large_receipts() {
+    let shop = Shop::with(|options| {
+        unstable::with_directory_entries(options, 4096).sweeping(Sweeping::BetweenCommits)
+    });
+    for day in 0..60 {
+        let operations = numbered(&day.to_string(), 20)
+            .map(|key| adjustment(&key, 1).detail("d".repeat(20_000)))
+            .collect::<Vec<_>>();
+        shop.store.execute_batch(operations, |_, tx| shop.handle(tx, 1)).unwrap();
+        shop.clock.advance(DAY);
+    }
+    assert!(shop.stages()[0] <= 9 * 20, "{:?}", shop.stages());
+}
+
+#[test]
+fn resolving_old_reviews_does_not_starve_the_rest() {
+    let shop = Shop::with(|options| {
+        unstable::with_directory_entries(options, 32_768).sweeping(Sweeping::BetweenCommits)
+    });
+    numbered("review", 12).for_each(|key| drop(shop.review(&key).unwrap()));
+    shop.age(30 * DAY);
+    shop.add_each(numbered("old", 5000));
+    shop.clock.advance(31 * DAY);
+    for review in numbered("review", 12) {
+        shop.execute(adjustment(&format!("fix-{review}"), 1).resolves(&review), 1).unwrap();
+        shop.add_each(numbered(&review, 511));
+    }
+    assert_eq!(shop.stages()[2], 5012);
+}
+
+#[test]
+fn a_sweep_ends_although_new_receipts_fall_due_between_its_steps() {
+    let handle = Arc::new(Mutex::new(None::<counterfoil::Store>));
+    let (shared, serial) = (handle.clone(), Mutex::new(0..50));
+    let shop = Shop::with(|options| {
+        options.update_policy(|it| it.with_keep(Keep::new(Duration::ZERO, DAY))).progress(
+            move |_| {
+                if let (Some(store), Some(serial)) =
+                    (&*shared.lock().unwrap(), serial.lock().unwrap().next())
+                {
+                    store
+                        .execute(adjustment(&serial.to_string(), 1), |tx| {
+                            crate::support::adjust(tx, 1)
+                        })
+                        .unwrap();
+                }
+            },
+        )
+    });
+    shop.adjust("first", 1).unwrap();
+    *handle.lock().unwrap() = Some(shop.store.clone());
+    let report = shop.store.sweep(Ages::ByStoreTime).unwrap();
+    *handle.lock().unwrap() = None;
+    assert_eq!((report.compacted, shop.stages()), (1, [1, 1, 0]));
+}

@@ -223,3 +223,20 @@ mod export {
         assert_matches!(endless, Err(Error::Invalid { reason, .. }) if reason.contains("longer than the limit"));
     }
 }
+
+#[test]
+fn a_store_that_appears_during_a_backup_is_not_replaced() {
+    let directory = tempfile::tempdir().unwrap();
+    let target = directory.path().join("target");
+    let appearing = target.clone();
+    let shop = Shop::with(|options| {
+        counterfoil::unstable::with_directory_entries(options, 4096)
+            .progress(move |_| drop(Store::open(&appearing).unwrap()))
+    });
+    shop.add_each(numbered("k", 5000));
+    assert_matches!(
+        shop.store.backup(&target, Overwrite::Allowed),
+        Err(Error::Refused { reason: counterfoil::Refusal::Exists, .. })
+    );
+    assert_eq!(Store::open(&target).unwrap().snapshot().unwrap().revision().get(), 0);
+}
