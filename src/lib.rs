@@ -105,3 +105,8 @@ pub use values::reply::{Evidence, ReplayAge, Reply, Status};
 pub use values::table::{AsKey, Row, Table, TableKey};
 pub use values::time::Timestamp;
 pub use values::timekeeping::ClockReport;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/retention.md")]
+struct CodeInTheDocs;

@@ -4,6 +4,8 @@ mod batches;
 mod budget;
 mod claim;
 mod clock;
+#[cfg(feature = "tracing")]
+mod events;
 mod files;
 mod fingerprints;
 mod golden;
