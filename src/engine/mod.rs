@@ -13,6 +13,7 @@ pub(crate) mod open;
 pub(crate) mod rows;
 mod run;
 pub(crate) mod shared;
+mod sweep;
 pub(crate) mod transaction;
 pub(crate) mod upkeep;
 pub(crate) mod writer;

@@ -7,12 +7,10 @@ use super::budget::Room;
 use super::event;
 use super::writer::Writer;
 use crate::format::directory::DirectoryId;
-use crate::format::place::{Area, Seq};
 use crate::retention::ageing::{self, Ageing, STEP_BYTES, STEP_RECEIPTS, Step};
 use crate::retention::rebuild::{self, Effort};
 use crate::retention::stage::{Ages, Judge, SweepReport};
 use crate::values::error::{BoxError, Error, Result, contain};
-use crate::values::progress::Progress;
 use crate::values::receipt::Receipt;
 use crate::values::sync::lock;
 use crate::values::time::Now;
@@ -47,7 +45,7 @@ pub(super) struct Upkeep {
     has_committed: bool,
     /// The last step left work behind, so the next need not wait for anything to be overdue.
     catching_up: bool,
-    damaged_directories: Vec<DirectoryId>,
+    pub damaged_directories: Vec<DirectoryId>,
 }
 
 impl Upkeep {
@@ -66,29 +64,6 @@ impl Upkeep {
     pub fn note_appended(&mut self, receipts: usize, bytes: usize) {
         self.owed += receipts.max(bytes / (STEP_BYTES / STEP_RECEIPTS));
         self.has_committed = true;
-    }
-}
-
-/// A sweep to the end, which lets other work in between its steps.
-pub(crate) struct FullSweep {
-    /// Both fixed at the start, or a busy store with a short window would never finish.
-    now: Now,
-    end: Seq,
-    /// The times recorded are in no order, so going by them takes a pass over the whole log.
-    by_wall_clock: Option<Seq>,
-    ages: Ages,
-    receipts: u64,
-    pub report: SweepReport,
-}
-
-impl FullSweep {
-    /// How many are due is not known, so this counts towards all the receipts that there were.
-    pub fn progress(&self) -> Progress {
-        let SweepReport { compacted, tombstoned, forgotten, .. } = self.report;
-        Progress {
-            done: (compacted + tombstoned + forgotten).min(self.receipts),
-            total: self.receipts,
-        }
     }
 }
 
@@ -146,51 +121,6 @@ impl Writer {
         Ok(true)
     }
 
-    pub fn begin_full_sweep(&mut self, ages: Ages) -> Result<FullSweep> {
-        self.check_writable()?;
-        self.commit();
-        let state = self.shared.state()?;
-        Ok(FullSweep {
-            now: self.shared.now(),
-            end: state.head.next,
-            by_wall_clock: (ages == Ages::ByWallClock).then_some(Seq(0)),
-            ages,
-            receipts: state.tables.count(Area::Log)?,
-            report: SweepReport::default(),
-        })
-    }
-
-    /// Takes one step, and says whether there may be more.
-    pub fn continue_full_sweep(&mut self, sweep: &mut FullSweep) -> Result<bool> {
-        self.commit();
-        self.room = Room::Unknown;
-        let FullSweep { now, end, ages, .. } = *sweep;
-        let mut step = self.plan_rebuild(now, ages, Effort::Thrifty)?;
-        if let (None, Some(next)) = (&step, sweep.by_wall_clock) {
-            let reached;
-            (step, reached) =
-                self.plan_ageing(now, ages, |it| it.visit(next..end, Duration::ZERO))?;
-            sweep.by_wall_clock = reached.more.then_some(reached.next);
-        }
-        if step.is_none() && ages == Ages::ByStoreTime {
-            (step, ()) = self.plan_ageing(now, ages, |it| it.visit_released())?;
-            if step.is_none() {
-                (step, _) = self.plan_ageing(now, ages, |it| it.advance_cursors(end))?;
-            }
-        }
-        // Last, so that a directory is rewritten once and not after each step.
-        if step.is_none() && sweep.by_wall_clock.is_none() {
-            step = self.plan_rebuild(now, ages, Effort::Thorough)?;
-        }
-        let more = step.is_some() || sweep.by_wall_clock.is_some();
-        if let Some(step) = step {
-            sweep.report.add(self.take_step(step)?);
-        } else if !more {
-            sweep.report.damaged += self.upkeep.damaged_directories.len() as u64;
-        }
-        Ok(more)
-    }
-
     /// Takes up to `steps` steps, and says whether every one of them found something to do.
     fn sweep_steps(&mut self, steps: usize) -> Result<bool> {
         if self.upkeep.sweeping == Sweeping::Never {
@@ -229,14 +159,19 @@ impl Writer {
         Ok(sealed)
     }
 
-    fn plan_rebuild(&mut self, now: Now, ages: Ages, effort: Effort) -> Result<Option<Step>> {
+    pub(super) fn plan_rebuild(
+        &mut self,
+        now: Now,
+        ages: Ages,
+        effort: Effort,
+    ) -> Result<Option<Step>> {
         let damaged = &mut self.upkeep.damaged_directories;
         self.shared.with_view(|view| {
             rebuild::plan(Judge::new(&view.state, now, ages), &view.index, effort, damaged)
         })
     }
 
-    fn plan_ageing<T>(
+    pub(super) fn plan_ageing<T>(
         &self,
         now: Now,
         ages: Ages,
@@ -250,7 +185,7 @@ impl Writer {
         Ok((ageing.finish()?, visited))
     }
 
-    fn take_step(&mut self, step: Step) -> Result<SweepReport> {
+    pub(super) fn take_step(&mut self, step: Step) -> Result<SweepReport> {
         if !step.losing_detail.is_empty() {
             let archive = self.upkeep.archive.as_ref().ok_or_else(|| {
                 Error::invalid(
