@@ -6,10 +6,11 @@ use super::rows::Writes;
 use crate::format::checkpoint::Head;
 use crate::format::header::{IdHash, Prehashed};
 use crate::format::link::{Link, Pin};
-use crate::format::place::{Area, Record, Seq};
-use crate::format::receipt;
+use crate::format::place::{Area, Seq};
+use crate::format::receipt::{self, Envelope};
 use crate::index::change::Change;
 use crate::index::view::{Found, View};
+use crate::storage::records::Records;
 use crate::values::error::Result;
 use crate::values::outcome::Verdict;
 use crate::values::receipt::Receipt;
@@ -17,6 +18,7 @@ use crate::values::receipt::Receipt;
 /// A group this large is committed at once, which bounds its memory and its first caller's wait.
 const MAX_RECEIPTS: usize = 4096;
 const MAX_BYTES: usize = 4 << 20;
+const USUAL_RECEIPT_BYTES: usize = 160;
 
 /// The receipts that an operation's links lead to.
 #[derive(Default)]
@@ -34,7 +36,7 @@ pub(super) struct Group {
     pub bytes: usize,
     /// How often it has passed from one caller to the next.
     pub turns: usize,
-    log: Vec<Record>,
+    log: Records,
     positions: HashMap<IdHash, usize, Prehashed>,
     resolved: HashSet<Seq>,
     change: Change,
@@ -49,7 +51,7 @@ impl Group {
             rows: Writes::new(),
             bytes: 0,
             turns: 0,
-            log: Vec::with_capacity(receipts),
+            log: Records::with_capacity(receipts, receipts * USUAL_RECEIPT_BYTES),
             positions: HashMap::with_capacity_and_hasher(receipts, Prehashed::default()),
             resolved: HashSet::new(),
             change: Change::default(),
@@ -61,7 +63,7 @@ impl Group {
     }
 
     pub fn log_bytes(&self) -> usize {
-        self.log.iter().map(|(_, receipt)| receipt.len()).sum()
+        self.log.bytes()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -76,7 +78,7 @@ impl Group {
     pub fn find(&self, view: &View, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
         let Some(&at) = self.positions.get(&hash) else { return view.find(scope, key, hash) };
         let seq = self.start.plus(at);
-        Ok(Found::Receipt(seq, receipt::decode(seq, &self.log[at].1)?))
+        Ok(Found::Receipt(seq, receipt::decode(seq, self.log.get(at).1)?))
     }
 
     pub fn review_is_open(&self, view: &View, seq: Seq) -> Result<bool> {
@@ -86,10 +88,10 @@ impl Group {
 
     pub fn append(&mut self, hash: IdHash, receipt: &Receipt) {
         let seq = self.head.next;
-        let value = receipt::encode(seq, receipt);
-        self.bytes += value.len();
+        let before = self.log.bytes();
         self.positions.insert(hash, self.log.len());
-        self.log.push((seq.key().to_vec(), value));
+        self.log.push_with(&seq.key(), |out| Envelope::from(receipt).append_to(out, seq));
+        self.bytes += self.log.bytes() - before;
         self.change.index.appended.push(hash);
         self.head = Head { next: seq.next(), revision: receipt.store_revision };
         if receipt.outcome.verdict() == Verdict::NeedsReview {
@@ -121,15 +123,17 @@ impl Group {
         let mut change = self.change;
         change.head = Some(self.head);
         change.edits.fill(Area::Log, self.log);
+        let mut rows = Records::default();
         for (key, stored) in self.rows {
             match stored {
-                Some(stored) => change.edits.put(Area::Rows, (key, stored)),
+                Some(stored) => rows.push(&key, &stored),
                 None => {
                     change.freed_bytes += key.len() as u64;
-                    change.edits.remove(Area::Rows, key);
+                    change.edits.remove(Area::Rows, key.into_vec());
                 }
             }
         }
+        change.edits.put_all(Area::Rows, rows);
         change
     }
 }

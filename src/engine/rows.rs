@@ -7,17 +7,17 @@ use std::sync::OnceLock;
 
 use serde::de::DeserializeOwned;
 
-use crate::format::place::{Area, Record};
+use crate::format::place::Area;
 use crate::format::row;
 use crate::storage::tables::{End, Tables};
 use crate::values::encoded;
 use crate::values::error::{Error, Result};
-use crate::values::table::{AsKey, Row, Table, TableKey};
+use crate::values::table::{AsKey, Row, StoredKey, Table, TableKey};
 
 /// Stored bytes by key, where `None` removes the row.
-pub(super) type Writes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
+pub(super) type Writes = BTreeMap<StoredKey, Option<Vec<u8>>>;
 
-type KeyRange = (Bound<Vec<u8>>, Bound<Vec<u8>>);
+type KeyRange = (Bound<StoredKey>, Bound<StoredKey>);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Layers<'a> {
@@ -63,18 +63,21 @@ impl<'a> Layers<'a> {
     }
 
     /// Takes the row at one end of `keys`, and narrows `keys` past it.
-    fn take(self, keys: &mut KeyRange, end: End) -> Result<Option<Record>> {
+    fn take(self, keys: &mut KeyRange, end: End) -> Result<Option<(StoredKey, Vec<u8>)>> {
         while !is_empty(keys) {
             let written = self.layers().filter_map(|writes| {
-                let mut rows = writes.range::<Vec<u8>, _>((keys.0.as_ref(), keys.1.as_ref()));
+                let mut rows = writes.range::<StoredKey, _>((keys.0.as_ref(), keys.1.as_ref()));
                 let (key, stored) = if end == End::First { rows.next() } else { rows.next_back() }?;
                 Some((key.clone(), stored.clone()))
             });
-            let durable =
-                self.tables.end::<Vec<u8>>(Area::Rows, (keys.0.as_ref(), keys.1.as_ref()), end)?;
+            let durable = self.tables.end::<StoredKey>(
+                Area::Rows,
+                (keys.0.as_ref(), keys.1.as_ref()),
+                end,
+            )?;
             // Of equal keys `min_by` takes the first, which is the newest layer.
             let nearest = written
-                .chain(durable.map(|(key, stored)| (key, Some(stored))))
+                .chain(durable.map(|(key, stored)| (key.into(), Some(stored))))
                 .min_by(|a, b| if end == End::First { a.0.cmp(&b.0) } else { b.0.cmp(&a.0) });
             let Some((key, stored)) = nearest else { break };
             *(if end == End::First { &mut keys.0 } else { &mut keys.1 }) =

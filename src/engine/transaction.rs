@@ -15,7 +15,7 @@ use crate::values::error::{BoxError, Error, Result};
 use crate::values::limits::{self, Limits};
 use crate::values::outcome::Outcome;
 use crate::values::receipt::Revision;
-use crate::values::table::{AsKey, Row, Table, TableKey};
+use crate::values::table::{AsKey, Row, StoredKey, Table, TableKey};
 use crate::values::time::Timestamp;
 
 /// What a handler returns. An error stores nothing, so the retry runs afresh; a refusal that a
@@ -141,7 +141,7 @@ impl<'a> Transaction<'a> {
         self.fault.into_inner().map_or(Ok((self.writes, self.written_bytes)), Err)
     }
 
-    fn write(&mut self, key: Vec<u8>, stored: Result<Option<Vec<u8>>>) -> Result<()> {
+    fn write(&mut self, key: StoredKey, stored: Result<Option<Vec<u8>>>) -> Result<()> {
         let written = stored.and_then(|stored| {
             let bytes = key.len() + stored.as_ref().map_or(0, Vec::len);
             self.written_bytes = self.written_bytes.saturating_add(bytes);

@@ -7,16 +7,17 @@ use crate::format::checkpoint::{Checkpoint, Head};
 use crate::format::directory::{self, Entry, Slot, Summary};
 use crate::format::header::{Header, IdHash};
 use crate::format::link::{Link, Pin};
-use crate::format::place::{Area, Record, Seq};
+use crate::format::place::{Area, Seq};
 use crate::format::{receipt, row};
 use crate::index::state::State;
 use crate::inspect::verify::verify;
 use crate::storage::database::Database;
 use crate::storage::edits::Edits;
+use crate::storage::records::Records;
 use crate::values::error::{Error, Result};
 use crate::values::horizon::Horizon;
 use crate::values::receipt::{Epoch, Revision};
-use crate::values::table::write_escaped;
+use crate::values::table::{StoredKey, write_escaped};
 use crate::values::time::{StoreTime, Timestamp};
 
 const COMMIT_BYTES: usize = 4 << 20;
@@ -26,14 +27,14 @@ pub(super) struct Builder<'a> {
     header: Header,
     checkpoint: Checkpoint,
     last_receipt: Option<Seq>,
-    last_row: Option<Vec<u8>>,
+    last_row: Option<StoredKey>,
     /// The next directory.
     entries: Vec<Entry>,
     latest_recorded: StoreTime,
     /// The next commit.
     edits: Edits,
-    log: Vec<Record>,
-    rows: Vec<Record>,
+    log: Records,
+    rows: Records,
     bytes: usize,
 }
 
@@ -61,8 +62,8 @@ impl<'a> Builder<'a> {
             entries: Vec::new(),
             latest_recorded: StoreTime(i64::MIN),
             edits: Edits::default(),
-            log: Vec::new(),
-            rows: Vec::new(),
+            log: Records::default(),
+            rows: Records::default(),
             bytes: 0,
         })
     }
@@ -79,7 +80,7 @@ impl<'a> Builder<'a> {
                 );
             }
             Line::Row { table, key, revision, value } => {
-                let mut stored_key = Vec::new();
+                let mut stored_key = StoredKey::new();
                 write_escaped(table.as_bytes(), &mut stored_key);
                 stored_key.extend(key.0);
                 ensure_in_order(
@@ -87,7 +88,7 @@ impl<'a> Builder<'a> {
                 )?;
                 let stored = row::encode(&stored_key, Revision::new(revision), &value.0);
                 self.bytes += stored_key.len() + stored.len() + 64;
-                self.rows.push((stored_key, stored));
+                self.rows.push(&stored_key, &stored);
             }
             Line::CounterfoilExport { .. } | Line::Store(_) | Line::End {} => {
                 ensure_in_order(false)?
@@ -128,7 +129,7 @@ impl<'a> Builder<'a> {
         let receipt = line.into_receipt()?;
         let stored = receipt::encode(seq, &receipt);
         self.bytes += stored.len() + 64;
-        self.log.push((seq.key().to_vec(), stored));
+        self.log.push(&seq.key(), &stored);
         self.entries.push(Entry { hash: self.header.hash(&receipt.id), slot: Slot::Log(seq) });
         self.checkpoint.retired -= 1;
         Ok(())
@@ -149,7 +150,10 @@ impl<'a> Builder<'a> {
         );
         self.checkpoint.next_directory = id.next();
         self.checkpoint.directories.push(id);
-        self.edits.fill(Area::Directories, directory::encode(id, &summary, &filter, &entries));
+        self.edits.fill(
+            Area::Directories,
+            Records::from_iter(directory::encode(id, &summary, &filter, &entries)),
+        );
     }
 
     fn commit(&mut self) -> Result<()> {

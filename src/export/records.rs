@@ -172,19 +172,21 @@ impl ReceiptLine {
             store_time: receipt.store_time,
             result_version: receipt.result_version,
             outcome: match receipt.outcome {
-                Outcome::Accepted(result) => OutcomeLine::Accepted { result: Base64(result.0) },
+                Outcome::Accepted(result) => {
+                    OutcomeLine::Accepted { result: Base64(result.0.into_vec()) }
+                }
                 Outcome::Rejected(Rejection { rule, help }) => {
-                    OutcomeLine::Rejected { rule, help: Base64(help.0) }
+                    OutcomeLine::Rejected { rule, help: Base64(help.0.into_vec()) }
                 }
                 Outcome::NeedsReview(Review { base, between, resolutions }) => {
                     OutcomeLine::NeedsReview {
-                        base: Base64(base.0),
-                        between: Base64(between.0),
+                        base: Base64(base.0.into_vec()),
+                        between: Base64(between.0.into_vec()),
                         resolutions,
                     }
                 }
             },
-            detail: receipt.detail.map(|detail| Base64(detail.0)),
+            detail: receipt.detail.map(|detail| Base64(detail.0.into_vec())),
             compact: receipt.compact,
             open_review,
         }
@@ -209,19 +211,19 @@ impl ReceiptLine {
             store_time: self.store_time,
             result_version: self.result_version,
             outcome: match self.outcome {
-                OutcomeLine::Accepted { result } => Outcome::Accepted(Encoded(result.0)),
+                OutcomeLine::Accepted { result } => Outcome::Accepted(Encoded(result.0.into())),
                 OutcomeLine::Rejected { rule, help } => {
-                    Outcome::Rejected(Rejection { rule, help: Encoded(help.0) })
+                    Outcome::Rejected(Rejection { rule, help: Encoded(help.0.into()) })
                 }
                 OutcomeLine::NeedsReview { base, between, resolutions } => {
                     Outcome::NeedsReview(Review {
-                        base: Encoded(base.0),
-                        between: Encoded(between.0),
+                        base: Encoded(base.0.into()),
+                        between: Encoded(between.0.into()),
                         resolutions,
                     })
                 }
             },
-            detail: self.detail.map(|detail| Encoded(detail.0)),
+            detail: self.detail.map(|detail| Encoded(detail.0.into())),
             compact: self.compact,
         })
     }

@@ -16,7 +16,9 @@ pub(super) const SMALL: usize = 8 << 20;
 pub(super) const LARGE: usize = 2 * MAX_BYTES + SMALL;
 
 pub(super) fn seal(area: Area, key: &[u8], body: &[u8]) -> Vec<u8> {
-    seal_with(area, key, body.len(), |value| value.extend_from_slice(body))
+    let mut value = Vec::with_capacity(body.len() + 5);
+    append_with(&mut value, area, key, |value| value.extend_from_slice(body));
+    value
 }
 
 pub(super) fn seal_encoded(
@@ -25,10 +27,17 @@ pub(super) fn seal_encoded(
     size_hint: usize,
     body: &impl Encode,
 ) -> Vec<u8> {
-    seal_with(area, key, size_hint, |value| {
+    let mut value = Vec::with_capacity(size_hint + 5);
+    append_encoded(&mut value, area, key, body);
+    value
+}
+
+/// As [`seal_encoded`], onto the end of `out`.
+pub(super) fn append_encoded(out: &mut Vec<u8>, area: Area, key: &[u8], body: &impl Encode) {
+    append_with(out, area, key, |out| {
         // Integers, strings and bytes always encode, and writing to a vector cannot fail.
-        let _infallible = bincode::encode_into_writer(body, Append(value), config::standard());
-    })
+        let _infallible = bincode::encode_into_writer(body, Append(out), config::standard());
+    });
 }
 
 /// Unlike bincode's adapter for `io::Write`, this compiles down to a copy.
@@ -42,17 +51,11 @@ impl bincode::enc::write::Writer for Append<'_> {
     }
 }
 
-fn seal_with(
-    area: Area,
-    key: &[u8],
-    size_hint: usize,
-    write: impl FnOnce(&mut Vec<u8>),
-) -> Vec<u8> {
-    let mut value = Vec::with_capacity(size_hint + 5);
-    value.push(VERSION);
-    write(&mut value);
-    value.extend(checksum(area, key, &value));
-    value
+fn append_with(out: &mut Vec<u8>, area: Area, key: &[u8], write: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    out.push(VERSION);
+    write(out);
+    out.extend(checksum(area, key, &out[start..]));
 }
 
 /// Gives `value` the checksum that it lacks, so that a fuzzer gets past it.

@@ -80,8 +80,8 @@ impl<'a> Envelope<'a> {
         frame::open_decoded::<_, LARGE>(Area::Log, &seq.key(), value)
     }
 
-    pub fn encode(&self, seq: Seq) -> Vec<u8> {
-        frame::seal_encoded(Area::Log, &seq.key(), 200 + self.detail_bytes(), self)
+    pub fn append_to(&self, out: &mut Vec<u8>, seq: Seq) {
+        frame::append_encoded(out, Area::Log, &seq.key(), self);
     }
 
     pub fn issue(&self) -> Issue {
@@ -128,7 +128,7 @@ impl<'a> Envelope<'a> {
     }
 
     pub fn to_receipt(&self, seq: Seq) -> Result<Receipt> {
-        let encoded = |bytes: &[u8]| Encoded(bytes.to_vec());
+        let encoded = |bytes: &[u8]| Encoded(bytes.into());
         Ok(Receipt {
             id: OperationId::new(self.scope, self.key)
                 .map_err(|_| frame::malformed(Area::Log, &seq.key()))?,
@@ -209,7 +209,9 @@ impl<'a> From<&'a Receipt> for Envelope<'a> {
 }
 
 pub(crate) fn encode(seq: Seq, receipt: &Receipt) -> Vec<u8> {
-    Envelope::from(receipt).encode(seq)
+    let mut value = Vec::with_capacity(256);
+    Envelope::from(receipt).append_to(&mut value, seq);
+    value
 }
 
 pub(crate) fn decode(seq: Seq, value: &[u8]) -> Result<Receipt> {

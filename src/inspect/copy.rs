@@ -8,6 +8,7 @@ use crate::format::place::Area;
 use crate::index::state::State;
 use crate::storage::database::{Database, Settings};
 use crate::storage::edits::Edits;
+use crate::storage::records::Records;
 use crate::storage::volume::{Draft, Volume};
 use crate::values::error::Result;
 
@@ -39,10 +40,10 @@ fn copy_area(state: &State, area: Area, to: &Database) -> Result<()> {
         edits.fill(area, records);
         to.commit(&edits)
     };
-    let (mut records, mut bytes) = (Vec::new(), 0);
+    let (mut records, mut bytes) = (Records::default(), 0);
     state.each_record(area, |key, value| {
         frame::open(area, key, value)?;
-        records.push((key.to_vec(), value.to_vec()));
+        records.push(key, value);
         bytes += key.len() + value.len() + 64;
         if bytes >= COMMIT_BYTES {
             bytes = 0;

@@ -9,10 +9,11 @@ use std::time::Duration;
 use super::stage::{Due, Judge, SweepReport};
 use crate::format::checkpoint::Checkpoint;
 use crate::format::link::{Link, Pin};
-use crate::format::place::{Area, Record, Seq};
+use crate::format::place::{Area, Seq};
 use crate::format::receipt::Envelope;
 use crate::format::retired::{self, Fate, Mark};
 use crate::index::change::Change;
+use crate::storage::records::Records;
 use crate::storage::tables::{End, Scan};
 use crate::values::error::{Error, Result};
 use crate::values::id::Issue;
@@ -113,9 +114,12 @@ impl<'a> Ageing<'a> {
                 return Ok(Scan::Stop);
             }
             (receipts, bytes) = (receipts + 1, bytes + value.len());
-            match receipt.and_then(|receipt| self.restage(seq, receipt, value.len())) {
-                Ok(Restaged::Unchanged) => rewrite.keep(seq, value),
-                Ok(Restaged::To(value)) => rewrite.replace(seq, value),
+            match receipt
+                .and_then(|receipt| Ok((self.restage(seq, &receipt, value.len())?, receipt)))
+            {
+                Ok((Due::Nothing, _)) => rewrite.keep(seq, value),
+                Ok((Due::Compact, receipt)) => rewrite.replace(seq, Some(receipt.into_compact())),
+                Ok((Due::Retire(_), _)) => rewrite.replace(seq, None),
                 // It stays as it is: its retries get an error, and the rest go on ageing.
                 Err(Error::Damaged(_)) => {
                     self.step.report.damaged += 1;
@@ -160,37 +164,23 @@ impl<'a> Ageing<'a> {
         Ok(Some(self.step))
     }
 
-    fn restage(
-        &mut self,
-        seq: Seq,
-        receipt: Envelope<'_>,
-        stored_bytes: usize,
-    ) -> Result<Restaged> {
-        let due = self.judge.due(seq, &receipt, &mut self.checkpoint.horizon)?;
+    /// Decides what a receipt is due for, and notes all that follows from it but its own bytes.
+    fn restage(&mut self, seq: Seq, receipt: &Envelope<'_>, stored_bytes: usize) -> Result<Due> {
+        let due = self.judge.due(seq, receipt, &mut self.checkpoint.horizon)?;
         if due != Due::Nothing && self.wants_detail && receipt.detail_bytes() > 0 {
             self.step.losing_detail.push(receipt.to_receipt(seq)?);
         }
-        self.step.report.count(due, &receipt, stored_bytes);
-        Ok(match due {
-            Due::Nothing => Restaged::Unchanged,
-            Due::Compact => Restaged::To(Some(receipt.into_compact().encode(seq))),
-            Due::Retire(fate) => {
-                if fate == Fate::Forgotten && !matches!(receipt.issue(), Issue::Dated(_)) {
-                    let until = &mut self.checkpoint.forgot_opaque_until;
-                    *until = (*until).max(Some(receipt.recorded_at()));
-                }
-                let hash = self.judge.state.header.hash_parts(receipt.scope, receipt.key);
-                self.step.change.index.marked.push(Mark { seq, hash, fate });
-                Restaged::To(None)
+        self.step.report.count(due, receipt, stored_bytes);
+        if let Due::Retire(fate) = due {
+            if fate == Fate::Forgotten && !matches!(receipt.issue(), Issue::Dated(_)) {
+                let until = &mut self.checkpoint.forgot_opaque_until;
+                *until = (*until).max(Some(receipt.recorded_at()));
             }
-        })
+            let hash = self.judge.state.header.hash_parts(receipt.scope, receipt.key);
+            self.step.change.index.marked.push(Mark { seq, hash, fate });
+        }
+        Ok(due)
     }
-}
-
-enum Restaged {
-    Unchanged,
-    /// The receipt's new bytes, or nothing if it leaves the log.
-    To(Option<Vec<u8>>),
 }
 
 /// Clears the stretch from the first changed receipt to the last, and fills it with what is left.
@@ -198,20 +188,22 @@ enum Restaged {
 #[derive(Default)]
 struct Rewrite {
     changed: Option<Range<Seq>>,
-    survivors: Vec<Record>,
+    survivors: Records,
     survivors_in_changed: usize,
 }
 
 impl Rewrite {
     fn keep(&mut self, seq: Seq, value: &[u8]) {
         if self.changed.is_some() {
-            self.survivors.push((seq.key().to_vec(), value.to_vec()));
+            self.survivors.push(&seq.key(), value);
         }
     }
 
-    fn replace(&mut self, seq: Seq, value: Option<Vec<u8>>) {
+    fn replace(&mut self, seq: Seq, receipt: Option<Envelope<'_>>) {
         self.changed.get_or_insert(seq..seq).end = seq.next();
-        self.survivors.extend(value.map(|value| (seq.key().to_vec(), value)));
+        if let Some(receipt) = receipt {
+            self.survivors.push_with(&seq.key(), |out| receipt.append_to(out, seq));
+        }
         self.survivors_in_changed = self.survivors.len();
     }
 

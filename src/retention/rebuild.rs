@@ -13,6 +13,7 @@ use crate::index::change::Change;
 use crate::index::directories::Directory;
 use crate::index::state::State;
 use crate::index::view::Index;
+use crate::storage::records::Records;
 use crate::values::error::{Error, Result};
 use crate::values::horizon::Horizon;
 use crate::values::time::{StoreTime, Timestamp};
@@ -166,7 +167,10 @@ fn replace_directories(
     checkpoint.next_directory = id.next();
     checkpoint.directories.insert(checkpoint.directories.len() - later, id);
     let filter = directory::filter_of(entries, state.header.capacity());
-    change.edits.fill(Area::Directories, directory::encode(id, &summary, &filter, entries));
+    change.edits.fill(
+        Area::Directories,
+        Records::from_iter(directory::encode(id, &summary, &filter, entries)),
+    );
     change.index.written = Some((Directory { id, summary, marks: 0 }, filter));
 }
 

@@ -5,6 +5,7 @@ use std::ops::{Bound, Range};
 
 use redb::WriteTransaction;
 
+use super::records::Records;
 use super::tables::definition;
 use crate::format::place::{Area, Record};
 
@@ -12,7 +13,8 @@ enum Edit {
     Put(Record),
     Remove(Vec<u8>),
     Clear(Range<Vec<u8>>),
-    Fill(Vec<Record>),
+    Fill(Records),
+    PutAll(Records),
 }
 
 /// Edits to one area apply in the order in which they were added.
@@ -25,13 +27,9 @@ pub(crate) struct Edits {
 /// What redb stores beside each key and value.
 pub(crate) const RECORD_OVERHEAD: usize = 8;
 
-fn size((key, value): &Record) -> usize {
-    key.len() + value.len() + RECORD_OVERHEAD
-}
-
 impl Edits {
     pub fn put(&mut self, area: Area, record: Record) {
-        self.bytes += size(&record);
+        self.bytes += record.0.len() + record.1.len() + RECORD_OVERHEAD;
         self.push(area, Edit::Put(record));
     }
 
@@ -45,11 +43,12 @@ impl Edits {
 
     /// Adds ascending records where the area has none between the first and the last.
     /// That is faster than putting each, and leaves the pages full.
-    pub fn fill(&mut self, area: Area, records: Vec<Record>) {
-        if !records.is_empty() {
-            self.bytes += records.iter().map(size).sum::<usize>();
-            self.push(area, Edit::Fill(records));
-        }
+    pub fn fill(&mut self, area: Area, records: Records) {
+        self.push_run(area, records, Edit::Fill);
+    }
+
+    pub fn put_all(&mut self, area: Area, records: Records) {
+        self.push_run(area, records, Edit::PutAll);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -59,6 +58,13 @@ impl Edits {
     /// The size of the records that are added.
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    fn push_run(&mut self, area: Area, records: Records, edit: fn(Records) -> Edit) {
+        if !records.is_empty() {
+            self.bytes += records.bytes() + records.len() * RECORD_OVERHEAD;
+            self.push(area, edit(records));
+        }
     }
 
     fn push(&mut self, area: Area, edit: Edit) {
@@ -77,11 +83,16 @@ impl Edits {
                     }
                     Edit::Fill(records) => {
                         let mut cursor =
-                            table.lower_bound_mut(Bound::Included(&records[0].0[..]))?;
-                        for (key, value) in records {
-                            cursor.insert_before(&key[..], &value[..])?;
+                            table.lower_bound_mut(Bound::Included(records.get(0).0))?;
+                        for (key, value) in records.iter() {
+                            cursor.insert_before(key, value)?;
                         }
                         cursor.close()?;
+                    }
+                    Edit::PutAll(records) => {
+                        for (key, value) in records.iter() {
+                            table.insert(key, value)?;
+                        }
                     }
                 }
             }

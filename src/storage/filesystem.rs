@@ -12,7 +12,7 @@ use redb::{BackendError, StorageBackend};
 use tempfile::NamedTempFile;
 
 use super::backend::Backend;
-use super::prefill::Prefill;
+use super::prefill::{self, Prefill};
 use super::volume::{Disk, Draft, Volume};
 use crate::values::error::{Error, Refusal, Result};
 use crate::values::sync::lock;
@@ -180,6 +180,18 @@ impl FileDisk {
             prefill: Mutex::default(),
         })
     }
+
+    /// Linux caches what it reads ahead in folios of up to 2 MiB, and every later write of one
+    /// page then walks all the blocks of its folio. That can add half to the time of a commit.
+    #[cfg(target_os = "linux")]
+    fn read_ahead(&self, wanted: bool) {
+        use rustix::fs::Advice::{Normal, Random};
+        let _only_advice =
+            rustix::fs::fadvise(&self.file, 0, None, if wanted { Normal } else { Random });
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn read_ahead(&self, _wanted: bool) {}
 }
 
 impl Disk for FileDisk {
@@ -194,10 +206,13 @@ impl Disk for FileDisk {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         // Held to the end, so that zeros never land on another thread's write.
         let mut prefill = lock(&self.prefill);
-        if self.is_shared
-            && let Some((start, zeros)) = prefill.before_write(self, offset)?
-        {
-            self.backend.write(start, &zeros).map_err(into_io)?;
+        if self.is_shared && prefill.is_first_write_near(offset) {
+            self.read_ahead(false);
+            let zeros = prefill::zeros_around(self, offset);
+            self.read_ahead(true);
+            if let Some((start, zeros)) = zeros? {
+                self.backend.write(start, &zeros).map_err(into_io)?;
+            }
         }
         self.backend.write(offset, bytes).map_err(into_io)
     }

@@ -8,6 +8,7 @@ pub(crate) mod failure;
 pub(crate) mod filesystem;
 pub(crate) mod memory;
 mod prefill;
+pub(crate) mod records;
 mod roots;
 pub(crate) mod tables;
 pub(crate) mod volume;

@@ -7,9 +7,12 @@ use serde::de::DeserializeOwned;
 
 use super::error::{Error, Result};
 
+/// Many values are a number or two. This keeps those off the heap, and is no larger than a vector.
+type Bytes = smallvec::SmallVec<[u8; 16]>;
+
 /// A value of the application's as the store keeps it: one item of CBOR (RFC 8949).
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Encoded(pub(crate) Vec<u8>);
+pub struct Encoded(pub(crate) Bytes);
 
 impl Encoded {
     /// Reads the value as a `T`.
@@ -34,7 +37,7 @@ impl Encoded {
         value: &(impl Serialize + ?Sized),
         limit: usize,
     ) -> Result<(Self, T)> {
-        let mut sink = Bounded { bytes: Vec::with_capacity(24), limit };
+        let mut sink = Bounded { bytes: Bytes::new(), limit };
         ciborium::into_writer(value, &mut sink).map_err(|error| match error {
             ciborium::ser::Error::Io(_) => Error::TooLarge { what, limit, unit: "bytes" },
             ciborium::ser::Error::Value(reason) => {
@@ -83,7 +86,7 @@ fn read<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<T, String> {
 
 /// Stops an encoder at the limit, before it has built the whole value.
 struct Bounded {
-    bytes: Vec<u8>,
+    bytes: Bytes,
     limit: usize,
 }
 

@@ -7,6 +7,9 @@ use std::ops::{Bound, RangeBounds};
 use super::error::{Error, Result};
 use super::receipt::Revision;
 
+/// A row's key in the file. Most are short, and those stay off the heap.
+pub(crate) type StoredKey = smallvec::SmallVec<[u8; 40]>;
+
 /// Names a table of the application's state, with keys `K` and values `V`.
 ///
 /// A table exists once it has a row. Values are any type that serde can write and read back.
@@ -32,7 +35,7 @@ impl<K: TableKey, V> Table<K, V> {
     }
 
     /// All tables share one tree, so a row's stored key starts with its table's name.
-    pub(crate) fn stored_key(self, key: &impl AsKey<K>) -> Vec<u8> {
+    pub(crate) fn stored_key(self, key: &impl AsKey<K>) -> StoredKey {
         let mut stored = self.prefix();
         key.write(&mut stored, Sealed);
         stored
@@ -41,7 +44,7 @@ impl<K: TableKey, V> Table<K, V> {
     pub(crate) fn stored_range(
         self,
         keys: impl RangeBounds<K>,
-    ) -> (Bound<Vec<u8>>, Bound<Vec<u8>>) {
+    ) -> (Bound<StoredKey>, Bound<StoredKey>) {
         let stored = |bound: Bound<&K>, or_else| match bound {
             Bound::Unbounded => or_else,
             bound => bound.map(|key| self.stored_key(key)),
@@ -62,8 +65,8 @@ impl<K: TableKey, V> Table<K, V> {
         })
     }
 
-    fn prefix(self) -> Vec<u8> {
-        let mut prefix = Vec::with_capacity(64);
+    fn prefix(self) -> StoredKey {
+        let mut prefix = StoredKey::new();
         write_escaped(self.name.as_bytes(), &mut prefix);
         prefix
     }
@@ -108,11 +111,11 @@ pub trait TableKey: AsKey<Self> + Sized {
 /// A key `K` or a borrowed form of it, such as `&str` for `String`.
 pub trait AsKey<K> {
     #[doc(hidden)]
-    fn write(&self, stored: &mut Vec<u8>, sealed: Sealed);
+    fn write(&self, stored: &mut StoredKey, sealed: Sealed);
 }
 
 impl<K, Q: AsKey<K> + ?Sized> AsKey<K> for &Q {
-    fn write(&self, stored: &mut Vec<u8>, sealed: Sealed) {
+    fn write(&self, stored: &mut StoredKey, sealed: Sealed) {
         (**self).write(stored, sealed);
     }
 }
@@ -121,11 +124,12 @@ const END: u8 = 0;
 const ESCAPE: u8 = 1;
 
 /// Ends with a byte that sorts first and occurs nowhere else, so that shorter strings sort first.
-pub(crate) fn write_escaped(bytes: &[u8], stored: &mut Vec<u8>) {
-    for &byte in bytes {
-        match byte {
-            END | ESCAPE => stored.extend([ESCAPE, byte + 1]),
-            _ => stored.push(byte),
+pub(crate) fn write_escaped(bytes: &[u8], stored: &mut StoredKey) {
+    for run in bytes.split_inclusive(|&byte| byte <= ESCAPE) {
+        stored.extend_from_slice(run);
+        if let Some(last @ (END | ESCAPE)) = run.last().copied() {
+            stored.pop();
+            stored.extend([ESCAPE, last + 1]);
         }
     }
     stored.push(END);
@@ -145,7 +149,7 @@ pub(crate) fn read_escaped(stored: &mut &[u8]) -> Option<Vec<u8>> {
 macro_rules! escaped_keys {
     ($($form:ty => $key:ty),*) => {$(
         impl AsKey<$key> for $form {
-            fn write(&self, stored: &mut Vec<u8>, _: Sealed) {
+            fn write(&self, stored: &mut StoredKey, _: Sealed) {
                 write_escaped(self.as_ref(), stored);
             }
         }
@@ -170,8 +174,8 @@ impl TableKey for Vec<u8> {
 macro_rules! integer_keys {
     ($($key:ty),*) => {$(
         impl AsKey<$key> for $key {
-            fn write(&self, stored: &mut Vec<u8>, _: Sealed) {
-                stored.extend((self ^ Self::MIN).to_be_bytes());
+            fn write(&self, stored: &mut StoredKey, _: Sealed) {
+                stored.extend_from_slice(&(self ^ Self::MIN).to_be_bytes());
             }
         }
 
@@ -189,7 +193,7 @@ integer_keys!(u8, u16, u32, u64, u128, i8, i16, i32, i64, i128);
 macro_rules! tuple_key {
     ($($index:tt $key:ident $form:ident),*) => {
         impl<$($key, $form: AsKey<$key>),*> AsKey<($($key,)*)> for ($($form,)*) {
-            fn write(&self, stored: &mut Vec<u8>, sealed: Sealed) {
+            fn write(&self, stored: &mut StoredKey, sealed: Sealed) {
                 $(self.$index.write(stored, sealed);)*
             }
         }
