@@ -69,6 +69,15 @@ mod engine;
 
 mod store;
 
+mod relay;
+
+#[cfg(any(feature = "http-client", feature = "http-server"))]
+pub mod http;
+#[cfg(feature = "ledger")]
+pub mod ledger;
+#[cfg(feature = "nats")]
+pub mod nats;
+
 #[doc(hidden)]
 pub mod unstable;
 
@@ -83,6 +92,8 @@ pub use fingerprint::payload::{JsonText, RawBytes, unordered};
 pub use inspect::history::{Cursor, HistoryPage};
 pub use inspect::stats::{Stats, Usage};
 pub use inspect::verify::Verification;
+pub use relay::handle::{Relay, RunningRelay};
+pub use relay::sink::{AsyncSink, Failure, FailureKind, Sink};
 pub use retention::stage::{Ages, SweepReport};
 pub use storage::database::CommitMode;
 pub use storage::failure::quiet_about_damage;
@@ -92,7 +103,10 @@ pub use store::options::Options;
 pub use store::pending::Pending;
 pub use store::snapshot::Snapshot;
 pub use store::transfer::Overwrite;
+pub use values::backoff::Backoff;
+pub use values::claim::{Begun, Claim, FencingToken, Lease, Settlement};
 pub use values::clock::{Clock, ManualClock};
+pub use values::effect::{Effect, EffectId};
 pub use values::encoded::Encoded;
 pub use values::error::{Blocked, BoxError, Error, Refusal, Result, Retry};
 pub use values::id::OperationId;
@@ -101,7 +115,8 @@ pub use values::outcome::{Outcome, Rejection, Review, Verdict};
 pub use values::policy::{DatedKeys, Keep, Policy};
 pub use values::progress::Progress;
 pub use values::receipt::{Epoch, Fingerprint, Receipt, ResultType, Revision};
-pub use values::reply::{Evidence, ReplayAge, Reply, Status};
+pub use values::reply::{ReplayAge, Reply};
+pub use values::status::{Evidence, Status};
 pub use values::table::{AsKey, Row, Table, TableKey};
 pub use values::time::Timestamp;
 pub use values::timekeeping::ClockReport;

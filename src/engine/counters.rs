@@ -1,7 +1,7 @@
 //! What a store has done since it was opened.
 
 use crate::retention::stage::SweepReport;
-use crate::values::error::{Error, Result};
+use crate::values::error::Error;
 use crate::values::outcome::Verdict;
 use crate::values::reply::{ReplayAge, Reply};
 
@@ -29,15 +29,17 @@ pub struct Counters {
     pub expired: u64,
     /// Operations held back by a dependency.
     pub not_attempted: u64,
+    /// Duplicates that met an open claim.
+    pub met_claim: u64,
     /// Operations that ended in any other error.
     pub failed: u64,
-    /// Commits of operations.
+    /// Commits of operations and of claims.
     pub commits: u64,
-    /// Those commits by their number of receipts: 1, then 2 to 3, then 4 to 7, and so on.
+    /// Those commits by their number of receipts: up to 1, then 2 to 3, then 4 to 7, and so on.
     pub group_sizes: Vec<u64>,
     /// The most receipts in one commit.
     pub largest_group: u64,
-    /// Commits that the store made for itself: sweep steps, directories, its policy and its time.
+    /// All other commits: of sweep steps, directories, the outbox, the policy and the store's time.
     pub upkeep_commits: u64,
     /// What sweeps have done.
     pub swept: SweepReport,
@@ -46,7 +48,7 @@ pub struct Counters {
 }
 
 impl Counters {
-    pub(super) fn count_answer<T>(&mut self, answer: &Result<Reply<T>>) {
+    pub(super) fn count_answer<T>(&mut self, answer: Result<&Reply<T>, &Error>) {
         let counter = match answer {
             Ok(Reply { replay: Some(replay), .. }) => {
                 self.replays_near_window += u64::from(replay.age >= replay.window / 4 * 3);
@@ -66,6 +68,7 @@ impl Counters {
             Err(Error::Mismatch) => &mut self.mismatches,
             Err(Error::Expired) => &mut self.expired,
             Err(Error::NotAttempted { .. }) => &mut self.not_attempted,
+            Err(Error::Processing | Error::Unsettled) => &mut self.met_claim,
             Err(_) => &mut self.failed,
         };
         *counter += 1;

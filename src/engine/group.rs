@@ -3,14 +3,17 @@
 use std::collections::{HashMap, HashSet};
 
 use super::rows::Writes;
-use crate::format::checkpoint::Head;
+use crate::format::checkpoint::{Checkpoint, Head};
 use crate::format::header::{IdHash, Prehashed};
 use crate::format::link::{Link, Pin};
 use crate::format::place::{Area, Seq};
 use crate::format::receipt::{self, Envelope};
+use crate::format::{claim, effect};
 use crate::index::change::Change;
 use crate::index::view::{Found, View};
 use crate::storage::records::Records;
+use crate::values::claim::{Claim, FencingToken};
+use crate::values::effect::Effect;
 use crate::values::error::Result;
 use crate::values::outcome::Verdict;
 use crate::values::receipt::Receipt;
@@ -29,6 +32,14 @@ pub(super) struct Targets {
     pub swept_past: bool,
 }
 
+/// What one handler has written.
+#[derive(Default)]
+pub(super) struct Written {
+    pub rows: Writes,
+    pub effects: Vec<Effect>,
+    pub bytes: usize,
+}
+
 pub(super) struct Group {
     start: Seq,
     pub head: Head,
@@ -39,6 +50,8 @@ pub(super) struct Group {
     log: Records,
     positions: HashMap<IdHash, usize, Prehashed>,
     resolved: HashSet<Seq>,
+    /// The records of claims as they will be, where `None` removes one.
+    claims: HashMap<IdHash, Option<Claim>, Prehashed>,
     change: Change,
 }
 
@@ -54,6 +67,7 @@ impl Group {
             log: Records::with_capacity(receipts, receipts * USUAL_RECEIPT_BYTES),
             positions: HashMap::with_capacity_and_hasher(receipts, Prehashed::default()),
             resolved: HashSet::new(),
+            claims: HashMap::default(),
             change: Change::default(),
         }
     }
@@ -67,18 +81,40 @@ impl Group {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.log.is_empty()
+        self.log.is_empty() && self.claims.is_empty() && self.rows.is_empty()
     }
 
     pub fn is_full(&self) -> bool {
-        self.len() >= MAX_RECEIPTS || self.bytes >= MAX_BYTES
+        self.len().max(self.claims.len()) >= MAX_RECEIPTS || self.bytes >= MAX_BYTES
     }
 
     /// What the store will hold for an id once this group has committed.
     pub fn find(&self, view: &View, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
-        let Some(&at) = self.positions.get(&hash) else { return view.find(scope, key, hash) };
+        let Some(&at) = self.positions.get(&hash) else {
+            return match self.claims.get(&hash) {
+                Some(claim) => Ok(Found::of_claim(claim.clone())),
+                None => view.find(scope, key, hash),
+            };
+        };
         let seq = self.start.plus(at);
         Ok(Found::Receipt(seq, receipt::decode(seq, self.log.get(at).1)?))
+    }
+
+    /// The record of an id's claim, open or not, once this group has committed.
+    pub fn claim(&self, view: &View, hash: IdHash) -> Result<Option<Claim>> {
+        self.claims.get(&hash).map_or_else(|| view.claim(hash), |claim| Ok(claim.clone()))
+    }
+
+    pub fn set_claim(&mut self, hash: IdHash, claim: Option<Claim>) {
+        let detail = claim.as_ref().and_then(Claim::detail);
+        self.bytes += USUAL_RECEIPT_BYTES + detail.map_or(0, |detail| detail.as_bytes().len());
+        self.claims.insert(hash, claim);
+    }
+
+    pub fn issue_token(&mut self, durable: &Checkpoint) -> FencingToken {
+        let checkpoint = self.change.checkpoint.get_or_insert_with(|| durable.clone());
+        checkpoint.tokens = checkpoint.tokens.saturating_add(1);
+        FencingToken { epoch: checkpoint.epoch, number: checkpoint.tokens }
     }
 
     pub fn review_is_open(&self, view: &View, seq: Seq) -> Result<bool> {
@@ -86,7 +122,11 @@ impl Group {
             && (seq >= self.start || view.state.review_is_open(seq)?))
     }
 
-    pub fn append(&mut self, hash: IdHash, receipt: &Receipt) {
+    /// Adds a receipt, which takes the place of whatever claim its id had.
+    pub fn append(&mut self, view: &View, hash: IdHash, receipt: &Receipt) {
+        if self.claims.contains_key(&hash) || view.index.claims.contains(&hash) {
+            self.claims.insert(hash, None);
+        }
         let seq = self.head.next;
         let before = self.log.bytes();
         self.positions.insert(hash, self.log.len());
@@ -100,10 +140,15 @@ impl Group {
     }
 
     /// Takes in the writes and links of the accepted operation whose receipt is appended next.
-    pub fn accept(&mut self, key: &str, (writes, bytes): (Writes, usize), targets: &Targets) {
-        self.rows.extend(writes);
-        self.bytes += bytes;
+    pub fn accept(&mut self, key: &str, written: Written, targets: &Targets) {
+        self.rows.extend(written.rows);
+        self.bytes += written.bytes;
         let edits = &mut self.change.edits;
+        for effect in written.effects {
+            edits.put(Area::Outbox, effect::encode(&effect));
+            edits.put(Area::Pins, effect::encode_pin(&effect));
+            self.change.woken_lanes.push(effect.lane);
+        }
         let Targets { resolves, corrects, swept_past } = *targets;
         for target in [resolves, corrects.filter(|_| corrects != resolves)].into_iter().flatten() {
             let (resolves, corrects) = (resolves == Some(target), corrects == Some(target));
@@ -123,6 +168,16 @@ impl Group {
         let mut change = self.change;
         change.head = Some(self.head);
         change.edits.fill(Area::Log, self.log);
+        for (hash, claim) in self.claims {
+            change.index.claims.push((hash, claim.is_some()));
+            match claim {
+                Some(claim) => change.edits.put(Area::Claims, claim::encode(hash, &claim)),
+                None => {
+                    change.freed_bytes += USUAL_RECEIPT_BYTES as u64;
+                    change.edits.remove(Area::Claims, hash.0.to_vec());
+                }
+            }
+        }
         let mut rows = Records::default();
         for (key, stored) in self.rows {
             match stored {

@@ -1,15 +1,19 @@
-//! Claims ids, runs handlers and commits groups. It starts no thread and waits for none, so a
+//! Looks up ids, runs handlers and commits groups. It starts no thread and waits for none, so a
 //! simulation can drive the very code that a daemon runs.
 //!
-//! An operation goes through `claim` (is it new?), `run` and `transaction` (its handler),
+//! An operation goes through `lookup` (is it new?), `run` and `transaction` (its handler),
 //! `group` (the commit it joins) and `writer` (the sync).
 
+#[cfg(feature = "ledger")]
+mod bookkeeping;
 mod budget;
-pub(crate) mod claim;
+mod claims;
 pub(crate) mod compaction;
 pub(crate) mod counters;
 mod group;
+pub(crate) mod lookup;
 pub(crate) mod open;
+mod outbox;
 pub(crate) mod rows;
 mod run;
 pub(crate) mod shared;

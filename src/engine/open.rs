@@ -24,6 +24,7 @@ use crate::values::limits::Limits;
 use crate::values::policy::Policy;
 use crate::values::progress::OnProgress;
 use crate::values::receipt::Epoch;
+use crate::values::restore::Origin;
 
 /// What an open may do to the file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -88,7 +89,6 @@ pub(crate) fn open(volume: &dyn Volume, config: &Config) -> Result<(Arc<Shared>,
         Access::ReadOnly => open_read_only(volume, config.settings)?,
         Access::Create | Access::Existing => open_writable(volume, config.settings)?,
     };
-    let mut checkpoint = (*view.state.checkpoint).clone();
     let shared = Arc::new(Shared::new(view, config.limits, config.clock.clone(), config.gap_limit));
     let mut writer = Writer::new(
         shared.clone(),
@@ -96,10 +96,8 @@ pub(crate) fn open(volume: &dyn Volume, config: &Config) -> Result<(Arc<Shared>,
         Upkeep::new(config.sweeping, config.archive.clone()),
     )?;
     shared.now();
-
-    if checkpoint.is_backup && config.access != Access::ReadOnly {
-        (checkpoint.is_backup, checkpoint.epoch) = (false, Epoch(random()?));
-        writer.publish_upkeep(Change { checkpoint: Some(checkpoint), ..Change::default() })?;
+    if config.access != Access::ReadOnly {
+        resume(&mut writer)?;
     }
     // Before any sweep, which would go by the old policy.
     if let Some(update) = &config.update_policy {
@@ -107,6 +105,22 @@ pub(crate) fn open(volume: &dyn Volume, config: &Config) -> Result<(Arc<Shared>,
     }
     writer.upkeep_at_open();
     Ok((shared, writer))
+}
+
+/// Takes the file over from whoever wrote it last, or from a restore.
+fn resume(writer: &mut Writer) -> Result<()> {
+    let origin = writer.shared.state()?.checkpoint.origin;
+    let is_restored = matches!(origin, Origin::Backup | Origin::Restored);
+    writer.lapse_claims(is_restored)?;
+    if !is_restored {
+        return Ok(());
+    }
+    let (mut checkpoint, now) = ((*writer.shared.state()?.checkpoint).clone(), writer.shared.now());
+    checkpoint.origin = Origin::Resumed { wall: now.wall.unix_millis(), store: now.store };
+    if origin == Origin::Backup {
+        checkpoint.epoch = Epoch(random()?);
+    }
+    writer.publish_upkeep(Change { checkpoint: Some(checkpoint), ..Change::default() })
 }
 
 fn create(volume: &dyn Volume, config: &Config) -> Result<()> {

@@ -3,9 +3,9 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::claim::named_id_is_too_old;
 use super::event;
 use super::group::{Group, Targets};
+use super::lookup::named_id_is_too_old;
 use super::transaction::{Decision, Transaction};
 use crate::fingerprint::operation::Prepared;
 use crate::format::header::IdHash;
@@ -30,38 +30,54 @@ pub(super) struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// The group changes only at the very end, so an error or a panic leaves no trace in it.
     pub fn run<T: Serialize + DeserializeOwned>(
         self,
         operation: Prepared<T>,
         hash: IdHash,
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
     ) -> Result<Reply<T>> {
-        let state = &self.view.state;
-        let issue = operation.id.issue(state.checkpoint.policy.reads_dates());
-        if state.checkpoint.policy.dated_keys() == DatedKeys::Required
-            && !matches!(issue, Issue::Dated(_))
-        {
+        let issue = self.admit(&operation)?;
+        match self.follow_links(&operation)? {
+            (targets, None) => self.record(operation, issue, hash, &targets, handler),
+            (targets, Some(rejection)) => {
+                self.record(operation, issue, hash, &targets, |_| Ok(rejection))
+            }
+        }
+    }
+
+    /// Checks that the store takes this as new work, and returns its issue time.
+    pub fn admit<T>(&self, operation: &Prepared<T>) -> Result<Issue> {
+        let policy = &self.view.state.checkpoint.policy;
+        let issue = operation.id.issue(policy.reads_dates());
+        if policy.dated_keys() == DatedKeys::Required && !matches!(issue, Issue::Dated(_)) {
             return Err(Error::invalid("key", "this store takes only dated keys (UUIDv7)"));
         }
         if !self.has_room && operation.resolves.is_none() {
             return Err(Error::Full);
         }
+        Ok(issue)
+    }
 
-        let mut targets = Targets::default();
+    /// The group changes only at the very end, so an error or a panic leaves no trace in it.
+    pub fn record<T: Serialize + DeserializeOwned>(
+        self,
+        operation: Prepared<T>,
+        issue: Issue,
+        hash: IdHash,
+        targets: &Targets,
+        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
+    ) -> Result<Reply<T>> {
+        let state = &self.view.state;
         let revision = self.group.head.revision.next();
         let mut transaction =
-            Transaction::new(&state.tables, &self.group.rows, self.limits, revision, self.now.wall);
-        let decision = match self.follow_links(&operation, &mut targets)? {
-            Some((rule, key)) => Ok(Outcome::rejected(rule, key)?),
-            None => handler(&mut transaction),
-        };
-        let writes = transaction.finish()?;
+            Transaction::new(state, self.group, self.limits, &operation.id, self.now.wall);
+        let decision = handler(&mut transaction);
+        let written = transaction.finish()?;
         let decision = decision.map_err(|error| Error::Application(error.into()))?;
         let (stored, outcome) = encode(decision, self.limits.result_bytes)?;
 
         if outcome.verdict() == Verdict::Accepted {
-            self.group.accept(operation.id.key(), writes, &targets);
+            self.group.accept(operation.id.key(), written, targets);
         } else if !self.has_room {
             return Err(Error::Full);
         }
@@ -82,44 +98,44 @@ impl Run<'_> {
             detail: operation.detail,
             compact: false,
         };
-        self.group.append(hash, &receipt);
+        self.group.append(self.view, hash, &receipt);
         event!(debug, id = ?receipt.id, kind = ?receipt.kind, outcome = %outcome.verdict(), "first seen");
         Ok(Reply { epoch: receipt.epoch, receipt, outcome, replay: None })
     }
 
-    /// Fills in `targets`, or returns the store's own rule that a link breaks, with its key.
-    fn follow_links<'o, T>(
+    /// The receipts that the links lead to, and the store's own rejection if one leads nowhere.
+    pub fn follow_links<T>(
         &self,
-        operation: &'o Prepared<T>,
-        targets: &mut Targets,
-    ) -> Result<Option<(&'static str, &'o str)>> {
+        operation: &Prepared<T>,
+    ) -> Result<(Targets, Option<Outcome<T>>)> {
         let (view, scope) = (self.view, operation.id.scope());
         let find =
             |key| self.group.find(view, scope, key, view.state.header.hash_parts(scope, key));
+        let (mut targets, mut broken) = (Targets::default(), None);
         if let Some(key) = &operation.resolves {
             match find(key)? {
                 Found::Receipt(seq, receipt)
                     if receipt.outcome.verdict() == Verdict::NeedsReview
                         && self.group.review_is_open(view, seq)? =>
                 {
-                    targets.resolves = Some(seq);
-                    targets.swept_past =
-                        view.state.checkpoint.cursors.iter().any(|it| it.next > seq);
+                    (targets.resolves, targets.swept_past) =
+                        (Some(seq), view.state.is_swept_past(seq));
                 }
-                _ => return Ok(Some((Rejection::NO_OPEN_REVIEW, key))),
+                _ => broken = Some((Rejection::NO_OPEN_REVIEW, key)),
             }
         }
         if let Some(key) = &operation.corrects {
             match find(key)? {
                 Found::Receipt(seq, _) => targets.corrects = Some(seq),
-                Found::Nothing if !named_id_is_too_old(scope, key, view, self.now)? => {
-                    return Ok(Some((Rejection::NOTHING_TO_CORRECT, key)));
-                }
                 // Its receipt has aged out, so only the link from this side can be kept.
-                Found::Nothing | Found::Tombstone => {}
+                Found::Tombstone => {}
+                Found::Nothing if named_id_is_too_old(scope, key, view, self.now)? => {}
+                Found::Nothing | Found::Claim(_) => {
+                    broken = broken.or(Some((Rejection::NOTHING_TO_CORRECT, key)));
+                }
             }
         }
-        Ok(None)
+        Ok((targets, broken.map(|(rule, key)| Outcome::rejected(rule, key)).transpose()?))
     }
 }
 

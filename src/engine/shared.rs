@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::counters::Counters;
 use crate::index::state::State;
 use crate::index::view::View;
+use crate::values::claim::Begun;
 use crate::values::clock::Clock;
 use crate::values::error::Result;
 use crate::values::limits::Limits;
@@ -19,11 +20,15 @@ pub(crate) struct Shared {
     /// no reader can see what is not durable, and none waits for a sync.
     pub(super) view: RwLock<Result<View>>,
     pub(super) counters: Mutex<Counters>,
+    /// Is told of the lanes that a commit adds to, and of none when the store stops.
+    pub relay: Mutex<Option<WakeRelay>>,
     pub limits: Limits,
-    clock: Arc<dyn Clock>,
+    pub clock: Arc<dyn Clock>,
     gap_limit: Duration,
     time: Mutex<Time>,
 }
+
+type WakeRelay = Box<dyn Fn(Vec<String>) + Send>;
 
 struct Time {
     kept: Timekeeping,
@@ -42,6 +47,7 @@ impl Shared {
         Self {
             view: RwLock::new(Ok(view)),
             counters: Mutex::default(),
+            relay: Mutex::default(),
             limits,
             clock,
             gap_limit,
@@ -84,7 +90,22 @@ impl Shared {
 
     /// Counts an answer on its way to the caller.
     pub fn answer<T>(&self, answer: Result<Reply<T>>) -> Result<Reply<T>> {
-        lock(&self.counters).count_answer(&answer);
+        lock(&self.counters).count_answer(answer.as_ref());
         answer
+    }
+
+    /// As [`answer`](Self::answer). A new claim is counted when it is completed.
+    pub fn answer_begun<T>(&self, begun: Result<Begun<T>>) -> Result<Begun<T>> {
+        match begun {
+            Ok(Begun::Claimed(claim)) => Ok(Begun::Claimed(claim)),
+            Ok(Begun::Answered(reply)) => self.answer(Ok(reply)).map(Begun::Answered),
+            Err(error) => self.answer(Err(error)).map(Begun::Answered),
+        }
+    }
+
+    pub(super) fn wake_relay(&self, lanes: Vec<String>) {
+        if let Some(wake) = &*lock(&self.relay) {
+            wake(lanes);
+        }
     }
 }

@@ -7,22 +7,28 @@ use std::sync::OnceLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::rows::{Layers, Rows, Writes};
+use super::group::{Group, Written};
+use super::rows::{Layers, Rows};
 use crate::format::row;
-use crate::storage::tables::Tables;
+use crate::index::state::State;
+use crate::values::effect::{Effect, EffectId, check_lane};
 use crate::values::encoded::Encoded;
 use crate::values::error::{BoxError, Error, Result};
+use crate::values::id::OperationId;
 use crate::values::limits::{self, Limits};
 use crate::values::outcome::Outcome;
 use crate::values::receipt::Revision;
 use crate::values::table::{AsKey, Row, StoredKey, Table, TableKey};
 use crate::values::time::Timestamp;
 
+/// The keys and frames of an effect and of its pin.
+const EFFECT_OVERHEAD_BYTES: usize = 64;
+
 /// What a handler returns. An error stores nothing, so the retry runs afresh; a refusal that a
 /// retry should get too is an [`Outcome::Rejected`].
 pub type Decision<T> = Result<Outcome<T>, BoxError>;
 
-/// A handler's access to the application's tables.
+/// A handler's access to the application's tables and to the outbox.
 ///
 /// It sees its own writes and those of every earlier operation. Its writes are buffered, and
 /// commit with the receipt if the operation is accepted.
@@ -30,34 +36,33 @@ pub type Decision<T> = Result<Outcome<T>, BoxError>;
 /// If a read meets damage or an I/O error, or a write fails, the operation fails with that
 /// error even if the handler goes on, so that no receipt rests on a wrong picture of the state.
 pub struct Transaction<'a> {
-    tables: &'a Tables,
-    group: &'a Writes,
+    state: &'a State,
+    group: &'a Group,
     limits: &'a Limits,
+    operation: &'a OperationId,
     revision: Revision,
     now: Timestamp,
-    writes: Writes,
-    written_bytes: usize,
+    written: Written,
     fault: OnceLock<Error>,
 }
 
 impl<'a> Transaction<'a> {
     pub(super) fn new(
-        tables: &'a Tables,
-        group: &'a Writes,
+        state: &'a State,
+        group: &'a Group,
         limits: &'a Limits,
-        revision: Revision,
+        operation: &'a OperationId,
         now: Timestamp,
     ) -> Self {
-        Self {
-            tables,
-            group,
-            limits,
-            revision,
-            now,
-            writes: Writes::new(),
-            written_bytes: 0,
-            fault: OnceLock::new(),
-        }
+        let (written, fault) = Default::default();
+        let revision = group.head.revision.next();
+        Self { state, group, limits, operation, revision, now, written, fault }
+    }
+
+    /// For writes that no receipt goes with.
+    #[cfg(feature = "ledger")]
+    pub(super) fn taking_no_revision(self) -> Self {
+        Self { revision: self.group.head.revision, ..self }
     }
 
     /// The value under `key`.
@@ -124,6 +129,32 @@ impl<'a> Transaction<'a> {
         self.write(table.stored_key(&key), Ok(None))
     }
 
+    /// Adds an effect to the outbox, to commit with the receipt if the operation is accepted.
+    /// A [`Relay`](crate::Relay) then delivers it at least once, after the earlier effects of its
+    /// `lane` and without waiting for any other lane.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for a blank lane; [`Error::TooLarge`] for one of more than 1,024 bytes,
+    /// or past the limit on one operation's writes.
+    pub fn emit(&mut self, lane: &str, body: impl Into<Vec<u8>>) -> Result<EffectId> {
+        let (body, operation) = (body.into(), self.operation.clone());
+        let names = 2 * lane.len() + operation.scope().len() + operation.key().len();
+        self.charge(check_lane(lane).map(|()| body.len() + names + EFFECT_OVERHEAD_BYTES))?;
+        let position = self.written.effects.len() as u32;
+        let id = EffectId::derive(&self.state.header.store_id, &operation, position);
+        self.written.effects.push(Effect {
+            id,
+            lane: lane.to_owned(),
+            order: (self.group.head.next.0, position),
+            operation,
+            recorded_at: self.now,
+            body,
+            parked: None,
+        });
+        Ok(id)
+    }
+
     /// The revision that the operation takes if it is accepted.
     #[must_use]
     pub fn revision(&self) -> Revision {
@@ -136,29 +167,30 @@ impl<'a> Transaction<'a> {
         self.now
     }
 
-    /// The writes and their size, unless a read or a write has failed.
-    pub(super) fn finish(self) -> Result<(Writes, usize)> {
-        self.fault.into_inner().map_or(Ok((self.writes, self.written_bytes)), Err)
+    /// What was written, unless a read or a write has failed.
+    pub(super) fn finish(self) -> Result<Written> {
+        self.fault.into_inner().map_or(Ok(self.written), Err)
     }
 
     fn write(&mut self, key: StoredKey, stored: Result<Option<Vec<u8>>>) -> Result<()> {
-        let written = stored.and_then(|stored| {
-            let bytes = key.len() + stored.as_ref().map_or(0, Vec::len);
-            self.written_bytes = self.written_bytes.saturating_add(bytes);
-            limits::check(
-                "what one operation writes",
-                self.written_bytes,
-                self.limits.write_bytes,
-                "bytes",
-            )?;
-            self.writes.insert(key, stored);
-            Ok(())
+        let bytes = |stored: &Option<Vec<u8>>| key.len() + stored.as_ref().map_or(0, Vec::len);
+        self.charge(stored.as_ref().map(bytes).map_err(Clone::clone))?;
+        self.written.rows.insert(key, stored?);
+        Ok(())
+    }
+
+    /// Counts a write against the limit. One that fails, there or before, fails the operation.
+    fn charge(&mut self, bytes: Result<usize>) -> Result<()> {
+        let charged = bytes.and_then(|bytes| {
+            self.written.bytes = self.written.bytes.saturating_add(bytes);
+            let limit = self.limits.write_bytes;
+            limits::check("what one operation writes", self.written.bytes, limit, "bytes")
         });
-        written.inspect_err(|error| drop(self.fault.set(error.clone())))
+        charged.inspect_err(|error| drop(self.fault.set(error.clone())))
     }
 
     fn layers(&self) -> Layers<'_> {
-        Layers::pending(self.tables, &self.writes, self.group, &self.fault)
+        Layers::pending(&self.state.tables, &self.written.rows, &self.group.rows, &self.fault)
     }
 }
 

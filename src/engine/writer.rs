@@ -8,14 +8,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::budget::Room;
-use super::claim::{Mismatches, check_dependencies, claim};
 use super::event;
 use super::group::Group;
+use super::lookup::{Mismatches, Replay, check_dependencies, decide};
 use super::run::Run;
 use super::shared::Shared;
 use super::transaction::{Decision, Transaction};
 use super::upkeep::Upkeep;
 use crate::fingerprint::operation::Prepared;
+use crate::format::header::IdHash;
 use crate::format::place::Area;
 use crate::index::change::Change;
 use crate::storage::database::Database;
@@ -24,6 +25,7 @@ use crate::values::error::{Error, Result, contain};
 use crate::values::policy::Policy;
 use crate::values::reply::Reply;
 use crate::values::sync::{lock, write};
+use crate::values::time::Now;
 
 /// An ordinary commit saves the store's time once this much would otherwise be lost in a crash.
 const SAVE_TIME_WITH_COMMIT: Duration = Duration::from_secs(600);
@@ -37,21 +39,20 @@ type Ticket = Arc<OnceLock<Result<()>>>;
 
 /// An answer that may rest on a group that is not durable yet.
 #[must_use]
-pub(crate) struct Provisional<T> {
-    answer: Result<Reply<T>>,
+pub(crate) struct Provisional<A> {
+    answer: Result<A>,
     ticket: Option<Ticket>,
 }
 
-impl<T> Provisional<T> {
+impl<A> Provisional<A> {
     /// The answer to an operation that never reached the writer.
     pub fn refused(error: Error) -> Self {
         Self { answer: Err(error), ticket: None }
     }
 
     /// Waits for the commit. The caller must have let go of the writer.
-    pub fn confirm(self, shared: &Shared) -> Result<Reply<T>> {
-        let committed = self.ticket.map_or(Ok(()), |ticket| ticket.wait().clone());
-        shared.answer(committed.and(self.answer))
+    pub fn wait(self) -> Result<A> {
+        self.ticket.map_or(Ok(()), |ticket| ticket.wait().clone()).and(self.answer)
     }
 }
 
@@ -60,14 +61,18 @@ pub(crate) struct Writer {
     pub(super) database: Database,
     pub(super) group: Group,
     ticket: Ticket,
+    /// The policy's, kept here to spare each operation a look at the view.
+    budget: Option<u64>,
     pub(super) room: Room,
     pub(super) upkeep: Upkeep,
 }
 
 impl Writer {
     pub(super) fn new(shared: Arc<Shared>, database: Database, upkeep: Upkeep) -> Result<Self> {
-        let group = Group::after(shared.state()?.head, 0);
-        Ok(Self { shared, database, group, ticket: Ticket::default(), room: Room::Unknown, upkeep })
+        let state = shared.state()?;
+        let (group, budget) = (Group::after(state.head, 0), state.checkpoint.policy.disk_budget());
+        let (ticket, room) = Default::default();
+        Ok(Self { shared, database, group, ticket, budget, room, upkeep })
     }
 
     /// Adds one operation to the group. Somebody must call [`commit`](Self::commit) afterwards.
@@ -76,8 +81,22 @@ impl Writer {
         operation: Prepared<T>,
         mismatches: &mut Mismatches,
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
-    ) -> Provisional<T> {
-        let answer = contain(|| self.claim_and_run(operation, mismatches, handler));
+    ) -> Provisional<Reply<T>> {
+        self.provisionally(|writer| {
+            let now = writer.shared.now();
+            let (hash, replay) = writer.look_up(&operation, mismatches, now)?;
+            match replay {
+                Some(replay) => replay.read(&operation),
+                None => writer.run_new(now, |run| run.run(operation, hash, handler)),
+            }
+        })
+    }
+
+    pub(super) fn provisionally<A>(
+        &mut self,
+        act: impl FnOnce(&mut Self) -> Result<A>,
+    ) -> Provisional<A> {
+        let answer = contain(|| act(self));
         // Even a mismatch or an error may tell of what the group holds, so every answer waits.
         let ticket = (!self.group.is_empty()).then(|| self.ticket.clone());
         if self.group.is_full() {
@@ -86,35 +105,50 @@ impl Writer {
         Provisional { answer, ticket }
     }
 
-    fn claim_and_run<T: Serialize + DeserializeOwned>(
-        &mut self,
-        operation: Prepared<T>,
+    /// Returns no replay if the operation is to run.
+    pub(super) fn look_up<T>(
+        &self,
+        operation: &Prepared<T>,
         mismatches: &mut Mismatches,
-        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
-    ) -> Result<Reply<T>> {
-        let (id, now) = (&operation.id, self.shared.now());
-        let (hash, replay, budget) = self.shared.with_view(|view| {
-            let (hash, checkpoint) = (view.state.header.hash(id), &view.state.checkpoint);
+        now: Now,
+    ) -> Result<(IdHash, Option<Replay>)> {
+        self.shared.with_view(|view| {
+            let (id, checkpoint) = (&operation.id, &view.state.checkpoint);
+            let hash = view.state.header.hash(id);
             let found = self.group.find(view, id.scope(), id.key(), hash)?;
-            let replay = claim(found, &operation, checkpoint, now).inspect_err(|error| {
+            let replay = decide(found, operation, checkpoint, now).inspect_err(|error| {
                 if matches!(error, Error::Mismatch) {
                     mismatches.insert(hash);
                 }
             })?;
             if replay.is_none() {
-                check_dependencies(&operation, view, &self.group, mismatches, now)?;
+                check_dependencies(operation, view, &self.group, mismatches, now)?;
             }
-            Ok((hash, replay, checkpoint.policy.disk_budget()))
-        })?;
-        if let Some(replay) = replay {
-            return replay.read(&operation);
-        }
-        self.check_writable()?;
-        let has_room = budget.map_or(Ok(true), |budget| self.make_room(budget, now))?;
-        let Self { shared, group, .. } = self;
-        shared.with_view(|view| {
-            Run { view, group, limits: &shared.limits, now, has_room }.run(operation, hash, handler)
+            Ok((hash, replay))
         })
+    }
+
+    /// Acts on the group for new work, which the disk budget may refuse.
+    pub(super) fn run_new<A>(
+        &mut self,
+        now: Now,
+        act: impl FnOnce(Run<'_>) -> Result<A>,
+    ) -> Result<A> {
+        self.check_writable()?;
+        let has_room = self.budget.map_or(Ok(true), |budget| self.make_room(budget, now))?;
+        self.run_open(now, |run| act(Run { has_room, ..run }))
+    }
+
+    /// Acts on the group for work that is open already, which even a full store takes.
+    pub(super) fn run_open<A>(
+        &mut self,
+        now: Now,
+        act: impl FnOnce(Run<'_>) -> Result<A>,
+    ) -> Result<A> {
+        self.check_writable()?;
+        let Self { shared, group, .. } = self;
+        shared
+            .with_view(|view| act(Run { view, group, limits: &shared.limits, now, has_room: true }))
     }
 
     /// Says whether the group may be left for the next caller to commit. Turns
@@ -166,6 +200,9 @@ impl Writer {
             view.index.apply(change.index, state.checkpoint.sealed);
             view.state = state;
         }
+        if !change.woken_lanes.is_empty() {
+            self.shared.wake_relay(change.woken_lanes);
+        }
         Ok(())
     }
 
@@ -174,6 +211,7 @@ impl Writer {
         event!(error, %cause, "halted");
         let cause = Arc::new(cause);
         *write(&self.shared.view) = Err(Error::Halted(cause.clone()));
+        self.shared.wake_relay(Vec::new());
         let _already_failing = self.database.close();
         cause
     }
@@ -193,7 +231,7 @@ impl Writer {
         if policy != checkpoint.policy {
             checkpoint.set_policy(policy.clone());
             self.publish_upkeep(Change { checkpoint: Some(checkpoint), ..Change::default() })?;
-            self.room = Room::Unknown;
+            (self.budget, self.room) = (policy.disk_budget(), Room::Unknown);
         }
         Ok(policy)
     }
@@ -216,10 +254,11 @@ impl Writer {
             saved => saved,
         };
         *write(&self.shared.view) = Err(Error::Closed);
+        self.shared.wake_relay(Vec::new());
         saved.and(self.database.close())
     }
 
-    pub(super) fn check_writable(&self) -> Result<()> {
+    pub fn check_writable(&self) -> Result<()> {
         if self.database.is_writable() {
             Ok(())
         } else {

@@ -8,7 +8,7 @@ use crate::format::directory::{self, Entry, Slot, Summary};
 use crate::format::header::{Header, IdHash};
 use crate::format::link::{Link, Pin};
 use crate::format::place::{Area, Seq};
-use crate::format::{receipt, row};
+use crate::format::{claim, effect, receipt, row};
 use crate::index::state::State;
 use crate::inspect::verify::verify;
 use crate::storage::database::Database;
@@ -17,6 +17,7 @@ use crate::storage::records::Records;
 use crate::values::error::{Error, Result};
 use crate::values::horizon::Horizon;
 use crate::values::receipt::{Epoch, Revision};
+use crate::values::restore::Origin;
 use crate::values::table::{StoredKey, write_escaped};
 use crate::values::time::{StoreTime, Timestamp};
 
@@ -46,6 +47,8 @@ impl<'a> Builder<'a> {
     pub fn new(store: StoreLine, epoch: Epoch, database: &'a Database) -> Result<Self> {
         let mut checkpoint = Checkpoint {
             head: Head { next: Seq(store.next_position), revision: Revision::new(store.revision) },
+            origin: Origin::Restored,
+            tokens: store.tokens,
             retired: store.next_position,
             horizon: Horizon(store.horizon),
             forgot_opaque_until: store.forgot_opaque_until.map(Timestamp::from_unix_millis),
@@ -89,6 +92,15 @@ impl<'a> Builder<'a> {
                 let stored = row::encode(&stored_key, Revision::new(revision), &value.0);
                 self.bytes += stored_key.len() + stored.len() + 64;
                 self.rows.push(&stored_key, &stored);
+            }
+            Line::Effect(line) => {
+                let effect = line.into_effect(&self.header)?;
+                self.edits.put(Area::Outbox, effect::encode(&effect));
+                self.edits.put(Area::Pins, effect::encode_pin(&effect));
+            }
+            Line::Claim(line) => {
+                let claim = line.into_claim()?;
+                self.edits.put(Area::Claims, claim::encode(self.header.hash(&claim.id), &claim));
             }
             Line::CounterfoilExport { .. } | Line::Store(_) | Line::End {} => {
                 ensure_in_order(false)?

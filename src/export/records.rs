@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use data_encoding::{BASE64, HEXLOWER};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Serialize};
 
+use super::bytes::{Base64, Hex};
+use super::open_work::{ClaimLine, EffectLine};
 use crate::values::encoded::Encoded;
 use crate::values::error::{Error, Result};
 use crate::values::id::{Issue, OperationId};
@@ -26,6 +27,8 @@ pub(super) enum Line {
     Receipt(Box<ReceiptLine>),
     Link { position: u64, key: String, resolves: bool, corrects: bool },
     Row { table: String, key: Base64, revision: u64, value: Base64 },
+    Effect(Box<EffectLine>),
+    Claim(Box<ClaimLine>),
     End {},
 }
 
@@ -35,6 +38,7 @@ pub(super) struct StoreLine {
     pub salt: Hex<16>,
     pub revision: u64,
     pub next_position: u64,
+    pub tokens: u64,
     pub policy: PolicyLine,
     pub horizon: Vec<(i64, i64)>,
     pub forgot_opaque_until: Option<i64>,
@@ -195,11 +199,7 @@ impl ReceiptLine {
     pub fn into_receipt(self) -> Result<Receipt> {
         Ok(Receipt {
             id: OperationId::new(self.scope, self.key)?,
-            issue: match self.issued_at.map(Timestamp::from_unix_millis) {
-                Some(time) if self.dated => Issue::Dated(time),
-                Some(time) => Issue::Stated(time),
-                None => Issue::Unknown,
-            },
+            issue: Issue::new(self.issued_at.map(Timestamp::from_unix_millis), self.dated),
             kind: self.kind,
             payload_version: self.payload_version,
             fingerprint: Fingerprint(self.fingerprint.0),
@@ -226,38 +226,5 @@ impl ReceiptLine {
             detail: self.detail.map(|detail| Encoded(detail.0.into())),
             compact: self.compact,
         })
-    }
-}
-
-pub(super) struct Hex<const N: usize>(pub [u8; N]);
-
-impl<const N: usize> Serialize for Hex<N> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&HEXLOWER.encode(&self.0))
-    }
-}
-
-impl<'de, const N: usize> Deserialize<'de> for Hex<N> {
-    fn deserialize<D: Deserializer<'de>>(text: D) -> Result<Self, D::Error> {
-        let bytes =
-            HEXLOWER.decode(String::deserialize(text)?.as_bytes()).map_err(de::Error::custom)?;
-        bytes
-            .try_into()
-            .map(Self)
-            .map_err(|_| de::Error::custom(format!("expected {N} bytes of hex")))
-    }
-}
-
-pub(super) struct Base64(pub Vec<u8>);
-
-impl Serialize for Base64 {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&BASE64.encode(&self.0))
-    }
-}
-
-impl<'de> Deserialize<'de> for Base64 {
-    fn deserialize<D: Deserializer<'de>>(text: D) -> Result<Self, D::Error> {
-        BASE64.decode(String::deserialize(text)?.as_bytes()).map(Self).map_err(de::Error::custom)
     }
 }

@@ -2,13 +2,14 @@
 
 use std::io::Write;
 
+use super::bytes::{Base64, Hex};
 use super::lines::LineWriter;
-use super::records::{Base64, Dated, Hex, Line, ReceiptLine, StoreLine, VERSION};
+use super::records::{Dated, Line, ReceiptLine, StoreLine, VERSION};
 use crate::format::directory::Slot;
 use crate::format::link::Link;
 use crate::format::place::{Area, Seq};
 use crate::format::retired::{self, Fate};
-use crate::format::{frame, receipt, row};
+use crate::format::{claim, effect, frame, receipt, row};
 use crate::index::state::State;
 use crate::values::error::Result;
 use crate::values::outcome::Verdict;
@@ -23,6 +24,7 @@ pub(crate) fn export(state: &State, to: impl Write) -> Result<()> {
         salt: Hex(state.header.salt),
         revision: state.head.revision.get(),
         next_position: state.head.next.0,
+        tokens: checkpoint.tokens,
         policy: (&checkpoint.policy).into(),
         horizon: checkpoint.horizon.0.clone(),
         forgot_opaque_until: checkpoint.forgot_opaque_until.map(Timestamp::unix_millis),
@@ -40,6 +42,13 @@ pub(crate) fn export(state: &State, to: impl Write) -> Result<()> {
             revision: revision.get(),
             value: Base64(value.to_vec()),
         })
+    })?;
+    state.each_record(Area::Outbox, |key, value| {
+        out.write(&Line::Effect(Box::new(effect::decode(&state.header, key, value)?.into())))
+    })?;
+    state.each_record(Area::Claims, |key, value| match claim::decode(key, value)? {
+        (_, claim) if claim.is_open() => out.write(&Line::Claim(Box::new(claim.into()))),
+        _ => Ok(()),
     })?;
     out.write(&Line::End {})?;
     out.finish()

@@ -207,7 +207,7 @@ pub(crate) struct Prepared<T> {
     pub kind: String,
     pub payload_version: u32,
     pub fingerprint: Fingerprint,
-    older_fingerprints: Vec<Fingerprint>,
+    pub older_fingerprints: Vec<Fingerprint>,
     pub resolves: Option<String>,
     pub corrects: Option<String>,
     pub after: Vec<String>,

@@ -14,6 +14,7 @@ use crate::values::horizon::Horizon;
 use crate::values::outcome::Verdict;
 use crate::values::policy::{DatedKeys, Keep, Policy};
 use crate::values::receipt::{Epoch, Revision};
+use crate::values::restore::Origin;
 use crate::values::time::Timestamp;
 use crate::values::timekeeping::Timekeeping;
 
@@ -36,8 +37,9 @@ pub(crate) struct SweepCursor {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Checkpoint {
     pub epoch: Epoch,
-    /// The file is a backup, so whoever writes to it must start an epoch first.
-    pub is_backup: bool,
+    pub origin: Origin,
+    /// The number of the latest fencing token.
+    pub tokens: u64,
     /// Where the log ended when this was written, in case its last receipts are retired.
     pub head: Head,
     /// How many receipts have left the log. With the log's length, it accounts for all of them.
@@ -61,7 +63,8 @@ impl Checkpoint {
         let policy = Policy::default();
         Self {
             epoch,
-            is_backup: false,
+            origin: Origin::Created,
+            tokens: 0,
             head: Head::default(),
             retired: 0,
             sealed: Seq(0),
@@ -85,7 +88,8 @@ impl Checkpoint {
     pub fn encode(&self) -> Record {
         let stored = Stored {
             epoch: self.epoch.0,
-            is_backup: self.is_backup,
+            origin: self.origin,
+            tokens: self.tokens,
             next: self.head.next,
             revision: self.head.revision.get(),
             retired: self.retired,
@@ -114,7 +118,8 @@ fn cursors_at_start(policy: &Policy) -> Vec<SweepCursor> {
 #[derive(Encode, Decode)]
 struct Stored {
     epoch: [u8; 8],
-    is_backup: bool,
+    origin: Origin,
+    tokens: u64,
     next: Seq,
     revision: u64,
     retired: u64,
@@ -143,7 +148,8 @@ impl Stored {
         }
         sound.then_some(Checkpoint {
             epoch: Epoch(self.epoch),
-            is_backup: self.is_backup,
+            origin: self.origin,
+            tokens: self.tokens,
             head: Head { next: self.next, revision: Revision::new(self.revision) },
             retired: self.retired,
             sealed: self.sealed,

@@ -96,6 +96,7 @@ pub(crate) fn damage(area: Area, key: &[u8], problem: &str) -> Error {
     let place = match (area, key.try_into()) {
         (Area::Log, Ok(seq)) => format!("the receipt at position {}", u64::from_be_bytes(seq)),
         (Area::Meta, _) => format!("the {} record", shown.escape_ascii()),
+        (Area::Outbox, _) => format!("the effect \"{}\"", shown.escape_ascii()),
         (Area::Rows, _) => format!("the row \"{}\"", shown.escape_ascii()),
         _ => format!("record {} of the {} table", hex(), area.name()),
     };

@@ -2,7 +2,9 @@
 //! input makes it panic.
 
 pub(crate) mod checkpoint;
+pub(crate) mod claim;
 pub(crate) mod directory;
+pub(crate) mod effect;
 pub(crate) mod frame;
 pub(crate) mod header;
 pub(crate) mod link;

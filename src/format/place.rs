@@ -14,10 +14,12 @@ pub(crate) enum Area {
     Links = 4,
     Pins = 5,
     Rows = 6,
+    Outbox = 7,
+    Claims = 8,
 }
 
 impl Area {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::Meta,
         Self::Log,
         Self::Directories,
@@ -25,6 +27,8 @@ impl Area {
         Self::Links,
         Self::Pins,
         Self::Rows,
+        Self::Outbox,
+        Self::Claims,
     ];
 
     pub fn name(self) -> &'static str {
@@ -36,6 +40,8 @@ impl Area {
             Self::Links => "links",
             Self::Pins => "pins",
             Self::Rows => "rows",
+            Self::Outbox => "outbox",
+            Self::Claims => "claims",
         }
     }
 }

@@ -32,11 +32,31 @@ pub(crate) struct Envelope<'a> {
     detail: StoredDetail<'a>,
 }
 
-#[derive(Encode, BorrowDecode)]
-enum StoredIssue {
+#[derive(Clone, Copy, Encode, BorrowDecode)]
+pub(super) enum StoredIssue {
     Unknown,
     Stated(i64),
     Dated(i64),
+}
+
+impl From<Issue> for StoredIssue {
+    fn from(issue: Issue) -> Self {
+        match issue {
+            Issue::Unknown => Self::Unknown,
+            Issue::Stated(time) => Self::Stated(time.unix_millis()),
+            Issue::Dated(time) => Self::Dated(time.unix_millis()),
+        }
+    }
+}
+
+impl From<StoredIssue> for Issue {
+    fn from(issue: StoredIssue) -> Self {
+        match issue {
+            StoredIssue::Unknown => Self::Unknown,
+            StoredIssue::Stated(time) => Self::Stated(Timestamp::from_unix_millis(time)),
+            StoredIssue::Dated(time) => Self::Dated(Timestamp::from_unix_millis(time)),
+        }
+    }
 }
 
 #[derive(Encode, BorrowDecode)]
@@ -85,11 +105,7 @@ impl<'a> Envelope<'a> {
     }
 
     pub fn issue(&self) -> Issue {
-        match self.issue {
-            StoredIssue::Unknown => Issue::Unknown,
-            StoredIssue::Stated(time) => Issue::Stated(Timestamp::from_unix_millis(time)),
-            StoredIssue::Dated(time) => Issue::Dated(Timestamp::from_unix_millis(time)),
-        }
+        self.issue.into()
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -171,11 +187,7 @@ impl<'a> From<&'a Receipt> for Envelope<'a> {
         Self {
             scope: receipt.id.scope(),
             key: receipt.id.key(),
-            issue: match receipt.issue {
-                Issue::Unknown => StoredIssue::Unknown,
-                Issue::Stated(time) => StoredIssue::Stated(time.unix_millis()),
-                Issue::Dated(time) => StoredIssue::Dated(time.unix_millis()),
-            },
+            issue: receipt.issue.into(),
             kind: &receipt.kind,
             payload_version: receipt.payload_version,
             fingerprint: receipt.fingerprint.0,

@@ -17,6 +17,8 @@ pub(crate) struct Change {
     pub index: IndexChange,
     /// Roughly the bytes that leave the store.
     pub freed_bytes: u64,
+    /// The lanes that may have something new to deliver.
+    pub woken_lanes: Vec<String>,
 }
 
 /// What a commit does to the index, to be applied once it is durable.
@@ -24,6 +26,8 @@ pub(crate) struct Change {
 pub(crate) struct IndexChange {
     pub appended: Vec<IdHash>,
     pub marked: Vec<Mark>,
+    /// Ids, and whether each now has the record of a claim.
+    pub claims: Vec<(IdHash, bool)>,
     pub dropped: Vec<DirectoryId>,
     /// A new directory, with its filter.
     pub written: Option<(Directory, Vec<u8>)>,

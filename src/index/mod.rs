@@ -7,6 +7,7 @@
 pub(crate) mod change;
 pub(crate) mod directories;
 mod filters;
+mod open_work;
 pub(crate) mod state;
 pub(crate) mod tail;
 pub(crate) mod view;

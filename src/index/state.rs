@@ -68,6 +68,12 @@ impl State {
         Ok(Self { meter: Some(Arc::new(Meter::new(progress.clone(), total))), ..self })
     }
 
+    /// Whether a sweep has passed the receipt at `seq`, and must be told to look at it again
+    /// when it is no longer pinned.
+    pub fn is_swept_past(&self, seq: Seq) -> bool {
+        self.checkpoint.cursors.iter().any(|cursor| cursor.next > seq)
+    }
+
     pub fn tail_span(&self) -> Range<Seq> {
         self.checkpoint.sealed..self.head.next
     }

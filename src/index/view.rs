@@ -1,14 +1,17 @@
 //! A durable state together with its index.
 
+use std::collections::HashSet;
+
 use super::change::IndexChange;
 use super::directories::Directories;
 use super::state::State;
 use super::tail::Tail;
 use crate::format::directory::Slot;
-use crate::format::frame;
-use crate::format::header::IdHash;
+use crate::format::header::{IdHash, Prehashed};
 use crate::format::place::{Area, Seq};
 use crate::format::retired::{self, Fate};
+use crate::format::{claim, frame};
+use crate::values::claim::Claim;
 use crate::values::error::Result;
 use crate::values::receipt::Receipt;
 
@@ -19,22 +22,40 @@ use crate::values::receipt::Receipt;
 )]
 pub(crate) enum Found {
     Receipt(Seq, Receipt),
+    Claim(Box<Claim>),
     Tombstone,
     Nothing,
+}
+
+impl Found {
+    pub fn of_claim(claim: Option<Claim>) -> Self {
+        claim.filter(Claim::is_open).map_or(Self::Nothing, |claim| Self::Claim(Box::new(claim)))
+    }
 }
 
 pub(crate) struct Index {
     pub tail: Tail,
     pub directories: Directories,
+    /// The ids that have the record of a claim, so that a lost one cannot pass for "not seen".
+    pub claims: HashSet<IdHash, Prehashed>,
 }
 
 impl Index {
     pub fn load(state: &State) -> Result<Self> {
-        Ok(Self { tail: Tail::load(state)?, directories: Directories::load(state)? })
+        let mut claims = HashSet::default();
+        state.each_record(Area::Claims, |key, value| {
+            claims.insert(claim::decode(key, value)?.0);
+            Ok(())
+        })?;
+        Ok(Self { tail: Tail::load(state)?, directories: Directories::load(state)?, claims })
     }
 
     pub fn apply(&mut self, change: IndexChange, sealed: Seq) {
         change.appended.into_iter().for_each(|hash| self.tail.push(hash));
+        for (hash, is_claimed) in change.claims {
+            let _changed =
+                if is_claimed { self.claims.insert(hash) } else { self.claims.remove(&hash) };
+        }
         for mark in &change.marked {
             if mark.seq < sealed {
                 self.directories.note_mark(mark.seq);
@@ -58,6 +79,9 @@ pub(crate) struct View {
 impl View {
     /// An id has at most one entry that is not forgotten, so the order of the search is free.
     pub fn find(&self, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
+        if self.index.claims.contains(&hash) {
+            return self.claim(hash).map(Found::of_claim);
+        }
         if let Some(seq) = self.index.tail.find(hash) {
             return self.at(seq, scope, key, hash);
         }
@@ -73,6 +97,13 @@ impl View {
             }
         }
         Ok(Found::Nothing)
+    }
+
+    /// The record of an id's claim, open or not.
+    pub fn claim(&self, hash: IdHash) -> Result<Option<Claim>> {
+        let decode = |value: &[u8]| Ok(claim::decode(&hash.0, value)?.1);
+        let read = || self.state.tables.require(Area::Claims, &hash.0, decode);
+        self.index.claims.contains(&hash).then(read).transpose()
     }
 
     /// Follows the index into the log, where the id's own receipt or mark has to be.

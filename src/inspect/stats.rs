@@ -4,8 +4,10 @@ use std::ops::RangeInclusive;
 
 use crate::format::directory::BYTES_PER_ENTRY;
 use crate::format::link::Pin;
-use crate::format::place::Area;
+use crate::format::place::{Area, Seq};
+use crate::format::receipt::Envelope;
 use crate::format::retired::{self, Fate};
+use crate::format::{claim, effect};
 use crate::index::state::State;
 use crate::retention::forecast::forecast;
 use crate::retention::stage::{Ages, Judge, SweepReport, stored_receipt_bytes};
@@ -50,7 +52,15 @@ pub struct Stats {
     pub forgotten: u64,
     /// The application's rows.
     pub rows: Usage,
-    /// Receipts that no sweep may touch: unresolved reviews.
+    /// Effects in the outbox.
+    pub effects: Usage,
+    /// How many of those are parked.
+    pub parked_effects: u64,
+    /// Open claims.
+    pub claims: Usage,
+    /// How many of those have an unknown outcome.
+    pub unsettled_claims: u64,
+    /// Receipts that no sweep may touch: unresolved reviews, and those with effects in the outbox.
     pub pinned: Usage,
     /// When the oldest of those was recorded.
     pub pinned_since: Option<Timestamp>,
@@ -84,14 +94,23 @@ pub(crate) fn stats(state: &State, now: Now, clock: ClockReport) -> Result<Stats
         oldest_receipt.get_or_insert(receipt.recorded_at());
     })?;
 
-    let (mut pinned, mut pinned_since) = (Usage::default(), None);
-    state.tables.each(Area::Pins, Pin::Review.keys(), |key, value| {
-        let (_, seq) = Pin::decode(key, value)?;
-        state.each_receipt(seq..seq.next(), |_, receipt, length| {
-            pinned.add(1, stored_receipt_bytes(length));
-            pinned_since.get_or_insert(receipt.recorded_at());
-            Ok(())
-        })
+    let (pinned, pinned_since) = pinned(state)?;
+
+    let (mut effects, mut parked_effects) = (Usage::default(), 0);
+    state.each_record(Area::Outbox, |key, value| {
+        parked_effects += u64::from(effect::decode(&state.header, key, value)?.parked.is_some());
+        effects.add(1, (key.len() + value.len()) as u64);
+        Ok(())
+    })?;
+
+    let (mut claims, mut unsettled_claims) = (Usage::default(), 0);
+    state.each_record(Area::Claims, |key, value| {
+        let claim = claim::decode(key, value)?.1.at(now.store);
+        if claim.is_open() {
+            claims.add(1, (key.len() + value.len()) as u64);
+            unsettled_claims += u64::from(!claim.is_processing());
+        }
+        Ok(())
     })?;
 
     let mut rows = Usage::default();
@@ -109,6 +128,10 @@ pub(crate) fn stats(state: &State, now: Now, clock: ClockReport) -> Result<Stats
         tombstones,
         forgotten: state.checkpoint.retired.saturating_sub(tombstones.count),
         rows,
+        effects,
+        parked_effects,
+        claims,
+        unsettled_claims,
         pinned,
         pinned_since,
         oldest_receipt,
@@ -119,6 +142,30 @@ pub(crate) fn stats(state: &State, now: Now, clock: ClockReport) -> Result<Stats
         file_bytes: 0,
         open_snapshots: 0,
     })
+}
+
+fn pinned(state: &State) -> Result<(Usage, Option<Timestamp>)> {
+    let (mut usage, mut oldest, mut previous) = (Usage::default(), None, None);
+    let mut count = |seq: Seq| {
+        // A receipt has a pin for each of its effects.
+        if previous.replace(seq) == Some(seq) {
+            return Ok(());
+        }
+        state.tables.require(Area::Log, &seq.key(), |value| {
+            let this = (seq, Envelope::decode(seq, value)?.recorded_at());
+            oldest = Some(this.min(oldest.unwrap_or(this)));
+            usage.add(1, stored_receipt_bytes(value.len()));
+            Ok(())
+        })
+    };
+    state
+        .tables
+        .each(Area::Pins, Pin::Review.keys(), |key, value| count(Pin::decode(key, value)?.1))?;
+    state.tables.each(Area::Pins, effect::pin_keys(Seq(0)..Seq::LIMIT), |key, value| {
+        let (_, (receipt, _)) = effect::decode_pin(key, value)?;
+        count(Seq(receipt))
+    })?;
+    Ok((usage, oldest.map(|(_, recorded_at)| recorded_at)))
 }
 
 fn tombstones(state: &State) -> Result<Usage> {

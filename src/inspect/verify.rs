@@ -9,7 +9,7 @@ use crate::format::header::IdHash;
 use crate::format::link::{Link, Pin};
 use crate::format::place::{Area, Seq};
 use crate::format::receipt::Envelope;
-use crate::format::{retired, row};
+use crate::format::{claim, effect, retired, row};
 use crate::index::state::State;
 use crate::index::tail::Tail;
 use crate::storage::tables::Scan;
@@ -101,6 +101,8 @@ pub(crate) fn verify(state: &State) -> Result<Verification> {
     })?;
     found.area(state, Area::Links, |key, value| check_link(state, key, value))?;
     found.area(state, Area::Pins, |key, value| check_pin(state, key, value))?;
+    found.area(state, Area::Outbox, |key, value| check_effect(state, key, value))?;
+    found.area(state, Area::Claims, |key, value| check_claim(state, key, value))?;
     found.area(state, Area::Retired, |key, value| retired::decode(key, value).map(drop))?;
     found.area(state, Area::Meta, |key, value| frame::open(Area::Meta, key, value).map(drop))?;
     found.area(state, Area::Directories, |key, value| {
@@ -166,6 +168,11 @@ fn check_link(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
 }
 
 fn check_pin(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
+    if effect::is_pin(key) {
+        let (lane, order) = effect::decode_pin(key, value)?;
+        let is_there = state.effect(lane, order)?.is_some();
+        return ensure_receipt(is_there, Seq(order.0), "has lost an effect");
+    }
     let (pin, seq) = Pin::decode(key, value)?;
     let is_review = || {
         Ok::<_, Error>(
@@ -173,6 +180,25 @@ fn check_pin(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
         )
     };
     ensure_receipt(pin == Pin::Released || is_review()?, seq, "is pinned, but is no review")
+}
+
+fn check_effect(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
+    let effect = effect::decode(&state.header, key, value)?;
+    let (seq, (pin_key, pin)) = (Seq(effect.order.0), effect::encode_pin(&effect));
+    let agrees = state.tables.get(Area::Pins, &pin_key, |value| Ok(value == pin))? == Some(true)
+        && state
+            .receipt(seq)?
+            .is_some_and(|it| it.id == effect.operation && it.revision().is_some());
+    ensure_receipt(agrees, seq, "does not agree with its effect")
+}
+
+fn check_claim(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
+    let (hash, claim) = claim::decode(key, value)?;
+    if hash == state.header.hash(&claim.id) && claim.token.number <= state.checkpoint.tokens {
+        Ok(())
+    } else {
+        Err(frame::damage(Area::Claims, key, "is no claim that this store began"))
+    }
 }
 
 /// A stretch of the log that no directory covers must hold nothing.

@@ -116,7 +116,12 @@ impl<'a> Judge<'a> {
         if age < keep.full() || (age < keep.window() && receipt.is_compact()) {
             return Ok(Due::Nothing);
         }
-        if receipt.verdict() == Verdict::NeedsReview && self.state.review_is_open(seq)? {
+        let is_pinned = match receipt.verdict() {
+            Verdict::Accepted => self.state.has_effects(seq)?,
+            Verdict::Rejected => false,
+            Verdict::NeedsReview => self.state.review_is_open(seq)?,
+        };
+        if is_pinned {
             return Ok(Due::Nothing);
         }
         if age < keep.window() {

@@ -90,7 +90,7 @@ impl Tables {
         let mut previous = Vec::new();
         while let Some((key, value)) = guarded(|| Ok(records.next().transpose()?))? {
             let (key, value) = guarded(|| Ok((key.value(), value.value())))?;
-            if key <= &previous[..] || !keys.contains(&key) {
+            if key <= &previous[..] || !is_within(&keys, key) {
                 return Err(out_of_order(area));
             }
             if visit(key, value)? == Scan::Stop {
@@ -127,7 +127,7 @@ impl Tables {
                 .map(|(key, value)| (key.value().to_vec(), value.value().to_vec())))
         })?;
         match found {
-            Some((key, _)) if !keys.contains(&&key[..]) => Err(out_of_order(area)),
+            Some((key, _)) if !is_within(&keys, &key) => Err(out_of_order(area)),
             found => Ok(found),
         }
     }
@@ -162,6 +162,10 @@ fn borrowed<'a, K: AsRef<[u8]> + 'a>(
     keys: &'a impl RangeBounds<K>,
 ) -> (Bound<&'a [u8]>, Bound<&'a [u8]>) {
     (keys.start_bound().map(K::as_ref), keys.end_bound().map(K::as_ref))
+}
+
+fn is_within(keys: &impl RangeBounds<[u8]>, key: &[u8]) -> bool {
+    keys.contains::<[u8]>(key)
 }
 
 fn out_of_order(area: Area) -> Error {

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::handle::Store;
 use super::pending::Pending;
-use crate::engine::claim::Mismatches;
+use crate::engine::lookup::Mismatches;
 use crate::engine::shared::Shared;
 use crate::engine::transaction::{Decision, Transaction};
 use crate::engine::writer::{Provisional, Writer};
@@ -99,7 +99,7 @@ impl Store {
                 operations.len().max(1),
                 Box::new(move |writer| {
                     let answers = apply(writer, operations, &mut Mismatches::default(), handler);
-                    Box::new(move |shared| drop(sender.send(Ok(confirm(answers, shared)))))
+                    Box::new(move |shared| sender.send(Ok(confirm(answers, shared))))
                 }),
             )
         })
@@ -132,7 +132,7 @@ fn apply<T: Serialize + DeserializeOwned>(
     operations: Vec<Result<Prepared<T>>>,
     mismatches: &mut Mismatches,
     mut handler: impl FnMut(usize, &mut Transaction<'_>) -> Decision<T>,
-) -> Vec<Provisional<T>> {
+) -> Vec<Provisional<Reply<T>>> {
     let apply = |(position, operation)| match operation {
         Ok(operation) => writer.apply(operation, mismatches, |tx| handler(position, tx)),
         Err(error) => Provisional::refused(error),
@@ -140,6 +140,6 @@ fn apply<T: Serialize + DeserializeOwned>(
     operations.into_iter().enumerate().map(apply).collect()
 }
 
-fn confirm<T>(answers: Vec<Provisional<T>>, shared: &Shared) -> Answers<T> {
-    answers.into_iter().map(|answer| answer.confirm(shared)).collect()
+fn confirm<T>(answers: Vec<Provisional<Reply<T>>>, shared: &Shared) -> Answers<T> {
+    answers.into_iter().map(|answer| shared.answer(answer.wait())).collect()
 }

@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use super::pending::Pending;
 use super::snapshot::Snapshot;
 use super::worker::Worker;
-use crate::engine::claim::{self, Mismatches};
 use crate::engine::counters::Counters;
+use crate::engine::lookup::{self, Mismatches};
 use crate::engine::open::{Access, Config, open};
 use crate::engine::transaction::{Decision, Transaction};
 use crate::engine::upkeep::Sweeping;
@@ -24,7 +24,8 @@ use crate::values::error::{Error, Result};
 use crate::values::id::{OperationId, generate_key};
 use crate::values::limits::Limits;
 use crate::values::progress::OnProgress;
-use crate::values::reply::{Reply, Status};
+use crate::values::reply::Reply;
+use crate::values::status::Status;
 
 /// An open store. Clones are cheap and share it; dropping the last one closes it.
 ///
@@ -99,6 +100,7 @@ impl Store {
     ///
     /// - [`Error::Mismatch`], [`Error::Expired`], [`Error::NotAttempted`], [`Error::Full`]: the
     ///   store's answers to an operation that it will not run.
+    /// - [`Error::Processing`], [`Error::Unsettled`]: the id has a [claim](Self::begin).
     /// - [`Error::Invalid`], [`Error::TooLarge`]: bad input, or a result that cannot be stored.
     /// - [`Error::Application`], [`Error::Panicked`]: the handler failed; a retry runs it afresh.
     /// - [`Error::Unreadable`]: there is a receipt, but its result is not a `T`.
@@ -116,11 +118,11 @@ impl Store {
             Ok(operation) => operation,
             Err(error) => return shared.answer(Err(error)),
         };
-        if let Some(answer) = claim::answer_if_recorded(shared, &operation) {
+        if let Some(answer) = lookup::answer_if_recorded(shared, &operation) {
             return shared.answer(answer);
         }
         let answer = turns.take()?.apply(operation, &mut Mismatches::default(), handler);
-        answer.confirm(shared)
+        shared.answer(answer.wait())
     }
 
     /// As [`execute`](Self::execute), but the handler runs on the store's own thread, so the
@@ -139,7 +141,7 @@ impl Store {
                 1,
                 Box::new(move |writer| {
                     let answer = writer.apply(operation, &mut Mismatches::default(), handler);
-                    Box::new(move |shared| drop(sender.send(answer.confirm(shared))))
+                    Box::new(move |shared| sender.send(shared.answer(answer.wait())))
                 }),
             )
         })
@@ -151,7 +153,7 @@ impl Store {
     ///
     /// [`Error::Damaged`] or [`Error::Io`]. Damage is never reported as "not seen".
     pub fn status(&self, id: &OperationId) -> Result<Status> {
-        claim::status(&self.worker()?.shared, id)
+        lookup::status(&self.worker()?.shared, id)
     }
 
     /// The current state, to read from.
@@ -198,7 +200,7 @@ impl Store {
         worker.close()
     }
 
-    pub(super) fn worker(&self) -> Result<&Arc<Worker>> {
+    pub(crate) fn worker(&self) -> Result<&Arc<Worker>> {
         self.0.worker.turns.check_outside()?;
         Ok(&self.0.worker)
     }

@@ -1,9 +1,11 @@
 //! The public handle, and the threads around the engine.
 
 pub(crate) mod batch;
+mod claims;
 pub(crate) mod handle;
 mod operate;
 pub(crate) mod options;
+mod outbox;
 pub(crate) mod pending;
 pub(crate) mod snapshot;
 pub(crate) mod transfer;

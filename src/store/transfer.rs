@@ -13,6 +13,7 @@ use crate::storage::volume::{Draft, Volume};
 use crate::values::error::{Error, Refusal, Result};
 use crate::values::id::random;
 use crate::values::receipt::{Epoch, Revision};
+use crate::values::restore::Origin;
 
 /// Whether a new file may take the place of one that is there. A store that is open is never
 /// replaced.
@@ -39,7 +40,8 @@ impl Store {
     pub fn backup(&self, to: impl AsRef<Path>, overwrite: Overwrite) -> Result<Revision> {
         let snapshot = self.long_read(1)?;
         let (state, timekeeping) = (&snapshot.state, self.worker()?.shared.timekeeping());
-        let checkpoint = Checkpoint { is_backup: true, timekeeping, ..(*state.checkpoint).clone() };
+        let checkpoint =
+            Checkpoint { origin: Origin::Backup, timekeeping, ..(*state.checkpoint).clone() };
         write_file(to.as_ref(), overwrite, |volume| {
             copy(state, &checkpoint, volume, self.0.settings)
         })?;
@@ -103,7 +105,8 @@ impl Options {
     /// Verifies the backup or closed store `from`, copies it to `to`, and returns the new epoch.
     ///
     /// Work done after the backup is lost with its receipts, so its retry runs again. The new
-    /// epoch is how clients can tell.
+    /// epoch is how clients can tell. A [claim](Store::begin) does not run again if its issue time
+    /// is before the restored store is first opened for writing: its outcome is unknown.
     ///
     /// # Errors
     ///
@@ -121,7 +124,8 @@ impl Options {
             options.0.update_policy = None;
             let backup = options.open(from)?;
             let state = backup.long_read(1)?.state;
-            let checkpoint = Checkpoint { epoch, is_backup: false, ..(*state.checkpoint).clone() };
+            let checkpoint =
+                Checkpoint { epoch, origin: Origin::Restored, ..(*state.checkpoint).clone() };
             copy(&state, &checkpoint, volume, self.0.settings)
         })?;
         Ok(epoch)

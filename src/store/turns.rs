@@ -15,7 +15,7 @@ use crate::values::sync::lock;
 
 const TRIES_BEFORE_SLEEPING: usize = 16;
 
-pub(super) struct Turns {
+pub(crate) struct Turns {
     writer: Mutex<Writer>,
     /// Threads that will take a turn. Each takes over the duty to commit.
     waiting: AtomicUsize,
@@ -81,7 +81,7 @@ impl Turns {
     }
 }
 
-pub(super) struct Turn<'a> {
+pub(crate) struct Turn<'a> {
     turns: &'a Turns,
     writer: MutexGuard<'a, Writer>,
     /// Comes after `writer`, so that the gate opens on a lock that is free.

@@ -18,8 +18,8 @@ const TICK: Duration = Duration::from_secs(1);
 const REST_PER_STEP: u32 = 16;
 
 /// Runs in a turn, and returns what is to be done once the turn is over.
-pub(super) type Job = Box<dyn FnOnce(&mut Writer) -> Completion + Send>;
-pub(super) type Completion = Box<dyn FnOnce(&Shared)>;
+pub(crate) type Job = Box<dyn FnOnce(&mut Writer) -> Completion + Send>;
+pub(crate) type Completion = Box<dyn FnOnce(&Shared)>;
 
 #[derive(Default)]
 struct Inbox {
@@ -31,7 +31,7 @@ struct Inbox {
     thread_id: Option<ThreadId>,
 }
 
-pub(super) struct Worker {
+pub(crate) struct Worker {
     pub shared: Arc<Shared>,
     pub turns: Turns,
     sweeps: bool,

@@ -15,7 +15,7 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a call gave no receipt.
 ///
-/// The call that failed stored nothing, except after [`Error::OutcomeUnknown`]. Messages name
+/// The call that failed changed no state and left no receipt, except after [`Error::OutcomeUnknown`]. Messages name
 /// their cause and escape any text that came from a caller.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
@@ -27,6 +27,19 @@ pub enum Error {
     /// The id is too old to replay or to run. It may have been applied.
     #[error("this id is past the retention window; it was not run now, but may have run before")]
     Expired,
+
+    /// The id has a claim whose lease is running.
+    #[error("this operation is being processed")]
+    Processing,
+
+    /// The id has a claim whose outcome is unknown, and runs no more until that is
+    /// [settled](crate::Store::settle).
+    #[error("outcome unknown: this operation may have been done, and waits to be settled")]
+    Unsettled,
+
+    /// The claim has been completed, released, settled or taken over since it was read.
+    #[error("this fencing token has been superseded; the id's status says what became of it")]
+    Superseded,
 
     /// An operation that this one depends on has not been accepted.
     #[error("not attempted: it depends on {blocked_by:?}, which is {reason}")]
@@ -156,7 +169,7 @@ pub enum Refusal {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Blocked {
-    /// It has no receipt: it never arrived, failed, or was itself not attempted.
+    /// It has no receipt: it never arrived, failed, is still claimed, or was itself not attempted.
     NotSeen,
     /// It was rejected.
     Rejected,
@@ -198,6 +211,7 @@ impl Error {
     pub fn retry(&self) -> Retry {
         match self {
             Self::NotAttempted { reason: Blocked::NotSeen, .. }
+            | Self::Processing
             | Self::Application(_)
             | Self::Panicked(_)
             | Self::Full
@@ -209,6 +223,8 @@ impl Error {
             }
             Self::Mismatch
             | Self::Expired
+            | Self::Unsettled
+            | Self::Superseded
             | Self::NotAttempted { .. }
             | Self::Invalid { .. }
             | Self::TooLarge { .. }

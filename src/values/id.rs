@@ -10,7 +10,7 @@ use super::time::{Now, Timestamp};
 
 const MAX_NAME_BYTES: usize = 255;
 /// The start of 2020. A clock that reads less has not been set.
-const EARLIEST_PLAUSIBLE: Timestamp = Timestamp::from_unix_millis(1_577_836_800_000);
+pub(super) const EARLIEST_PLAUSIBLE: Timestamp = Timestamp::from_unix_millis(1_577_836_800_000);
 
 /// Names one intent: a scope and a key, each 1 to 255 bytes and not blank.
 ///
@@ -99,6 +99,11 @@ pub(crate) enum Issue {
 }
 
 impl Issue {
+    #[cfg(feature = "export")]
+    pub fn new(time: Option<Timestamp>, is_dated: bool) -> Self {
+        time.map_or(Self::Unknown, if is_dated { Self::Dated } else { Self::Stated })
+    }
+
     pub fn time(self) -> Option<Timestamp> {
         match self {
             Self::Unknown => None,

@@ -33,7 +33,7 @@ pub struct Limits {
     pub depth: usize,
     /// The operations in one call, and the dependencies of one operation. Default: 10,000.
     pub batch_operations: usize,
-    /// The keys and values that one handler writes, added up. Default: 16 MiB.
+    /// The keys, values and effects that one handler writes, added up. Default: 16 MiB.
     pub write_bytes: usize,
     /// The asynchronous operations that may wait before callers get [`Error::Overloaded`].
     /// Blocking callers wait instead. Default: 16,384.

@@ -1,6 +1,7 @@
 //! The durable record of one operation.
 
 use std::fmt;
+use std::str::FromStr;
 
 use serde::de::DeserializeOwned;
 
@@ -70,6 +71,23 @@ impl Fingerprint {
 impl fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+/// Reads 64 hex digits.
+impl FromStr for Fingerprint {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let invalid = || Error::invalid("fingerprint", "it is not 64 hex digits");
+        let (pairs, []) = text.as_bytes().as_chunks::<2>() else { return Err(invalid()) };
+        let digit = |byte| char::from(byte).to_digit(16).map(|digit| digit as u8);
+        let bytes = pairs.iter().map(|&[high, low]| Some(digit(high)? << 4 | digit(low)?));
+        bytes
+            .collect::<Option<Vec<_>>>()
+            .and_then(|it| it.try_into().ok())
+            .map(Self)
+            .ok_or_else(invalid)
     }
 }
 

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::outcome::Outcome;
 use super::receipt::{Epoch, Receipt};
-use super::time::Timestamp;
 
 /// The durable answer to an operation, the first time or any later time.
 #[derive(Debug, Clone)]
@@ -55,33 +54,4 @@ pub struct ReplayAge {
     pub age: Duration,
     /// The retention window of its kind and outcome.
     pub window: Duration,
-}
-
-/// What the store can say about an id.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Status {
-    /// The operation has a receipt.
-    Recorded(Box<Evidence>),
-    /// No operation with this id has been committed. One may still be on its way.
-    #[non_exhaustive]
-    NotSeen {
-        /// `None` if the store vouches for its whole history. If it has ever forgotten opaque
-        /// keys, it vouches only for what came after this time.
-        since: Option<Timestamp>,
-    },
-    /// The id is too old for the store to tell. It will not run.
-    Expired,
-}
-
-/// A receipt, with the later operations that link to it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Evidence {
-    /// The receipt.
-    pub receipt: Receipt,
-    /// The key of the operation that resolved this review.
-    pub resolved_by: Option<String>,
-    /// The keys of the operations that correct this one, oldest first.
-    pub corrected_by: Vec<String>,
 }

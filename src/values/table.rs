@@ -14,7 +14,7 @@ pub(crate) type StoredKey = smallvec::SmallVec<[u8; 40]>;
 ///
 /// A table exists once it has a row. Values are any type that serde can write and read back.
 /// The types are not stored, so a value type may grow in the ways that serde allows; a key type
-/// must never change.
+/// must never change. Names that start with `counterfoil.` are the library's own.
 ///
 /// ```
 /// use counterfoil::Table;

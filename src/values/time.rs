@@ -45,6 +45,10 @@ impl StoreTime {
         span(earlier.0, self.0)
     }
 
+    pub fn plus(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(millis(duration)))
+    }
+
     /// What the wall clock would read if it had never misbehaved.
     pub fn as_timestamp(self) -> Timestamp {
         Timestamp(self.0)

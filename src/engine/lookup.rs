@@ -16,7 +16,8 @@ use crate::values::error::{Blocked, Error, Result};
 use crate::values::id::{Issue, OperationId};
 use crate::values::outcome::Verdict;
 use crate::values::receipt::{Epoch, Receipt};
-use crate::values::reply::{Evidence, ReplayAge, Reply, Status};
+use crate::values::reply::{ReplayAge, Reply};
+use crate::values::status::{Evidence, Status};
 use crate::values::time::Now;
 
 /// The ids that were mismatches in one batch.
@@ -44,7 +45,7 @@ impl Replay {
 }
 
 /// Returns `None` if the handler is to run. Damage never gets here: the lookup has failed.
-pub(super) fn claim<T>(
+pub(super) fn decide<T>(
     found: Found,
     operation: &Prepared<T>,
     checkpoint: &Checkpoint,
@@ -57,7 +58,14 @@ pub(super) fn claim<T>(
             let age = ReplayAge { age: now.store.since(receipt.store_time), window };
             Ok(Some(Replay { receipt, epoch: checkpoint.epoch, age }))
         }
-        Found::Receipt(..) => {
+        Found::Claim(claim) if operation.matches(claim.fingerprint) => {
+            Err(if claim.at(now.store).is_processing() {
+                Error::Processing
+            } else {
+                Error::Unsettled
+            })
+        }
+        Found::Receipt(..) | Found::Claim(_) => {
             event!(warn, id = ?operation.id, "mismatch");
             Err(Error::Mismatch)
         }
@@ -121,6 +129,7 @@ pub(super) fn check_dependencies<T>(
                 Verdict::Rejected => Blocked::Rejected,
                 Verdict::NeedsReview => Blocked::NeedsReview,
             },
+            Found::Claim(_) => Blocked::NotSeen,
             Found::Nothing if !named_id_is_too_old(scope, key, view, now)? => Blocked::NotSeen,
             Found::Nothing | Found::Tombstone => Blocked::Expired,
         };
@@ -139,7 +148,7 @@ pub(crate) fn answer_if_recorded<T: DeserializeOwned>(
         match view.find(id.scope(), id.key(), view.state.header.hash(id))? {
             // The writer may have it in hand, so only the writer can say that it is new or too old.
             Found::Nothing => Ok(None),
-            found => claim(found, operation, &view.state.checkpoint, shared.now()),
+            found => decide(found, operation, &view.state.checkpoint, shared.now()),
         }
     });
     Some(replay.transpose()?.and_then(|replay| replay.read(operation)))
@@ -157,6 +166,10 @@ pub(crate) fn status(shared: &Shared, id: &OperationId) -> Result<Status> {
                     links.into_iter().filter(|link| link.corrects).map(|link| link.by).collect();
                 Status::Recorded(Box::new(Evidence { receipt, resolved_by, corrected_by }))
             }
+            Found::Claim(claim) => match Box::new(claim.at(shared.now().store)) {
+                claim if claim.is_processing() => Status::Processing(claim),
+                claim => Status::OutcomeUnknown(claim),
+            },
             Found::Nothing
                 if !is_too_old(
                     id,

@@ -1,0 +1,216 @@
+//! Begins and ends claims. Each step joins the group, as an operation does.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::event;
+use super::lookup::Mismatches;
+use super::run::Run;
+use super::transaction::{Decision, Transaction};
+use super::writer::{Provisional, Writer};
+use crate::fingerprint::operation::Prepared;
+use crate::format::header::IdHash;
+use crate::values::claim::{Begun, Claim, Lease, Settlement, Tenure};
+use crate::values::error::{Error, Result};
+use crate::values::id::Issue;
+use crate::values::receipt::ResultType;
+use crate::values::reply::Reply;
+
+impl Writer {
+    pub fn begin<T: Serialize + DeserializeOwned>(
+        &mut self,
+        operation: Prepared<T>,
+        lease: Lease,
+    ) -> Provisional<Begun<T>> {
+        self.provisionally(|writer| {
+            let now = writer.shared.now();
+            match writer.look_up(&operation, &mut Mismatches::default(), now) {
+                Ok((_, Some(replay))) => replay.read(&operation).map(Begun::Answered),
+                Ok((hash, None)) => writer.run_new(now, |run| run.begin(operation, hash, lease)),
+                Err(Error::Unsettled) if lease.reruns => {
+                    writer.run_open(now, |run| run.take_over(&operation, lease))
+                }
+                Err(error) => Err(error),
+            }
+        })
+    }
+
+    pub fn renew(&mut self, held: &Claim, duration: Duration) -> Provisional<()> {
+        self.with_claim(held, |run, hash, claim| {
+            let tenure = Tenure::Until(run.now.store.plus(duration));
+            run.group.set_claim(hash, Some(Claim { tenure, ..claim }.at(run.now.store)));
+            Ok(())
+        })
+    }
+
+    pub fn complete<T: Serialize + DeserializeOwned>(
+        &mut self,
+        held: &Claim,
+        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
+    ) -> Provisional<Reply<T>> {
+        self.with_claim(held, |run, hash, claim| run.complete(hash, claim, handler))
+    }
+
+    pub fn release(&mut self, held: &Claim) -> Provisional<()> {
+        self.with_claim(held, |run, hash, claim| {
+            if claim.is_rerun {
+                run.group.set_claim(hash, Some(Claim { tenure: Tenure::Lapsed, ..claim }));
+            } else {
+                run.free(hash, claim);
+            }
+            Ok(())
+        })
+    }
+
+    pub fn settle<T: Serialize + DeserializeOwned>(
+        &mut self,
+        held: &Claim,
+        settlement: Settlement<T>,
+    ) -> Provisional<Option<Reply<T>>> {
+        self.with_claim(held, |run, hash, claim| match settlement {
+            _ if claim.is_processing() => Err(Error::Processing),
+            Settlement::Happened(outcome) => run.complete(hash, claim, |_| Ok(outcome)).map(Some),
+            Settlement::NothingHappened => {
+                run.free(hash, claim);
+                Ok(None)
+            }
+        })
+    }
+
+    /// Ends the leases that an earlier process held, and drops what is no longer worth knowing
+    /// of released claims. After a restore that is everything: they may have been begun again.
+    pub(super) fn lapse_claims(&mut self, after_restore: bool) -> Result<()> {
+        let (state, now) = (self.shared.state()?, self.shared.now());
+        let mut steps = Vec::new();
+        for claim in state.clone().into_claims() {
+            let claim = claim?;
+            let window = state.checkpoint.policy.window_of(&claim.kind);
+            let is_stale = claim.issue.time().is_none_or(|issued| now.age_of(issued) >= window);
+            let hash = state.header.hash(&claim.id);
+            let record = match claim.tenure {
+                Tenure::Until(_) => Some(Claim { tenure: Tenure::Lapsed, ..claim }),
+                Tenure::Released if after_restore || is_stale => None,
+                Tenure::Lapsed | Tenure::Released => continue,
+            };
+            steps.push(self.provisionally(|writer| {
+                writer.group.set_claim(hash, record);
+                Ok(())
+            }));
+        }
+        self.commit();
+        steps.into_iter().try_for_each(Provisional::wait)
+    }
+
+    /// Acts on the stored claim, unless the token in `held` has been superseded.
+    fn with_claim<A>(
+        &mut self,
+        held: &Claim,
+        act: impl FnOnce(Run<'_>, IdHash, Claim) -> Result<A>,
+    ) -> Provisional<A> {
+        self.provisionally(|writer| {
+            writer.run_open(writer.shared.now(), |run| {
+                let hash = run.view.state.header.hash(&held.id);
+                let claim = run.group.claim(run.view, hash)?;
+                let claim = claim.filter(|it| it.is_open() && it.token == held.token);
+                let claim = claim.ok_or(Error::Superseded)?.at(run.now.store);
+                act(run, hash, claim.with_result_version(held.result_version))
+            })
+        })
+    }
+}
+
+impl Run<'_> {
+    fn begin<T: Serialize + DeserializeOwned>(
+        self,
+        operation: Prepared<T>,
+        hash: IdHash,
+        lease: Lease,
+    ) -> Result<Begun<T>> {
+        let issue = self.admit(&operation)?;
+        let was_released = self.group.claim(self.view, hash)?.is_some();
+        let is_in_doubt = !was_released && self.may_have_been_lost(issue);
+        if let (targets, Some(rejection)) = self.follow_links(&operation)?
+            && !is_in_doubt
+        {
+            let reply = self.record(operation, issue, hash, &targets, |_| Ok(rejection));
+            return reply.map(Begun::Answered);
+        }
+        let claim = Claim {
+            id: operation.id,
+            issue,
+            kind: operation.kind,
+            payload_version: operation.payload_version,
+            fingerprint: operation.fingerprint,
+            resolves: operation.resolves,
+            corrects: operation.corrects,
+            result_version: operation.result_type.version,
+            detail: operation.detail,
+            token: self.group.issue_token(&self.view.state.checkpoint),
+            begun_at: self.now.wall,
+            tenure: Tenure::Until(self.now.store.plus(lease.duration)),
+            is_rerun: is_in_doubt,
+        };
+        if is_in_doubt && !lease.reruns {
+            // Stored, so that it can be listed and settled.
+            self.group.set_claim(hash, Some(Claim { tenure: Tenure::Lapsed, ..claim }));
+            return Err(Error::Unsettled);
+        }
+        Ok(self.hand_out(hash, claim))
+    }
+
+    fn take_over<T>(self, operation: &Prepared<T>, lease: Lease) -> Result<Begun<T>> {
+        let hash = self.view.state.header.hash(&operation.id);
+        let earlier = self.group.claim(self.view, hash)?.ok_or(Error::Superseded)?;
+        let claim = Claim {
+            result_version: operation.result_type.version,
+            token: self.group.issue_token(&self.view.state.checkpoint),
+            begun_at: self.now.wall,
+            tenure: Tenure::Until(self.now.store.plus(lease.duration)),
+            is_rerun: true,
+            ..earlier
+        };
+        Ok(self.hand_out(hash, claim))
+    }
+
+    fn hand_out<T>(self, hash: IdHash, claim: Claim) -> Begun<T> {
+        event!(debug, id = ?claim.id, token = %claim.token, "claimed");
+        self.group.set_claim(hash, Some(claim.clone()));
+        Begun::Claimed(claim)
+    }
+
+    fn complete<T: Serialize + DeserializeOwned>(
+        self,
+        hash: IdHash,
+        claim: Claim,
+        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
+    ) -> Result<Reply<T>> {
+        let operation = Prepared {
+            id: claim.id,
+            kind: claim.kind,
+            payload_version: claim.payload_version,
+            fingerprint: claim.fingerprint,
+            older_fingerprints: Vec::new(),
+            resolves: claim.resolves,
+            corrects: claim.corrects,
+            after: Vec::new(),
+            detail: claim.detail,
+            result_type: ResultType::new(claim.result_version),
+        };
+        // The work is done, so a link that has broken meanwhile is no ground to reject it.
+        let (targets, _) = self.follow_links(&operation)?;
+        self.record(operation, claim.issue, hash, &targets, handler)
+    }
+
+    fn free(self, hash: IdHash, claim: Claim) {
+        let is_worth_knowing = self.may_have_been_lost(claim.issue);
+        let released = Claim { tenure: Tenure::Released, detail: None, ..claim };
+        self.group.set_claim(hash, is_worth_knowing.then_some(released));
+    }
+
+    fn may_have_been_lost(&self, issue: Issue) -> bool {
+        let origin = self.view.state.checkpoint.origin;
+        issue.time().is_some_and(|issued| origin.may_have_lost(issued, self.now))
+    }
+}

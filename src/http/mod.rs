@@ -1,0 +1,27 @@
+//! `Idempotency-Key` over HTTP.
+//!
+//! The feature `http-server` gives two ways to make a route safe to retry:
+//!
+//! - A **transactional route** takes its id from [`operation_id`], executes an operation, and
+//!   turns errors into [`Problem`]s. Prefer this where the work is a change of the store's state.
+//! - The [`IdempotencyLayer`] wraps an existing tower service in a claim.
+//!
+//! The feature `http-client` gives [`HttpSink`], for the outbox. The feature `http` gives both.
+
+#![cfg_attr(not(feature = "http"), allow(rustdoc::broken_intra_doc_links))]
+
+#[cfg(feature = "http-server")]
+mod server;
+#[cfg(feature = "http-client")]
+mod sink;
+
+#[cfg(feature = "http-server")]
+pub use server::{
+    body::{BodyReader, RequestBytes},
+    key::{IDEMPOTENCY_KEY, IDEMPOTENT_REPLAYED, mark_replay, operation_id},
+    layer::{Idempotency, IdempotencyLayer, NothingHappened},
+    problem::Problem,
+    response::ResponseBody,
+};
+#[cfg(feature = "http-client")]
+pub use sink::{HttpSink, retry_after};

@@ -1,0 +1,133 @@
+//! Errors as responses.
+
+use std::fmt::Display;
+
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderValue, Response, StatusCode};
+use serde_json::{Map, Value, json};
+
+use crate::values::error::Error;
+
+/// A message may quote the request, which can be long.
+const MAX_MESSAGE_CHARS: usize = 500;
+
+/// An error as `application/problem+json` (RFC 9457), with the type `urn:counterfoil:problem:`
+/// and its name. It also has the `error` object that Stripe's clients read.
+///
+/// | [`Error`] | Status | Name |
+/// |---|---|---|
+/// | `Invalid` | 400 | `bad-key` or `invalid` |
+/// | `Processing` | 409, with `Retry-After` | `processing` |
+/// | `Unsettled`, `Superseded`, `OutcomeUnknown` | 409 | `outcome-unknown` |
+/// | `Expired` | 410 | `expired` |
+/// | `TooLarge` | 413 | `too-large` |
+/// | `Mismatch` | 422 | `mismatch` |
+/// | `NotAttempted` | 424 | `not-attempted` |
+/// | `Overloaded`, `Full`, `Halted` or `Closed` | 503, with `Retry-After` | `overloaded`, `full`, `unavailable` |
+/// | any other, whose message is not shown | 500 | `internal` |
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Problem {
+    status: StatusCode,
+    name: &'static str,
+    message: String,
+    retry_after_seconds: Option<u32>,
+    members: Vec<(&'static str, String)>,
+}
+
+impl Problem {
+    /// A problem of the application's own. The `name` is words joined by hyphens.
+    pub fn new(status: StatusCode, name: &'static str, message: impl Display) -> Self {
+        let message = message.to_string().chars().take(MAX_MESSAGE_CHARS).collect();
+        Self { status, name, message, retry_after_seconds: None, members: Vec::new() }
+    }
+
+    /// Its status.
+    #[must_use]
+    pub fn status(&self) -> StatusCode {
+        self.status
+    }
+
+    /// The last part of its type.
+    #[must_use]
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// The response, with a body of any type that can be made from bytes.
+    #[must_use]
+    pub fn into_response<B: From<Vec<u8>>>(self) -> Response<B> {
+        let Self { status, name, message, retry_after_seconds, members } = self;
+        let family = match name {
+            "mismatch" | "missing-key" | "bad-key" | "expired" | "processing"
+            | "outcome-unknown" => "idempotency_error",
+            _ if status.is_client_error() => "invalid_request_error",
+            _ => "api_error",
+        };
+        let members = [
+            ("type", json!(format!("urn:counterfoil:problem:{name}"))),
+            ("title", json!(name.replace('-', " "))),
+            ("status", json!(status.as_u16())),
+            ("detail", json!(message)),
+            ("error", json!({ "type": family, "code": name, "message": message })),
+        ]
+        .into_iter()
+        .chain(members.into_iter().map(|(name, value)| (name, value.into())));
+        let document =
+            Value::Object(members.map(|(name, it)| (name.into(), it)).collect::<Map<_, _>>());
+
+        let mut response = Response::new(document.to_string().into_bytes().into());
+        *response.status_mut() = status;
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        headers.extend(retry_after_seconds.map(|seconds| (RETRY_AFTER, seconds.into())));
+        response
+    }
+
+    pub(super) fn missing_key() -> Self {
+        let message = "this request needs an Idempotency-Key header";
+        Self::new(StatusCode::BAD_REQUEST, "missing-key", message)
+    }
+
+    pub(super) fn bad_key(reason: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "bad-key", format!("invalid Idempotency-Key: {reason}"))
+    }
+
+    fn retry_after(self, seconds: u32) -> Self {
+        Self { retry_after_seconds: Some(seconds), ..self }
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let told = |status, name| Self::new(status, name, &error);
+        let busy = |name, message| Self::new(StatusCode::SERVICE_UNAVAILABLE, name, message);
+        let unknown = |message| Self::new(StatusCode::CONFLICT, "outcome-unknown", message);
+        match &error {
+            Error::Invalid { what: "key", reason } => Self::bad_key(reason),
+            Error::Invalid { .. } => told(StatusCode::BAD_REQUEST, "invalid"),
+            Error::Processing => told(StatusCode::CONFLICT, "processing").retry_after(1),
+            Error::Unsettled => told(StatusCode::CONFLICT, "outcome-unknown"),
+            Error::Superseded | Error::OutcomeUnknown(_) => unknown(
+                "outcome unknown: the answer could not be recorded; ask again under the same key",
+            ),
+            Error::Expired => told(StatusCode::GONE, "expired"),
+            Error::TooLarge { .. } => told(StatusCode::PAYLOAD_TOO_LARGE, "too-large"),
+            Error::Mismatch => Self::new(
+                StatusCode::UNPROCESSABLE_ENTITY,
+                "mismatch",
+                "this Idempotency-Key was already used for a different request",
+            ),
+            Error::NotAttempted { blocked_by, reason } => Self {
+                members: vec![("blocked_by", blocked_by.clone()), ("reason", reason.to_string())],
+                ..told(StatusCode::FAILED_DEPENDENCY, "not-attempted")
+            },
+            Error::Overloaded => busy("overloaded", "the server is overloaded").retry_after(1),
+            Error::Full => busy("full", "the server's store is full").retry_after(60),
+            Error::Halted(_) | Error::Closed => {
+                busy("unavailable", "the server's store is not open").retry_after(5)
+            }
+            _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", "the server failed"),
+        }
+    }
+}

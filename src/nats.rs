@@ -1,0 +1,138 @@
+//! Publishes effects to a NATS JetStream stream. It needs the feature `nats`.
+
+use std::error::Error as _;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_nats::connection::State;
+use async_nats::jetstream::context::{PublishError, PublishErrorKind};
+use async_nats::jetstream::message::PublishMessage;
+use async_nats::jetstream::{self, Context, ErrorCode};
+use async_nats::{ConnectOptions, ServerAddr};
+use tokio::sync::OnceCell;
+
+use crate::relay::sink::{AsyncSink, Failure};
+use crate::values::effect::Effect;
+use crate::values::error::{Error, Result};
+
+/// A longer subject could pass the server's limit on a line, which closes the connection.
+const MAX_SUBJECT_BYTES: usize = 1024;
+
+/// Publishes each effect's body under one subject, with its id as `Nats-Msg-Id`, and waits for
+/// the stream's acknowledgement. It needs a tokio runtime.
+///
+/// It connects when it is first used, and again whenever it has to. An effect that is too large
+/// for the server or the stream is parked. Everything else is waited out, a missing or full
+/// stream too.
+///
+/// JetStream drops a duplicate only within the stream's duplicate window, so a consumer must
+/// still apply each id once.
+///
+/// ```
+/// let sink = counterfoil::nats::JetStreamSink::new("nats://user:secret@example.com", "fleet.stock")?;
+/// # Ok::<(), counterfoil::Error>(())
+/// ```
+pub struct JetStreamSink {
+    server: ServerAddr,
+    subject: String,
+    options: ConnectOptions,
+    timeout: Duration,
+    context: OnceCell<Context>,
+}
+
+impl JetStreamSink {
+    /// A sink for a `nats://` or `tls://` URL, which may hold `user:password@` or `token@`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for any other URL, or a subject that cannot be published to.
+    pub fn new(url: &str, subject: &str) -> Result<Self> {
+        let server: ServerAddr =
+            url.parse().map_err(|_| Error::invalid("URL", "it names no NATS server"))?;
+        if server.is_websocket() {
+            return Err(Error::invalid("URL", "it must start with nats:// or tls://"));
+        }
+        let is_plain = |token: &str| {
+            !matches!(token, "" | "*" | ">")
+                && !token.contains(|it: char| it.is_whitespace() || it.is_control())
+        };
+        if subject.len() > MAX_SUBJECT_BYTES || !subject.split('.').all(is_plain) {
+            let rule =
+                "it must be up to 1,024 bytes of names joined by dots, with no space or wildcard";
+            return Err(Error::invalid("subject", rule));
+        }
+        // The client does not itself take credentials from a URL.
+        let decoded = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into();
+        let options = match (server.username().map(decoded), server.password().map(decoded)) {
+            (Some(user), Some(password)) => ConnectOptions::with_user_and_password(user, password),
+            (Some(token), None) => ConnectOptions::with_token(token),
+            (None, _) => ConnectOptions::new(),
+        };
+        let (subject, timeout) = (subject.to_owned(), Duration::from_secs(5));
+        Ok(Self { server, subject, options, timeout, context: OnceCell::new() })
+    }
+
+    /// Signs in with the text of a `.creds` file.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if it holds no JWT and seed.
+    pub fn credentials(self, text: &str) -> Result<Self> {
+        let options =
+            self.options.credentials(text).map_err(|it| Error::invalid("credentials", it))?;
+        Ok(Self { options, ..self })
+    }
+
+    /// Requires TLS, and trusts the certificates in this PEM file.
+    #[must_use]
+    pub fn root_certificates_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { options: self.options.add_root_certificates(path.into()).require_tls(true), ..self }
+    }
+
+    /// Sets the wait for a connection, and for an acknowledgement. Default: 5 seconds.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    async fn connect(&self) -> Result<Context, Failure> {
+        let options = self.options.clone().connection_timeout(self.timeout).max_reconnects(None);
+        let client = options.connect(self.server.clone()).await.map_err(Failure::unreachable)?;
+        let mut context = jetstream::new(client);
+        context.set_timeout(self.timeout);
+        Ok(context)
+    }
+}
+
+impl AsyncSink for JetStreamSink {
+    async fn deliver(&self, effect: &Effect) -> Result<(), Failure> {
+        let context = self.context.get_or_try_init(|| self.connect()).await?;
+        // The client would hold every attempt in its buffer, and send them all on reconnecting.
+        if context.client().connection_state() != State::Connected {
+            return Err(Failure::unreachable("the connection to the server is down"));
+        }
+        let message = PublishMessage::build().message_id(effect.id().to_string());
+        let message = message.payload(effect.body().to_vec().into());
+        let sent = context.send_publish(self.subject.clone(), message).await.map_err(judge)?;
+        sent.await.map(drop).map_err(judge)
+    }
+}
+
+fn judge(error: PublishError) -> Failure {
+    let from_server = error.source().and_then(|source| source.downcast_ref::<jetstream::Error>());
+    let is_too_large = error.kind() == PublishErrorKind::MaxPayloadExceeded
+        || from_server
+            .is_some_and(|it| it.error_code() == ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM);
+    if is_too_large { Failure::refused(error) } else { Failure::unreachable(error) }
+}
+
+/// Leaves out the credentials.
+impl fmt::Debug for JetStreamSink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JetStreamSink")
+            .field("host", &self.server.host())
+            .field("subject", &self.subject)
+            .finish_non_exhaustive()
+    }
+}

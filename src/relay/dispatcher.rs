@@ -1,0 +1,204 @@
+//! The relay's own thread: it reads lanes, hands them to carriers, and confirms what arrives.
+
+use std::collections::HashMap;
+use std::mem::take;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::carrier::{Carrier, Stretch};
+use super::inbox::{Inbox, Report};
+use super::schedule::Schedule;
+use super::sink::{Failure, FailureKind};
+use crate::engine::shared::Shared;
+use crate::format::effect::decode_key;
+use crate::storage::tables::Scan;
+use crate::store::handle::Store;
+use crate::values::backoff::Backoff;
+use crate::values::effect::{Effect, Order};
+use crate::values::error::{Error, Result, contain};
+use crate::values::sync::lock;
+
+/// The most that a carrier is given at once.
+const STRETCH_EFFECTS: usize = 64;
+const STRETCH_BYTES: usize = 256 << 10;
+/// Deliveries are confirmed together, once there are this many or the first has waited this long.
+/// A crash before that only has them delivered again.
+const CONFIRM_EFFECTS: usize = 4096;
+const CONFIRM_AFTER: Duration = Duration::from_millis(50);
+
+pub(super) type OnFailure = Arc<dyn Fn(&Effect, &Failure) + Send + Sync>;
+
+pub(super) struct Dispatcher {
+    store: Store,
+    shared: Arc<Shared>,
+    pub inbox: Arc<Inbox>,
+    on_failure: Option<OnFailure>,
+    schedule: Schedule,
+    started: Instant,
+    /// Where a pass over all lanes goes on, if one is under way.
+    pass: Option<Vec<u8>>,
+    unconfirmed: Vec<Effect>,
+    confirm_by: Option<Duration>,
+    /// The last unconfirmed effect of each lane, after which it goes on.
+    reached: HashMap<String, Order>,
+}
+
+impl Dispatcher {
+    pub fn new(store: Store, backoff: Backoff, on_failure: Option<OnFailure>) -> Result<Self> {
+        store.worker()?.turns.take()?.check_writable()?;
+        let (shared, inbox) = (store.worker()?.shared.clone(), Arc::new(Inbox::default()));
+        match &mut *lock(&shared.relay) {
+            Some(_) => return Err(Error::invalid("relay", "the store has one running already")),
+            relay => {
+                let inbox = inbox.clone();
+                *relay = Some(Box::new(move |lanes| inbox.wake(lanes)));
+            }
+        }
+        let (schedule, started) = (Schedule::new(backoff), Instant::now());
+        let (pass, unconfirmed, confirm_by, reached) = Default::default();
+        Ok(Self {
+            store,
+            shared,
+            inbox,
+            on_failure,
+            schedule,
+            started,
+            pass,
+            unconfirmed,
+            confirm_by,
+            reached,
+        })
+    }
+
+    /// Runs until it is stopped and its carriers are back, or the store fails.
+    pub fn run(mut self, carriers: &[Carrier]) -> Result<()> {
+        let mut idle: Vec<_> = (0..carriers.len()).collect();
+        loop {
+            self.shared.with_view(|_| Ok(()))?;
+            let is_stopping = self.inbox.is_stopping();
+            if is_stopping && idle.len() == carriers.len() {
+                return self.confirm();
+            }
+            while let Some(&carrier) = idle.last().filter(|_| !is_stopping) {
+                let Some(stretch) = self.next_stretch(carrier)? else { break };
+                carriers[carrier](stretch);
+                idle.pop();
+            }
+            if self.unconfirmed.len() >= CONFIRM_EFFECTS
+                || self.confirm_by.is_some_and(|due| due <= self.started.elapsed())
+            {
+                self.confirm()?;
+            }
+
+            let lane_due = self.schedule.next_due().filter(|_| !idle.is_empty() && !is_stopping);
+            let due = lane_due.into_iter().chain(self.confirm_by).min().unwrap_or(Duration::MAX);
+            let mail = self.inbox.collect(due.saturating_sub(self.started.elapsed()));
+            self.schedule.has_overflowed |= mail.has_overflowed;
+            mail.lanes.into_iter().for_each(|lane| self.schedule.offer(lane));
+            for report in mail.reports {
+                idle.push(report.carrier);
+                self.take_in(report)?;
+            }
+        }
+    }
+
+    fn next_stretch(&mut self, carrier: usize) -> Result<Option<Stretch>> {
+        while !self.inbox.is_stopping() {
+            self.look_for_lanes()?;
+            let Some(lane) = self.schedule.take(self.started.elapsed()) else { break };
+            // At once, so that lanes which come back for more cannot starve the pass.
+            self.look_for_lanes()?;
+            let effects = self.read(&lane)?;
+            if effects.is_empty() {
+                self.schedule.finish(&lane);
+                continue;
+            }
+            let report = Some(Report { carrier, lane, delivered: Vec::new(), failed: None });
+            return Ok(Some(Stretch {
+                inbox: self.inbox.clone(),
+                effects: effects.into_iter(),
+                report,
+            }));
+        }
+        Ok(None)
+    }
+
+    /// Goes on with the pass over all lanes while the schedule has room for them.
+    fn look_for_lanes(&mut self) -> Result<()> {
+        while self.schedule.has_room() {
+            if self.pass.is_none() && take(&mut self.schedule.has_overflowed) {
+                self.pass = Some(Vec::new());
+            }
+            let Some(from) = &mut self.pass else { break };
+            match self.shared.with_view(|view| view.state.next_lane(from))? {
+                Some((key, _)) => self.schedule.offer(decode_key(&key)?.0),
+                None => self.pass = None,
+            }
+        }
+        Ok(())
+    }
+
+    /// The lane's next effects, up to a parked one.
+    fn read(&self, lane: &str) -> Result<Vec<Effect>> {
+        let (mut effects, mut bytes) = (Vec::new(), 0);
+        self.shared.with_view(|view| {
+            view.state.scan_lane(lane, self.reached.get(lane).copied(), |effect| {
+                if effect.parked.is_some() {
+                    return Scan::Stop;
+                }
+                bytes += effect.body.len();
+                effects.push(effect);
+                let is_full = effects.len() == STRETCH_EFFECTS || bytes >= STRETCH_BYTES;
+                if is_full { Scan::Stop } else { Scan::Continue }
+            })
+        })?;
+        Ok(effects)
+    }
+
+    fn take_in(&mut self, Report { lane, delivered, failed, .. }: Report) -> Result<()> {
+        let now = self.started.elapsed();
+        if let Some(last) = delivered.last() {
+            self.schedule.note_answer(&lane);
+            self.reached.insert(lane.clone(), last.order);
+            self.confirm_by.get_or_insert(now + CONFIRM_AFTER);
+            self.unconfirmed
+                .extend(delivered.into_iter().map(|it| Effect { body: Vec::new(), ..it }));
+        }
+        let Some((effect, failure)) = failed else {
+            self.schedule.requeue(lane);
+            return Ok(());
+        };
+        match failure.kind {
+            FailureKind::Unreachable => self.schedule.rest_all(lane, failure.retry_after, now),
+            FailureKind::Later => self.schedule.rest_lane(lane, failure.retry_after, now),
+            FailureKind::Refused => {
+                // First, so that a parked effect is always the first of its lane.
+                self.confirm()?;
+                self.store.park_effect(&effect, &failure.reason)?;
+                self.schedule.note_answer(&lane);
+                self.schedule.finish(&lane);
+            }
+        }
+        let _contained = contain(|| {
+            self.on_failure.iter().for_each(|tell| tell(&effect, &failure));
+            Ok(())
+        });
+        Ok(())
+    }
+
+    fn confirm(&mut self) -> Result<()> {
+        self.confirm_by = None;
+        self.reached.clear();
+        if self.unconfirmed.is_empty() {
+            return Ok(());
+        }
+        self.store.confirm_effects(&take(&mut self.unconfirmed))
+    }
+}
+
+impl Drop for Dispatcher {
+    fn drop(&mut self) {
+        self.inbox.stop();
+        *lock(&self.shared.relay) = None;
+    }
+}

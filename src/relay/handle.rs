@@ -1,0 +1,196 @@
+//! Starts and stops a relay.
+
+use std::fmt;
+use std::pin::pin;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use futures_util::StreamExt;
+use futures_util::future::{Either, join_all, select};
+
+use super::carrier::{Carrier, Stretch};
+use super::dispatcher::{Dispatcher, OnFailure};
+use super::inbox::Inbox;
+use super::sink::{AsyncSink, Failure, Sink};
+use crate::store::handle::Store;
+use crate::values::backoff::Backoff;
+use crate::values::effect::Effect;
+use crate::values::error::{Error, Result};
+
+const MAX_CONCURRENCY: usize = 1024;
+
+/// Delivers a store's [effects](crate::Transaction::emit) at least once, in commit order within
+/// each lane. It wakes when a commit adds one. A store has one relay at a time.
+///
+/// ```
+/// use counterfoil::{Effect, Operation, OperationId, Outcome, Relay, Store};
+///
+/// let store = Store::open_in_memory()?;
+/// let (sender, received) = std::sync::mpsc::channel();
+/// let relay = Relay::new(&store).spawn(move |effect: &Effect| {
+///     sender.send(effect.body().to_vec()).map_err(counterfoil::Failure::unreachable)
+/// })?;
+///
+/// store.execute(Operation::new(OperationId::new("meter-7", "a")?, "top-up", 500), |tx| {
+///     tx.emit("meter-7", "topped up")?;
+///     Ok(Outcome::Accepted(()))
+/// })?;
+/// assert_eq!(received.recv().unwrap(), b"topped up");
+/// relay.stop()?;
+/// # Ok::<(), counterfoil::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Relay {
+    store: Store,
+    concurrency: usize,
+    backoff: Backoff,
+    on_failure: Option<OnFailure>,
+}
+
+impl Relay {
+    /// A relay for this store, which it keeps open while it runs.
+    pub fn new(store: &Store) -> Self {
+        Self { store: store.clone(), concurrency: 8, backoff: Backoff::default(), on_failure: None }
+    }
+
+    /// Sets how many lanes are delivered at once, from 1 to 1,024. Default: 8.
+    pub fn concurrency(self, lanes: usize) -> Self {
+        Self { concurrency: lanes.clamp(1, MAX_CONCURRENCY), ..self }
+    }
+
+    /// Sets the waits between attempts.
+    pub fn backoff(self, backoff: Backoff) -> Self {
+        Self { backoff, ..self }
+    }
+
+    /// Calls `tell` on the relay's thread after each attempt that fails, such as to log it.
+    pub fn on_failure(self, tell: impl Fn(&Effect, &Failure) + Send + Sync + 'static) -> Self {
+        Self { on_failure: Some(Arc::new(tell)), ..self }
+    }
+
+    /// Starts delivering on threads of its own.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if the store has a relay running; [`Error::ReadOnly`]; [`Error::Io`].
+    pub fn spawn(self, sink: impl Sink) -> Result<RunningRelay> {
+        let dispatcher = Dispatcher::new(self.store, self.backoff, self.on_failure)?;
+        let inbox = dispatcher.inbox.clone();
+        let thread = named_thread().spawn(move || {
+            thread::scope(|scope| {
+                let start_carrier = |_| {
+                    let ((sender, stretches), sink) = (mpsc::channel::<Stretch>(), &sink);
+                    let carry = move || stretches.iter().for_each(|it| it.carry_blocking(sink));
+                    named_thread().spawn_scoped(scope, carry)?;
+                    Ok(Box::new(move |stretch| drop(sender.send(stretch))) as Carrier)
+                };
+                dispatcher
+                    .run(&(0..self.concurrency).map(start_carrier).collect::<Result<Vec<_>>>()?)
+            })
+        })?;
+        Ok(RunningRelay { _stop: StopOnDrop(inbox), thread: Joined(Some(thread)) })
+    }
+
+    /// Delivers on the caller's runtime until `shutdown` is ready, and then waits for the effects
+    /// that are on their way and confirms them. The store is used only from a thread of the
+    /// relay's own. If this is dropped instead, those effects are delivered again next time.
+    ///
+    /// # Errors
+    ///
+    /// As [`spawn`](Self::spawn) and [`RunningRelay::stop`].
+    pub async fn run(self, sink: impl AsyncSink, shutdown: impl Future<Output = ()>) -> Result<()> {
+        let dispatcher = Dispatcher::new(self.store, self.backoff, self.on_failure)?;
+        let stop = StopOnDrop(dispatcher.inbox.clone());
+        let (carriers, carrying): (Vec<_>, Vec<_>) = (0..self.concurrency)
+            .map(|_| {
+                let (sender, stretches) = futures_channel::mpsc::unbounded::<Stretch>();
+                let carrier: Carrier =
+                    Box::new(move |stretch| drop(sender.unbounded_send(stretch)));
+                (carrier, stretches.for_each(|stretch| stretch.carry(&sink)))
+            })
+            .unzip();
+        let (report, ended) = futures_channel::oneshot::channel();
+        named_thread().spawn(move || report.send(dispatcher.run(&carriers)))?;
+
+        // The carriers end when the dispatcher does.
+        if let Either::Right(((), carrying)) = select(join_all(carrying), pin!(shutdown)).await {
+            drop(stop);
+            carrying.await;
+        }
+        ended.await.unwrap_or_else(|_| Err(lost()))
+    }
+}
+
+impl fmt::Debug for Relay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Relay")
+            .field("concurrency", &self.concurrency)
+            .field("backoff", &self.backoff)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A relay on its own threads. Dropping it stops it, as [`stop`](Self::stop) does.
+#[must_use = "dropping it stops the relay"]
+pub struct RunningRelay {
+    // In this order, so that it is told to stop before it is waited for.
+    _stop: StopOnDrop,
+    thread: Joined,
+}
+
+impl RunningRelay {
+    /// Whether it has ended by itself. [`stop`](Self::stop) then says why.
+    #[must_use]
+    pub fn has_ended(&self) -> bool {
+        self.thread.0.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+
+    /// Waits for the effects that are on their way, confirms them, and ends the threads.
+    ///
+    /// # Errors
+    ///
+    /// The store's, if it was closed, halted or found damaged, which ends a relay. Whatever was
+    /// not confirmed is still in the outbox.
+    pub fn stop(self) -> Result<()> {
+        let Self { _stop: stop, mut thread } = self;
+        drop(stop);
+        thread.join()
+    }
+}
+
+impl fmt::Debug for RunningRelay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RunningRelay").field("has_ended", &self.has_ended()).finish()
+    }
+}
+
+struct StopOnDrop(Arc<Inbox>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
+
+struct Joined(Option<JoinHandle<Result<()>>>);
+
+impl Joined {
+    fn join(&mut self) -> Result<()> {
+        self.0.take().map_or(Ok(()), |thread| thread.join().unwrap_or_else(|_| Err(lost())))
+    }
+}
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        let _nobody_to_tell = self.join();
+    }
+}
+
+fn named_thread() -> thread::Builder {
+    thread::Builder::new().name("counterfoil-relay".into())
+}
+
+fn lost() -> Error {
+    Error::Panicked("the relay's thread ended".into())
+}

@@ -1,0 +1,92 @@
+//! Where effects go.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use crate::values::effect::Effect;
+
+/// Sends effects, blocking its thread. A closure will do.
+///
+/// It is called for several lanes at once, and may be given an effect again after it succeeded.
+/// It must give up after a time of its own, since the relay waits for it.
+pub trait Sink: Send + Sync + 'static {
+    /// Succeeds only once the receiver has taken the effect for good.
+    ///
+    /// # Errors
+    ///
+    /// A [`Failure`], whose kind says what the relay is to do. A panic counts as
+    /// [`Failure::later`].
+    fn deliver(&self, effect: &Effect) -> Result<(), Failure>;
+}
+
+impl<F: Fn(&Effect) -> Result<(), Failure> + Send + Sync + 'static> Sink for F {
+    fn deliver(&self, effect: &Effect) -> Result<(), Failure> {
+        self(effect)
+    }
+}
+
+/// As [`Sink`], on any async runtime.
+pub trait AsyncSink: Sync {
+    /// As [`Sink::deliver`].
+    fn deliver(&self, effect: &Effect) -> impl Future<Output = Result<(), Failure>> + Send;
+}
+
+/// Why an effect was not delivered, or may not have been. It displays as its reason, escaped.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}", reason.escape_debug())]
+pub struct Failure {
+    pub(super) kind: FailureKind,
+    pub(super) reason: String,
+    pub(super) retry_after: Option<Duration>,
+}
+
+/// What a relay does about a [`Failure`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// Every lane waits, and one effect at a time is tried for as long as it takes.
+    Unreachable,
+    /// This lane waits, and is tried again for as long as it takes.
+    Later,
+    /// The effect is parked, and its lane waits for a person.
+    Refused,
+}
+
+impl Failure {
+    /// The receiver takes nothing at present: it is down, overloaded or does not know us.
+    pub fn unreachable(reason: impl Display) -> Self {
+        Self::new(FailureKind::Unreachable, reason)
+    }
+
+    /// This effect may get through later, or its answer was lost.
+    pub fn later(reason: impl Display) -> Self {
+        Self::new(FailureKind::Later, reason)
+    }
+
+    /// The receiver will not take this effect.
+    pub fn refused(reason: impl Display) -> Self {
+        Self::new(FailureKind::Refused, reason)
+    }
+
+    /// Waits at least this long, up to an hour, before the next attempt.
+    #[must_use]
+    pub fn with_retry_after(self, wait: Duration) -> Self {
+        Self { retry_after: Some(wait), ..self }
+    }
+
+    /// What the relay does about it.
+    #[must_use]
+    pub fn kind(&self) -> FailureKind {
+        self.kind
+    }
+
+    /// The wait that the receiver asked for.
+    #[must_use]
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    fn new(kind: FailureKind, reason: impl Display) -> Self {
+        Self { kind, reason: reason.to_string(), retry_after: None }
+    }
+}

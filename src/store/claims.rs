@@ -1,0 +1,197 @@
+//! The store's handle: claims, for work that cannot run in a handler.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::handle::Store;
+use super::pending::Pending;
+use super::worker::Worker;
+use crate::engine::shared::Shared;
+use crate::engine::transaction::{Decision, Transaction};
+use crate::engine::writer::{Provisional, Writer};
+use crate::fingerprint::operation::Operation;
+use crate::values::claim::{Begun, Claim, Lease, Settlement};
+use crate::values::error::Result;
+use crate::values::reply::Reply;
+
+impl Store {
+    /// Claims an operation whose work happens outside the store, unless it has a receipt.
+    ///
+    /// The claim is durable when this returns. Do the work, and then [`complete`](Self::complete)
+    /// the claim, or [`release`](Self::release) it if you are sure that nothing happened. If the
+    /// lease lapses or the store is reopened first, the outcome is unknown, and the operation
+    /// does not run again until it is [settled](Self::settle).
+    ///
+    /// ```
+    /// use counterfoil::{Begun, Lease, Operation, OperationId, Outcome, Store};
+    /// use std::time::Duration;
+    ///
+    /// # let store = Store::open_in_memory()?;
+    /// # let open_door = |_| 4_u32;
+    /// let operation = Operation::new(OperationId::new("locker-2", "pickup-81")?, "open", 4);
+    /// let reply = match store.begin(operation, Lease::new(Duration::from_secs(30)))? {
+    ///     Begun::Answered(reply) => reply,
+    ///     Begun::Claimed(claim) => {
+    ///         let door = open_door(claim.token());
+    ///         store.complete(&claim, |_| Ok(Outcome::Accepted(door)))?
+    ///     }
+    /// };
+    /// # assert_eq!(reply.outcome(), &Outcome::Accepted(4));
+    /// # Ok::<(), counterfoil::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Processing`](crate::Error::Processing) while another holder's lease runs;
+    /// [`Unsettled`](crate::Error::Unsettled) if the outcome is unknown, as it also is for an id
+    /// with no record that was issued before a restore; and those of [`execute`](Self::execute).
+    pub fn begin<T: Serialize + DeserializeOwned>(
+        &self,
+        operation: Operation<'_, T>,
+        lease: Lease,
+    ) -> Result<Begun<T>> {
+        let shared = &self.worker()?.shared;
+        let operation = operation.prepare(&shared.limits);
+        shared.answer_begun(operation.and_then(|it| self.step(|writer| writer.begin(it, lease))))
+    }
+
+    /// Lets the lease run for `duration` from now, even if it has lapsed. Zero ends it, which
+    /// tells duplicates at once that the outcome is unknown.
+    ///
+    /// # Errors
+    ///
+    /// [`Superseded`](crate::Error::Superseded), with nothing changed;
+    /// [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
+    pub fn renew(&self, claim: &Claim, duration: Duration) -> Result<()> {
+        self.step(|writer| writer.renew(claim, duration))
+    }
+
+    /// Ends the claim with the receipt that `handler` decides, together with its writes and
+    /// effects. It works after the lease has lapsed or the store has been reopened, and on a
+    /// full store.
+    ///
+    /// # Errors
+    ///
+    /// [`Superseded`](crate::Error::Superseded), with nothing run; or the handler's failure, as
+    /// for [`execute`](Self::execute), which leaves the claim as it was.
+    pub fn complete<T: Serialize + DeserializeOwned>(
+        &self,
+        claim: &Claim,
+        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
+    ) -> Result<Reply<T>> {
+        self.worker()?.shared.answer(self.step(|writer| writer.complete(claim, handler)))
+    }
+
+    /// Says that this holder did nothing, so that a retry may run. If it had taken over a claim
+    /// whose outcome was unknown, the outcome is unknown again.
+    ///
+    /// # Errors
+    ///
+    /// As [`renew`](Self::renew).
+    pub fn release(&self, claim: &Claim) -> Result<()> {
+        self.step(|writer| writer.release(claim))
+    }
+
+    /// Ends a claim whose outcome is unknown, and supersedes its holder. The claim comes from
+    /// [`claims`](Self::claims) or [`status`](Self::status). To change state as well,
+    /// [`complete`](Self::complete) it instead.
+    ///
+    /// # Errors
+    ///
+    /// [`Processing`](crate::Error::Processing) while its lease runs; and as
+    /// [`complete`](Self::complete).
+    pub fn settle<T: Serialize + DeserializeOwned>(
+        &self,
+        claim: &Claim,
+        settlement: Settlement<T>,
+    ) -> Result<()> {
+        let reply = self.step(|writer| writer.settle(claim, settlement))?;
+        let shared = &self.worker()?.shared;
+        reply.map_or(Ok(()), |reply| shared.answer(Ok(reply)).map(drop))
+    }
+
+    /// The open claims of all scopes, in no order, from one snapshot. It ends after an error.
+    ///
+    /// # Errors
+    ///
+    /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io), as an item.
+    pub fn claims(&self) -> Result<impl Iterator<Item = Result<Claim>> + Send + use<>> {
+        let now = self.worker()?.shared.now().store;
+        let claims = self.snapshot()?.state.into_claims();
+        let open = claims.filter(|claim| claim.as_ref().map_or(true, Claim::is_open));
+        Ok(open.map(move |claim| Ok(claim?.at(now))))
+    }
+
+    /// As [`begin`](Self::begin), on the store's own thread. If the future is dropped before it
+    /// has yielded the claim, the claim is released. See [`execute_async`](Self::execute_async).
+    pub fn begin_async<T: Serialize + DeserializeOwned + Send + 'static>(
+        &self,
+        operation: Operation<'_, T>,
+        lease: Lease,
+    ) -> Pending<Begun<T>> {
+        Pending::new(|sender| {
+            let worker = self.worker()?;
+            let (operation, weak) =
+                (operation.prepare(&worker.shared.limits)?, Arc::downgrade(worker));
+            let undo = move |begun| {
+                if let (Begun::Claimed(claim), Some(worker)) = (begun, weak.upgrade()) {
+                    drop(step_async(Ok(&worker), move |writer| writer.release(&claim), |_, it| it));
+                }
+            };
+            worker.submit(
+                1,
+                Box::new(move |writer| {
+                    let begun = writer.begin(operation, lease);
+                    Box::new(|shared| sender.send_or_undo(shared.answer_begun(begun.wait()), undo))
+                }),
+            )
+        })
+    }
+
+    /// As [`renew`](Self::renew), on the store's own thread. It is never overloaded.
+    pub fn renew_async(&self, claim: &Claim, duration: Duration) -> Pending<()> {
+        let claim = claim.clone();
+        step_async(self.worker(), move |writer| writer.renew(&claim, duration), |_, it| it)
+    }
+
+    /// As [`complete`](Self::complete), on the store's own thread. It is never overloaded.
+    pub fn complete_async<T: Serialize + DeserializeOwned + Send + 'static>(
+        &self,
+        claim: &Claim,
+        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T> + Send + 'static,
+    ) -> Pending<Reply<T>> {
+        let claim = claim.clone();
+        step_async(self.worker(), move |writer| writer.complete(&claim, handler), Shared::answer)
+    }
+
+    /// As [`release`](Self::release), on the store's own thread. It is never overloaded.
+    pub fn release_async(&self, claim: &Claim) -> Pending<()> {
+        let claim = claim.clone();
+        step_async(self.worker(), move |writer| writer.release(&claim), |_, it| it)
+    }
+
+    pub(crate) fn step<A>(&self, step: impl FnOnce(&mut Writer) -> Provisional<A>) -> Result<A> {
+        let answer = step(&mut *self.worker()?.turns.take()?);
+        answer.wait()
+    }
+}
+
+/// A step for work that is open already, which the limit on the queue does not turn away.
+fn step_async<A: Send + 'static>(
+    worker: Result<&Arc<Worker>>,
+    step: impl FnOnce(&mut Writer) -> Provisional<A> + Send + 'static,
+    count: fn(&Shared, Result<A>) -> Result<A>,
+) -> Pending<A> {
+    Pending::new(|sender| {
+        worker?.submit(
+            0,
+            Box::new(move |writer| {
+                let answer = step(writer);
+                Box::new(move |shared| sender.send(count(shared, answer.wait())))
+            }),
+        )
+    })
+}

@@ -1,0 +1,69 @@
+//! The store's handle: the outbox. A [`Relay`](crate::Relay) does the delivering.
+
+use super::handle::Store;
+use crate::format::place::Area;
+use crate::values::effect::Effect;
+use crate::values::error::Result;
+
+impl Store {
+    /// How many effects are in the outbox. It reads none of them.
+    ///
+    /// # Errors
+    ///
+    /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
+    pub fn effect_count(&self) -> Result<u64> {
+        self.snapshot()?.state.tables.count(Area::Outbox)
+    }
+
+    /// The first effect of each lane that has any, by the lanes' names, from one snapshot.
+    /// Those that a relay has parked are among them. It ends after an error.
+    ///
+    /// # Errors
+    ///
+    /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io), as an item.
+    pub fn lanes(&self) -> Result<impl Iterator<Item = Result<Effect>> + Send + use<>> {
+        Ok(self.snapshot()?.state.into_lanes())
+    }
+
+    /// The effects of one lane, in order, from one snapshot. It ends after an error.
+    ///
+    /// # Errors
+    ///
+    /// As [`lanes`](Self::lanes).
+    pub fn effects(
+        &self,
+        lane: &str,
+    ) -> Result<impl Iterator<Item = Result<Effect>> + Send + use<>> {
+        Ok(self.snapshot()?.state.into_effects(lane.to_owned()))
+    }
+
+    /// Takes effects out of the outbox in one commit, because they were delivered or are given
+    /// up. One that is no longer there is passed over. A full store takes this.
+    ///
+    /// # Errors
+    ///
+    /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io), with nothing changed;
+    /// [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
+    pub fn confirm_effects(&self, effects: &[Effect]) -> Result<()> {
+        self.worker()?.turns.take()?.confirm_effects(effects)
+    }
+
+    /// Holds back an effect, and so the rest of its lane. Up to 500 characters of the reason
+    /// are kept.
+    ///
+    /// # Errors
+    ///
+    /// As [`confirm_effects`](Self::confirm_effects).
+    pub fn park_effect(&self, effect: &Effect, reason: &str) -> Result<()> {
+        self.worker()?.turns.take()?.set_parked(effect, Some(reason))
+    }
+
+    /// Lets a parked effect be delivered again.
+    ///
+    /// # Errors
+    ///
+    /// As [`confirm_effects`](Self::confirm_effects).
+    pub fn retry_effect(&self, effect: &Effect) -> Result<()> {
+        self.worker()?.turns.take()?.set_parked(effect, None)
+    }
+}

@@ -1,0 +1,169 @@
+//! A claim on work that runs outside any transaction.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::encoded::Encoded;
+use super::id::{Issue, OperationId};
+use super::outcome::Outcome;
+use super::receipt::{Epoch, Fingerprint};
+use super::reply::Reply;
+use super::time::{StoreTime, Timestamp};
+
+/// How long a claim counts as processing unless it is [renewed](crate::Store::renew).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Lease {
+    pub(crate) duration: Duration,
+    pub(crate) reruns: bool,
+}
+
+impl Lease {
+    /// A lease of this length on the store's time.
+    #[must_use]
+    pub const fn new(duration: Duration) -> Self {
+        Self { duration, reruns: false }
+    }
+
+    /// **Gives up the guarantee.** A claim whose outcome is unknown is taken over under a new
+    /// token, so its work may be done twice. This is for work that is safe to repeat.
+    #[must_use]
+    pub const fn running_unknown_work_again(self) -> Self {
+        Self { reruns: true, ..self }
+    }
+}
+
+/// Tells one holder of a claim from every other. Within an epoch, a later token has a higher
+/// number, so an outside service can turn away a holder that has been superseded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct FencingToken {
+    pub(crate) epoch: Epoch,
+    pub(crate) number: u64,
+}
+
+impl FencingToken {
+    /// The epoch that issued it.
+    #[must_use]
+    pub fn epoch(self) -> Epoch {
+        self.epoch
+    }
+
+    /// Its number within that epoch.
+    #[must_use]
+    pub fn number(self) -> u64 {
+        self.number
+    }
+}
+
+/// Writes the epoch, a hyphen and the number.
+impl fmt::Display for FencingToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.epoch, self.number)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub(crate) enum Tenure {
+    /// The lease runs until then.
+    Until(StoreTime),
+    Lapsed,
+    /// Nothing happened. The record stays only to say so of an id from before a restore.
+    Released,
+}
+
+/// An operation that has begun and has no receipt yet, as it stood when it was read.
+///
+/// Dropping this changes nothing: the lease lapses, and the outcome is then unknown.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Claim {
+    pub(crate) id: OperationId,
+    pub(crate) issue: Issue,
+    pub(crate) kind: String,
+    pub(crate) payload_version: u32,
+    pub(crate) fingerprint: Fingerprint,
+    pub(crate) resolves: Option<String>,
+    pub(crate) corrects: Option<String>,
+    pub(crate) result_version: u32,
+    pub(crate) detail: Option<Encoded>,
+    pub(crate) token: FencingToken,
+    pub(crate) begun_at: Timestamp,
+    pub(crate) tenure: Tenure,
+    /// An earlier holder may have done the work, which this holder's release cannot undo.
+    pub(crate) is_rerun: bool,
+}
+
+impl Claim {
+    /// The operation's id.
+    #[must_use]
+    pub fn id(&self) -> &OperationId {
+        &self.id
+    }
+
+    /// The operation's kind.
+    #[must_use]
+    pub fn kind(&self) -> &str {
+        &self.kind
+    }
+
+    /// The operation's [detail](crate::Operation::detail). Put there what a person would need
+    /// to find out whether the work was done.
+    #[must_use]
+    pub fn detail(&self) -> Option<&Encoded> {
+        self.detail.as_ref()
+    }
+
+    /// The token of its latest holder.
+    #[must_use]
+    pub fn token(&self) -> FencingToken {
+        self.token
+    }
+
+    /// What the wall clock read when that holder began.
+    #[must_use]
+    pub fn begun_at(&self) -> Timestamp {
+        self.begun_at
+    }
+
+    /// Whether its lease was running. If not, its outcome is unknown.
+    #[must_use]
+    pub fn is_processing(&self) -> bool {
+        matches!(self.tenure, Tenure::Until(_))
+    }
+
+    /// Sets the version that its result will be stored under. That is the one that it began
+    /// with, so set it to complete a claim that an older release of the application began.
+    #[must_use]
+    pub fn with_result_version(self, result_version: u32) -> Self {
+        Self { result_version, ..self }
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.tenure != Tenure::Released
+    }
+
+    /// The claim as it stands at `now`.
+    pub(crate) fn at(mut self, now: StoreTime) -> Self {
+        if matches!(self.tenure, Tenure::Until(end) if end <= now) {
+            self.tenure = Tenure::Lapsed;
+        }
+        self
+    }
+}
+
+/// What [`Store::begin`](crate::Store::begin) answers.
+#[derive(Debug, Clone)]
+#[must_use]
+pub enum Begun<T> {
+    /// The work is the caller's to do, and then to complete or release.
+    Claimed(Claim),
+    /// The operation has its receipt, so there is nothing to do.
+    Answered(Reply<T>),
+}
+
+/// What turned out to have become of a claim whose outcome was unknown.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Settlement<T> {
+    /// This is its outcome, which retries will get.
+    Happened(Outcome<T>),
+    /// The work was not done and never will be by an earlier holder, so a retry may run.
+    NothingHappened,
+}
