@@ -1,25 +1,28 @@
 //! The line that is printed for each operation.
 
-use counterfoil::{Error, OperationId, Outcome, Reply};
-use serde::Serialize;
+use anyhow::{Context, Result};
+use counterfoil::{Answers, Error, OperationId, Outcome, Reply, ResultType, Timestamp};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::input::Parsed;
+use crate::request::Invalid;
 use crate::stock::Level;
 
 /// An error may quote its input, which can be long.
 const MAX_ERROR_CHARS: usize = 400;
 
-#[derive(Serialize)]
-pub struct Answer<'a> {
+#[derive(Serialize, Deserialize)]
+pub struct Answer {
     #[serde(skip_serializing_if = "Option::is_none")]
-    scope: Option<&'a str>,
+    scope: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    id: Option<&'a str>,
+    pub id: Option<String>,
     #[serde(flatten)]
     pub status: Status,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(tag = "status", rename_all = "kebab-case")]
 pub enum Status {
     Accepted(Receipt),
@@ -32,36 +35,56 @@ pub enum Status {
     Invalid { line: u64, error: String },
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Receipt {
     pub replayed: bool,
-    epoch: String,
-    revision: Option<u64>,
+    pub epoch: String,
+    pub revision: Option<u64>,
     recorded_at: String,
-    result: Value,
+    pub result: Value,
+    pub fingerprint: String,
 }
 
-impl<'a> Answer<'a> {
-    pub fn new(id: Option<&'a OperationId>, status: Status) -> Self {
-        Self { scope: id.map(OperationId::scope), id: id.map(OperationId::key), status }
+impl Answer {
+    pub fn new(id: Option<&OperationId>, status: Status) -> Self {
+        Self { scope: id.map(|id| id.scope().into()), id: id.map(|id| id.key().into()), status }
+    }
+
+    /// One for each line, given the store's answers to the valid ones.
+    pub fn each(lines: Vec<Parsed>, answers: Answers<Level>) -> impl Iterator<Item = Result<Self>> {
+        let mut answers = answers.into_iter();
+        lines.into_iter().map(move |Parsed { line, request }| match request {
+            Ok(request) => {
+                let answer = answers.next().context("an operation got no answer")?;
+                let status = Status::of(answer, line).with_context(|| format!("line {line}"))?;
+                Ok(Self::new(Some(&request.id), status))
+            }
+            Err(Invalid { id, error }) => Ok(Self::new(id.as_ref(), Status::invalid(line, &error))),
+        })
     }
 }
 
 impl Status {
+    fn of(answer: counterfoil::Result<Reply<Level>>, line: u64) -> Result<Self> {
+        match answer {
+            Ok(reply) => Self::of_receipt(reply.receipt(), reply.is_replay()),
+            Err(error) => Ok(Self::of_error(error, line)?),
+        }
+    }
+
     /// Fails if the error is the store's and not the line's.
-    pub fn of(answer: counterfoil::Result<Reply<Level>>, line: u64) -> anyhow::Result<Self> {
-        Ok(match answer {
-            Ok(reply) => Self::of_reply(&reply)?,
-            Err(error @ Error::Mismatch) => Self::Mismatch { error: error.to_string() },
-            Err(error @ Error::Expired) => Self::Expired { error: error.to_string() },
-            Err(error @ Error::Full) => Self::Unavailable { error: error.to_string() },
-            Err(Error::NotAttempted { blocked_by, reason, .. }) => {
+    pub fn of_error(error: Error, line: u64) -> Result<Self, Error> {
+        Ok(match error {
+            Error::Mismatch => Self::Mismatch { error: error.to_string() },
+            Error::Expired => Self::Expired { error: error.to_string() },
+            Error::Full | Error::Processing | Error::Unsettled => {
+                Self::Unavailable { error: error.to_string() }
+            }
+            Error::NotAttempted { blocked_by, reason, .. } => {
                 Self::NotAttempted { blocked_by, reason: reason.to_string() }
             }
-            Err(error @ (Error::Invalid { .. } | Error::TooLarge { .. })) => {
-                Self::invalid(line, &error.into())
-            }
-            Err(error) => return Err(error.into()),
+            Error::Invalid { .. } | Error::TooLarge { .. } => Self::invalid(line, &error.into()),
+            _ => return Err(error),
         })
     }
 
@@ -71,30 +94,35 @@ impl Status {
         Self::Invalid { line, error: error.chars().take(MAX_ERROR_CHARS).collect() }
     }
 
-    fn of_reply(reply: &Reply<Level>) -> anyhow::Result<Self> {
-        let (status, result): (fn(Receipt) -> Self, _) = match reply.outcome() {
-            Outcome::Accepted(level) => (Self::Accepted, json!(level)),
-            Outcome::Rejected(rejection) => {
-                let help: Value = rejection.help().decode()?;
-                (Self::Rejected, json!({ "rule": rejection.rule(), "help": help }))
-            }
-            Outcome::NeedsReview(review) => {
-                let (base, between): (Value, Value) =
-                    (review.base().decode()?, review.between().decode()?);
-                (
-                    Self::NeedsReview,
-                    json!({ "base": base, "between": between, "resolutions": review.resolutions() }),
-                )
-            }
-        };
-        let receipt = reply.receipt();
-        let recorded_at = jiff::Timestamp::from_millisecond(receipt.recorded_at().unix_millis())?;
+    pub fn of_receipt(receipt: &counterfoil::Receipt, replayed: bool) -> Result<Self> {
+        let (status, result): (fn(Receipt) -> Self, _) =
+            match receipt.read(ResultType::<Level>::default())? {
+                Outcome::Accepted(level) => (Self::Accepted, json!(level)),
+                Outcome::Rejected(rejection) => {
+                    let help: Value = rejection.help().decode()?;
+                    (Self::Rejected, json!({ "rule": rejection.rule(), "help": help }))
+                }
+                Outcome::NeedsReview(review) => {
+                    let (base, between): (Value, Value) =
+                        (review.base().decode()?, review.between().decode()?);
+                    let resolutions = review.resolutions();
+                    (
+                        Self::NeedsReview,
+                        json!({ "base": base, "between": between, "resolutions": resolutions }),
+                    )
+                }
+            };
         Ok(status(Receipt {
-            replayed: reply.is_replay(),
+            replayed,
             epoch: receipt.epoch().to_string(),
             revision: receipt.revision().map(|revision| revision.get()),
-            recorded_at: format!("{recorded_at:.3}"),
+            recorded_at: rfc_3339(receipt.recorded_at())?,
             result,
+            fingerprint: receipt.fingerprint().to_string(),
         }))
     }
+}
+
+pub fn rfc_3339(time: Timestamp) -> Result<String> {
+    Ok(format!("{:.3}", jiff::Timestamp::from_millisecond(time.unix_millis())?))
 }

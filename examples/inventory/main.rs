@@ -6,6 +6,10 @@ mod apply;
 mod input;
 mod request;
 mod retention;
+#[cfg(feature = "http")]
+mod sender;
+#[cfg(feature = "http")]
+mod server;
 mod stock;
 
 use std::io::{self, BufWriter, Write};
@@ -30,6 +34,9 @@ enum Command {
         file: PathBuf,
         #[command(flatten)]
         retention: retention::Flags,
+        /// Queue an effect for each accepted operation, for `serve --forward` to deliver
+        #[arg(long, value_name = "URL", help_heading = None)]
+        forward: Option<String>,
         /// Let other processes inspect and back up the store meanwhile; each commit syncs twice
         #[arg(long, help_heading = None)]
         shared_readers: bool,
@@ -39,6 +46,12 @@ enum Command {
         /// The store
         store: PathBuf,
     },
+    /// Take operations over HTTP, and deliver their effects
+    #[cfg(feature = "http")]
+    Serve(server::Arguments),
+    #[cfg(feature = "http")]
+    #[command(flatten)]
+    Sender(sender::Command),
 }
 
 fn main() -> ExitCode {
@@ -47,11 +60,15 @@ fn main() -> ExitCode {
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
     std::panic::set_hook(counterfoil::quiet_about_damage(std::panic::take_hook()));
     let done = match Command::parse() {
-        Command::Apply { store, file, retention, shared_readers } => {
+        Command::Apply { store, file, retention, forward, shared_readers } => {
             let options = retention.options().map(|it| it.shared_readers(shared_readers));
-            options.and_then(|options| apply::run(&options, &store, &file))
+            options.and_then(|options| apply::run(&options, &store, &file, forward.is_some()))
         }
         Command::Show { store } => show(&store),
+        #[cfg(feature = "http")]
+        Command::Serve(arguments) => server::run(arguments),
+        #[cfg(feature = "http")]
+        Command::Sender(command) => command.run(),
     };
     done.unwrap_or_else(|error| {
         if error

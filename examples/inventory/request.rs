@@ -1,18 +1,18 @@
 //! Turns one line of JSON into an operation.
 
 use anyhow::{Context, Result, bail, ensure};
-use counterfoil::{JsonText, Operation, OperationId, Timestamp};
+use counterfoil::{Decision, JsonText, Operation, OperationId, Timestamp, Transaction};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use crate::stock::{Change, Level, MAX_QUANTITY};
+use crate::stock::{self, Change, Level, MAX_QUANTITY};
 
 /// A line as it is written. Numbers stay text until they are checked, so that none is rounded.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Line<'a> {
-    scope: String,
-    id: String,
+    scope: Option<String>,
+    id: Option<String>,
     kind: String,
     item: String,
     #[serde(default, borrow, deserialize_with = "present")]
@@ -35,31 +35,80 @@ fn present<'de, D: Deserializer<'de>>(member: D) -> Result<Option<&'de RawValue>
     Deserialize::deserialize(member).map(Some)
 }
 
+/// Where a line came from, which decides where its id does.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "http"), allow(dead_code))]
+pub enum Source<'a> {
+    File,
+    /// A file, in which a line without an id gets this key.
+    Queue(&'a str),
+    /// A batch that was authenticated for this scope.
+    Batch(&'a str),
+    /// A request whose headers name this id.
+    Single(&'a OperationId),
+}
+
+pub struct Invalid {
+    /// The line's id, if it has one all the same.
+    pub id: Option<OperationId>,
+    pub error: anyhow::Error,
+}
+
+#[derive(Clone)]
 pub struct Request {
     pub id: OperationId,
     pub item: String,
     pub change: Change,
-    note: Option<String>,
-    resolves: Option<String>,
-    after: Vec<String>,
+    /// JSON text.
+    pub note: Option<String>,
+    pub resolves: Option<String>,
+    pub issued_at: Option<Timestamp>,
+    pub after: Vec<String>,
+}
+
+impl Source<'_> {
+    fn id(self, scope: Option<&str>, key: Option<&str>) -> Result<OperationId> {
+        let (scope, key) = match self {
+            Self::File => (scope, key),
+            Self::Queue(generated) => (scope, key.or(Some(generated))),
+            Self::Batch(ours) => {
+                ensure!(scope.is_none_or(|it| it == ours), "`scope` comes from the token alone");
+                (Some(ours), key)
+            }
+            Self::Single(id) => {
+                ensure!(key.is_none_or(|it| it == id.key()), "`id` comes from the header alone");
+                return Self::Batch(id.scope()).id(scope, Some(id.key()));
+            }
+        };
+        let scope = scope.context("missing field `scope`")?;
+        Ok(OperationId::new(scope, key.context("missing field `id`")?)?)
+    }
 }
 
 impl Request {
-    pub fn parse(line: &[u8]) -> Result<Self> {
-        let line = std::str::from_utf8(line).context("the line is not UTF-8")?;
-        ensure!(line.trim_start().starts_with('{'), "the line is not a JSON object");
+    pub fn parse(line: &[u8], source: Source<'_>) -> Result<Self, Invalid> {
+        #[derive(Deserialize)]
+        struct Named {
+            scope: Option<String>,
+            id: String,
+        }
+        Self::read(line, source).map_err(|error| {
+            let named = serde_json::from_slice::<Named>(line).ok();
+            let id = named.and_then(|it| source.id(it.scope.as_deref(), Some(&it.id)).ok());
+            Invalid { id, error }
+        })
+    }
+
+    fn read(line: &[u8], source: Source<'_>) -> Result<Self> {
+        let line = std::str::from_utf8(line).context("the operation is not UTF-8")?;
+        ensure!(line.trim_start().starts_with('{'), "the operation is not a JSON object");
         let line: Line<'_> = serde_json::from_str(line).map_err(|error| {
             // Its own "line 1" would only mislead.
             let message = error.to_string().replace(" at line 1 column ", " at column ");
             anyhow::anyhow!("{}{message}", if error.is_data() { "" } else { "broken JSON: " })
         })?;
-
-        let mut id = OperationId::new(&line.scope, &line.id)?;
-        if let Some(time) = &line.issued_at {
-            let time: jiff::Timestamp =
-                time.parse().context("`issued_at` is not an RFC 3339 time")?;
-            id = id.issued_at(Timestamp::from_unix_millis(time.as_millisecond()));
-        }
+        let id = source.id(line.scope.as_deref(), line.id.as_deref())?;
+        let issued_at = line.issued_at.as_deref().map(issue_time).transpose()?;
         ensure!(!line.item.trim().is_empty(), "`item` is blank");
         ensure!(line.item.len() <= 255, "`item` is longer than 255 bytes");
         Ok(Self {
@@ -68,19 +117,17 @@ impl Request {
             item: line.item,
             note: line.note.map(|note| note.get().to_owned()),
             resolves: line.resolves,
+            issued_at,
             after: line.after.unwrap_or_default(),
         })
     }
 
-    /// The id of a line that is invalid, if it has one all the same.
-    pub fn id_of_invalid(line: &[u8]) -> Option<OperationId> {
-        #[derive(Deserialize)]
-        struct Named {
-            scope: String,
-            id: String,
+    pub fn apply(&self, tx: &mut Transaction<'_>, forwards: bool) -> Decision<Level> {
+        let outcome = self.change.apply(tx, self.id.scope(), &self.item)?;
+        if let Some(level) = outcome.accepted().filter(|_| forwards) {
+            stock::announce(tx, &self.id, &self.item, self.change, level)?;
         }
-        let named: Named = serde_json::from_slice(line).ok()?;
-        OperationId::new(named.scope, named.id).ok()
+        Ok(outcome)
     }
 
     pub fn operation(&self) -> Operation<'_, Level> {
@@ -94,7 +141,8 @@ impl Request {
 
         let note = self.note.as_ref();
         let payload = Payload { item: &self.item, change: self.change, note: note.map(JsonText) };
-        let mut operation = Operation::new(self.id.clone(), self.change.kind(), payload);
+        let id = self.issued_at.into_iter().fold(self.id.clone(), OperationId::issued_at);
+        let mut operation = Operation::new(id, self.change.kind(), payload);
         if let Some(note) = note {
             operation = operation.detail(note);
         }
@@ -128,6 +176,11 @@ impl Line<'_> {
             other => bail!("`kind` must be \"adjust\" or \"count\", not {other:?}"),
         }
     }
+}
+
+pub fn issue_time(text: &str) -> Result<Timestamp> {
+    let time: jiff::Timestamp = text.parse().context("`issued_at` is not an RFC 3339 time")?;
+    Ok(Timestamp::from_unix_millis(time.as_millisecond()))
 }
 
 fn whole_number(name: &str, member: Option<&RawValue>) -> Result<i128> {

@@ -1,6 +1,6 @@
 //! The business rules. This is all that an application has to write.
 
-use counterfoil::{Decision, Outcome, Table, Transaction};
+use counterfoil::{BoxError, Decision, OperationId, Outcome, Table, Transaction};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -50,4 +50,27 @@ impl Change {
         tx.put(STOCK, (scope, item), &quantity)?;
         Ok(Outcome::Accepted(Level { quantity }))
     }
+}
+
+/// Queues the news of an accepted change, in a lane for its scope and item.
+pub fn announce(
+    tx: &mut Transaction<'_>,
+    id: &OperationId,
+    item: &str,
+    change: Change,
+    level: &Level,
+) -> Result<(), BoxError> {
+    let news = json!({
+        "scope": id.scope(),
+        "id": id.key(),
+        "kind": change.kind(),
+        "item": item,
+        "delta": if let Change::Adjust { delta } = change { Some(i64::try_from(delta)?) } else { None },
+        "quantity": level.quantity,
+        "revision": tx.revision().get(),
+    });
+    // Escaped, so that the scope "a/b" and the item "b/c" cannot share a lane.
+    let scope = id.scope().replace('%', "%25").replace('/', "%2F");
+    tx.emit(&format!("{scope}/{item}"), news.to_string())?;
+    Ok(())
 }

@@ -2,7 +2,7 @@
 //! Such a record can make an answer wrong. It may not make the store panic, hang or run away.
 
 use counterfoil::unstable::{self, MemoryVolume, RawRecord};
-use counterfoil::{Ages, Compaction, Cursor, Error};
+use counterfoil::{Ages, Compaction, Cursor, Error, Outcome};
 
 use crate::sample::{self, HOUR, NUMBERS, OPERATIONS, SAMPLE};
 
@@ -28,6 +28,12 @@ pub fn check(input: &[u8]) {
             sample::execute(&store, number).err(),
         ]);
     }
+    for claim in store.claims().into_iter().flatten().flatten() {
+        errors.push(store.complete(&claim, |_| Ok(Outcome::Accepted(0))).err());
+    }
+    for effect in store.effects("lane").into_iter().flatten() {
+        errors.push(effect.and_then(|effect| store.confirm_effects(&[effect])).err());
+    }
     clock.advance(40 * 24 * HOUR);
     errors.extend([store.sweep(Ages::ByStoreTime).err(), store.compact(Compaction::Rewrite).err()]);
     errors.extend([store.counters().upkeep_error, store.close().err()]);
@@ -46,5 +52,5 @@ pub fn seeds() -> Vec<Vec<u8>> {
 fn the_sample_has_a_record_in_every_table() {
     let tables: std::collections::BTreeSet<_> =
         SAMPLE.records.iter().map(|record| record.table).collect();
-    assert_eq!(tables.len(), 7, "{tables:?}");
+    assert_eq!(tables.len(), 9, "{tables:?}");
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use counterfoil::unstable::{self, MemoryVolume, RawRecord};
 use counterfoil::{
-    Ages, DatedKeys, Keep, ManualClock, Operation, OperationId, Options, Outcome, Reply, Result,
+    Ages, DatedKeys, Keep, Lease, ManualClock, Operation, OperationId, Options, Outcome, Reply, Result,
     Store, Sweeping, Table, Timestamp,
 };
 
@@ -35,6 +35,8 @@ pub static SAMPLE: LazyLock<Sample> = LazyLock::new(|| {
             store.sweep(Ages::ByStoreTime).unwrap();
         }
     }
+    let open = Operation::<u8>::new(id(OPERATIONS), "long", OPERATIONS).detail("detail");
+    drop(store.begin(open, Lease::new(HOUR)).unwrap());
     store.close().unwrap();
     Sample { records: unstable::records(&volume).unwrap(), file: volume.bytes() }
 });
@@ -62,6 +64,9 @@ pub fn execute(store: &Store, number: u8) -> Result<Reply<u8>> {
         let mut numbers = tx.get(NUMBERS, ("row", number % 2))?.unwrap_or_default();
         numbers.push(number);
         tx.put(NUMBERS, ("row", number % 2), &numbers)?;
+        if matches!(number, 2 | 20) {
+            tx.emit("lane", [number])?;
+        }
         Ok(match number {
             6 | 12 => Outcome::needs_review(1, "two", &["three", "four"])?,
             18 => Outcome::rejected("rule", [5])?,

@@ -3,7 +3,8 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use futures_util::FutureExt;
+use futures_channel::mpsc::UnboundedReceiver;
+use futures_util::{FutureExt, StreamExt};
 
 use super::inbox::{Inbox, Report};
 use super::sink::{AsyncSink, Failure, Sink};
@@ -37,6 +38,12 @@ impl Stretch {
 
     pub fn carry_blocking(self, sink: &impl Sink) {
         let _never_pending = self.carry(&Blocking(sink)).now_or_never();
+    }
+}
+
+pub(super) async fn carry_each(mut stretches: UnboundedReceiver<Stretch>, sink: &impl AsyncSink) {
+    while let Some(stretch) = stretches.next().await {
+        stretch.carry(sink).await;
     }
 }
 

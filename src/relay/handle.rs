@@ -5,10 +5,9 @@ use std::pin::pin;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use futures_util::StreamExt;
 use futures_util::future::{Either, join_all, select};
 
-use super::carrier::{Carrier, Stretch};
+use super::carrier::{Carrier, Stretch, carry_each};
 use super::dispatcher::{Dispatcher, OnFailure};
 use super::inbox::Inbox;
 use super::sink::{AsyncSink, Failure, Sink};
@@ -107,7 +106,7 @@ impl Relay {
                 let (sender, stretches) = futures_channel::mpsc::unbounded::<Stretch>();
                 let carrier: Carrier =
                     Box::new(move |stretch| drop(sender.unbounded_send(stretch)));
-                (carrier, stretches.for_each(|stretch| stretch.carry(&sink)))
+                (carrier, carry_each(stretches, &sink))
             })
             .unzip();
         let (report, ended) = futures_channel::oneshot::channel();

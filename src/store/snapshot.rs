@@ -1,7 +1,7 @@
 //! Reads of current state and of history.
 
 use std::fmt;
-use std::ops::RangeBounds;
+use std::ops::{RangeBounds, RangeInclusive};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -13,6 +13,7 @@ use crate::values::error::Result;
 use crate::values::id::check_name;
 use crate::values::receipt::{Epoch, Revision};
 use crate::values::table::{AsKey, Row, Table, TableKey};
+use crate::values::time::Timestamp;
 
 /// The store as one durable commit left it. It never changes and never holds up a commit.
 ///
@@ -36,6 +37,12 @@ impl Snapshot {
     #[must_use]
     pub fn epoch(&self) -> Epoch {
         self.state.checkpoint.epoch
+    }
+
+    /// The issue times at which a dated key with no record is expired.
+    #[must_use]
+    pub fn horizon(&self) -> Vec<RangeInclusive<Timestamp>> {
+        self.state.checkpoint.horizon.ranges()
     }
 
     /// The value under `key`.

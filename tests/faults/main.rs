@@ -9,6 +9,10 @@ mod damage;
 mod disk;
 mod exhaustive;
 mod failed_commits;
+#[cfg(feature = "ledger")]
+mod ledger;
+mod machine;
+mod outside_work;
 mod simulation;
 
 /// Picks a size for the quick run or for the full one.

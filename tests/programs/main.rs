@@ -2,9 +2,27 @@
 #![cfg(unix)]
 
 mod crashes;
+#[cfg(feature = "http")]
+mod daemon;
+#[cfg(feature = "http")]
+mod forwarding;
+#[cfg(feature = "http")]
+mod http_sink;
 mod inventory;
+#[cfg(all(feature = "http", feature = "nats"))]
+mod jetstream;
+#[cfg(feature = "http")]
+mod openapi;
+#[cfg(feature = "http")]
+mod receiver;
+#[cfg(feature = "http")]
+mod sending;
+#[cfg(feature = "http")]
+mod serving;
 mod support;
 #[cfg(feature = "cli")]
 mod tool;
+#[cfg(feature = "cli")]
+mod tool_open_work;
 #[cfg(feature = "cli")]
 mod tool_transfers;

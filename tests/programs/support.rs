@@ -11,13 +11,21 @@ use tempfile::TempDir;
 pub const SAMPLE: &str = include_str!("../../examples/inventory/sample.jsonl");
 
 /// Cargo tells a test where its binaries are, but not its examples, nor always builds them.
-pub static INVENTORY: LazyLock<PathBuf> = LazyLock::new(|| {
+static EXAMPLES: LazyLock<PathBuf> = LazyLock::new(|| {
+    let features = [
+        ("cli", cfg!(feature = "cli")),
+        ("http", cfg!(feature = "http")),
+        ("nats", cfg!(feature = "nats")),
+        ("tracing", cfg!(feature = "tracing")),
+    ];
     let mut cargo = Command::new(env!("CARGO"));
     cargo
-        .args(["build", "--example", "inventory", "--message-format", "json"])
+        .args(["build", "--examples", "--message-format", "json"])
         .current_dir(env!("CARGO_MANIFEST_DIR"));
     cargo
-        .args(cfg!(feature = "cli").then_some("--all-features"))
+        .args(
+            features.iter().filter(|(_, is_on)| *is_on).flat_map(|(name, _)| ["--features", name]),
+        )
         .args((!cfg!(debug_assertions)).then_some("--release"));
     // What Cargo set for this test would look to build scripts like a changed environment.
     for (name, _) in std::env::vars()
@@ -26,7 +34,9 @@ pub static INVENTORY: LazyLock<PathBuf> = LazyLock::new(|| {
         cargo.env_remove(name);
     }
     let messages = Ran::of(&mut cargo).succeeded().lines();
-    messages.iter().rev().find_map(|message| message["executable"].as_str()).unwrap().into()
+    let is_example = |message: &&Value| message["target"]["kind"][0] == "example";
+    let example = messages.iter().find(is_example).unwrap()["executable"].as_str().unwrap();
+    PathBuf::from(example).parent().unwrap().into()
 });
 
 #[derive(Debug)]
@@ -100,9 +110,9 @@ impl Place {
         names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 
-    /// A shell that finds both programs on its path.
+    /// A shell that finds the tool and the examples on its path.
     pub fn command(&self, script: &str) -> Command {
-        let examples = INVENTORY.parent().unwrap();
+        let examples = &*EXAMPLES;
         let path = format!(
             "{}:{}:{}",
             examples.display(),

@@ -2,7 +2,7 @@
 
 mod batches;
 mod budget;
-mod claim;
+mod claims;
 mod clock;
 #[cfg(feature = "tracing")]
 mod events;
@@ -10,10 +10,17 @@ mod files;
 mod fingerprints;
 mod golden;
 mod handlers;
+#[cfg(feature = "http-server")]
+mod http_keys;
+#[cfg(feature = "http-server")]
+mod http_layer;
 mod limits;
 mod links;
+mod lookup;
 mod model;
+mod outbox;
 mod properties;
+mod relay;
 mod results;
 mod retention;
 mod support;

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use counterfoil::unstable::{self, MemoryVolume};
 use counterfoil::{
-    Ages, Clock, Decision, ManualClock, Operation, OperationId, Options, Outcome, Policy, Reply,
-    Result, Status, Store, SweepReport, Sweeping, Table, Timestamp, Transaction,
+    Ages, Clock, Decision, EffectId, ManualClock, Operation, OperationId, Options, Outcome,
+    Overwrite, Policy, Reply, Result, Status, Store, SweepReport, Sweeping, Table, Timestamp,
+    Transaction,
 };
 
 pub const STOCK: Table<String, i64> = Table::new("stock");
@@ -110,6 +111,34 @@ impl Shop {
         for answer in self.store.execute_batch(operations, |_, tx| self.handle(tx, 1)).unwrap() {
             assert!(!answer.unwrap().is_replay());
         }
+    }
+
+    /// Adds one bolt, and emits each body in its lane.
+    pub fn emit(&self, key: &str, effects: &[(&str, &str)]) -> Vec<EffectId> {
+        let mut ids = Vec::new();
+        let reply = self.store.execute(adjustment(key, 1), |tx| {
+            ids = effects.iter().map(|(lane, body)| tx.emit(lane, *body)).collect::<Result<_>>()?;
+            self.handle(tx, 1)
+        });
+        reply.map(|_| ids).unwrap()
+    }
+
+    /// The bodies in the outbox, by lane and in order.
+    pub fn outbox(&self) -> Vec<String> {
+        let lanes = self.store.lanes().unwrap();
+        let effects = lanes.flat_map(|first| self.store.effects(first.unwrap().lane()).unwrap());
+        effects.map(|effect| String::from_utf8(effect.unwrap().body().to_vec()).unwrap()).collect()
+    }
+
+    /// A shop that starts from a backup of this one.
+    pub fn restored(&self) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let backup = directory.path().join("backup");
+        self.store.backup(&backup, Overwrite::Never).unwrap();
+        let volume = MemoryVolume::holding(std::fs::read(backup).unwrap());
+        let store = unstable::open_on(&self.options, volume.clone()).unwrap();
+        let (clock, options) = (self.clock.clone(), self.options.clone());
+        Self { store, clock, volume, options, runs: AtomicU64::new(0) }
     }
 
     pub fn review(&self, key: &str) -> Result<Reply<i64>> {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::policy;
+use crate::{claims, outbox, policy};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -65,6 +65,12 @@ pub enum Command {
         #[arg(long)]
         in_place: bool,
     },
+    /// List the effects that wait to be delivered; retry or drop parked ones
+    #[command(after_help = outbox::EXAMPLES)]
+    Outbox(outbox::Arguments),
+    /// List the open claims; settle one whose outcome is unknown
+    #[command(after_help = claims::EXAMPLES)]
+    Claims(claims::Arguments),
     /// Copy one snapshot of the store to a new file
     Backup {
         /// The store's file

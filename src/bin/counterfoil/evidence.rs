@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::Ending;
 use crate::arguments::{Get, History};
 use crate::session::Session;
-use crate::text;
+use crate::{claims, text};
 
 /// The keys of all links are listed, but only so many of their receipts are shown.
 const MAX_FOLLOWED: usize = 100;
@@ -141,6 +141,9 @@ pub fn get(session: &mut Session, Get { store, scope, key, detail }: &Get) -> Re
             let mut shown = Shown::with_links(*evidence, *detail);
             shown.linked = follow(&store, &shown, *detail)?;
             return print(session, &shown).map(|()| Ending::Done);
+        }
+        Status::Processing(claim) | Status::OutcomeUnknown(claim) => {
+            return claims::print(session, &claim, *detail).map(|()| Ending::Finding);
         }
         Status::NotSeen { since: None, .. } => {
             ("not-seen", "this store has never committed it".to_owned(), None)

@@ -1,7 +1,9 @@
 //! Inspects, sweeps, backs up and moves a Counterfoil store. It knows no application's types.
 
 mod arguments;
+mod claims;
 mod evidence;
+mod outbox;
 mod policy;
 mod session;
 mod stats;
@@ -58,6 +60,8 @@ fn run(command: Command, mut session: Session) -> Result<Ending> {
             upkeep::sweep(session, &store, dry_run, trust_clock)
         }
         Command::Compact { store, in_place } => upkeep::compact(session, &store, in_place),
+        Command::Outbox(arguments) => outbox::run(session, &arguments),
+        Command::Claims(arguments) => claims::run(session, &arguments),
         Command::Backup { store, to, force } => transfer::backup(session, &store, &to, force),
         Command::Restore { from, store, force } => transfer::restore(session, &from, &store, force),
         Command::Export { store, output, force } => {

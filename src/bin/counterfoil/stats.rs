@@ -38,6 +38,8 @@ fn as_json(stats: &Stats, policy: &Policy) -> Value {
         "oldest_receipt": stats.oldest_receipt.map(text::time),
         "rows": { "count": stats.rows.count, "bytes": stats.rows.bytes },
         "pinned": { "count": stats.pinned.count, "bytes": stats.pinned.bytes, "since": stats.pinned_since.map(text::time) },
+        "outbox": { "count": stats.effects.count, "bytes": stats.effects.bytes, "parked": stats.parked_effects },
+        "claims": { "count": stats.claims.count, "bytes": stats.claims.bytes, "outcome_unknown": stats.unsettled_claims },
         "next_sweep": upkeep::report_as_json(stats.due),
         "clock": {
             "wall": text::time(clock.wall),
@@ -61,6 +63,8 @@ fn print(session: &mut Session, stats: &Stats, policy: &Policy) -> Result<()> {
         row("tombstones", stats.tombstones),
         ["forgotten".to_owned(), stats.forgotten.to_string(), text::size(0)],
         row("application rows", stats.rows),
+        row("effects to deliver", stats.effects),
+        row("open claims", stats.claims),
     ])?;
     writeln!(session.out())?;
 
@@ -68,7 +72,11 @@ fn print(session: &mut Session, stats: &Stats, policy: &Policy) -> Result<()> {
         .disk_budget()
         .map_or("no budget".to_owned(), |budget| format!("budget {}", text::size(budget)));
     let pinned = |since| {
-        format!("{} unresolved reviews, the oldest from {}", stats.pinned.count, text::time(since))
+        format!(
+            "{} receipts with an open review or effects to deliver, the oldest from {}",
+            stats.pinned.count,
+            text::time(since)
+        )
     };
     let keep = policy.keep();
     let fields = [
@@ -92,6 +100,13 @@ fn print(session: &mut Session, stats: &Stats, policy: &Policy) -> Result<()> {
         ),
         ("oldest receipt", stats.oldest_receipt.map_or("none".to_owned(), text::time)),
         ("pinned", stats.pinned_since.map_or("nothing".to_owned(), pinned)),
+        (
+            "for a person",
+            format!(
+                "{} parked effects, {} unknown outcomes",
+                stats.parked_effects, stats.unsettled_claims
+            ),
+        ),
         ("next sweep", upkeep::report_as_text(stats.due)),
         ("clock", describe_clock(&stats.clock)),
     ];

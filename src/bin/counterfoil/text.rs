@@ -59,6 +59,11 @@ pub fn value(encoded: &Encoded) -> Value {
     encoded.decode().map_or_else(|_| hex(encoded.as_bytes()), from_cbor)
 }
 
+/// Bytes as they read, if they are text.
+pub fn bytes(bytes: &[u8]) -> Value {
+    str::from_utf8(bytes).map_or_else(|_| hex(bytes), Value::from)
+}
+
 fn from_cbor(value: Cbor) -> Value {
     match value {
         Cbor::Null => Value::Null,

@@ -1,0 +1,115 @@
+//! Queues effects while their receiver is down, and then lets them drain by themselves.
+
+mod support;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use axum::http::StatusCode;
+use clap::Parser;
+use counterfoil::http::HttpSink;
+use counterfoil::{Backoff, Effect, Failure, Relay, Sink, Store};
+use support::{Adjust, operation, process_figure};
+
+const GROUP: u64 = 256;
+const OUTAGE: Duration = Duration::from_secs(10);
+
+#[derive(Parser)]
+struct Arguments {
+    /// How many effects to queue
+    #[arg(long, default_value_t = 1_000_000)]
+    effects: u64,
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Default)]
+struct Receiver {
+    is_up: AtomicBool,
+    taken: AtomicU64,
+}
+
+impl Receiver {
+    fn take(&self) -> bool {
+        let is_up = self.is_up.load(SeqCst);
+        self.taken.fetch_add(is_up.into(), SeqCst);
+        is_up
+    }
+}
+
+fn main() -> Result<()> {
+    let Arguments { effects, .. } = Arguments::parse();
+    println!(
+        "| Receiver | Lanes | Queued/s | Processor while down | Drained/s | Peak MiB |\n|---|---|---|---|---|---|"
+    );
+    for lanes in [1, 1000, effects] {
+        measure("a function", effects, lanes, |receiver| {
+            Ok(
+                move |_: &Effect| {
+                    if receiver.take() { Ok(()) } else { Err(Failure::unreachable("down")) }
+                },
+            )
+        })?;
+    }
+    let runtime = tokio::runtime::Runtime::new()?;
+    measure("HTTP on loopback", effects, 1000, |receiver| {
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
+        let sink = HttpSink::new(&format!("http://{}", listener.local_addr()?))?;
+        let take = async move |_: axum::body::Bytes| {
+            if receiver.take() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+        };
+        runtime.spawn(axum::serve(listener, axum::Router::new().fallback(take)).into_future());
+        Ok(sink)
+    })
+}
+
+fn measure<S: Sink>(
+    name: &str,
+    effects: u64,
+    lanes: u64,
+    sink: impl FnOnce(Arc<Receiver>) -> Result<S>,
+) -> Result<()> {
+    let (directory, receiver) = (support::scratch_directory(), Arc::<Receiver>::default());
+    let store = Store::open(directory.path().join("store"))?;
+    let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
+    let relay = Relay::new(&store).backoff(backoff).spawn(sink(receiver.clone())?)?;
+
+    let started = Instant::now();
+    for first in (0..effects).step_by(GROUP as usize) {
+        let numbers = first..effects.min(first + GROUP);
+        store.execute_batch(numbers.map(|number| operation(number, None)), |at, tx| {
+            let number = first + at as u64;
+            tx.emit(&format!("lane-{}", number % lanes), [b'x'; 100])?;
+            Adjust::numbered(number).handle(tx)
+        })?;
+    }
+    let queued = effects as f64 / started.elapsed().as_secs_f64();
+    ensure!(store.effect_count()? == effects);
+
+    let before = processor_time();
+    std::thread::sleep(OUTAGE);
+    let share = (processor_time() - before).as_secs_f64() / OUTAGE.as_secs_f64();
+
+    receiver.is_up.store(true, SeqCst);
+    let started = Instant::now();
+    while store.effect_count()? > 0 {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let drained = effects as f64 / started.elapsed().as_secs_f64();
+    relay.stop()?;
+    ensure!(receiver.taken.load(SeqCst) == effects);
+    let peak = process_figure("status", "VmHWM:").unwrap_or(0) / 1024;
+    println!("| {name} | {lanes} | {queued:.0} | {:.3}% | {drained:.0} | {peak} |", share * 100.0);
+    Ok(())
+}
+
+/// Of all threads that are alive, on Linux.
+fn processor_time() -> Duration {
+    let threads = std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+    let nanos = threads.filter_map(|it| {
+        process_figure(&format!("task/{}/schedstat", it.file_name().to_str()?), "")
+    });
+    Duration::from_nanos(nanos.sum())
+}

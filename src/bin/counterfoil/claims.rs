@@ -1,0 +1,116 @@
+//! `claims`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use counterfoil::{Claim, OperationId, Outcome, Settlement, Status};
+use serde_json::{Value, json};
+
+use crate::session::Session;
+use crate::{Ending, text};
+
+pub const EXAMPLES: &str = r#"Examples:
+  counterfoil claims shop.db list --detail
+  counterfoil claims shop.db settle shop-1 refund-7 --nothing-happened
+  counterfoil claims shop.db settle shop-1 refund-7 --accepted '{"status": 201}'"#;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The store's file
+    store: PathBuf,
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the open claims [the default]
+    List {
+        /// Also show their details, which may hold personal data
+        #[arg(long)]
+        detail: bool,
+    },
+    /// Record what became of a claim whose outcome is unknown; this is for good
+    Settle {
+        /// The operation's scope
+        scope: String,
+        /// The operation's key
+        key: String,
+        #[command(flatten)]
+        finding: Finding,
+    },
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+struct Finding {
+    /// The work was not done, so a retry may run
+    #[arg(long)]
+    nothing_happened: bool,
+    /// The work was done; retries get this result, which must fit the application's type
+    #[arg(long, value_name = "JSON", value_parser = |text: &str| text.parse::<Value>(), allow_negative_numbers = true)]
+    accepted: Option<Value>,
+    /// The work was refused; retries are rejected under this rule
+    #[arg(long, value_name = "RULE")]
+    rejected: Option<String>,
+}
+
+pub fn run(session: &mut Session, Arguments { store, action }: &Arguments) -> Result<Ending> {
+    let Some(Action::Settle { scope, key, finding }) = action else {
+        let with_detail = matches!(action, Some(Action::List { detail: true }));
+        let (store, mut count) = (session.open_to_read(store)?, 0);
+        for claim in store.claims()? {
+            if count > 0 && !session.json {
+                writeln!(session.out())?;
+            }
+            print(session, &claim?, with_detail)?;
+            count += 1;
+        }
+        if count == 0 && !session.json {
+            writeln!(session.out(), "no open claims")?;
+        }
+        return Ok(Ending::Done);
+    };
+    let (settlement, settled) = match (&finding.accepted, &finding.rejected) {
+        (Some(result), _) => (Settlement::Happened(Outcome::Accepted(result.clone())), "accepted"),
+        (_, Some(rule)) => (Settlement::Happened(Outcome::rejected(rule, ())?), "rejected"),
+        (None, None) => (Settlement::NothingHappened, "nothing-happened"),
+    };
+    let (id, store) = (OperationId::new(scope, key)?, session.open_to_write(store)?);
+    match store.status(&id)? {
+        Status::OutcomeUnknown(claim) => store.settle(&claim, settlement)?,
+        Status::Recorded(_) => bail!("{key:?} in {scope:?} has its receipt already"),
+        _ => bail!("{key:?} in {scope:?} has no claim whose outcome is unknown"),
+    }
+    store.close()?;
+    session.summarise(&json!({ "settled": settled }), format_args!("settled: {settled}"))?;
+    Ok(Ending::Done)
+}
+
+pub fn print(session: &mut Session, claim: &Claim, with_detail: bool) -> Result<()> {
+    let (scope, key) = (claim.id().scope(), claim.id().key());
+    let status = if claim.is_processing() { "processing" } else { "outcome-unknown" };
+    let (begun_at, token) = (text::time(claim.begun_at()), claim.token().to_string());
+    let detail = claim.detail().filter(|_| with_detail).map(text::value);
+    if session.json {
+        let mut shown = json!({
+            "scope": scope,
+            "key": key,
+            "status": status,
+            "kind": claim.kind(),
+            "begun_at": begun_at,
+            "token": token,
+        });
+        detail.into_iter().for_each(|detail| shown["detail"] = detail);
+        return session.print_json(&shown);
+    }
+    let fields = [
+        ("operation", format!("{key} in {scope}")),
+        ("status", status.to_owned()),
+        ("kind", claim.kind().to_owned()),
+        ("begun at", begun_at),
+        ("token", token),
+    ];
+    session.print_fields(fields.into_iter().chain(detail.map(|it| ("detail", it.to_string()))))
+}

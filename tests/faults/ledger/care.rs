@@ -1,0 +1,196 @@
+//! What a ledger sends and when it stops, what it does with a receipt, and what it asks of people.
+
+use std::time::Duration;
+
+use counterfoil::ledger::{
+    Intent, Ledger, Received, ServerReceipt, Stop, SyncOptions, TransportError,
+};
+use counterfoil::{Error, Revision, Table, Verdict};
+
+use super::ends::{Mishap, Pair, Seen, Work, bolts, epoch, id};
+use crate::daemon::{HOUR, START, dated_key};
+
+fn accepted(revision: u64, quantity: i64) -> ServerReceipt {
+    ServerReceipt::new(Verdict::Accepted, "e", Some(Revision::new(revision)), quantity).unwrap()
+}
+
+#[test]
+fn work_goes_with_or_after_its_dependencies_and_leaves_out_those_that_are_accepted() {
+    let mut pair = Pair::new();
+    for intent in [
+        bolts("c", 1).after("a"),
+        bolts("a", 1),
+        bolts("b", 1).after("a"),
+        bolts("x", 1).after("y"),
+        bolts("y", 1).after("x"),
+    ] {
+        pair.record(intent);
+    }
+    assert_eq!(pair.sync(), ["a b<a", "c"]);
+    assert_eq!(
+        [pair.standing("x"), pair.standing("y")],
+        [r#"pending, blocked by "y""#, r#"pending, blocked by "x""#]
+    );
+}
+
+#[test]
+fn another_scopes_work_is_never_sent() {
+    let mut pair = Pair::new();
+    pair.record(Intent::new("shop-2", "bolt", Work { item: "bolt".into(), delta: 1 }));
+    pair.record(bolts("a", 1));
+    assert_eq!(
+        (pair.sync(), pair.ledger().handover("shop-2").unwrap().pending),
+        (vec!["a".into()], 1)
+    );
+}
+
+#[test]
+fn a_sync_honours_retry_after_its_attempts_and_its_deadline() {
+    let busy = || TransportError::not_taken("busy");
+    let cases = [
+        (busy(), 8, Stop::OutOfAttempts(busy())),
+        (busy().with_retry_after(Duration::from_secs(120)), 3, Stop::Deadline),
+        (
+            TransportError::unauthorized("who?"),
+            1,
+            Stop::Unauthorized(TransportError::unauthorized("who?")),
+        ),
+    ];
+    for (error, sends, stop) in cases {
+        let mut pair = Pair::new();
+        pair.record(bolts("a", 5));
+        pair.link.mishaps.extend(vec![Mishap::TurnedAway(error); 20]);
+        let synced = pair.ledger().sync(&mut pair.link, &SyncOptions::default()).unwrap();
+        assert_eq!(pair.elapsed() == Duration::from_secs(240), stop == Stop::Deadline);
+        assert_eq!((synced.stopped, pair.link.sent.len()), (Some(stop), sends));
+        assert_eq!(pair.seen(), Seen { pending: 1, shown: 5, ..Seen::default() });
+    }
+}
+
+#[test]
+fn a_batch_that_is_too_large_is_halved_until_one_operation_is_to_blame() {
+    let mut pair = Pair::new();
+    ["a", "b"].into_iter().for_each(|key| pair.record(bolts(key, 1)));
+    pair.link.mishaps.extend(vec![Mishap::TurnedAway(TransportError::too_large("413")); 2]);
+    assert_eq!(pair.sync(), ["a b", "a", "b"]);
+    assert_eq!(
+        [pair.standing("a"), pair.standing("b")],
+        [r#"pending, invalid: "413""#, "accepted"]
+    );
+}
+
+#[test]
+fn a_receipt_counts_once_and_an_older_revision_never_overwrites_a_newer_one() {
+    let pair = Pair::new();
+    ["a", "b"].into_iter().for_each(|key| pair.record(bolts(key, 5)));
+    let receive = |key, receipt, epoch| pair.ledger().receive(&id(key), receipt, epoch).unwrap();
+    assert!(matches!(receive("b", accepted(2, 10), "e"), Received::Applied));
+    assert!(matches!(receive("a", accepted(1, 5), "other"), Received::OtherEpoch));
+    assert!(matches!(receive("a", accepted(1, 5), "e"), Received::Applied));
+    assert!(matches!(receive("a", accepted(1, 5), "e"), Received::Duplicate));
+    assert!(matches!(receive("c", accepted(3, 15), "e"), Received::NotRecorded));
+    assert!(matches!(receive("a", accepted(3, 15), "e"), Received::Conflict));
+
+    assert_eq!(pair.seen(), Seen { confirmed: 10, shown: 10, ..Seen::default() });
+    let entry = pair.ledger().unresolved("shop").unwrap().next().unwrap().unwrap();
+    assert_eq!(
+        (entry.receipt, entry.other_receipts),
+        (Some(accepted(1, 5)), vec![accepted(3, 15)])
+    );
+}
+
+#[test]
+fn a_receipt_that_cannot_be_applied_is_counted_and_its_work_stays_open() {
+    let mut pair = Pair::new();
+    pair.record(bolts("a", 5));
+    let broken = Ledger::<Work, i64>::new(&pair.client.store, |_, _| Err("a bug".into()));
+    assert!(broken.sync(&mut pair.link, &SyncOptions::default()).unwrap().stopped.is_some());
+    assert_eq!(
+        (broken.handover("shop").unwrap().apply_failures, &*pair.standing("a")),
+        (8, "unknown")
+    );
+    pair.sync();
+    assert_eq!(
+        pair.seen(),
+        Seen { effects: 1, receipts: 1, confirmed: 5, shown: 5, ..Seen::default() }
+    );
+}
+
+#[test]
+fn a_local_change_commits_with_its_intent_or_not_at_all() {
+    const SOLD: Table<u8, u64> = Table::new("sold");
+    let pair = Pair::new();
+    let record = |key, fails: bool| {
+        pair.ledger().record_with(bolts(key, 1), |tx| {
+            tx.put(SOLD, 0, &(tx.get(SOLD, 0)?.unwrap_or(0) + 1))?;
+            if fails { Err("no".into()) } else { Ok(()) }
+        })
+    };
+    assert_eq!(
+        [record("a", false).unwrap().is_new, record("a", false).unwrap().is_new],
+        [true, false]
+    );
+    assert!(matches!(record("b", true), Err(Error::Application(_))));
+    assert_eq!(
+        (pair.client.store.snapshot().unwrap().get(SOLD, 0).unwrap(), pair.seen().pending),
+        (Some(1), 1)
+    );
+}
+
+#[test]
+fn a_restore_of_the_server_shows_a_person_what_it_lost() {
+    let mut pair = Pair::new();
+    pair.record(bolts("kept", 5));
+    pair.sync();
+    let backup = pair.link.server.back_up().unwrap();
+    pair.record(bolts("gone", 2));
+    pair.sync();
+    pair.link.server.restore(&backup);
+
+    assert_eq!(pair.sync(), [""; 0]);
+    assert!(pair.standing("gone").starts_with("pending, lost"));
+    assert_eq!(
+        pair.seen(),
+        Seen { effects: 1, receipts: 1, pending: 1, unknown: 0, confirmed: 5, shown: 5 }
+    );
+    pair.ledger().retry(&id("gone")).unwrap();
+    pair.sync();
+    let confirmed = pair.ledger().view("shop", "bolt").unwrap().confirmed.unwrap();
+    assert_eq!((confirmed.state, confirmed.epoch), (7, epoch(&pair.link.server.store).unwrap()));
+}
+
+#[test]
+fn expired_work_that_was_never_in_doubt_is_issued_anew_and_its_dependents_follow() {
+    let (mut pair, old) = (Pair::new(), dated_key(START, 0));
+    pair.record(bolts(&old, 5));
+    pair.record(bolts("b", -2).after(&old));
+    pair.link.clock.advance(31 * 24 * HOUR);
+    pair.sync();
+    assert_eq!(pair.standing(&old), "pending, expired");
+
+    let new = pair.ledger().reissue(&id(&old), None).unwrap().unwrap();
+    assert!(matches!(pair.ledger().reissue(&id(&old), None), Err(Error::Invalid { .. })));
+    pair.ledger().retry(&id("b")).unwrap();
+    assert_eq!(pair.sync(), [new.key(), "b"]);
+    assert_eq!(
+        pair.seen(),
+        Seen { effects: 2, receipts: 2, confirmed: 3, shown: 3, ..Seen::default() }
+    );
+}
+
+#[test]
+fn pruning_keeps_open_work_and_erasing_it_takes_a_warning_that_names_it_all() {
+    let mut pair = Pair::new();
+    pair.record(bolts("done", 1));
+    pair.sync();
+    pair.record(bolts("open", 1));
+    let ledger = pair.ledger();
+    assert_eq!([HOUR, Duration::ZERO].map(|age| ledger.prune("shop", age).unwrap()), [0, 1]);
+
+    let first = ledger.erase("shop", None).unwrap().unwrap_err();
+    pair.record(bolts("later", 1));
+    let second = ledger.erase("shop", Some(&first)).unwrap().unwrap_err();
+    assert!(second.keys().eq(["later", "open"]) && pair.seen().pending == 2);
+    ledger.erase("shop", Some(&second)).unwrap().unwrap();
+    assert_eq!(pair.client.store.stats().unwrap().rows.count, 0);
+}

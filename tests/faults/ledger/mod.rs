@@ -1,0 +1,6 @@
+//! A ledger and a store, each on a simulated disk, with a network between them.
+
+mod care;
+mod ends;
+mod matrix;
+mod simulation;

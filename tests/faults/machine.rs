@@ -1,0 +1,58 @@
+//! A store on the simulated disk, which is opened again after each crash or restore.
+
+use counterfoil::unstable::{self, Volume};
+use counterfoil::{DatedKeys, ManualClock, Options, Overwrite, Store, Sweeping};
+
+use crate::disk::Handle;
+
+pub struct Machine {
+    pub disk: Handle,
+    pub store: Store,
+    options: Options,
+}
+
+impl Machine {
+    pub fn new(seed: u64, clock: &ManualClock) -> Self {
+        let options = Options::new().clock(clock.clone()).sweeping(Sweeping::BetweenCommits);
+        let options = unstable::with_seed(unstable::with_directory_entries(options, 16), seed);
+        let (disk, options) = (Handle::new(seed), options.verify_on_open(true));
+        let store = unstable::open_on(&options, disk.clone()).unwrap();
+        store.update_policy(|policy| policy.with_dated_keys(DatedKeys::On)).unwrap();
+        Self { disk, store, options }
+    }
+
+    /// Cuts the power, and recovers.
+    pub fn crash(&mut self) {
+        self.power_off();
+        self.open();
+    }
+
+    pub fn back_up(&self) -> counterfoil::Result<Vec<u8>> {
+        let directory = tempfile::tempdir()?;
+        let path = directory.path().join("backup");
+        self.store.backup(&path, Overwrite::Never)?;
+        Ok(std::fs::read(path)?)
+    }
+
+    pub fn restore(&mut self, backup: &[u8]) {
+        self.power_off();
+        let draft = self.disk.draft().unwrap();
+        let file = draft.disk();
+        file.resize(backup.len() as u64).and_then(|()| file.write(0, backup)).unwrap();
+        file.sync()
+            .and_then(|()| draft.publish(true))
+            .and_then(|()| self.disk.sync_name())
+            .unwrap();
+        self.open();
+    }
+
+    fn power_off(&mut self) {
+        self.disk.world().armed = None;
+        self.disk.world().cut_power();
+        self.disk.restart();
+    }
+
+    fn open(&mut self) {
+        self.store = unstable::open_on(&self.options, self.disk.clone()).unwrap();
+    }
+}
