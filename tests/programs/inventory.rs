@@ -11,7 +11,7 @@ use crate::support::{Place, Ran, SAMPLE, additions};
 fn lasting(ran: &Ran) -> Vec<Value> {
     let mut lines = ran.lines();
     for line in lines.iter_mut().filter_map(Value::as_object_mut) {
-        line.retain(|name, _| name != "epoch" && name != "recorded_at");
+        line.retain(|name, _| !["epoch", "recorded_at", "fingerprint"].contains(&name.as_str()));
     }
     lines
 }
