@@ -38,13 +38,21 @@
 //! | read state and history | [`Snapshot`], [`Store::status`] |
 //! | change a payload or a result | [`Operation::older_payload`], [`ResultType`] |
 //! | choose what is kept | [`Policy`], [`Store::generate_key`] |
+//! | send a message once it has committed | [`Transaction::emit`], [`Relay`] |
+//! | do work outside the store | [`Store::begin`] |
 //! | back up, restore or check a store | [`Store::backup`], [`Options::restore`], [`Store::verify`] |
 //! | handle a failure | [`Error`], [`Error::retry`] |
 //! | test an application | [`Options::open_in_memory`], [`ManualClock`] |
 //!
-//! The feature `export` adds export and import as JSON Lines.
-//! The feature `tracing` emits events under the target `counterfoil`. They carry ids, and never
-//! a payload, a result or a detail.
+//! | Feature | Adds |
+//! |---|---|
+//! | `http-server`, `http-client` | The module `http`: routes that are safe to retry, and a sink for the outbox |
+//! | `ledger` | The module `ledger`: the sending side |
+//! | `http` | Those three |
+//! | `nats` | The module `nats`: a sink for JetStream |
+//! | `export` | Export and import as JSON Lines |
+//! | `tracing` | Events under the target `counterfoil`. They carry ids, and never a payload, a result or a detail |
+//! | `cli` | The `counterfoil` tool |
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -124,4 +132,8 @@ pub use values::timekeeping::ClockReport;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/retention.md")]
+#[doc = include_str!("../docs/outbox.md")]
+#[doc = include_str!("../docs/claims.md")]
+#[cfg_attr(feature = "http-server", doc = include_str!("../docs/serving.md"))]
+#[cfg_attr(feature = "ledger", doc = include_str!("../docs/sending.md"))]
 struct CodeInTheDocs;

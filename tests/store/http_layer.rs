@@ -140,9 +140,13 @@ async fn the_scope_counts_and_the_token_does_not() {
 #[tokio::test]
 async fn a_key_is_required_unless_the_method_is_safe_or_the_application_says_so() {
     let keyless = || Request::post("/a").header("authorization", "ann:1");
-    let site = Site::answering(|_| status(200));
+    let site = Site::answering(|_| "hello".into_response());
     assert_eq!(site.send(keyless(), "").await.gist(), "400 missing-key");
-    assert_eq!(site.send(post("/a").method("GET"), "").await.gist(), "200 first");
+    let passed = site.send(post("/a").method("GET"), "").await;
+    assert_eq!(
+        (&*passed.gist(), passed.headers["content-length"].as_bytes()),
+        ("200 first", &b"5"[..])
+    );
     assert_eq!(site.calls_and_receipts(), (1, 0));
     let lenient = Site::new(|layer| layer.require_key(false), async |_| ());
     assert_eq!(lenient.send(keyless(), "").await.gist(), "200 first");

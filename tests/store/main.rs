@@ -8,6 +8,8 @@ mod clock;
 mod events;
 mod files;
 mod fingerprints;
+#[cfg(all(feature = "export", feature = "http"))]
+mod fixtures;
 mod golden;
 mod handlers;
 #[cfg(feature = "http-server")]

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderName, Request, Response, StatusCode, header};
 use http_body::Body;
@@ -152,7 +153,7 @@ impl IdempotencyLayer {
     where
         S: Service<Request<B>, Response = Response<R>, Error: Send, Future: Send> + Send + 'static,
         B: Body<Data: Send, Error: Send> + From<Vec<u8>> + Send + 'static,
-        R: Body<Error: Into<BoxError>> + Send + 'static,
+        R: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         let (mut head, body) = request.into_parts();
         let scope = (self.scope_of)(&head).ok_or_else(|| {
@@ -211,7 +212,7 @@ where
         + Send
         + 'static,
     B: Body<Data: Send, Error: Send> + From<Vec<u8>> + Send + 'static,
-    R: Body<Error: Into<BoxError>> + Send + 'static,
+    R: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     type Response = Response<ResponseBody>;
     type Error = S::Error;

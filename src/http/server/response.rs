@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
@@ -22,9 +22,9 @@ pub struct ResponseBody {
 }
 
 impl ResponseBody {
-    pub(super) fn unread(body: impl Body<Error: Into<BoxError>> + Send + 'static) -> Self {
-        let body =
-            body.map_frame(|it| it.map_data(|mut data| data.copy_to_bytes(data.remaining())));
+    pub(super) fn unread(
+        body: impl Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    ) -> Self {
         Self { read: VecDeque::new(), rest: Some(body.map_err(Into::into).boxed_unsync()) }
     }
 
