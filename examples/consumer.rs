@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_nats::jetstream::consumer::pull;
 use async_nats::jetstream::{self, Message, stream};
 use clap::Parser;
@@ -48,8 +48,12 @@ struct News {
 #[tokio::main]
 async fn main() -> Result<()> {
     let Arguments { store, server, stream, subject, duplicate_window } = Arguments::parse();
+    let client = async_nats::ConnectOptions::new()
+        .max_reconnects(None)
+        .connect(server)
+        .await
+        .context("cannot reach the NATS server")?;
     let store = Options::new().shared_readers(true).open(store)?;
-    let client = async_nats::ConnectOptions::new().max_reconnects(None).connect(server).await?;
     let config = stream::Config {
         name: stream.clone(),
         subjects: vec![subject],

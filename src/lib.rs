@@ -42,7 +42,7 @@
 //! | do work outside the store | [`Store::begin`] |
 //! | back up, restore or check a store | [`Store::backup`], [`Options::restore`], [`Store::verify`] |
 //! | handle a failure | [`Error`], [`Error::retry`] |
-//! | test an application | [`Options::open_in_memory`], [`ManualClock`] |
+//! | test an application | [`Options::open_in_memory`], [`Options::open_copy_in_memory`], [`ManualClock`] |
 //!
 //! | Feature | Adds |
 //! |---|---|
@@ -112,7 +112,7 @@ pub use store::pending::Pending;
 pub use store::snapshot::Snapshot;
 pub use store::transfer::Overwrite;
 pub use values::backoff::Backoff;
-pub use values::claim::{Begun, Claim, FencingToken, Lease, Settlement};
+pub use values::claim::{Begun, Claim, FencingToken, HeldClaim, Lease};
 pub use values::clock::{Clock, ManualClock};
 pub use values::effect::{Effect, EffectId};
 pub use values::encoded::Encoded;
@@ -134,6 +134,7 @@ pub use values::timekeeping::ClockReport;
 #[doc = include_str!("../docs/retention.md")]
 #[doc = include_str!("../docs/outbox.md")]
 #[doc = include_str!("../docs/claims.md")]
+#[doc = include_str!("../docs/upgrades.md")]
 #[cfg_attr(feature = "http-server", doc = include_str!("../docs/serving.md"))]
 #[cfg_attr(feature = "ledger", doc = include_str!("../docs/sending.md"))]
 struct CodeInTheDocs;

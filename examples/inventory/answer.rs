@@ -28,11 +28,25 @@ pub enum Status {
     Accepted(Receipt),
     Rejected(Receipt),
     NeedsReview(Receipt),
-    Mismatch { error: String },
-    Expired { error: String },
-    Unavailable { error: String },
-    NotAttempted { blocked_by: String, reason: String },
-    Invalid { line: u64, error: String },
+    Mismatch {
+        error: String,
+    },
+    Expired {
+        error: String,
+    },
+    Unavailable {
+        error: String,
+        #[serde(skip)]
+        is_damage: bool,
+    },
+    NotAttempted {
+        blocked_by: String,
+        reason: String,
+    },
+    Invalid {
+        line: u64,
+        error: String,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,7 +92,11 @@ impl Status {
             Error::Mismatch => Self::Mismatch { error: error.to_string() },
             Error::Expired => Self::Expired { error: error.to_string() },
             Error::Full | Error::Processing | Error::Unsettled => {
-                Self::Unavailable { error: error.to_string() }
+                Self::Unavailable { error: error.to_string(), is_damage: false }
+            }
+            // The lines after it may well have been committed, and must be answered.
+            Error::Damaged(_) | Error::Unreadable(_) => {
+                Self::Unavailable { error: error.to_string(), is_damage: true }
             }
             Error::NotAttempted { blocked_by, reason, .. } => {
                 Self::NotAttempted { blocked_by, reason: reason.to_string() }

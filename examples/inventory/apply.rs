@@ -4,13 +4,13 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use counterfoil::{Batch, Options};
 
 use crate::answer::{Answer, Status};
 use crate::input::{Input, Parsed};
+use crate::output::write_line;
 use crate::request::{Request, Source};
-use crate::write_line;
 
 pub fn run(options: &Options, store: &Path, file: &Path, forwards: bool) -> Result<ExitCode> {
     let unreadable = || format!("cannot read {file:?}");
@@ -26,6 +26,7 @@ pub fn run(options: &Options, store: &Path, file: &Path, forwards: bool) -> Resu
     }
     store.close()?;
     let _nowhere_to_report = writeln!(io::stderr(), "{}", tally.summary());
+    ensure!(!tally.met_damage, "the store is damaged, and some lines could not be answered");
     Ok(if tally.invalid + tally.unavailable > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
@@ -58,10 +59,12 @@ struct Tally {
     not_attempted: u64,
     unavailable: u64,
     invalid: u64,
+    met_damage: bool,
 }
 
 impl Tally {
     fn count(&mut self, status: &Status) {
+        self.met_damage |= matches!(status, Status::Unavailable { is_damage: true, .. });
         *match status {
             Status::Accepted(it) | Status::Rejected(it) | Status::NeedsReview(it)
                 if it.replayed =>

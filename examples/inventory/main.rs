@@ -4,6 +4,7 @@
 mod answer;
 mod apply;
 mod input;
+mod output;
 mod request;
 mod retention;
 #[cfg(feature = "http")]
@@ -18,6 +19,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use counterfoil::{Access, Options};
+
+use crate::output::write_line;
 
 /// Keeps stock levels. An operation that is sent twice is applied once.
 #[derive(Parser)]
@@ -102,9 +105,4 @@ fn show(store: &Path) -> anyhow::Result<ExitCode> {
     }
     out.flush()?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn write_line(out: &mut impl Write, value: &impl serde::Serialize) -> io::Result<()> {
-    serde_json::to_writer(&mut *out, value)?;
-    out.write_all(b"\n")
 }

@@ -26,8 +26,8 @@ struct Line<'a> {
     note: Option<&'a RawValue>,
     issued_at: Option<String>,
     after: Option<Vec<String>>,
-    #[serde(default, rename = "attempted_at")]
-    _attempted_at: serde::de::IgnoredAny,
+    #[serde(borrow)]
+    attempted_at: Option<&'a RawValue>,
 }
 
 /// Keeps `null` apart from a member that is absent.
@@ -64,6 +64,9 @@ pub struct Request {
     pub resolves: Option<String>,
     pub issued_at: Option<Timestamp>,
     pub after: Vec<String>,
+    /// It comes from the export of a ledger that had sent it and got no answer.
+    #[cfg_attr(not(feature = "http"), allow(dead_code))]
+    pub was_sent: bool,
 }
 
 impl Source<'_> {
@@ -119,6 +122,7 @@ impl Request {
             resolves: line.resolves,
             issued_at,
             after: line.after.unwrap_or_default(),
+            was_sent: line.attempted_at.is_some_and(|it| it.get() == r#""unknown""#),
         })
     }
 

@@ -2,7 +2,7 @@
 //! Such a record can make an answer wrong. It may not make the store panic, hang or run away.
 
 use counterfoil::unstable::{self, MemoryVolume, RawRecord};
-use counterfoil::{Ages, Compaction, Cursor, Error, Outcome};
+use counterfoil::{Ages, Compaction, Cursor, Error, Outcome, ResultType};
 
 use crate::sample::{self, HOUR, NUMBERS, OPERATIONS, SAMPLE};
 
@@ -29,7 +29,7 @@ pub fn check(input: &[u8]) {
         ]);
     }
     for claim in store.claims().into_iter().flatten().flatten() {
-        errors.push(store.complete(&claim, |_| Ok(Outcome::Accepted(0))).err());
+        errors.push(store.settle(&claim, ResultType::default(), |_| Ok(Outcome::Accepted(0))).err());
     }
     for effect in store.effects("lane").into_iter().flatten() {
         errors.push(effect.and_then(|effect| store.confirm_effects(&[effect])).err());

@@ -11,8 +11,10 @@ use super::run::Run;
 use super::transaction::{Decision, Transaction};
 use super::writer::{Provisional, Writer};
 use crate::fingerprint::operation::Prepared;
+use crate::format::checkpoint::Checkpoint;
 use crate::format::header::IdHash;
-use crate::values::claim::{Begun, Claim, Lease, Settlement, Tenure};
+use crate::index::change::Change;
+use crate::values::claim::{Begun, Claim, HeldClaim, Lease, Tenure};
 use crate::values::error::{Error, Result};
 use crate::values::id::Issue;
 use crate::values::receipt::ResultType;
@@ -24,6 +26,9 @@ impl Writer {
         operation: Prepared<T>,
         lease: Lease,
     ) -> Provisional<Begun<T>> {
+        if let Err(error) = self.date_restore() {
+            return Provisional::refused(error);
+        }
         self.provisionally(|writer| {
             let now = writer.shared.now();
             match writer.look_up(&operation, &mut Mismatches::default(), now) {
@@ -66,17 +71,27 @@ impl Writer {
 
     pub fn settle<T: Serialize + DeserializeOwned>(
         &mut self,
-        held: &Claim,
-        settlement: Settlement<T>,
-    ) -> Provisional<Option<Reply<T>>> {
-        self.with_claim(held, |run, hash, claim| match settlement {
-            _ if claim.is_processing() => Err(Error::Processing),
-            Settlement::Happened(outcome) => run.complete(hash, claim, |_| Ok(outcome)).map(Some),
-            Settlement::NothingHappened => {
-                run.free(hash, claim);
-                Ok(None)
-            }
+        listed: &Claim,
+        result_version: u32,
+        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
+    ) -> Provisional<Reply<T>> {
+        self.with_claim(listed, |run, hash, claim| {
+            run.complete(hash, Claim { result_version, ..lapsed(claim)? }, handler)
         })
+    }
+
+    pub fn settle_nothing_happened(&mut self, listed: &Claim) -> Provisional<()> {
+        self.with_claim(listed, |run, hash, claim| lapsed(claim).map(|claim| run.free(hash, claim)))
+    }
+
+    /// Corrects the time of a restore that a wrong clock has dated.
+    pub(super) fn date_restore(&mut self) -> Result<()> {
+        let origin = self.shared.with_view(|view| Ok(view.state.checkpoint.origin))?;
+        let Some(origin) = origin.corrected(self.shared.now().wall) else { return Ok(()) };
+        self.check_writable()?;
+        self.commit();
+        let checkpoint = Checkpoint { origin, ..(*self.shared.state()?.checkpoint).clone() };
+        self.publish_upkeep(Change { checkpoint: Some(checkpoint), ..Change::default() })
     }
 
     /// Ends the leases that an earlier process held, and drops what is no longer worth knowing
@@ -115,10 +130,14 @@ impl Writer {
                 let claim = run.group.claim(run.view, hash)?;
                 let claim = claim.filter(|it| it.is_open() && it.token == held.token);
                 let claim = claim.ok_or(Error::Superseded)?.at(run.now.store);
-                act(run, hash, claim.with_result_version(held.result_version))
+                act(run, hash, claim)
             })
         })
     }
+}
+
+fn lapsed(claim: Claim) -> Result<Claim> {
+    if claim.is_processing() { Err(Error::Processing) } else { Ok(claim) }
 }
 
 impl Run<'_> {
@@ -177,7 +196,7 @@ impl Run<'_> {
     fn hand_out<T>(self, hash: IdHash, claim: Claim) -> Begun<T> {
         event!(debug, id = ?claim.id, token = %claim.token, "claimed");
         self.group.set_claim(hash, Some(claim.clone()));
-        Begun::Claimed(claim)
+        Begun::Claimed(HeldClaim::new(claim))
     }
 
     fn complete<T: Serialize + DeserializeOwned>(
@@ -186,7 +205,7 @@ impl Run<'_> {
         claim: Claim,
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
     ) -> Result<Reply<T>> {
-        let operation = Prepared {
+        let mut operation = Prepared {
             id: claim.id,
             kind: claim.kind,
             payload_version: claim.payload_version,
@@ -200,6 +219,8 @@ impl Run<'_> {
         };
         // The work is done, so a link that has broken meanwhile is no ground to reject it.
         let (targets, _) = self.follow_links(&operation)?;
+        // But a review that another operation has resolved is not resolved again.
+        operation.resolves.take_if(|_| targets.resolves.is_none());
         self.record(operation, claim.issue, hash, &targets, handler)
     }
 
@@ -211,6 +232,6 @@ impl Run<'_> {
 
     fn may_have_been_lost(&self, issue: Issue) -> bool {
         let origin = self.view.state.checkpoint.origin;
-        issue.time().is_some_and(|issued| origin.may_have_lost(issued, self.now))
+        issue.time().is_some_and(|issued| origin.may_have_lost(issued))
     }
 }

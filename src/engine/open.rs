@@ -113,7 +113,7 @@ fn resume(writer: &mut Writer) -> Result<()> {
     let is_restored = matches!(origin, Origin::Backup | Origin::Restored);
     writer.lapse_claims(is_restored)?;
     if !is_restored {
-        return Ok(());
+        return writer.date_restore();
     }
     let (mut checkpoint, now) = ((*writer.shared.state()?.checkpoint).clone(), writer.shared.now());
     checkpoint.origin = Origin::Resumed { wall: now.wall.unix_millis(), store: now.store };

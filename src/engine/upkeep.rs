@@ -100,6 +100,7 @@ impl Writer {
         self.commit();
         self.by_itself(|writer| {
             let more = writer.sweep_steps(1)?;
+            writer.date_restore()?;
             writer.save_time(SAVE_TIME_WHEN_IDLE)?;
             Ok(more)
         })

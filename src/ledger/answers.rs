@@ -1,12 +1,14 @@
 //! Takes in what the server says.
 
 use serde::Serialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 
 use super::books::Books;
-use super::records::{Closed, Held, Receipt, Record, State, states};
+use super::records::{Closed, Held, Receipt, Record, State};
 use super::transport::{Answer, ServerReceipt};
+use crate::values::encoded::Encoded;
 use crate::values::error::{Blocked, BoxError, Error, Result, contain};
+use crate::values::limits::MAX_BYTES;
 
 const MAX_OTHER_RECEIPTS: usize = 8;
 const MAX_REASON_CHARS: usize = 500;
@@ -58,7 +60,7 @@ impl Books<'_, '_> {
             Answer::Unknown => return Ok(Some("the server does not know its outcome yet".into())),
             Answer::Unavailable => (None, Some("the server cannot take it at present".into())),
             Answer::NotAttempted(by, Blocked::NotSeen) => {
-                (None, Some(format!("it depends on {by:?}, which the server has not seen")))
+                (None, Some(format!("it depends on {by}, which the server has not seen")))
             }
             Answer::NotAttempted(by, _) => (Some(Held::Blocked(by)), None),
             Answer::Mismatch => (Some(Held::Mismatch), None),
@@ -68,9 +70,7 @@ impl Books<'_, '_> {
             }
         };
         self.update(key, |record| {
-            // With other work under its id, no earlier send can have been applied either.
-            let answered = if hold == Some(Held::Mismatch) { u32::MAX } else { 1 };
-            record.unanswered = record.unanswered.saturating_sub(answered);
+            record.unanswered = record.unanswered.saturating_sub(1);
             if record.is_queued() {
                 record.hold = hold;
             }
@@ -97,7 +97,7 @@ impl Books<'_, '_> {
         // Only a restore can give an id a second receipt, and then that is from a later epoch.
         let contradicts = |earlier: &Receipt| is_vouched || earlier.epoch == receipt.0.epoch;
         if !is_ours || (!is_known && record.receipt.as_ref().is_some_and(contradicts)) {
-            if record.keep_other(receipt.0) {
+            if record.keep_other(receipt.0) || was_queued {
                 record.hold = Some(Held::Conflict);
                 self.save(key, &record, was_queued)?;
             }
@@ -106,7 +106,11 @@ impl Books<'_, '_> {
 
         let apply =
             || confirm(&self.payload(key)?, &receipt).map_err(|it| Error::Application(it.into()));
-        let state = match receipt.0.revision().map(|at| Ok((at, contain(apply)?))).transpose() {
+        // Nested as deep as it can come to be in a row, so that it cannot fail the commit.
+        let fits = Encoded::new("the receipt", &[[&receipt.0]], MAX_BYTES);
+        let state =
+            fits.and_then(|_| receipt.0.revision().map(|at| Ok((at, contain(apply)?))).transpose());
+        let state = match state {
             Ok(state) => state,
             Err(error) => {
                 self.account.apply_failures += 1;
@@ -132,12 +136,13 @@ impl Books<'_, '_> {
         Ok(if is_known { Received::Duplicate } else { Received::Applied })
     }
 
-    /// Notes that the server has no record of an id whose receipt an earlier epoch gave.
-    pub fn take_loss(&mut self, key: &str) -> Result<()> {
+    /// Notes that the server has no receipt for an id that had one in an earlier epoch.
+    pub fn take_loss(&mut self, key: &str, is_unknown: bool) -> Result<()> {
         let is_stale = |it: &Record| it.receipt.is_some() && it.vouched_by != self.account.epoch;
         let Some(mut record) = self.get(key)?.filter(is_stale) else { return Ok(()) };
         self.forget_receipt(key, &mut record)?;
         (record.hold, record.closed) = (Some(Held::Lost), None);
+        record.unanswered = is_unknown.into();
         self.save(key, &record, false)
     }
 
@@ -149,16 +154,10 @@ impl Books<'_, '_> {
         revision: u64,
         state: S,
     ) -> Result<()> {
-        let (subject, epoch) =
-            ((self.scope, &record.subject), self.account.epoch.clone().unwrap_or_default());
-        let confirmed = self.tx.get(states::<IgnoredAny>(), subject)?;
-        if confirmed.is_none_or(|it| it.epoch != epoch || it.revision < revision) {
-            self.tx.put(
-                states(),
-                subject,
-                &State { epoch, revision, source: key.to_owned(), state },
-            )?;
-        }
+        let epoch = self.account.epoch.clone().unwrap_or_default();
+        let is_from_earlier_epoch = record.receipt.as_ref().is_some_and(|it| it.epoch != epoch);
+        let state = State { epoch, revision, source: key.to_owned(), state, standby: None };
+        self.offer_state(&record.subject, state, is_from_earlier_epoch)?;
         record.resolves.iter().try_for_each(|review| {
             self.update(review, |it| {
                 // One whose own receipt has yet to arrive is still sent, to fetch that.
@@ -173,10 +172,7 @@ impl Books<'_, '_> {
     fn forget_receipt(&mut self, key: &str, record: &mut Record) -> Result<()> {
         let Some(lost) = record.receipt.take() else { return Ok(()) };
         record.keep_other(lost);
-        let subject = (self.scope, &record.subject);
-        if self.tx.get(states::<IgnoredAny>(), subject)?.is_some_and(|it| it.source == key) {
-            self.tx.remove(states::<()>(), subject)?;
-        }
+        self.withdraw_state(&record.subject, key)?;
         let by_this = Closed::ResolvedBy(key.to_owned());
         record.resolves.iter().try_for_each(|review| {
             self.update(review, |it| drop(it.closed.take_if(|closed| *closed == by_this)))

@@ -50,7 +50,7 @@ pub enum Hold {
     /// The server has another intent under its id.
     #[error("mismatch: the server has other work under this id")]
     Mismatch,
-    /// The server will not take it, for this reason.
+    /// The server will not take it, or this release cannot read its payload, for this reason.
     #[error("invalid: {0:?}")]
     Invalid(String),
     /// It depends on the operation with this key, which can no longer be accepted.
@@ -68,12 +68,10 @@ pub enum Hold {
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Entry<P> {
-    /// Its id.
+    /// Its id, with the issue time that is stated for it.
     pub id: OperationId,
     /// Its payload.
     pub payload: P,
-    /// The issue time that is stated for it.
-    pub issued_at: Option<Timestamp>,
     /// When it was recorded.
     pub recorded_at: Timestamp,
     /// The keys that it depends on.
@@ -93,9 +91,8 @@ pub struct Entry<P> {
 impl<P> Entry<P> {
     pub(super) fn new(id: OperationId, record: Record, payload: P) -> Self {
         Self {
-            id,
+            id: record.stating_time(id),
             payload,
-            issued_at: record.issued_at.map(Timestamp::from_unix_millis),
             recorded_at: Timestamp::from_unix_millis(record.recorded_at),
             standing: record.standing(),
             after: record.after,

@@ -29,7 +29,8 @@ use crate::values::time::Timestamp;
 const LOCAL_SCOPE: &str = "counterfoil.ledger";
 
 /// Intents with payloads `P`, and the confirmed state `S` of each subject, in tables of a store.
-/// Clones share it. Every method can fail as reads and commits of that store do.
+/// A store holds one ledger, which clones share. Every method can fail as reads and commits of that
+/// store do.
 ///
 /// ```
 /// use counterfoil::Store;
@@ -285,7 +286,15 @@ fn entry<P: DeserializeOwned>(
     id: OperationId,
     record: Record,
 ) -> Result<Entry<P>> {
-    let payload = required(snapshot.get(payloads(), (id.scope(), id.key())))?;
+    let payload =
+        required(snapshot.get(payloads(), (id.scope(), id.key()))).map_err(
+            |error| match error {
+                Error::Unreadable(reason) => {
+                    Error::Unreadable(format!("the payload of {:?}: {reason}", id.key()))
+                }
+                other => other,
+            },
+        )?;
     Ok(Entry::new(id, record, payload))
 }
 

@@ -7,7 +7,7 @@ use super::records::Record;
 use crate::fingerprint::operation::Operation;
 use crate::store::handle::Store;
 use crate::values::encoded::Encoded;
-use crate::values::error::Result;
+use crate::values::error::{Error, Result};
 use crate::values::id::{OperationId, check_name};
 use crate::values::limits;
 use crate::values::receipt::Fingerprint;
@@ -25,6 +25,7 @@ pub struct Intent<P> {
     after: Vec<String>,
     resolves: Option<String>,
     fingerprint: Option<Fingerprint>,
+    was_sent: bool,
 }
 
 /// What recording an intent did.
@@ -48,9 +49,9 @@ impl<P: Serialize + DeserializeOwned + Sync> Intent<P> {
     /// An intent under a [generated key](Store::generate_key). The `subject`, of 1 to 255 bytes,
     /// names the thing whose state it changes, such as an item or a meter.
     pub fn new(scope: impl Into<String>, subject: impl Into<String>, payload: P) -> Self {
-        let (key, issued_at, after, resolves, fingerprint) = Default::default();
+        let (key, issued_at, after, resolves, fingerprint, was_sent) = Default::default();
         let (scope, subject) = (scope.into(), subject.into());
-        Self { scope, subject, payload, key, issued_at, after, resolves, fingerprint }
+        Self { scope, subject, payload, key, issued_at, after, resolves, fingerprint, was_sent }
     }
 
     /// Uses the caller's own key.
@@ -81,6 +82,12 @@ impl<P: Serialize + DeserializeOwned + Sync> Intent<P> {
         Self { fingerprint: Some(fingerprint), ..self }
     }
 
+    /// Notes that it has been sent and not answered already, as by a ledger that it is taken over
+    /// from, so that it starts as [unknown](super::Standing::Unknown).
+    pub fn already_sent(self) -> Self {
+        Self { was_sent: true, ..self }
+    }
+
     pub(super) fn check(self, store: &Store) -> Result<Checked<P>> {
         let limits = store.limits();
         let id = OperationId::new(&self.scope, self.key.map_or_else(|| store.generate_key(), Ok)?)?;
@@ -90,6 +97,9 @@ impl<P: Serialize + DeserializeOwned + Sync> Intent<P> {
             .iter()
             .chain(&self.resolves)
             .try_for_each(|key| check_name("linked key", key))?;
+        if self.after.iter().any(|key| key == id.key()) {
+            return Err(Error::invalid("dependency", "an intent cannot come after itself"));
+        }
         let (encoded, payload) =
             Encoded::round_trip("the payload", &self.payload, limits.detail_bytes)?;
         let own_fingerprint = || {
@@ -106,7 +116,7 @@ impl<P: Serialize + DeserializeOwned + Sync> Intent<P> {
             resolves: self.resolves,
             issued_at: self.issued_at.map(Timestamp::unix_millis),
             recorded_at: 0,
-            unanswered: 0,
+            unanswered: self.was_sent.into(),
             hold: None,
             receipt: None,
             vouched_by: None,

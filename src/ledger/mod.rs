@@ -14,6 +14,7 @@ mod intent;
 mod people;
 mod queue;
 mod records;
+mod states;
 mod sync;
 mod transport;
 
@@ -23,4 +24,4 @@ pub use handle::{Confirmed, Ledger, LocalView};
 pub use intent::{Intent, Recorded};
 pub use people::Warning;
 pub use sync::{Stop, SyncOptions, Synced};
-pub use transport::{Answer, Outgoing, Server, ServerReceipt, Transport, TransportError};
+pub use transport::{Answer, Answered, Outgoing, Server, ServerReceipt, Transport, TransportError};

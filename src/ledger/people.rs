@@ -8,7 +8,6 @@ use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::books::{Books, keys_after};
-use super::entry::Standing;
 use super::handle::Ledger;
 use super::intent::Checked;
 use super::records::{ACCOUNTS, Closed, ENTRIES, Held, Record, states};
@@ -75,7 +74,7 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
     /// Closes held work, and records its payload again under a new key, which it returns. Its
     /// dependencies are as for [`retry`](Self::retry), and what depends on it follows the new key.
     ///
-    /// Work that was ever sent unanswered may have been applied, and would then count twice. That
+    /// Work that was ever sent unanswered, or was accepted and then lost, may count twice. That
     /// gives a [`Warning`] instead, unless the person has `seen` it.
     ///
     /// # Errors
@@ -89,40 +88,55 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
         let (new, now) = (OperationId::new(id.scope(), self.store.generate_key()?)?, self.now()?);
         self.books(id.scope(), |books| {
             let old = books.released(id.key())?;
+            let was_accepted = old.other_receipts.iter().any(|it| it.revision().is_some());
             let warning = Warning {
-                risk: "this was sent and not answered, so it may have been applied and would count twice",
+                risk: "this may have been applied already, and would then count twice",
                 scope: id.scope().to_owned(),
-                keys: (old.unanswered > 0).then(|| id.key().to_owned()).into_iter().collect(),
+                keys: (old.unanswered > 0 || was_accepted)
+                    .then(|| id.key().to_owned())
+                    .into_iter()
+                    .collect(),
             };
             if let Err(warning) = warning.unless_seen(seen) {
                 return Ok(Err(warning));
             }
-            let record = Record { issued_at: None, unanswered: 0, other_receipts: Vec::new(), ..old.clone() };
-            books.record(Checked::<P> { id: new.clone(), record, payload: books.payload(id.key())? }, now)?;
+            let record = Record {
+                issued_at: None,
+                unanswered: 0,
+                other_receipts: Vec::new(),
+                ..old.clone()
+            };
+            books.record(
+                Checked::<P> { id: new.clone(), record, payload: books.payload(id.key())? },
+                now,
+            )?;
             let closed = Some(Closed::ReissuedAs(new.key().to_owned()));
             books.save(id.key(), &Record { closed, ..old }, false)?;
             Ok(Ok(new))
         })
     }
 
-    /// Notes that a person has dealt with held work or a review in some other way.
+    /// Closes unresolved work that a person has dealt with in some other way, or no longer wants.
+    /// It is not sent again, though an earlier send may have applied it.
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] unless the work waits for a person or is in review.
+    /// [`Error::Invalid`] unless the work is unresolved.
     pub fn dismiss(&self, id: &OperationId) -> Result<()> {
         self.books(id.scope(), |books| {
-            let waits = |it: &Record| it.hold.is_some() || it.standing() == Standing::InReview;
-            let mut record =
-                books.get(id.key())?.filter(waits).ok_or_else(|| not_held(id.key()))?;
+            let mut record = books
+                .get(id.key())?
+                .filter(Record::is_unresolved)
+                .ok_or_else(|| not_held(id.key()))?;
+            let was_queued = record.is_queued();
             record.hold = None;
             record.closed.get_or_insert(Closed::Dismissed);
-            books.save(id.key(), &record, false)
+            books.save(id.key(), &record, was_queued)
         })
     }
 
     /// Removes a scope's resolved work that was recorded at least `age` ago, and counts it.
-    /// Nothing else removes an entry. The ledger then no longer knows those ids: recording one
+    /// What open work depends on stays. The ledger then no longer knows those ids: recording one
     /// again is new to it, and a restore of the server is not checked against them.
     ///
     /// # Errors
@@ -131,7 +145,10 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
     pub fn prune(&self, scope: &str, age: Duration) -> Result<u64> {
         let now = self.now()?;
         let is_old = |it: &Record| now.since(Timestamp::from_unix_millis(it.recorded_at)) >= age;
-        self.remove_entries(scope, |_, record| !record.is_unresolved() && is_old(record))
+        let needed = self.dependencies_of_open_work(scope)?;
+        self.remove_entries(scope, |key, it| {
+            !it.is_unresolved() && is_old(it) && !needed.contains(key)
+        })
     }
 
     /// Removes all of a scope's work and confirmed state. If any of the work is unresolved, that
@@ -162,6 +179,27 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
                 return Ok(Ok(()));
             }
         }
+    }
+
+    /// With the keys under which they were issued anew.
+    fn dependencies_of_open_work(&self, scope: &str) -> Result<BTreeSet<String>> {
+        let (snapshot, mut needed, mut keys) =
+            (self.store.snapshot()?, BTreeSet::new(), Vec::new());
+        for row in snapshot.range(ENTRIES, keys_after(scope, "")) {
+            keys.extend(
+                Some(row?.1.value)
+                    .filter(Record::is_unresolved)
+                    .into_iter()
+                    .flat_map(|it| it.after),
+            );
+        }
+        while let Some(key) = keys.pop() {
+            let closed = snapshot.get(ENTRIES, (scope, &key))?.and_then(|it| it.closed);
+            if let (true, Some(Closed::ReissuedAs(next))) = (needed.insert(key), closed) {
+                keys.push(next);
+            }
+        }
+        Ok(needed)
     }
 
     fn remove_entries(&self, scope: &str, goes: impl Fn(&str, &Record) -> bool) -> Result<u64> {

@@ -7,9 +7,8 @@ use serde::de::DeserializeOwned;
 use super::books::{Books, required};
 use super::records::{Closed, Held, QUEUE, Record};
 use super::transport::Outgoing;
-use crate::values::error::Result;
+use crate::values::error::{Error, Result};
 use crate::values::id::OperationId;
-use crate::values::time::Timestamp;
 
 const BATCH_BYTES: u64 = 1 << 20;
 
@@ -53,16 +52,20 @@ impl Books<'_, '_> {
             }
             pass.next_serial = record.serial + 1;
             match self.readiness(&record, &in_batch)? {
-                Readiness::Ready(after) => {
-                    record.unanswered = record.unanswered.saturating_add(1);
-                    batch.push(Outgoing {
-                        id: OperationId::new(self.scope, &key)?,
-                        issued_at: record.issued_at.map(Timestamp::from_unix_millis),
-                        after,
-                        payload: self.payload(&key)?,
-                    });
-                    in_batch.insert(key.clone());
-                }
+                Readiness::Ready(after) => match self.payload(&key) {
+                    Ok(payload) => {
+                        record.unanswered = record.unanswered.saturating_add(1);
+                        let id = record.stating_time(OperationId::new(self.scope, &key)?);
+                        batch.push(Outgoing { id, after, payload });
+                        in_batch.insert(key.clone());
+                    }
+                    Err(Error::Unreadable(reason)) => {
+                        pass.held += 1;
+                        record.hold =
+                            Some(Held::Invalid(format!("its payload cannot be read: {reason}")));
+                    }
+                    Err(error) => return Err(error),
+                },
                 Readiness::Deferred(_) if !pass.breaks_circles => {
                     pass.deferred += 1;
                     continue;

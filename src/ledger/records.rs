@@ -4,7 +4,9 @@
 use ciborium::Value;
 use serde::{Deserialize, Serialize};
 
+use crate::values::id::OperationId;
 use crate::values::table::Table;
+use crate::values::time::Timestamp;
 
 type ScopeAnd<K> = (String, K);
 
@@ -63,6 +65,10 @@ pub(super) struct Record {
 impl Record {
     pub fn is_queued(&self) -> bool {
         self.receipt.is_none() && self.hold.is_none() && self.closed.is_none()
+    }
+
+    pub fn stating_time(&self, id: OperationId) -> OperationId {
+        self.issued_at.map(Timestamp::from_unix_millis).into_iter().fold(id, OperationId::issued_at)
     }
 
     pub fn is_accepted(&self) -> bool {
@@ -129,4 +135,6 @@ pub(super) struct State<S> {
     /// The key whose receipt it came from.
     pub source: String,
     pub state: S,
+    /// The newest that a later epoch has vouched for while it had yet to vouch for this one.
+    pub standby: Option<Box<State<Value>>>,
 }

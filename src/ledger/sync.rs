@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::handle::Ledger;
 use super::queue::Pass;
 use super::records::Record;
-use super::transport::{Answer, Kind, Outgoing, Transport, TransportError};
+use super::transport::{Answer, Answered, Kind, Outgoing, Transport, TransportError};
 use crate::values::backoff::Backoff;
 use crate::values::error::{Error, Result};
 use crate::values::id::{OperationId, check_name};
@@ -48,6 +48,8 @@ pub struct Synced {
     pub settled: u64,
     /// Why it ended while work was still queued, if it did. That work stays queued.
     pub stopped: Option<Stop>,
+    /// How long the server last asked to be left alone, if it ended on such an answer.
+    pub retry_after: Option<Duration>,
 }
 
 /// Why a sync ended early.
@@ -55,10 +57,10 @@ pub struct Synced {
 #[non_exhaustive]
 pub enum Stop {
     /// The attempts are used up. The last one ended so.
-    #[error("no attempt got through: {0}")]
+    #[error("the attempts are used up: {0}")]
     OutOfAttempts(TransportError),
     /// The deadline has passed, or the next wait would pass it.
-    #[error("the deadline has passed")]
+    #[error("there is no time left for another attempt")]
     Deadline,
     /// The server does not take the credential.
     #[error("unauthorized: {0}")]
@@ -95,15 +97,28 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
     /// # Errors
     ///
     /// Only the store's. The transport's end in [`Synced::stopped`].
-    pub fn sync(&self, transport: &mut impl Transport<P>, options: &SyncOptions) -> Result<Synced> {
+    pub fn sync(
+        &self,
+        transport: &mut (impl Transport<P> + ?Sized),
+        options: &SyncOptions,
+    ) -> Result<Synced> {
         let clock = self.store.worker()?.shared.clock.clone();
         let started = clock.elapsed();
         let left = || options.deadline.saturating_sub(clock.elapsed().saturating_sub(started));
         let (synced, limit) = (Synced::default(), options.batch_operations.max(1));
-        let mut run = Run { ledger: self, transport, left: &left, limit, synced, rechecked: 0 };
+        let mut run = Run {
+            ledger: self,
+            transport,
+            left: &left,
+            limit,
+            largest_limit: limit,
+            synced,
+            rechecked: 0,
+        };
         let mut failures = 0;
         let stopped = loop {
             let before = run.progress();
+            run.synced.retry_after = None;
             let error = match run.attempt() {
                 Ok(()) => break None,
                 Err(Setback::Store(error)) => return Err(error),
@@ -111,6 +126,7 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
                 Err(Setback::Transport(error)) => error,
             };
             failures = if run.progress() > before { 1 } else { failures + 1 };
+            run.synced.retry_after = error.retry_after;
             let wait = options.backoff.wait(failures, error.retry_after);
             match error.kind {
                 Kind::Unauthorized => break Some(Stop::Unauthorized(error)),
@@ -124,11 +140,13 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
     }
 }
 
-struct Run<'a, P, S, T> {
+struct Run<'a, P, S, T: ?Sized> {
     ledger: &'a Ledger<P, S>,
     transport: &'a mut T,
     left: &'a dyn Fn() -> Duration,
+    /// The operations in a batch: fewer than the largest while batches are found too large.
     limit: usize,
+    largest_limit: usize,
     synced: Synced,
     rechecked: u64,
 }
@@ -137,7 +155,7 @@ impl<P, S, T> Run<'_, P, S, T>
 where
     P: Serialize + DeserializeOwned + Sync,
     S: Serialize + DeserializeOwned,
-    T: Transport<P>,
+    T: Transport<P> + ?Sized,
 {
     fn progress(&self) -> u64 {
         self.synced.settled + self.rechecked
@@ -153,7 +171,8 @@ where
         let server = self.transport.server()?;
         check_name("scope", &server.scope).map_err(TransportError::refused)?;
         let scope = self.synced.scope.insert(server.scope).clone();
-        self.limit = self.limit.min(server.max_batch).max(1);
+        self.largest_limit = self.largest_limit.min(server.max_batch).max(1);
+        self.limit = self.limit.min(self.largest_limit);
         self.ledger.books(&scope, |books| {
             books.enter_epoch(&server.epoch);
             books.account.window_millis = Some(millis(server.window).unsigned_abs());
@@ -191,12 +210,15 @@ where
         }
         let mut failure = None;
         let (epoch, answers) = match self.transport.send(&batch) {
-            Ok((epoch, answers)) if answers.len() == batch.len() => (Some(epoch), answers),
+            Ok(Answered { epoch, answers }) if answers.len() == batch.len() => {
+                (Some(epoch), answers)
+            }
             Ok(_) => {
                 return Err(TransportError::unanswered("the answers do not fit the batch").into());
             }
             Err(error) if error.kind == Kind::Unanswered => return Err(error.into()),
             Err(error) if error.kind == Kind::TooLarge && batch.len() == 1 => {
+                self.limit = self.largest_limit;
                 (None, vec![Answer::Invalid(error.to_string())])
             }
             Err(error) => {
@@ -223,6 +245,15 @@ where
         }
     }
 
+    fn status(&mut self, id: &OperationId) -> Result<Option<Answer>, Setback> {
+        match self.transport.status(id)? {
+            Some(Answer::Unavailable) => {
+                Err(TransportError::not_taken("the server cannot say at present").into())
+            }
+            answer => Ok(answer),
+        }
+    }
+
     /// Asks a server in a new epoch for each receipt that an earlier one gave.
     fn recheck(&mut self, scope: &str) -> Result<(), Setback> {
         let ledger = self.ledger;
@@ -237,7 +268,7 @@ where
             let is_stale = |it: &Record| it.receipt.is_some() && it.vouched_by != epoch;
             for (key, _) in entries.iter().filter(|(_, record)| is_stale(record)) {
                 let id = OperationId::new(scope, key)?;
-                match self.check_deadline().and_then(|()| Ok(self.transport.status(&id)?)) {
+                match self.check_deadline().and_then(|()| self.status(&id)) {
                     Ok(answer) => answers.push((key, answer)),
                     Err(setback) => {
                         (reached, failure) =
@@ -259,7 +290,7 @@ where
                     }
                     // The server cannot tell any more, so the ledger's own receipt stands.
                     Some(Answer::Expired) => Ok(()),
-                    _ => books.take_loss(key),
+                    answer => books.take_loss(key, answer.is_some()),
                 })
             })?;
             failure?;

@@ -10,8 +10,7 @@ use super::records::{Decided, Receipt};
 use crate::values::error::{Blocked, Error, Result};
 use crate::values::id::OperationId;
 use crate::values::outcome::Verdict;
-use crate::values::receipt::{Fingerprint, Revision};
-use crate::values::time::Timestamp;
+use crate::values::receipt::{self, Fingerprint, Revision};
 
 /// Carries payloads `P` to a server, under one credential. Each call must give up after a time of
 /// its own, and need not retry.
@@ -23,12 +22,12 @@ pub trait Transport<P> {
     /// Whatever kept it from answering.
     fn server(&mut self) -> Result<Server, TransportError>;
 
-    /// Sends a batch, and returns the server's epoch with one answer for each, in order.
+    /// Sends a batch.
     ///
     /// # Errors
     ///
     /// Unless it is certain that the server took none of them, [`TransportError::unanswered`].
-    fn send(&mut self, batch: &[Outgoing<P>]) -> Result<(String, Vec<Answer>), TransportError>;
+    fn send(&mut self, batch: &[Outgoing<P>]) -> Result<Answered, TransportError>;
 
     /// Asks about an id without running it. `None` is "not seen".
     ///
@@ -69,14 +68,29 @@ impl Server {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Outgoing<P> {
-    /// Its id.
+    /// Its id. Send its [stated issue time](OperationId::stated_issue_time) too, if it has one.
     pub id: OperationId,
-    /// The issue time to state, if it was recorded with one.
-    pub issued_at: Option<Timestamp>,
     /// The keys that it depends on, less those that are known to be accepted.
     pub after: Vec<String>,
     /// Its payload.
     pub payload: P,
+}
+
+/// What a server says of a batch.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Answered {
+    /// The [epoch](Server::epoch) that it is in.
+    pub epoch: String,
+    /// One answer for each operation, in their order.
+    pub answers: Vec<Answer>,
+}
+
+impl Answered {
+    /// The answers of a server in this epoch.
+    pub fn new(epoch: impl Display, answers: Vec<Answer>) -> Self {
+        Self { epoch: epoch.to_string(), answers }
+    }
 }
 
 /// What a server says of one operation.
@@ -97,6 +111,35 @@ pub enum Answer {
     Unavailable,
     /// It is being processed, or its outcome is unknown.
     Unknown,
+}
+
+/// What a store's error says of an operation. It fails if the error is the store's own.
+impl TryFrom<Error> for Answer {
+    type Error = Error;
+
+    fn try_from(error: Error) -> Result<Self> {
+        Ok(match error {
+            Error::Mismatch => Self::Mismatch,
+            Error::Expired => Self::Expired,
+            Error::Invalid { .. } | Error::TooLarge { .. } => Self::Invalid(error.to_string()),
+            Error::NotAttempted { blocked_by, reason } => Self::NotAttempted(blocked_by, reason),
+            Error::Full | Error::Overloaded => Self::Unavailable,
+            Error::Processing | Error::Unsettled | Error::OutcomeUnknown(_) => Self::Unknown,
+            _ => return Err(error),
+        })
+    }
+}
+
+/// A store's own receipt, with its result as stored if it is accepted, and otherwise null.
+impl TryFrom<&receipt::Receipt> for ServerReceipt {
+    type Error = Error;
+
+    fn try_from(it: &receipt::Receipt) -> Result<Self> {
+        let result =
+            it.outcome.accepted().map(|result| result.decode::<ciborium::Value>()).transpose()?;
+        Ok(Self::new(it.outcome.verdict(), it.epoch, it.revision(), result)?
+            .with_fingerprint(it.fingerprint))
+    }
 }
 
 /// A receipt as a server has reported it.

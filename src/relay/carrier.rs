@@ -2,6 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_channel::mpsc::UnboundedReceiver;
 use futures_util::{FutureExt, StreamExt};
@@ -10,6 +11,9 @@ use super::inbox::{Inbox, Report};
 use super::sink::{AsyncSink, Failure, Sink};
 use crate::values::effect::Effect;
 use crate::values::error::panic_message;
+
+/// A slow receiver's deliveries are reported after this, and its lane is read afresh.
+const STRETCH_TIME: Duration = Duration::from_millis(50);
 
 /// Hands a stretch to one carrier.
 pub(super) type Carrier = Box<dyn Fn(Stretch) + Send>;
@@ -24,6 +28,7 @@ pub(super) struct Stretch {
 impl Stretch {
     pub async fn carry(mut self, sink: &impl AsyncSink) {
         let Self { inbox, effects, report: Some(report) } = &mut self else { return };
+        let started = Instant::now();
         for effect in effects.take_while(|_| !inbox.is_stopping()) {
             let sent = AssertUnwindSafe(async { sink.deliver(&effect).await }).catch_unwind().await;
             let sent = sent.unwrap_or_else(|panic| {
@@ -32,6 +37,9 @@ impl Stretch {
             match sent {
                 Ok(()) => report.delivered.push(effect),
                 Err(failure) => return report.failed = Some((effect, failure)),
+            }
+            if started.elapsed() >= STRETCH_TIME {
+                return;
             }
         }
     }

@@ -126,7 +126,7 @@ impl Dispatcher {
     /// Goes on with the pass over all lanes while the schedule has room for them.
     fn look_for_lanes(&mut self) -> Result<()> {
         while self.schedule.has_room() {
-            if self.pass.is_none() && take(&mut self.schedule.has_overflowed) {
+            if self.pass.is_none() && self.schedule.takes_a_pass(self.started.elapsed()) {
                 self.pass = Some(Vec::new());
             }
             let Some(from) = &mut self.pass else { break };

@@ -58,7 +58,7 @@ impl Relay {
         Self { concurrency: lanes.clamp(1, MAX_CONCURRENCY), ..self }
     }
 
-    /// Sets the waits between attempts.
+    /// Sets the waits between attempts. They pass in real time, whatever the store's clock.
     pub fn backoff(self, backoff: Backoff) -> Self {
         Self { backoff, ..self }
     }

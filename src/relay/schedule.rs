@@ -8,8 +8,10 @@ use crate::values::backoff::Backoff;
 
 /// Lanes beyond this are left for a pass over the outbox to find.
 pub(super) const MAX_READY: usize = 4096;
-/// When more lanes than this fail, the fault is taken to be the receiver's as a whole.
+/// Failing lanes beyond this are left for a later pass, and each holds up all others for a moment,
+/// so that a receiver which fails them all is not flooded.
 const MAX_FAILING: usize = 1024;
+const MOMENT: Duration = Duration::from_millis(10);
 
 /// Times are since the relay started.
 #[derive(Default)]
@@ -23,6 +25,8 @@ pub(super) struct Schedule {
     failures: HashMap<String, u32>,
     /// While the receiver is unreachable: its failures in a row, and when to try it again.
     outage: Option<(u32, Duration)>,
+    /// When to look again for the failing lanes that were left.
+    next_pass: Option<Duration>,
     /// A lane was turned away, so the outbox has more than is known here.
     pub has_overflowed: bool,
 }
@@ -34,6 +38,12 @@ impl Schedule {
 
     pub fn has_room(&self) -> bool {
         self.ready.len() < MAX_READY
+    }
+
+    /// Whether a pass over the outbox is to begin.
+    pub fn takes_a_pass(&mut self, now: Duration) -> bool {
+        std::mem::take(&mut self.has_overflowed)
+            | self.next_pass.take_if(|due| *due <= now).is_some()
     }
 
     /// Notes that a lane may have something to deliver.
@@ -62,7 +72,8 @@ impl Schedule {
 
     /// When a lane that cannot be taken now will be due, unless that rests on one being carried.
     pub fn next_due(&self) -> Option<Duration> {
-        let rested = self.resting.first().map(|(until, _)| *until);
+        let rested =
+            self.resting.first().map(|(until, _)| *until).into_iter().chain(self.next_pass).min();
         let first = if self.ready.is_empty() { rested } else { Some(Duration::ZERO) };
         match self.outage {
             Some(_) if self.carried > 0 => None,
@@ -92,7 +103,10 @@ impl Schedule {
 
     pub fn rest_lane(&mut self, lane: String, asked: Option<Duration>, now: Duration) {
         if self.failures.len() >= MAX_FAILING && !self.failures.contains_key(&lane) {
-            return self.rest_all(lane, asked, now);
+            self.next_pass.get_or_insert(now + self.backoff.wait(u32::MAX, asked));
+            let (_, until) = self.outage.get_or_insert_default();
+            *until = (now + MOMENT).max(*until);
+            return self.finish(&lane);
         }
         let failures = self.failures.entry(lane.clone()).or_default();
         *failures = failures.saturating_add(1);
@@ -143,9 +157,23 @@ mod tests {
     }
 
     #[test]
-    fn failing_lanes_back_off_each_by_itself_until_there_are_too_many() {
+    fn failing_lanes_back_off_each_by_itself() {
         assert!((600..1300).contains(&attempts(schedule(10), Schedule::rest_lane)));
-        assert!(attempts(schedule(100_000), Schedule::rest_lane) < MAX_FAILING + 200);
+    }
+
+    #[test]
+    fn a_crowd_of_failing_lanes_neither_starves_the_last_nor_is_forgotten() {
+        let (mut schedule, mut now) = (schedule(2000), Duration::ZERO);
+        assert!(schedule.takes_a_pass(now));
+        loop {
+            match schedule.take(now) {
+                Some(lane) if lane == "1999" => break,
+                Some(lane) => schedule.rest_lane(lane, None, now),
+                None => now = schedule.next_due().unwrap(),
+            }
+        }
+        assert_eq!(now, MOMENT * (1999 - MAX_FAILING as u32));
+        assert!(!schedule.takes_a_pass(now) && schedule.takes_a_pass(60 * SECOND));
     }
 
     #[test]

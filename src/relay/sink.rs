@@ -25,10 +25,22 @@ impl<F: Fn(&Effect) -> Result<(), Failure> + Send + Sync + 'static> Sink for F {
     }
 }
 
-/// As [`Sink`], on any async runtime.
+impl Sink for Box<dyn Sink> {
+    fn deliver(&self, effect: &Effect) -> Result<(), Failure> {
+        (**self).deliver(effect)
+    }
+}
+
+/// As [`Sink`], on any async runtime. A closure from an [`Effect`] to a future will do.
 pub trait AsyncSink: Sync {
     /// As [`Sink::deliver`].
     fn deliver(&self, effect: &Effect) -> impl Future<Output = Result<(), Failure>> + Send;
+}
+
+impl<F: Fn(Effect) -> D + Sync, D: Future<Output = Result<(), Failure>> + Send> AsyncSink for F {
+    fn deliver(&self, effect: &Effect) -> impl Future<Output = Result<(), Failure>> + Send {
+        self(effect.clone())
+    }
 }
 
 /// Why an effect was not delivered, or may not have been. It displays as its reason, escaped.

@@ -13,8 +13,9 @@ use crate::engine::shared::Shared;
 use crate::engine::transaction::{Decision, Transaction};
 use crate::engine::writer::{Provisional, Writer};
 use crate::fingerprint::operation::Operation;
-use crate::values::claim::{Begun, Claim, Lease, Settlement};
+use crate::values::claim::{Begun, Claim, HeldClaim, Lease};
 use crate::values::error::Result;
+use crate::values::receipt::ResultType;
 use crate::values::reply::Reply;
 
 impl Store {
@@ -34,9 +35,9 @@ impl Store {
     /// let operation = Operation::new(OperationId::new("locker-2", "pickup-81")?, "open", 4);
     /// let reply = match store.begin(operation, Lease::new(Duration::from_secs(30)))? {
     ///     Begun::Answered(reply) => reply,
-    ///     Begun::Claimed(claim) => {
-    ///         let door = open_door(claim.token());
-    ///         store.complete(&claim, |_| Ok(Outcome::Accepted(door)))?
+    ///     Begun::Claimed(held) => {
+    ///         let door = open_door(held.claim().token());
+    ///         store.complete(&held, |_| Ok(Outcome::Accepted(door)))?
     ///     }
     /// };
     /// # assert_eq!(reply.outcome(), &Outcome::Accepted(4));
@@ -65,8 +66,8 @@ impl Store {
     ///
     /// [`Superseded`](crate::Error::Superseded), with nothing changed;
     /// [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
-    pub fn renew(&self, claim: &Claim, duration: Duration) -> Result<()> {
-        self.step(|writer| writer.renew(claim, duration))
+    pub fn renew<T>(&self, held: &HeldClaim<T>, duration: Duration) -> Result<()> {
+        self.step(|writer| writer.renew(held.claim(), duration))
     }
 
     /// Ends the claim with the receipt that `handler` decides, together with its writes and
@@ -79,10 +80,10 @@ impl Store {
     /// for [`execute`](Self::execute), which leaves the claim as it was.
     pub fn complete<T: Serialize + DeserializeOwned>(
         &self,
-        claim: &Claim,
+        held: &HeldClaim<T>,
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
     ) -> Result<Reply<T>> {
-        self.worker()?.shared.answer(self.step(|writer| writer.complete(claim, handler)))
+        self.worker()?.shared.answer(self.step(|writer| writer.complete(held.claim(), handler)))
     }
 
     /// Says that this holder did nothing, so that a retry may run. If it had taken over a claim
@@ -91,13 +92,14 @@ impl Store {
     /// # Errors
     ///
     /// As [`renew`](Self::renew).
-    pub fn release(&self, claim: &Claim) -> Result<()> {
-        self.step(|writer| writer.release(claim))
+    pub fn release<T>(&self, held: &HeldClaim<T>) -> Result<()> {
+        self.step(|writer| writer.release(held.claim()))
     }
 
-    /// Ends a claim whose outcome is unknown, and supersedes its holder. The claim comes from
-    /// [`claims`](Self::claims) or [`status`](Self::status). To change state as well,
-    /// [`complete`](Self::complete) it instead.
+    /// Ends a claim whose outcome is unknown with the receipt that `handler` decides, and
+    /// supersedes its holder. The claim comes from [`claims`](Self::claims) or
+    /// [`status`](Self::status), and may have been begun by an older release, so `result_type` says
+    /// what is stored now.
     ///
     /// # Errors
     ///
@@ -106,11 +108,22 @@ impl Store {
     pub fn settle<T: Serialize + DeserializeOwned>(
         &self,
         claim: &Claim,
-        settlement: Settlement<T>,
-    ) -> Result<()> {
-        let reply = self.step(|writer| writer.settle(claim, settlement))?;
-        let shared = &self.worker()?.shared;
-        reply.map_or(Ok(()), |reply| shared.answer(Ok(reply)).map(drop))
+        result_type: ResultType<T>,
+        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
+    ) -> Result<Reply<T>> {
+        let reply = self.step(|writer| writer.settle(claim, result_type.version, handler));
+        self.worker()?.shared.answer(reply)
+    }
+
+    /// Ends a claim whose outcome is unknown by saying that its work was not done and never will
+    /// be by an earlier holder, so that a retry may run.
+    ///
+    /// # Errors
+    ///
+    /// [`Processing`](crate::Error::Processing) while its lease runs; and as
+    /// [`renew`](Self::renew).
+    pub fn settle_nothing_happened(&self, claim: &Claim) -> Result<()> {
+        self.step(|writer| writer.settle_nothing_happened(claim))
     }
 
     /// The open claims of all scopes, in no order, from one snapshot. It ends after an error.
@@ -137,7 +150,8 @@ impl Store {
             let (operation, weak) =
                 (operation.prepare(&worker.shared.limits)?, Arc::downgrade(worker));
             let undo = move |begun| {
-                if let (Begun::Claimed(claim), Some(worker)) = (begun, weak.upgrade()) {
+                if let (Begun::<T>::Claimed(held), Some(worker)) = (begun, weak.upgrade()) {
+                    let claim = held.claim().clone();
                     drop(step_async(Ok(&worker), move |writer| writer.release(&claim), |_, it| it));
                 }
             };
@@ -152,24 +166,24 @@ impl Store {
     }
 
     /// As [`renew`](Self::renew), on the store's own thread. It is never overloaded.
-    pub fn renew_async(&self, claim: &Claim, duration: Duration) -> Pending<()> {
-        let claim = claim.clone();
+    pub fn renew_async<T>(&self, held: &HeldClaim<T>, duration: Duration) -> Pending<()> {
+        let claim = held.claim().clone();
         step_async(self.worker(), move |writer| writer.renew(&claim, duration), |_, it| it)
     }
 
     /// As [`complete`](Self::complete), on the store's own thread. It is never overloaded.
     pub fn complete_async<T: Serialize + DeserializeOwned + Send + 'static>(
         &self,
-        claim: &Claim,
+        held: &HeldClaim<T>,
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T> + Send + 'static,
     ) -> Pending<Reply<T>> {
-        let claim = claim.clone();
+        let claim = held.claim().clone();
         step_async(self.worker(), move |writer| writer.complete(&claim, handler), Shared::answer)
     }
 
     /// As [`release`](Self::release), on the store's own thread. It is never overloaded.
-    pub fn release_async(&self, claim: &Claim) -> Pending<()> {
-        let claim = claim.clone();
+    pub fn release_async<T>(&self, held: &HeldClaim<T>) -> Pending<()> {
+        let claim = held.claim().clone();
         step_async(self.worker(), move |writer| writer.release(&claim), |_, it| it)
     }
 

@@ -144,6 +144,43 @@ impl Options {
         self.open_on(Arc::new(MemoryVolume::default()))
     }
 
+    /// Opens a copy of `store` in memory, as a crash at this moment would leave it. This is how a
+    /// test restarts without a disk.
+    ///
+    /// ```
+    /// use counterfoil::{Ages, Error, ManualClock, Operation, OperationId, Options, Outcome, Store};
+    /// use std::time::{Duration, SystemTime};
+    ///
+    /// let send = |store: &Store| {
+    ///     let operation = Operation::new(OperationId::new("meter-7", "a")?, "top-up", 500);
+    ///     store.execute(operation, |_| Ok(Outcome::Accepted(())))
+    /// };
+    /// let clock = ManualClock::new(SystemTime::now().into());
+    /// let options = Options::new().clock(clock.clone());
+    /// let store = options.open_in_memory()?;
+    /// send(&store)?;
+    ///
+    /// let restarted = options.open_copy_in_memory(&store)?;
+    /// assert!(send(&restarted)?.is_replay());
+    /// clock.advance(Duration::from_secs(31 * 24 * 60 * 60));
+    /// restarted.sweep(Ages::ByStoreTime)?;
+    /// assert!(matches!(send(&restarted), Err(Error::Expired)));
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`open`](Self::open).
+    pub fn open_copy_in_memory(&self, store: &Store) -> Result<Store> {
+        let writer = store.worker()?.turns.take()?;
+        writer.check_writable()?;
+        let disk = writer.disk();
+        let mut bytes = vec![0; usize::try_from(disk.size()?).map_err(std::io::Error::other)?];
+        disk.read(0, &mut bytes)?;
+        drop(writer);
+        self.open_on(Arc::new(MemoryVolume::holding(bytes)))
+    }
+
     pub(crate) fn open_on(&self, volume: Arc<dyn Volume>) -> Result<Store> {
         Store::on(volume, &self.0)
     }

@@ -1,11 +1,11 @@
 //! A claim on work that runs outside any transaction.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::time::Duration;
 
 use super::encoded::Encoded;
 use super::id::{Issue, OperationId};
-use super::outcome::Outcome;
 use super::receipt::{Epoch, Fingerprint};
 use super::reply::Reply;
 use super::time::{StoreTime, Timestamp};
@@ -71,8 +71,6 @@ pub(crate) enum Tenure {
 }
 
 /// An operation that has begun and has no receipt yet, as it stood when it was read.
-///
-/// Dropping this changes nothing: the lease lapses, and the outcome is then unknown.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Claim {
     pub(crate) id: OperationId,
@@ -129,11 +127,16 @@ impl Claim {
         matches!(self.tenure, Tenure::Until(_))
     }
 
-    /// Sets the version that its result will be stored under. That is the one that it began
-    /// with, so set it to complete a claim that an older release of the application began.
+    /// The version of the payload that was fingerprinted.
     #[must_use]
-    pub fn with_result_version(self, result_version: u32) -> Self {
-        Self { result_version, ..self }
+    pub fn payload_version(&self) -> u32 {
+        self.payload_version
+    }
+
+    /// The version of the result that its holder meant to store.
+    #[must_use]
+    pub fn result_version(&self) -> u32 {
+        self.result_version
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -149,21 +152,44 @@ impl Claim {
     }
 }
 
+/// The right to end a claim, with a result of the type `T` that it began with.
+///
+/// Dropping this changes nothing: the lease lapses, and the outcome is then unknown.
+pub struct HeldClaim<T> {
+    claim: Claim,
+    result: PhantomData<fn() -> T>,
+}
+
+impl<T> HeldClaim<T> {
+    pub(crate) fn new(claim: Claim) -> Self {
+        Self { claim, result: PhantomData }
+    }
+
+    /// The claim as it stood when it began, with its id and its token.
+    #[must_use]
+    pub fn claim(&self) -> &Claim {
+        &self.claim
+    }
+}
+
+impl<T> Clone for HeldClaim<T> {
+    fn clone(&self) -> Self {
+        Self::new(self.claim.clone())
+    }
+}
+
+impl<T> fmt::Debug for HeldClaim<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("HeldClaim").field(&self.claim).finish()
+    }
+}
+
 /// What [`Store::begin`](crate::Store::begin) answers.
 #[derive(Debug, Clone)]
 #[must_use]
 pub enum Begun<T> {
     /// The work is the caller's to do, and then to complete or release.
-    Claimed(Claim),
+    Claimed(HeldClaim<T>),
     /// The operation has its receipt, so there is nothing to do.
     Answered(Reply<T>),
-}
-
-/// What turned out to have become of a claim whose outcome was unknown.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Settlement<T> {
-    /// This is its outcome, which retries will get.
-    Happened(Outcome<T>),
-    /// The work was not done and never will be by an earlier holder, so a retry may run.
-    NothingHappened,
 }

@@ -11,6 +11,8 @@ use super::error::{Error, Result};
 type Bytes = smallvec::SmallVec<[u8; 16]>;
 
 /// A value of the application's as the store keeps it: one item of CBOR (RFC 8949).
+///
+/// As in JSON, `Some(None)` and `Some(())` read back as `None`, in the first answer too.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Encoded(pub(crate) Bytes);
 

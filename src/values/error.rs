@@ -74,7 +74,7 @@ pub enum Error {
     },
 
     /// A function of the application's (a handler or an archive) returned this error.
-    #[error("the application's code failed: {0}")]
+    #[error("the application's code failed: {}", with_causes(&**.0))]
     Application(Arc<dyn std::error::Error + Send + Sync>),
 
     /// A function of the application's panicked with this message.
@@ -210,6 +210,20 @@ impl Error {
     #[must_use]
     pub fn retry(&self) -> Retry {
         match self {
+            // One of the library's own, which a handler has passed on, will come again.
+            Self::Application(error)
+                if matches!(
+                    error.downcast_ref(),
+                    Some(
+                        Self::Unreadable(_)
+                            | Self::Invalid { .. }
+                            | Self::TooLarge { .. }
+                            | Self::Reentrant
+                    )
+                ) =>
+            {
+                Retry::Never
+            }
             Self::NotAttempted { reason: Blocked::NotSeen, .. }
             | Self::Processing
             | Self::Application(_)
@@ -265,6 +279,11 @@ impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         Self::Io(Arc::new(error))
     }
+}
+
+fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 /// Runs code of the application's, so that its panic harms no other operation.

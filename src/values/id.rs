@@ -49,6 +49,12 @@ impl OperationId {
         self
     }
 
+    /// The time that was given to [`issued_at`](Self::issued_at).
+    #[must_use]
+    pub fn stated_issue_time(&self) -> Option<Timestamp> {
+        self.issued_at
+    }
+
     /// The scope.
     #[must_use]
     pub fn scope(&self) -> &str {

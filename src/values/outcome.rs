@@ -74,6 +74,12 @@ impl<T> Outcome<T> {
         }
     }
 
+    /// The result by value, if the operation was accepted.
+    #[must_use]
+    pub fn into_accepted(self) -> Option<T> {
+        if let Self::Accepted(result) = self { Some(result) } else { None }
+    }
+
     pub(crate) fn try_map<U>(&self, map: impl FnOnce(&T) -> Result<U>) -> Result<Outcome<U>> {
         Ok(match self {
             Self::Accepted(result) => Outcome::Accepted(map(result)?),

@@ -1,7 +1,9 @@
 //! What a store knows of having been restored.
 
+use std::time::Duration;
+
 use super::id::EARLIEST_PLAUSIBLE;
-use super::time::{Now, StoreTime, Timestamp, millis};
+use super::time::{StoreTime, Timestamp};
 
 /// Where a file stands between a backup and its use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, bincode::Encode, bincode::Decode)]
@@ -17,16 +19,30 @@ pub(crate) enum Origin {
     Resumed { wall: i64, store: StoreTime },
 }
 
+/// A wall clock that is this far behind the store's time has not been set.
+const UNSET_BY: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+/// A reading that is this far ahead of a later one was a jump into the future.
+const JUMPED_BY: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
 impl Origin {
     /// Whether work that was issued then may have begun in the history that a restore has lost.
-    pub fn may_have_lost(self, issued: Timestamp, now: Now) -> bool {
+    /// Until a clock has said when the restore was, any may have.
+    pub fn may_have_lost(self, issued: Timestamp) -> bool {
         let Self::Resumed { wall, store } = self else { return self != Self::Created };
-        let mut resumed = Timestamp::from_unix_millis(wall);
-        // A reading from 1970 would cover nothing, and one from 2099 everything for good.
-        if !(EARLIEST_PLAUSIBLE..=now.wall).contains(&resumed) {
-            let since = millis(now.store.since(store));
-            resumed = Timestamp::from_unix_millis(now.wall.unix_millis().saturating_sub(since));
-        }
-        issued <= resumed.max(store.as_timestamp())
+        let wall = Timestamp::from_unix_millis(wall);
+        !is_set(wall, store) || issued <= wall.max(store.as_timestamp())
     }
+
+    /// Dates the restore by `now`, if the clock was wrong then and seems right now.
+    pub fn corrected(self, now: Timestamp) -> Option<Self> {
+        let Self::Resumed { wall, store } = self else { return None };
+        let wall = Timestamp::from_unix_millis(wall);
+        let was_wrong = !is_set(wall, store) || wall.since(now) > JUMPED_BY;
+        (was_wrong && is_set(now, store))
+            .then_some(Self::Resumed { wall: now.unix_millis(), store })
+    }
+}
+
+fn is_set(wall: Timestamp, store: StoreTime) -> bool {
+    wall >= EARLIEST_PLAUSIBLE && store.as_timestamp().since(wall) < UNSET_BY
 }

@@ -22,6 +22,8 @@ pub(crate) type StoredKey = smallvec::SmallVec<[u8; 40]>;
 /// const STOCK: Table<String, u64> = Table::new("stock");
 /// const READINGS: Table<(String, i64), f64> = Table::new("readings");
 /// ```
+///
+/// Names that start with `counterfoil.` are kept for the library's own tables.
 pub struct Table<K, V> {
     name: &'static str,
     types: PhantomData<fn() -> (K, V)>,
@@ -103,6 +105,8 @@ pub struct Sealed;
 
 /// A type that can be the key of a [`Table`]: `String`, `Vec<u8>`, an integer of a fixed width,
 /// or a tuple of two or three of these. Rows are ordered as their keys are.
+///
+/// It is sealed, as [`AsKey`] is, because the bytes of a key are part of the stored format.
 pub trait TableKey: AsKey<Self> + Sized {
     #[doc(hidden)]
     fn read(stored: &mut &[u8], sealed: Sealed) -> Option<Self>;

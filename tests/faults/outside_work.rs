@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 use counterfoil::{
-    Begun, Claim, Clock, EffectId, Error, Lease, ManualClock, Operation, Outcome, Settlement,
+    Begun, Clock, EffectId, Error, HeldClaim, Lease, ManualClock, Operation, Outcome, ResultType,
     Status,
 };
 use fastrand::Rng;
@@ -16,6 +16,8 @@ use crate::disk::Fault;
 use crate::machine::Machine;
 use crate::{scale, seeds, with_seed};
 
+type Held = HeldClaim<bool>;
+
 const LEASE: Lease = Lease::new(HOUR);
 
 struct Simulation {
@@ -25,10 +27,11 @@ struct Simulation {
     lease: Lease,
     keys: Vec<String>,
     /// Claims whose holders have yet to do the work, and those whose holders have done it.
-    idle: Vec<Claim>,
-    done: Vec<Claim>,
-    /// Claims that are known to have ended.
-    ended: Vec<Claim>,
+    idle: Vec<Held>,
+    done: Vec<Held>,
+    /// Claims whose holders have died, and those that are known to have ended.
+    dead: Vec<Held>,
+    ended: Vec<Held>,
     worked_on: BTreeSet<String>,
     delivered: BTreeMap<EffectId, String>,
     /// The last revision that each lane delivered for the first time, in this epoch.
@@ -38,7 +41,7 @@ struct Simulation {
 impl Simulation {
     fn new(seed: u64, lease: Lease) -> Self {
         let clock = ManualClock::new(START);
-        let (keys, idle, done, ended, worked_on, delivered, reached) = Default::default();
+        let (keys, idle, done, dead, ended, worked_on, delivered, reached) = Default::default();
         let (machine, random) = (Machine::new(seed, &clock), Rng::with_seed(seed));
         Self {
             machine,
@@ -48,6 +51,7 @@ impl Simulation {
             keys,
             idle,
             done,
+            dead,
             ended,
             worked_on,
             delivered,
@@ -74,7 +78,7 @@ impl Simulation {
             return stepped;
         }
         // Those who did the work may still report it. The others have died with the process.
-        self.idle.clear();
+        self.dead.append(&mut self.idle);
         self.machine.crash();
         stepped.or_else(|error| if error.is::<Error>() { Ok(()) } else { Err(error) })
     }
@@ -100,7 +104,7 @@ impl Simulation {
         let Some(claim) = pick(&mut self.random, &mut self.idle) else { return Ok(()) };
         match self.random.u8(..8) {
             0..5 => {
-                let key = claim.id().key();
+                let key = claim.claim().id().key();
                 ensure!(
                     self.worked_on.insert(key.to_owned()),
                     "the work of {key} was started twice"
@@ -109,7 +113,7 @@ impl Simulation {
             }
             5 => self.machine.store.renew(&claim, HOUR).map(|()| self.idle.push(claim))?,
             6 => self.machine.store.release(&claim).map(|()| self.ended.push(claim))?,
-            _ => {}
+            _ => self.dead.push(claim),
         }
         Ok(())
     }
@@ -117,7 +121,7 @@ impl Simulation {
     /// The result says whether an effect went with it.
     fn complete(&mut self) -> Result<()> {
         let Some(claim) = pick(&mut self.random, &mut self.done) else { return Ok(()) };
-        let key = claim.id().key();
+        let key = claim.claim().id().key();
         let completed = self.machine.store.complete(&claim, |tx| {
             tx.emit(["even", "odd"][usize::from(key.ends_with(['1', '3', '5']))], key)?;
             Ok(Outcome::Accepted(true))
@@ -133,15 +137,16 @@ impl Simulation {
     fn settle(&mut self) -> Result<()> {
         for claim in self.machine.store.claims()?.collect::<Result<Vec<_>, _>>()? {
             if !claim.is_processing() {
-                self.idle.retain(|it| it.id() != claim.id());
-                let happened = self.worked_on.contains(claim.id().key());
-                let found = if happened {
-                    Settlement::Happened(Outcome::Accepted(false))
+                let is_its_holder = |held: &mut Held| held.claim().token() == claim.token();
+                self.dead.extend(self.idle.extract_if(.., is_its_holder));
+                if self.worked_on.contains(claim.id().key()) {
+                    self.machine
+                        .store
+                        .settle(&claim, ResultType::default(), |_| Ok(Outcome::Accepted(false)))?;
                 } else {
-                    Settlement::NothingHappened
-                };
-                self.machine.store.settle(&claim, found)?;
-                self.ended.push(claim);
+                    self.machine.store.settle_nothing_happened(&claim)?;
+                }
+                self.ended.extend(self.dead.extract_if(.., is_its_holder));
             }
         }
         Ok(())
@@ -151,17 +156,20 @@ impl Simulation {
         let (store, Some(claim)) = (&self.machine.store, self.random.choice(&self.ended)) else {
             return Ok(());
         };
-        let before = store.status(claim.id())?;
+        let before = store.status(claim.claim().id())?;
         let answer = match self.random.u8(..4) {
             0 => store.renew(claim, HOUR),
             1 => store.release(claim),
-            2 => store.settle::<bool>(claim, Settlement::NothingHappened),
+            2 => store.settle_nothing_happened(claim.claim()),
             _ => store.complete(claim, |_| Ok(Outcome::Accepted(false))).map(drop),
         };
         match answer {
-            Ok(()) => bail!("the superseded token {} was taken", claim.token()),
+            Ok(()) => bail!("the superseded token {} was taken", claim.claim().token()),
             Err(Error::Superseded) => {
-                ensure!(store.status(claim.id())? == before, "a superseded token changed its id")
+                ensure!(
+                    store.status(claim.claim().id())? == before,
+                    "a superseded token changed its id"
+                )
             }
             Err(error) => bail!(error),
         }
@@ -241,7 +249,7 @@ impl Simulation {
     }
 }
 
-fn pick(random: &mut Rng, claims: &mut Vec<Claim>) -> Option<Claim> {
+fn pick(random: &mut Rng, claims: &mut Vec<Held>) -> Option<Held> {
     (!claims.is_empty()).then(|| claims.swap_remove(random.usize(..claims.len())))
 }
 

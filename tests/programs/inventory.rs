@@ -238,3 +238,24 @@ fn retention_flags_are_stored_and_a_full_store_is_unavailable() {
         (counterfoil::DatedKeys::On, Some(1 << 30))
     );
 }
+
+#[test]
+fn a_damaged_receipt_fails_only_its_own_line() {
+    let place = Place::new();
+    place.apply(additions(0..33_000)).succeeded();
+    let mut file = std::fs::read(place.path("shop.db")).unwrap();
+    for at in 0..file.len() - 8 {
+        if &file[at..at + 8] == b"op-12345" {
+            file[at] ^= 1;
+        }
+    }
+    place.write("shop.db", file);
+    let ran = place.apply(additions([40_000, 12_345, 40_001])).ended(2, "damaged");
+    assert_eq!(ran.column("status"), ["accepted", "unavailable", "accepted"]);
+}
+
+#[test]
+fn controls_that_json_allows_are_escaped_too() {
+    let id = r"é\u009b31m\u007f\u202e";
+    assert!(Place::new().apply(adjust(id, r#""delta":1"#)).stdout.contains(id));
+}

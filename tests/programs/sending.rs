@@ -42,7 +42,7 @@ fn queued_work_is_applied_once_though_answers_are_lost() {
     queue(&place, additions(0..600)).ended(0, "600 queued");
     queue(&place, additions(0..600)).ended(0, "600 already queued");
     let url = lossy(&server, 3);
-    sync(&place, &url, "--attempts 1").ended(1, "no attempt got through");
+    sync(&place, &url, "--attempts 1").ended(1, "attempts are used up");
     assert_eq!(
         (counts(&place), place.total("shop.db")),
         (json!({ "unknown": 256, "pending": 344 }), 256)
@@ -95,6 +95,9 @@ fn a_person_lists_issues_anew_and_erases_after_a_warning() {
     let listed = place.run("inventory ledger ledger.db --unresolved");
     assert_eq!([listed.column("standing"), listed.column("held")], [["unknown"], ["expired"]]);
 
+    place.run("inventory ledger ledger.db --export | inventory queue other.db -").succeeded();
+    assert_eq!(place.run("inventory ledger other.db --json").column("unknown"), ["1"]);
+    place.run("inventory ledger ledger.db --dismiss old").ended(1, "never be sent again");
     place.run("inventory ledger ledger.db --erase --scope s").ended(1, r#"would be lost: "old""#);
     place.run("inventory ledger ledger.db --reissue old").ended(1, "may have been applied");
     place.run("inventory ledger ledger.db --reissue old --force").succeeded();
@@ -103,6 +106,7 @@ fn a_person_lists_issues_anew_and_erases_after_a_warning() {
     place
         .run("inventory ledger ledger.db --erase --scope s && ! grep -q bolt ledger.db")
         .succeeded();
+    place.run("inventory ledger shop.db").ended(2, "not a ledger");
     sync(&Place::new(), &server.url, "").ended(2, "no such store");
 }
 

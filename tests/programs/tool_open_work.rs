@@ -29,7 +29,7 @@ fn parked_effects_are_listed_retried_and_dropped() {
 
     place
         .run(&format!("counterfoil outbox shop.db drop {} {}", ids[0], ids[1]))
-        .ended(2, "no parked effect");
+        .ended(1, "no parked effect");
     assert_eq!(list("").column("id"), ids);
     list(&format!("drop {}", ids[0]));
     assert_eq!(json_of(&place, "outbox shop.db retry --all"), json!({ "retried": 1 }));
@@ -59,7 +59,7 @@ fn unknown_outcomes_are_listed_and_settled() {
     for what in ["a --accepted -7", "b --rejected declined", "c --nothing-happened"] {
         settle(what).ended(0, "settled");
     }
-    settle("a --nothing-happened").ended(2, "has its receipt");
+    settle("a --nothing-happened").ended(1, "has no claim");
     settle("d").ended(2, "required");
     assert!(
         matches!(begin("a"), Ok(Begun::Answered(it)) if *it.outcome() == Outcome::Accepted(-7))

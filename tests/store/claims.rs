@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use counterfoil::{
-    Begun, Claim, DatedKeys, Error, Lease, Operation, Outcome, Result, Settlement, Status,
+    Begun, Clock, DatedKeys, Error, HeldClaim, Lease, Operation, Outcome, Result, ResultType,
+    Status,
 };
 use futures_executor::block_on;
 
 use crate::support::{
-    DAY, MILLISECOND, MINUTE, PRESENT, Shop, adjustment, after, assert_matches, dated_key, id,
+    DAY, HOUR, MILLISECOND, MINUTE, PRESENT, Shop, YEAR_1970, YEAR_2099, adjustment, after,
+    assert_matches, dated_key, id,
 };
 
 const LEASE: Lease = Lease::new(MINUTE);
@@ -18,28 +20,25 @@ fn begin(shop: &Shop, key: &str) -> Result<Begun<i64>> {
 }
 
 #[track_caller]
-fn claimed(begun: Result<Begun<i64>>) -> Claim {
+fn claimed(begun: Result<Begun<i64>>) -> HeldClaim<i64> {
     match begun {
         Ok(Begun::Claimed(claim)) => claim,
         other => panic!("{other:?} is no claim"),
     }
 }
 
-fn complete(shop: &Shop, claim: &Claim) -> Result<Outcome<i64>> {
+fn complete(shop: &Shop, claim: &HeldClaim<i64>) -> Result<Outcome<i64>> {
     Ok(shop.store.complete(claim, |tx| shop.handle(tx, 1))?.into_outcome())
 }
 
 #[track_caller]
-fn assert_changes_nothing(shop: &Shop, claim: &Claim) {
-    let seen = || (shop.status(claim.id().key()), shop.runs(), shop.receipts());
+fn assert_changes_nothing(shop: &Shop, claim: &HeldClaim<i64>) {
+    let seen = || (shop.status(claim.claim().id().key()), shop.runs(), shop.receipts());
     let before = seen();
     assert_matches!(complete(shop, claim), Err(Error::Superseded));
     assert_matches!(shop.store.renew(claim, DAY), Err(Error::Superseded));
     assert_matches!(shop.store.release(claim), Err(Error::Superseded));
-    assert_matches!(
-        shop.store.settle::<i64>(claim, Settlement::NothingHappened),
-        Err(Error::Superseded)
-    );
+    assert_matches!(shop.store.settle_nothing_happened(claim.claim()), Err(Error::Superseded));
     assert_eq!(seen(), before);
 }
 
@@ -53,13 +52,10 @@ fn a_duplicate_and_a_mismatch_leave_a_claim_and_its_receipt_untouched() {
         shop.store.begin(adjustment("k", 2), LEASE.running_unknown_work_again()),
         Err(Error::Mismatch)
     );
-    assert_matches!(
-        shop.store.settle::<i64>(&claim, Settlement::NothingHappened),
-        Err(Error::Processing)
-    );
+    assert_matches!(shop.store.settle_nothing_happened(claim.claim()), Err(Error::Processing));
     assert_eq!(
         (shop.status("k"), shop.receipts()),
-        (Status::Processing(Box::new(claim.clone())), 0)
+        (Status::Processing(Box::new(claim.claim().clone())), 0)
     );
 
     assert_eq!(complete(&shop, &claim).unwrap(), Outcome::Accepted(1));
@@ -99,12 +95,14 @@ fn a_reopen_ends_every_lease_and_an_operator_settles_either_way() {
         2
     );
 
-    shop.store.settle(&done, Settlement::Happened(Outcome::Accepted(7))).unwrap();
-    assert_eq!(shop.adjust("done", 1).unwrap().outcome(), &Outcome::Accepted(7));
-    shop.store.settle::<i64>(&undone, Settlement::NothingHappened).unwrap();
+    let upgraded = ResultType::new(2).upgrade(|_, old| Ok(old.decode::<i64>()? * 100));
+    shop.store.settle(done.claim(), upgraded, |tx| shop.handle(tx, 7)).unwrap();
+    let retry = shop.execute(adjustment("done", 1).result_type(upgraded), 1).unwrap();
+    assert_eq!((retry.outcome(), shop.bolts()), (&Outcome::Accepted(7), 7));
+    shop.store.settle_nothing_happened(undone.claim()).unwrap();
     shop.reopen();
     let again = claimed(begin(&shop, "undone"));
-    assert!(again.token().number() > undone.token().number());
+    assert!(again.claim().token().number() > undone.claim().token().number());
     assert_changes_nothing(&shop, &done);
     assert_changes_nothing(&shop, &undone);
 }
@@ -130,7 +128,10 @@ fn a_release_frees_the_id_and_a_failed_completion_keeps_the_claim() {
     let claim = claimed(begin(&shop, "k"));
     let failed = shop.store.complete::<i64>(&claim, |tx| shop.handle(tx, 1).and(Err("no".into())));
     assert_matches!(failed, Err(Error::Application(_)));
-    assert_eq!((shop.status("k"), shop.bolts()), (Status::Processing(Box::new(claim)), 0));
+    assert_eq!(
+        (shop.status("k"), shop.bolts()),
+        (Status::Processing(Box::new(claim.claim().clone())), 0)
+    );
 }
 
 #[test]
@@ -203,12 +204,51 @@ fn after_a_restore_work_issued_before_it_is_unknown_unless_it_has_no_issue_time(
     assert_matches!(restored.store.begin(stated, LEASE), Err(Error::Unsettled));
     assert_changes_nothing(&restored, &lost);
     restored.clock.advance(MILLISECOND);
-    assert_ne!(claimed(begin(&restored, &new)).token().epoch(), lost.token().epoch());
+    assert_ne!(
+        claimed(begin(&restored, &new)).claim().token().epoch(),
+        lost.claim().token().epoch()
+    );
     claimed(begin(&restored, "opaque"));
 
     let Status::OutcomeUnknown(doubted) = restored.status(&old) else { panic!("it is not listed") };
-    restored.store.settle::<i64>(&doubted, Settlement::NothingHappened).unwrap();
+    restored.store.settle_nothing_happened(&doubted).unwrap();
     assert_matches!(begin(&restored.restored(), &old), Err(Error::Unsettled));
     restored.reopen();
     claimed(begin(&restored, &old));
+}
+
+#[test]
+fn a_wrong_clock_at_or_after_a_restore_lets_no_lost_claim_run_again() {
+    let build_date = crate::support::before(PRESENT, 900 * DAY);
+    for (at_restore, later) in [
+        (YEAR_1970, PRESENT),
+        (build_date, PRESENT),
+        (YEAR_2099, PRESENT),
+        (after(PRESENT, 3 * DAY), YEAR_1970),
+    ] {
+        let shop = Shop::with_policy(|policy| policy.with_dated_keys(DatedKeys::On));
+        shop.clock.set_wall(at_restore);
+        let mut restored = shop.restored();
+        let lost = |serial| dated_key(after(PRESENT, 5 * HOUR), serial);
+        assert_matches!(begin(&restored, &lost(0)), Err(Error::Unsettled));
+        restored.reopen_at(after(later, 6 * HOUR));
+        assert_matches!(begin(&restored, &lost(1)), Err(Error::Unsettled));
+
+        restored.clock.set_wall(after(PRESENT, 4 * DAY));
+        assert_matches!(begin(&restored, &lost(2)), Err(Error::Unsettled));
+        claimed(begin(&restored, &dated_key(restored.clock.wall(), 0)));
+    }
+}
+
+#[test]
+fn of_two_claims_on_one_review_the_first_to_complete_resolves_it() {
+    let shop = Shop::new();
+    shop.review("r").unwrap();
+    let claims = ["x", "y"].map(|key| {
+        claimed(shop.store.begin(adjustment(key, 1).resolves("r").corrects("r"), LEASE))
+    });
+    let resolves = claims.map(|it| {
+        shop.store.complete(&it, |tx| shop.handle(tx, 1)).unwrap().receipt().resolves().is_some()
+    });
+    assert_eq!((resolves, shop.store.verify().unwrap().problems), ([true, false], vec![]));
 }

@@ -85,3 +85,16 @@ fn a_handler_may_call_another_store() {
     });
     assert_eq!(reply.unwrap().outcome(), &Outcome::Accepted(4));
 }
+
+#[test]
+fn a_handlers_error_keeps_its_causes_and_says_whether_it_can_pass() {
+    let shop = Shop::new();
+    let fail = |error: counterfoil::BoxError| {
+        shop.store.execute(adjustment("k", 1), |_| Err(error)).unwrap_err()
+    };
+    let own = fail(anyhow::anyhow!("jammed").context("door 4").into());
+    assert!(
+        own.to_string().ends_with("door 4: jammed") && own.retry() == counterfoil::Retry::Later
+    );
+    assert_eq!(fail(Error::Unreadable("a row".into()).into()).retry(), counterfoil::Retry::Never);
+}

@@ -10,11 +10,10 @@ use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::routing::any;
 use axum::{Extension, Router};
 use counterfoil::http::{BodyReader, IdempotencyLayer, NothingHappened};
-use counterfoil::{Outcome, Settlement};
 use futures_util::{StreamExt, stream};
 use http::{HeaderMap, Request, StatusCode};
 use http_body_util::BodyExt;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::Semaphore;
 use tower::ServiceExt;
 
@@ -177,8 +176,8 @@ async fn a_server_error_or_a_panic_leaves_the_outcome_unknown_until_it_is_settle
         assert_eq!(site.calls_and_receipts(), (1, 0));
 
         let claim = site.shop.store.claims().unwrap().next().unwrap().unwrap();
-        let found = Outcome::Accepted(json!({ "status": 201, "body": "made" }));
-        site.shop.store.settle(&claim, Settlement::Happened(found)).unwrap();
+        let found = http::Response::builder().status(201).body(b"made".to_vec()).unwrap();
+        IdempotencyLayer::new(&site.shop.store, |_| None).settle(&claim, found).unwrap();
         assert_eq!(site.retry().await, "201 replay");
     }
 }
@@ -294,4 +293,16 @@ async fn a_large_an_endless_or_a_slow_request_is_refused_and_claims_nothing() {
     let stalled = endless.take(3).chain(stream::pending());
     assert_eq!(site.send(post("/a"), Body::from_stream(stalled)).await.gist(), "408 slow-request");
     assert_eq!((site.calls_and_receipts(), site.shop.store.claims().unwrap().count()), ((0, 0), 0));
+}
+
+#[tokio::test]
+async fn the_prefix_of_a_nested_router_is_part_of_the_intent() {
+    let mut site = Site::answering(|_| status(200));
+    site.app = Router::new().nest("/accounts/{id}", site.app);
+    assert_eq!(site.send(post("/accounts/1/a"), "").await.gist(), "200 first");
+    assert_eq!(site.send(post("/accounts/2/a"), "").await.gist(), "422 mismatch");
+
+    site.app = site.app.layer(IdempotencyLayer::new(&site.shop.store, |_| Some("bob".into())));
+    assert_eq!(site.send(post("/accounts/2/a"), "").await.gist(), "200 first");
+    assert_eq!(site.calls_and_receipts(), (2, 2));
 }

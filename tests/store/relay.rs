@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Barrier, Mutex};
 
-use counterfoil::{AsyncSink, Backoff, Effect, Error, Failure, Relay, RunningRelay};
+use counterfoil::{Backoff, Effect, Error, Failure, Relay, RunningRelay};
 use futures_util::FutureExt;
 
 use crate::support::{MILLISECOND, MINUTE, Shop, YEAR_1970, assert_matches};
@@ -177,15 +177,11 @@ fn through_failures_lost_answers_and_restarts_each_lane_arrives_in_order() {
 
 #[test]
 fn an_async_relay_delivers_and_confirms_before_it_ends() {
-    struct Reporting(Sender<String>);
-    impl AsyncSink for Reporting {
-        async fn deliver(&self, effect: &Effect) -> Result<(), Failure> {
-            self.0.send(body(effect)).map_err(Failure::unreachable)
-        }
-    }
     let (shop, (sender, received)) = (Shop::new(), channel());
     let (stop, stopped) = futures_channel::oneshot::channel::<()>();
-    let relay = Relay::new(&shop.store).run(Reporting(sender), stopped.map(drop));
+    let sink =
+        move |effect| std::future::ready(sender.send(body(&effect)).map_err(Failure::unreachable));
+    let relay = Relay::new(&shop.store).run(sink, stopped.map(drop));
     let thread = std::thread::spawn(|| futures_executor::block_on(relay));
     shop.emit("k", &[("lane", "1"), ("lane", "2")]);
     assert_eq!([(); 2].map(|()| received.recv_timeout(MINUTE).unwrap()), ["1", "2"]);

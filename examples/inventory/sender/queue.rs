@@ -11,8 +11,8 @@ use serde_json::json;
 use super::books;
 use crate::answer::{Answer, Status};
 use crate::input::{Input, Parsed};
+use crate::output::write_line;
 use crate::request::{Invalid, Request, Source};
-use crate::write_line;
 
 pub fn run(ledger: &Path, file: &Path) -> Result<ExitCode> {
     let unreadable = || format!("cannot read {file:?}");

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
-use counterfoil::ledger::{Handover, Warning};
+use counterfoil::ledger::{Handover, Standing, Warning};
 use counterfoil::{Access, Compaction, OperationId};
 use serde_json::{Map, json};
 
 use super::books::{self, Books, Line};
+use crate::output::write_line;
 use crate::request::{Request, Source};
 use crate::stock::Change;
-use crate::write_line;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -33,13 +33,13 @@ pub struct Arguments {
     /// Show an item's confirmed quantity, and that with pending work on top
     #[arg(long, group = "action")]
     item: Option<String>,
-    /// Queue waiting work again under the same id, which is always safe
+    /// Queue held work again under the same id, without the dependencies that have failed
     #[arg(long, value_name = "ID", groups = ["action", "change"])]
     retry: Option<String>,
-    /// Issue waiting work anew, under a new id
+    /// Issue held work anew, under a new id
     #[arg(long, value_name = "ID", groups = ["action", "change"])]
     reissue: Option<String>,
-    /// Note that waiting work or a review has been dealt with in some other way
+    /// Close open work that has been dealt with in some other way, or is no longer wanted
     #[arg(long, value_name = "ID", groups = ["action", "change"])]
     dismiss: Option<String>,
     /// Remove all of the scope's work
@@ -91,7 +91,18 @@ fn change(
     scope: &str,
     id: Option<OperationId>,
     out: &mut impl Write,
-) -> Result<Result<(), Warning>> {
+) -> Result<Result<(), String>> {
+    if let Some(id) = id.as_ref().filter(|_| arguments.dismiss.is_some() && !arguments.force)
+        && let Some(entry) = books
+            .entry(id)?
+            .filter(|it| matches!(it.standing, Standing::Pending | Standing::Unknown))
+    {
+        return Ok(Err(format!(
+            "{:?} is {}, and would never be sent again",
+            id.key(),
+            entry.standing
+        )));
+    }
     let mut act = |seen: Option<&Warning>| {
         anyhow::Ok(match &id {
             None => books.erase(scope, seen)?,
@@ -106,13 +117,14 @@ fn change(
             },
         })
     };
-    match act(None)? {
+    let ended = match act(None)? {
         Err(warning) if arguments.force => {
             let _nowhere_to_report = writeln!(io::stderr(), "{warning}");
-            act(Some(&warning))
+            act(Some(&warning))?
         }
-        ended => Ok(ended),
-    }
+        ended => ended,
+    };
+    Ok(ended.map_err(|warning| warning.to_string()))
 }
 
 fn count(books: &Books, scopes: &[String], as_json: bool, out: &mut impl Write) -> Result<()> {
@@ -149,8 +161,9 @@ fn list(books: &Books, scope: &str, is_export: bool, out: &mut impl Write) -> Re
     }
     for entry in books.unresolved(scope)? {
         let entry = entry?;
-        let line = Line::new(&entry.id, &entry.payload, entry.issued_at, &entry.after)?;
+        let mut line = Line::new(&entry.id, &entry.payload, &entry.after)?;
         if is_export {
+            line.attempted_at = (entry.standing == Standing::Unknown).then_some("unknown");
             write_line(out, &line)?;
         } else {
             let held = entry.hold.as_ref().map(ToString::to_string);

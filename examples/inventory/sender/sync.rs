@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use counterfoil::ledger::SyncOptions;
+use counterfoil::ledger::{Stop, SyncOptions};
 use counterfoil::{Access, Backoff};
 
 use super::books;
@@ -41,6 +41,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     options.backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
     let synced = books.sync(&mut transport, &options)?;
     let handover = synced.scope.as_ref().map(|scope| books.handover(scope)).transpose()?;
+    let mut open_scopes = Vec::new();
+    for scope in books.scopes()? {
+        let it = books.handover(&scope)?;
+        open_scopes.extend((it.pending + it.unknown > 0).then_some(scope));
+    }
     store.close()?;
 
     let mut summary =
@@ -54,8 +59,18 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             format!("waiting for a person: {}; see `inventory ledger --unresolved`", it.held)
         }));
     }
+    summary.extend(
+        synced
+            .retry_after
+            .map(|wait| format!("the server asks for a pause of {} s", wait.as_secs())),
+    );
+    // A server that could not be reached has not said whose the token is.
+    let (ours, others): (Vec<_>, Vec<_>) =
+        open_scopes.iter().partition(|&scope| synced.scope.as_ref().is_none_or(|it| it == scope));
+    summary.extend(
+        (!others.is_empty()).then(|| format!("other scopes with work to send: {}", others.len())),
+    );
     let _nowhere_to_report = writeln!(io::stderr(), "{}", summary.join("\n"));
-    let is_done =
-        synced.stopped.is_none() && handover.is_some_and(|it| it.pending + it.unknown == 0);
+    let is_done = ours.is_empty() && !matches!(synced.stopped, Some(Stop::Unauthorized(_)));
     Ok(if is_done { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

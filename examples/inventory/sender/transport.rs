@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use counterfoil::http::retry_after;
-use counterfoil::ledger::{Answer, Outgoing, Server, ServerReceipt, Transport, TransportError};
+use counterfoil::ledger::{
+    Answer, Answered, Outgoing, Server, ServerReceipt, Transport, TransportError,
+};
 use counterfoil::{Blocked, OperationId, Revision, Verdict};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
@@ -69,7 +71,7 @@ impl Transport<String> for Http {
         Ok(server)
     }
 
-    fn send(&mut self, batch: &[Outgoing<String>]) -> Result<(String, Vec<Answer>)> {
+    fn send(&mut self, batch: &[Outgoing<String>]) -> Result<Answered> {
         #[derive(Serialize)]
         struct Batch<'a> {
             operations: Vec<Line<'a>>,
@@ -80,7 +82,7 @@ impl Transport<String> for Http {
             results: Vec<answer::Answer>,
         }
         let lines = batch.iter().map(|it| {
-            let mut line = Line::new(&it.id, &it.payload, it.issued_at, &it.after)?;
+            let mut line = Line::new(&it.id, &it.payload, &it.after)?;
             line.scope = None;
             Ok(line)
         });
@@ -92,7 +94,7 @@ impl Transport<String> for Http {
         let Results { epoch, results } = Received::of(request.send(body))?.read()?;
         let answers =
             results.into_iter().zip(batch).map(|(answer, sent)| translate(answer, &sent.id));
-        Ok((epoch, answers.collect::<Result<_>>()?))
+        Ok(Answered::new(epoch, answers.collect::<Result<_>>()?))
     }
 
     fn status(&mut self, id: &OperationId) -> Result<Option<Answer>> {
@@ -147,7 +149,13 @@ impl Received {
 
     fn read<T: DeserializeOwned>(self) -> Result<T> {
         let failure = match self.status {
-            200 => return serde_json::from_slice(&self.body).map_err(TransportError::unanswered),
+            200 => {
+                return serde_json::from_slice(&self.body).map_err(|error| {
+                    TransportError::unanswered(format!(
+                        "the answer is not that of an inventory server: {error}"
+                    ))
+                });
+            }
             401 | 403 => TransportError::unauthorized,
             413 => TransportError::too_large,
             408 | 429 => TransportError::not_taken,

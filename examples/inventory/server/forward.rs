@@ -34,6 +34,10 @@ impl Target {
                 anyhow::bail!("this needs a build with the feature `nats`")
             }
             _ => {
+                anyhow::ensure!(
+                    url.to_ascii_lowercase().starts_with("http"),
+                    "it must start with http://, https:// or nats://"
+                );
                 let sink = HttpSink::new(url)?.header("Content-Type", "application/json")?;
                 Ok(Self::Http(sink.timeout(Duration::from_secs(10))))
             }
@@ -54,7 +58,12 @@ impl Target {
                 let is_told =
                     async || timeout(Duration::from_secs(1), stop.clone().wait()).await.is_ok();
                 while !relay.has_ended() && !is_told().await {}
-                Ok(tokio::task::spawn_blocking(|| relay.stop()).await??)
+                // A receiver that hangs is not waited for. Its effect is delivered again next time.
+                let (report, stopped) = tokio::sync::oneshot::channel();
+                std::thread::spawn(|| report.send(relay.stop()));
+                timeout(Duration::from_secs(3), stopped)
+                    .await
+                    .map_or(Ok(()), |stopped| Ok(stopped??))
             }
             #[cfg(feature = "nats")]
             Self::JetStream(sink) => Ok(relay.run(*sink, stop.wait()).await?),

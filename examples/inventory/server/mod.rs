@@ -22,6 +22,7 @@ use self::tokens::Tokens;
 use crate::retention;
 
 #[derive(clap::Args)]
+#[command(override_usage = "inventory serve <STORE> --token <SECRET=SCOPE>... [OPTIONS]")]
 pub struct Arguments {
     /// The store, which is created if it is missing
     store: PathBuf,

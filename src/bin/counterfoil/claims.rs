@@ -3,12 +3,12 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
-use counterfoil::{Claim, OperationId, Outcome, Settlement, Status};
+use anyhow::{Result, bail, ensure};
+use counterfoil::{Claim, OperationId, Outcome, ResultType, Status};
 use serde_json::{Value, json};
 
 use crate::session::Session;
-use crate::{Ending, text};
+use crate::{Ending, NotFound, text};
 
 pub const EXAMPLES: &str = r#"Examples:
   counterfoil claims shop.db list --detail
@@ -72,16 +72,25 @@ pub fn run(session: &mut Session, Arguments { store, action }: &Arguments) -> Re
         }
         return Ok(Ending::Done);
     };
-    let (settlement, settled) = match (&finding.accepted, &finding.rejected) {
-        (Some(result), _) => (Settlement::Happened(Outcome::Accepted(result.clone())), "accepted"),
-        (_, Some(rule)) => (Settlement::Happened(Outcome::rejected(rule, ())?), "rejected"),
-        (None, None) => (Settlement::NothingHappened, "nothing-happened"),
-    };
     let (id, store) = (OperationId::new(scope, key)?, session.open_to_write(store)?);
-    match store.status(&id)? {
-        Status::OutcomeUnknown(claim) => store.settle(&claim, settlement)?,
-        Status::Recorded(_) => bail!("{key:?} in {scope:?} has its receipt already"),
-        _ => bail!("{key:?} in {scope:?} has no claim whose outcome is unknown"),
+    let Status::OutcomeUnknown(claim) = store.status(&id)? else {
+        bail!(NotFound(format!("{key:?} in {scope:?} has no claim whose outcome is unknown")));
+    };
+    let outcome = match (&finding.accepted, &finding.rejected) {
+        (Some(result), _) => Some(Outcome::Accepted(result.clone())),
+        (_, Some(rule)) => Some(Outcome::rejected(rule, ())?),
+        (None, None) => None,
+    };
+    let settled = outcome.as_ref().map_or("nothing-happened".into(), |it| it.verdict().to_string());
+    if let Some(outcome) = outcome {
+        let status = outcome.accepted().and_then(|result| result["status"].as_u64());
+        ensure!(
+            claim.kind() != "counterfoil.http" || matches!(status, Some(200..600)),
+            r#"this is an HTTP request, so give its response: --accepted '{{"status": 201, "body": "..."}}'"#
+        );
+        store.settle(&claim, ResultType::new(claim.result_version()), |_| Ok(outcome))?;
+    } else {
+        store.settle_nothing_happened(&claim)?;
     }
     store.close()?;
     session.summarise(&json!({ "settled": settled }), format_args!("settled: {settled}"))?;
@@ -101,6 +110,7 @@ pub fn print(session: &mut Session, claim: &Claim, with_detail: bool) -> Result<
             "kind": claim.kind(),
             "begun_at": begun_at,
             "token": token,
+            "result_version": claim.result_version(),
         });
         detail.into_iter().for_each(|detail| shown["detail"] = detail);
         return session.print_json(&shown);
@@ -111,6 +121,7 @@ pub fn print(session: &mut Session, claim: &Claim, with_detail: bool) -> Result<
         ("kind", claim.kind().to_owned()),
         ("begun at", begun_at),
         ("token", token),
+        ("result version", claim.result_version().to_string()),
     ];
     session.print_fields(fields.into_iter().chain(detail.map(|it| ("detail", it.to_string()))))
 }

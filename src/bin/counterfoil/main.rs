@@ -28,6 +28,11 @@ enum Ending {
     Finding,
 }
 
+/// What a command was to change is not there, which is a finding too.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct NotFound(String);
+
 fn main() -> ExitCode {
     // With the signal caught, a limit on a file's size is an error and not a kill.
     #[cfg(unix)]
@@ -43,7 +48,7 @@ fn main() -> ExitCode {
             let message = text::escaped(&format!("{error:#}"));
             let _nowhere_to_report =
                 writeln!(io::stderr(), "counterfoil: {message}{}", advice(&error));
-            ExitCode::from(2)
+            ExitCode::from(if error.is::<NotFound>() { 1 } else { 2 })
         }
     }
 }

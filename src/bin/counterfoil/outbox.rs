@@ -8,7 +8,7 @@ use counterfoil::{Effect, Store};
 use serde_json::json;
 
 use crate::session::Session;
-use crate::{Ending, text};
+use crate::{Ending, NotFound, text};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -83,7 +83,10 @@ fn parked(store: &Store, ids: &[String]) -> Result<Vec<Effect>> {
     let effects = store.lanes()?.filter(|first| first.as_ref().map_or(true, is_wanted));
     let effects = effects.collect::<counterfoil::Result<Vec<_>>>()?;
     for id in ids {
-        ensure!(effects.iter().any(|it| has_id(it, id)), "no parked effect has the id {id:?}");
+        ensure!(
+            effects.iter().any(|it| has_id(it, id)),
+            NotFound(format!("no parked effect has the id {id:?}"))
+        );
     }
     Ok(effects)
 }

@@ -32,10 +32,10 @@ pub struct Arguments {
 #[command(group = clap::ArgGroup::new("selector").multiple(true))]
 #[command(group = clap::ArgGroup::new("rule").multiple(true))]
 struct Change {
-    /// Keep a receipt's detail until it is this old, such as 7d or forever
+    /// Keep a receipt's detail until it is this old, such as 7d or forever; raises the other age to match
     #[arg(long, value_name = "AGE", value_parser = parse_age, group = "rule")]
     keep_full: Option<Duration>,
-    /// Replay a receipt until it is this old, such as 30d or forever
+    /// Replay a receipt until it is this old, such as 30d or forever; lowers the other age to match
     #[arg(long, value_name = "AGE", value_parser = parse_age, group = "rule")]
     keep_compact: Option<Duration>,
     /// Set those ages for this kind alone

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use counterfoil::{Epoch, Limits, Overwrite};
 use encoding_rs_io::DecodeReaderBytes;
 use serde_json::json;
@@ -18,6 +18,7 @@ fn overwrite(force: bool) -> Overwrite {
 }
 
 pub fn backup(session: &mut Session, store: &Path, to: &Path, force: bool) -> Result<Ending> {
+    ensure!(to != Path::new("-"), "a backup needs a file; `export` writes to standard output");
     let revision = session.open_to_read(store)?.backup(to, overwrite(force))?;
     session.summarise(
         &json!({ "revision": revision.get() }),
@@ -38,7 +39,7 @@ pub fn export(
     force: bool,
 ) -> Result<Ending> {
     let store = session.open_to_read(store)?;
-    let Some(output) = output else {
+    let Some(output) = output.filter(|&output| output != Path::new("-")) else {
         store.export(io::stdout())?;
         return Ok(Ending::Done);
     };

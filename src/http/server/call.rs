@@ -4,6 +4,7 @@ use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::time::Duration;
 
+use axum::extract::OriginalUri;
 use futures_util::FutureExt;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
@@ -15,12 +16,12 @@ use super::response::ResponseBody;
 use crate::fingerprint::operation::Operation;
 use crate::fingerprint::payload::{JsonText, RawBytes};
 use crate::store::handle::Store;
-use crate::values::claim::Claim;
+use crate::values::claim::HeldClaim;
 use crate::values::error::{Error, Result};
 use crate::values::id::OperationId;
 use crate::values::limits::Limits;
 
-const KIND: &str = "http";
+pub(super) const KIND: &str = "counterfoil.http";
 
 /// Marks a response, as an extension, to say that the request had no effect. The layer then
 /// stores nothing, and a retry runs.
@@ -52,10 +53,11 @@ pub(super) fn operation<'a>(
     body: &'a [u8],
     limits: &Limits,
 ) -> Operation<'a, Kept> {
-    let (method, path) = (request.method.as_str(), request.uri.path());
+    // A nested router strips its prefix, and that may be what names the account.
+    let uri = request.extensions.get::<OriginalUri>().map_or(&request.uri, |original| &original.0);
+    let (method, path) = (request.method.as_str(), uri.path());
     let with = |json: Option<&'a str>| {
-        let (query, bytes) =
-            (request.uri.query().unwrap_or(""), json.is_none().then_some(RawBytes(body)));
+        let (query, bytes) = (uri.query().unwrap_or(""), json.is_none().then_some(RawBytes(body)));
         let payload = Payload { method, path, query, json: json.map(JsonText), bytes };
         // The query is left out of the detail, since it may hold a secret.
         Operation::new(id.clone(), KIND, payload).detail(format!("{method} {path}"))
@@ -77,7 +79,7 @@ fn says_json(request: &Parts) -> bool {
 pub(super) async fn run<E>(
     store: &Store,
     rules: &Rules,
-    claim: &Claim,
+    claim: &HeldClaim<Kept>,
     call: impl Future<Output = Result<Response<ResponseBody>, E>>,
 ) -> Result<Result<Response<ResponseBody>, E>> {
     let mut call = pin!(AssertUnwindSafe(call_and_read(rules, call)).catch_unwind());
@@ -123,7 +125,7 @@ async fn call_and_read<E>(
     (Some(Ok(Response::from_parts(head, body))), ending)
 }
 
-async fn complete(store: &Store, claim: &Claim, kept: Kept) -> Result<()> {
+async fn complete(store: &Store, claim: &HeldClaim<Kept>, kept: Kept) -> Result<()> {
     let mut completed = Ok(());
     for form in kept.forms() {
         completed = store.complete_async(claim, |_| Ok(form.into_outcome()?)).await.map(drop);

@@ -23,8 +23,9 @@ use super::key::{IDEMPOTENCY_KEY, operation_id};
 use super::problem::Problem;
 use super::response::ResponseBody;
 use crate::store::handle::Store;
-use crate::values::claim::{Begun, Lease};
+use crate::values::claim::{Begun, Claim, Lease};
 use crate::values::error::{BoxError, Error};
+use crate::values::receipt::ResultType;
 
 type ScopeOf = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
 
@@ -34,8 +35,9 @@ type ScopeOf = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
 ///
 /// A retry must repeat the method, path, query and body, where a JSON body is compared as
 /// [JSON text](crate::JsonText). Safe methods such as GET pass through. The service runs to its
-/// end even if the client hangs up, and finds its [`Claim`](crate::Claim) in the request's
-/// extensions.
+/// end even if the client hangs up, and finds its [`Claim`] in the request's
+/// extensions. The path is the whole one even in a nested router of axum 0.8; with any other router
+/// that strips a prefix, put the layer outside it.
 ///
 /// | The service | A retry |
 /// |---|---|
@@ -72,6 +74,9 @@ pub struct IdempotencyLayer {
 }
 
 impl IdempotencyLayer {
+    /// The [kind](Claim::kind) of the layer's operations. Their detail is the method and the path.
+    pub const KIND: &str = call::KIND;
+
     /// `scope_of` names the tenant, account or device that a request was authenticated as. A
     /// request for which it has none gets 401.
     pub fn new(
@@ -145,6 +150,21 @@ impl IdempotencyLayer {
         self
     }
 
+    /// Settles a request whose outcome is unknown, and which turned out to have been done, with
+    /// the response that its retries are to get. It blocks until that is durable.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if the claim is not the layer's; and as [`Store::settle`].
+    pub fn settle(&self, claim: &Claim, response: Response<Vec<u8>>) -> Result<(), Error> {
+        if claim.kind() != Self::KIND {
+            return Err(Error::invalid("claim", "the layer did not begin it"));
+        }
+        let (head, body) = response.into_parts();
+        let kept = Kept::new(&head, Some(body), &self.rules.kept_headers);
+        self.store.settle(claim, ResultType::default(), |_| Ok(kept.into_outcome()?)).map(drop)
+    }
+
     async fn guard<S, B, R>(
         self: Arc<Self>,
         mut inner: S,
@@ -175,7 +195,7 @@ impl IdempotencyLayer {
                 Begun::Answered(reply) => return Kept::replay(reply.into_outcome()).map(Ok),
                 Begun::Claimed(claim) => claim,
             };
-            head.extensions.insert(claim.clone());
+            head.extensions.insert(claim.claim().clone());
             let request = Request::from_parts(head, take(&mut body.bytes).into());
             let call = async move { Ok(inner.call(request).await?.map(ResponseBody::unread)) };
             call::run(store, &self.rules, &claim, call).await
@@ -228,7 +248,9 @@ where
         let mut inner = replace(&mut self.inner, unpolled);
         let is_guarded = layer.requires_key || request.headers().contains_key(IDEMPOTENCY_KEY);
         Box::pin(async move {
-            if request.method().is_safe() || !is_guarded {
+            // The layer may be on both a router and one that is nested in it.
+            let is_claimed = request.extensions().get::<Claim>().is_some();
+            if request.method().is_safe() || !is_guarded || is_claimed {
                 return Ok(inner.call(request).await?.map(ResponseBody::unread));
             }
             layer.guard(inner, request).await.unwrap_or_else(|problem| Ok(problem.into_response()))

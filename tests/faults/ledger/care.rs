@@ -5,7 +5,7 @@ use std::time::Duration;
 use counterfoil::ledger::{
     Intent, Ledger, Received, ServerReceipt, Stop, SyncOptions, TransportError,
 };
-use counterfoil::{Error, Revision, Table, Verdict};
+use counterfoil::{Ages, Error, Keep, Lease, Limits, Operation, Revision, Table, Verdict};
 
 use super::ends::{Mishap, Pair, Seen, Work, bolts, epoch, id};
 use crate::daemon::{HOUR, START, dated_key};
@@ -62,6 +62,7 @@ fn a_sync_honours_retry_after_its_attempts_and_its_deadline() {
         pair.link.mishaps.extend(vec![Mishap::TurnedAway(error); 20]);
         let synced = pair.ledger().sync(&mut pair.link, &SyncOptions::default()).unwrap();
         assert_eq!(pair.elapsed() == Duration::from_secs(240), stop == Stop::Deadline);
+        assert_eq!(synced.retry_after.is_some(), stop == Stop::Deadline);
         assert_eq!((synced.stopped, pair.link.sent.len()), (Some(stop), sends));
         assert_eq!(pair.seen(), Seen { pending: 1, shown: 5, ..Seen::default() });
     }
@@ -153,6 +154,7 @@ fn a_restore_of_the_server_shows_a_person_what_it_lost() {
         pair.seen(),
         Seen { effects: 1, receipts: 1, pending: 1, unknown: 0, confirmed: 5, shown: 5 }
     );
+    assert!(pair.ledger().reissue(&id("gone"), None).unwrap().is_err());
     pair.ledger().retry(&id("gone")).unwrap();
     pair.sync();
     let confirmed = pair.ledger().view("shop", "bolt").unwrap().confirmed.unwrap();
@@ -193,4 +195,96 @@ fn pruning_keeps_open_work_and_erasing_it_takes_a_warning_that_names_it_all() {
     assert!(second.keys().eq(["later", "open"]) && pair.seen().pending == 2);
     ledger.erase("shop", Some(&second)).unwrap().unwrap();
     assert_eq!(pair.client.store.stats().unwrap().rows.count, 0);
+}
+
+#[test]
+fn work_that_may_have_been_applied_stays_unknown_after_a_mismatch() {
+    let mut pair = Pair::new();
+    let store = &pair.link.server.store;
+    store
+        .execute(Operation::new(id("a"), "as an older server saw it", ()), |_| {
+            Ok(counterfoil::Outcome::Accepted(5))
+        })
+        .unwrap();
+    pair.record(bolts("a", 5).already_sent());
+    pair.sync();
+    assert!(pair.standing("a").starts_with("unknown, mismatch"));
+    assert!(pair.ledger().reissue(&id("a"), None).unwrap().is_err());
+}
+
+#[test]
+fn a_conflict_that_comes_again_is_held_again() {
+    let mut pair = Pair::new();
+    let other = Operation::<()>::new(id("a"), "other", ()).fingerprint(&Limits::default()).unwrap();
+    pair.record(bolts("a", 5).fingerprint(other));
+    pair.sync();
+    pair.ledger().retry(&id("a")).unwrap();
+    assert_eq!([pair.sync(), pair.sync()].concat(), ["a"]);
+    assert!(pair.standing("a").contains("conflict"));
+}
+
+#[test]
+fn a_payload_or_a_receipt_that_cannot_be_kept_holds_up_no_other_work() {
+    let mut pair = Pair::new();
+    let older_release = Ledger::<u8, i64>::new(&pair.client.store, |_, _| Ok(0));
+    older_release.record(Intent::new("shop", "nut", 1).key("old")).unwrap();
+    pair.record(bolts("a", 5));
+    let deep = (0..255).fold(serde_json::json!(1), |inner, _| serde_json::json!([inner]));
+    let deep = ServerReceipt::new(Verdict::Rejected, "e", None, deep).unwrap();
+    assert!(matches!(pair.ledger().receive(&id("a"), deep, "e"), Ok(Received::Failed(_))));
+
+    assert_eq!((pair.sync(), pair.ledger().handover("shop").unwrap().held), (vec!["a".into()], 1));
+    assert!(
+        pair.ledger().entry(&id("old")).unwrap_err().to_string().contains(r#"payload of "old""#)
+    );
+}
+
+#[test]
+fn a_recheck_takes_no_state_back_for_a_receipt_that_has_expired_at_the_server() {
+    let mut pair = Pair::new();
+    for (key, delta) in [("a", 5), ("b", 2)] {
+        pair.record(bolts(key, delta));
+        pair.sync();
+    }
+    // The server's older receipt outlives its newer one.
+    let server = &pair.link.server.store;
+    let older = super::ends::status(server, &id("a")).unwrap().unwrap();
+    server.update_policy(|policy| policy.with_keep(Keep::new(HOUR, HOUR))).unwrap();
+    pair.link.clock.advance(2 * HOUR);
+    server.sweep(Ages::ByStoreTime).unwrap();
+    pair.link.server.restore(&pair.link.server.back_up().unwrap());
+    pair.sync();
+    let counterfoil::ledger::Answer::Receipt(older) = older else { unreachable!() };
+    pair.ledger().receive(&id("a"), older, &epoch(&pair.link.server.store).unwrap()).unwrap();
+    assert_eq!(pair.seen().confirmed, 7);
+}
+
+#[test]
+fn work_that_a_restored_server_still_has_a_claim_on_is_unknown() {
+    let mut pair = Pair::new();
+    let work = Work { item: "bolt".into(), delta: 5 };
+    let server = &pair.link.server.store;
+    let counterfoil::Begun::Claimed(held) =
+        server.begin(Operation::new(id("a"), "work", &work), Lease::new(HOUR)).unwrap()
+    else {
+        unreachable!()
+    };
+    let backup = pair.link.server.back_up().unwrap();
+    server.complete(&held, |_| Ok(counterfoil::Outcome::Accepted(5))).unwrap();
+    pair.record(bolts("a", 5));
+    pair.sync();
+    pair.link.server.restore(&backup);
+    pair.sync();
+    assert!(pair.standing("a").starts_with("unknown, lost"));
+}
+
+#[test]
+fn work_behind_a_dependency_that_never_comes_can_be_dismissed_and_pruning_strands_none() {
+    let mut pair = Pair::new();
+    assert!(matches!(pair.ledger().record(bolts("a", 1).after("a")), Err(Error::Invalid { .. })));
+    pair.record(bolts("a", 1).after("mistyped"));
+    pair.record(bolts("b", 1).after("a"));
+    pair.ledger().dismiss(&id("a")).unwrap();
+    assert_eq!((pair.ledger().prune("shop", Duration::ZERO).unwrap(), pair.sync()), (0, vec![]));
+    assert_eq!([pair.standing("a"), pair.standing("b")], ["closed", r#"pending, blocked by "a""#]);
 }

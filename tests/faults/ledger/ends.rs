@@ -4,12 +4,11 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use counterfoil::ledger::{
-    Answer, Intent, Ledger, Outgoing, Server, ServerReceipt, SyncOptions, Synced, Transport,
+    Answer, Answered, Intent, Ledger, Outgoing, Server, SyncOptions, Synced, Transport,
     TransportError,
 };
 use counterfoil::{
-    Clock, Error, ManualClock, Operation, OperationId, Outcome, Receipt, Status, Store, Table,
-    Transaction,
+    Clock, Error, ManualClock, Operation, OperationId, Outcome, Status, Store, Table, Transaction,
 };
 use serde::{Deserialize, Serialize};
 
@@ -45,44 +44,27 @@ pub fn epoch(store: &Store) -> counterfoil::Result<String> {
     Ok(store.snapshot()?.epoch().to_string())
 }
 
-pub fn serve(
-    store: &Store,
-    batch: &[Outgoing<Work>],
-) -> counterfoil::Result<(String, Vec<Answer>)> {
+pub fn serve(store: &Store, batch: &[Outgoing<Work>]) -> counterfoil::Result<Answered> {
     let operations = batch.iter().map(|it| {
         it.after.iter().fold(Operation::new(it.id.clone(), "work", &it.payload), Operation::after)
     });
     let answers =
         store.execute_batch(operations, |at, tx| batch[at].payload.apply(tx, &batch[at].id))?;
     let answers = answers.into_iter().map(|answer| match answer {
-        Ok(reply) => Ok(Answer::Receipt(reported(reply.receipt()))),
-        Err(Error::Mismatch) => Ok(Answer::Mismatch),
-        Err(Error::Expired) => Ok(Answer::Expired),
-        Err(Error::NotAttempted { blocked_by, reason, .. }) => {
-            Ok(Answer::NotAttempted(blocked_by, reason))
-        }
-        Err(error) => Err(error),
+        Ok(reply) => reply.receipt().try_into().map(Answer::Receipt),
+        Err(error @ Error::OutcomeUnknown(_)) => Err(error),
+        Err(error) => error.try_into(),
     });
-    Ok((epoch(store)?, answers.collect::<Result<_, _>>()?))
+    Ok(Answered::new(epoch(store)?, answers.collect::<Result<_, _>>()?))
 }
 
 pub fn status(store: &Store, id: &OperationId) -> counterfoil::Result<Option<Answer>> {
     Ok(match store.status(id)? {
-        Status::Recorded(evidence) => Some(Answer::Receipt(reported(&evidence.receipt))),
+        Status::Recorded(evidence) => Some(Answer::Receipt((&evidence.receipt).try_into()?)),
         Status::Expired => Some(Answer::Expired),
+        Status::OutcomeUnknown(_) => Some(Answer::Unknown),
         _ => None,
     })
-}
-
-pub fn reported(receipt: &Receipt) -> ServerReceipt {
-    let quantity = receipt.outcome().accepted().map(|it| it.decode::<i64>().unwrap());
-    let reported = ServerReceipt::new(
-        receipt.outcome().verdict(),
-        receipt.epoch(),
-        receipt.revision(),
-        quantity,
-    );
-    reported.unwrap().with_fingerprint(receipt.fingerprint())
 }
 
 pub fn ledger(client: &Machine) -> Ledger<Work, i64> {
@@ -122,7 +104,7 @@ impl Transport<Work> for Link {
         Ok(Server::new("shop", epoch(&self.server.store).unwrap()))
     }
 
-    fn send(&mut self, batch: &[Outgoing<Work>]) -> Result<(String, Vec<Answer>), TransportError> {
+    fn send(&mut self, batch: &[Outgoing<Work>]) -> Result<Answered, TransportError> {
         let spelled = |it: &Outgoing<Work>| {
             it.after.iter().fold(it.id.key().to_owned(), |all, key| all + "<" + key)
         };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use counterfoil::ledger::{
-    Answer, Intent, Outgoing, Server, ServerReceipt, Standing, SyncOptions, Transport,
+    Answer, Answered, Intent, Outgoing, Server, ServerReceipt, Standing, SyncOptions, Transport,
     TransportError,
 };
 use counterfoil::{Clock, ManualClock, OperationId};
@@ -39,10 +39,7 @@ impl Network {
         if self.one_in(6) { Err(TransportError::unanswered("lost")) } else { Ok(()) }
     }
 
-    fn arrive(
-        &mut self,
-        batch: &[Outgoing<Work>],
-    ) -> Result<(String, Vec<Answer>), TransportError> {
+    fn arrive(&mut self, batch: &[Outgoing<Work>]) -> Result<Answered, TransportError> {
         let crashes = self.one_in(10);
         if crashes {
             self.server.disk.arm(self.random.u64(..12), Fault::PowerCut);
@@ -72,7 +69,7 @@ impl Transport<Work> for Network {
         Ok(server)
     }
 
-    fn send(&mut self, batch: &[Outgoing<Work>]) -> Result<(String, Vec<Answer>), TransportError> {
+    fn send(&mut self, batch: &[Outgoing<Work>]) -> Result<Answered, TransportError> {
         assert!(batch.iter().all(|it| it.id.scope() == self.caller.to_string()));
         if self.one_in(4) {
             self.late_requests.push(batch.to_vec());
@@ -81,13 +78,13 @@ impl Transport<Work> for Network {
             self.deliver_a_late_request();
         }
         self.pass()?;
-        let (epoch, answers) = self.arrive(batch)?;
-        for (sent, answer) in batch.iter().zip(&answers) {
+        let answered = self.arrive(batch)?;
+        for (sent, answer) in batch.iter().zip(&answered.answers) {
             if let (Answer::Receipt(receipt), true) = (answer, self.one_in(3)) {
-                self.late_receipts.push((sent.id.clone(), receipt.clone(), epoch.clone()));
+                self.late_receipts.push((sent.id.clone(), receipt.clone(), answered.epoch.clone()));
             }
         }
-        self.pass().map(|()| (epoch, answers))
+        self.pass().map(|()| answered)
     }
 
     fn status(&mut self, id: &OperationId) -> Result<Option<Answer>, TransportError> {

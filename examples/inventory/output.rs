@@ -1,0 +1,33 @@
+//! Writes lines of JSON that are safe for a terminal too.
+
+use std::io::{self, Write};
+
+use serde_json::ser::{Formatter, Serializer};
+
+pub fn write_line(out: &mut impl Write, value: &impl serde::Serialize) -> io::Result<()> {
+    value.serialize(&mut Serializer::with_formatter(&mut *out, Escaping))?;
+    out.write_all(b"\n")
+}
+
+/// Also escapes the controls that JSON allows, and the characters that reorder text.
+struct Escaping;
+
+impl Formatter for Escaping {
+    fn write_string_fragment<W: ?Sized + Write>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        let is_unsafe = |it| matches!(it, '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        let mut written = 0;
+        for (at, character) in text.char_indices().filter(|&(_, it)| is_unsafe(it)) {
+            write!(out, "{}\\u{:04x}", &text[written..at], u32::from(character))?;
+            written = at + character.len_utf8();
+        }
+        out.write_all(&text.as_bytes()[written..])
+    }
+
+    fn write_raw_fragment<W: ?Sized + Write>(&mut self, out: &mut W, json: &str) -> io::Result<()> {
+        self.write_string_fragment(out, json)
+    }
+}
