@@ -29,7 +29,8 @@ pub fn check(input: &[u8]) {
         ]);
     }
     for claim in store.claims().into_iter().flatten().flatten() {
-        errors.push(store.settle(&claim, ResultType::default(), |_| Ok(Outcome::Accepted(0))).err());
+        errors
+            .push(store.settle(&claim, ResultType::default(), |_| Ok(Outcome::Accepted(0))).err());
     }
     for effect in store.effects("lane").into_iter().flatten() {
         errors.push(effect.and_then(|effect| store.confirm_effects(&[effect])).err());

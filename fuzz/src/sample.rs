@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use counterfoil::unstable::{self, MemoryVolume, RawRecord};
 use counterfoil::{
-    Ages, DatedKeys, Keep, Lease, ManualClock, Operation, OperationId, Options, Outcome, Reply, Result,
-    Store, Sweeping, Table, Timestamp,
+    Ages, DatedKeys, Keep, Lease, ManualClock, Operation, OperationId, Options, Outcome, Reply,
+    Result, Store, Sweeping, Table, Timestamp,
 };
 
 pub const NUMBERS: Table<(String, u8), Vec<u8>> = Table::new("numbers");
