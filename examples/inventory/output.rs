@@ -9,7 +9,11 @@ pub fn write_line(out: &mut impl Write, value: &impl serde::Serialize) -> io::Re
     out.write_all(b"\n")
 }
 
-/// Also escapes the controls that JSON allows, and the characters that reorder text.
+/// The controls that JSON allows, and the invisible characters that break lines or reorder text.
+fn is_unsafe(character: char) -> bool {
+    matches!(character, '\u{7f}'..='\u{9f}' | '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
+}
+
 struct Escaping;
 
 impl Formatter for Escaping {
@@ -18,7 +22,6 @@ impl Formatter for Escaping {
         out: &mut W,
         text: &str,
     ) -> io::Result<()> {
-        let is_unsafe = |it| matches!(it, '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
         let mut written = 0;
         for (at, character) in text.char_indices().filter(|&(_, it)| is_unsafe(it)) {
             write!(out, "{}\\u{:04x}", &text[written..at], u32::from(character))?;

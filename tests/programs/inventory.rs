@@ -256,6 +256,6 @@ fn a_damaged_receipt_fails_only_its_own_line() {
 
 #[test]
 fn controls_that_json_allows_are_escaped_too() {
-    let id = r"é\u009b31m\u007f\u202e";
+    let id = r"é\u009b31m\u007f\u202e\u061c\u200b\u200e\u200f\ufeff";
     assert!(Place::new().apply(adjust(id, r#""delta":1"#)).stdout.contains(id));
 }
