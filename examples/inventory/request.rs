@@ -62,7 +62,6 @@ pub struct Request {
     /// JSON text.
     pub note: Option<String>,
     pub resolves: Option<String>,
-    pub issued_at: Option<Timestamp>,
     pub after: Vec<String>,
     /// It comes from the export of a ledger that had sent it and got no answer.
     #[cfg_attr(not(feature = "http"), allow(dead_code))]
@@ -115,12 +114,11 @@ impl Request {
         ensure!(!line.item.trim().is_empty(), "`item` is blank");
         ensure!(line.item.len() <= 255, "`item` is longer than 255 bytes");
         Ok(Self {
-            id,
+            id: issued_at.into_iter().fold(id, OperationId::issued_at),
             change: line.change()?,
             item: line.item,
             note: line.note.map(|note| note.get().to_owned()),
             resolves: line.resolves,
-            issued_at,
             after: line.after.unwrap_or_default(),
             was_sent: line.attempted_at.is_some_and(|it| it.get() == r#""unknown""#),
         })
@@ -145,7 +143,7 @@ impl Request {
 
         let note = self.note.as_ref();
         let payload = Payload { item: &self.item, change: self.change, note: note.map(JsonText) };
-        let id = self.issued_at.into_iter().fold(self.id.clone(), OperationId::issued_at);
+        let id = self.id.clone();
         let mut operation = Operation::new(id, self.change.kind(), payload);
         if let Some(note) = note {
             operation = operation.detail(note);

@@ -186,12 +186,10 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
         let (snapshot, mut needed, mut keys) =
             (self.store.snapshot()?, BTreeSet::new(), Vec::new());
         for row in snapshot.range(ENTRIES, keys_after(scope, "")) {
-            keys.extend(
-                Some(row?.1.value)
-                    .filter(Record::is_unresolved)
-                    .into_iter()
-                    .flat_map(|it| it.after),
-            );
+            let record = row?.1.value;
+            if record.is_unresolved() {
+                keys.extend(record.after);
+            }
         }
         while let Some(key) = keys.pop() {
             let closed = snapshot.get(ENTRIES, (scope, &key))?.and_then(|it| it.closed);

@@ -37,7 +37,7 @@ pub fn intent(request: &Request) -> Result<Intent<String>> {
         #[serde(skip_serializing_if = "Option::is_none")]
         note: Option<&'a RawValue>,
     }
-    let Request { id, item, change, note, resolves, issued_at, after, was_sent } = request;
+    let Request { id, item, change, note, resolves, after, was_sent } = request;
     let note = note.as_deref().map(serde_json::from_str).transpose()?;
     let members =
         Members { kind: change.kind(), item, change: *change, resolves: resolves.as_ref(), note };
@@ -45,7 +45,7 @@ pub fn intent(request: &Request) -> Result<Intent<String>> {
         .key(id.key())
         .fingerprint(request.operation().fingerprint(&Limits::default())?);
     let intent = if *was_sent { intent.already_sent() } else { intent };
-    let intent = issued_at.iter().copied().fold(intent, Intent::issued_at);
+    let intent = id.stated_issue_time().into_iter().fold(intent, Intent::issued_at);
     Ok(after.iter().fold(resolves.iter().fold(intent, Intent::resolves), Intent::after))
 }
 

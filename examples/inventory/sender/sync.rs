@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use counterfoil::ledger::{Stop, SyncOptions};
+use counterfoil::ledger::{Handover, Stop, SyncOptions};
 use counterfoil::{Access, Backoff};
 
 use super::books;
@@ -41,16 +41,16 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     options.backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
     let synced = books.sync(&mut transport, &options)?;
     let handover = synced.scope.as_ref().map(|scope| books.handover(scope)).transpose()?;
-    let mut open_scopes = Vec::new();
-    for scope in books.scopes()? {
-        let it = books.handover(&scope)?;
-        open_scopes.extend((it.pending + it.unknown > 0).then_some(scope));
+    let has_work = |it: &Handover| it.pending + it.unknown > 0;
+    let mut others_with_work = 0;
+    for scope in books.scopes()?.iter().filter(|&it| Some(it) != synced.scope.as_ref()) {
+        others_with_work += usize::from(has_work(&books.handover(scope)?));
     }
     store.close()?;
 
     let mut summary =
         Vec::from_iter(synced.stopped.as_ref().map(|stop| format!("stopped: {stop}")));
-    if let (Some(scope), Some(it)) = (&synced.scope, handover) {
+    if let (Some(scope), Some(it)) = (&synced.scope, &handover) {
         summary.push(format!(
             "{scope:?}: {} accepted, {} rejected, {} in review, {} pending, {} unknown",
             it.accepted, it.rejected, it.in_review, it.pending, it.unknown
@@ -64,13 +64,12 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             .retry_after
             .map(|wait| format!("the server asks for a pause of {} s", wait.as_secs())),
     );
-    // A server that could not be reached has not said whose the token is.
-    let (ours, others): (Vec<_>, Vec<_>) =
-        open_scopes.iter().partition(|&scope| synced.scope.as_ref().is_none_or(|it| it == scope));
-    summary.extend(
-        (!others.is_empty()).then(|| format!("other scopes with work to send: {}", others.len())),
-    );
+    if handover.is_some() && others_with_work > 0 {
+        summary.push(format!("other scopes with work to send: {others_with_work}"));
+    }
     let _nowhere_to_report = writeln!(io::stderr(), "{}", summary.join("\n"));
-    let is_done = ours.is_empty() && !matches!(synced.stopped, Some(Stop::Unauthorized(_)));
+    // A server that could not be reached has not said whose the token is, so any work may be its.
+    let is_work_left = handover.as_ref().map_or(others_with_work > 0, has_work);
+    let is_done = !is_work_left && !matches!(synced.stopped, Some(Stop::Unauthorized(_)));
     Ok(if is_done { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
