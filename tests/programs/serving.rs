@@ -1,6 +1,6 @@
 //! `inventory serve` and the retry lab.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
 use serde_json::json;
@@ -72,6 +72,38 @@ fn a_bad_request_names_its_cause_and_stores_nothing() {
     }
     assert_eq!(server.post("k", &" ".repeat(5 << 20)).gist(), "413 too-large");
     assert_eq!(receipts(&place), 0);
+}
+
+/// A client that is not told would send its next request down a connection that is closing.
+#[test]
+fn an_answer_that_leaves_a_body_unread_says_that_the_connection_closes() {
+    let place = Place::new();
+    let server = Server::start(&place, "shop.db");
+    let (token, key) = ("Authorization: Bearer a==\r\n", "Idempotency-Key: k\r\n");
+    let withheld = |bytes: usize| format!("Content-Length: {bytes}\r\n\r\n");
+    let sent = |body: &str| withheld(body.len()) + body;
+    let chunked = "Transfer-Encoding: chunked\r\n\r\n";
+    for (route, rest, status, closes) in [
+        ("POST /v1/operations", format!("{key}{}", withheld(9)), "401", true),
+        ("POST /v1/operations", format!("{token}{}", withheld(9)), "400", true),
+        ("POST /v1/operations", format!("{token}{chunked}"), "400", true),
+        ("POST /v1/batch", format!("{token}{}", withheld(5 << 20)), "413", true),
+        ("POST /v2", format!("{token}{}", withheld(9)), "404", true),
+        ("PUT /v1/batch", format!("{token}{}", withheld(9)), "405", true),
+        ("GET /v1/policy", format!("{token}{}", withheld(9)), "200", true),
+        ("GET /v1/policy", "\r\n".into(), "401", false),
+        ("POST /v1/operations", format!("{token}{key}{}", sent("{")), "400", false),
+        ("POST /v1/batch", format!("{token}{chunked}1\r\n{{\r\n0\r\n\r\n"), "400", false),
+        ("POST /v1/operations", format!("{token}{key}{}", sent(ADD_FIVE)), "200", false),
+    ] {
+        let mut stream = TcpStream::connect(server.address()).unwrap();
+        stream.write_all(format!("{route} HTTP/1.1\r\n{rest}").as_bytes()).unwrap();
+        let lines = BufReader::new(stream).lines().map(Result::unwrap);
+        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+        let says_so = head.iter().any(|line| line == "connection: close");
+        assert_eq!((&head[0][9..12], says_so), (status, closes), "{route} {rest:?}");
+    }
+    assert_eq!(receipts(&place), 1);
 }
 
 #[test]

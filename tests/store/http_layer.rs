@@ -11,7 +11,7 @@ use axum::routing::any;
 use axum::{Extension, Router};
 use counterfoil::http::{BodyReader, IdempotencyLayer, NothingHappened};
 use futures_util::{StreamExt, stream};
-use http::{HeaderMap, Request, StatusCode};
+use http::{HeaderMap, Request, StatusCode, Version};
 use http_body_util::BodyExt;
 use serde_json::Value;
 use tokio::sync::Semaphore;
@@ -293,6 +293,26 @@ async fn a_large_an_endless_or_a_slow_request_is_refused_and_claims_nothing() {
     let stalled = endless.take(3).chain(stream::pending());
     assert_eq!(site.send(post("/a"), Body::from_stream(stalled)).await.gist(), "408 slow-request");
     assert_eq!((site.calls_and_receipts(), site.shop.store.claims().unwrap().count()), ((0, 0), 0));
+}
+
+#[tokio::test]
+async fn a_refusal_that_leaves_a_body_unread_says_that_the_connection_closes() {
+    let site = Site::new(|layer| layer.request_bodies(BodyReader::new(3, MINUTE)), async |_| ());
+    let keyless = || Request::post("/a").header("authorization", "ann:1");
+    for (request, body, gist, closes) in [
+        (Request::post("/a"), "x", "401 unauthorized", true),
+        (keyless(), "x", "400 missing-key", true),
+        (post("/a"), "large", "413 too-large", true),
+        (keyless(), "", "400 missing-key", false),
+        (keyless().version(Version::HTTP_2), "x", "400 missing-key", false),
+        (post("/a"), "x", "200 first", false),
+        (post("/a"), "y", "422 mismatch", false),
+    ] {
+        let answer = site.send(request, body).await;
+        let says_so = answer.headers.get("connection").is_some_and(|it| it == "close");
+        assert_eq!((&*answer.gist(), says_so), (gist, closes));
+    }
+    assert_eq!(site.calls_and_receipts(), (1, 1));
 }
 
 #[tokio::test]

@@ -2,10 +2,17 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::{Body, HttpBody};
+use axum::extract::Request;
+use axum::http::{HeaderValue, header::CONNECTION};
+use axum::middleware::{self, Next};
+use axum::response::Response;
 use counterfoil::Error;
+use http_body_util::BodyExt;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -30,6 +37,7 @@ const GRACE_AT_STOP: Duration = Duration::from_secs(3);
 const LINGER: Duration = Duration::from_secs(2);
 
 pub async fn accept(listener: TcpListener, app: Router, max_connections: u16, stop: &Stop) {
+    let app = app.layer(middleware::from_fn(announce_closing));
     let overloaded = Router::new().fallback(async || Failure::from(Error::Overloaded));
     let classes = [(max_connections.into(), app, true), (TURNED_AWAY, overloaded, false)]
         .map(|(places, app, is_kept)| (Arc::new(Semaphore::new(places)), app, is_kept));
@@ -83,4 +91,20 @@ async fn serve(mut stream: TcpStream, app: Router, is_kept: bool, stop: Stop) {
     }
     // Closing on a client that is still sending would reset the connection, and its answer too.
     let _ended = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+}
+
+/// hyper may close a connection whose request was not read to its end, but decides that after it
+/// has answered. A client that is not told would lose its next request.
+async fn announce_closing(request: Request, next: Next) -> Response {
+    let is_read = Arc::new(AtomicBool::new(request.body().is_end_stream()));
+    let noted = is_read.clone();
+    let at_its_end = async move {
+        noted.store(true, Relaxed);
+        None
+    };
+    let mut response = next.run(request.map(|it| Body::new(it.with_trailers(at_its_end)))).await;
+    if !is_read.load(Relaxed) {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
 }

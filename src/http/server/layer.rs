@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderName, Request, Response, StatusCode, header};
+use http::{HeaderName, HeaderValue, Request, Response, StatusCode, Version, header};
 use http_body::Body;
 use tokio::sync::Semaphore;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::body::BodyReader;
+use super::body::{BodyReader, RequestBytes};
 pub use super::call::NothingHappened;
 use super::call::{self, Rules};
 use super::kept::Kept;
@@ -25,6 +25,7 @@ use super::response::ResponseBody;
 use crate::store::handle::Store;
 use crate::values::claim::{Begun, Claim, Lease};
 use crate::values::error::{BoxError, Error};
+use crate::values::id::OperationId;
 use crate::values::receipt::ResultType;
 
 type ScopeOf = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
@@ -165,6 +166,21 @@ impl IdempotencyLayer {
         self.store.settle(claim, ResultType::default(), |_| Ok(kept.into_outcome()?)).map(drop)
     }
 
+    async fn read(
+        &self,
+        head: &Parts,
+        body: impl Body,
+    ) -> Result<(OperationId, RequestBytes), Problem> {
+        let scope = (self.scope_of)(head).ok_or_else(|| {
+            Problem::new(
+                StatusCode::UNAUTHORIZED,
+                "unauthorized",
+                "the request is not authenticated",
+            )
+        })?;
+        Ok((operation_id(&scope, &head.headers)?, self.bodies.read(body).await?))
+    }
+
     async fn guard<S, B, R>(
         self: Arc<Self>,
         mut inner: S,
@@ -176,15 +192,18 @@ impl IdempotencyLayer {
         R: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         let (mut head, body) = request.into_parts();
-        let scope = (self.scope_of)(&head).ok_or_else(|| {
-            Problem::new(
-                StatusCode::UNAUTHORIZED,
-                "unauthorized",
-                "the request is not authenticated",
-            )
-        })?;
-        let id = operation_id(&scope, &head.headers)?;
-        let mut body = self.bodies.read(body).await?;
+        let closes = head.version <= Version::HTTP_11 && !body.is_end_stream();
+        let (id, mut body) = match self.read(&head, body).await {
+            Ok(read) => read,
+            Err(problem) => {
+                // A server may close a connection with a body left unread. A client that is not
+                // told would lose its next request.
+                let mut response = problem.into_response();
+                let close = (header::CONNECTION, HeaderValue::from_static("close"));
+                response.headers_mut().extend(closes.then_some(close));
+                return Ok(Ok(response));
+            }
+        };
         // Only now, so that a slow client takes nobody's place.
         let place = self.running.clone().try_acquire_owned().or(Err(Error::Overloaded))?;
 
