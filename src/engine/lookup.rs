@@ -37,7 +37,7 @@ impl Replay {
         event!(debug, id = ?receipt.id, age = ?age.age, "replay");
         Ok(Reply {
             outcome: receipt.read(operation.result_type)?,
-            receipt,
+            receipt: Box::new(receipt),
             epoch,
             replay: Some(age),
         })

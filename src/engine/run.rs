@@ -81,7 +81,7 @@ impl Run<'_> {
         } else if !self.has_room {
             return Err(Error::Full);
         }
-        let receipt = Receipt {
+        let receipt = Box::new(Receipt {
             id: operation.id,
             issue,
             kind: operation.kind,
@@ -97,7 +97,7 @@ impl Run<'_> {
             outcome: stored,
             detail: operation.detail,
             compact: false,
-        };
+        });
         self.group.append(self.view, hash, &receipt);
         event!(debug, id = ?receipt.id, kind = ?receipt.kind, outcome = %outcome.verdict(), "first seen");
         Ok(Reply { epoch: receipt.epoch, receipt, outcome, replay: None })

@@ -8,7 +8,8 @@ use super::receipt::{Epoch, Receipt};
 /// The durable answer to an operation, the first time or any later time.
 #[derive(Debug, Clone)]
 pub struct Reply<T> {
-    pub(crate) receipt: Receipt,
+    /// Boxed, since a reply is moved some thirty times on its way to the caller.
+    pub(crate) receipt: Box<Receipt>,
     pub(crate) outcome: Outcome<T>,
     pub(crate) epoch: Epoch,
     pub(crate) replay: Option<ReplayAge>,
