@@ -57,7 +57,10 @@
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 // Each module imports only from those before it.
-mod values;
+mod sync;
+mod time;
+
+mod types;
 
 mod fingerprint;
 mod format;
@@ -111,23 +114,23 @@ pub use store::options::Options;
 pub use store::pending::Pending;
 pub use store::snapshot::Snapshot;
 pub use store::transfer::Overwrite;
-pub use values::backoff::Backoff;
-pub use values::claim::{Begun, Claim, FencingToken, HeldClaim, Lease};
-pub use values::clock::{Clock, ManualClock};
-pub use values::effect::{Effect, EffectId};
-pub use values::encoded::Encoded;
-pub use values::error::{Blocked, BoxError, Error, Refusal, Result, Retry};
-pub use values::id::OperationId;
-pub use values::limits::Limits;
-pub use values::outcome::{Outcome, Rejection, Review, Verdict};
-pub use values::policy::{DatedKeys, Keep, Policy};
-pub use values::progress::Progress;
-pub use values::receipt::{Epoch, Fingerprint, Receipt, ResultType, Revision};
-pub use values::reply::{ReplayAge, Reply};
-pub use values::status::{Evidence, Status};
-pub use values::table::{AsKey, Row, Table, TableKey};
-pub use values::time::Timestamp;
-pub use values::timekeeping::ClockReport;
+pub use time::clock::{Clock, ManualClock};
+pub use time::timekeeping::ClockReport;
+pub use time::timestamp::Timestamp;
+pub use types::backoff::Backoff;
+pub use types::claim::{Begun, Claim, FencingToken, HeldClaim, Lease};
+pub use types::effect::{Effect, EffectId};
+pub use types::encoded::Encoded;
+pub use types::error::{Blocked, BoxError, Error, Refusal, Result, Retry};
+pub use types::id::OperationId;
+pub use types::limits::Limits;
+pub use types::outcome::{Outcome, Rejection, Review, Verdict};
+pub use types::policy::{DatedKeys, Keep, Policy};
+pub use types::progress::Progress;
+pub use types::receipt::{Epoch, Fingerprint, Receipt, ResultType, Revision};
+pub use types::reply::{ReplayAge, Reply};
+pub use types::status::{Evidence, Status};
+pub use types::table::{AsKey, Row, Table, TableKey};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -13,8 +13,8 @@ use async_nats::{ConnectOptions, ServerAddr};
 use tokio::sync::OnceCell;
 
 use crate::relay::sink::{AsyncSink, Failure};
-use crate::values::effect::Effect;
-use crate::values::error::{Error, Result};
+use crate::types::effect::Effect;
+use crate::types::error::{Error, Result};
 
 /// A longer subject could pass the server's limit on a line, which closes the connection.
 const MAX_SUBJECT_BYTES: usize = 1024;

@@ -5,9 +5,9 @@ use super::group::Targets;
 use super::run::Run;
 use super::transaction::Transaction;
 use super::writer::{Provisional, Writer};
-use crate::values::error::{Error, Result};
-use crate::values::id::OperationId;
-use crate::values::limits::Limits;
+use crate::types::error::{Error, Result};
+use crate::types::id::OperationId;
+use crate::types::limits::Limits;
 
 impl Writer {
     /// Adds all that `write` does to the group, or nothing. A full store refuses only new work.

@@ -8,8 +8,8 @@ use std::time::Duration;
 use crate::format::directory::BYTES_PER_ENTRY;
 use crate::index::state::State;
 use crate::inspect::stats::live_bytes;
-use crate::values::error::Result;
-use crate::values::time::StoreTime;
+use crate::time::timestamp::StoreTime;
+use crate::types::error::Result;
 
 /// A page is half full at worst just after a split.
 const PAGE_BYTES_PER_RECORD_BYTE: u64 = 2;

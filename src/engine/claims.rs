@@ -14,11 +14,11 @@ use crate::fingerprint::operation::Prepared;
 use crate::format::checkpoint::Checkpoint;
 use crate::format::header::IdHash;
 use crate::index::change::Change;
-use crate::values::claim::{Begun, Claim, HeldClaim, Lease, Tenure};
-use crate::values::error::{Error, Result};
-use crate::values::id::Issue;
-use crate::values::receipt::ResultType;
-use crate::values::reply::Reply;
+use crate::types::claim::{Begun, Claim, HeldClaim, Lease, Tenure};
+use crate::types::error::{Error, Result};
+use crate::types::id::Issue;
+use crate::types::receipt::ResultType;
+use crate::types::reply::Reply;
 
 impl Writer {
     pub fn begin<T: Serialize + DeserializeOwned>(

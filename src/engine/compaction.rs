@@ -7,9 +7,9 @@ use crate::index::view::View;
 use crate::inspect::copy::copy;
 use crate::storage::database::{Database, Settings};
 use crate::storage::volume::Volume;
-use crate::values::error::{Error, Result};
-use crate::values::progress::OnProgress;
-use crate::values::sync::write;
+use crate::sync::write;
+use crate::types::error::{Error, Result};
+use crate::types::progress::OnProgress;
 
 /// How [`Store::compact`](crate::Store::compact) shrinks the file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]

@@ -12,11 +12,11 @@ use crate::format::{claim, effect};
 use crate::index::change::Change;
 use crate::index::view::{Found, View};
 use crate::storage::records::Records;
-use crate::values::claim::{Claim, FencingToken};
-use crate::values::effect::Effect;
-use crate::values::error::Result;
-use crate::values::outcome::Verdict;
-use crate::values::receipt::Receipt;
+use crate::types::claim::{Claim, FencingToken};
+use crate::types::effect::Effect;
+use crate::types::error::Result;
+use crate::types::outcome::Verdict;
+use crate::types::receipt::Receipt;
 
 /// A group this large is committed at once, which bounds its memory and its first caller's wait.
 const MAX_RECEIPTS: usize = 4096;

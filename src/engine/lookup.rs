@@ -12,13 +12,13 @@ use crate::fingerprint::operation::Prepared;
 use crate::format::checkpoint::Checkpoint;
 use crate::format::header::{IdHash, Prehashed};
 use crate::index::view::{Found, View};
-use crate::values::error::{Blocked, Error, Result};
-use crate::values::id::{Issue, OperationId};
-use crate::values::outcome::Verdict;
-use crate::values::receipt::{Epoch, Receipt};
-use crate::values::reply::{ReplayAge, Reply};
-use crate::values::status::{Evidence, Status};
-use crate::values::time::Now;
+use crate::time::timestamp::Now;
+use crate::types::error::{Blocked, Error, Result};
+use crate::types::id::{Issue, OperationId};
+use crate::types::outcome::Verdict;
+use crate::types::receipt::{Epoch, Receipt};
+use crate::types::reply::{ReplayAge, Reply};
+use crate::types::status::{Evidence, Status};
 
 /// The ids that were mismatches in one batch.
 pub(crate) type Mismatches = HashSet<IdHash, Prehashed>;

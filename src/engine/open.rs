@@ -17,14 +17,14 @@ use crate::inspect::verify::verify;
 use crate::storage::database::{CommitMode, Database, Settings};
 use crate::storage::edits::Edits;
 use crate::storage::volume::Volume;
-use crate::values::clock::{Clock, SystemClock};
-use crate::values::error::{Error, Refusal, Result};
-use crate::values::id::random;
-use crate::values::limits::Limits;
-use crate::values::policy::Policy;
-use crate::values::progress::OnProgress;
-use crate::values::receipt::Epoch;
-use crate::values::restore::Origin;
+use crate::time::clock::{Clock, SystemClock};
+use crate::time::origin::Origin;
+use crate::types::error::{Error, Refusal, Result};
+use crate::types::id::random;
+use crate::types::limits::Limits;
+use crate::types::policy::Policy;
+use crate::types::progress::OnProgress;
+use crate::types::receipt::Epoch;
 
 /// What an open may do to the file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]

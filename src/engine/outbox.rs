@@ -6,8 +6,8 @@ use crate::format::link::Pin;
 use crate::format::place::{Area, Seq};
 use crate::index::change::Change;
 use crate::index::state::State;
-use crate::values::effect::Effect;
-use crate::values::error::Result;
+use crate::types::effect::Effect;
+use crate::types::error::Result;
 
 /// A reason may quote a receiver, which can say anything.
 const MAX_REASON_CHARS: usize = 500;

@@ -10,9 +10,9 @@ use serde::de::DeserializeOwned;
 use crate::format::place::Area;
 use crate::format::row;
 use crate::storage::tables::{End, Tables};
-use crate::values::encoded;
-use crate::values::error::{Error, Result};
-use crate::values::table::{AsKey, Row, StoredKey, Table, TableKey};
+use crate::types::encoded;
+use crate::types::error::{Error, Result};
+use crate::types::table::{AsKey, Row, StoredKey, Table, TableKey};
 
 /// Stored bytes by key, where `None` removes the row.
 pub(super) type Writes = BTreeMap<StoredKey, Option<Vec<u8>>>;

@@ -10,15 +10,15 @@ use super::transaction::{Decision, Transaction};
 use crate::fingerprint::operation::Prepared;
 use crate::format::header::IdHash;
 use crate::index::view::{Found, View};
-use crate::values::encoded::Encoded;
-use crate::values::error::{Error, Result};
-use crate::values::id::Issue;
-use crate::values::limits::{self, Limits};
-use crate::values::outcome::{Outcome, Rejection, Verdict};
-use crate::values::policy::DatedKeys;
-use crate::values::receipt::Receipt;
-use crate::values::reply::Reply;
-use crate::values::time::Now;
+use crate::time::timestamp::Now;
+use crate::types::encoded::Encoded;
+use crate::types::error::{Error, Result};
+use crate::types::id::Issue;
+use crate::types::limits::{self, Limits};
+use crate::types::outcome::{Outcome, Rejection, Verdict};
+use crate::types::policy::DatedKeys;
+use crate::types::receipt::Receipt;
+use crate::types::reply::Reply;
 
 pub(super) struct Run<'a> {
     pub view: &'a View,

@@ -6,14 +6,14 @@ use std::time::Duration;
 use super::counters::Counters;
 use crate::index::state::State;
 use crate::index::view::View;
-use crate::values::claim::Begun;
-use crate::values::clock::Clock;
-use crate::values::error::Result;
-use crate::values::limits::Limits;
-use crate::values::reply::Reply;
-use crate::values::sync::{lock, read};
-use crate::values::time::{Now, millis};
-use crate::values::timekeeping::{ClockReport, Timekeeping};
+use crate::sync::{lock, read};
+use crate::time::clock::Clock;
+use crate::time::timekeeping::{ClockReport, Timekeeping};
+use crate::time::timestamp::{Now, millis};
+use crate::types::claim::Begun;
+use crate::types::error::Result;
+use crate::types::limits::Limits;
+use crate::types::reply::Reply;
 
 pub(crate) struct Shared {
     /// The latest durable state, or why there is none. The writer swaps it after each sync, so

@@ -7,9 +7,9 @@ use super::writer::Writer;
 use crate::format::place::{Area, Seq};
 use crate::retention::rebuild::Effort;
 use crate::retention::stage::{Ages, SweepReport};
-use crate::values::error::Result;
-use crate::values::progress::Progress;
-use crate::values::time::Now;
+use crate::time::timestamp::Now;
+use crate::types::error::Result;
+use crate::types::progress::Progress;
 
 /// A sweep to the end, which lets other work in between its steps.
 pub(crate) struct FullSweep {

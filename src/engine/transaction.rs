@@ -11,15 +11,15 @@ use super::group::{Group, Written};
 use super::rows::{Layers, Rows};
 use crate::format::row;
 use crate::index::state::State;
-use crate::values::effect::{Effect, EffectId, check_lane};
-use crate::values::encoded::Encoded;
-use crate::values::error::{BoxError, Error, Result};
-use crate::values::id::OperationId;
-use crate::values::limits::{self, Limits};
-use crate::values::outcome::Outcome;
-use crate::values::receipt::Revision;
-use crate::values::table::{AsKey, Row, StoredKey, Table, TableKey};
-use crate::values::time::Timestamp;
+use crate::time::timestamp::Timestamp;
+use crate::types::effect::{Effect, EffectId, check_lane};
+use crate::types::encoded::Encoded;
+use crate::types::error::{BoxError, Error, Result};
+use crate::types::id::OperationId;
+use crate::types::limits::{self, Limits};
+use crate::types::outcome::Outcome;
+use crate::types::receipt::Revision;
+use crate::types::table::{AsKey, Row, StoredKey, Table, TableKey};
 
 /// The keys and frames of an effect and of its pin.
 const EFFECT_OVERHEAD_BYTES: usize = 64;

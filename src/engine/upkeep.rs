@@ -10,10 +10,10 @@ use crate::format::directory::DirectoryId;
 use crate::retention::ageing::{self, Ageing, STEP_BYTES, STEP_RECEIPTS, Step};
 use crate::retention::rebuild::{self, Effort};
 use crate::retention::stage::{Ages, Judge, SweepReport};
-use crate::values::error::{BoxError, Error, Result, contain};
-use crate::values::receipt::Receipt;
-use crate::values::sync::lock;
-use crate::values::time::Now;
+use crate::sync::lock;
+use crate::time::timestamp::Now;
+use crate::types::error::{BoxError, Error, Result, catch_panic};
+use crate::types::receipt::Receipt;
 
 /// One step for this many new receipts, so that sweeps can go twice as fast as writes.
 const RECEIPTS_PER_STEP: usize = STEP_RECEIPTS / 2;
@@ -194,7 +194,7 @@ impl Writer {
                     "the policy requires an archive, and the store was opened without one",
                 )
             })?;
-            contain(|| {
+            catch_panic(|| {
                 archive(&step.losing_detail).map_err(|error| Error::Application(error.into()))
             })?;
         }
@@ -211,7 +211,7 @@ impl Writer {
         if !self.database.is_writable() {
             return false;
         }
-        contain(|| upkeep(self)).unwrap_or_else(|error| {
+        catch_panic(|| upkeep(self)).unwrap_or_else(|error| {
             event!(warn, %error, "upkeep failed");
             lock(&self.shared.counters).upkeep_error = Some(error);
             false

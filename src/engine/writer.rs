@@ -21,11 +21,11 @@ use crate::format::place::Area;
 use crate::index::change::Change;
 use crate::storage::database::Database;
 use crate::storage::volume::Disk;
-use crate::values::error::{Error, Result, contain};
-use crate::values::policy::Policy;
-use crate::values::reply::Reply;
-use crate::values::sync::{lock, write};
-use crate::values::time::Now;
+use crate::sync::{lock, write};
+use crate::time::timestamp::Now;
+use crate::types::error::{Error, Result, catch_panic};
+use crate::types::policy::Policy;
+use crate::types::reply::Reply;
 
 /// An ordinary commit saves the store's time once this much would otherwise be lost in a crash.
 const SAVE_TIME_WITH_COMMIT: Duration = Duration::from_secs(600);
@@ -96,7 +96,7 @@ impl Writer {
         &mut self,
         act: impl FnOnce(&mut Self) -> Result<A>,
     ) -> Provisional<A> {
-        let answer = contain(|| act(self));
+        let answer = catch_panic(|| act(self));
         // Even a mismatch or an error may tell of what the group holds, so every answer waits.
         let ticket = (!self.group.is_empty()).then(|| self.ticket.clone());
         if self.group.is_full() {
@@ -227,7 +227,8 @@ impl Writer {
     pub fn update_policy(&mut self, update: impl FnOnce(Policy) -> Policy) -> Result<Policy> {
         self.commit();
         let mut checkpoint = (*self.shared.state()?.checkpoint).clone();
-        let policy = contain(|| update(checkpoint.policy.clone()).succeeding(&checkpoint.policy))?;
+        let policy =
+            catch_panic(|| update(checkpoint.policy.clone()).succeeding(&checkpoint.policy))?;
         if policy != checkpoint.policy {
             checkpoint.set_policy(policy.clone());
             self.publish_upkeep(Change { checkpoint: Some(checkpoint), ..Change::default() })?;

@@ -14,12 +14,12 @@ use crate::inspect::verify::verify;
 use crate::storage::database::Database;
 use crate::storage::edits::Edits;
 use crate::storage::records::Records;
-use crate::values::error::{Error, Result};
-use crate::values::horizon::Horizon;
-use crate::values::receipt::{Epoch, Revision};
-use crate::values::restore::Origin;
-use crate::values::table::{StoredKey, write_escaped};
-use crate::values::time::{StoreTime, Timestamp};
+use crate::time::horizon::Horizon;
+use crate::time::origin::Origin;
+use crate::time::timestamp::{StoreTime, Timestamp};
+use crate::types::error::{Error, Result};
+use crate::types::receipt::{Epoch, Revision};
+use crate::types::table::{StoredKey, write_escaped};
 
 const COMMIT_BYTES: usize = 4 << 20;
 

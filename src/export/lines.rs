@@ -7,7 +7,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use crc32fast::Hasher;
 
 use super::records::Line;
-use crate::values::error::{Error, Result};
+use crate::types::error::{Error, Result};
 
 const BUFFER_BYTES: usize = 1 << 16;
 

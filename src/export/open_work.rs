@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use super::bytes::{Base64, Hex};
 use crate::format::header::Header;
-use crate::values::claim::{Claim, FencingToken, Tenure};
-use crate::values::effect::{Effect, EffectId};
-use crate::values::encoded::Encoded;
-use crate::values::error::Result;
-use crate::values::id::{Issue, OperationId};
-use crate::values::receipt::{Epoch, Fingerprint};
-use crate::values::time::Timestamp;
+use crate::time::timestamp::Timestamp;
+use crate::types::claim::{Claim, FencingToken, Tenure};
+use crate::types::effect::{Effect, EffectId};
+use crate::types::encoded::Encoded;
+use crate::types::error::Result;
+use crate::types::id::{Issue, OperationId};
+use crate::types::receipt::{Epoch, Fingerprint};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct EffectLine {

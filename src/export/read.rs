@@ -7,9 +7,9 @@ use super::lines::LineReader;
 use super::records::{Line, VERSION};
 use crate::storage::database::{Database, Settings};
 use crate::storage::volume::{Draft, Volume};
-use crate::values::error::{Error, Result};
-use crate::values::limits::Limits;
-use crate::values::receipt::Epoch;
+use crate::types::error::{Error, Result};
+use crate::types::limits::Limits;
+use crate::types::receipt::Epoch;
 
 pub(crate) fn import(
     from: impl Read,

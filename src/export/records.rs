@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::bytes::{Base64, Hex};
 use super::open_work::{ClaimLine, EffectLine};
-use crate::values::encoded::Encoded;
-use crate::values::error::{Error, Result};
-use crate::values::id::{Issue, OperationId};
-use crate::values::outcome::{Outcome, Rejection, Review, Verdict};
-use crate::values::policy::{DatedKeys, Keep, Policy};
-use crate::values::receipt::{Epoch, Fingerprint, Receipt, Revision};
-use crate::values::time::{StoreTime, Timestamp};
-use crate::values::timekeeping::Timekeeping;
+use crate::time::timekeeping::Timekeeping;
+use crate::time::timestamp::{StoreTime, Timestamp};
+use crate::types::encoded::Encoded;
+use crate::types::error::{Error, Result};
+use crate::types::id::{Issue, OperationId};
+use crate::types::outcome::{Outcome, Rejection, Review, Verdict};
+use crate::types::policy::{DatedKeys, Keep, Policy};
+use crate::types::receipt::{Epoch, Fingerprint, Receipt, Revision};
 
 pub(super) const VERSION: u32 = 1;
 

@@ -11,10 +11,10 @@ use crate::format::place::{Area, Seq};
 use crate::format::retired::{self, Fate};
 use crate::format::{claim, effect, frame, receipt, row};
 use crate::index::state::State;
-use crate::values::error::Result;
-use crate::values::outcome::Verdict;
-use crate::values::table::read_escaped;
-use crate::values::time::Timestamp;
+use crate::time::timestamp::Timestamp;
+use crate::types::error::Result;
+use crate::types::outcome::Verdict;
+use crate::types::table::read_escaped;
 
 pub(crate) fn export(state: &State, to: impl Write) -> Result<()> {
     let (mut out, checkpoint) = (LineWriter::new(to), &state.checkpoint);

@@ -1,7 +1,7 @@
 //! Writes the canonical form, for typed values and JSON text alike.
 
-use crate::values::error::{Error, Result};
-use crate::values::limits::{self, Limits};
+use crate::types::error::{Error, Result};
+use crate::types::limits::{self, Limits};
 
 pub(super) const NULL: u8 = b'n';
 pub(super) const TRUE: u8 = b't';

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 
 use super::canonical::{Canonical, FALSE, NULL, STRING, TRUE};
 use super::number;
-use crate::values::error::{Error, Result};
+use crate::types::error::{Error, Result};
 
 pub(super) fn write(out: &mut Canonical<'_>, text: &str) -> Result<()> {
     out.charge(text.len())?;

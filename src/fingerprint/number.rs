@@ -4,7 +4,7 @@
 use std::fmt::LowerExp;
 use std::str::FromStr;
 
-use crate::values::error::{Error, Result};
+use crate::types::error::{Error, Result};
 
 /// Writes a number that is spelled as JSON spells one.
 pub(super) fn write_decimal(out: &mut Vec<u8>, text: &str) -> Result<()> {

@@ -7,11 +7,11 @@ use sha2::{Digest, Sha256};
 
 use super::canonical::{Canonical, NULL, STRING};
 use super::typed;
-use crate::values::encoded::Encoded;
-use crate::values::error::Result;
-use crate::values::id::{OperationId, check_name};
-use crate::values::limits::{self, Limits};
-use crate::values::receipt::{Fingerprint, ResultType};
+use crate::types::encoded::Encoded;
+use crate::types::error::Result;
+use crate::types::id::{OperationId, check_name};
+use crate::types::limits::{self, Limits};
+use crate::types::receipt::{Fingerprint, ResultType};
 
 const CANONICAL_VERSION: u8 = 1;
 

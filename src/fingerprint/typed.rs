@@ -8,7 +8,7 @@ use serde::ser::{self, Serialize, Serializer};
 use super::canonical::{BYTES, Canonical, FALSE, NULL, Open, SOME, STRING, TRUE};
 use super::payload::{JSON_TEXT, UNORDERED};
 use super::{json, number};
-use crate::values::error::Error;
+use crate::types::error::Error;
 
 /// The structs in which serde_json wraps JSON text: a `RawValue`, and any number once some crate
 /// in the build turns on `arbitrary_precision`, which must not move a fingerprint.

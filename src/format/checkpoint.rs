@@ -9,14 +9,14 @@ use bincode::{Decode, Encode};
 use super::directory::DirectoryId;
 use super::frame::{self, SMALL};
 use super::place::{Area, Record, Seq};
-use crate::values::error::Result;
-use crate::values::horizon::Horizon;
-use crate::values::outcome::Verdict;
-use crate::values::policy::{DatedKeys, Keep, Policy};
-use crate::values::receipt::{Epoch, Revision};
-use crate::values::restore::Origin;
-use crate::values::time::Timestamp;
-use crate::values::timekeeping::Timekeeping;
+use crate::time::horizon::Horizon;
+use crate::time::origin::Origin;
+use crate::time::timekeeping::Timekeeping;
+use crate::time::timestamp::Timestamp;
+use crate::types::error::Result;
+use crate::types::outcome::Verdict;
+use crate::types::policy::{DatedKeys, Keep, Policy};
+use crate::types::receipt::{Epoch, Revision};
 
 pub(crate) const KEY: &[u8] = b"checkpoint";
 

@@ -6,12 +6,12 @@ use super::frame::{self, LARGE};
 use super::header::IdHash;
 use super::place::{Area, Record};
 use super::receipt::StoredIssue;
-use crate::values::claim::{Claim, FencingToken, Tenure};
-use crate::values::encoded::Encoded;
-use crate::values::error::Result;
-use crate::values::id::OperationId;
-use crate::values::receipt::{Epoch, Fingerprint};
-use crate::values::time::Timestamp;
+use crate::time::timestamp::Timestamp;
+use crate::types::claim::{Claim, FencingToken, Tenure};
+use crate::types::encoded::Encoded;
+use crate::types::error::Result;
+use crate::types::id::OperationId;
+use crate::types::receipt::{Epoch, Fingerprint};
 
 #[derive(Encode, BorrowDecode)]
 struct Stored<'a> {

@@ -8,8 +8,8 @@ use bincode::{Decode, Encode};
 use super::frame::{self, SMALL};
 use super::header::IdHash;
 use super::place::{Area, Record, Seq};
-use crate::values::error::Result;
-use crate::values::time::{StoreTime, Timestamp};
+use crate::time::timestamp::{StoreTime, Timestamp};
+use crate::types::error::Result;
 
 const ENTRY_BYTES: usize = 19;
 /// With its key, its frame and redb's own bytes, this much fills one page of 4 KiB.

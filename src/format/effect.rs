@@ -8,11 +8,11 @@ use bincode::{BorrowDecode, Encode};
 use super::frame::{self, LARGE, SMALL};
 use super::header::Header;
 use super::place::{Area, Record, Seq};
-use crate::values::effect::{Effect, EffectId, Order};
-use crate::values::error::Result;
-use crate::values::id::OperationId;
-use crate::values::table::{StoredKey, read_escaped, write_escaped};
-use crate::values::time::Timestamp;
+use crate::time::timestamp::Timestamp;
+use crate::types::effect::{Effect, EffectId, Order};
+use crate::types::error::Result;
+use crate::types::id::OperationId;
+use crate::types::table::{StoredKey, read_escaped, write_escaped};
 
 /// Follows the reasons of [`Pin`](super::link::Pin).
 const PIN_REASON: u8 = 2;

@@ -5,8 +5,8 @@ use bincode::config;
 use bincode::{BorrowDecode, Encode};
 
 use super::place::Area;
-use crate::values::error::{Error, Result};
-use crate::values::limits::MAX_BYTES;
+use crate::types::error::{Error, Result};
+use crate::types::limits::MAX_BYTES;
 
 const VERSION: u8 = 1;
 

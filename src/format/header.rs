@@ -6,8 +6,8 @@ use siphasher::sip128::{Hasher128, SipHasher24};
 
 use super::frame::{self, SMALL};
 use super::place::{Area, Record};
-use crate::values::error::{Error, Refusal, Result};
-use crate::values::id::OperationId;
+use crate::types::error::{Error, Refusal, Result};
+use crate::types::id::OperationId;
 
 pub(crate) const FORMAT_VERSION: u32 = 1;
 pub(crate) const KEY: &[u8] = b"header";

@@ -6,7 +6,7 @@ use bincode::{Decode, Encode};
 
 use super::frame::{self, SMALL};
 use super::place::{Area, Record, Seq};
-use crate::values::error::Result;
+use crate::types::error::Result;
 
 /// One later operation's link to a receipt. It leaves the store when that receipt does.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]

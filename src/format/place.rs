@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::values::error::{Error, Result};
+use crate::types::error::{Error, Result};
 
 /// One redb table, of bytes to bytes. The number goes into the checksum of each of its values.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

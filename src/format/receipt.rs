@@ -4,12 +4,12 @@ use bincode::{BorrowDecode, Encode};
 
 use super::frame::{self, LARGE};
 use super::place::{Area, Seq};
-use crate::values::encoded::Encoded;
-use crate::values::error::Result;
-use crate::values::id::{Issue, OperationId};
-use crate::values::outcome::{Outcome, Rejection, Review, Verdict};
-use crate::values::receipt::{Epoch, Fingerprint, Receipt, Revision};
-use crate::values::time::{StoreTime, Timestamp};
+use crate::time::timestamp::{StoreTime, Timestamp};
+use crate::types::encoded::Encoded;
+use crate::types::error::Result;
+use crate::types::id::{Issue, OperationId};
+use crate::types::outcome::{Outcome, Rejection, Review, Verdict};
+use crate::types::receipt::{Epoch, Fingerprint, Receipt, Revision};
 
 /// A receipt that borrows from its stored bytes, so that a scan allocates nothing.
 #[derive(Encode, BorrowDecode)]

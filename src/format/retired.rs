@@ -9,8 +9,8 @@ use bincode::{Decode, Encode};
 use super::frame::{self, SMALL};
 use super::header::IdHash;
 use super::place::{Area, Record, Seq};
-use crate::values::error::Result;
-use crate::values::time::StoreTime;
+use crate::time::timestamp::StoreTime;
+use crate::types::error::Result;
 
 /// The positions in one block, chosen so that a block of tombstones fills one page.
 const BLOCK: u64 = 256;

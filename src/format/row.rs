@@ -2,8 +2,8 @@
 
 use super::frame::{self, LARGE};
 use super::place::Area;
-use crate::values::error::Result;
-use crate::values::receipt::Revision;
+use crate::types::error::Result;
+use crate::types::receipt::Revision;
 
 pub(crate) fn encode(key: &[u8], revision: Revision, value: &[u8]) -> Vec<u8> {
     frame::seal_encoded(Area::Rows, key, value.len() + 10, &(revision.get(), value))

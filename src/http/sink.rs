@@ -11,8 +11,8 @@ use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 use ureq::{Agent, Body, Timeout};
 
 use crate::relay::sink::{Failure, Sink};
-use crate::values::effect::Effect;
-use crate::values::error::{Error, Result};
+use crate::types::effect::Effect;
+use crate::types::error::{Error, Result};
 
 /// An answer is read to its end, so that its connection can be used again, if it is no longer.
 const MAX_ANSWER_BYTES: u64 = 16 << 10;

@@ -7,7 +7,7 @@ use super::state::State;
 use crate::format::directory::{DirectoryId, Summary};
 use crate::format::header::IdHash;
 use crate::format::place::Seq;
-use crate::values::error::{Error, Result};
+use crate::types::error::{Error, Result};
 
 pub(crate) struct Directory {
     pub id: DirectoryId,

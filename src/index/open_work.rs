@@ -6,9 +6,9 @@ use super::state::State;
 use crate::format::place::{Area, Record, Seq};
 use crate::format::{claim, effect};
 use crate::storage::tables::{End, Scan};
-use crate::values::claim::Claim;
-use crate::values::effect::{Effect, Order};
-use crate::values::error::Result;
+use crate::types::claim::Claim;
+use crate::types::effect::{Effect, Order};
+use crate::types::error::Result;
 
 impl State {
     /// Whether the receipt at `seq` has effects in the outbox.

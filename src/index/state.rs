@@ -12,9 +12,9 @@ use crate::format::place::{Area, Seq};
 use crate::format::receipt::{self, Envelope};
 use crate::format::retired::{self, Mark};
 use crate::storage::tables::{ALL, End, Scan, Tables};
-use crate::values::error::{Error, Refusal, Result};
-use crate::values::progress::{Meter, OnProgress};
-use crate::values::receipt::Receipt;
+use crate::types::error::{Error, Refusal, Result};
+use crate::types::progress::{Meter, OnProgress};
+use crate::types::receipt::Receipt;
 
 /// The store as one commit left it. Cloning is cheap.
 #[derive(Clone)]

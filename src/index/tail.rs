@@ -7,7 +7,7 @@ use crate::format::frame;
 use crate::format::header::{IdHash, Prehashed};
 use crate::format::place::{Area, Seq};
 use crate::format::retired::{Fate, Mark};
-use crate::values::error::Result;
+use crate::types::error::Result;
 
 /// Rebuilt from the log and its marks at every open.
 pub(crate) struct Tail {

@@ -11,9 +11,9 @@ use crate::format::header::{IdHash, Prehashed};
 use crate::format::place::{Area, Seq};
 use crate::format::retired::{self, Fate};
 use crate::format::{claim, frame};
-use crate::values::claim::Claim;
-use crate::values::error::Result;
-use crate::values::receipt::Receipt;
+use crate::types::claim::Claim;
+use crate::types::error::Result;
+use crate::types::receipt::Receipt;
 
 /// What the store holds for an id.
 #[expect(

@@ -10,7 +10,7 @@ use crate::storage::database::{Database, Settings};
 use crate::storage::edits::Edits;
 use crate::storage::records::Records;
 use crate::storage::volume::{Draft, Volume};
-use crate::values::error::Result;
+use crate::types::error::Result;
 
 const COMMIT_BYTES: usize = 4 << 20;
 

@@ -4,8 +4,8 @@ use crate::format::place::Seq;
 use crate::format::receipt::Envelope;
 use crate::index::state::State;
 use crate::storage::tables::Scan;
-use crate::values::error::Result;
-use crate::values::receipt::Receipt;
+use crate::types::error::Result;
+use crate::types::receipt::Receipt;
 
 /// There is no index by scope, so these bound the work of one page.
 const MAX_SCANNED_RECEIPTS: usize = 8192;

@@ -12,10 +12,10 @@ use crate::index::state::State;
 use crate::retention::forecast::forecast;
 use crate::retention::stage::{Ages, Judge, SweepReport, stored_receipt_bytes};
 use crate::storage::tables::ALL;
-use crate::values::error::Result;
-use crate::values::receipt::{Epoch, Revision};
-use crate::values::time::{Now, Timestamp};
-use crate::values::timekeeping::ClockReport;
+use crate::time::timekeeping::ClockReport;
+use crate::time::timestamp::{Now, Timestamp};
+use crate::types::error::Result;
+use crate::types::receipt::{Epoch, Revision};
 
 /// A number of records, and their size.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -4,20 +4,19 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::format::directory::{self, DirectoryId, Slot, Summary};
-use crate::format::frame;
 use crate::format::header::IdHash;
 use crate::format::link::{Link, Pin};
 use crate::format::place::{Area, Seq};
 use crate::format::receipt::Envelope;
-use crate::format::{claim, effect, retired, row};
+use crate::format::{claim, effect, frame, retired, row};
 use crate::index::state::State;
 use crate::index::tail::Tail;
 use crate::storage::tables::Scan;
-use crate::values::encoded;
-use crate::values::error::{Error, Result};
-use crate::values::outcome::Verdict;
-use crate::values::receipt::Revision;
-use crate::values::time::StoreTime;
+use crate::time::timestamp::StoreTime;
+use crate::types::encoded;
+use crate::types::error::{Error, Result};
+use crate::types::outcome::Verdict;
+use crate::types::receipt::Revision;
 
 const MAX_PROBLEMS: usize = 100;
 

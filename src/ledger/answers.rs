@@ -6,9 +6,9 @@ use serde::de::DeserializeOwned;
 use super::books::Books;
 use super::records::{Closed, Held, Receipt, Record, State};
 use super::transport::{Answer, ServerReceipt};
-use crate::values::encoded::Encoded;
-use crate::values::error::{Blocked, BoxError, Error, Result, contain};
-use crate::values::limits::MAX_BYTES;
+use crate::types::encoded::Encoded;
+use crate::types::error::{Blocked, BoxError, Error, Result, catch_panic};
+use crate::types::limits::MAX_BYTES;
 
 const MAX_OTHER_RECEIPTS: usize = 8;
 const MAX_REASON_CHARS: usize = 500;
@@ -108,8 +108,8 @@ impl Books<'_, '_> {
             || confirm(&self.payload(key)?, &receipt).map_err(|it| Error::Application(it.into()));
         // Nested as deep as it can come to be in a row, so that it cannot fail the commit.
         let fits = Encoded::new("the receipt", &[[&receipt.0]], MAX_BYTES);
-        let state =
-            fits.and_then(|_| receipt.0.revision().map(|at| Ok((at, contain(apply)?))).transpose());
+        let state = fits
+            .and_then(|_| receipt.0.revision().map(|at| Ok((at, catch_panic(apply)?))).transpose());
         let state = match state {
             Ok(state) => state,
             Err(error) => {

@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 use super::intent::{Checked, Recorded};
 use super::records::{ACCOUNTS, Account, ENTRIES, ON_TOP, QUEUE, Record, payloads};
 use crate::engine::transaction::Transaction;
-use crate::values::error::{Error, Result};
-use crate::values::time::Timestamp;
+use crate::time::timestamp::Timestamp;
+use crate::types::error::{Error, Result};
 
 pub(super) struct Books<'t, 'a> {
     pub tx: &'t mut Transaction<'a>,

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::records::{Closed, Decided, Held, Record};
 use super::transport::ServerReceipt;
-use crate::values::id::OperationId;
-use crate::values::time::Timestamp;
+use crate::time::timestamp::Timestamp;
+use crate::types::id::OperationId;
 
 /// Where an intent stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -17,13 +17,13 @@ use crate::engine::transaction::Transaction;
 use crate::fingerprint::operation::Operation;
 use crate::store::handle::Store;
 use crate::store::snapshot::Snapshot;
-use crate::values::error::{BoxError, Error, Result};
-use crate::values::id::OperationId;
-use crate::values::limits;
-use crate::values::outcome::Outcome;
-use crate::values::policy::Keep;
-use crate::values::receipt::Revision;
-use crate::values::time::Timestamp;
+use crate::time::timestamp::Timestamp;
+use crate::types::error::{BoxError, Error, Result};
+use crate::types::id::OperationId;
+use crate::types::limits;
+use crate::types::outcome::Outcome;
+use crate::types::policy::Keep;
+use crate::types::receipt::Revision;
 
 /// The scope of the receipts that local changes leave in the ledger's store.
 const LOCAL_SCOPE: &str = "counterfoil.ledger";

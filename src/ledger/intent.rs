@@ -6,12 +6,12 @@ use serde::de::DeserializeOwned;
 use super::records::Record;
 use crate::fingerprint::operation::Operation;
 use crate::store::handle::Store;
-use crate::values::encoded::Encoded;
-use crate::values::error::{Error, Result};
-use crate::values::id::{OperationId, check_name};
-use crate::values::limits;
-use crate::values::receipt::Fingerprint;
-use crate::values::time::Timestamp;
+use crate::time::timestamp::Timestamp;
+use crate::types::encoded::Encoded;
+use crate::types::error::{Error, Result};
+use crate::types::id::{OperationId, check_name};
+use crate::types::limits;
+use crate::types::receipt::Fingerprint;
 
 /// An operation to record in a [`Ledger`](super::Ledger).
 #[derive(Debug, Clone)]

@@ -11,9 +11,9 @@ use super::books::{Books, keys_after};
 use super::handle::Ledger;
 use super::intent::Checked;
 use super::records::{ACCOUNTS, Closed, ENTRIES, Held, Record, states};
-use crate::values::error::{Error, Result};
-use crate::values::id::OperationId;
-use crate::values::time::Timestamp;
+use crate::time::timestamp::Timestamp;
+use crate::types::error::{Error, Result};
+use crate::types::id::OperationId;
 
 const ENTRIES_PER_COMMIT: usize = 1024;
 const KEYS_SHOWN: usize = 20;

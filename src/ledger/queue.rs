@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 use super::books::{Books, required};
 use super::records::{Closed, Held, QUEUE, Record};
 use super::transport::Outgoing;
-use crate::values::error::{Error, Result};
-use crate::values::id::OperationId;
+use crate::types::error::{Error, Result};
+use crate::types::id::OperationId;
 
 const BATCH_BYTES: u64 = 1 << 20;
 

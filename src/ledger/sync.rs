@@ -9,10 +9,10 @@ use super::handle::Ledger;
 use super::queue::Pass;
 use super::records::Record;
 use super::transport::{Answer, Answered, Kind, Outgoing, Transport, TransportError};
-use crate::values::backoff::Backoff;
-use crate::values::error::{Error, Result};
-use crate::values::id::{OperationId, check_name};
-use crate::values::time::millis;
+use crate::time::timestamp::millis;
+use crate::types::backoff::Backoff;
+use crate::types::error::{Error, Result};
+use crate::types::id::{OperationId, check_name};
 
 const RECHECKS_PER_COMMIT: usize = 64;
 

@@ -7,10 +7,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::records::{Decided, Receipt};
-use crate::values::error::{Blocked, Error, Result};
-use crate::values::id::OperationId;
-use crate::values::outcome::Verdict;
-use crate::values::receipt::{self, Fingerprint, Revision};
+use crate::types::error::{Blocked, Error, Result};
+use crate::types::id::OperationId;
+use crate::types::outcome::Verdict;
+use crate::types::receipt::{self, Fingerprint, Revision};
 
 /// Carries payloads `P` to a server, under one credential. Each call must give up after a time of
 /// its own, and need not retry.

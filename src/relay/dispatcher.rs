@@ -13,10 +13,10 @@ use crate::engine::shared::Shared;
 use crate::format::effect::decode_key;
 use crate::storage::tables::Scan;
 use crate::store::handle::Store;
-use crate::values::backoff::Backoff;
-use crate::values::effect::{Effect, Order};
-use crate::values::error::{Error, Result, contain};
-use crate::values::sync::lock;
+use crate::sync::lock;
+use crate::types::backoff::Backoff;
+use crate::types::effect::{Effect, Order};
+use crate::types::error::{Error, Result, catch_panic};
 
 /// The most that a carrier is given at once.
 const STRETCH_EFFECTS: usize = 64;
@@ -179,7 +179,7 @@ impl Dispatcher {
                 self.schedule.finish(&lane);
             }
         }
-        let _contained = contain(|| {
+        let _contained = catch_panic(|| {
             self.on_failure.iter().for_each(|tell| tell(&effect, &failure));
             Ok(())
         });

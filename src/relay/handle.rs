@@ -12,9 +12,9 @@ use super::dispatcher::{Dispatcher, OnFailure};
 use super::inbox::Inbox;
 use super::sink::{AsyncSink, Failure, Sink};
 use crate::store::handle::Store;
-use crate::values::backoff::Backoff;
-use crate::values::effect::Effect;
-use crate::values::error::{Error, Result};
+use crate::types::backoff::Backoff;
+use crate::types::effect::Effect;
+use crate::types::error::{Error, Result};
 
 const MAX_CONCURRENCY: usize = 1024;
 

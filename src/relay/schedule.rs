@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
-use crate::values::backoff::Backoff;
+use crate::types::backoff::Backoff;
 
 /// Lanes beyond this are left for a pass over the outbox to find.
 pub(super) const MAX_READY: usize = 4096;

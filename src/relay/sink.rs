@@ -3,7 +3,8 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use crate::values::effect::Effect;
+use crate::types::effect::Effect;
+use crate::types::error::Result;
 
 /// Sends effects, blocking its thread. A closure will do.
 ///

@@ -15,9 +15,9 @@ use crate::format::retired::{self, Fate, Mark};
 use crate::index::change::Change;
 use crate::storage::records::Records;
 use crate::storage::tables::{End, Scan};
-use crate::values::error::{Error, Result};
-use crate::values::id::Issue;
-use crate::values::receipt::Receipt;
+use crate::types::error::{Error, Result};
+use crate::types::id::Issue;
+use crate::types::receipt::Receipt;
 
 /// How far one cursor goes in one step, so that a waiting commit is not held up for long.
 pub(crate) const STEP_RECEIPTS: usize = 1024;

@@ -6,8 +6,8 @@ use crate::format::place::{Area, Seq};
 use crate::format::receipt::Envelope;
 use crate::format::retired::{self, Fate};
 use crate::storage::tables::{ALL, Scan};
-use crate::values::error::{Error, Result};
-use crate::values::time::Timestamp;
+use crate::time::timestamp::Timestamp;
+use crate::types::error::{Error, Result};
 
 /// Reads the whole log, and shows each sound receipt with its stored length to `visit` on the way.
 pub(crate) fn forecast(

@@ -14,9 +14,9 @@ use crate::index::directories::Directory;
 use crate::index::state::State;
 use crate::index::view::Index;
 use crate::storage::records::Records;
-use crate::values::error::{Error, Result};
-use crate::values::horizon::Horizon;
-use crate::values::time::{StoreTime, Timestamp};
+use crate::time::horizon::Horizon;
+use crate::time::timestamp::{StoreTime, Timestamp};
+use crate::types::error::{Error, Result};
 
 /// How much a rewrite must gain to be worth its writes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -8,11 +8,11 @@ use crate::format::receipt::Envelope;
 use crate::format::retired::Fate;
 use crate::index::state::State;
 use crate::storage::edits::RECORD_OVERHEAD;
-use crate::values::error::Result;
-use crate::values::horizon::{Horizon, Reach};
-use crate::values::id::Issue;
-use crate::values::outcome::Verdict;
-use crate::values::time::{Now, StoreTime, Timestamp};
+use crate::time::horizon::{Horizon, Reach};
+use crate::time::timestamp::{Now, StoreTime, Timestamp};
+use crate::types::error::Result;
+use crate::types::id::Issue;
+use crate::types::outcome::Verdict;
 
 /// Which clock a sweep measures ages on.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]

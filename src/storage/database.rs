@@ -11,7 +11,7 @@ use super::failure::guarded;
 use super::tables::{Tables, definition};
 use super::volume::{Disk, Draft, Volume};
 use crate::format::place::Area;
-use crate::values::error::{Error, Refusal, Result};
+use crate::types::error::{Error, Refusal, Result};
 
 /// The first bytes of every redb file.
 const REDB_MAGIC: &[u8; 9] = b"redb\x1a\x0a\xa9\x0d\x0a";

@@ -8,6 +8,7 @@ use redb::WriteTransaction;
 use super::records::Records;
 use super::tables::definition;
 use crate::format::place::{Area, Record};
+use crate::types::error::Result;
 
 enum Edit {
     Put(Record),

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io;
 use std::panic::{AssertUnwindSafe, PanicHookInfo, catch_unwind};
 
-use crate::values::error::{Error, Refusal, Result, panic_message};
+use crate::types::error::{Error, Refusal, Result, panic_message};
 
 thread_local! {
     static IS_GUARDED: Cell<bool> = const { Cell::new(false) };

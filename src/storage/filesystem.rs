@@ -14,8 +14,8 @@ use tempfile::NamedTempFile;
 use super::backend::Backend;
 use super::prefill::{self, Prefill};
 use super::volume::{Disk, Draft, Volume};
-use crate::values::error::{Error, Refusal, Result};
-use crate::values::sync::lock;
+use crate::sync::lock;
+use crate::types::error::{Error, Refusal, Result};
 
 const DRAFT_SUFFIX: &str = ".draft";
 const DRAFT_RANDOM_BYTES: usize = 8;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::volume::{Disk, Draft, Volume};
-use crate::values::sync::lock;
+use crate::sync::lock;
 
 /// A volume in memory. Clones share their file, so a store on it can be reopened.
 #[derive(Debug, Clone, Default)]

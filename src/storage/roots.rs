@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::backend::Backend;
 use super::failure::guarded;
 use super::volume::Disk;
-use crate::values::error::{Error, Result};
+use crate::types::error::{Error, Result};
 
 const PAGE_BYTES: u64 = 4096;
 const HEADER_BYTES: usize = 320;

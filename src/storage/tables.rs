@@ -11,7 +11,7 @@ use redb::{
 use super::failure::guarded;
 use crate::format::frame;
 use crate::format::place::{Area, Record};
-use crate::values::error::{Error, Result};
+use crate::types::error::{Error, Result};
 
 /// Bytes to bytes, because redb's own encodings have changed between its releases.
 type Bytes = &'static [u8];

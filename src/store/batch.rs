@@ -12,9 +12,9 @@ use crate::engine::shared::Shared;
 use crate::engine::transaction::{Decision, Transaction};
 use crate::engine::writer::{Provisional, Writer};
 use crate::fingerprint::operation::{Operation, Prepared};
-use crate::values::error::Result;
-use crate::values::limits::{self, Limits};
-use crate::values::reply::Reply;
+use crate::types::error::Result;
+use crate::types::limits::{self, Limits};
+use crate::types::reply::Reply;
 
 /// One answer for each operation, in their order.
 pub type Answers<T> = Vec<Result<Reply<T>>>;

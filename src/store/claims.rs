@@ -13,10 +13,10 @@ use crate::engine::shared::Shared;
 use crate::engine::transaction::{Decision, Transaction};
 use crate::engine::writer::{Provisional, Writer};
 use crate::fingerprint::operation::Operation;
-use crate::values::claim::{Begun, Claim, HeldClaim, Lease};
-use crate::values::error::Result;
-use crate::values::receipt::ResultType;
-use crate::values::reply::Reply;
+use crate::types::claim::{Begun, Claim, HeldClaim, Lease};
+use crate::types::error::Result;
+use crate::types::receipt::ResultType;
+use crate::types::reply::Reply;
 
 impl Store {
     /// Claims an operation whose work happens outside the store, unless it has a receipt.

@@ -20,12 +20,12 @@ use crate::storage::database::Settings;
 use crate::storage::filesystem::FileVolume;
 use crate::storage::memory::MemoryVolume;
 use crate::storage::volume::{Disk, Volume};
-use crate::values::error::{Error, Result};
-use crate::values::id::{OperationId, generate_key};
-use crate::values::limits::Limits;
-use crate::values::progress::OnProgress;
-use crate::values::reply::Reply;
-use crate::values::status::Status;
+use crate::types::error::{Error, Result};
+use crate::types::id::{OperationId, generate_key};
+use crate::types::limits::Limits;
+use crate::types::progress::OnProgress;
+use crate::types::reply::Reply;
+use crate::types::status::Status;
 
 /// An open store. Clones are cheap and share it; dropping the last one closes it.
 ///

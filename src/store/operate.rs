@@ -9,9 +9,9 @@ use crate::inspect::verify::{Verification, verify};
 use crate::retention::forecast::forecast;
 use crate::retention::stage::{Ages, Judge, SweepReport};
 use crate::storage::database::{Database, Settings};
-use crate::values::error::Result;
-use crate::values::policy::Policy;
-use crate::values::timekeeping::ClockReport;
+use crate::time::timekeeping::ClockReport;
+use crate::types::error::Result;
+use crate::types::policy::Policy;
 
 impl Store {
     /// The retention policy, as stored in the file.

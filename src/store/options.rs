@@ -11,12 +11,12 @@ use crate::engine::upkeep::Sweeping;
 use crate::storage::database::CommitMode;
 use crate::storage::memory::MemoryVolume;
 use crate::storage::volume::Volume;
-use crate::values::clock::Clock;
-use crate::values::error::{BoxError, Result};
-use crate::values::limits::Limits;
-use crate::values::policy::Policy;
-use crate::values::progress::Progress;
-use crate::values::receipt::Receipt;
+use crate::time::clock::Clock;
+use crate::types::error::{BoxError, Result};
+use crate::types::limits::Limits;
+use crate::types::policy::Policy;
+use crate::types::progress::Progress;
+use crate::types::receipt::Receipt;
 
 /// Settings for one open of a store. Only the [`Policy`] is kept in the file.
 ///

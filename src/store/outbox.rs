@@ -2,8 +2,8 @@
 
 use super::handle::Store;
 use crate::format::place::Area;
-use crate::values::effect::Effect;
-use crate::values::error::Result;
+use crate::types::effect::Effect;
+use crate::types::error::Result;
 
 impl Store {
     /// How many effects are in the outbox. It reads none of them.

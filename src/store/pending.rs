@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use futures_channel::oneshot;
 
-use crate::values::error::{Error, Result};
+use crate::types::error::{Error, Result};
 
 /// The answer to an asynchronous call, on any runtime.
 ///

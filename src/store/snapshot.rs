@@ -9,11 +9,11 @@ use serde::de::DeserializeOwned;
 use crate::engine::rows::{Layers, Rows};
 use crate::index::state::State;
 use crate::inspect::history::{Cursor, HistoryPage, history};
-use crate::values::error::Result;
-use crate::values::id::check_name;
-use crate::values::receipt::{Epoch, Revision};
-use crate::values::table::{AsKey, Row, Table, TableKey};
-use crate::values::time::Timestamp;
+use crate::time::timestamp::Timestamp;
+use crate::types::error::Result;
+use crate::types::id::check_name;
+use crate::types::receipt::{Epoch, Revision};
+use crate::types::table::{AsKey, Row, Table, TableKey};
 
 /// The store as one durable commit left it. It never changes and never holds up a commit.
 ///

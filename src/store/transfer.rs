@@ -10,10 +10,10 @@ use crate::format::checkpoint::Checkpoint;
 use crate::inspect::copy::copy;
 use crate::storage::filesystem::FileVolume;
 use crate::storage::volume::{Draft, Volume};
-use crate::values::error::{Error, Refusal, Result};
-use crate::values::id::random;
-use crate::values::receipt::{Epoch, Revision};
-use crate::values::restore::Origin;
+use crate::time::origin::Origin;
+use crate::types::error::{Error, Refusal, Result};
+use crate::types::id::random;
+use crate::types::receipt::{Epoch, Revision};
 
 /// Whether a new file may take the place of one that is there. A store that is open is never
 /// replaced.

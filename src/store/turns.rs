@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, ThreadId};
 
 use crate::engine::writer::Writer;
-use crate::values::error::{Error, Result};
-use crate::values::sync::lock;
+use crate::sync::lock;
+use crate::types::error::{Error, Result};
 
 const TRIES_BEFORE_SLEEPING: usize = 16;
 

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use super::turns::Turns;
 use crate::engine::shared::Shared;
 use crate::engine::writer::Writer;
-use crate::values::error::{Error, Result, contain};
-use crate::values::limits;
-use crate::values::sync::lock;
+use crate::sync::lock;
+use crate::types::error::{Error, Result, catch_panic};
+use crate::types::limits;
 
 /// How often an idle store looks for work that has fallen due.
 const TICK: Duration = Duration::from_secs(1);
@@ -143,13 +143,13 @@ impl Worker {
         // Dropping a handler or waking a task runs the application's code, which may panic.
         let completions: Vec<_> = match self.turns.take() {
             Ok(mut writer) => {
-                jobs.into_iter().flat_map(|job| contain(|| Ok(job(&mut writer)))).collect()
+                jobs.into_iter().flat_map(|job| catch_panic(|| Ok(job(&mut writer)))).collect()
             }
             Err(_) => Vec::new(),
         };
         lock(&self.inbox).operations -= operations;
         for complete in completions {
-            let _contained = contain(|| {
+            let _contained = catch_panic(|| {
                 complete(&self.shared);
                 Ok(())
             });

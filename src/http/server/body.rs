@@ -12,8 +12,8 @@ use http_body_util::BodyExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::problem::Problem;
-use crate::values::error::Error;
-use crate::values::limits::{self, MAX_BYTES};
+use crate::types::error::{Error, Result};
+use crate::types::limits::{self, MAX_BYTES};
 
 /// This much of a body takes nothing from the shared budget, so that large or slow requests
 /// cannot crowd out ordinary ones.

@@ -16,10 +16,10 @@ use super::response::ResponseBody;
 use crate::fingerprint::operation::Operation;
 use crate::fingerprint::payload::{JsonText, RawBytes};
 use crate::store::handle::Store;
-use crate::values::claim::HeldClaim;
-use crate::values::error::{Error, Result};
-use crate::values::id::OperationId;
-use crate::values::limits::Limits;
+use crate::types::claim::HeldClaim;
+use crate::types::error::{Error, Result};
+use crate::types::id::OperationId;
+use crate::types::limits::Limits;
 
 pub(super) const KIND: &str = "counterfoil.http";
 

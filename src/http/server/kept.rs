@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::key::mark_replay;
 use super::problem::Problem;
 use super::response::ResponseBody;
-use crate::values::error::{Error, Result};
-use crate::values::outcome::Outcome;
+use crate::types::error::{Error, Result};
+use crate::types::outcome::Outcome;
 
 /// An operator who settles a claim writes this as JSON, and need give only the status.
 #[derive(Clone, Serialize, Deserialize)]

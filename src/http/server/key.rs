@@ -3,7 +3,8 @@
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::problem::Problem;
-use crate::values::id::OperationId;
+use crate::types::error::Result;
+use crate::types::id::OperationId;
 
 /// The request header that holds the key.
 pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");

@@ -23,10 +23,10 @@ use super::key::{IDEMPOTENCY_KEY, operation_id};
 use super::problem::Problem;
 use super::response::ResponseBody;
 use crate::store::handle::Store;
-use crate::values::claim::{Begun, Claim, Lease};
-use crate::values::error::{BoxError, Error};
-use crate::values::id::OperationId;
-use crate::values::receipt::ResultType;
+use crate::types::claim::{Begun, Claim, Lease};
+use crate::types::error::{BoxError, Error, Result};
+use crate::types::id::OperationId;
+use crate::types::receipt::ResultType;
 
 type ScopeOf = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
 

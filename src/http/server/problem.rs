@@ -6,7 +6,7 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
 use serde_json::{Map, Value, json};
 
-use crate::values::error::Error;
+use crate::types::error::Error;
 
 /// A message may quote the request, which can be long.
 const MAX_MESSAGE_CHARS: usize = 500;

@@ -11,7 +11,7 @@ use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
 
-use crate::values::error::BoxError;
+use crate::types::error::{BoxError, Result};
 
 type Rest = UnsyncBoxBody<Bytes, BoxError>;
 

@@ -1,5 +1,5 @@
-//! Locks that ignore poisoning. The application's code is contained where it runs, and whatever
-//! the store keeps under a lock is whole between any two of its statements that can panic.
+//! Locks that ignore poisoning. A panic in the application's code is caught where that code runs,
+//! and a panic in a commit halts the store, so no half-changed data is used afterwards.
 
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 

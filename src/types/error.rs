@@ -286,8 +286,8 @@ fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
-/// Runs code of the application's, so that its panic harms no other operation.
-pub(crate) fn contain<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
+/// Turns a panic into [`Error::Panicked`], so that it harms no other operation.
+pub(crate) fn catch_panic<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(run))
         .unwrap_or_else(|panic| Err(Error::Panicked(panic_message(&*panic).to_owned())))
 }

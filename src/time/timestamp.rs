@@ -2,6 +2,11 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use crate::types::error::Result;
+
+/// The start of 2020. A clock that reads less has not been set.
+pub(crate) const EARLIEST_PLAUSIBLE: Timestamp = Timestamp::from_unix_millis(1_577_836_800_000);
+
 /// A reading of a wall clock, in milliseconds since 1970.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(i64);

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::time::{Now, StoreTime, Timestamp, millis};
+use super::timestamp::{Now, StoreTime, Timestamp, millis};
 
 const MAX_ERAS: usize = 16;
 

@@ -8,7 +8,7 @@ use super::encoded::Encoded;
 use super::id::{Issue, OperationId};
 use super::receipt::{Epoch, Fingerprint};
 use super::reply::Reply;
-use super::time::{StoreTime, Timestamp};
+use crate::time::timestamp::{StoreTime, Timestamp};
 
 /// How long a claim counts as processing unless it is [renewed](crate::Store::renew).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

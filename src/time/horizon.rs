@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::time::Timestamp;
+use super::timestamp::Timestamp;
 
 /// With no room for another range, a key keeps its tombstone.
 const MAX_RANGES: usize = 128;

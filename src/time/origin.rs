@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use super::id::EARLIEST_PLAUSIBLE;
-use super::time::{StoreTime, Timestamp};
+use super::timestamp::{EARLIEST_PLAUSIBLE, StoreTime, Timestamp};
 
 /// Where a file stands between a backup and its use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, bincode::Encode, bincode::Decode)]

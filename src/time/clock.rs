@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::time::{Timestamp, millis};
+use super::timestamp::{Timestamp, millis};
 
 /// A source of time. The default is the operating system's; tests use a [`ManualClock`].
 pub trait Clock: Debug + Send + Sync + 'static {

@@ -7,7 +7,7 @@ use super::error::{Error, Result};
 use super::id::check_name;
 use super::limits;
 use super::outcome::Verdict;
-use super::time::millis;
+use crate::time::timestamp::millis;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// A sweep passes over the log once for each distinct age, so rules are not free.

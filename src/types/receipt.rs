@@ -9,7 +9,7 @@ use super::encoded::Encoded;
 use super::error::{BoxError, Error, Result};
 use super::id::{Issue, OperationId};
 use super::outcome::Outcome;
-use super::time::{StoreTime, Timestamp};
+use crate::time::timestamp::{StoreTime, Timestamp};
 
 /// The number of operations that a store had accepted at some moment: 0 when it is new, then
 /// 1, 2, 3 and so on. Revisions compare only within one [`Epoch`].

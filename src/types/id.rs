@@ -6,11 +6,9 @@ use std::hash::{Hash, Hasher};
 use uuid::{Builder, Uuid, Variant, Version};
 
 use super::error::{Error, Result};
-use super::time::{Now, Timestamp};
+use crate::time::timestamp::{EARLIEST_PLAUSIBLE, Now, Timestamp};
 
 const MAX_NAME_BYTES: usize = 255;
-/// The start of 2020. A clock that reads less has not been set.
-pub(super) const EARLIEST_PLAUSIBLE: Timestamp = Timestamp::from_unix_millis(1_577_836_800_000);
 
 /// Names one intent: a scope and a key, each 1 to 255 bytes and not blank.
 ///

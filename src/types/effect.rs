@@ -8,7 +8,7 @@ use uuid::{Builder, Uuid};
 use super::error::{Error, Result};
 use super::id::OperationId;
 use super::limits;
-use super::time::Timestamp;
+use crate::time::timestamp::Timestamp;
 
 const MAX_LANE_BYTES: usize = 1024;
 

@@ -2,7 +2,7 @@
 
 use super::claim::Claim;
 use super::receipt::Receipt;
-use super::time::Timestamp;
+use crate::time::timestamp::Timestamp;
 
 /// What the store can say about an id.
 #[derive(Debug, Clone, PartialEq, Eq)]
