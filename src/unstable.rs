@@ -18,9 +18,9 @@ pub fn open_on(options: &Options, volume: impl Volume) -> Result<Store> {
     options.open_on(Arc::new(volume))
 }
 
-/// Makes a new store's directories small, so that a short history seals, folds and merges them.
+/// Makes a new store's segments small, so that a short history seals, folds and merges them.
 pub fn with_directory_entries(mut options: Options, entries: u32) -> Options {
-    options.0.directory_entries = entries;
+    options.0.segment_entries = entries;
     options
 }
 

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::format::directory::BYTES_PER_ENTRY;
+use crate::format::segment::BYTES_PER_ENTRY;
 use crate::index::state::State;
 use crate::inspect::stats::live_bytes;
 use crate::time::timestamp::StoreTime;

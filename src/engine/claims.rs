@@ -11,10 +11,10 @@ use super::run::Run;
 use super::transaction::{Decision, Transaction};
 use super::writer::{Provisional, Writer};
 use crate::fingerprint::operation::Prepared;
-use crate::format::checkpoint::Checkpoint;
 use crate::format::header::IdHash;
+use crate::format::manifest::Manifest;
 use crate::index::change::Change;
-use crate::types::claim::{Begun, Claim, HeldClaim, Lease, Tenure};
+use crate::types::claim::{Begun, Claim, HeldClaim, Lease, LeaseState};
 use crate::types::error::{Error, Result};
 use crate::types::id::Issue;
 use crate::types::receipt::ResultType;
@@ -44,8 +44,8 @@ impl Writer {
 
     pub fn renew(&mut self, held: &Claim, duration: Duration) -> Provisional<()> {
         self.with_claim(held, |run, hash, claim| {
-            let tenure = Tenure::Until(run.now.store.plus(duration));
-            run.group.set_claim(hash, Some(Claim { tenure, ..claim }.at(run.now.store)));
+            let lease = LeaseState::Until(run.now.store.plus(duration));
+            run.group.set_claim(hash, Some(Claim { lease, ..claim }.at(run.now.store)));
             Ok(())
         })
     }
@@ -61,7 +61,7 @@ impl Writer {
     pub fn release(&mut self, held: &Claim) -> Provisional<()> {
         self.with_claim(held, |run, hash, claim| {
             if claim.is_rerun {
-                run.group.set_claim(hash, Some(Claim { tenure: Tenure::Lapsed, ..claim }));
+                run.group.set_claim(hash, Some(Claim { lease: LeaseState::Lapsed, ..claim }));
             } else {
                 run.free(hash, claim);
             }
@@ -86,12 +86,12 @@ impl Writer {
 
     /// Corrects the time of a restore that a wrong clock has dated.
     pub(super) fn date_restore(&mut self) -> Result<()> {
-        let origin = self.shared.with_view(|view| Ok(view.state.checkpoint.origin))?;
+        let origin = self.shared.with_view(|view| Ok(view.state.manifest.origin))?;
         let Some(origin) = origin.corrected(self.shared.now().wall) else { return Ok(()) };
         self.check_writable()?;
         self.commit();
-        let checkpoint = Checkpoint { origin, ..(*self.shared.state()?.checkpoint).clone() };
-        self.publish_upkeep(Change { checkpoint: Some(checkpoint), ..Change::default() })
+        let manifest = Manifest { origin, ..(*self.shared.state()?.manifest).clone() };
+        self.publish_upkeep(Change { manifest: Some(manifest), ..Change::default() })
     }
 
     /// Ends the leases that an earlier process held, and drops what is no longer worth knowing
@@ -101,13 +101,13 @@ impl Writer {
         let mut steps = Vec::new();
         for claim in state.clone().into_claims() {
             let claim = claim?;
-            let window = state.checkpoint.policy.window_of(&claim.kind);
+            let window = state.manifest.policy.window_of(&claim.kind);
             let is_stale = claim.issue.time().is_none_or(|issued| now.age_of(issued) >= window);
             let hash = state.header.hash(&claim.id);
-            let record = match claim.tenure {
-                Tenure::Until(_) => Some(Claim { tenure: Tenure::Lapsed, ..claim }),
-                Tenure::Released if after_restore || is_stale => None,
-                Tenure::Lapsed | Tenure::Released => continue,
+            let record = match claim.lease {
+                LeaseState::Until(_) => Some(Claim { lease: LeaseState::Lapsed, ..claim }),
+                LeaseState::Released if after_restore || is_stale => None,
+                LeaseState::Lapsed | LeaseState::Released => continue,
             };
             steps.push(self.provisionally(|writer| {
                 writer.group.set_claim(hash, record);
@@ -166,14 +166,14 @@ impl Run<'_> {
             corrects: operation.corrects,
             result_version: operation.result_type.version,
             detail: operation.detail,
-            token: self.group.issue_token(&self.view.state.checkpoint),
+            token: self.group.issue_token(&self.view.state.manifest),
             begun_at: self.now.wall,
-            tenure: Tenure::Until(self.now.store.plus(lease.duration)),
+            lease: LeaseState::Until(self.now.store.plus(lease.duration)),
             is_rerun: is_in_doubt,
         };
         if is_in_doubt && !lease.reruns {
             // Stored, so that it can be listed and settled.
-            self.group.set_claim(hash, Some(Claim { tenure: Tenure::Lapsed, ..claim }));
+            self.group.set_claim(hash, Some(Claim { lease: LeaseState::Lapsed, ..claim }));
             return Err(Error::Unsettled);
         }
         Ok(self.hand_out(hash, claim))
@@ -184,9 +184,9 @@ impl Run<'_> {
         let earlier = self.group.claim(self.view, hash)?.ok_or(Error::Superseded)?;
         let claim = Claim {
             result_version: operation.result_type.version,
-            token: self.group.issue_token(&self.view.state.checkpoint),
+            token: self.group.issue_token(&self.view.state.manifest),
             begun_at: self.now.wall,
-            tenure: Tenure::Until(self.now.store.plus(lease.duration)),
+            lease: LeaseState::Until(self.now.store.plus(lease.duration)),
             is_rerun: true,
             ..earlier
         };
@@ -226,12 +226,12 @@ impl Run<'_> {
 
     fn free(self, hash: IdHash, claim: Claim) {
         let is_worth_knowing = self.may_have_been_lost(claim.issue);
-        let released = Claim { tenure: Tenure::Released, detail: None, ..claim };
+        let released = Claim { lease: LeaseState::Released, detail: None, ..claim };
         self.group.set_claim(hash, is_worth_knowing.then_some(released));
     }
 
     fn may_have_been_lost(&self, issue: Issue) -> bool {
-        let origin = self.view.state.checkpoint.origin;
+        let origin = self.view.state.manifest.origin;
         issue.time().is_some_and(|issued| origin.may_have_lost(issued))
     }
 }

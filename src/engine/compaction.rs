@@ -43,7 +43,7 @@ impl Writer {
             })?,
             Compaction::Rewrite => {
                 let state = self.shared.state()?.metered(progress, 1)?;
-                let draft = copy(&state, &state.checkpoint, volume, settings)?;
+                let draft = copy(&state, &state.manifest, volume, settings)?;
                 drop(state);
                 self.without_view(|database| {
                     // The old file stays locked until the new one has its name.
@@ -63,21 +63,21 @@ impl Writer {
         let mut slot = write(&shared.view);
         slot.as_ref().map_err(Clone::clone)?;
         let View { state, index } = std::mem::replace(&mut *slot, Err(Error::Closed))?;
-        let State { tables, header, checkpoint, head, .. } = state;
+        let State { tables, header, manifest, head, .. } = state;
         drop(tables);
         let acted = act(&mut self.database).and_then(|done| {
             let found = State::load(self.database.tables()?)?;
             // Another process can slip in between a rename and the lock that follows it.
             if (
                 found.head,
-                &found.checkpoint.directories,
-                found.checkpoint.retired,
-                &found.checkpoint.policy,
-            ) != (head, &checkpoint.directories, checkpoint.retired, &checkpoint.policy)
+                &found.manifest.segments,
+                found.manifest.retired,
+                &found.manifest.policy,
+            ) != (head, &manifest.segments, manifest.retired, &manifest.policy)
             {
                 return Err(Error::Busy);
             }
-            *slot = Ok(View { state: State { header, checkpoint, ..found }, index });
+            *slot = Ok(View { state: State { header, manifest, ..found }, index });
             Ok(done)
         });
         drop(slot);

@@ -39,7 +39,7 @@ pub struct Counters {
     pub group_sizes: Vec<u64>,
     /// The most receipts in one commit.
     pub largest_group: u64,
-    /// All other commits: of sweep steps, directories, the outbox, the policy and the store's time.
+    /// All other commits: of sweep steps, the index, the outbox, the policy and the store's time.
     pub upkeep_commits: u64,
     /// What sweeps have done.
     pub swept: SweepReport,

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use super::rows::Writes;
-use crate::format::checkpoint::{Checkpoint, Head};
 use crate::format::header::{IdHash, Prehashed};
 use crate::format::link::{Link, Pin};
+use crate::format::manifest::{Head, Manifest};
 use crate::format::place::{Area, Seq};
-use crate::format::receipt::{self, Envelope};
+use crate::format::receipt::{self, ReceiptRef};
 use crate::format::{claim, effect};
 use crate::index::change::Change;
 use crate::index::view::{Found, View};
@@ -111,10 +111,10 @@ impl Group {
         self.claims.insert(hash, claim);
     }
 
-    pub fn issue_token(&mut self, durable: &Checkpoint) -> FencingToken {
-        let checkpoint = self.change.checkpoint.get_or_insert_with(|| durable.clone());
-        checkpoint.tokens = checkpoint.tokens.saturating_add(1);
-        FencingToken { epoch: checkpoint.epoch, number: checkpoint.tokens }
+    pub fn issue_token(&mut self, durable: &Manifest) -> FencingToken {
+        let manifest = self.change.manifest.get_or_insert_with(|| durable.clone());
+        manifest.tokens = manifest.tokens.saturating_add(1);
+        FencingToken { epoch: manifest.epoch, number: manifest.tokens }
     }
 
     pub fn review_is_open(&self, view: &View, seq: Seq) -> Result<bool> {
@@ -130,7 +130,7 @@ impl Group {
         let seq = self.head.next;
         let before = self.log.bytes();
         self.positions.insert(hash, self.log.len());
-        self.log.push_with(&seq.key(), |out| Envelope::from(receipt).append_to(out, seq));
+        self.log.push_with(&seq.key(), |out| ReceiptRef::from(receipt).append_to(out, seq));
         self.bytes += self.log.bytes() - before;
         self.change.index.appended.push(hash);
         self.head = Head { next: seq.next(), revision: receipt.store_revision };
@@ -159,7 +159,7 @@ impl Group {
             self.resolved.insert(review);
             edits.remove(Area::Pins, Pin::Review.key(review));
             if swept_past {
-                edits.put(Area::Pins, Pin::Released.encode(review));
+                edits.put(Area::Pins, Pin::Revisit.encode(review));
             }
         }
     }

@@ -9,8 +9,8 @@ use super::event;
 use super::group::Group;
 use super::shared::Shared;
 use crate::fingerprint::operation::Prepared;
-use crate::format::checkpoint::Checkpoint;
 use crate::format::header::{IdHash, Prehashed};
+use crate::format::manifest::Manifest;
 use crate::index::view::{Found, View};
 use crate::time::timestamp::Now;
 use crate::types::error::{Blocked, Error, Result};
@@ -48,15 +48,15 @@ impl Replay {
 pub(super) fn decide<T>(
     found: Found,
     operation: &Prepared<T>,
-    checkpoint: &Checkpoint,
+    manifest: &Manifest,
     now: Now,
 ) -> Result<Option<Replay>> {
-    let policy = &checkpoint.policy;
+    let policy = &manifest.policy;
     match found {
         Found::Receipt(_, receipt) if operation.matches(receipt.fingerprint) => {
             let window = policy.keep_for(&receipt.kind, receipt.outcome.verdict()).window();
             let age = ReplayAge { age: now.store.since(receipt.store_time), window };
-            Ok(Some(Replay { receipt, epoch: checkpoint.epoch, age }))
+            Ok(Some(Replay { receipt, epoch: manifest.epoch, age }))
         }
         Found::Claim(claim) if operation.matches(claim.fingerprint) => {
             Err(if claim.at(now.store).is_processing() {
@@ -70,12 +70,7 @@ pub(super) fn decide<T>(
             Err(Error::Mismatch)
         }
         Found::Nothing
-            if !is_too_old(
-                &operation.id,
-                || policy.window_of(&operation.kind),
-                checkpoint,
-                now,
-            ) =>
+            if !is_too_old(&operation.id, || policy.window_of(&operation.kind), manifest, now) =>
         {
             Ok(None)
         }
@@ -90,11 +85,11 @@ pub(super) fn decide<T>(
 fn is_too_old(
     id: &OperationId,
     window: impl FnOnce() -> Duration,
-    checkpoint: &Checkpoint,
+    manifest: &Manifest,
     now: Now,
 ) -> bool {
-    match id.issue(checkpoint.policy.reads_dates()) {
-        Issue::Dated(issued) if checkpoint.horizon.covers(issued) => true,
+    match id.issue(manifest.policy.reads_dates()) {
+        Issue::Dated(issued) if manifest.horizon.covers(issued) => true,
         Issue::Dated(issued) | Issue::Stated(issued) => now.age_of(issued) >= window(),
         Issue::Unknown => false,
     }
@@ -102,11 +97,11 @@ fn is_too_old(
 
 /// As [`is_too_old`], for an id that another operation names, so that its kind is unknown.
 pub(super) fn named_id_is_too_old(scope: &str, key: &str, view: &View, now: Now) -> Result<bool> {
-    let checkpoint = &view.state.checkpoint;
+    let manifest = &view.state.manifest;
     Ok(is_too_old(
         &OperationId::new(scope, key)?,
-        || checkpoint.policy.longest_window(),
-        checkpoint,
+        || manifest.policy.longest_window(),
+        manifest,
         now,
     ))
 }
@@ -148,7 +143,7 @@ pub(crate) fn answer_if_recorded<T: DeserializeOwned>(
         match view.find(id.scope(), id.key(), view.state.header.hash(id))? {
             // The writer may have it in hand, so only the writer can say that it is new or too old.
             Found::Nothing => Ok(None),
-            found => decide(found, operation, &view.state.checkpoint, shared.now()),
+            found => decide(found, operation, &view.state.manifest, shared.now()),
         }
     });
     Some(replay.transpose()?.and_then(|replay| replay.read(operation)))
@@ -156,7 +151,7 @@ pub(crate) fn answer_if_recorded<T: DeserializeOwned>(
 
 pub(crate) fn status(shared: &Shared, id: &OperationId) -> Result<Status> {
     shared.with_view(|view| {
-        let checkpoint = &view.state.checkpoint;
+        let manifest = &view.state.manifest;
         Ok(match view.find(id.scope(), id.key(), view.state.header.hash(id))? {
             Found::Receipt(seq, receipt) => {
                 let links = view.state.links(seq)?;
@@ -171,14 +166,9 @@ pub(crate) fn status(shared: &Shared, id: &OperationId) -> Result<Status> {
                 claim => Status::OutcomeUnknown(claim),
             },
             Found::Nothing
-                if !is_too_old(
-                    id,
-                    || checkpoint.policy.longest_window(),
-                    checkpoint,
-                    shared.now(),
-                ) =>
+                if !is_too_old(id, || manifest.policy.longest_window(), manifest, shared.now()) =>
             {
-                Status::NotSeen { since: checkpoint.forgot_opaque_until }
+                Status::NotSeen { since: manifest.forgot_opaque_until }
             }
             Found::Nothing | Found::Tombstone => Status::Expired,
         })

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::shared::Shared;
 use super::upkeep::{Archive, Sweeping, Upkeep};
 use super::writer::Writer;
-use crate::format::checkpoint::Checkpoint;
 use crate::format::header::Header;
+use crate::format::manifest::Manifest;
 use crate::format::place::Area;
 use crate::index::change::Change;
 use crate::index::state::State;
@@ -52,7 +52,7 @@ pub(crate) struct Config {
     pub archive: Option<Archive>,
     pub update_policy: Option<Arc<dyn Fn(Policy) -> Policy + Send + Sync>>,
     pub progress: Option<OnProgress>,
-    pub directory_entries: u32,
+    pub segment_entries: u32,
     /// Stands in for a new store's random values, so that a simulation repeats exactly.
     pub seed: Option<u64>,
 }
@@ -74,7 +74,7 @@ impl Default for Config {
             archive: None,
             update_policy: None,
             progress: None,
-            directory_entries: Header::DEFAULT_DIRECTORY_ENTRIES,
+            segment_entries: Header::DEFAULT_SEGMENT_ENTRIES,
             seed: None,
         }
     }
@@ -109,18 +109,18 @@ pub(crate) fn open(volume: &dyn Volume, config: &Config) -> Result<(Arc<Shared>,
 
 /// Takes the file over from whoever wrote it last, or from a restore.
 fn resume(writer: &mut Writer) -> Result<()> {
-    let origin = writer.shared.state()?.checkpoint.origin;
+    let origin = writer.shared.state()?.manifest.origin;
     let is_restored = matches!(origin, Origin::Backup | Origin::Restored);
     writer.lapse_claims(is_restored)?;
     if !is_restored {
         return writer.date_restore();
     }
-    let (mut checkpoint, now) = ((*writer.shared.state()?.checkpoint).clone(), writer.shared.now());
-    checkpoint.origin = Origin::Resumed { wall: now.wall.unix_millis(), store: now.store };
+    let (mut manifest, now) = ((*writer.shared.state()?.manifest).clone(), writer.shared.now());
+    manifest.origin = Origin::Resumed { wall: now.wall.unix_millis(), store: now.store };
     if origin == Origin::Backup {
-        checkpoint.epoch = Epoch(random()?);
+        manifest.epoch = Epoch(random()?);
     }
-    writer.publish_upkeep(Change { checkpoint: Some(checkpoint), ..Change::default() })
+    writer.publish_upkeep(Change { manifest: Some(manifest), ..Change::default() })
 }
 
 fn create(volume: &dyn Volume, config: &Config) -> Result<()> {
@@ -131,8 +131,8 @@ fn create(volume: &dyn Volume, config: &Config) -> Result<()> {
         None => (random()?, random()?, random()?),
     };
     let mut edits = Edits::default();
-    edits.put(Area::Meta, Header::new(store_id, salt, config.directory_entries)?.encode());
-    edits.put(Area::Meta, Checkpoint::new(Epoch(epoch), config.clock.wall()).encode());
+    edits.put(Area::Meta, Header::new(store_id, salt, config.segment_entries)?.encode());
+    edits.put(Area::Meta, Manifest::new(Epoch(epoch), config.clock.wall()).encode());
     match Database::build(volume, config.settings, |database| database.commit(&edits))?
         .publish(false)
     {
@@ -162,7 +162,7 @@ fn open_writable(volume: &dyn Volume, settings: Settings) -> Result<(Database, V
     if let Some(database) = Database::open_read_only(volume, settings)? {
         let View { state, index } = load(State::load(database.tables()?)?, settings)?;
         database.check_roots()?;
-        loaded = Some(((state.header, state.checkpoint, state.head), index));
+        loaded = Some(((state.header, state.manifest, state.head), index));
     }
     let database = Database::open(
         volume,
@@ -171,7 +171,7 @@ fn open_writable(volume: &dyn Volume, settings: Settings) -> Result<(Database, V
     let state = State::load(database.tables()?)?;
     let view = match loaded {
         // Unless another process got in between the two opens, the index still holds.
-        Some((was, index)) if was == (state.header, state.checkpoint.clone(), state.head) => {
+        Some((was, index)) if was == (state.header, state.manifest.clone(), state.head) => {
             View { state, index }
         }
         _ => load(state, settings)?,

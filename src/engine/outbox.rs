@@ -19,7 +19,7 @@ impl Writer {
             change.edits.remove(Area::Outbox, effect::key(&effect.lane, effect.order));
             change.edits.remove(Area::Pins, effect::pin_key(effect.order));
             if state.is_swept_past(seq) {
-                change.edits.put(Area::Pins, Pin::Released.encode(seq));
+                change.edits.put(Area::Pins, Pin::Revisit.encode(seq));
             }
             change.freed_bytes += (effect.body.len() + 2 * effect.lane.len()) as u64;
             if effect.parked.is_some() {

@@ -47,7 +47,7 @@ impl Run<'_> {
 
     /// Checks that the store takes this as new work, and returns its issue time.
     pub fn admit<T>(&self, operation: &Prepared<T>) -> Result<Issue> {
-        let policy = &self.view.state.checkpoint.policy;
+        let policy = &self.view.state.manifest.policy;
         let issue = operation.id.issue(policy.reads_dates());
         if policy.dated_keys() == DatedKeys::Required && !matches!(issue, Issue::Dated(_)) {
             return Err(Error::invalid("key", "this store takes only dated keys (UUIDv7)"));
@@ -89,7 +89,7 @@ impl Run<'_> {
             fingerprint: operation.fingerprint,
             resolves: operation.resolves,
             corrects: operation.corrects,
-            epoch: state.checkpoint.epoch,
+            epoch: state.manifest.epoch,
             store_revision: outcome.accepted().map_or(self.group.head.revision, |_| revision),
             recorded_at: self.now.wall,
             store_time: self.now.store,

@@ -42,7 +42,7 @@ impl Shared {
         clock: Arc<dyn Clock>,
         gap_limit: Duration,
     ) -> Self {
-        let kept = view.state.checkpoint.timekeeping.clone();
+        let kept = view.state.manifest.timekeeping.clone();
         let time = Mutex::new(Time { kept, elapsed_millis: millis(clock.elapsed()) });
         Self {
             view: RwLock::new(Ok(view)),

@@ -62,12 +62,12 @@ impl Writer {
             sweep.by_wall_clock = reached.more.then_some(reached.next);
         }
         if step.is_none() && ages == Ages::ByStoreTime {
-            (step, ()) = self.plan_ageing(now, ages, |it| it.visit_released())?;
+            (step, ()) = self.plan_ageing(now, ages, |it| it.revisit_unpinned())?;
             if step.is_none() {
                 (step, _) = self.plan_ageing(now, ages, |it| it.advance_cursors(end))?;
             }
         }
-        // Last, so that a directory is rewritten once and not after each step.
+        // Last, so that a segment is rewritten once and not after each step.
         if step.is_none() && sweep.by_wall_clock.is_none() {
             step = self.plan_rebuild(now, ages, Effort::Thorough)?;
         }
@@ -75,7 +75,7 @@ impl Writer {
         if let Some(step) = step {
             sweep.report.add(self.take_step(step)?);
         } else if !more {
-            sweep.report.damaged += self.upkeep.damaged_directories.len() as u64;
+            sweep.report.damaged += self.upkeep.damaged_segments.len() as u64;
         }
         Ok(more)
     }

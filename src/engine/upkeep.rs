@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::budget::Room;
 use super::event;
 use super::writer::Writer;
-use crate::format::directory::DirectoryId;
+use crate::format::segment::SegmentId;
 use crate::retention::ageing::{self, Ageing, STEP_BYTES, STEP_RECEIPTS, Step};
 use crate::retention::rebuild::{self, Effort};
-use crate::retention::stage::{Ages, Judge, SweepReport};
+use crate::retention::stage::{Ages, Evaluator, SweepReport};
 use crate::sync::lock;
 use crate::time::timestamp::Now;
 use crate::types::error::{BoxError, Error, Result, catch_panic};
@@ -45,7 +45,7 @@ pub(super) struct Upkeep {
     has_committed: bool,
     /// The last step left work behind, so the next need not wait for anything to be overdue.
     catching_up: bool,
-    pub damaged_directories: Vec<DirectoryId>,
+    pub damaged_segments: Vec<SegmentId>,
 }
 
 impl Upkeep {
@@ -56,7 +56,7 @@ impl Upkeep {
             owed: 0,
             has_committed: false,
             catching_up: true,
-            damaged_directories: Vec::new(),
+            damaged_segments: Vec::new(),
         }
     }
 
@@ -130,13 +130,14 @@ impl Writer {
         for _ in 0..steps {
             let (now, ages) = (self.shared.now(), Ages::ByStoreTime);
             // On top of the step, so that a run of resolved reviews cannot stop the cursors.
-            let (released, ()) = self.plan_ageing(now, ages, |it| it.visit_released())?;
+            let (released, ()) = self.plan_ageing(now, ages, |it| it.revisit_unpinned())?;
             let had_released = released.map(|step| self.take_step(step)).transpose()?.is_some();
 
             let state = self.shared.state()?;
             let mut step = self.plan_rebuild(now, ages, Effort::Thrifty)?;
             if step.is_none()
-                && (self.upkeep.catching_up || ageing::is_overdue(Judge::new(&state, now, ages))?)
+                && (self.upkeep.catching_up
+                    || ageing::is_overdue(Evaluator::new(&state, now, ages))?)
             {
                 (step, self.upkeep.catching_up) =
                     self.plan_ageing(now, ages, |it| it.advance_cursors(state.head.next))?;
@@ -166,9 +167,9 @@ impl Writer {
         ages: Ages,
         effort: Effort,
     ) -> Result<Option<Step>> {
-        let damaged = &mut self.upkeep.damaged_directories;
+        let damaged = &mut self.upkeep.damaged_segments;
         self.shared.with_view(|view| {
-            rebuild::plan(Judge::new(&view.state, now, ages), &view.index, effort, damaged)
+            rebuild::plan(Evaluator::new(&view.state, now, ages), &view.index, effort, damaged)
         })
     }
 
@@ -180,8 +181,8 @@ impl Writer {
     ) -> Result<(Option<Step>, T)> {
         let state = self.shared.state()?;
         let wants_detail =
-            self.upkeep.archive.is_some() || state.checkpoint.policy.archive_required();
-        let mut ageing = Ageing::new(Judge::new(&state, now, ages), wants_detail);
+            self.upkeep.archive.is_some() || state.manifest.policy.archive_required();
+        let mut ageing = Ageing::new(Evaluator::new(&state, now, ages), wants_detail);
         let visited = visit(&mut ageing)?;
         Ok((ageing.finish()?, visited))
     }

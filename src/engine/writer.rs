@@ -70,7 +70,7 @@ pub(crate) struct Writer {
 impl Writer {
     pub(super) fn new(shared: Arc<Shared>, database: Database, upkeep: Upkeep) -> Result<Self> {
         let state = shared.state()?;
-        let (group, budget) = (Group::after(state.head, 0), state.checkpoint.policy.disk_budget());
+        let (group, budget) = (Group::after(state.head, 0), state.manifest.policy.disk_budget());
         let (ticket, room) = Default::default();
         Ok(Self { shared, database, group, ticket, budget, room, upkeep })
     }
@@ -113,10 +113,10 @@ impl Writer {
         now: Now,
     ) -> Result<(IdHash, Option<Replay>)> {
         self.shared.with_view(|view| {
-            let (id, checkpoint) = (&operation.id, &view.state.checkpoint);
+            let (id, manifest) = (&operation.id, &view.state.manifest);
             let hash = view.state.header.hash(id);
             let found = self.group.find(view, id.scope(), id.key(), hash)?;
-            let replay = decide(found, operation, checkpoint, now).inspect_err(|error| {
+            let replay = decide(found, operation, manifest, now).inspect_err(|error| {
                 if matches!(error, Error::Mismatch) {
                     mismatches.insert(hash);
                 }
@@ -181,14 +181,14 @@ impl Writer {
         let mut state = self.shared.state()?;
         state.head = change.head.unwrap_or(state.head);
         let time_is_due =
-            self.shared.time_has_moved(&state.checkpoint.timekeeping, SAVE_TIME_WITH_COMMIT);
-        if let Some(mut checkpoint) =
-            change.checkpoint.or_else(|| time_is_due.then(|| (*state.checkpoint).clone()))
+            self.shared.time_has_moved(&state.manifest.timekeeping, SAVE_TIME_WITH_COMMIT);
+        if let Some(mut manifest) =
+            change.manifest.or_else(|| time_is_due.then(|| (*state.manifest).clone()))
         {
-            checkpoint.head = state.head;
-            checkpoint.timekeeping = self.shared.timekeeping();
-            change.edits.put(Area::Meta, checkpoint.encode());
-            state.checkpoint = Arc::new(checkpoint);
+            manifest.head = state.head;
+            manifest.timekeeping = self.shared.timekeeping();
+            change.edits.put(Area::Meta, manifest.encode());
+            state.manifest = Arc::new(manifest);
         }
 
         match self.database.commit(&change.edits).and_then(|()| self.database.tables()) {
@@ -197,7 +197,7 @@ impl Writer {
         }
         self.room.note_commit(change.edits.bytes(), change.freed_bytes);
         if let Ok(view) = &mut *write(&self.shared.view) {
-            view.index.apply(change.index, state.checkpoint.sealed);
+            view.index.apply(change.index, state.manifest.sealed);
             view.state = state;
         }
         if !change.woken_lanes.is_empty() {
@@ -226,12 +226,11 @@ impl Writer {
 
     pub fn update_policy(&mut self, update: impl FnOnce(Policy) -> Policy) -> Result<Policy> {
         self.commit();
-        let mut checkpoint = (*self.shared.state()?.checkpoint).clone();
-        let policy =
-            catch_panic(|| update(checkpoint.policy.clone()).succeeding(&checkpoint.policy))?;
-        if policy != checkpoint.policy {
-            checkpoint.set_policy(policy.clone());
-            self.publish_upkeep(Change { checkpoint: Some(checkpoint), ..Change::default() })?;
+        let mut manifest = (*self.shared.state()?.manifest).clone();
+        let policy = catch_panic(|| update(manifest.policy.clone()).succeeding(&manifest.policy))?;
+        if policy != manifest.policy {
+            manifest.set_policy(policy.clone());
+            self.publish_upkeep(Change { manifest: Some(manifest), ..Change::default() })?;
             (self.budget, self.room) = (policy.disk_budget(), Room::Unknown);
         }
         Ok(policy)
@@ -239,12 +238,11 @@ impl Writer {
 
     /// Saves the store's time if it has moved on by `by`, so that a restart does not lose it.
     pub(super) fn save_time(&mut self, by: Duration) -> Result<()> {
-        let checkpoint = self.shared.state()?.checkpoint;
-        if !self.database.is_writable() || !self.shared.time_has_moved(&checkpoint.timekeeping, by)
-        {
+        let manifest = self.shared.state()?.manifest;
+        if !self.database.is_writable() || !self.shared.time_has_moved(&manifest.timekeeping, by) {
             return Ok(());
         }
-        self.publish_upkeep(Change { checkpoint: Some((*checkpoint).clone()), ..Change::default() })
+        self.publish_upkeep(Change { manifest: Some((*manifest).clone()), ..Change::default() })
     }
 
     pub fn close(&mut self) -> Result<()> {

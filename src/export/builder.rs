@@ -3,11 +3,11 @@
 use std::mem::take;
 
 use super::records::{Dated, Line, ReceiptLine, StoreLine};
-use crate::format::checkpoint::{Checkpoint, Head};
-use crate::format::directory::{self, Entry, Slot, Summary};
 use crate::format::header::{Header, IdHash};
 use crate::format::link::{Link, Pin};
+use crate::format::manifest::{Head, Manifest};
 use crate::format::place::{Area, Seq};
+use crate::format::segment::{self, Entry, Slot, Summary};
 use crate::format::{claim, effect, receipt, row};
 use crate::index::state::State;
 use crate::inspect::verify::verify;
@@ -26,10 +26,10 @@ const COMMIT_BYTES: usize = 4 << 20;
 pub(super) struct Builder<'a> {
     database: &'a Database,
     header: Header,
-    checkpoint: Checkpoint,
+    manifest: Manifest,
     last_receipt: Option<Seq>,
     last_row: Option<StoredKey>,
-    /// The next directory.
+    /// The next segment.
     entries: Vec<Entry>,
     latest_recorded: StoreTime,
     /// The next commit.
@@ -45,7 +45,7 @@ fn ensure_in_order(holds: bool) -> Result<()> {
 
 impl<'a> Builder<'a> {
     pub fn new(store: StoreLine, epoch: Epoch, database: &'a Database) -> Result<Self> {
-        let mut checkpoint = Checkpoint {
+        let mut manifest = Manifest {
             head: Head { next: Seq(store.next_position), revision: Revision::new(store.revision) },
             origin: Origin::Restored,
             tokens: store.tokens,
@@ -53,13 +53,13 @@ impl<'a> Builder<'a> {
             horizon: Horizon(store.horizon),
             forgot_opaque_until: store.forgot_opaque_until.map(Timestamp::from_unix_millis),
             timekeeping: store.clock,
-            ..Checkpoint::new(epoch, Timestamp::from_unix_millis(0))
+            ..Manifest::new(epoch, Timestamp::from_unix_millis(0))
         };
-        checkpoint.set_policy(store.policy.into_policy()?);
+        manifest.set_policy(store.policy.into_policy()?);
         Ok(Self {
             database,
-            header: Header::new(store.id.0, store.salt.0, Header::DEFAULT_DIRECTORY_ENTRIES)?,
-            checkpoint,
+            header: Header::new(store.id.0, store.salt.0, Header::DEFAULT_SEGMENT_ENTRIES)?,
+            manifest,
             last_receipt: None,
             last_row: None,
             entries: Vec::new(),
@@ -114,9 +114,9 @@ impl<'a> Builder<'a> {
 
     /// The header comes last, so that an import that is cut short is no store.
     pub fn finish(mut self) -> Result<()> {
-        self.seal(self.checkpoint.head.next);
+        self.seal(self.manifest.head.next);
         self.edits.put(Area::Meta, self.header.encode());
-        self.edits.put(Area::Meta, self.checkpoint.encode());
+        self.edits.put(Area::Meta, self.manifest.encode());
         self.commit()?;
         let problems = verify(&State::load(self.database.tables()?)?)?.problems;
         problems.into_iter().next().map_or(Ok(()), |problem| Err(Error::Damaged(problem)))
@@ -133,7 +133,7 @@ impl<'a> Builder<'a> {
     fn add_receipt(&mut self, line: ReceiptLine) -> Result<()> {
         let seq = Seq(line.position);
         ensure_in_order(
-            self.last_receipt.replace(seq) < Some(seq) && seq < self.checkpoint.head.next,
+            self.last_receipt.replace(seq) < Some(seq) && seq < self.manifest.head.next,
         )?;
         if line.open_review {
             self.edits.put(Area::Pins, Pin::Review.encode(seq));
@@ -143,28 +143,26 @@ impl<'a> Builder<'a> {
         self.bytes += stored.len() + 64;
         self.log.push(&seq.key(), &stored);
         self.entries.push(Entry { hash: self.header.hash(&receipt.id), slot: Slot::Log(seq) });
-        self.checkpoint.retired -= 1;
+        self.manifest.retired -= 1;
         Ok(())
     }
 
-    /// Writes the entries so far as the directory of the log up to `end`.
+    /// Writes the entries so far as the segment of the log up to `end`.
     fn seal(&mut self, end: Seq) {
-        let span = std::mem::replace(&mut self.checkpoint.sealed, end)..end;
+        let span = std::mem::replace(&mut self.manifest.sealed, end)..end;
         let mut entries = take(&mut self.entries);
         if entries.is_empty() {
             return;
         }
         entries.sort_unstable_by_key(|entry| entry.hash);
         let summary = Summary::of(span, &entries, self.latest_recorded);
-        let (id, filter) = (
-            self.checkpoint.next_directory,
-            directory::filter_of(&entries, self.header.capacity()),
-        );
-        self.checkpoint.next_directory = id.next();
-        self.checkpoint.directories.push(id);
+        let (id, filter) =
+            (self.manifest.next_segment, segment::filter_of(&entries, self.header.capacity()));
+        self.manifest.next_segment = id.next();
+        self.manifest.segments.push(id);
         self.edits.fill(
-            Area::Directories,
-            Records::from_iter(directory::encode(id, &summary, &filter, &entries)),
+            Area::Segments,
+            Records::from_iter(segment::encode(id, &summary, &filter, &entries)),
         );
     }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::bytes::{Base64, Hex};
 use crate::format::header::Header;
 use crate::time::timestamp::Timestamp;
-use crate::types::claim::{Claim, FencingToken, Tenure};
+use crate::types::claim::{Claim, FencingToken, LeaseState};
 use crate::types::effect::{Effect, EffectId};
 use crate::types::encoded::Encoded;
 use crate::types::error::Result;
@@ -110,7 +110,7 @@ impl ClaimLine {
             detail: self.detail.map(|detail| Encoded(detail.0.into())),
             token: FencingToken { epoch: Epoch(self.epoch.0), number: self.token },
             begun_at: Timestamp::from_unix_millis(self.begun_at),
-            tenure: Tenure::Lapsed,
+            lease: LeaseState::Lapsed,
             is_rerun: self.rerun,
         })
     }

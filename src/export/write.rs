@@ -5,10 +5,10 @@ use std::io::Write;
 use super::bytes::{Base64, Hex};
 use super::lines::LineWriter;
 use super::records::{Dated, Line, ReceiptLine, StoreLine, VERSION};
-use crate::format::directory::Slot;
 use crate::format::link::Link;
 use crate::format::place::{Area, Seq};
 use crate::format::retired::{self, Fate};
+use crate::format::segment::Slot;
 use crate::format::{claim, effect, frame, receipt, row};
 use crate::index::state::State;
 use crate::time::timestamp::Timestamp;
@@ -17,18 +17,18 @@ use crate::types::outcome::Verdict;
 use crate::types::table::read_escaped;
 
 pub(crate) fn export(state: &State, to: impl Write) -> Result<()> {
-    let (mut out, checkpoint) = (LineWriter::new(to), &state.checkpoint);
+    let (mut out, manifest) = (LineWriter::new(to), &state.manifest);
     out.write(&Line::CounterfoilExport { version: VERSION })?;
     out.write(&Line::Store(Box::new(StoreLine {
         id: Hex(state.header.store_id),
         salt: Hex(state.header.salt),
         revision: state.head.revision.get(),
         next_position: state.head.next.0,
-        tokens: checkpoint.tokens,
-        policy: (&checkpoint.policy).into(),
-        horizon: checkpoint.horizon.0.clone(),
-        forgot_opaque_until: checkpoint.forgot_opaque_until.map(Timestamp::unix_millis),
-        clock: checkpoint.timekeeping.clone(),
+        tokens: manifest.tokens,
+        policy: (&manifest.policy).into(),
+        horizon: manifest.horizon.0.clone(),
+        forgot_opaque_until: manifest.forgot_opaque_until.map(Timestamp::unix_millis),
+        clock: manifest.timekeeping.clone(),
     })))?;
     tombstones(state, &mut out)?;
     receipts(state, &mut out)?;
@@ -55,10 +55,10 @@ pub(crate) fn export(state: &State, to: impl Write) -> Result<()> {
 }
 
 fn tombstones(state: &State, out: &mut LineWriter<impl Write>) -> Result<()> {
-    for &id in &state.checkpoint.directories {
+    for &id in &state.manifest.segments {
         let summary = state.summary(id)?;
         let recorded_by =
-            summary.dated.map_or(state.checkpoint.timekeeping.time, |it| it.latest_recorded);
+            summary.dated.map_or(state.manifest.timekeeping.time, |it| it.latest_recorded);
         for entry in state.entries(id, &summary)? {
             let dated = match entry.slot {
                 Slot::Log(_) => continue,

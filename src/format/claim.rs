@@ -7,7 +7,7 @@ use super::header::IdHash;
 use super::place::{Area, Record};
 use super::receipt::StoredIssue;
 use crate::time::timestamp::Timestamp;
-use crate::types::claim::{Claim, FencingToken, Tenure};
+use crate::types::claim::{Claim, FencingToken, LeaseState};
 use crate::types::encoded::Encoded;
 use crate::types::error::Result;
 use crate::types::id::OperationId;
@@ -27,7 +27,7 @@ struct Stored<'a> {
     detail: Option<&'a [u8]>,
     token: ([u8; 8], u64),
     begun_at: i64,
-    tenure: Tenure,
+    lease: LeaseState,
     is_rerun: bool,
 }
 
@@ -45,7 +45,7 @@ pub(crate) fn encode(hash: IdHash, claim: &Claim) -> Record {
         detail: claim.detail.as_ref().map(Encoded::as_bytes),
         token: (claim.token.epoch.0, claim.token.number),
         begun_at: claim.begun_at.unix_millis(),
-        tenure: claim.tenure,
+        lease: claim.lease,
         is_rerun: claim.is_rerun,
     };
     (hash.0.to_vec(), frame::seal_encoded(Area::Claims, &hash.0, 160, &stored))
@@ -68,7 +68,7 @@ pub(crate) fn decode(key: &[u8], value: &[u8]) -> Result<(IdHash, Claim)> {
         detail: stored.detail.map(|detail| Encoded(detail.into())),
         token: FencingToken { epoch: Epoch(stored.token.0), number: stored.token.1 },
         begun_at: Timestamp::from_unix_millis(stored.begun_at),
-        tenure: stored.tenure,
+        lease: stored.lease,
         is_rerun: stored.is_rerun,
     };
     Ok((IdHash(hash), claim))

@@ -19,18 +19,18 @@ pub(crate) struct Header {
     pub store_id: [u8; 16],
     /// Keys the hash of ids, so that nobody can choose ids that collide.
     pub salt: [u8; 16],
-    /// The most entries in one directory.
-    pub directory_entries: u32,
+    /// The most entries in one segment.
+    pub segment_entries: u32,
 }
 
 impl Header {
-    pub const DEFAULT_DIRECTORY_ENTRIES: u32 = 32_768;
+    pub const DEFAULT_SEGMENT_ENTRIES: u32 = 32_768;
 
-    pub fn new(store_id: [u8; 16], salt: [u8; 16], directory_entries: u32) -> Result<Self> {
-        if !(1..=Self::DEFAULT_DIRECTORY_ENTRIES).contains(&directory_entries) {
+    pub fn new(store_id: [u8; 16], salt: [u8; 16], segment_entries: u32) -> Result<Self> {
+        if !(1..=Self::DEFAULT_SEGMENT_ENTRIES).contains(&segment_entries) {
             return Err(Error::invalid("directory size", "it must be 1 to 32768 entries"));
         }
-        Ok(Self { version: FORMAT_VERSION.to_be_bytes(), store_id, salt, directory_entries })
+        Ok(Self { version: FORMAT_VERSION.to_be_bytes(), store_id, salt, segment_entries })
     }
 
     pub fn encode(&self) -> Record {
@@ -41,9 +41,9 @@ impl Header {
         let version = frame::open(Area::Meta, KEY, value)?.first_chunk().copied();
         match version.map(u32::from_be_bytes) {
             Some(FORMAT_VERSION) => {
-                let Self { store_id, salt, directory_entries, .. } =
+                let Self { store_id, salt, segment_entries, .. } =
                     frame::open_decoded::<_, SMALL>(Area::Meta, KEY, value)?;
-                Self::new(store_id, salt, directory_entries)
+                Self::new(store_id, salt, segment_entries)
                     .map_err(|_| frame::malformed(Area::Meta, KEY))
             }
             Some(newer) if newer > FORMAT_VERSION => {
@@ -54,7 +54,7 @@ impl Header {
     }
 
     pub fn capacity(&self) -> usize {
-        self.directory_entries as usize
+        self.segment_entries as usize
     }
 
     pub fn hash(&self, id: &OperationId) -> IdHash {

@@ -43,7 +43,7 @@ pub(crate) enum Pin {
     /// It is an open review, so it must stay.
     Review = 0,
     /// It was pinned, so the sweep's cursors may have passed it by.
-    Released = 1,
+    Revisit = 1,
 }
 
 impl Pin {
@@ -64,7 +64,7 @@ impl Pin {
     pub fn decode(key: &[u8], value: &[u8]) -> Result<(Self, Seq)> {
         match (key, frame::open(Area::Pins, key, value)?) {
             ([0, seq @ ..], []) => Ok((Self::Review, Seq::from_key(seq)?)),
-            ([1, seq @ ..], []) => Ok((Self::Released, Seq::from_key(seq)?)),
+            ([1, seq @ ..], []) => Ok((Self::Revisit, Seq::from_key(seq)?)),
             _ => Err(frame::malformed(Area::Pins, key)),
         }
     }

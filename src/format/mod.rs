@@ -1,14 +1,14 @@
 //! The stored bytes, as `docs/format.md` describes them. Pure: nothing here does I/O, and no
 //! input makes it panic.
 
-pub(crate) mod checkpoint;
 pub(crate) mod claim;
-pub(crate) mod directory;
 pub(crate) mod effect;
 pub(crate) mod frame;
 pub(crate) mod header;
 pub(crate) mod link;
+pub(crate) mod manifest;
 pub(crate) mod place;
 pub(crate) mod receipt;
 pub(crate) mod retired;
 pub(crate) mod row;
+pub(crate) mod segment;

@@ -9,7 +9,7 @@ use crate::types::error::{Error, Result};
 pub(crate) enum Area {
     Meta = 0,
     Log = 1,
-    Directories = 2,
+    Segments = 2,
     Retired = 3,
     Links = 4,
     Pins = 5,
@@ -22,7 +22,7 @@ impl Area {
     pub const ALL: [Self; 9] = [
         Self::Meta,
         Self::Log,
-        Self::Directories,
+        Self::Segments,
         Self::Retired,
         Self::Links,
         Self::Pins,
@@ -35,7 +35,7 @@ impl Area {
         match self {
             Self::Meta => "counterfoil",
             Self::Log => "log",
-            Self::Directories => "directories",
+            Self::Segments => "directories",
             Self::Retired => "retired",
             Self::Links => "links",
             Self::Pins => "pins",
@@ -66,7 +66,7 @@ pub(crate) type Record = (Vec<u8>, Vec<u8>);
 pub(crate) struct Seq(pub u64);
 
 impl Seq {
-    /// Directories store a position in 48 bits.
+    /// Segments store a position in 48 bits.
     pub const LIMIT: Self = Self(1 << 48);
 
     pub fn key(self) -> [u8; 8] {

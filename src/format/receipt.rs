@@ -13,7 +13,7 @@ use crate::types::receipt::{Epoch, Fingerprint, Receipt, Revision};
 
 /// A receipt that borrows from its stored bytes, so that a scan allocates nothing.
 #[derive(Encode, BorrowDecode)]
-pub(crate) struct Envelope<'a> {
+pub(crate) struct ReceiptRef<'a> {
     pub scope: &'a str,
     pub key: &'a str,
     issue: StoredIssue,
@@ -95,7 +95,7 @@ enum StoredDetail<'a> {
     Compact,
 }
 
-impl<'a> Envelope<'a> {
+impl<'a> ReceiptRef<'a> {
     pub fn decode(seq: Seq, value: &'a [u8]) -> Result<Self> {
         frame::open_decoded::<_, LARGE>(Area::Log, &seq.key(), value)
     }
@@ -181,7 +181,7 @@ impl<'a> Envelope<'a> {
     }
 }
 
-impl<'a> From<&'a Receipt> for Envelope<'a> {
+impl<'a> From<&'a Receipt> for ReceiptRef<'a> {
     fn from(receipt: &'a Receipt) -> Self {
         let recorded_at = receipt.recorded_at.unix_millis();
         Self {
@@ -222,10 +222,10 @@ impl<'a> From<&'a Receipt> for Envelope<'a> {
 
 pub(crate) fn encode(seq: Seq, receipt: &Receipt) -> Vec<u8> {
     let mut value = Vec::with_capacity(256);
-    Envelope::from(receipt).append_to(&mut value, seq);
+    ReceiptRef::from(receipt).append_to(&mut value, seq);
     value
 }
 
 pub(crate) fn decode(seq: Seq, value: &[u8]) -> Result<Receipt> {
-    Envelope::decode(seq, value)?.to_receipt(seq)
+    ReceiptRef::decode(seq, value)?.to_receipt(seq)
 }

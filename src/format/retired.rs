@@ -1,7 +1,7 @@
 //! Marks for receipts that have left the log while the index still points at them.
 //!
-//! Rewriting a directory for each retired receipt would write at random places. So a sweep
-//! leaves marks in the order of the log, and folds many into their directory at once. A position
+//! Rewriting a segment for each retired receipt would write at random places. So a sweep
+//! leaves marks in the order of the log, and folds many into their segment at once. A position
 //! with neither a receipt nor a mark is damage.
 
 use bincode::{Decode, Encode};

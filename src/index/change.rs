@@ -1,10 +1,10 @@
 //! One commit, worked out in full before anything is written.
 
-use super::directories::Directory;
-use crate::format::checkpoint::{Checkpoint, Head};
-use crate::format::directory::DirectoryId;
+use super::segments::Segment;
 use crate::format::header::IdHash;
+use crate::format::manifest::{Head, Manifest};
 use crate::format::retired::Mark;
+use crate::format::segment::SegmentId;
 use crate::storage::edits::Edits;
 
 #[derive(Default)]
@@ -13,7 +13,7 @@ pub(crate) struct Change {
     /// Set if the log grows.
     pub head: Option<Head>,
     /// Set if it changes. The writer fills in its head and its time.
-    pub checkpoint: Option<Checkpoint>,
+    pub manifest: Option<Manifest>,
     pub index: IndexChange,
     /// Roughly the bytes that leave the store.
     pub freed_bytes: u64,
@@ -28,7 +28,7 @@ pub(crate) struct IndexChange {
     pub marked: Vec<Mark>,
     /// Ids, and whether each now has the record of a claim.
     pub claims: Vec<(IdHash, bool)>,
-    pub dropped: Vec<DirectoryId>,
-    /// A new directory, with its filter.
-    pub written: Option<(Directory, Vec<u8>)>,
+    pub dropped: Vec<SegmentId>,
+    /// A new segment, with its filter.
+    pub written: Option<(Segment, Vec<u8>)>,
 }

@@ -1,13 +1,13 @@
-//! The Bloom filters of all directories, laid out so that asking them all is cheap.
+//! The Bloom filters of all segments, laid out so that asking them all is cheap.
 //!
-//! Each filter has a **lane**: one bit of every word in a bank. One probe then reads that bit of
+//! Each filter has a **column**: one bit of every word in a bank. One probe then reads that bit of
 //! 32 filters from one word, so a thousand filters cost no more cache misses than 32 would.
 
-use crate::format::directory::{self, FILTER_PROBES};
 use crate::format::header::IdHash;
+use crate::format::segment::{self, FILTER_PROBES};
 
 type Word = u32;
-const LANES: usize = Word::BITS as usize;
+const COLUMNS: usize = Word::BITS as usize;
 
 pub(super) struct Filters {
     bits: usize,
@@ -16,16 +16,16 @@ pub(super) struct Filters {
 
 impl Filters {
     pub fn new(capacity: usize) -> Self {
-        Self { bits: directory::filter_bits(capacity), banks: Vec::new() }
+        Self { bits: segment::filter_bits(capacity), banks: Vec::new() }
     }
 
-    /// Replaces whatever `lane` held with `filter`.
-    pub fn set(&mut self, lane: usize, filter: &[u8]) {
-        while self.banks.len() <= lane / LANES {
+    /// Replaces whatever `column` held with `filter`.
+    pub fn set(&mut self, column: usize, filter: &[u8]) {
+        while self.banks.len() <= column / COLUMNS {
             self.banks.push(vec![0; self.bits]);
         }
-        let ours: Word = 1 << (lane % LANES);
-        let (groups, _) = self.banks[lane / LANES].as_chunks_mut::<8>();
+        let ours: Word = 1 << (column % COLUMNS);
+        let (groups, _) = self.banks[column / COLUMNS].as_chunks_mut::<8>();
         for (words, &byte) in groups.iter_mut().zip(filter) {
             for (word, set) in words.iter_mut().zip(&SPREAD[usize::from(byte)]) {
                 *word = (*word & !ours) | (set & ours);
@@ -33,22 +33,22 @@ impl Filters {
         }
     }
 
-    /// The lanes whose filters may hold `hash`.
-    pub fn lanes_with(&self, hash: IdHash) -> impl Iterator<Item = usize> {
-        let probes = directory::probes(hash, self.bits);
+    /// The columns whose filters may hold `hash`.
+    pub fn columns_with(&self, hash: IdHash) -> impl Iterator<Item = usize> {
+        let probes = segment::probes(hash, self.bits);
         self.banks.iter().enumerate().flat_map(move |(number, bank)| {
             let all =
-                |probes: &[usize]| probes.iter().fold(Word::MAX, |lanes, &at| lanes & bank[at]);
+                |probes: &[usize]| probes.iter().fold(Word::MAX, |columns, &at| columns & bank[at]);
             // Half of the probes rule out a whole bank four times in five.
             let (early, late) = probes.split_at(FILTER_PROBES / 2);
-            let mut lanes = all(early);
-            if lanes != 0 {
-                lanes &= all(late);
+            let mut columns = all(early);
+            if columns != 0 {
+                columns &= all(late);
             }
             std::iter::from_fn(move || {
-                let lane = lanes.trailing_zeros() as usize;
-                lanes &= lanes.checked_sub(1)?;
-                Some(number * LANES + lane)
+                let column = columns.trailing_zeros() as usize;
+                columns &= columns.checked_sub(1)?;
+                Some(number * COLUMNS + column)
             })
         })
     }

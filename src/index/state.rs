@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::format::checkpoint::{self, Checkpoint, Head};
-use crate::format::directory::{self, DirectoryId, Entry, Page, Part, Summary};
 use crate::format::frame;
 use crate::format::header::{self, Header};
 use crate::format::link::{Link, Pin};
+use crate::format::manifest::{self, Head, Manifest};
 use crate::format::place::{Area, Seq};
-use crate::format::receipt::{self, Envelope};
+use crate::format::receipt::{self, ReceiptRef};
 use crate::format::retired::{self, Mark};
+use crate::format::segment::{self, Entry, Page, Part, SegmentId, Summary};
 use crate::storage::tables::{ALL, End, Scan, Tables};
 use crate::types::error::{Error, Refusal, Result};
 use crate::types::progress::{Meter, OnProgress};
@@ -21,7 +21,7 @@ use crate::types::receipt::Receipt;
 pub(crate) struct State {
     pub tables: Arc<Tables>,
     pub header: Header,
-    pub checkpoint: Arc<Checkpoint>,
+    pub manifest: Arc<Manifest>,
     pub head: Head,
     /// Is told of each receipt and row that a long read passes.
     pub meter: Option<Arc<Meter>>,
@@ -33,18 +33,18 @@ impl State {
             return Err(Error::refused(Refusal::NotAStore));
         }
         let header = tables.require(Area::Meta, header::KEY, Header::decode)?;
-        let mut checkpoint = tables.require(Area::Meta, checkpoint::KEY, Checkpoint::decode)?;
-        let mut head = checkpoint.head;
+        let mut manifest = tables.require(Area::Meta, manifest::KEY, Manifest::decode)?;
+        let mut head = manifest.head;
         if let Some((key, value)) = tables.end(Area::Log, ALL, End::Last)? {
             let seq = Seq::from_key(&key)?;
-            let last = Envelope::decode(seq, &value)?;
+            let last = ReceiptRef::decode(seq, &value)?;
             if seq >= head.next {
                 head = Head { next: seq.next(), revision: last.store_revision() };
             }
-            checkpoint.timekeeping.time = checkpoint.timekeeping.time.max(last.store_time());
+            manifest.timekeeping.time = manifest.timekeeping.time.max(last.store_time());
         }
         // Nothing else would notice a log that has lost its end, and those ids would run again.
-        let accounted = tables.count(Area::Log)?.saturating_add(checkpoint.retired);
+        let accounted = tables.count(Area::Log)?.saturating_add(manifest.retired);
         if accounted != head.next.0 {
             return Err(Error::damaged(format_args!(
                 "{accounted} receipts were recorded, but the log ends at position {}",
@@ -54,7 +54,7 @@ impl State {
         Ok(Self {
             tables: Arc::new(tables),
             header,
-            checkpoint: Arc::new(checkpoint),
+            manifest: Arc::new(manifest),
             head,
             meter: None,
         })
@@ -71,11 +71,11 @@ impl State {
     /// Whether a sweep has passed the receipt at `seq`, and must be told to look at it again
     /// when it is no longer pinned.
     pub fn is_swept_past(&self, seq: Seq) -> bool {
-        self.checkpoint.cursors.iter().any(|cursor| cursor.next > seq)
+        self.manifest.cursors.iter().any(|cursor| cursor.next > seq)
     }
 
     pub fn tail_span(&self) -> Range<Seq> {
-        self.checkpoint.sealed..self.head.next
+        self.manifest.sealed..self.head.next
     }
 
     pub fn receipt(&self, seq: Seq) -> Result<Option<Receipt>> {
@@ -121,10 +121,10 @@ impl State {
     pub fn each_receipt(
         &self,
         span: Range<Seq>,
-        mut visit: impl FnMut(Seq, &Envelope<'_>, usize) -> Result<()>,
+        mut visit: impl FnMut(Seq, &ReceiptRef<'_>, usize) -> Result<()>,
     ) -> Result<()> {
         self.scan_log(span, |seq, value| {
-            visit(seq, &Envelope::decode(seq, value)?, value.len()).map(|()| Scan::Continue)
+            visit(seq, &ReceiptRef::decode(seq, value)?, value.len()).map(|()| Scan::Continue)
         })
     }
 
@@ -174,24 +174,24 @@ impl State {
         Ok(pinned)
     }
 
-    pub fn summary(&self, id: DirectoryId) -> Result<Summary> {
+    pub fn summary(&self, id: SegmentId) -> Result<Summary> {
         let decode = |value: &[u8]| Summary::decode(id, value, self.header.capacity());
-        self.tables.require(Area::Directories, &id.key(Part::Summary, 0), decode)
+        self.tables.require(Area::Segments, &id.key(Part::Summary, 0), decode)
     }
 
-    pub fn filter(&self, id: DirectoryId) -> Result<Vec<u8>> {
+    pub fn filter(&self, id: SegmentId) -> Result<Vec<u8>> {
         let capacity = self.header.capacity();
-        let mut filter = Vec::with_capacity(directory::filter_bits(capacity) / 8);
-        for page in 0..directory::filter_pages(capacity) {
+        let mut filter = Vec::with_capacity(segment::filter_bits(capacity) / 8);
+        for page in 0..segment::filter_pages(capacity) {
             let key = id.key(Part::Filter, page);
-            self.tables.require(Area::Directories, &key, |value| {
-                filter.extend_from_slice(frame::open(Area::Directories, &key, value)?);
+            self.tables.require(Area::Segments, &key, |value| {
+                filter.extend_from_slice(frame::open(Area::Segments, &key, value)?);
                 Ok(())
             })?;
         }
-        if filter.len() * 8 != directory::filter_bits(capacity) {
+        if filter.len() * 8 != segment::filter_bits(capacity) {
             return Err(frame::damage(
-                Area::Directories,
+                Area::Segments,
                 &id.key(Part::Filter, 0),
                 "has the wrong size",
             ));
@@ -201,16 +201,16 @@ impl State {
 
     pub fn page<T>(
         &self,
-        id: DirectoryId,
+        id: SegmentId,
         page: usize,
         read: impl FnOnce(Page<'_>) -> Result<T>,
     ) -> Result<T> {
         let key = id.key(Part::Entries, page);
-        self.tables.require(Area::Directories, &key, |value| read(Page::decode(&key, value)?))
+        self.tables.require(Area::Segments, &key, |value| read(Page::decode(&key, value)?))
     }
 
-    /// All of a directory's entries, in order.
-    pub fn entries(&self, id: DirectoryId, summary: &Summary) -> Result<Vec<Entry>> {
+    /// All of a segment's entries, in order.
+    pub fn entries(&self, id: SegmentId, summary: &Summary) -> Result<Vec<Entry>> {
         let mut entries = Vec::with_capacity(summary.entries as usize);
         for page in 0..summary.pages() {
             self.page(id, page, |page| {

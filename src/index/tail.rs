@@ -1,4 +1,4 @@
-//! The ids of the receipts that no directory holds yet.
+//! The ids of the receipts that no segment holds yet.
 
 use std::collections::HashMap;
 
@@ -67,7 +67,7 @@ impl Tail {
         }
     }
 
-    /// Lets go of everything before `sealed`, which a directory now holds.
+    /// Lets go of everything before `sealed`, which a segment now holds.
     pub fn advance(&mut self, sealed: Seq) {
         if sealed == self.start {
             return;

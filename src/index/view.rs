@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 use super::change::IndexChange;
-use super::directories::Directories;
+use super::segments::Segments;
 use super::state::State;
 use super::tail::Tail;
-use crate::format::directory::Slot;
 use crate::format::header::{IdHash, Prehashed};
 use crate::format::place::{Area, Seq};
 use crate::format::retired::{self, Fate};
+use crate::format::segment::Slot;
 use crate::format::{claim, frame};
 use crate::types::claim::Claim;
 use crate::types::error::Result;
@@ -35,7 +35,7 @@ impl Found {
 
 pub(crate) struct Index {
     pub tail: Tail,
-    pub directories: Directories,
+    pub segments: Segments,
     /// The ids that have the record of a claim, so that a lost one cannot pass for "not seen".
     pub claims: HashSet<IdHash, Prehashed>,
 }
@@ -47,7 +47,7 @@ impl Index {
             claims.insert(claim::decode(key, value)?.0);
             Ok(())
         })?;
-        Ok(Self { tail: Tail::load(state)?, directories: Directories::load(state)?, claims })
+        Ok(Self { tail: Tail::load(state)?, segments: Segments::load(state)?, claims })
     }
 
     pub fn apply(&mut self, change: IndexChange, sealed: Seq) {
@@ -58,14 +58,14 @@ impl Index {
         }
         for mark in &change.marked {
             if mark.seq < sealed {
-                self.directories.note_mark(mark.seq);
+                self.segments.note_mark(mark.seq);
             } else {
                 self.tail.note(mark);
             }
         }
-        change.dropped.into_iter().for_each(|id| self.directories.remove(id));
-        if let Some((directory, filter)) = change.written {
-            self.directories.insert(directory, &filter);
+        change.dropped.into_iter().for_each(|id| self.segments.remove(id));
+        if let Some((segment, filter)) = change.written {
+            self.segments.insert(segment, &filter);
         }
         self.tail.advance(sealed);
     }
@@ -85,9 +85,9 @@ impl View {
         if let Some(seq) = self.index.tail.find(hash) {
             return self.at(seq, scope, key, hash);
         }
-        for directory in self.index.directories.candidates(hash) {
-            let Some(page) = directory.summary.page_of(hash) else { continue };
-            match self.state.page(directory.id, page, |page| page.find(hash))? {
+        for segment in self.index.segments.candidates(hash) {
+            let Some(page) = segment.summary.page_of(hash) else { continue };
+            match self.state.page(segment.id, page, |page| page.find(hash))? {
                 Some(Slot::Log(seq)) => match self.at(seq, scope, key, hash)? {
                     Found::Nothing => {}
                     found => return Ok(found),

@@ -2,8 +2,8 @@
 
 use std::mem::take;
 
-use crate::format::checkpoint::Checkpoint;
 use crate::format::frame;
+use crate::format::manifest::Manifest;
 use crate::format::place::Area;
 use crate::index::state::State;
 use crate::storage::database::{Database, Settings};
@@ -14,11 +14,11 @@ use crate::types::error::Result;
 
 const COMMIT_BYTES: usize = 4 << 20;
 
-/// Copies every record, with `checkpoint` in place of the state's own. Damage stops the copy,
+/// Copies every record, with `manifest` in place of the state's own. Damage stops the copy,
 /// since fresh pages would hide it from redb's checksums.
 pub(crate) fn copy(
     state: &State,
-    checkpoint: &Checkpoint,
+    manifest: &Manifest,
     to: &dyn Volume,
     settings: Settings,
 ) -> Result<Box<dyn Draft>> {
@@ -29,7 +29,7 @@ pub(crate) fn copy(
         // These come last, so that a copy that is cut short is no store.
         let mut edits = Edits::default();
         edits.put(Area::Meta, state.header.encode());
-        edits.put(Area::Meta, Checkpoint { head: state.head, ..checkpoint.clone() }.encode());
+        edits.put(Area::Meta, Manifest { head: state.head, ..manifest.clone() }.encode());
         database.commit(&edits)
     })
 }

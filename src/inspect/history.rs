@@ -1,7 +1,7 @@
 //! Pages through one scope's receipts.
 
 use crate::format::place::Seq;
-use crate::format::receipt::Envelope;
+use crate::format::receipt::ReceiptRef;
 use crate::index::state::State;
 use crate::storage::tables::Scan;
 use crate::types::error::Result;
@@ -58,7 +58,7 @@ pub(crate) fn history(
             return Ok(Scan::Stop);
         }
         (scanned, bytes) = (scanned + 1, bytes + value.len());
-        let receipt = Envelope::decode(seq, value)?;
+        let receipt = ReceiptRef::decode(seq, value)?;
         if receipt.scope == scope {
             page.receipts.push(receipt.to_receipt(seq)?);
         }

@@ -2,15 +2,15 @@
 
 use std::ops::RangeInclusive;
 
-use crate::format::directory::BYTES_PER_ENTRY;
 use crate::format::link::Pin;
 use crate::format::place::{Area, Seq};
-use crate::format::receipt::Envelope;
+use crate::format::receipt::ReceiptRef;
 use crate::format::retired::{self, Fate};
+use crate::format::segment::BYTES_PER_ENTRY;
 use crate::format::{claim, effect};
 use crate::index::state::State;
 use crate::retention::forecast::forecast;
-use crate::retention::stage::{Ages, Judge, SweepReport, stored_receipt_bytes};
+use crate::retention::stage::{Ages, Evaluator, SweepReport, stored_receipt_bytes};
 use crate::storage::tables::ALL;
 use crate::time::timekeeping::ClockReport;
 use crate::time::timestamp::{Now, Timestamp};
@@ -88,7 +88,7 @@ pub(crate) fn live_bytes(state: &State) -> Result<u64> {
 /// Leaves `file_bytes` and `open_snapshots`, which no snapshot knows, at zero.
 pub(crate) fn stats(state: &State, now: Now, clock: ClockReport) -> Result<Stats> {
     let (mut full, mut compact, mut oldest_receipt) = (Usage::default(), Usage::default(), None);
-    let due = forecast(Judge::new(state, now, Ages::ByStoreTime), |_, receipt, length| {
+    let due = forecast(Evaluator::new(state, now, Ages::ByStoreTime), |_, receipt, length| {
         if receipt.is_compact() { &mut compact } else { &mut full }
             .add(1, stored_receipt_bytes(length));
         oldest_receipt.get_or_insert(receipt.recorded_at());
@@ -122,11 +122,11 @@ pub(crate) fn stats(state: &State, now: Now, clock: ClockReport) -> Result<Stats
     let tombstones = tombstones(state)?;
     Ok(Stats {
         revision: state.head.revision,
-        epoch: state.checkpoint.epoch,
+        epoch: state.manifest.epoch,
         full,
         compact,
         tombstones,
-        forgotten: state.checkpoint.retired.saturating_sub(tombstones.count),
+        forgotten: state.manifest.retired.saturating_sub(tombstones.count),
         rows,
         effects,
         parked_effects,
@@ -136,7 +136,7 @@ pub(crate) fn stats(state: &State, now: Now, clock: ClockReport) -> Result<Stats
         pinned_since,
         oldest_receipt,
         due,
-        horizon: state.checkpoint.horizon.ranges(),
+        horizon: state.manifest.horizon.ranges(),
         clock,
         live_bytes: live_bytes(state)?,
         file_bytes: 0,
@@ -152,7 +152,7 @@ fn pinned(state: &State) -> Result<(Usage, Option<Timestamp>)> {
             return Ok(());
         }
         state.tables.require(Area::Log, &seq.key(), |value| {
-            let this = (seq, Envelope::decode(seq, value)?.recorded_at());
+            let this = (seq, ReceiptRef::decode(seq, value)?.recorded_at());
             oldest = Some(this.min(oldest.unwrap_or(this)));
             usage.add(1, stored_receipt_bytes(value.len()));
             Ok(())
@@ -170,7 +170,7 @@ fn pinned(state: &State) -> Result<(Usage, Option<Timestamp>)> {
 
 fn tombstones(state: &State) -> Result<Usage> {
     let mut usage = Usage::default();
-    for &id in &state.checkpoint.directories {
+    for &id in &state.manifest.segments {
         let summary = state.summary(id)?;
         let count = u64::from(summary.entries - summary.in_log);
         usage.add(count, count * BYTES_PER_ENTRY);

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::format::directory::{self, DirectoryId, Slot, Summary};
 use crate::format::header::IdHash;
 use crate::format::link::{Link, Pin};
 use crate::format::place::{Area, Seq};
-use crate::format::receipt::Envelope;
+use crate::format::receipt::ReceiptRef;
+use crate::format::segment::{self, SegmentId, Slot, Summary};
 use crate::format::{claim, effect, frame, retired, row};
 use crate::index::state::State;
 use crate::index::tail::Tail;
@@ -84,7 +84,7 @@ pub(crate) fn verify(state: &State) -> Result<Verification> {
     let mut previous = Some((Seq(0), Revision::default(), StoreTime(i64::MIN)));
     found.receipts = found.area(state, Area::Log, |key, value| {
         let (before, seq) = (previous.take(), Seq::from_key(key)?);
-        let receipt = Envelope::decode(seq, value)?;
+        let receipt = ReceiptRef::decode(seq, value)?;
         previous = Some((seq.next(), receipt.store_revision(), receipt.store_time()));
         check_receipt(state, seq, &receipt, before)
     })?;
@@ -104,26 +104,26 @@ pub(crate) fn verify(state: &State) -> Result<Verification> {
     found.area(state, Area::Claims, |key, value| check_claim(state, key, value))?;
     found.area(state, Area::Retired, |key, value| retired::decode(key, value).map(drop))?;
     found.area(state, Area::Meta, |key, value| frame::open(Area::Meta, key, value).map(drop))?;
-    found.area(state, Area::Directories, |key, value| {
-        frame::open(Area::Directories, key, value)?;
-        let id = key.first_chunk().map(|id| DirectoryId(u64::from_be_bytes(*id)));
-        let listed = id.is_some_and(|id| state.checkpoint.directories.contains(&id));
+    found.area(state, Area::Segments, |key, value| {
+        frame::open(Area::Segments, key, value)?;
+        let id = key.first_chunk().map(|id| SegmentId(u64::from_be_bytes(*id)));
+        let listed = id.is_some_and(|id| state.manifest.segments.contains(&id));
         if listed {
             Ok(())
         } else {
-            Err(frame::damage(Area::Directories, key, "belongs to no directory"))
+            Err(frame::damage(Area::Segments, key, "belongs to no directory"))
         }
     })?;
 
     let mut covered = Seq(0);
-    for &id in &state.checkpoint.directories {
+    for &id in &state.manifest.segments {
         found.note(state.summary(id).and_then(|summary| {
             let gap = std::mem::replace(&mut covered, summary.span.end)..summary.span.start;
             check_unindexed(state, gap)?;
-            check_directory(state, id, &summary)
+            check_segment(state, id, &summary)
         }))?;
     }
-    found.note(check_unindexed(state, covered..state.checkpoint.sealed))?;
+    found.note(check_unindexed(state, covered..state.manifest.sealed))?;
     found.note(Tail::load(state).map(drop))?;
     Ok(found)
 }
@@ -132,7 +132,7 @@ pub(crate) fn verify(state: &State) -> Result<Verification> {
 fn check_receipt(
     state: &State,
     seq: Seq,
-    receipt: &Envelope<'_>,
+    receipt: &ReceiptRef<'_>,
     before: Option<(Seq, Revision, StoreTime)>,
 ) -> Result<()> {
     receipt.to_receipt(seq)?;
@@ -178,7 +178,7 @@ fn check_pin(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
             state.receipt(seq)?.is_some_and(|it| it.outcome.verdict() == Verdict::NeedsReview),
         )
     };
-    ensure_receipt(pin == Pin::Released || is_review()?, seq, "is pinned, but is no review")
+    ensure_receipt(pin == Pin::Revisit || is_review()?, seq, "is pinned, but is no review")
 }
 
 fn check_effect(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
@@ -193,14 +193,14 @@ fn check_effect(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
 
 fn check_claim(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
     let (hash, claim) = claim::decode(key, value)?;
-    if hash == state.header.hash(&claim.id) && claim.token.number <= state.checkpoint.tokens {
+    if hash == state.header.hash(&claim.id) && claim.token.number <= state.manifest.tokens {
         Ok(())
     } else {
         Err(frame::damage(Area::Claims, key, "is no claim that this store began"))
     }
 }
 
-/// A stretch of the log that no directory covers must hold nothing.
+/// A stretch of the log that no segment covers must hold nothing.
 fn check_unindexed(state: &State, span: Range<Seq>) -> Result<()> {
     ensure(span.start <= span.end, || format!("two directories cover position {}", span.end))?;
     if let Some(mark) = state.marks(span.clone())?.first() {
@@ -211,12 +211,12 @@ fn check_unindexed(state: &State, span: Range<Seq>) -> Result<()> {
     })
 }
 
-fn check_directory(state: &State, id: DirectoryId, summary: &Summary) -> Result<()> {
+fn check_segment(state: &State, id: SegmentId, summary: &Summary) -> Result<()> {
     let entries = state.entries(id, summary)?;
     let latest_recorded = summary.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
     let consistent = entries.is_sorted_by(|a, b| a.hash < b.hash)
         && Summary::of(summary.span.clone(), &entries, latest_recorded) == *summary
-        && directory::filter_of(&entries, state.header.capacity()) == state.filter(id)?;
+        && segment::filter_of(&entries, state.header.capacity()) == state.filter(id)?;
     ensure(consistent, || {
         format!("directory {} does not agree with its summary or its filter", id.0)
     })?;

@@ -6,11 +6,11 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::stage::{Due, Judge, SweepReport};
-use crate::format::checkpoint::Checkpoint;
+use super::stage::{Due, Evaluator, SweepReport};
 use crate::format::link::{Link, Pin};
+use crate::format::manifest::Manifest;
 use crate::format::place::{Area, Seq};
-use crate::format::receipt::Envelope;
+use crate::format::receipt::ReceiptRef;
 use crate::format::retired::{self, Fate, Mark};
 use crate::index::change::Change;
 use crate::storage::records::Records;
@@ -35,14 +35,14 @@ pub(crate) struct Step {
 
 /// Whether some receipt has been due for a while. Waiting for that lets a slow store sweep many
 /// receipts in one commit, which spares its flash.
-pub(crate) fn is_overdue(judge: Judge<'_>) -> Result<bool> {
-    let state = judge.state;
-    for cursor in &state.checkpoint.cursors {
+pub(crate) fn is_overdue(evaluator: Evaluator<'_>) -> Result<bool> {
+    let state = evaluator.state;
+    for cursor in &state.manifest.cursors {
         let keys = cursor.next.key()..state.head.next.key();
         let Some((key, value)) = state.tables.end(Area::Log, keys, End::First)? else { continue };
         let slack = (cursor.age / 64).min(Duration::from_secs(3600));
-        let receipt = Envelope::decode(Seq::from_key(&key)?, &value);
-        if receipt.map_or(true, |receipt| judge.age(&receipt) >= cursor.age + slack) {
+        let receipt = ReceiptRef::decode(Seq::from_key(&key)?, &value);
+        if receipt.map_or(true, |receipt| evaluator.age(&receipt) >= cursor.age + slack) {
             return Ok(true);
         }
     }
@@ -50,9 +50,9 @@ pub(crate) fn is_overdue(judge: Judge<'_>) -> Result<bool> {
 }
 
 pub(crate) struct Ageing<'a> {
-    judge: Judge<'a>,
+    evaluator: Evaluator<'a>,
     wants_detail: bool,
-    checkpoint: Checkpoint,
+    manifest: Manifest,
     step: Step,
 }
 
@@ -64,25 +64,25 @@ pub(crate) struct Reached {
 }
 
 impl<'a> Ageing<'a> {
-    pub fn new(judge: Judge<'a>, wants_detail: bool) -> Self {
+    pub fn new(evaluator: Evaluator<'a>, wants_detail: bool) -> Self {
         let step = Step {
             change: Change::default(),
             report: SweepReport::default(),
             losing_detail: Vec::new(),
         };
-        Self { judge, wants_detail, checkpoint: (*judge.state.checkpoint).clone(), step }
+        Self { evaluator, wants_detail, manifest: (*evaluator.state.manifest).clone(), step }
     }
 
     /// Revisits receipts that the cursors have passed while they were pinned.
-    pub fn visit_released(&mut self) -> Result<()> {
+    pub fn revisit_unpinned(&mut self) -> Result<()> {
         let mut released = Vec::new();
-        self.judge.state.tables.scan(Area::Pins, Pin::Released.keys(), |key, value| {
+        self.evaluator.state.tables.scan(Area::Pins, Pin::Revisit.keys(), |key, value| {
             released.push(Pin::decode(key, value)?.1);
             Ok(if released.len() < STEP_PINS { Scan::Continue } else { Scan::Stop })
         })?;
         for &seq in &released {
             self.visit(seq..seq.next(), Duration::ZERO)?;
-            self.step.change.edits.remove(Area::Pins, Pin::Released.key(seq));
+            self.step.change.edits.remove(Area::Pins, Pin::Revisit.key(seq));
         }
         Ok(())
     }
@@ -90,12 +90,12 @@ impl<'a> Ageing<'a> {
     /// Moves every cursor on, but not past `end`, and says whether more may be due.
     pub fn advance_cursors(&mut self, end: Seq) -> Result<bool> {
         let (mut passed, mut more) = (Seq(0), false);
-        for (at, cursor) in self.judge.state.checkpoint.cursors.iter().enumerate() {
+        for (at, cursor) in self.evaluator.state.manifest.cursors.iter().enumerate() {
             // What an older cursor has passed needs no visit from a younger one.
             let start = cursor.next.max(passed);
             let reached = self.visit(start..end.max(start), cursor.age)?;
             (passed, more) = (reached.next, more || reached.more);
-            self.checkpoint.cursors[at].next = passed;
+            self.manifest.cursors[at].next = passed;
         }
         Ok(more)
     }
@@ -106,10 +106,12 @@ impl<'a> Ageing<'a> {
         let mut reached = Reached { next: span.end, more: false };
         let (mut receipts, mut bytes) = (0, 0);
         let mut rewrite = Rewrite::default();
-        self.judge.state.scan_log(span, |seq, value| {
-            let receipt = Envelope::decode(seq, value);
+        self.evaluator.state.scan_log(span, |seq, value| {
+            let receipt = ReceiptRef::decode(seq, value);
             reached.more = receipts == STEP_RECEIPTS || bytes >= STEP_BYTES;
-            if reached.more || receipt.as_ref().is_ok_and(|receipt| self.judge.age(receipt) < age) {
+            if reached.more
+                || receipt.as_ref().is_ok_and(|receipt| self.evaluator.age(receipt) < age)
+            {
                 reached.next = seq;
                 return Ok(Scan::Stop);
             }
@@ -135,7 +137,7 @@ impl<'a> Ageing<'a> {
 
     /// The step, unless it would change nothing.
     pub fn finish(mut self) -> Result<Option<Step>> {
-        let state = self.judge.state;
+        let state = self.evaluator.state;
         let Change { edits, index, .. } = &mut self.step.change;
         for marks in
             index.marked.chunk_by(|a, b| retired::block_of(a.seq) == retired::block_of(b.seq))
@@ -155,28 +157,28 @@ impl<'a> Ageing<'a> {
                 Ok(())
             })?;
         }
-        if edits.is_empty() && self.checkpoint == *state.checkpoint {
+        if edits.is_empty() && self.manifest == *state.manifest {
             return Ok(None);
         }
-        self.checkpoint.retired += index.marked.len() as u64;
+        self.manifest.retired += index.marked.len() as u64;
         self.step.change.freed_bytes = self.step.report.freed_bytes;
-        self.step.change.checkpoint = Some(self.checkpoint);
+        self.step.change.manifest = Some(self.manifest);
         Ok(Some(self.step))
     }
 
     /// Decides what a receipt is due for, and notes all that follows from it but its own bytes.
-    fn restage(&mut self, seq: Seq, receipt: &Envelope<'_>, stored_bytes: usize) -> Result<Due> {
-        let due = self.judge.due(seq, receipt, &mut self.checkpoint.horizon)?;
+    fn restage(&mut self, seq: Seq, receipt: &ReceiptRef<'_>, stored_bytes: usize) -> Result<Due> {
+        let due = self.evaluator.due(seq, receipt, &mut self.manifest.horizon)?;
         if due != Due::Nothing && self.wants_detail && receipt.detail_bytes() > 0 {
             self.step.losing_detail.push(receipt.to_receipt(seq)?);
         }
         self.step.report.count(due, receipt, stored_bytes);
         if let Due::Retire(fate) = due {
             if fate == Fate::Forgotten && !matches!(receipt.issue(), Issue::Dated(_)) {
-                let until = &mut self.checkpoint.forgot_opaque_until;
+                let until = &mut self.manifest.forgot_opaque_until;
                 *until = (*until).max(Some(receipt.recorded_at()));
             }
-            let hash = self.judge.state.header.hash_parts(receipt.scope, receipt.key);
+            let hash = self.evaluator.state.header.hash_parts(receipt.scope, receipt.key);
             self.step.change.index.marked.push(Mark { seq, hash, fate });
         }
         Ok(due)
@@ -199,7 +201,7 @@ impl Rewrite {
         }
     }
 
-    fn replace(&mut self, seq: Seq, receipt: Option<Envelope<'_>>) {
+    fn replace(&mut self, seq: Seq, receipt: Option<ReceiptRef<'_>>) {
         self.changed.get_or_insert(seq..seq).end = seq.next();
         if let Some(receipt) = receipt {
             self.survivors.push_with(&seq.key(), |out| receipt.append_to(out, seq));

@@ -1,26 +1,26 @@
 //! What a sweep would do, worked out on a snapshot.
 
-use super::stage::{Judge, SweepReport};
-use crate::format::directory::Slot;
+use super::stage::{Evaluator, SweepReport};
 use crate::format::place::{Area, Seq};
-use crate::format::receipt::Envelope;
+use crate::format::receipt::ReceiptRef;
 use crate::format::retired::{self, Fate};
+use crate::format::segment::Slot;
 use crate::storage::tables::{ALL, Scan};
 use crate::time::timestamp::Timestamp;
 use crate::types::error::{Error, Result};
 
 /// Reads the whole log, and shows each sound receipt with its stored length to `visit` on the way.
 pub(crate) fn forecast(
-    judge: Judge<'_>,
-    mut visit: impl FnMut(Seq, &Envelope<'_>, usize),
+    evaluator: Evaluator<'_>,
+    mut visit: impl FnMut(Seq, &ReceiptRef<'_>, usize),
 ) -> Result<SweepReport> {
-    let state = judge.state;
+    let state = evaluator.state;
     let mut report = SweepReport::default();
-    let mut horizon = state.checkpoint.horizon.clone();
+    let mut horizon = state.manifest.horizon.clone();
     state.scan_log(Seq(0)..state.head.next, |seq, value| {
-        let judged = Envelope::decode(seq, value).and_then(|receipt| {
+        let judged = ReceiptRef::decode(seq, value).and_then(|receipt| {
             visit(seq, &receipt, value.len());
-            report.count(judge.due(seq, &receipt, &mut horizon)?, &receipt, value.len());
+            report.count(evaluator.due(seq, &receipt, &mut horizon)?, &receipt, value.len());
             Ok(())
         });
         match judged {
@@ -32,9 +32,9 @@ pub(crate) fn forecast(
 
     let mut forget = |issued: Timestamp, recorded| {
         report.tombstones_forgotten +=
-            u64::from(judge.has_outlived(recorded) && horizon.cover(issued, judge.reach));
+            u64::from(evaluator.has_outlived(recorded) && horizon.cover(issued, evaluator.reach));
     };
-    for &id in &state.checkpoint.directories {
+    for &id in &state.manifest.segments {
         let summary = state.summary(id)?;
         let Some(dated) = summary.dated else { continue };
         let issued =

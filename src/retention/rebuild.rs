@@ -1,16 +1,16 @@
-//! Writes a directory: from the tail, from one directory and its marks, or from two sparse ones.
+//! Writes a segment: from the tail, from one segment and its marks, or from two sparse ones.
 
 use std::ops::Range;
 
 use super::ageing::Step;
-use super::stage::{Judge, SweepReport};
-use crate::format::checkpoint::Checkpoint;
-use crate::format::directory::{self, DirectoryId, Entry, Slot, Summary};
+use super::stage::{Evaluator, SweepReport};
 use crate::format::frame;
+use crate::format::manifest::Manifest;
 use crate::format::place::{Area, Seq};
 use crate::format::retired::{self, Fate, Mark};
+use crate::format::segment::{self, Entry, SegmentId, Slot, Summary};
 use crate::index::change::Change;
-use crate::index::directories::Directory;
+use crate::index::segments::Segment;
 use crate::index::state::State;
 use crate::index::view::Index;
 use crate::storage::records::Records;
@@ -23,29 +23,29 @@ use crate::types::error::{Error, Result};
 pub(crate) enum Effort {
     /// Only seal a full tail.
     SealOnly,
-    /// Also rewrite a directory once that deals with a good share of it.
+    /// Also rewrite a segment once that deals with a good share of it.
     Thrifty,
     /// Rewrite whatever has anything to gain.
     Thorough,
 }
 
-/// Where the entries of the new directory come from.
+/// Where the entries of the new segment come from.
 enum Source<'a> {
     Tail,
-    Directories(Vec<&'a Directory>),
+    Segments(Vec<&'a Segment>),
 }
 
-/// Plans the most pressing rebuild, if any is worth the effort. A directory that turns out to be
+/// Plans the most pressing rebuild, if any is worth the effort. A segment that turns out to be
 /// `damaged` is noted there and left as it is, so that it holds up no other.
 pub(crate) fn plan(
-    judge: Judge<'_>,
+    evaluator: Evaluator<'_>,
     index: &Index,
     effort: Effort,
-    damaged: &mut Vec<DirectoryId>,
+    damaged: &mut Vec<SegmentId>,
 ) -> Result<Option<Step>> {
-    while let Some(source) = choose(judge, index, effort, damaged) {
-        match (rebuild(judge, index, &source), source) {
-            (Err(Error::Damaged(_)), Source::Directories(sources)) => {
+    while let Some(source) = choose(evaluator, index, effort, damaged) {
+        match (rebuild(evaluator, index, &source), source) {
+            (Err(Error::Damaged(_)), Source::Segments(sources)) => {
                 damaged.extend(sources.iter().map(|it| it.id))
             }
             (step, _) => return step.map(Some),
@@ -55,12 +55,12 @@ pub(crate) fn plan(
 }
 
 fn choose<'a>(
-    judge: Judge<'_>,
+    evaluator: Evaluator<'_>,
     index: &'a Index,
     effort: Effort,
-    damaged: &[DirectoryId],
+    damaged: &[SegmentId],
 ) -> Option<Source<'a>> {
-    let capacity = judge.state.header.capacity();
+    let capacity = evaluator.state.header.capacity();
     if index.tail.hashes().len() >= capacity {
         return Some(Source::Tail);
     }
@@ -68,110 +68,109 @@ fn choose<'a>(
         return None;
     }
     // A slow store may take years to fill its tail, and its dated tombstones must not wait for that.
-    let can_forget = |mark: &Mark| matches!(mark.fate, Fate::DatedTombstone { issued, recorded } if judge.can_forget(issued, recorded));
+    let can_forget = |mark: &Mark| matches!(mark.fate, Fate::DatedTombstone { issued, recorded } if evaluator.can_forget(issued, recorded));
     if index.tail.waiting().iter().any(can_forget) {
         return Some(Source::Tail);
     }
-    let directories = index.directories.iter();
-    let is_sound = |directory: &Directory| !damaged.contains(&directory.id);
-    if let Some(directory) =
-        directories.clone().find(|it| is_sound(it) && is_worth_folding(judge, it, effort))
+    let segments = index.segments.iter();
+    let is_sound = |segment: &Segment| !damaged.contains(&segment.id);
+    if let Some(segment) =
+        segments.clone().find(|it| is_sound(it) && is_worth_folding(evaluator, it, effort))
     {
-        return Some(Source::Directories(vec![directory]));
+        return Some(Source::Segments(vec![segment]));
     }
     // A merge dates all tombstones by the youngest, which could put off forgetting for ever.
-    let mergeable = |(a, b): &(&Directory, &Directory)| {
+    let mergeable = |(a, b): &(&Segment, &Segment)| {
         (a.summary.entries + b.summary.entries) as usize <= capacity
-            && [a, b].iter().all(|it| is_sound(it) && !judge.are_young(it.summary.dated))
+            && [a, b].iter().all(|it| is_sound(it) && !evaluator.are_young(it.summary.dated))
     };
-    let (a, b) = directories.clone().zip(directories.skip(1)).find(mergeable)?;
-    Some(Source::Directories(vec![a, b]))
+    let (a, b) = segments.clone().zip(segments.skip(1)).find(mergeable)?;
+    Some(Source::Segments(vec![a, b]))
 }
 
-fn is_worth_folding(judge: Judge<'_>, directory: &Directory, effort: Effort) -> bool {
-    let Directory { summary, marks, .. } = directory;
+fn is_worth_folding(evaluator: Evaluator<'_>, segment: &Segment, effort: Effort) -> bool {
+    let Segment { summary, marks, .. } = segment;
     let thorough = effort == Effort::Thorough;
     let forgets = summary.dated.is_some_and(|dated| {
-        judge.can_forget(dated.median_issued, dated.latest_recorded)
-            || (thorough && judge.can_forget(dated.earliest_issued, dated.latest_recorded))
+        evaluator.can_forget(dated.median_issued, dated.latest_recorded)
+            || (thorough && evaluator.can_forget(dated.earliest_issued, dated.latest_recorded))
     });
     let being_swept = || {
-        let mut cursors = judge.state.checkpoint.cursors.iter();
+        let mut cursors = evaluator.state.manifest.cursors.iter();
         cursors.any(|cursor| summary.span.start < cursor.next && cursor.next < summary.span.end)
     };
     let ripe = || *marks >= summary.in_log || (marks * 16 >= summary.entries && !being_swept());
     forgets || (*marks > 0 && (thorough || ripe()))
 }
 
-fn rebuild(judge: Judge<'_>, index: &Index, source: &Source<'_>) -> Result<Step> {
-    let state = judge.state;
-    let mut checkpoint = (*state.checkpoint).clone();
+fn rebuild(evaluator: Evaluator<'_>, index: &Index, source: &Source<'_>) -> Result<Step> {
+    let state = evaluator.state;
+    let mut manifest = (*state.manifest).clone();
     let mut change = Change::default();
     let mut folding = Folding::default();
 
     let span = match source {
         Source::Tail => {
             let hashes = index.tail.hashes().iter().take(state.header.capacity());
-            let span = checkpoint.sealed..checkpoint.sealed.plus(hashes.len());
+            let span = manifest.sealed..manifest.sealed.plus(hashes.len());
             let entries = hashes
                 .enumerate()
                 .map(|(at, &hash)| Entry { hash, slot: Slot::Log(span.start.plus(at)) });
             folding.add(entries, &state.marks(span.clone())?, StoreTime(i64::MIN))?;
-            checkpoint.sealed = span.end;
+            manifest.sealed = span.end;
             span
         }
-        Source::Directories(old) => {
-            for Directory { id, summary, .. } in old {
+        Source::Segments(old) => {
+            for Segment { id, summary, .. } in old {
                 let recorded =
                     summary.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
                 let entries = state.entries(*id, summary)?.into_iter();
                 folding.add(entries, &state.marks(summary.span.clone())?, recorded)?;
-                change.edits.clear(Area::Directories, id.keys());
+                change.edits.clear(Area::Segments, id.keys());
                 change.index.dropped.push(*id);
-                change.freed_bytes += u64::from(summary.entries) * directory::BYTES_PER_ENTRY;
+                change.freed_bytes += u64::from(summary.entries) * segment::BYTES_PER_ENTRY;
             }
             old[0].summary.span.start..old[old.len() - 1].summary.span.end
         }
     };
     drop_marks(state, &span, &mut change)?;
 
-    let tombstones_forgotten = folding.forget(judge, &mut checkpoint.horizon);
+    let tombstones_forgotten = folding.forget(evaluator, &mut manifest.horizon);
     let (entries, latest_recorded) = folding.into_sorted();
-    replace_directories(
+    replace_segments(
         state,
-        &mut checkpoint,
+        &mut manifest,
         &mut change,
         Summary::of(span, &entries, latest_recorded),
         &entries,
     );
-    change.checkpoint = Some(checkpoint);
+    change.manifest = Some(manifest);
     let report = SweepReport { tombstones_forgotten, ..SweepReport::default() };
     Ok(Step { change, report, losing_detail: Vec::new() })
 }
 
-/// Puts a directory of `entries`, if there are any, where the dropped ones were, or else last.
-fn replace_directories(
+/// Puts a segment of `entries`, if there are any, where the dropped ones were, or else last.
+fn replace_segments(
     state: &State,
-    checkpoint: &mut Checkpoint,
+    manifest: &mut Manifest,
     change: &mut Change,
     summary: Summary,
     entries: &[Entry],
 ) {
     let is_dropped = |id: &_| change.index.dropped.contains(id);
-    let later = checkpoint.directories.iter().rev().position(is_dropped).unwrap_or(0);
-    checkpoint.directories.retain(|id| !is_dropped(id));
+    let later = manifest.segments.iter().rev().position(is_dropped).unwrap_or(0);
+    manifest.segments.retain(|id| !is_dropped(id));
     if entries.is_empty() {
         return;
     }
-    let id = checkpoint.next_directory;
-    checkpoint.next_directory = id.next();
-    checkpoint.directories.insert(checkpoint.directories.len() - later, id);
-    let filter = directory::filter_of(entries, state.header.capacity());
-    change.edits.fill(
-        Area::Directories,
-        Records::from_iter(directory::encode(id, &summary, &filter, entries)),
-    );
-    change.index.written = Some((Directory { id, summary, marks: 0 }, filter));
+    let id = manifest.next_segment;
+    manifest.next_segment = id.next();
+    manifest.segments.insert(manifest.segments.len() - later, id);
+    let filter = segment::filter_of(entries, state.header.capacity());
+    change
+        .edits
+        .fill(Area::Segments, Records::from_iter(segment::encode(id, &summary, &filter, entries)));
+    change.index.written = Some((Segment { id, summary, marks: 0 }, filter));
 }
 
 /// Removes the marks in `span`. The blocks at its two ends may also hold its neighbours' marks.
@@ -245,12 +244,12 @@ impl Folding {
     }
 
     /// Drops the dated tombstones that the horizon can grow over, and counts them.
-    fn forget(&mut self, judge: Judge<'_>, horizon: &mut Horizon) -> u64 {
+    fn forget(&mut self, evaluator: Evaluator<'_>, horizon: &mut Horizon) -> u64 {
         let before = self.dated.len();
         // In order of time, so that each extends a range instead of starting one.
         self.dated.sort_unstable_by_key(|&(issued, ..)| issued);
         self.dated.retain(|&(issued, recorded, _)| {
-            !(judge.has_outlived(recorded) && horizon.cover(issued, judge.reach))
+            !(evaluator.has_outlived(recorded) && horizon.cover(issued, evaluator.reach))
         });
         (before - self.dated.len()) as u64
     }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use crate::format::directory::DatedTombstones;
 use crate::format::place::Seq;
-use crate::format::receipt::Envelope;
+use crate::format::receipt::ReceiptRef;
 use crate::format::retired::Fate;
+use crate::format::segment::DatedTombstones;
 use crate::index::state::State;
 use crate::storage::edits::RECORD_OVERHEAD;
 use crate::time::horizon::{Horizon, Reach};
@@ -55,7 +55,7 @@ impl SweepReport {
         self.freed_bytes += other.freed_bytes;
     }
 
-    pub(super) fn count(&mut self, due: Due, receipt: &Envelope<'_>, stored_bytes: usize) {
+    pub(super) fn count(&mut self, due: Due, receipt: &ReceiptRef<'_>, stored_bytes: usize) {
         let whole = stored_receipt_bytes(stored_bytes);
         let (counter, freed) = match due {
             Due::Nothing => return,
@@ -82,21 +82,21 @@ pub(super) enum Due {
 
 /// Applies a state's policy at one moment.
 #[derive(Clone, Copy)]
-pub(crate) struct Judge<'a> {
+pub(crate) struct Evaluator<'a> {
     pub(super) state: &'a State,
     now: Now,
     ages: Ages,
     pub(super) reach: Reach,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> Evaluator<'a> {
     pub fn new(state: &'a State, now: Now, ages: Ages) -> Self {
         let reach =
-            Reach { wall: now.wall, longest_window: state.checkpoint.policy.longest_window() };
+            Reach { wall: now.wall, longest_window: state.manifest.policy.longest_window() };
         Self { state, now, ages, reach }
     }
 
-    pub(super) fn age(&self, receipt: &Envelope<'_>) -> Duration {
+    pub(super) fn age(&self, receipt: &ReceiptRef<'_>) -> Duration {
         match self.ages {
             Ages::ByStoreTime => self.now.store.since(receipt.store_time()),
             Ages::ByWallClock => self.now.wall.since(receipt.recorded_at()),
@@ -107,10 +107,10 @@ impl<'a> Judge<'a> {
     pub(super) fn due(
         &self,
         seq: Seq,
-        receipt: &Envelope<'_>,
+        receipt: &ReceiptRef<'_>,
         horizon: &mut Horizon,
     ) -> Result<Due> {
-        let policy = &self.state.checkpoint.policy;
+        let policy = &self.state.manifest.policy;
         let keep = policy.keep_for(receipt.kind, receipt.verdict());
         let age = self.age(receipt);
         if age < keep.full() || (age < keep.window() && receipt.is_compact()) {
@@ -151,7 +151,7 @@ impl<'a> Judge<'a> {
 
     pub(super) fn can_forget(&self, issued: i64, recorded: StoreTime) -> bool {
         let issued = Timestamp::from_unix_millis(issued);
-        self.has_outlived(recorded) && self.state.checkpoint.horizon.can_cover(issued, self.reach)
+        self.has_outlived(recorded) && self.state.manifest.horizon.can_cover(issued, self.reach)
     }
 
     pub(super) fn are_young(&self, dated: Option<DatedTombstones>) -> bool {

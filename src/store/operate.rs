@@ -7,7 +7,7 @@ use crate::engine::compaction::Compaction;
 use crate::inspect::stats::{Stats, stats};
 use crate::inspect::verify::{Verification, verify};
 use crate::retention::forecast::forecast;
-use crate::retention::stage::{Ages, Judge, SweepReport};
+use crate::retention::stage::{Ages, Evaluator, SweepReport};
 use crate::storage::database::{Database, Settings};
 use crate::time::timekeeping::ClockReport;
 use crate::types::error::Result;
@@ -20,7 +20,7 @@ impl Store {
     ///
     /// Only those that every method has.
     pub fn policy(&self) -> Result<Policy> {
-        Ok(self.snapshot()?.state.checkpoint.policy.clone())
+        Ok(self.snapshot()?.state.manifest.policy.clone())
     }
 
     /// Changes the stored policy, and returns it as it now stands. It applies to the receipts
@@ -58,7 +58,7 @@ impl Store {
     /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
     pub fn sweep_dry_run(&self, ages: Ages) -> Result<SweepReport> {
         let (snapshot, now) = (self.long_read(1)?, self.worker()?.shared.now());
-        forecast(Judge::new(&snapshot.state, now, ages), |_, _, _| {})
+        forecast(Evaluator::new(&snapshot.state, now, ages), |_, _, _| {})
     }
 
     /// Shrinks the file to what is live. Sweeps only free pages for reuse, so this is for when

@@ -36,13 +36,13 @@ impl Snapshot {
     /// The epoch within which that revision counts.
     #[must_use]
     pub fn epoch(&self) -> Epoch {
-        self.state.checkpoint.epoch
+        self.state.manifest.epoch
     }
 
     /// The issue times at which a dated key with no record is expired.
     #[must_use]
     pub fn horizon(&self) -> Vec<RangeInclusive<Timestamp>> {
-        self.state.checkpoint.horizon.ranges()
+        self.state.manifest.horizon.ranges()
     }
 
     /// The value under `key`.

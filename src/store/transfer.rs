@@ -6,7 +6,7 @@ use std::path::Path;
 use super::handle::Store;
 use super::options::Options;
 use crate::engine::open::Access;
-use crate::format::checkpoint::Checkpoint;
+use crate::format::manifest::Manifest;
 use crate::inspect::copy::copy;
 use crate::storage::filesystem::FileVolume;
 use crate::storage::volume::{Draft, Volume};
@@ -40,10 +40,10 @@ impl Store {
     pub fn backup(&self, to: impl AsRef<Path>, overwrite: Overwrite) -> Result<Revision> {
         let snapshot = self.long_read(1)?;
         let (state, timekeeping) = (&snapshot.state, self.worker()?.shared.timekeeping());
-        let checkpoint =
-            Checkpoint { origin: Origin::Backup, timekeeping, ..(*state.checkpoint).clone() };
+        let manifest =
+            Manifest { origin: Origin::Backup, timekeeping, ..(*state.manifest).clone() };
         write_file(to.as_ref(), overwrite, |volume| {
-            copy(state, &checkpoint, volume, self.0.settings)
+            copy(state, &manifest, volume, self.0.settings)
         })?;
         Ok(snapshot.revision())
     }
@@ -124,9 +124,9 @@ impl Options {
             options.0.update_policy = None;
             let backup = options.open(from)?;
             let state = backup.long_read(1)?.state;
-            let checkpoint =
-                Checkpoint { epoch, origin: Origin::Restored, ..(*state.checkpoint).clone() };
-            copy(&state, &checkpoint, volume, self.0.settings)
+            let manifest =
+                Manifest { epoch, origin: Origin::Restored, ..(*state.manifest).clone() };
+            copy(&state, &manifest, volume, self.0.settings)
         })?;
         Ok(epoch)
     }

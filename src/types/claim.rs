@@ -62,7 +62,7 @@ impl fmt::Display for FencingToken {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, bincode::Encode, bincode::Decode)]
-pub(crate) enum Tenure {
+pub(crate) enum LeaseState {
     /// The lease runs until then.
     Until(StoreTime),
     Lapsed,
@@ -84,7 +84,7 @@ pub struct Claim {
     pub(crate) detail: Option<Encoded>,
     pub(crate) token: FencingToken,
     pub(crate) begun_at: Timestamp,
-    pub(crate) tenure: Tenure,
+    pub(crate) lease: LeaseState,
     /// An earlier holder may have done the work, which this holder's release cannot undo.
     pub(crate) is_rerun: bool,
 }
@@ -124,7 +124,7 @@ impl Claim {
     /// Whether its lease was running. If not, its outcome is unknown.
     #[must_use]
     pub fn is_processing(&self) -> bool {
-        matches!(self.tenure, Tenure::Until(_))
+        matches!(self.lease, LeaseState::Until(_))
     }
 
     /// The version of the payload that was fingerprinted.
@@ -140,13 +140,13 @@ impl Claim {
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        self.tenure != Tenure::Released
+        self.lease != LeaseState::Released
     }
 
     /// The claim as it stands at `now`.
     pub(crate) fn at(mut self, now: StoreTime) -> Self {
-        if matches!(self.tenure, Tenure::Until(end) if end <= now) {
-            self.tenure = Tenure::Lapsed;
+        if matches!(self.lease, LeaseState::Until(end) if end <= now) {
+            self.lease = LeaseState::Lapsed;
         }
         self
     }

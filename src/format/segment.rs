@@ -1,4 +1,4 @@
-//! A directory: the ids of one stretch of the log, sorted by hash, with a filter. It is written
+//! A segment: the ids of one stretch of the log, sorted by hash, with a filter. It is written
 //! once and never changed; a rewrite gets a new id, so that no stale page can pass for its own.
 
 use std::ops::Range;
@@ -16,17 +16,17 @@ const ENTRY_BYTES: usize = 19;
 const PAGE_BYTES: usize = PAGE_ENTRIES * ENTRY_BYTES;
 const PAGE_ENTRIES: usize = 214;
 
-/// With eight probes, one id in 24,000 is a false hit in a full directory.
+/// With eight probes, one id in 24,000 is a false hit in a full segment.
 const FILTER_BITS_PER_ENTRY: usize = 24;
 pub(crate) const FILTER_PROBES: usize = 8;
 
-/// What one entry of a full directory takes on disk, with its share of the filter.
+/// What one entry of a full segment takes on disk, with its share of the filter.
 pub(crate) const BYTES_PER_ENTRY: u64 = (ENTRY_BYTES + FILTER_BITS_PER_ENTRY / 8) as u64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
-pub(crate) struct DirectoryId(pub u64);
+pub(crate) struct SegmentId(pub u64);
 
-/// The kinds of record that make up a directory.
+/// The kinds of record that make up a segment.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Part {
     Summary = 0,
@@ -34,7 +34,7 @@ pub(crate) enum Part {
     Entries = 2,
 }
 
-impl DirectoryId {
+impl SegmentId {
     pub fn key(self, part: Part, page: usize) -> [u8; 11] {
         let mut key = [0; 11];
         key[..8].copy_from_slice(&self.0.to_be_bytes());
@@ -52,7 +52,7 @@ impl DirectoryId {
     }
 }
 
-/// What a directory knows of an id.
+/// What a segment knows of an id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Slot {
     /// Its receipt, or the mark that replaced it, is at this position.
@@ -94,7 +94,7 @@ impl Entry {
     }
 }
 
-/// What a sweep must know of a directory's dated tombstones without reading them.
+/// What a sweep must know of a segment's dated tombstones without reading them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct DatedTombstones {
     pub earliest_issued: i64,
@@ -138,15 +138,15 @@ impl Summary {
         }
     }
 
-    pub fn decode(id: DirectoryId, value: &[u8], capacity: usize) -> Result<Self> {
+    pub fn decode(id: SegmentId, value: &[u8], capacity: usize) -> Result<Self> {
         let key = id.key(Part::Summary, 0);
-        let summary: Self = frame::open_decoded::<_, SMALL>(Area::Directories, &key, value)?;
+        let summary: Self = frame::open_decoded::<_, SMALL>(Area::Segments, &key, value)?;
         let sound = summary.span.start <= summary.span.end
             && (1..=capacity).contains(&(summary.entries as usize))
             && summary.in_log <= summary.entries
             && summary.fences.len() == (summary.entries as usize).div_ceil(PAGE_ENTRIES)
             && summary.fences.is_sorted();
-        if sound { Ok(summary) } else { Err(frame::malformed(Area::Directories, &key)) }
+        if sound { Ok(summary) } else { Err(frame::malformed(Area::Segments, &key)) }
     }
 
     pub fn pages(&self) -> usize {
@@ -167,9 +167,9 @@ pub(crate) struct Page<'a> {
 
 impl<'a> Page<'a> {
     pub fn decode(key: &'a [u8], value: &'a [u8]) -> Result<Self> {
-        match frame::open(Area::Directories, key, value)?.as_chunks() {
+        match frame::open(Area::Segments, key, value)?.as_chunks() {
             (entries, []) => Ok(Self { key, entries }),
-            _ => Err(frame::malformed(Area::Directories, key)),
+            _ => Err(frame::malformed(Area::Segments, key)),
         }
     }
 
@@ -185,7 +185,7 @@ impl<'a> Page<'a> {
     }
 
     fn entry(&self, bytes: &[u8; ENTRY_BYTES]) -> Result<Entry> {
-        Entry::decode(bytes).ok_or_else(|| frame::malformed(Area::Directories, self.key))
+        Entry::decode(bytes).ok_or_else(|| frame::malformed(Area::Segments, self.key))
     }
 }
 
@@ -219,20 +219,20 @@ pub(crate) fn filter_of(entries: &[Entry], capacity: usize) -> Vec<u8> {
     filter
 }
 
-/// All of a directory's records, in the order of their keys.
+/// All of a segment's records, in the order of their keys.
 pub(crate) fn encode(
-    id: DirectoryId,
+    id: SegmentId,
     summary: &Summary,
     filter: &[u8],
     entries: &[Entry],
 ) -> Vec<Record> {
     let record = |part, page, body: &[u8]| {
         let key = id.key(part, page);
-        (key.to_vec(), frame::seal(Area::Directories, &key, body))
+        (key.to_vec(), frame::seal(Area::Segments, &key, body))
     };
     let key = id.key(Part::Summary, 0);
     let mut records =
-        vec![(key.to_vec(), frame::seal_encoded(Area::Directories, &key, 2048, summary))];
+        vec![(key.to_vec(), frame::seal_encoded(Area::Segments, &key, 2048, summary))];
     records.extend(
         filter.chunks(PAGE_BYTES).enumerate().map(|(page, bits)| record(Part::Filter, page, bits)),
     );

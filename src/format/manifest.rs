@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use bincode::{Decode, Encode};
 
-use super::directory::DirectoryId;
 use super::frame::{self, SMALL};
 use super::place::{Area, Record, Seq};
+use super::segment::SegmentId;
 use crate::time::horizon::Horizon;
 use crate::time::origin::Origin;
 use crate::time::timekeeping::Timekeeping;
@@ -18,6 +18,7 @@ use crate::types::outcome::Verdict;
 use crate::types::policy::{DatedKeys, Keep, Policy};
 use crate::types::receipt::{Epoch, Revision};
 
+/// Format 1 stored the manifest under this name, so the name stays.
 pub(crate) const KEY: &[u8] = b"checkpoint";
 
 /// The end of the log.
@@ -35,7 +36,7 @@ pub(crate) struct SweepCursor {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Checkpoint {
+pub(crate) struct Manifest {
     pub epoch: Epoch,
     pub origin: Origin,
     /// The number of the latest fencing token.
@@ -44,11 +45,11 @@ pub(crate) struct Checkpoint {
     pub head: Head,
     /// How many receipts have left the log. With the log's length, it accounts for all of them.
     pub retired: u64,
-    /// Receipts before this are in directories; the rest are the tail.
+    /// Receipts before this are in segments; the rest are the tail.
     pub sealed: Seq,
     /// In the order of the log.
-    pub directories: Vec<DirectoryId>,
-    pub next_directory: DirectoryId,
+    pub segments: Vec<SegmentId>,
+    pub next_segment: SegmentId,
     pub policy: Policy,
     /// One for each age in the policy, the oldest age first.
     pub cursors: Vec<SweepCursor>,
@@ -58,7 +59,7 @@ pub(crate) struct Checkpoint {
     pub timekeeping: Timekeeping,
 }
 
-impl Checkpoint {
+impl Manifest {
     pub fn new(epoch: Epoch, wall: Timestamp) -> Self {
         let policy = Policy::default();
         Self {
@@ -68,8 +69,8 @@ impl Checkpoint {
             head: Head::default(),
             retired: 0,
             sealed: Seq(0),
-            directories: Vec::new(),
-            next_directory: DirectoryId(0),
+            segments: Vec::new(),
+            next_segment: SegmentId(0),
             cursors: cursors_at_start(&policy),
             policy,
             horizon: Horizon::default(),
@@ -94,8 +95,8 @@ impl Checkpoint {
             revision: self.head.revision.get(),
             retired: self.retired,
             sealed: self.sealed,
-            directories: self.directories.clone(),
-            next_directory: self.next_directory,
+            segments: self.segments.clone(),
+            next_segment: self.next_segment,
             policy: StoredPolicy::from(&self.policy),
             cursors: self.cursors.iter().map(|cursor| cursor.next).collect(),
             horizon: self.horizon.clone(),
@@ -124,8 +125,8 @@ struct Stored {
     revision: u64,
     retired: u64,
     sealed: Seq,
-    directories: Vec<DirectoryId>,
-    next_directory: DirectoryId,
+    segments: Vec<SegmentId>,
+    next_segment: SegmentId,
     policy: StoredPolicy,
     cursors: Vec<Seq>,
     horizon: Horizon,
@@ -134,27 +135,27 @@ struct Stored {
 }
 
 impl Stored {
-    fn checked(self) -> Option<Checkpoint> {
+    fn checked(self) -> Option<Manifest> {
         let policy = self.policy.checked()?;
         let mut cursors = cursors_at_start(&policy);
         let sound = cursors.len() == self.cursors.len()
             && self.cursors.iter().chain([&self.sealed]).all(|&seq| seq <= self.next)
             && self.next < Seq::LIMIT
             && self.retired <= self.next.0
-            && self.directories.iter().all(|&id| id < self.next_directory)
+            && self.segments.iter().all(|&id| id < self.next_segment)
             && self.horizon.is_well_formed();
         for (cursor, next) in cursors.iter_mut().zip(self.cursors) {
             cursor.next = next;
         }
-        sound.then_some(Checkpoint {
+        sound.then_some(Manifest {
             epoch: Epoch(self.epoch),
             origin: self.origin,
             tokens: self.tokens,
             head: Head { next: self.next, revision: Revision::new(self.revision) },
             retired: self.retired,
             sealed: self.sealed,
-            directories: self.directories,
-            next_directory: self.next_directory,
+            segments: self.segments,
+            next_segment: self.next_segment,
             policy,
             cursors,
             horizon: self.horizon,
