@@ -63,9 +63,12 @@ mod time;
 mod types;
 
 mod fingerprint;
-mod format;
-
 mod storage;
+
+mod state;
+
+mod format;
+mod rows;
 
 mod index;
 
@@ -106,6 +109,7 @@ pub use inspect::verify::Verification;
 pub use relay::handle::{Relay, RunningRelay};
 pub use relay::sink::{AsyncSink, Failure, FailureKind, Sink};
 pub use retention::stage::{Ages, SweepReport};
+pub use rows::table::{AsKey, Row, Table, TableKey};
 pub use storage::database::CommitMode;
 pub use storage::failure::quiet_about_damage;
 pub use store::batch::{Answers, Batch};
@@ -130,7 +134,6 @@ pub use types::progress::Progress;
 pub use types::receipt::{Epoch, Fingerprint, Receipt, ResultType, Revision};
 pub use types::reply::{ReplayAge, Reply};
 pub use types::status::{Evidence, Status};
-pub use types::table::{AsKey, Row, Table, TableKey};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -4,10 +4,12 @@
 use std::sync::Arc;
 
 use crate::engine::open::Config;
-use crate::format::place::{Area, Seq};
-use crate::format::{frame, receipt};
+use crate::format::receipt;
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
 use crate::storage::database::Database;
 use crate::storage::edits::Edits;
+use crate::storage::frame;
 pub use crate::storage::memory::MemoryVolume;
 use crate::storage::tables::ALL;
 pub use crate::storage::volume::{Disk, Draft, Volume};
@@ -62,7 +64,7 @@ pub fn records(volume: &dyn Volume) -> Result<Vec<RawRecord>> {
     let database = Database::open(volume, Config::default().settings)?;
     let (tables, mut records) = (database.tables()?, Vec::new());
     for area in Area::ALL {
-        tables.each(area, ALL, |key, value| {
+        tables.read(area).each(ALL, |key, value| {
             records.push(RawRecord {
                 table: area.name(),
                 key: key.to_vec(),

@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use crate::format::segment::BYTES_PER_ENTRY;
-use crate::index::state::State;
 use crate::inspect::stats::live_bytes;
+use crate::state::durable::State;
 use crate::time::timestamp::StoreTime;
 use crate::types::error::Result;
 

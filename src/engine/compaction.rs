@@ -2,9 +2,9 @@
 
 use super::budget::Room;
 use super::writer::Writer;
-use crate::index::state::State;
 use crate::index::view::View;
 use crate::inspect::copy::copy;
+use crate::state::durable::State;
 use crate::storage::database::{Database, Settings};
 use crate::storage::volume::Volume;
 use crate::sync::write;

@@ -3,14 +3,15 @@
 use std::collections::{HashMap, HashSet};
 
 use super::rows::Writes;
-use crate::format::header::{IdHash, Prehashed};
 use crate::format::link::{Link, Pin};
-use crate::format::manifest::{Head, Manifest};
-use crate::format::place::{Area, Seq};
 use crate::format::receipt::{self, ReceiptRef};
 use crate::format::{claim, effect};
 use crate::index::change::Change;
 use crate::index::view::{Found, View};
+use crate::state::id_hash::{IdHash, Prehashed};
+use crate::state::manifest::{Head, Manifest};
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
 use crate::storage::records::Records;
 use crate::types::claim::{Claim, FencingToken};
 use crate::types::effect::Effect;

@@ -3,9 +3,10 @@
 use super::writer::Writer;
 use crate::format::effect;
 use crate::format::link::Pin;
-use crate::format::place::{Area, Seq};
 use crate::index::change::Change;
-use crate::index::state::State;
+use crate::state::durable::State;
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
 use crate::types::effect::Effect;
 use crate::types::error::Result;
 

@@ -7,12 +7,13 @@ use std::sync::OnceLock;
 
 use serde::de::DeserializeOwned;
 
-use crate::format::place::Area;
 use crate::format::row;
+use crate::rows::table::{AsKey, Row, Table, TableKey};
+use crate::storage::area::Area;
+use crate::storage::key::StoredKey;
 use crate::storage::tables::{End, Tables};
 use crate::types::encoded;
 use crate::types::error::{Error, Result};
-use crate::types::table::{AsKey, Row, StoredKey, Table, TableKey};
 
 /// Stored bytes by key, where `None` removes the row.
 pub(super) type Writes = BTreeMap<StoredKey, Option<Vec<u8>>>;
@@ -50,7 +51,7 @@ impl<'a> Layers<'a> {
         let key = table.stored_key(key);
         self.noted(match self.layers().find_map(|writes| writes.get(&key)) {
             Some(written) => written.as_ref().map(|stored| decode(&key, stored)).transpose(),
-            None => self.tables.get(Area::Rows, &key, |stored| decode(&key, stored)),
+            None => self.tables.read(Area::Rows).get(&key, |stored| decode(&key, stored)),
         })
     }
 
@@ -70,11 +71,10 @@ impl<'a> Layers<'a> {
                 let (key, stored) = if end == End::First { rows.next() } else { rows.next_back() }?;
                 Some((key.clone(), stored.clone()))
             });
-            let durable = self.tables.end::<StoredKey>(
-                Area::Rows,
-                (keys.0.as_ref(), keys.1.as_ref()),
-                end,
-            )?;
+            let durable = self
+                .tables
+                .read(Area::Rows)
+                .end::<StoredKey>((keys.0.as_ref(), keys.1.as_ref()), end)?;
             // Of equal keys `min_by` takes the first, which is the newest layer.
             let nearest = written
                 .chain(durable.map(|(key, stored)| (key.into(), Some(stored))))

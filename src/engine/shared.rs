@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex, RwLock};
 use std::time::Duration;
 
 use super::counters::Counters;
-use crate::index::state::State;
 use crate::index::view::View;
+use crate::state::durable::State;
 use crate::sync::{lock, read};
 use crate::time::clock::Clock;
 use crate::time::timekeeping::{ClockReport, Timekeeping};

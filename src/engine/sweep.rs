@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::budget::Room;
 use super::writer::Writer;
-use crate::format::place::{Area, Seq};
 use crate::retention::rebuild::Effort;
 use crate::retention::stage::{Ages, SweepReport};
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
 use crate::time::timestamp::Now;
 use crate::types::error::Result;
 use crate::types::progress::Progress;
@@ -44,7 +45,7 @@ impl Writer {
             end: state.head.next,
             by_wall_clock: (ages == Ages::ByWallClock).then_some(Seq(0)),
             ages,
-            receipts: state.tables.count(Area::Log)?,
+            receipts: state.read(Area::Log).count()?,
             report: SweepReport::default(),
         })
     }

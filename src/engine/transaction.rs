@@ -10,7 +10,9 @@ use serde::de::DeserializeOwned;
 use super::group::{Group, Written};
 use super::rows::{Layers, Rows};
 use crate::format::row;
-use crate::index::state::State;
+use crate::rows::table::{AsKey, Row, Table, TableKey};
+use crate::state::durable::State;
+use crate::storage::key::StoredKey;
 use crate::time::timestamp::Timestamp;
 use crate::types::effect::{Effect, EffectId, check_lane};
 use crate::types::encoded::Encoded;
@@ -19,7 +21,6 @@ use crate::types::id::OperationId;
 use crate::types::limits::{self, Limits};
 use crate::types::outcome::Outcome;
 use crate::types::receipt::Revision;
-use crate::types::table::{AsKey, Row, StoredKey, Table, TableKey};
 
 /// The keys and frames of an effect and of its pin.
 const EFFECT_OVERHEAD_BYTES: usize = 64;

@@ -3,23 +3,25 @@
 use std::mem::take;
 
 use super::records::{Dated, Line, ReceiptLine, StoreLine};
-use crate::format::header::{Header, IdHash};
 use crate::format::link::{Link, Pin};
-use crate::format::manifest::{Head, Manifest};
-use crate::format::place::{Area, Seq};
 use crate::format::segment::{self, Entry, Slot, Summary};
 use crate::format::{claim, effect, receipt, row};
-use crate::index::state::State;
 use crate::inspect::verify::verify;
+use crate::state::durable::State;
+use crate::state::header::Header;
+use crate::state::id_hash::IdHash;
+use crate::state::manifest::{Head, Manifest};
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
 use crate::storage::database::Database;
 use crate::storage::edits::Edits;
+use crate::storage::key::{StoredKey, write_escaped};
 use crate::storage::records::Records;
 use crate::time::horizon::Horizon;
 use crate::time::origin::Origin;
 use crate::time::timestamp::{StoreTime, Timestamp};
 use crate::types::error::{Error, Result};
 use crate::types::receipt::{Epoch, Revision};
-use crate::types::table::{StoredKey, write_escaped};
 
 const COMMIT_BYTES: usize = 4 << 20;
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::bytes::{Base64, Hex};
-use crate::format::header::Header;
+use crate::state::header::Header;
 use crate::time::timestamp::Timestamp;
 use crate::types::claim::{Claim, FencingToken, LeaseState};
 use crate::types::effect::{Effect, EffectId};

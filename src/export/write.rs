@@ -6,15 +6,17 @@ use super::bytes::{Base64, Hex};
 use super::lines::LineWriter;
 use super::records::{Dated, Line, ReceiptLine, StoreLine, VERSION};
 use crate::format::link::Link;
-use crate::format::place::{Area, Seq};
 use crate::format::retired::{self, Fate};
 use crate::format::segment::Slot;
-use crate::format::{claim, effect, frame, receipt, row};
-use crate::index::state::State;
+use crate::format::{claim, effect, receipt, row};
+use crate::state::durable::State;
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
+use crate::storage::frame;
+use crate::storage::key::read_escaped;
 use crate::time::timestamp::Timestamp;
 use crate::types::error::Result;
 use crate::types::outcome::Verdict;
-use crate::types::table::read_escaped;
 
 pub(crate) fn export(state: &State, to: impl Write) -> Result<()> {
     let (mut out, manifest) = (LineWriter::new(to), &state.manifest);
@@ -85,7 +87,7 @@ fn tombstones(state: &State, out: &mut LineWriter<impl Write>) -> Result<()> {
 }
 
 fn receipts(state: &State, out: &mut LineWriter<impl Write>) -> Result<()> {
-    let has_links = state.tables.count(Area::Links)? > 0;
+    let has_links = state.read(Area::Links).count()? > 0;
     state.each_record(Area::Log, |key, value| {
         let seq = Seq::from_key(key)?;
         let receipt = receipt::decode(seq, value)?;
@@ -95,7 +97,7 @@ fn receipts(state: &State, out: &mut LineWriter<impl Write>) -> Result<()> {
         if !has_links {
             return Ok(());
         }
-        state.tables.each(Area::Links, Link::keys_of(seq..seq.next()), |key, value| {
+        state.read(Area::Links).each(Link::keys_of(seq..seq.next()), |key, value| {
             let (_, by, Link { resolves, corrects, by: key }) = Link::decode(key, value)?;
             out.write(&Line::Link { position: by.0, key, resolves, corrects })
         })

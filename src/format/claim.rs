@@ -2,10 +2,10 @@
 
 use bincode::{BorrowDecode, Encode};
 
-use super::frame::{self, LARGE};
-use super::header::IdHash;
-use super::place::{Area, Record};
 use super::receipt::StoredIssue;
+use crate::state::id_hash::IdHash;
+use crate::storage::area::{Area, Record};
+use crate::storage::frame::{self, LARGE};
 use crate::time::timestamp::Timestamp;
 use crate::types::claim::{Claim, FencingToken, LeaseState};
 use crate::types::encoded::Encoded;

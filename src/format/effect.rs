@@ -5,14 +5,15 @@ use std::ops::Range;
 
 use bincode::{BorrowDecode, Encode};
 
-use super::frame::{self, LARGE, SMALL};
-use super::header::Header;
-use super::place::{Area, Record, Seq};
+use crate::state::header::Header;
+use crate::state::seq::Seq;
+use crate::storage::area::{Area, Record};
+use crate::storage::frame::{self, LARGE, SMALL};
+use crate::storage::key::{StoredKey, read_escaped, write_escaped};
 use crate::time::timestamp::Timestamp;
 use crate::types::effect::{Effect, EffectId, Order};
 use crate::types::error::Result;
 use crate::types::id::OperationId;
-use crate::types::table::{StoredKey, read_escaped, write_escaped};
 
 /// Follows the reasons of [`Pin`](super::link::Pin).
 const PIN_REASON: u8 = 2;

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use bincode::{Decode, Encode};
 
-use super::frame::{self, SMALL};
-use super::place::{Area, Record, Seq};
+use crate::state::seq::Seq;
+use crate::storage::area::{Area, Record};
+use crate::storage::frame::{self, SMALL};
 use crate::types::error::Result;
 
 /// One later operation's link to a receipt. It leaves the store when that receipt does.

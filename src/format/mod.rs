@@ -3,11 +3,7 @@
 
 pub(crate) mod claim;
 pub(crate) mod effect;
-pub(crate) mod frame;
-pub(crate) mod header;
 pub(crate) mod link;
-pub(crate) mod manifest;
-pub(crate) mod place;
 pub(crate) mod receipt;
 pub(crate) mod retired;
 pub(crate) mod row;

@@ -2,8 +2,9 @@
 
 use bincode::{BorrowDecode, Encode};
 
-use super::frame::{self, LARGE};
-use super::place::{Area, Seq};
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
+use crate::storage::frame::{self, LARGE};
 use crate::time::timestamp::{StoreTime, Timestamp};
 use crate::types::encoded::Encoded;
 use crate::types::error::Result;

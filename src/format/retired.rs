@@ -6,9 +6,10 @@
 
 use bincode::{Decode, Encode};
 
-use super::frame::{self, SMALL};
-use super::header::IdHash;
-use super::place::{Area, Record, Seq};
+use crate::state::id_hash::IdHash;
+use crate::state::seq::Seq;
+use crate::storage::area::{Area, Record};
+use crate::storage::frame::{self, SMALL};
 use crate::time::timestamp::StoreTime;
 use crate::types::error::Result;
 

@@ -1,7 +1,7 @@
 //! A row of the application's: the revision that wrote it, and its value.
 
-use super::frame::{self, LARGE};
-use super::place::Area;
+use crate::storage::area::Area;
+use crate::storage::frame::{self, LARGE};
 use crate::types::error::Result;
 use crate::types::receipt::Revision;
 

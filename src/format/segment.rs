@@ -5,9 +5,11 @@ use std::ops::Range;
 
 use bincode::{Decode, Encode};
 
-use super::frame::{self, SMALL};
-use super::header::IdHash;
-use super::place::{Area, Record, Seq};
+use crate::state::id_hash::IdHash;
+use crate::state::manifest::SegmentId;
+use crate::state::seq::Seq;
+use crate::storage::area::{Area, Record};
+use crate::storage::frame::{self, SMALL};
 use crate::time::timestamp::{StoreTime, Timestamp};
 use crate::types::error::Result;
 
@@ -22,9 +24,6 @@ pub(crate) const FILTER_PROBES: usize = 8;
 
 /// What one entry of a full segment takes on disk, with its share of the filter.
 pub(crate) const BYTES_PER_ENTRY: u64 = (ENTRY_BYTES + FILTER_BITS_PER_ENTRY / 8) as u64;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
-pub(crate) struct SegmentId(pub u64);
 
 /// The kinds of record that make up a segment.
 #[derive(Debug, Clone, Copy)]

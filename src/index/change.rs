@@ -1,10 +1,9 @@
 //! One commit, worked out in full before anything is written.
 
 use super::segments::Segment;
-use crate::format::header::IdHash;
-use crate::format::manifest::{Head, Manifest};
 use crate::format::retired::Mark;
-use crate::format::segment::SegmentId;
+use crate::state::id_hash::IdHash;
+use crate::state::manifest::{Head, Manifest, SegmentId};
 use crate::storage::edits::Edits;
 
 #[derive(Default)]

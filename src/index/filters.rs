@@ -3,8 +3,8 @@
 //! Each filter has a **column**: one bit of every word in a bank. One probe then reads that bit of
 //! 32 filters from one word, so a thousand filters cost no more cache misses than 32 would.
 
-use crate::format::header::IdHash;
 use crate::format::segment::{self, FILTER_PROBES};
+use crate::state::id_hash::IdHash;
 
 type Word = u32;
 const COLUMNS: usize = Word::BITS as usize;

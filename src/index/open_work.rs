@@ -2,9 +2,10 @@
 
 use std::ops::Bound;
 
-use super::state::State;
-use crate::format::place::{Area, Record, Seq};
 use crate::format::{claim, effect};
+use crate::state::durable::State;
+use crate::state::seq::Seq;
+use crate::storage::area::{Area, Record};
 use crate::storage::tables::{End, Scan};
 use crate::types::claim::Claim;
 use crate::types::effect::{Effect, Order};
@@ -13,16 +14,13 @@ use crate::types::error::Result;
 impl State {
     /// Whether the receipt at `seq` has effects in the outbox.
     pub fn has_effects(&self, seq: Seq) -> Result<bool> {
-        Ok(self.tables.count(Area::Outbox)? > 0
-            && self
-                .tables
-                .end(Area::Pins, effect::pin_keys(seq..seq.next()), End::First)?
-                .is_some())
+        Ok(self.read(Area::Outbox).count()? > 0
+            && self.read(Area::Pins).end(effect::pin_keys(seq..seq.next()), End::First)?.is_some())
     }
 
     pub fn effect(&self, lane: &str, order: Order) -> Result<Option<Effect>> {
         let key = effect::key(lane, order);
-        self.tables.get(Area::Outbox, &key, |value| effect::decode(&self.header, &key, value))
+        self.read(Area::Outbox).get(&key, |value| effect::decode(&self.header, &key, value))
     }
 
     /// Visits a lane's effects in order, from its first or from the one that follows `after`.
@@ -32,14 +30,14 @@ impl State {
         after: Option<Order>,
         mut visit: impl FnMut(Effect) -> Scan,
     ) -> Result<()> {
-        self.tables.scan(Area::Outbox, effect::keys(lane, after), |key, value| {
+        self.read(Area::Outbox).scan(effect::keys(lane, after), |key, value| {
             effect::decode(&self.header, key, value).map(&mut visit)
         })
     }
 
     /// The first record of the first lane whose keys are `from` or later. Moves `from` past it.
     pub fn next_lane(&self, from: &mut Vec<u8>) -> Result<Option<Record>> {
-        let first = self.tables.end(Area::Outbox, &from[..].., End::First)?;
+        let first = self.read(Area::Outbox).end(&from[..].., End::First)?;
         Ok(first.inspect(|(key, _)| *from = effect::past_lane(key)))
     }
 
@@ -69,7 +67,7 @@ impl State {
         let mut from = Bound::Unbounded;
         until_error(move || {
             let keys = (from.as_ref(), Bound::Unbounded);
-            let Some((key, value)) = self.tables.end::<Vec<u8>>(Area::Claims, keys, End::First)?
+            let Some((key, value)) = self.read(Area::Claims).end::<Vec<u8>>(keys, End::First)?
             else {
                 return Ok(None);
             };

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::filters::Filters;
-use super::state::State;
-use crate::format::header::IdHash;
-use crate::format::place::Seq;
-use crate::format::segment::{SegmentId, Summary};
+use crate::format::segment::Summary;
+use crate::state::durable::State;
+use crate::state::id_hash::IdHash;
+use crate::state::manifest::SegmentId;
+use crate::state::seq::Seq;
 use crate::types::error::{Error, Result};
 
 pub(crate) struct Segment {

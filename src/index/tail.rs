@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::state::State;
-use crate::format::frame;
-use crate::format::header::{IdHash, Prehashed};
-use crate::format::place::{Area, Seq};
 use crate::format::retired::{Fate, Mark};
+use crate::state::durable::State;
+use crate::state::id_hash::{IdHash, Prehashed};
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
+use crate::storage::frame;
 use crate::types::error::Result;
 
 /// Rebuilt from the log and its marks at every open.

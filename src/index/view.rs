@@ -4,13 +4,15 @@ use std::collections::HashSet;
 
 use super::change::IndexChange;
 use super::segments::Segments;
-use super::state::State;
 use super::tail::Tail;
-use crate::format::header::{IdHash, Prehashed};
-use crate::format::place::{Area, Seq};
+use crate::format::claim;
 use crate::format::retired::{self, Fate};
 use crate::format::segment::Slot;
-use crate::format::{claim, frame};
+use crate::state::durable::State;
+use crate::state::id_hash::{IdHash, Prehashed};
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
+use crate::storage::frame;
 use crate::types::claim::Claim;
 use crate::types::error::Result;
 use crate::types::receipt::Receipt;
@@ -102,7 +104,7 @@ impl View {
     /// The record of an id's claim, open or not.
     pub fn claim(&self, hash: IdHash) -> Result<Option<Claim>> {
         let decode = |value: &[u8]| Ok(claim::decode(&hash.0, value)?.1);
-        let read = || self.state.tables.require(Area::Claims, &hash.0, decode);
+        let read = || self.state.read(Area::Claims).require(&hash.0, decode);
         self.index.claims.contains(&hash).then(read).transpose()
     }
 

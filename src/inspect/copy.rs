@@ -2,12 +2,12 @@
 
 use std::mem::take;
 
-use crate::format::frame;
-use crate::format::manifest::Manifest;
-use crate::format::place::Area;
-use crate::index::state::State;
+use crate::state::durable::State;
+use crate::state::manifest::Manifest;
+use crate::storage::area::Area;
 use crate::storage::database::{Database, Settings};
 use crate::storage::edits::Edits;
+use crate::storage::frame;
 use crate::storage::records::Records;
 use crate::storage::volume::{Draft, Volume};
 use crate::types::error::Result;

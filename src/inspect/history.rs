@@ -1,8 +1,8 @@
 //! Pages through one scope's receipts.
 
-use crate::format::place::Seq;
 use crate::format::receipt::ReceiptRef;
-use crate::index::state::State;
+use crate::state::durable::State;
+use crate::state::seq::Seq;
 use crate::storage::tables::Scan;
 use crate::types::error::Result;
 use crate::types::receipt::Receipt;

@@ -3,14 +3,15 @@
 use std::ops::RangeInclusive;
 
 use crate::format::link::Pin;
-use crate::format::place::{Area, Seq};
 use crate::format::receipt::ReceiptRef;
 use crate::format::retired::{self, Fate};
 use crate::format::segment::BYTES_PER_ENTRY;
 use crate::format::{claim, effect};
-use crate::index::state::State;
 use crate::retention::forecast::forecast;
 use crate::retention::stage::{Ages, Evaluator, SweepReport, stored_receipt_bytes};
+use crate::state::durable::State;
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
 use crate::storage::tables::ALL;
 use crate::time::timekeeping::ClockReport;
 use crate::time::timestamp::{Now, Timestamp};
@@ -82,7 +83,7 @@ pub struct Stats {
 }
 
 pub(crate) fn live_bytes(state: &State) -> Result<u64> {
-    Area::ALL.iter().map(|&area| state.tables.live_bytes(area)).sum()
+    Area::ALL.iter().map(|&area| state.read(area).live_bytes()).sum()
 }
 
 /// Leaves `file_bytes` and `open_snapshots`, which no snapshot knows, at zero.
@@ -151,7 +152,7 @@ fn pinned(state: &State) -> Result<(Usage, Option<Timestamp>)> {
         if previous.replace(seq) == Some(seq) {
             return Ok(());
         }
-        state.tables.require(Area::Log, &seq.key(), |value| {
+        state.read(Area::Log).require(&seq.key(), |value| {
             let this = (seq, ReceiptRef::decode(seq, value)?.recorded_at());
             oldest = Some(this.min(oldest.unwrap_or(this)));
             usage.add(1, stored_receipt_bytes(value.len()));
@@ -159,9 +160,9 @@ fn pinned(state: &State) -> Result<(Usage, Option<Timestamp>)> {
         })
     };
     state
-        .tables
-        .each(Area::Pins, Pin::Review.keys(), |key, value| count(Pin::decode(key, value)?.1))?;
-    state.tables.each(Area::Pins, effect::pin_keys(Seq(0)..Seq::LIMIT), |key, value| {
+        .read(Area::Pins)
+        .each(Pin::Review.keys(), |key, value| count(Pin::decode(key, value)?.1))?;
+    state.read(Area::Pins).each(effect::pin_keys(Seq(0)..Seq::LIMIT), |key, value| {
         let (_, (receipt, _)) = effect::decode_pin(key, value)?;
         count(Seq(receipt))
     })?;
@@ -175,7 +176,7 @@ fn tombstones(state: &State) -> Result<Usage> {
         let count = u64::from(summary.entries - summary.in_log);
         usage.add(count, count * BYTES_PER_ENTRY);
     }
-    state.tables.each(Area::Retired, ALL, |key, value| {
+    state.read(Area::Retired).each(ALL, |key, value| {
         let marks = retired::decode(key, value)?;
         let count = marks.iter().filter(|mark| mark.fate != Fate::Forgotten).count();
         usage.add(count as u64, (value.len() * count / marks.len().max(1)) as u64);

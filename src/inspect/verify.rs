@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::format::header::IdHash;
 use crate::format::link::{Link, Pin};
-use crate::format::place::{Area, Seq};
 use crate::format::receipt::ReceiptRef;
-use crate::format::segment::{self, SegmentId, Slot, Summary};
-use crate::format::{claim, effect, frame, retired, row};
-use crate::index::state::State;
+use crate::format::segment::{self, Slot, Summary};
+use crate::format::{claim, effect, retired, row};
 use crate::index::tail::Tail;
+use crate::state::durable::State;
+use crate::state::id_hash::IdHash;
+use crate::state::manifest::SegmentId;
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
+use crate::storage::frame;
 use crate::storage::tables::Scan;
 use crate::time::timestamp::StoreTime;
 use crate::types::encoded;
@@ -184,7 +187,7 @@ fn check_pin(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
 fn check_effect(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
     let effect = effect::decode(&state.header, key, value)?;
     let (seq, (pin_key, pin)) = (Seq(effect.order.0), effect::encode_pin(&effect));
-    let agrees = state.tables.get(Area::Pins, &pin_key, |value| Ok(value == pin))? == Some(true)
+    let agrees = state.read(Area::Pins).get(&pin_key, |value| Ok(value == pin))? == Some(true)
         && state
             .receipt(seq)?
             .is_some_and(|it| it.id == effect.operation && it.revision().is_some());

@@ -4,9 +4,9 @@
 use ciborium::Value;
 use serde::{Deserialize, Serialize};
 
+use crate::rows::table::Table;
 use crate::time::timestamp::Timestamp;
 use crate::types::id::OperationId;
-use crate::types::table::Table;
 
 type ScopeAnd<K> = (String, K);
 

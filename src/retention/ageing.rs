@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use super::stage::{Due, Evaluator, SweepReport};
 use crate::format::link::{Link, Pin};
-use crate::format::manifest::Manifest;
-use crate::format::place::{Area, Seq};
 use crate::format::receipt::ReceiptRef;
 use crate::format::retired::{self, Fate, Mark};
 use crate::index::change::Change;
+use crate::state::manifest::Manifest;
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
 use crate::storage::records::Records;
 use crate::storage::tables::{End, Scan};
 use crate::types::error::{Error, Result};
@@ -39,7 +40,7 @@ pub(crate) fn is_overdue(evaluator: Evaluator<'_>) -> Result<bool> {
     let state = evaluator.state;
     for cursor in &state.manifest.cursors {
         let keys = cursor.next.key()..state.head.next.key();
-        let Some((key, value)) = state.tables.end(Area::Log, keys, End::First)? else { continue };
+        let Some((key, value)) = state.read(Area::Log).end(keys, End::First)? else { continue };
         let slack = (cursor.age / 64).min(Duration::from_secs(3600));
         let receipt = ReceiptRef::decode(Seq::from_key(&key)?, &value);
         if receipt.map_or(true, |receipt| evaluator.age(&receipt) >= cursor.age + slack) {
@@ -76,7 +77,7 @@ impl<'a> Ageing<'a> {
     /// Revisits receipts that the cursors have passed while they were pinned.
     pub fn revisit_unpinned(&mut self) -> Result<()> {
         let mut released = Vec::new();
-        self.evaluator.state.tables.scan(Area::Pins, Pin::Revisit.keys(), |key, value| {
+        self.evaluator.state.read(Area::Pins).scan(Pin::Revisit.keys(), |key, value| {
             released.push(Pin::decode(key, value)?.1);
             Ok(if released.len() < STEP_PINS { Scan::Continue } else { Scan::Stop })
         })?;
@@ -149,7 +150,7 @@ impl<'a> Ageing<'a> {
             all.sort_by_key(|mark| mark.seq);
             edits.put(Area::Retired, retired::encode(block, &all));
 
-            state.tables.each(Area::Links, Link::keys_of(span), |key, value| {
+            state.read(Area::Links).each(Link::keys_of(span), |key, value| {
                 let (target, ..) = Link::decode(key, value)?;
                 if marks.binary_search_by_key(&target, |mark| mark.seq).is_ok() {
                     edits.remove(Area::Links, key.to_vec());

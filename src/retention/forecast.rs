@@ -1,10 +1,11 @@
 //! What a sweep would do, worked out on a snapshot.
 
 use super::stage::{Evaluator, SweepReport};
-use crate::format::place::{Area, Seq};
 use crate::format::receipt::ReceiptRef;
 use crate::format::retired::{self, Fate};
 use crate::format::segment::Slot;
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
 use crate::storage::tables::{ALL, Scan};
 use crate::time::timestamp::Timestamp;
 use crate::types::error::{Error, Result};
@@ -46,7 +47,7 @@ pub(crate) fn forecast(
         issued.sort_unstable();
         issued.into_iter().for_each(|issued| forget(issued, dated.latest_recorded));
     }
-    state.tables.each(Area::Retired, ALL, |key, value| {
+    state.read(Area::Retired).each(ALL, |key, value| {
         for mark in retired::decode(key, value)? {
             if let Fate::DatedTombstone { issued, recorded } = mark.fate {
                 forget(Timestamp::from_unix_millis(issued), recorded);

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use crate::format::place::Seq;
 use crate::format::receipt::ReceiptRef;
 use crate::format::retired::Fate;
 use crate::format::segment::DatedTombstones;
-use crate::index::state::State;
+use crate::state::durable::State;
+use crate::state::seq::Seq;
 use crate::storage::edits::RECORD_OVERHEAD;
 use crate::time::horizon::{Horizon, Reach};
 use crate::time::timestamp::{Now, StoreTime, Timestamp};

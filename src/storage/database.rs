@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use redb::{Builder, CompactionMode, ConcurrencyMode, DatabaseError, ReadableDatabase};
 
+use super::area::Area;
 use super::backend::{self, Backend};
 use super::edits::Edits;
 use super::failure::guarded;
 use super::tables::{Tables, definition};
 use super::volume::{Disk, Draft, Volume};
-use crate::format::place::Area;
 use crate::types::error::{Error, Refusal, Result};
 
 /// The first bytes of every redb file.

@@ -5,9 +5,9 @@ use std::ops::{Bound, Range};
 
 use redb::WriteTransaction;
 
+use super::area::{Area, Record};
 use super::records::Records;
 use super::tables::definition;
-use crate::format::place::{Area, Record};
 use crate::types::error::Result;
 
 enum Edit {

@@ -1,7 +1,7 @@
 //! The store's handle: the outbox. A [`Relay`](crate::Relay) does the delivering.
 
 use super::handle::Store;
-use crate::format::place::Area;
+use crate::storage::area::Area;
 use crate::types::effect::Effect;
 use crate::types::error::Result;
 
@@ -12,7 +12,7 @@ impl Store {
     ///
     /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
     pub fn effect_count(&self) -> Result<u64> {
-        self.snapshot()?.state.tables.count(Area::Outbox)
+        self.snapshot()?.state.read(Area::Outbox).count()
     }
 
     /// The first effect of each lane that has any, by the lanes' names, from one snapshot.

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 use crate::engine::rows::{Layers, Rows};
-use crate::index::state::State;
 use crate::inspect::history::{Cursor, HistoryPage, history};
+use crate::rows::table::{AsKey, Row, Table, TableKey};
+use crate::state::durable::State;
 use crate::time::timestamp::Timestamp;
 use crate::types::error::Result;
 use crate::types::id::check_name;
 use crate::types::receipt::{Epoch, Revision};
-use crate::types::table::{AsKey, Row, Table, TableKey};
 
 /// The store as one durable commit left it. It never changes and never holds up a commit.
 ///

@@ -13,4 +13,3 @@ pub(crate) mod progress;
 pub(crate) mod receipt;
 pub(crate) mod reply;
 pub(crate) mod status;
-pub(crate) mod table;

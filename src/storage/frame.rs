@@ -4,24 +4,24 @@
 use bincode::config;
 use bincode::{BorrowDecode, Encode};
 
-use super::place::Area;
+use super::area::Area;
 use crate::types::error::{Error, Result};
 use crate::types::limits::MAX_BYTES;
 
 const VERSION: u8 = 1;
 
 /// The most that decoding one of the store's own small records may allocate.
-pub(super) const SMALL: usize = 8 << 20;
+pub(crate) const SMALL: usize = 8 << 20;
 /// The limit for a receipt, whose large fields are borrowed instead of allocated.
-pub(super) const LARGE: usize = 2 * MAX_BYTES + SMALL;
+pub(crate) const LARGE: usize = 2 * MAX_BYTES + SMALL;
 
-pub(super) fn seal(area: Area, key: &[u8], body: &[u8]) -> Vec<u8> {
+pub(crate) fn seal(area: Area, key: &[u8], body: &[u8]) -> Vec<u8> {
     let mut value = Vec::with_capacity(body.len() + 5);
     append_with(&mut value, area, key, |value| value.extend_from_slice(body));
     value
 }
 
-pub(super) fn seal_encoded(
+pub(crate) fn seal_encoded(
     area: Area,
     key: &[u8],
     size_hint: usize,
@@ -33,7 +33,7 @@ pub(super) fn seal_encoded(
 }
 
 /// As [`seal_encoded`], onto the end of `out`.
-pub(super) fn append_encoded(out: &mut Vec<u8>, area: Area, key: &[u8], body: &impl Encode) {
+pub(crate) fn append_encoded(out: &mut Vec<u8>, area: Area, key: &[u8], body: &impl Encode) {
     append_with(out, area, key, |out| {
         // Integers, strings and bytes always encode, and writing to a vector cannot fail.
         let _infallible = bincode::encode_into_writer(body, Append(out), config::standard());
@@ -74,7 +74,7 @@ pub(crate) fn open<'a>(area: Area, key: &[u8], value: &'a [u8]) -> Result<&'a [u
     }
 }
 
-pub(super) fn open_decoded<'a, T: BorrowDecode<'a, ()>, const LIMIT: usize>(
+pub(crate) fn open_decoded<'a, T: BorrowDecode<'a, ()>, const LIMIT: usize>(
     area: Area,
     key: &[u8],
     value: &'a [u8],
@@ -86,7 +86,7 @@ pub(super) fn open_decoded<'a, T: BorrowDecode<'a, ()>, const LIMIT: usize>(
     }
 }
 
-pub(super) fn malformed(area: Area, key: &[u8]) -> Error {
+pub(crate) fn malformed(area: Area, key: &[u8]) -> Error {
     damage(area, key, "is malformed")
 }
 

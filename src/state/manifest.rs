@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use bincode::{Decode, Encode};
 
-use super::frame::{self, SMALL};
-use super::place::{Area, Record, Seq};
-use super::segment::SegmentId;
+use super::seq::Seq;
+use crate::storage::area::{Area, Record};
+use crate::storage::frame::{self, SMALL};
 use crate::time::horizon::Horizon;
 use crate::time::origin::Origin;
 use crate::time::timekeeping::Timekeeping;
@@ -20,6 +20,10 @@ use crate::types::receipt::{Epoch, Revision};
 
 /// Format 1 stored the manifest under this name, so the name stays.
 pub(crate) const KEY: &[u8] = b"checkpoint";
+
+/// Names a segment of the index. It is never reused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+pub(crate) struct SegmentId(pub u64);
 
 /// The end of the log.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

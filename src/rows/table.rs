@@ -4,11 +4,9 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 
-use super::error::{Error, Result};
-use super::receipt::Revision;
-
-/// A row's key in the file. Most are short, and those stay off the heap.
-pub(crate) type StoredKey = smallvec::SmallVec<[u8; 40]>;
+use crate::storage::key::{END, StoredKey, read_escaped, write_escaped};
+use crate::types::error::{Error, Result};
+use crate::types::receipt::Revision;
 
 /// Names a table of the application's state, with keys `K` and values `V`.
 ///
@@ -22,8 +20,6 @@ pub(crate) type StoredKey = smallvec::SmallVec<[u8; 40]>;
 /// const STOCK: Table<String, u64> = Table::new("stock");
 /// const READINGS: Table<(String, i64), f64> = Table::new("readings");
 /// ```
-///
-/// Names that start with `counterfoil.` are kept for the library's own tables.
 pub struct Table<K, V> {
     name: &'static str,
     types: PhantomData<fn() -> (K, V)>,
@@ -121,32 +117,6 @@ pub trait AsKey<K> {
 impl<K, Q: AsKey<K> + ?Sized> AsKey<K> for &Q {
     fn write(&self, stored: &mut StoredKey, sealed: Sealed) {
         (**self).write(stored, sealed);
-    }
-}
-
-const END: u8 = 0;
-const ESCAPE: u8 = 1;
-
-/// Ends with a byte that sorts first and occurs nowhere else, so that shorter strings sort first.
-pub(crate) fn write_escaped(bytes: &[u8], stored: &mut StoredKey) {
-    for run in bytes.split_inclusive(|&byte| byte <= ESCAPE) {
-        stored.extend_from_slice(run);
-        if let Some(last @ (END | ESCAPE)) = run.last().copied() {
-            stored.pop();
-            stored.extend([ESCAPE, last + 1]);
-        }
-    }
-    stored.push(END);
-}
-
-pub(crate) fn read_escaped(stored: &mut &[u8]) -> Option<Vec<u8>> {
-    let mut bytes = Vec::new();
-    loop {
-        match *stored.split_off_first()? {
-            END => return Some(bytes),
-            ESCAPE => bytes.push(stored.split_off_first()?.checked_sub(1)?),
-            byte => bytes.push(byte),
-        }
     }
 }
 
