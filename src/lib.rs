@@ -67,17 +67,15 @@ mod storage;
 
 mod state;
 
-mod format;
+mod kind;
+
+mod receipts;
 mod rows;
 
-mod index;
+mod claims;
+mod outbox;
 
-mod retention;
-
-mod inspect;
-
-#[cfg(feature = "export")]
-mod export;
+mod admin;
 
 mod engine;
 
@@ -95,20 +93,23 @@ pub mod nats;
 #[doc(hidden)]
 pub mod unstable;
 
+pub use claims::claim::{Begun, Claim, FencingToken, HeldClaim, Lease};
 pub use engine::compaction::Compaction;
 pub use engine::counters::Counters;
 pub use engine::open::Access;
-pub use engine::rows::Rows;
+pub use engine::status::{Evidence, Status};
 pub use engine::transaction::{Decision, Transaction};
 pub use engine::upkeep::Sweeping;
 pub use fingerprint::operation::Operation;
 pub use fingerprint::payload::{JsonText, RawBytes, unordered};
-pub use inspect::history::{Cursor, HistoryPage};
-pub use inspect::stats::{Stats, Usage};
-pub use inspect::verify::Verification;
+pub use kind::stats::{Stats, Usage};
+pub use kind::verification::Verification;
+pub use outbox::effect::{Effect, EffectId};
+pub use receipts::history::{Cursor, HistoryPage};
+pub use receipts::retention::stage::Ages;
 pub use relay::handle::{Relay, RunningRelay};
 pub use relay::sink::{AsyncSink, Failure, FailureKind, Sink};
-pub use retention::stage::{Ages, SweepReport};
+pub use rows::layers::Rows;
 pub use rows::table::{AsKey, Row, Table, TableKey};
 pub use storage::database::CommitMode;
 pub use storage::failure::quiet_about_damage;
@@ -122,8 +123,6 @@ pub use time::clock::{Clock, ManualClock};
 pub use time::timekeeping::ClockReport;
 pub use time::timestamp::Timestamp;
 pub use types::backoff::Backoff;
-pub use types::claim::{Begun, Claim, FencingToken, HeldClaim, Lease};
-pub use types::effect::{Effect, EffectId};
 pub use types::encoded::Encoded;
 pub use types::error::{Blocked, BoxError, Error, Refusal, Result, Retry};
 pub use types::id::OperationId;
@@ -133,7 +132,7 @@ pub use types::policy::{DatedKeys, Keep, Policy};
 pub use types::progress::Progress;
 pub use types::receipt::{Epoch, Fingerprint, Receipt, ResultType, Revision};
 pub use types::reply::{ReplayAge, Reply};
-pub use types::status::{Evidence, Status};
+pub use types::sweep::SweepReport;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

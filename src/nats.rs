@@ -12,8 +12,8 @@ use async_nats::jetstream::{self, Context, ErrorCode};
 use async_nats::{ConnectOptions, ServerAddr};
 use tokio::sync::OnceCell;
 
+use crate::outbox::effect::Effect;
 use crate::relay::sink::{AsyncSink, Failure};
-use crate::types::effect::Effect;
 use crate::types::error::{Error, Result};
 
 /// A longer subject could pass the server's limit on a line, which closes the connection.

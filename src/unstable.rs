@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use crate::engine::open::Config;
-use crate::format::receipt;
+use crate::receipts::record;
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
 use crate::storage::database::Database;
@@ -35,12 +35,12 @@ pub fn with_seed(mut options: Options, seed: u64) -> Options {
 /// A receipt's bytes at a position in the log.
 #[must_use]
 pub fn encode_receipt(position: u64, receipt: &Receipt) -> Vec<u8> {
-    receipt::encode(Seq(position), receipt)
+    record::encode(Seq(position), receipt)
 }
 
 /// The receipt that these bytes are at a position in the log.
 pub fn decode_receipt(position: u64, bytes: &[u8]) -> Result<Receipt> {
-    receipt::decode(Seq(position), bytes)
+    record::decode(Seq(position), bytes)
 }
 
 /// Appends the checksum that `value` needs under `key` in the redb table of this name.

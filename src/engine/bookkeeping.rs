@@ -28,7 +28,7 @@ impl Writer {
                     .taking_no_revision();
             let done = write(&mut transaction)?;
             let written = transaction.finish()?;
-            run.group.accept(nobody.key(), written, &Targets::default());
+            run.group.accept(&run.view.state, nobody.key(), written, &Targets::default());
             Ok(done)
         };
         self.provisionally(|writer| {

@@ -5,8 +5,7 @@
 
 use std::time::Duration;
 
-use crate::format::segment::BYTES_PER_ENTRY;
-use crate::inspect::stats::live_bytes;
+use crate::receipts::index::segment::BYTES_PER_ENTRY;
 use crate::state::durable::State;
 use crate::time::timestamp::StoreTime;
 use crate::types::error::Result;
@@ -66,7 +65,7 @@ impl Room {
         let tail = state.tail_span();
         let usable =
             (budget - reserve).saturating_sub((tail.end.0 - tail.start.0) * BYTES_PER_ENTRY);
-        let live = if file_bytes < usable { file_bytes } else { live_bytes(state)? };
+        let live = if file_bytes < usable { file_bytes } else { state.tables.live_bytes()? };
         *self = match usable.saturating_sub(live) {
             0 => Self::Full { counted_at: now, freed_bytes: 0 },
             left => Self::Allowance(left.max(reserve / 4)),

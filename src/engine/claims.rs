@@ -10,11 +10,11 @@ use super::lookup::Mismatches;
 use super::run::Run;
 use super::transaction::{Decision, Transaction};
 use super::writer::{Provisional, Writer};
+use crate::claims::claim::{Begun, Claim, HeldClaim, Lease, LeaseState};
 use crate::fingerprint::operation::Prepared;
-use crate::index::change::Change;
+use crate::state::change::Change;
 use crate::state::id_hash::IdHash;
 use crate::state::manifest::Manifest;
-use crate::types::claim::{Begun, Claim, HeldClaim, Lease, LeaseState};
 use crate::types::error::{Error, Result};
 use crate::types::id::Issue;
 use crate::types::receipt::ResultType;
@@ -99,7 +99,7 @@ impl Writer {
     pub(super) fn lapse_claims(&mut self, after_restore: bool) -> Result<()> {
         let (state, now) = (self.shared.state()?, self.shared.now());
         let mut steps = Vec::new();
-        for claim in state.clone().into_claims() {
+        for claim in crate::claims::record::all(state.clone()) {
             let claim = claim?;
             let window = state.manifest.policy.window_of(&claim.kind);
             let is_stale = claim.issue.time().is_none_or(|issued| now.age_of(issued) >= window);

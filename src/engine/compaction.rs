@@ -1,9 +1,11 @@
 //! Shrinks the file.
 
 use super::budget::Room;
+use super::view::View;
 use super::writer::Writer;
-use crate::index::view::View;
-use crate::inspect::copy::copy;
+use crate::admin::copy::copy;
+use crate::admin::progress::with_progress;
+use crate::receipts::log::Log;
 use crate::state::durable::State;
 use crate::storage::database::{Database, Settings};
 use crate::storage::volume::Volume;
@@ -42,7 +44,7 @@ impl Writer {
                 compacted => compacted.map(Ok),
             })?,
             Compaction::Rewrite => {
-                let state = self.shared.state()?.metered(progress, 1)?;
+                let state = with_progress(self.shared.state()?, progress, 1)?;
                 let draft = copy(&state, &state.manifest, volume, settings)?;
                 drop(state);
                 self.without_view(|database| {
@@ -62,11 +64,11 @@ impl Writer {
         let shared = self.shared.clone();
         let mut slot = write(&shared.view);
         slot.as_ref().map_err(Clone::clone)?;
-        let View { state, index } = std::mem::replace(&mut *slot, Err(Error::Closed))?;
+        let View { state, index, claims } = std::mem::replace(&mut *slot, Err(Error::Closed))?;
         let State { tables, header, manifest, head, .. } = state;
         drop(tables);
         let acted = act(&mut self.database).and_then(|done| {
-            let found = State::load(self.database.tables()?)?;
+            let found = Log::load_state(self.database.tables()?)?;
             // Another process can slip in between a rename and the lock that follows it.
             if (
                 found.head,
@@ -77,7 +79,7 @@ impl Writer {
             {
                 return Err(Error::Busy);
             }
-            *slot = Ok(View { state: State { header, manifest, ..found }, index });
+            *slot = Ok(View { state: State { header, manifest, ..found }, index, claims });
             Ok(done)
         });
         drop(slot);

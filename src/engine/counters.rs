@@ -1,9 +1,9 @@
 //! What a store has done since it was opened.
 
-use crate::retention::stage::SweepReport;
 use crate::types::error::{Error, Result};
 use crate::types::outcome::Verdict;
 use crate::types::reply::{ReplayAge, Reply};
+use crate::types::sweep::SweepReport;
 
 /// Counts since the store was opened. An answer is counted once it is durable.
 #[derive(Debug, Clone, Default)]

@@ -2,19 +2,20 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::rows::Writes;
-use crate::format::link::{Link, Pin};
-use crate::format::receipt::{self, ReceiptRef};
-use crate::format::{claim, effect};
-use crate::index::change::Change;
-use crate::index::view::{Found, View};
+use super::commit::Commit;
+use super::view::{Found, View};
+use crate::claims::claim::{Claim, FencingToken};
+use crate::claims::index::{ClaimWrites, USUAL_CLAIM_BYTES};
+use crate::outbox::effect::Effect;
+use crate::receipts::links::Link;
+use crate::receipts::log::Appended;
+use crate::receipts::pins::{self, Pin};
+use crate::rows::layers::Writes;
+use crate::state::durable::State;
 use crate::state::id_hash::{IdHash, Prehashed};
 use crate::state::manifest::{Head, Manifest};
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
-use crate::storage::records::Records;
-use crate::types::claim::{Claim, FencingToken};
-use crate::types::effect::Effect;
 use crate::types::error::Result;
 use crate::types::outcome::Verdict;
 use crate::types::receipt::Receipt;
@@ -22,15 +23,12 @@ use crate::types::receipt::Receipt;
 /// A group this large is committed at once, which bounds its memory and its first caller's wait.
 const MAX_RECEIPTS: usize = 4096;
 const MAX_BYTES: usize = 4 << 20;
-const USUAL_RECEIPT_BYTES: usize = 160;
 
 /// The receipts that an operation's links lead to.
 #[derive(Default)]
 pub(super) struct Targets {
     pub resolves: Option<Seq>,
     pub corrects: Option<Seq>,
-    /// A sweep has passed the review while it was pinned, and must be told to look again.
-    pub swept_past: bool,
 }
 
 /// What one handler has written.
@@ -48,12 +46,12 @@ pub(super) struct Group {
     pub bytes: usize,
     /// How often it has passed from one caller to the next.
     pub turns: usize,
-    log: Records,
+    log: Appended,
     positions: HashMap<IdHash, usize, Prehashed>,
     resolved: HashSet<Seq>,
     /// The records of claims as they will be, where `None` removes one.
-    claims: HashMap<IdHash, Option<Claim>, Prehashed>,
-    change: Change,
+    claims: ClaimWrites,
+    change: Commit,
 }
 
 impl Group {
@@ -65,16 +63,16 @@ impl Group {
             rows: Writes::new(),
             bytes: 0,
             turns: 0,
-            log: Records::with_capacity(receipts, receipts * USUAL_RECEIPT_BYTES),
+            log: Appended::with_capacity(receipts),
             positions: HashMap::with_capacity_and_hasher(receipts, Prehashed::default()),
             resolved: HashSet::new(),
             claims: HashMap::default(),
-            change: Change::default(),
+            change: Commit::default(),
         }
     }
 
     pub fn len(&self) -> usize {
-        self.log.len()
+        self.log.count()
     }
 
     pub fn log_bytes(&self) -> usize {
@@ -82,7 +80,7 @@ impl Group {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.log.is_empty() && self.claims.is_empty() && self.rows.is_empty()
+        self.len() == 0 && self.claims.is_empty() && self.rows.is_empty()
     }
 
     pub fn is_full(&self) -> bool {
@@ -97,8 +95,7 @@ impl Group {
                 None => view.find(scope, key, hash),
             };
         };
-        let seq = self.start.plus(at);
-        Ok(Found::Receipt(seq, receipt::decode(seq, self.log.get(at).1)?))
+        self.log.get(at).map(|(seq, receipt)| Found::Receipt(seq, receipt))
     }
 
     /// The record of an id's claim, open or not, once this group has committed.
@@ -108,49 +105,48 @@ impl Group {
 
     pub fn set_claim(&mut self, hash: IdHash, claim: Option<Claim>) {
         let detail = claim.as_ref().and_then(Claim::detail);
-        self.bytes += USUAL_RECEIPT_BYTES + detail.map_or(0, |detail| detail.as_bytes().len());
+        self.bytes += USUAL_CLAIM_BYTES + detail.map_or(0, |detail| detail.as_bytes().len());
         self.claims.insert(hash, claim);
     }
 
     pub fn issue_token(&mut self, durable: &Manifest) -> FencingToken {
-        let manifest = self.change.manifest.get_or_insert_with(|| durable.clone());
+        let manifest = self.change.change.manifest.get_or_insert_with(|| durable.clone());
         manifest.tokens = manifest.tokens.saturating_add(1);
         FencingToken { epoch: manifest.epoch, number: manifest.tokens }
     }
 
     pub fn review_is_open(&self, view: &View, seq: Seq) -> Result<bool> {
         Ok(!self.resolved.contains(&seq)
-            && (seq >= self.start || view.state.review_is_open(seq)?))
+            && (seq >= self.start || pins::review_is_open(&view.state, seq)?))
     }
 
     /// Adds a receipt, which takes the place of whatever claim its id had.
     pub fn append(&mut self, view: &View, hash: IdHash, receipt: &Receipt) {
-        if self.claims.contains_key(&hash) || view.index.claims.contains(&hash) {
+        if self.claims.contains_key(&hash) || view.claims.contains(hash) {
             self.claims.insert(hash, None);
         }
         let seq = self.head.next;
         let before = self.log.bytes();
-        self.positions.insert(hash, self.log.len());
-        self.log.push_with(&seq.key(), |out| ReceiptRef::from(receipt).append_to(out, seq));
+        self.positions.insert(hash, self.log.count());
+        self.log.push(seq, &receipt.into());
         self.bytes += self.log.bytes() - before;
         self.change.index.appended.push(hash);
         self.head = Head { next: seq.next(), revision: receipt.store_revision };
         if receipt.outcome.verdict() == Verdict::NeedsReview {
-            self.change.edits.put(Area::Pins, Pin::Review.encode(seq));
+            self.change.change.edits.put(Area::Pins, Pin::Review.encode(seq));
         }
     }
 
     /// Takes in the writes and links of the accepted operation whose receipt is appended next.
-    pub fn accept(&mut self, key: &str, written: Written, targets: &Targets) {
+    pub fn accept(&mut self, state: &State, key: &str, written: Written, targets: &Targets) {
         self.rows.extend(written.rows);
         self.bytes += written.bytes;
-        let edits = &mut self.change.edits;
+        let edits = &mut self.change.change.edits;
         for effect in written.effects {
-            edits.put(Area::Outbox, effect::encode(&effect));
-            edits.put(Area::Pins, effect::encode_pin(&effect));
+            crate::outbox::edits::add(&effect, edits);
             self.change.woken_lanes.push(effect.lane);
         }
-        let Targets { resolves, corrects, swept_past } = *targets;
+        let Targets { resolves, corrects } = *targets;
         for target in [resolves, corrects.filter(|_| corrects != resolves)].into_iter().flatten() {
             let (resolves, corrects) = (resolves == Some(target), corrects == Some(target));
             let link = Link { resolves, corrects, by: key.to_owned() };
@@ -158,38 +154,16 @@ impl Group {
         }
         if let Some(review) = targets.resolves {
             self.resolved.insert(review);
-            edits.remove(Area::Pins, Pin::Review.key(review));
-            if swept_past {
-                edits.put(Area::Pins, Pin::Revisit.encode(review));
-            }
+            pins::unpin(state, review, Pin::Review.key(review), edits);
         }
     }
 
-    pub fn into_change(self) -> Change {
+    pub fn into_change(self) -> Commit {
         let mut change = self.change;
         change.head = Some(self.head);
-        change.edits.fill(Area::Log, self.log);
-        for (hash, claim) in self.claims {
-            change.index.claims.push((hash, claim.is_some()));
-            match claim {
-                Some(claim) => change.edits.put(Area::Claims, claim::encode(hash, &claim)),
-                None => {
-                    change.freed_bytes += USUAL_RECEIPT_BYTES as u64;
-                    change.edits.remove(Area::Claims, hash.0.to_vec());
-                }
-            }
-        }
-        let mut rows = Records::default();
-        for (key, stored) in self.rows {
-            match stored {
-                Some(stored) => rows.push(&key, &stored),
-                None => {
-                    change.freed_bytes += key.len() as u64;
-                    change.edits.remove(Area::Rows, key.into_vec());
-                }
-            }
-        }
-        change.edits.put_all(Area::Rows, rows);
-        change
+        self.log.into_edits(&mut change.change.edits);
+        crate::claims::index::add_edits(&self.claims, &mut change.change);
+        crate::rows::layers::add_edits(self.rows, &mut change.change);
+        Commit { claims: self.claims, ..change }
     }
 }

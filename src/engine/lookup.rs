@@ -8,8 +8,10 @@ use serde::de::DeserializeOwned;
 use super::event;
 use super::group::Group;
 use super::shared::Shared;
+use super::status::{Evidence, Status};
+use super::view::{Found, View};
 use crate::fingerprint::operation::Prepared;
-use crate::index::view::{Found, View};
+use crate::receipts::links;
 use crate::state::id_hash::{IdHash, Prehashed};
 use crate::state::manifest::Manifest;
 use crate::time::timestamp::Now;
@@ -18,7 +20,6 @@ use crate::types::id::{Issue, OperationId};
 use crate::types::outcome::Verdict;
 use crate::types::receipt::{Epoch, Receipt};
 use crate::types::reply::{ReplayAge, Reply};
-use crate::types::status::{Evidence, Status};
 
 /// The ids that were mismatches in one batch.
 pub(crate) type Mismatches = HashSet<IdHash, Prehashed>;
@@ -154,7 +155,7 @@ pub(crate) fn status(shared: &Shared, id: &OperationId) -> Result<Status> {
         let manifest = &view.state.manifest;
         Ok(match view.find(id.scope(), id.key(), view.state.header.hash(id))? {
             Found::Receipt(seq, receipt) => {
-                let links = view.state.links(seq)?;
+                let links = links::to(&view.state, seq)?;
                 let resolved_by =
                     links.iter().find(|link| link.resolves).map(|link| link.by.clone());
                 let corrected_by =

@@ -8,18 +8,20 @@
 mod bookkeeping;
 mod budget;
 mod claims;
+mod commit;
 pub(crate) mod compaction;
 pub(crate) mod counters;
 mod group;
 pub(crate) mod lookup;
 pub(crate) mod open;
 mod outbox;
-pub(crate) mod rows;
 mod run;
 pub(crate) mod shared;
+pub(crate) mod status;
 mod sweep;
 pub(crate) mod transaction;
 pub(crate) mod upkeep;
+pub(crate) mod view;
 pub(crate) mod writer;
 
 /// Emits a `tracing` event if that feature is on. Events carry ids, and never payloads.

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use super::shared::Shared;
 use super::upkeep::{Archive, Sweeping, Upkeep};
+use super::view::View;
 use super::writer::Writer;
-use crate::index::change::Change;
-use crate::index::view::{Index, View};
-use crate::inspect::verify::verify;
+use crate::admin::inspect::ensure_sound;
+use crate::receipts::log::Log;
+use crate::state::change::Change;
 use crate::state::durable::State;
 use crate::state::header::Header;
 use crate::state::manifest::Manifest;
@@ -151,7 +152,7 @@ fn open_read_only(volume: &dyn Volume, settings: Settings) -> Result<(Database, 
             Database::open_read_only(volume, shared)?.ok_or(Error::refused(Refusal::Locked))?
         }
     };
-    let view = load(State::load(database.tables()?)?, settings)?;
+    let view = load(Log::load_state(database.tables()?)?, settings)?;
     Ok((database, view))
 }
 
@@ -160,19 +161,19 @@ fn open_read_only(volume: &dyn Volume, settings: Settings) -> Result<(Database, 
 fn open_writable(volume: &dyn Volume, settings: Settings) -> Result<(Database, View)> {
     let mut loaded = None;
     if let Some(database) = Database::open_read_only(volume, settings)? {
-        let View { state, index } = load(State::load(database.tables()?)?, settings)?;
+        let View { state, index, claims } = load(Log::load_state(database.tables()?)?, settings)?;
         database.check_roots()?;
-        loaded = Some(((state.header, state.manifest, state.head), index));
+        loaded = Some(((state.header, state.manifest, state.head), index, claims));
     }
     let database = Database::open(
         volume,
         Settings { check_pages: settings.check_pages && loaded.is_none(), ..settings },
     )?;
-    let state = State::load(database.tables()?)?;
+    let state = Log::load_state(database.tables()?)?;
     let view = match loaded {
         // Unless another process got in between the two opens, the index still holds.
-        Some((was, index)) if was == (state.header, state.manifest.clone(), state.head) => {
-            View { state, index }
+        Some((was, index, claims)) if was == (state.header, state.manifest.clone(), state.head) => {
+            View { state, index, claims }
         }
         _ => load(state, settings)?,
     };
@@ -180,10 +181,8 @@ fn open_writable(volume: &dyn Volume, settings: Settings) -> Result<(Database, V
 }
 
 fn load(state: State, settings: Settings) -> Result<View> {
-    if settings.check_pages
-        && let Some(problem) = verify(&state)?.problems.into_iter().next()
-    {
-        return Err(Error::Damaged(problem));
+    if settings.check_pages {
+        ensure_sound(&state)?;
     }
-    Ok(View { index: Index::load(&state)?, state })
+    View::load(state)
 }

@@ -1,28 +1,16 @@
 //! Takes effects out of the outbox, and parks them. A full store takes all of this.
 
+use super::commit::Commit;
 use super::writer::Writer;
-use crate::format::effect;
-use crate::format::link::Pin;
-use crate::index::change::Change;
+use crate::outbox::effect::Effect;
+use crate::outbox::lanes;
 use crate::state::durable::State;
-use crate::state::seq::Seq;
-use crate::storage::area::Area;
-use crate::types::effect::Effect;
 use crate::types::error::Result;
-
-/// A reason may quote a receiver, which can say anything.
-const MAX_REASON_CHARS: usize = 500;
 
 impl Writer {
     pub fn confirm_effects(&mut self, effects: &[Effect]) -> Result<()> {
         self.change_effects(effects, |state, effect, change| {
-            let seq = Seq(effect.order.0);
-            change.edits.remove(Area::Outbox, effect::key(&effect.lane, effect.order));
-            change.edits.remove(Area::Pins, effect::pin_key(effect.order));
-            if state.is_swept_past(seq) {
-                change.edits.put(Area::Pins, Pin::Revisit.encode(seq));
-            }
-            change.freed_bytes += (effect.body.len() + 2 * effect.lane.len()) as u64;
+            crate::outbox::edits::remove(state, &effect, &mut change.change);
             if effect.parked.is_some() {
                 change.woken_lanes.push(effect.lane);
             }
@@ -32,8 +20,7 @@ impl Writer {
     /// Parks an effect for `reason`, or without one lets it be delivered again.
     pub fn set_parked(&mut self, effect: &Effect, reason: Option<&str>) -> Result<()> {
         self.change_effects(std::slice::from_ref(effect), |_, mut effect, change| {
-            effect.parked = reason.map(|reason| reason.chars().take(MAX_REASON_CHARS).collect());
-            change.edits.put(Area::Outbox, effect::encode(&effect));
+            crate::outbox::edits::set_parked(&mut effect, reason, &mut change.change.edits);
             change.woken_lanes.extend(reason.is_none().then_some(effect.lane));
         })
     }
@@ -42,18 +29,18 @@ impl Writer {
     fn change_effects(
         &mut self,
         effects: &[Effect],
-        edit: impl Fn(&State, Effect, &mut Change),
+        edit: impl Fn(&State, Effect, &mut Commit),
     ) -> Result<()> {
         self.check_writable()?;
         self.commit();
-        let (state, mut change) = (self.shared.state()?, Change::default());
+        let (state, mut change) = (self.shared.state()?, Commit::default());
         for effect in effects {
-            let stored = state.effect(&effect.lane, effect.order)?;
+            let stored = lanes::get(&state, &effect.lane, effect.order)?;
             if let Some(stored) = stored.filter(|stored| stored.id == effect.id) {
                 edit(&state, stored, &mut change);
             }
         }
         drop(state);
-        if change.edits.is_empty() { Ok(()) } else { self.publish_upkeep(change) }
+        if change.change.edits.is_empty() { Ok(()) } else { self.publish_upkeep(change) }
     }
 }

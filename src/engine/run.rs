@@ -7,8 +7,8 @@ use super::event;
 use super::group::{Group, Targets};
 use super::lookup::named_id_is_too_old;
 use super::transaction::{Decision, Transaction};
+use super::view::{Found, View};
 use crate::fingerprint::operation::Prepared;
-use crate::index::view::{Found, View};
 use crate::state::id_hash::IdHash;
 use crate::time::timestamp::Now;
 use crate::types::encoded::Encoded;
@@ -77,7 +77,7 @@ impl Run<'_> {
         let (stored, outcome) = encode(decision, self.limits.result_bytes)?;
 
         if outcome.verdict() == Verdict::Accepted {
-            self.group.accept(operation.id.key(), written, targets);
+            self.group.accept(state, operation.id.key(), written, targets);
         } else if !self.has_room {
             return Err(Error::Full);
         }
@@ -118,8 +118,7 @@ impl Run<'_> {
                     if receipt.outcome.verdict() == Verdict::NeedsReview
                         && self.group.review_is_open(view, seq)? =>
                 {
-                    (targets.resolves, targets.swept_past) =
-                        (Some(seq), view.state.is_swept_past(seq));
+                    targets.resolves = Some(seq);
                 }
                 _ => broken = Some((Rejection::NO_OPEN_REVIEW, key)),
             }

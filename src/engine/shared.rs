@@ -4,13 +4,13 @@ use std::sync::{Arc, Mutex, RwLock};
 use std::time::Duration;
 
 use super::counters::Counters;
-use crate::index::view::View;
+use super::view::View;
+use crate::claims::claim::Begun;
 use crate::state::durable::State;
 use crate::sync::{lock, read};
 use crate::time::clock::Clock;
 use crate::time::timekeeping::{ClockReport, Timekeeping};
 use crate::time::timestamp::{Now, millis};
-use crate::types::claim::Begun;
 use crate::types::error::Result;
 use crate::types::limits::Limits;
 use crate::types::reply::Reply;

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use super::budget::Room;
 use super::writer::Writer;
-use crate::retention::rebuild::Effort;
-use crate::retention::stage::{Ages, SweepReport};
+use crate::receipts::log::Log;
+use crate::receipts::retention::rebuild::Effort;
+use crate::receipts::retention::stage::Ages;
 use crate::state::seq::Seq;
-use crate::storage::area::Area;
 use crate::time::timestamp::Now;
 use crate::types::error::Result;
 use crate::types::progress::Progress;
+use crate::types::sweep::SweepReport;
 
 /// A sweep to the end, which lets other work in between its steps.
 pub(crate) struct FullSweep {
@@ -45,7 +46,7 @@ impl Writer {
             end: state.head.next,
             by_wall_clock: (ages == Ages::ByWallClock).then_some(Seq(0)),
             ages,
-            receipts: state.read(Area::Log).count()?,
+            receipts: Log(&state).count()?,
             report: SweepReport::default(),
         })
     }

@@ -8,13 +8,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::group::{Group, Written};
-use super::rows::{Layers, Rows};
-use crate::format::row;
+use crate::outbox::effect::{Effect, EffectId, check_lane};
+use crate::rows::layers::{Layers, Rows};
 use crate::rows::table::{AsKey, Row, Table, TableKey};
 use crate::state::durable::State;
 use crate::storage::key::StoredKey;
 use crate::time::timestamp::Timestamp;
-use crate::types::effect::{Effect, EffectId, check_lane};
 use crate::types::encoded::Encoded;
 use crate::types::error::{BoxError, Error, Result};
 use crate::types::id::OperationId;
@@ -116,8 +115,9 @@ impl<'a> Transaction<'a> {
     ) -> Result<()> {
         let key = table.stored_key(&key);
         let encoded = Encoded::round_trip::<V>("a row", value, self.limits.write_bytes);
-        let stored =
-            encoded.map(|(value, _)| Some(row::encode(&key, self.revision, value.as_bytes())));
+        let stored = encoded.map(|(value, _)| {
+            Some(crate::rows::record::encode(&key, self.revision, value.as_bytes()))
+        });
         self.write(key, stored)
     }
 
@@ -147,7 +147,7 @@ impl<'a> Transaction<'a> {
         self.written.effects.push(Effect {
             id,
             lane: lane.to_owned(),
-            order: (self.group.head.next.0, position),
+            order: (self.group.head.next, position),
             operation,
             recorded_at: self.now,
             body,
@@ -191,7 +191,7 @@ impl<'a> Transaction<'a> {
     }
 
     fn layers(&self) -> Layers<'_> {
-        Layers::pending(&self.state.tables, &self.written.rows, &self.group.rows, &self.fault)
+        Layers::pending(self.state, &self.written.rows, &self.group.rows, &self.fault)
     }
 }
 

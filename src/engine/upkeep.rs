@@ -4,16 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::budget::Room;
+use super::commit::Commit;
 use super::event;
 use super::writer::Writer;
-use crate::retention::ageing::{self, Ageing, STEP_BYTES, STEP_RECEIPTS, Step};
-use crate::retention::rebuild::{self, Effort};
-use crate::retention::stage::{Ages, Evaluator, SweepReport};
+use crate::receipts::retention::ageing::{self, Ageing, STEP_BYTES, STEP_RECEIPTS, Step};
+use crate::receipts::retention::rebuild::{self, Effort};
+use crate::receipts::retention::stage::{Ages, Evaluator};
 use crate::state::manifest::SegmentId;
 use crate::sync::lock;
 use crate::time::timestamp::Now;
 use crate::types::error::{BoxError, Error, Result, catch_panic};
 use crate::types::receipt::Receipt;
+use crate::types::sweep::SweepReport;
 
 /// One step for this many new receipts, so that sweeps can go twice as fast as writes.
 const RECEIPTS_PER_STEP: usize = STEP_RECEIPTS / 2;
@@ -199,7 +201,7 @@ impl Writer {
                 archive(&step.losing_detail).map_err(|error| Error::Application(error.into()))
             })?;
         }
-        self.publish_upkeep(step.change)?;
+        self.publish_upkeep(Commit { index: step.index, ..step.change.into() })?;
         event!(trace, report = ?step.report, "sweep step");
         let mut counters = lock(&self.shared.counters);
         counters.swept.add(step.report);

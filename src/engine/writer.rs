@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::budget::Room;
+use super::commit::Commit;
 use super::event;
 use super::group::Group;
 use super::lookup::{Mismatches, Replay, check_dependencies, decide};
@@ -16,7 +17,7 @@ use super::shared::Shared;
 use super::transaction::{Decision, Transaction};
 use super::upkeep::Upkeep;
 use crate::fingerprint::operation::Prepared;
-use crate::index::change::Change;
+use crate::state::change::Change;
 use crate::state::id_hash::IdHash;
 use crate::storage::area::Area;
 use crate::storage::database::Database;
@@ -177,9 +178,10 @@ impl Writer {
 
     /// Commits a change and, once it is durable, shows it to readers. Any failure halts the
     /// store, since the file may hold the change and the index does not.
-    pub(super) fn publish(&mut self, mut change: Change) -> Result<()> {
+    pub(super) fn publish(&mut self, commit: Commit) -> Result<()> {
+        let Commit { mut change, head, index, claims, woken_lanes } = commit;
         let mut state = self.shared.state()?;
-        state.head = change.head.unwrap_or(state.head);
+        state.head = head.unwrap_or(state.head);
         let time_is_due =
             self.shared.time_has_moved(&state.manifest.timekeeping, SAVE_TIME_WITH_COMMIT);
         if let Some(mut manifest) =
@@ -197,11 +199,12 @@ impl Writer {
         }
         self.room.note_commit(change.edits.bytes(), change.freed_bytes);
         if let Ok(view) = &mut *write(&self.shared.view) {
-            view.index.apply(change.index, state.manifest.sealed);
+            view.index.apply(index, state.manifest.sealed);
+            view.claims.apply(&claims);
             view.state = state;
         }
-        if !change.woken_lanes.is_empty() {
-            self.shared.wake_relay(change.woken_lanes);
+        if !woken_lanes.is_empty() {
+            self.shared.wake_relay(woken_lanes);
         }
         Ok(())
     }
@@ -217,9 +220,9 @@ impl Writer {
     }
 
     /// Commits a change that holds no operation.
-    pub(super) fn publish_upkeep(&mut self, change: Change) -> Result<()> {
+    pub(super) fn publish_upkeep(&mut self, change: impl Into<Commit>) -> Result<()> {
         self.check_writable()?;
-        self.publish(change)?;
+        self.publish(change.into())?;
         lock(&self.shared.counters).upkeep_commits += 1;
         Ok(())
     }

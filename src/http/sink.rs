@@ -10,8 +10,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, Uri};
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 use ureq::{Agent, Body, Timeout};
 
+use crate::outbox::effect::Effect;
 use crate::relay::sink::{Failure, Sink};
-use crate::types::effect::Effect;
 use crate::types::error::{Error, Result};
 
 /// An answer is read to its end, so that its connection can be used again, if it is no longer.

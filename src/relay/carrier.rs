@@ -9,7 +9,7 @@ use futures_util::{FutureExt, StreamExt};
 
 use super::inbox::{Inbox, Report};
 use super::sink::{AsyncSink, Failure, Sink};
-use crate::types::effect::Effect;
+use crate::outbox::effect::Effect;
 use crate::types::error::{Result, panic_message};
 
 /// A slow receiver's deliveries are reported after this, and its lane is read afresh.

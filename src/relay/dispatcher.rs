@@ -10,12 +10,12 @@ use super::inbox::{Inbox, Report};
 use super::schedule::Schedule;
 use super::sink::{Failure, FailureKind};
 use crate::engine::shared::Shared;
-use crate::format::effect::decode_key;
+use crate::outbox::effect::{Effect, Order};
+use crate::outbox::lanes::{self, LaneCursor};
 use crate::storage::tables::Scan;
 use crate::store::handle::Store;
 use crate::sync::lock;
 use crate::types::backoff::Backoff;
-use crate::types::effect::{Effect, Order};
 use crate::types::error::{Error, Result, catch_panic};
 
 /// The most that a carrier is given at once.
@@ -36,7 +36,7 @@ pub(super) struct Dispatcher {
     schedule: Schedule,
     started: Instant,
     /// Where a pass over all lanes goes on, if one is under way.
-    pass: Option<Vec<u8>>,
+    pass: Option<LaneCursor>,
     unconfirmed: Vec<Effect>,
     confirm_by: Option<Duration>,
     /// The last unconfirmed effect of each lane, after which it goes on.
@@ -127,11 +127,11 @@ impl Dispatcher {
     fn look_for_lanes(&mut self) -> Result<()> {
         while self.schedule.has_room() {
             if self.pass.is_none() && self.schedule.takes_a_pass(self.started.elapsed()) {
-                self.pass = Some(Vec::new());
+                self.pass = Some(LaneCursor::default());
             }
             let Some(from) = &mut self.pass else { break };
-            match self.shared.with_view(|view| view.state.next_lane(from))? {
-                Some((key, _)) => self.schedule.offer(decode_key(&key)?.0),
+            match self.shared.with_view(|view| from.next_lane(&view.state))? {
+                Some(lane) => self.schedule.offer(lane),
                 None => self.pass = None,
             }
         }
@@ -142,7 +142,7 @@ impl Dispatcher {
     fn read(&self, lane: &str) -> Result<Vec<Effect>> {
         let (mut effects, mut bytes) = (Vec::new(), 0);
         self.shared.with_view(|view| {
-            view.state.scan_lane(lane, self.reached.get(lane).copied(), |effect| {
+            lanes::scan(&view.state, lane, self.reached.get(lane).copied(), |effect| {
                 if effect.parked.is_some() {
                     return Scan::Stop;
                 }

@@ -11,9 +11,9 @@ use super::carrier::{Carrier, Stretch, carry_each};
 use super::dispatcher::{Dispatcher, OnFailure};
 use super::inbox::Inbox;
 use super::sink::{AsyncSink, Failure, Sink};
+use crate::outbox::effect::Effect;
 use crate::store::handle::Store;
 use crate::types::backoff::Backoff;
-use crate::types::effect::Effect;
 use crate::types::error::{Error, Result};
 
 const MAX_CONCURRENCY: usize = 1024;

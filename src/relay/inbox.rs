@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use super::schedule::MAX_READY;
 use super::sink::Failure;
+use crate::outbox::effect::Effect;
 use crate::sync::lock;
-use crate::types::effect::Effect;
 
 /// How a carrier's stretch of a lane ended.
 pub(super) struct Report {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use crate::types::effect::Effect;
+use crate::outbox::effect::Effect;
 use crate::types::error::Result;
 
 /// Sends effects, blocking its thread. A closure will do.

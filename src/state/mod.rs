@@ -1,6 +1,7 @@
 //! What every kind of record stands on: the store's header and manifest, one durable state of
 //! the store, and a planned change to that state.
 
+pub(crate) mod change;
 pub(crate) mod durable;
 pub(crate) mod header;
 pub(crate) mod id_hash;

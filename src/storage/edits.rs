@@ -48,6 +48,18 @@ impl Edits {
         self.push_run(area, records, Edit::Fill);
     }
 
+    /// Adds a record that comes after all that the area has, as part of one [fill](Self::fill).
+    #[cfg(feature = "export")]
+    pub fn append(&mut self, area: Area, key: &[u8], value: &[u8]) {
+        match self.areas.entry(area).or_default().last_mut() {
+            Some(Edit::Fill(records)) => {
+                self.bytes += key.len() + value.len() + RECORD_OVERHEAD;
+                records.push(key, value);
+            }
+            _ => self.fill(area, Records::from_iter([(key, value)])),
+        }
+    }
+
     pub fn put_all(&mut self, area: Area, records: Records) {
         self.push_run(area, records, Edit::PutAll);
     }

@@ -58,6 +58,11 @@ impl Tables {
         Reader { tables: self, area }
     }
 
+    /// The bytes of the pages that all areas occupy. It reads every one of them.
+    pub fn live_bytes(&self) -> Result<u64> {
+        Area::ALL.iter().map(|&area| self.read(area).live_bytes()).sum()
+    }
+
     fn table(&self, area: Area) -> Result<&Table, redb::Error> {
         let slot = &self.opened[area as usize];
         if let Some(table) = slot.get() {
@@ -146,8 +151,7 @@ impl Reader<'_> {
         guarded(|| Ok(self.tables.table(self.area)?.len()?))
     }
 
-    /// The bytes of the pages that an area occupies. It reads every one of them.
-    pub fn live_bytes(self) -> Result<u64> {
+    fn live_bytes(self) -> Result<u64> {
         // Measuring recurses without a limit, and would overflow the stack on a damaged tree that
         // leads back into itself. A scan ends in an error there.
         self.each(ALL, |_, _| Ok(()))?;

@@ -9,11 +9,11 @@ use serde::de::DeserializeOwned;
 use super::handle::Store;
 use super::pending::Pending;
 use super::worker::Worker;
+use crate::claims::claim::{Begun, Claim, HeldClaim, Lease};
 use crate::engine::shared::Shared;
 use crate::engine::transaction::{Decision, Transaction};
 use crate::engine::writer::{Provisional, Writer};
 use crate::fingerprint::operation::Operation;
-use crate::types::claim::{Begun, Claim, HeldClaim, Lease};
 use crate::types::error::Result;
 use crate::types::receipt::ResultType;
 use crate::types::reply::Reply;
@@ -133,7 +133,7 @@ impl Store {
     /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io), as an item.
     pub fn claims(&self) -> Result<impl Iterator<Item = Result<Claim>> + Send + use<>> {
         let now = self.worker()?.shared.now().store;
-        let claims = self.snapshot()?.state.into_claims();
+        let claims = crate::claims::record::all(self.snapshot()?.state);
         let open = claims.filter(|claim| claim.as_ref().map_or(true, Claim::is_open));
         Ok(open.map(move |claim| Ok(claim?.at(now))))
     }

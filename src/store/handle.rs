@@ -10,9 +10,11 @@ use serde::de::DeserializeOwned;
 use super::pending::Pending;
 use super::snapshot::Snapshot;
 use super::worker::Worker;
+use crate::admin::progress::with_progress;
 use crate::engine::counters::Counters;
 use crate::engine::lookup::{self, Mismatches};
 use crate::engine::open::{Access, Config, open};
+use crate::engine::status::Status;
 use crate::engine::transaction::{Decision, Transaction};
 use crate::engine::upkeep::Sweeping;
 use crate::fingerprint::operation::Operation;
@@ -25,7 +27,6 @@ use crate::types::id::{OperationId, generate_key};
 use crate::types::limits::Limits;
 use crate::types::progress::OnProgress;
 use crate::types::reply::Reply;
-use crate::types::status::Status;
 
 /// An open store. Clones are cheap and share it; dropping the last one closes it.
 ///
@@ -209,7 +210,7 @@ impl Store {
     pub(super) fn long_read(&self, passes: u64) -> Result<Snapshot> {
         let snapshot = self.snapshot()?;
         Ok(Snapshot {
-            state: snapshot.state.metered(self.0.progress.as_ref(), passes)?,
+            state: with_progress(snapshot.state, self.0.progress.as_ref(), passes)?,
             ..snapshot
         })
     }

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use super::handle::Store;
+use crate::admin::inspect;
 use crate::engine::compaction::Compaction;
-use crate::inspect::stats::{Stats, stats};
-use crate::inspect::verify::{Verification, verify};
-use crate::retention::forecast::forecast;
-use crate::retention::stage::{Ages, Evaluator, SweepReport};
+use crate::kind::stats::Stats;
+use crate::kind::verification::Verification;
+use crate::receipts::retention::forecast::forecast;
+use crate::receipts::retention::stage::{Ages, Evaluator};
 use crate::storage::database::{Database, Settings};
 use crate::time::timekeeping::ClockReport;
 use crate::types::error::Result;
 use crate::types::policy::Policy;
+use crate::types::sweep::SweepReport;
 
 impl Store {
     /// The retention policy, as stored in the file.
@@ -58,7 +60,7 @@ impl Store {
     /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
     pub fn sweep_dry_run(&self, ages: Ages) -> Result<SweepReport> {
         let (snapshot, now) = (self.long_read(1)?, self.worker()?.shared.now());
-        forecast(Evaluator::new(&snapshot.state, now, ages), |_, _, _| {})
+        forecast(Evaluator::new(&snapshot.state, now, ages), |_, _| {})
     }
 
     /// Shrinks the file to what is live. Sweeps only free pages for reuse, so this is for when
@@ -87,7 +89,7 @@ impl Store {
     pub fn stats(&self) -> Result<Stats> {
         let open_snapshots = Arc::strong_count(&self.0.snapshots) - 1;
         let (snapshot, shared) = (self.long_read(1)?, &self.worker()?.shared);
-        let stats = stats(&snapshot.state, shared.now(), shared.clock_report())?;
+        let stats = inspect::stats(&snapshot.state, shared.now(), shared.clock_report())?;
         Ok(Stats { file_bytes: self.disk()?.size()?, open_snapshots, ..stats })
     }
 
@@ -109,7 +111,7 @@ impl Store {
     ///
     /// [`Io`](crate::Error::Io). Damage is a finding, not an error.
     pub fn verify(&self) -> Result<Verification> {
-        let mut found = verify(&self.long_read(2)?.state)?;
+        let mut found = inspect::verify(&self.long_read(2)?.state)?;
         if self.0.settings.shared_readers && found.is_sound() {
             let checking = Settings { check_pages: true, cache_bytes: 4 << 20, ..self.0.settings };
             found.note(Database::open_read_only(&*self.0.volume, checking).map(drop))?;

@@ -1,8 +1,8 @@
 //! The store's handle: the outbox. A [`Relay`](crate::Relay) does the delivering.
 
 use super::handle::Store;
-use crate::storage::area::Area;
-use crate::types::effect::Effect;
+use crate::outbox::effect::Effect;
+use crate::outbox::lanes;
 use crate::types::error::Result;
 
 impl Store {
@@ -12,7 +12,7 @@ impl Store {
     ///
     /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
     pub fn effect_count(&self) -> Result<u64> {
-        self.snapshot()?.state.read(Area::Outbox).count()
+        lanes::count(&self.snapshot()?.state)
     }
 
     /// The first effect of each lane that has any, by the lanes' names, from one snapshot.
@@ -22,7 +22,7 @@ impl Store {
     ///
     /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io), as an item.
     pub fn lanes(&self) -> Result<impl Iterator<Item = Result<Effect>> + Send + use<>> {
-        Ok(self.snapshot()?.state.into_lanes())
+        Ok(lanes::first_effects(self.snapshot()?.state))
     }
 
     /// The effects of one lane, in order, from one snapshot. It ends after an error.
@@ -34,7 +34,7 @@ impl Store {
         &self,
         lane: &str,
     ) -> Result<impl Iterator<Item = Result<Effect>> + Send + use<>> {
-        Ok(self.snapshot()?.state.into_effects(lane.to_owned()))
+        Ok(lanes::effects(self.snapshot()?.state, lane.to_owned()))
     }
 
     /// Takes effects out of the outbox in one commit, because they were delivered or are given

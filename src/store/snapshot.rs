@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use crate::engine::rows::{Layers, Rows};
-use crate::inspect::history::{Cursor, HistoryPage, history};
+use crate::receipts::history::{Cursor, HistoryPage, history};
+use crate::rows::layers::{Layers, Rows};
 use crate::rows::table::{AsKey, Row, Table, TableKey};
 use crate::state::durable::State;
 use crate::time::timestamp::Timestamp;
@@ -69,7 +69,7 @@ impl Snapshot {
         table: Table<K, V>,
         key: impl AsKey<K>,
     ) -> Result<Option<Row<V>>> {
-        Layers::durable(&self.state.tables).row(table, &key)
+        Layers::durable(&self.state).row(table, &key)
     }
 
     /// The rows whose keys lie in `keys`, in order, from either end.
@@ -78,7 +78,7 @@ impl Snapshot {
         table: Table<K, V>,
         keys: impl RangeBounds<K>,
     ) -> Rows<'_, K, V> {
-        Layers::durable(&self.state.tables).range(table, keys)
+        Layers::durable(&self.state).range(table, keys)
     }
 
     /// Up to `limit` (at least one) of a scope's receipts, in the order recorded.

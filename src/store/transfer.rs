@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::handle::Store;
 use super::options::Options;
+use crate::admin::copy::copy;
 use crate::engine::open::Access;
-use crate::inspect::copy::copy;
 use crate::state::manifest::Manifest;
 use crate::storage::filesystem::FileVolume;
 use crate::storage::volume::{Draft, Volume};
@@ -56,9 +56,9 @@ impl Store {
     /// [`Error::Damaged`] or [`Error::Io`]. What was written by then has no last line, and
     /// [`Options::import`] refuses it.
     #[cfg(feature = "export")]
-    pub fn export(&self, to: impl io::Write) -> Result<Revision> {
+    pub fn export(&self, mut to: impl io::Write) -> Result<Revision> {
         let snapshot = self.long_read(1)?;
-        crate::export::write::export(&snapshot.state, to)?;
+        crate::admin::export::export(&snapshot.state, &mut to)?;
         Ok(snapshot.revision())
     }
 
@@ -148,7 +148,7 @@ impl Options {
         let (epoch, config) = (Epoch(random()?), &self.0);
         config.limits.validate()?;
         write_file(to.as_ref(), overwrite, |volume| {
-            crate::export::read::import(from, epoch, &config.limits, volume, config.settings)
+            crate::admin::import::import(from, epoch, &config.limits, volume, config.settings)
         })?;
         Ok(epoch)
     }

@@ -1,8 +1,6 @@
 //! Values that many modules share, most of them public. Nothing here does I/O on a store.
 
 pub(crate) mod backoff;
-pub(crate) mod claim;
-pub(crate) mod effect;
 pub(crate) mod encoded;
 pub(crate) mod error;
 pub(crate) mod id;
@@ -12,4 +10,4 @@ pub(crate) mod policy;
 pub(crate) mod progress;
 pub(crate) mod receipt;
 pub(crate) mod reply;
-pub(crate) mod status;
+pub(crate) mod sweep;

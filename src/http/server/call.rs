@@ -13,10 +13,10 @@ use serde::Serialize;
 
 use super::kept::Kept;
 use super::response::ResponseBody;
+use crate::claims::claim::HeldClaim;
 use crate::fingerprint::operation::Operation;
 use crate::fingerprint::payload::{JsonText, RawBytes};
 use crate::store::handle::Store;
-use crate::types::claim::HeldClaim;
 use crate::types::error::{Error, Result};
 use crate::types::id::OperationId;
 use crate::types::limits::Limits;

@@ -1,0 +1,56 @@
+//! Copies a state into a new file.
+
+use std::mem::take;
+
+use super::KINDS;
+use crate::state::durable::State;
+use crate::state::manifest::Manifest;
+use crate::storage::area::Area;
+use crate::storage::database::{Database, Settings};
+use crate::storage::edits::Edits;
+use crate::storage::frame;
+use crate::storage::records::Records;
+use crate::storage::volume::{Draft, Volume};
+use crate::types::error::Result;
+
+const COMMIT_BYTES: usize = 4 << 20;
+
+/// Copies every record, with `manifest` in place of the state's own. Damage stops the copy,
+/// since fresh pages would hide it from redb's checksums.
+pub(crate) fn copy(
+    state: &State,
+    manifest: &Manifest,
+    to: &dyn Volume,
+    settings: Settings,
+) -> Result<Box<dyn Draft>> {
+    Database::build(to, Settings { cache_bytes: 2 * COMMIT_BYTES, ..settings }, |database| {
+        for area in KINDS.iter().flat_map(|kind| kind.areas()).copied() {
+            copy_area(state, area, database)?;
+        }
+        // These come last, so that a copy that is cut short is no store.
+        let mut edits = Edits::default();
+        edits.put(Area::Meta, state.header.encode());
+        edits.put(Area::Meta, Manifest { head: state.head, ..manifest.clone() }.encode());
+        database.commit(&edits)
+    })
+}
+
+fn copy_area(state: &State, area: Area, to: &Database) -> Result<()> {
+    let commit = |records| {
+        let mut edits = Edits::default();
+        edits.fill(area, records);
+        to.commit(&edits)
+    };
+    let (mut records, mut bytes) = (Records::default(), 0);
+    state.each_record(area, |key, value| {
+        frame::open(area, key, value)?;
+        records.push(key, value);
+        bytes += key.len() + value.len() + 64;
+        if bytes >= COMMIT_BYTES {
+            bytes = 0;
+            commit(take(&mut records))?;
+        }
+        Ok(())
+    })?;
+    if records.is_empty() { Ok(()) } else { commit(records) }
+}

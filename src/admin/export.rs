@@ -1,0 +1,121 @@
+//! Writes an export, as `docs/export.md` describes it, and defines the line about the store itself.
+
+use std::io::Write;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::KINDS;
+use crate::kind::bytes::Hex;
+use crate::kind::lines::LineWriter;
+use crate::state::durable::State;
+use crate::time::timekeeping::Timekeeping;
+use crate::time::timestamp::Timestamp;
+use crate::types::error::{Error, Result};
+use crate::types::outcome::Verdict;
+use crate::types::policy::{DatedKeys, Keep, Policy};
+
+pub(super) const VERSION: u32 = 1;
+
+pub(crate) fn export(state: &State, to: &mut dyn Write) -> Result<()> {
+    let (mut out, manifest) = (LineWriter::new(to), &state.manifest);
+    out.write("counterfoil_export", &serde_json::json!({ "version": VERSION }))?;
+    out.write(
+        "store",
+        &StoreLine {
+            id: Hex(state.header.store_id),
+            salt: Hex(state.header.salt),
+            revision: state.head.revision.get(),
+            next_position: state.head.next.0,
+            tokens: manifest.tokens,
+            policy: (&manifest.policy).into(),
+            horizon: manifest.horizon.0.clone(),
+            forgot_opaque_until: manifest.forgot_opaque_until.map(Timestamp::unix_millis),
+            clock: manifest.timekeeping.clone(),
+        },
+    )?;
+    KINDS.iter().try_for_each(|kind| kind.export(state, &mut out))?;
+    out.write("end", &serde_json::json!({}))?;
+    out.finish()
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct StoreLine {
+    pub id: Hex<16>,
+    pub salt: Hex<16>,
+    pub revision: u64,
+    pub next_position: u64,
+    pub tokens: u64,
+    pub policy: PolicyLine,
+    pub horizon: Vec<(i64, i64)>,
+    pub forgot_opaque_until: Option<i64>,
+    pub clock: Timekeeping,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct PolicyLine {
+    /// The first has neither a kind nor an outcome.
+    rules: Vec<Rule>,
+    dated_keys: String,
+    late_retries_run_again: bool,
+    archive_required: bool,
+    disk_budget: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Rule {
+    kind: Option<String>,
+    outcome: Option<String>,
+    full: Option<u64>,
+    window: Option<u64>,
+}
+
+const DATED_KEYS: [(DatedKeys, &str); 3] =
+    [(DatedKeys::Off, "off"), (DatedKeys::On, "on"), (DatedKeys::Required, "required")];
+
+impl From<&Policy> for PolicyLine {
+    fn from(policy: &Policy) -> Self {
+        let millis = |age: Duration| u64::try_from(age.as_millis()).ok();
+        let rules = [(None, None, policy.keep())].into_iter().chain(policy.rules());
+        let rules = rules.map(|(kind, verdict, keep)| Rule {
+            kind: kind.map(str::to_owned),
+            outcome: verdict.map(|verdict| verdict.to_string()),
+            full: millis(keep.full()),
+            window: millis(keep.window()),
+        });
+        Self {
+            rules: rules.collect(),
+            dated_keys: DATED_KEYS[policy.dated_keys() as usize].1.to_owned(),
+            late_retries_run_again: policy.late_retries_run_again(),
+            archive_required: policy.archive_required(),
+            disk_budget: policy.disk_budget(),
+        }
+    }
+}
+
+impl PolicyLine {
+    pub fn into_policy(self) -> Result<Policy> {
+        let unknown = |name: &str| Error::invalid("policy", format!("{name:?} is unknown"));
+        let dated_keys = DATED_KEYS.iter().find(|(_, name)| *name == self.dated_keys);
+        let mut policy = Policy::default()
+            .with_dated_keys(dated_keys.ok_or_else(|| unknown(&self.dated_keys))?.0)
+            .with_late_retries_running_again(self.late_retries_run_again)
+            .with_archive_required(self.archive_required)
+            .with_disk_budget(self.disk_budget);
+        for Rule { kind, outcome, full, window } in self.rules {
+            let verdict = |name: String| {
+                Verdict::ALL
+                    .into_iter()
+                    .find(|it| it.to_string() == name)
+                    .ok_or_else(|| unknown(&name))
+            };
+            let age = |millis: Option<u64>| millis.map_or(Duration::MAX, Duration::from_millis);
+            policy = policy.with_rule(
+                kind.as_deref(),
+                outcome.map(verdict).transpose()?,
+                Keep::new(age(full), age(window)),
+            );
+        }
+        policy.validate().map(|()| policy)
+    }
+}

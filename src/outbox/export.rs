@@ -1,0 +1,65 @@
+//! Effects in an export.
+
+use serde::{Deserialize, Serialize};
+
+use super::effect::{Effect, EffectId};
+use super::{edits, record};
+use crate::kind::bytes::Base64;
+use crate::kind::import::Import;
+use crate::kind::lines::LineWriter;
+use crate::state::durable::State;
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
+use crate::time::timestamp::Timestamp;
+use crate::types::error::Result;
+use crate::types::id::OperationId;
+
+pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
+    state.each_record(Area::Outbox, |key, value| {
+        out.write("effect", &EffectLine::from(record::decode(&state.header, key, value)?))
+    })
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct EffectLine {
+    lane: String,
+    receipt_position: u64,
+    position: u32,
+    scope: String,
+    key: String,
+    recorded_at: i64,
+    body: Base64,
+    parked: Option<String>,
+}
+
+impl From<Effect> for EffectLine {
+    fn from(effect: Effect) -> Self {
+        Self {
+            lane: effect.lane,
+            receipt_position: effect.order.0.0,
+            position: effect.order.1,
+            scope: effect.operation.scope().to_owned(),
+            key: effect.operation.key().to_owned(),
+            recorded_at: effect.recorded_at.unix_millis(),
+            body: Base64(effect.body),
+            parked: effect.parked,
+        }
+    }
+}
+
+impl EffectLine {
+    pub fn import(self, import: &mut Import) -> Result<()> {
+        let operation = OperationId::new(self.scope, self.key)?;
+        let effect = Effect {
+            id: EffectId::derive(&import.header.store_id, &operation, self.position),
+            lane: self.lane,
+            order: (Seq(self.receipt_position), self.position),
+            operation,
+            recorded_at: Timestamp::from_unix_millis(self.recorded_at),
+            body: self.body.0,
+            parked: self.parked,
+        };
+        edits::add(&effect, &mut import.edits);
+        Ok(())
+    }
+}

@@ -1,0 +1,66 @@
+//! Reads the outbox of one state.
+
+use super::effect::{Effect, Order};
+use super::record;
+use crate::state::durable::State;
+use crate::storage::area::{Area, Record};
+use crate::storage::tables::{End, Scan};
+use crate::types::error::{Result, until_error};
+
+/// How far a pass over all lanes has come. The default is its start.
+#[derive(Default)]
+pub(crate) struct LaneCursor(Vec<u8>);
+
+impl LaneCursor {
+    /// The name of the next lane that has any effect.
+    pub fn next_lane(&mut self, state: &State) -> Result<Option<String>> {
+        self.next_record(state)?.map(|(key, _)| Ok(record::decode_key(&key)?.0)).transpose()
+    }
+
+    fn next_record(&mut self, state: &State) -> Result<Option<Record>> {
+        let first = state.read(Area::Outbox).end(&self.0[..].., End::First)?;
+        Ok(first.inspect(|(key, _)| self.0 = record::past_lane(key)))
+    }
+}
+
+pub(crate) fn count(state: &State) -> Result<u64> {
+    state.read(Area::Outbox).count()
+}
+
+pub(crate) fn get(state: &State, lane: &str, order: Order) -> Result<Option<Effect>> {
+    let key = record::key(lane, order);
+    state.read(Area::Outbox).get(&key, |value| record::decode(&state.header, &key, value))
+}
+
+/// Visits a lane's effects in order, from its first or from the one that follows `after`.
+pub(crate) fn scan(
+    state: &State,
+    lane: &str,
+    after: Option<Order>,
+    mut visit: impl FnMut(Effect) -> Scan,
+) -> Result<()> {
+    state.read(Area::Outbox).scan(record::keys(lane, after), |key, value| {
+        record::decode(&state.header, key, value).map(&mut visit)
+    })
+}
+
+/// The first effect of each lane.
+pub(crate) fn first_effects(state: State) -> impl Iterator<Item = Result<Effect>> {
+    let mut cursor = LaneCursor::default();
+    until_error(move || {
+        let first = cursor.next_record(&state)?;
+        first.map(|(key, value)| record::decode(&state.header, &key, &value)).transpose()
+    })
+}
+
+pub(crate) fn effects(state: State, lane: String) -> impl Iterator<Item = Result<Effect>> {
+    let mut after = None;
+    until_error(move || {
+        let mut next = None;
+        scan(&state, &lane, after, |effect| {
+            (after, next) = (Some(effect.order), Some(effect));
+            Scan::Stop
+        })?;
+        Ok(next)
+    })
+}

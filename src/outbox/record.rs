@@ -1,0 +1,109 @@
+//! An effect in the outbox, under its lane and its place in commit order, and the pin by which
+//! its receipt knows of it.
+
+use std::ops::Range;
+
+use bincode::{BorrowDecode, Encode};
+
+use super::effect::{Effect, EffectId, Order};
+use crate::receipts::pins::Pin;
+use crate::state::header::Header;
+use crate::state::seq::Seq;
+use crate::storage::area::{Area, Record};
+use crate::storage::frame::{self, LARGE, SMALL};
+use crate::storage::key::{StoredKey, read_escaped, write_escaped};
+use crate::time::timestamp::Timestamp;
+use crate::types::error::Result;
+use crate::types::id::OperationId;
+
+#[derive(Encode, BorrowDecode)]
+struct Stored<'a> {
+    scope: &'a str,
+    key: &'a str,
+    recorded_at: i64,
+    body: &'a [u8],
+    parked: Option<&'a str>,
+}
+
+pub(super) fn key(lane: &str, order: Order) -> Vec<u8> {
+    with_order(&lane_prefix(lane), order)
+}
+
+/// The keys of a lane's effects, or of those that come `after` one.
+pub(super) fn keys(lane: &str, after: Option<Order>) -> Range<Vec<u8>> {
+    let prefix = lane_prefix(lane);
+    let start = after.map_or(prefix.to_vec(), |order| [key(lane, order), vec![0]].concat());
+    start..past_lane(&prefix)
+}
+
+/// The least key after all that are in the lane of `key`.
+pub(super) fn past_lane(key: &[u8]) -> Vec<u8> {
+    key.iter().copied().take_while(|&byte| byte != 0).chain([1]).collect()
+}
+
+pub(super) fn encode(effect: &Effect) -> Record {
+    let stored = Stored {
+        scope: effect.operation.scope(),
+        key: effect.operation.key(),
+        recorded_at: effect.recorded_at.unix_millis(),
+        body: &effect.body,
+        parked: effect.parked(),
+    };
+    let key = key(&effect.lane, effect.order);
+    let value = frame::seal_encoded(Area::Outbox, &key, effect.body.len() + 80, &stored);
+    (key, value)
+}
+
+pub(super) fn decode(header: &Header, key: &[u8], value: &[u8]) -> Result<Effect> {
+    let stored: Stored<'_> = frame::open_decoded::<_, LARGE>(Area::Outbox, key, value)?;
+    let (lane, order) = decode_key(key)?;
+    let operation = OperationId::new(stored.scope, stored.key)
+        .map_err(|_| frame::malformed(Area::Outbox, key))?;
+    Ok(Effect {
+        id: EffectId::derive(&header.store_id, &operation, order.1),
+        lane,
+        order,
+        operation,
+        recorded_at: Timestamp::from_unix_millis(stored.recorded_at),
+        body: stored.body.to_vec(),
+        parked: stored.parked.map(str::to_owned),
+    })
+}
+
+pub(super) fn decode_key(key: &[u8]) -> Result<(String, Order)> {
+    let mut rest = key;
+    let lane = read_escaped(&mut rest).and_then(|lane| String::from_utf8(lane).ok());
+    lane.zip(read_order(rest)).ok_or_else(|| frame::malformed(Area::Outbox, key))
+}
+
+pub(super) fn pin_key(order: Order) -> Vec<u8> {
+    with_order(&[Pin::Effect as u8], order)
+}
+
+pub(super) fn encode_pin(effect: &Effect) -> Record {
+    let key = pin_key(effect.order);
+    let value = frame::seal_encoded(Area::Pins, &key, effect.lane.len() + 3, &effect.lane());
+    (key, value)
+}
+
+/// Returns the lane and the place of the effect that the pin stands for.
+pub(super) fn decode_pin<'a>(key: &[u8], value: &'a [u8]) -> Result<(&'a str, Order)> {
+    let lane = frame::open_decoded::<_, SMALL>(Area::Pins, key, value)?;
+    let order = key.strip_prefix(&[Pin::Effect as u8]).and_then(read_order);
+    Ok((lane, order.ok_or_else(|| frame::malformed(Area::Pins, key))?))
+}
+
+fn lane_prefix(lane: &str) -> StoredKey {
+    let mut prefix = StoredKey::new();
+    write_escaped(lane.as_bytes(), &mut prefix);
+    prefix
+}
+
+fn with_order(prefix: &[u8], (receipt, position): Order) -> Vec<u8> {
+    [prefix, &receipt.key(), &position.to_be_bytes()].concat()
+}
+
+fn read_order(bytes: &[u8]) -> Option<Order> {
+    let (receipt, position) = bytes.split_at_checked(8)?;
+    Some((Seq::from_key(receipt).ok()?, u32::from_be_bytes(position.try_into().ok()?)))
+}

@@ -1,0 +1,144 @@
+//! The lines of receipts, links and tombstones.
+
+use serde::{Deserialize, Serialize};
+
+use crate::kind::bytes::{Base64, Hex};
+use crate::time::timestamp::{StoreTime, Timestamp};
+use crate::types::encoded::Encoded;
+use crate::types::error::Result;
+use crate::types::id::{Issue, OperationId};
+use crate::types::outcome::{Outcome, Rejection, Review};
+use crate::types::receipt::{Epoch, Fingerprint, Receipt, Revision};
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct TombstoneLine {
+    pub hash: Hex<12>,
+    pub dated: Option<Dated>,
+}
+
+#[derive(Serialize, Deserialize, Clone, Copy)]
+pub(crate) struct Dated {
+    pub issued_at: i64,
+    pub recorded_by: StoreTime,
+}
+
+/// It follows the line of the receipt that it leads to.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct LinkLine {
+    pub position: u64,
+    pub key: String,
+    pub resolves: bool,
+    pub corrects: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ReceiptLine {
+    pub position: u64,
+    scope: String,
+    key: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    issued_at: Option<i64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    dated: bool,
+    kind: String,
+    payload_version: u32,
+    fingerprint: Hex<32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resolves: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    corrects: Option<String>,
+    epoch: Hex<8>,
+    store_revision: u64,
+    recorded_at: i64,
+    store_time: StoreTime,
+    result_version: u32,
+    outcome: OutcomeLine,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detail: Option<Base64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    compact: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub open_review: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum OutcomeLine {
+    Accepted { result: Base64 },
+    Rejected { rule: String, help: Base64 },
+    NeedsReview { base: Base64, between: Base64, resolutions: Vec<String> },
+}
+
+impl ReceiptLine {
+    pub fn new(position: u64, receipt: Receipt, open_review: bool) -> Self {
+        Self {
+            position,
+            scope: receipt.id.scope().to_owned(),
+            key: receipt.id.key().to_owned(),
+            issued_at: receipt.issue.time().map(Timestamp::unix_millis),
+            dated: matches!(receipt.issue, Issue::Dated(_)),
+            kind: receipt.kind,
+            payload_version: receipt.payload_version,
+            fingerprint: Hex(receipt.fingerprint.0),
+            resolves: receipt.resolves,
+            corrects: receipt.corrects,
+            epoch: Hex(receipt.epoch.0),
+            store_revision: receipt.store_revision.get(),
+            recorded_at: receipt.recorded_at.unix_millis(),
+            store_time: receipt.store_time,
+            result_version: receipt.result_version,
+            outcome: match receipt.outcome {
+                Outcome::Accepted(result) => {
+                    OutcomeLine::Accepted { result: Base64(result.0.into_vec()) }
+                }
+                Outcome::Rejected(Rejection { rule, help }) => {
+                    OutcomeLine::Rejected { rule, help: Base64(help.0.into_vec()) }
+                }
+                Outcome::NeedsReview(Review { base, between, resolutions }) => {
+                    OutcomeLine::NeedsReview {
+                        base: Base64(base.0.into_vec()),
+                        between: Base64(between.0.into_vec()),
+                        resolutions,
+                    }
+                }
+            },
+            detail: receipt.detail.map(|detail| Base64(detail.0.into_vec())),
+            compact: receipt.compact,
+            open_review,
+        }
+    }
+
+    pub fn into_receipt(self) -> Result<Receipt> {
+        Ok(Receipt {
+            id: OperationId::new(self.scope, self.key)?,
+            issue: Issue::new(self.issued_at.map(Timestamp::from_unix_millis), self.dated),
+            kind: self.kind,
+            payload_version: self.payload_version,
+            fingerprint: Fingerprint(self.fingerprint.0),
+            resolves: self.resolves,
+            corrects: self.corrects,
+            epoch: Epoch(self.epoch.0),
+            store_revision: Revision::new(self.store_revision),
+            recorded_at: Timestamp::from_unix_millis(self.recorded_at),
+            store_time: self.store_time,
+            result_version: self.result_version,
+            outcome: match self.outcome {
+                OutcomeLine::Accepted { result } => Outcome::Accepted(Encoded(result.0.into())),
+                OutcomeLine::Rejected { rule, help } => {
+                    Outcome::Rejected(Rejection { rule, help: Encoded(help.0.into()) })
+                }
+                OutcomeLine::NeedsReview { base, between, resolutions } => {
+                    Outcome::NeedsReview(Review {
+                        base: Encoded(base.0.into()),
+                        between: Encoded(between.0.into()),
+                        resolutions,
+                    })
+                }
+            },
+            detail: self.detail.map(|detail| Encoded(detail.0.into())),
+            compact: self.compact,
+        })
+    }
+}

@@ -1,0 +1,111 @@
+//! The part of the index that is in memory, and the search that starts there.
+
+use super::segment::Slot;
+use super::segments::{Segment, Segments};
+use super::stored;
+use super::tail::Tail;
+use crate::receipts::log::Log;
+use crate::receipts::marks::{self, Fate, Mark};
+use crate::state::durable::State;
+use crate::state::id_hash::IdHash;
+use crate::state::manifest::SegmentId;
+use crate::state::seq::Seq;
+use crate::types::error::Result;
+use crate::types::receipt::Receipt;
+
+/// What is left of an id that has had a receipt.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it is matched at once, and a box would cost every replay"
+)]
+pub(crate) enum Recorded {
+    Receipt(Seq, Receipt),
+    Tombstone,
+}
+
+/// What a commit does to the index, to be applied once it is durable.
+#[derive(Default)]
+pub(crate) struct IndexChange {
+    pub appended: Vec<IdHash>,
+    pub marked: Vec<Mark>,
+    pub dropped: Vec<SegmentId>,
+    /// A new segment, with its filter.
+    pub written: Option<(Segment, Vec<u8>)>,
+}
+
+pub(crate) struct Index {
+    pub tail: Tail,
+    pub segments: Segments,
+}
+
+impl Index {
+    pub fn load(state: &State) -> Result<Self> {
+        Ok(Self { tail: Tail::load(state)?, segments: Segments::load(state)? })
+    }
+
+    /// An id has at most one entry that is not forgotten, so the order of the search is free.
+    pub fn find(
+        &self,
+        state: &State,
+        scope: &str,
+        key: &str,
+        hash: IdHash,
+    ) -> Result<Option<Recorded>> {
+        if let Some(seq) = self.tail.find(hash) {
+            return follow(state, seq, scope, key, hash);
+        }
+        for segment in self.segments.candidates(hash) {
+            let Some(page) = segment.summary.page_of(hash) else { continue };
+            match stored::page(state, segment.id, page, |page| page.find(hash))? {
+                Some(Slot::Log(seq)) => match follow(state, seq, scope, key, hash)? {
+                    None => {}
+                    found => return Ok(found),
+                },
+                Some(Slot::Tombstone | Slot::DatedTombstone(_)) => {
+                    return Ok(Some(Recorded::Tombstone));
+                }
+                None => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// Follows a commit, after which the segments cover the log up to `sealed`.
+    pub fn apply(&mut self, change: IndexChange, sealed: Seq) {
+        change.appended.into_iter().for_each(|hash| self.tail.push(hash));
+        for mark in &change.marked {
+            if mark.seq < sealed {
+                self.segments.note_mark(mark.seq);
+            } else {
+                self.tail.note(mark);
+            }
+        }
+        change.dropped.into_iter().for_each(|id| self.segments.remove(id));
+        if let Some((segment, filter)) = change.written {
+            self.segments.insert(segment, &filter);
+        }
+        self.tail.advance(sealed);
+    }
+}
+
+/// Follows the index into the log, where the id's own receipt or mark has to be.
+fn follow(
+    state: &State,
+    seq: Seq,
+    scope: &str,
+    key: &str,
+    hash: IdHash,
+) -> Result<Option<Recorded>> {
+    if let Some(receipt) = Log(state).get(seq)? {
+        if (receipt.id.scope(), receipt.id.key()) != (scope, key) {
+            return Err(Log::damage(seq, "is not the one that the index names"));
+        }
+        return Ok(Some(Recorded::Receipt(seq, receipt)));
+    }
+    let marks = marks::in_block(state, marks::block_of(seq))?;
+    match marks.iter().find(|mark| (mark.seq, mark.hash) == (seq, hash)).map(|mark| mark.fate) {
+        Some(Fate::Tombstone | Fate::DatedTombstone { .. }) => Ok(Some(Recorded::Tombstone)),
+        Some(Fate::Forgotten) => Ok(None),
+        None => Err(Log::damage(seq, "is missing")),
+    }
+}

@@ -1,0 +1,50 @@
+//! Reads the segments of one state.
+
+use super::segment::{self, Entry, Page, Part, Summary};
+use crate::state::durable::State;
+use crate::state::manifest::SegmentId;
+use crate::storage::area::Area;
+use crate::storage::frame;
+use crate::types::error::Result;
+
+pub(crate) fn summary(state: &State, id: SegmentId) -> Result<Summary> {
+    let decode = |value: &[u8]| Summary::decode(id, value, state.header.capacity());
+    state.read(Area::Segments).require(&id.key(Part::Summary, 0), decode)
+}
+
+pub(crate) fn filter(state: &State, id: SegmentId) -> Result<Vec<u8>> {
+    let capacity = state.header.capacity();
+    let mut filter = Vec::with_capacity(segment::filter_bits(capacity) / 8);
+    for page in 0..segment::filter_pages(capacity) {
+        let key = id.key(Part::Filter, page);
+        state.read(Area::Segments).require(&key, |value| {
+            filter.extend_from_slice(frame::open(Area::Segments, &key, value)?);
+            Ok(())
+        })?;
+    }
+    if filter.len() * 8 != segment::filter_bits(capacity) {
+        return Err(frame::damage(Area::Segments, &id.key(Part::Filter, 0), "has the wrong size"));
+    }
+    Ok(filter)
+}
+
+pub(crate) fn page<T>(
+    state: &State,
+    id: SegmentId,
+    page: usize,
+    read: impl FnOnce(Page<'_>) -> Result<T>,
+) -> Result<T> {
+    let key = id.key(Part::Entries, page);
+    state.read(Area::Segments).require(&key, |value| read(Page::decode(&key, value)?))
+}
+
+/// All of a segment's entries, in order.
+pub(crate) fn entries(state: &State, id: SegmentId, summary: &Summary) -> Result<Vec<Entry>> {
+    let mut entries = Vec::with_capacity(summary.entries as usize);
+    for page in 0..summary.pages() {
+        self::page(state, id, page, |page| {
+            page.entries().try_for_each(|it| it.map(|it| entries.push(it)))
+        })?;
+    }
+    Ok(entries)
+}

@@ -1,0 +1,213 @@
+//! The log: receipts under gapless positions. No other file knows how it is laid out, which is one
+//! record for each receipt.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::record::{self, ReceiptRef};
+use crate::state::durable::State;
+use crate::state::manifest::Head;
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
+use crate::storage::edits::{Edits, RECORD_OVERHEAD};
+use crate::storage::frame;
+use crate::storage::records::Records;
+use crate::storage::tables::{ALL, End, Scan, Tables};
+use crate::types::error::{Error, Result};
+use crate::types::receipt::Receipt;
+
+const USUAL_RECEIPT_BYTES: usize = 160;
+
+/// The log of one state.
+#[derive(Clone, Copy)]
+pub(crate) struct Log<'a>(pub &'a State);
+
+/// A receipt as the log holds it. It is not checked until it is decoded.
+#[derive(Clone, Copy)]
+pub(crate) struct LogEntry<'a> {
+    pub seq: Seq,
+    stored: &'a [u8],
+}
+
+impl<'a> LogEntry<'a> {
+    fn new(key: &[u8], stored: &'a [u8]) -> Result<Self> {
+        Ok(Self { seq: Seq::from_key(key)?, stored })
+    }
+
+    pub fn decode(self) -> Result<ReceiptRef<'a>> {
+        ReceiptRef::decode(self.seq, self.stored)
+    }
+
+    pub fn to_receipt(self) -> Result<Receipt> {
+        record::decode(self.seq, self.stored)
+    }
+
+    /// The size of the encoded receipt.
+    pub fn encoded_bytes(self) -> usize {
+        self.stored.len()
+    }
+
+    /// What it takes in the file, with its key.
+    pub fn stored_bytes(self) -> u64 {
+        (self.stored.len() + size_of::<Seq>() + RECORD_OVERHEAD) as u64
+    }
+}
+
+impl Log<'_> {
+    pub const AREA: Area = Area::Log;
+
+    /// Loads a state, and brings its head and its time up to date from the log's last receipt.
+    pub fn load_state(tables: Tables) -> Result<State> {
+        let mut state = State::as_of_manifest(tables)?;
+        if let Some((key, value)) = state.read(Self::AREA).end(ALL, End::Last)? {
+            let entry = LogEntry::new(&key, &value)?;
+            let last = entry.decode()?;
+            if entry.seq >= state.head.next {
+                state.head = Head { next: entry.seq.next(), revision: last.store_revision() };
+            }
+            let time = &mut Arc::make_mut(&mut state.manifest).timekeeping.time;
+            *time = last.store_time().max(*time);
+        }
+        // Nothing else would notice a log that has lost its end, and those ids would run again.
+        let accounted = Log(&state).count()?.saturating_add(state.manifest.retired);
+        if accounted != state.head.next.0 {
+            return Err(Error::damaged(format_args!(
+                "{accounted} receipts were recorded, but the log ends at position {}",
+                state.head.next
+            )));
+        }
+        Ok(state)
+    }
+
+    pub fn damage(seq: Seq, problem: &str) -> Error {
+        frame::damage(Self::AREA, &seq.key(), problem)
+    }
+
+    /// Reports `problem` as damage to the receipt at `seq`, unless `holds`.
+    pub fn ensure(holds: bool, seq: Seq, problem: &str) -> Result<()> {
+        if holds { Ok(()) } else { Err(Self::damage(seq, problem)) }
+    }
+
+    pub fn count(self) -> Result<u64> {
+        self.0.read(Self::AREA).count()
+    }
+
+    pub fn get(self, seq: Seq) -> Result<Option<Receipt>> {
+        self.0.read(Self::AREA).get(&seq.key(), |stored| LogEntry { seq, stored }.to_receipt())
+    }
+
+    /// Reads a receipt that has to be there.
+    pub fn require<T>(self, seq: Seq, read: impl FnOnce(LogEntry<'_>) -> Result<T>) -> Result<T> {
+        self.0.read(Self::AREA).require(&seq.key(), |stored| read(LogEntry { seq, stored }))
+    }
+
+    /// Reads the first receipt in `span`, if there is one.
+    pub fn first<T>(
+        self,
+        span: Range<Seq>,
+        read: impl FnOnce(LogEntry<'_>) -> T,
+    ) -> Result<Option<T>> {
+        let first = self.0.read(Self::AREA).end(span.start.key()..span.end.key(), End::First)?;
+        first.map(|(key, value)| LogEntry::new(&key, &value).map(read)).transpose()
+    }
+
+    /// Visits the receipts in `span`, in order.
+    pub fn scan(
+        self,
+        span: Range<Seq>,
+        mut visit: impl FnMut(LogEntry<'_>) -> Result<Scan>,
+    ) -> Result<()> {
+        self.0.read(Self::AREA).scan(span.start.key()..span.end.key(), |key, value| {
+            self.0.meter.iter().for_each(|meter| meter.tick());
+            visit(LogEntry::new(key, value)?)
+        })
+    }
+
+    /// Visits every receipt in `span`, and fails at one that is damaged.
+    pub fn each(
+        self,
+        span: Range<Seq>,
+        mut visit: impl FnMut(Seq, &ReceiptRef<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.scan(span, |entry| visit(entry.seq, &entry.decode()?).map(|()| Scan::Continue))
+    }
+
+    /// Visits the whole log, and fails if any of it has been lost. A damaged key is passed on.
+    pub fn each_entry(
+        self,
+        mut visit: impl FnMut(Result<LogEntry<'_>>) -> Result<()>,
+    ) -> Result<()> {
+        self.0.each_record(Self::AREA, |key, value| visit(LogEntry::new(key, value)))
+    }
+}
+
+/// Receipts that are to be added to the end of the log.
+#[derive(Default)]
+pub(crate) struct Appended(Records);
+
+impl Appended {
+    pub fn with_capacity(receipts: usize) -> Self {
+        Self(Records::with_capacity(receipts, receipts * USUAL_RECEIPT_BYTES))
+    }
+
+    pub fn push(&mut self, seq: Seq, receipt: &ReceiptRef<'_>) {
+        self.0.push_with(&seq.key(), |out| receipt.append_to(out, seq));
+    }
+
+    /// The receipt that was pushed after `at` others.
+    pub fn get(&self, at: usize) -> Result<(Seq, Receipt)> {
+        let (key, value) = self.0.get(at);
+        LogEntry::new(key, value).and_then(|entry| Ok((entry.seq, entry.to_receipt()?)))
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.bytes()
+    }
+
+    pub fn into_edits(self, edits: &mut Edits) {
+        edits.fill(Log::AREA, self.0);
+    }
+}
+
+/// Adds a receipt that comes after all that the log and `edits` have.
+#[cfg(feature = "export")]
+pub(crate) fn append(seq: Seq, receipt: &Receipt, edits: &mut Edits) {
+    edits.append(Log::AREA, &seq.key(), &record::encode(seq, receipt));
+}
+
+/// Clears the stretch from the first changed receipt to the last, and fills it with what is left.
+/// Changing each in place would leave the pages half empty.
+#[derive(Default)]
+pub(crate) struct Rewrite {
+    changed: Option<Range<Seq>>,
+    survivors: Records,
+    survivors_in_changed: usize,
+}
+
+impl Rewrite {
+    pub fn keep(&mut self, entry: LogEntry<'_>) {
+        if self.changed.is_some() {
+            self.survivors.push(&entry.seq.key(), entry.stored);
+        }
+    }
+
+    pub fn replace(&mut self, seq: Seq, receipt: Option<ReceiptRef<'_>>) {
+        self.changed.get_or_insert(seq..seq).end = seq.next();
+        if let Some(receipt) = receipt {
+            self.survivors.push_with(&seq.key(), |out| receipt.append_to(out, seq));
+        }
+        self.survivors_in_changed = self.survivors.len();
+    }
+
+    pub fn into_edits(mut self, edits: &mut Edits) {
+        if let Some(changed) = self.changed {
+            self.survivors.truncate(self.survivors_in_changed);
+            edits.clear(Log::AREA, changed.start.key().to_vec()..changed.end.key().to_vec());
+            edits.fill(Log::AREA, self.survivors);
+        }
+    }
+}

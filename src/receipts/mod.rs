@@ -1,0 +1,44 @@
+//! Receipts: the log that holds them, the index that finds them, and their retention.
+
+#[cfg(feature = "export")]
+pub(crate) mod export;
+pub(crate) mod history;
+pub(crate) mod index;
+pub(crate) mod links;
+pub(crate) mod log;
+pub(crate) mod marks;
+pub(crate) mod pins;
+pub(crate) mod record;
+pub(crate) mod retention;
+mod stats;
+mod verify;
+
+use self::log::Log;
+use crate::kind::Kind;
+use crate::kind::stats::Stats;
+use crate::kind::verification::Verification;
+use crate::state::durable::State;
+use crate::storage::area::Area;
+use crate::time::timestamp::Now;
+use crate::types::error::Result;
+
+pub(crate) struct ReceiptRecords;
+
+impl Kind for ReceiptRecords {
+    fn areas(&self) -> &'static [Area] {
+        &[Log::AREA, Area::Segments, Area::Marks, Area::Links, Area::Pins]
+    }
+
+    fn verify(&self, state: &State, found: &mut Verification) -> Result<()> {
+        verify::check(state, found)
+    }
+
+    fn measure(&self, state: &State, now: Now, stats: &mut Stats) -> Result<()> {
+        stats::measure(state, now, stats)
+    }
+
+    #[cfg(feature = "export")]
+    fn export(&self, state: &State, out: &mut crate::kind::lines::LineWriter<'_>) -> Result<()> {
+        export::write(state, out)
+    }
+}

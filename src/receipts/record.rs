@@ -1,0 +1,232 @@
+//! A receipt in the log.
+
+use bincode::{BorrowDecode, Encode};
+
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
+use crate::storage::frame::{self, LARGE};
+use crate::time::timestamp::{StoreTime, Timestamp};
+use crate::types::encoded::Encoded;
+use crate::types::error::Result;
+use crate::types::id::{Issue, OperationId};
+use crate::types::outcome::{Outcome, Rejection, Review, Verdict};
+use crate::types::receipt::{Epoch, Fingerprint, Receipt, Revision};
+
+/// A receipt that borrows from its stored bytes, so that a scan allocates nothing.
+#[derive(Encode, BorrowDecode)]
+pub(crate) struct ReceiptRef<'a> {
+    pub scope: &'a str,
+    pub key: &'a str,
+    issue: StoredIssue,
+    pub kind: &'a str,
+    payload_version: u32,
+    fingerprint: [u8; 32],
+    pub resolves: Option<&'a str>,
+    pub corrects: Option<&'a str>,
+    epoch: [u8; 8],
+    store_revision: u64,
+    recorded_at: i64,
+    /// The store's time less `recorded_at`, wrapping: usually close to zero, and so one byte.
+    store_time_offset: i64,
+    result_version: u32,
+    outcome: StoredOutcome<'a>,
+    detail: StoredDetail<'a>,
+}
+
+#[derive(Clone, Copy, Encode, BorrowDecode)]
+pub(crate) enum StoredIssue {
+    Unknown,
+    Stated(i64),
+    Dated(i64),
+}
+
+impl From<Issue> for StoredIssue {
+    fn from(issue: Issue) -> Self {
+        match issue {
+            Issue::Unknown => Self::Unknown,
+            Issue::Stated(time) => Self::Stated(time.unix_millis()),
+            Issue::Dated(time) => Self::Dated(time.unix_millis()),
+        }
+    }
+}
+
+impl From<StoredIssue> for Issue {
+    fn from(issue: StoredIssue) -> Self {
+        match issue {
+            StoredIssue::Unknown => Self::Unknown,
+            StoredIssue::Stated(time) => Self::Stated(Timestamp::from_unix_millis(time)),
+            StoredIssue::Dated(time) => Self::Dated(Timestamp::from_unix_millis(time)),
+        }
+    }
+}
+
+#[derive(Encode, BorrowDecode)]
+enum StoredOutcome<'a> {
+    Accepted { result: &'a [u8] },
+    Rejected { rule: &'a str, help: &'a [u8] },
+    NeedsReview { base: &'a [u8], between: &'a [u8], resolutions: Resolutions<'a> },
+}
+
+/// A list whose count is one byte, so that no stored length can ask for much memory.
+struct Resolutions<'a>(Vec<&'a str>);
+
+impl Encode for Resolutions<'_> {
+    fn encode<E: bincode::enc::Encoder>(
+        &self,
+        to: &mut E,
+    ) -> Result<(), bincode::error::EncodeError> {
+        (self.0.len() as u8).encode(to)?;
+        self.0.iter().try_for_each(|name| name.encode(to))
+    }
+}
+
+impl<'de: 'a, 'a, C> BorrowDecode<'de, C> for Resolutions<'a> {
+    fn borrow_decode<D: bincode::de::BorrowDecoder<'de, Context = C>>(
+        from: &mut D,
+    ) -> Result<Self, bincode::error::DecodeError> {
+        let count = u8::borrow_decode(from)?;
+        (0..count).map(|_| <&str>::borrow_decode(from)).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+#[derive(Encode, BorrowDecode)]
+enum StoredDetail<'a> {
+    None,
+    Kept(&'a [u8]),
+    Compact,
+}
+
+impl<'a> ReceiptRef<'a> {
+    pub fn decode(seq: Seq, value: &'a [u8]) -> Result<Self> {
+        frame::open_decoded::<_, LARGE>(Area::Log, &seq.key(), value)
+    }
+
+    pub fn append_to(&self, out: &mut Vec<u8>, seq: Seq) {
+        frame::append_encoded(out, Area::Log, &seq.key(), self);
+    }
+
+    pub fn issue(&self) -> Issue {
+        self.issue.into()
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        match self.outcome {
+            StoredOutcome::Accepted { .. } => Verdict::Accepted,
+            StoredOutcome::Rejected { .. } => Verdict::Rejected,
+            StoredOutcome::NeedsReview { .. } => Verdict::NeedsReview,
+        }
+    }
+
+    pub fn store_revision(&self) -> Revision {
+        Revision::new(self.store_revision)
+    }
+
+    pub fn recorded_at(&self) -> Timestamp {
+        Timestamp::from_unix_millis(self.recorded_at)
+    }
+
+    pub fn store_time(&self) -> StoreTime {
+        StoreTime(self.recorded_at.wrapping_add(self.store_time_offset))
+    }
+
+    pub fn is_compact(&self) -> bool {
+        matches!(self.detail, StoredDetail::Compact)
+    }
+
+    pub fn detail_bytes(&self) -> usize {
+        match self.detail {
+            StoredDetail::Kept(detail) => detail.len(),
+            StoredDetail::None | StoredDetail::Compact => 0,
+        }
+    }
+
+    pub fn into_compact(self) -> Self {
+        Self { detail: StoredDetail::Compact, ..self }
+    }
+
+    pub fn to_receipt(&self, seq: Seq) -> Result<Receipt> {
+        let encoded = |bytes: &[u8]| Encoded(bytes.into());
+        Ok(Receipt {
+            id: OperationId::new(self.scope, self.key)
+                .map_err(|_| frame::malformed(Area::Log, &seq.key()))?,
+            issue: self.issue(),
+            kind: self.kind.to_owned(),
+            payload_version: self.payload_version,
+            fingerprint: Fingerprint(self.fingerprint),
+            resolves: self.resolves.map(str::to_owned),
+            corrects: self.corrects.map(str::to_owned),
+            epoch: Epoch(self.epoch),
+            store_revision: self.store_revision(),
+            recorded_at: self.recorded_at(),
+            store_time: self.store_time(),
+            result_version: self.result_version,
+            outcome: match &self.outcome {
+                StoredOutcome::Accepted { result } => Outcome::Accepted(encoded(result)),
+                StoredOutcome::Rejected { rule, help } => {
+                    Outcome::Rejected(Rejection { rule: (*rule).to_owned(), help: encoded(help) })
+                }
+                StoredOutcome::NeedsReview { base, between, resolutions } => {
+                    Outcome::NeedsReview(Review {
+                        base: encoded(base),
+                        between: encoded(between),
+                        resolutions: resolutions.0.iter().map(|&name| name.to_owned()).collect(),
+                    })
+                }
+            },
+            detail: match self.detail {
+                StoredDetail::Kept(detail) => Some(encoded(detail)),
+                StoredDetail::None | StoredDetail::Compact => None,
+            },
+            compact: self.is_compact(),
+        })
+    }
+}
+
+impl<'a> From<&'a Receipt> for ReceiptRef<'a> {
+    fn from(receipt: &'a Receipt) -> Self {
+        let recorded_at = receipt.recorded_at.unix_millis();
+        Self {
+            scope: receipt.id.scope(),
+            key: receipt.id.key(),
+            issue: receipt.issue.into(),
+            kind: &receipt.kind,
+            payload_version: receipt.payload_version,
+            fingerprint: receipt.fingerprint.0,
+            resolves: receipt.resolves(),
+            corrects: receipt.corrects(),
+            epoch: receipt.epoch.0,
+            store_revision: receipt.store_revision.get(),
+            recorded_at,
+            store_time_offset: receipt.store_time.0.wrapping_sub(recorded_at),
+            result_version: receipt.result_version,
+            outcome: match &receipt.outcome {
+                Outcome::Accepted(result) => StoredOutcome::Accepted { result: &result.0 },
+                Outcome::Rejected(Rejection { rule, help }) => {
+                    StoredOutcome::Rejected { rule, help: &help.0 }
+                }
+                Outcome::NeedsReview(review) => StoredOutcome::NeedsReview {
+                    base: &review.base.0,
+                    between: &review.between.0,
+                    resolutions: Resolutions(
+                        review.resolutions.iter().map(String::as_str).collect(),
+                    ),
+                },
+            },
+            detail: match &receipt.detail {
+                Some(detail) => StoredDetail::Kept(&detail.0),
+                None if receipt.compact => StoredDetail::Compact,
+                None => StoredDetail::None,
+            },
+        }
+    }
+}
+
+pub(crate) fn encode(seq: Seq, receipt: &Receipt) -> Vec<u8> {
+    let mut value = Vec::with_capacity(256);
+    ReceiptRef::from(receipt).append_to(&mut value, seq);
+    value
+}
+
+pub(crate) fn decode(seq: Seq, value: &[u8]) -> Result<Receipt> {
+    ReceiptRef::decode(seq, value)?.to_receipt(seq)
+}

@@ -1,0 +1,186 @@
+//! One step along the log, which makes receipts compact or retires them.
+//!
+//! The store's time never goes back, so the log is sorted by age. For each age in the policy one
+//! cursor follows the receipts that have reached it, and no index by expiry is needed.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::stage::{Due, Evaluator};
+use crate::receipts::index::lookup::IndexChange;
+use crate::receipts::links::Link;
+use crate::receipts::log::{Log, LogEntry, Rewrite};
+use crate::receipts::marks::{self, Fate, Mark};
+use crate::receipts::pins::Pin;
+use crate::receipts::record::ReceiptRef;
+use crate::state::change::Change;
+use crate::state::manifest::Manifest;
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
+use crate::storage::tables::Scan;
+use crate::types::error::{Error, Result};
+use crate::types::id::Issue;
+use crate::types::receipt::Receipt;
+use crate::types::sweep::SweepReport;
+
+/// How far one cursor goes in one step, so that a waiting commit is not held up for long.
+pub(crate) const STEP_RECEIPTS: usize = 1024;
+pub(crate) const STEP_BYTES: usize = 512 << 10;
+/// Released pins lie scattered, so each dirties pages of its own.
+const STEP_PINS: usize = 32;
+
+/// A planned commit of a sweep.
+#[derive(Default)]
+pub(crate) struct Step {
+    pub change: Change,
+    pub index: IndexChange,
+    pub report: SweepReport,
+    /// The receipts whose detail the step drops, if they were asked for.
+    pub losing_detail: Vec<Receipt>,
+}
+
+/// Whether some receipt has been due for a while. Waiting for that lets a slow store sweep many
+/// receipts in one commit, which spares its flash.
+pub(crate) fn is_overdue(evaluator: Evaluator<'_>) -> Result<bool> {
+    let state = evaluator.state;
+    for cursor in &state.manifest.cursors {
+        let overdue_at = cursor.age + (cursor.age / 64).min(Duration::from_secs(3600));
+        let is_overdue = |first: LogEntry<'_>| {
+            first.decode().map_or(true, |receipt| evaluator.age(&receipt) >= overdue_at)
+        };
+        if Log(state).first(cursor.next..state.head.next, is_overdue)? == Some(true) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+pub(crate) struct Ageing<'a> {
+    evaluator: Evaluator<'a>,
+    wants_detail: bool,
+    manifest: Manifest,
+    step: Step,
+}
+
+/// Where a visit ended.
+pub(crate) struct Reached {
+    pub next: Seq,
+    /// It stopped at the size of a step, so more may be due.
+    pub more: bool,
+}
+
+impl<'a> Ageing<'a> {
+    pub fn new(evaluator: Evaluator<'a>, wants_detail: bool) -> Self {
+        let step = Step::default();
+        Self { evaluator, wants_detail, manifest: (*evaluator.state.manifest).clone(), step }
+    }
+
+    /// Revisits receipts that the cursors have passed while they were pinned.
+    pub fn revisit_unpinned(&mut self) -> Result<()> {
+        let mut released = Vec::new();
+        self.evaluator.state.read(Area::Pins).scan(Pin::Revisit.keys(), |key, value| {
+            released.push(Pin::decode(key, value)?.1);
+            Ok(if released.len() < STEP_PINS { Scan::Continue } else { Scan::Stop })
+        })?;
+        for &seq in &released {
+            self.visit(seq..seq.next(), Duration::ZERO)?;
+            self.step.change.edits.remove(Area::Pins, Pin::Revisit.key(seq));
+        }
+        Ok(())
+    }
+
+    /// Moves every cursor on, but not past `end`, and says whether more may be due.
+    pub fn advance_cursors(&mut self, end: Seq) -> Result<bool> {
+        let (mut passed, mut more) = (Seq(0), false);
+        for (at, cursor) in self.evaluator.state.manifest.cursors.iter().enumerate() {
+            // What an older cursor has passed needs no visit from a younger one.
+            let start = cursor.next.max(passed);
+            let reached = self.visit(start..end.max(start), cursor.age)?;
+            (passed, more) = (reached.next, more || reached.more);
+            self.manifest.cursors[at].next = passed;
+        }
+        Ok(more)
+    }
+
+    /// Gives receipts their stage, from the start of `span` up to one younger than `age`.
+    /// The visits of one step must ascend and not overlap.
+    pub fn visit(&mut self, span: Range<Seq>, age: Duration) -> Result<Reached> {
+        let mut reached = Reached { next: span.end, more: false };
+        let (mut receipts, mut bytes) = (0, 0);
+        let mut rewrite = Rewrite::default();
+        Log(self.evaluator.state).scan(span, |entry| {
+            let (seq, receipt) = (entry.seq, entry.decode());
+            reached.more = receipts == STEP_RECEIPTS || bytes >= STEP_BYTES;
+            if reached.more
+                || receipt.as_ref().is_ok_and(|receipt| self.evaluator.age(receipt) < age)
+            {
+                reached.next = seq;
+                return Ok(Scan::Stop);
+            }
+            (receipts, bytes) = (receipts + 1, bytes + entry.encoded_bytes());
+            match receipt.and_then(|receipt| Ok((self.restage(entry, &receipt)?, receipt))) {
+                Ok((Due::Nothing, _)) => rewrite.keep(entry),
+                Ok((Due::Compact, receipt)) => rewrite.replace(seq, Some(receipt.into_compact())),
+                Ok((Due::Retire(_), _)) => rewrite.replace(seq, None),
+                // It stays as it is: its retries get an error, and the rest go on ageing.
+                Err(Error::Damaged(_)) => {
+                    self.step.report.damaged += 1;
+                    rewrite.keep(entry);
+                }
+                Err(error) => return Err(error),
+            }
+            Ok(Scan::Continue)
+        })?;
+        rewrite.into_edits(&mut self.step.change.edits);
+        Ok(reached)
+    }
+
+    /// The step, unless it would change nothing.
+    pub fn finish(mut self) -> Result<Option<Step>> {
+        let state = self.evaluator.state;
+        let Step { change: Change { edits, .. }, index, .. } = &mut self.step;
+        for marks in index.marked.chunk_by(|a, b| marks::block_of(a.seq) == marks::block_of(b.seq))
+        {
+            let (block, span) =
+                (marks::block_of(marks[0].seq), marks[0].seq..marks[marks.len() - 1].seq.next());
+            let mut all = marks::in_block(state, block)?;
+            all.extend(marks);
+            all.sort_by_key(|mark| mark.seq);
+            edits.put(Area::Marks, marks::encode(block, &all));
+
+            state.read(Area::Links).each(Link::keys_of(span), |key, value| {
+                let (target, ..) = Link::decode(key, value)?;
+                if marks.binary_search_by_key(&target, |mark| mark.seq).is_ok() {
+                    edits.remove(Area::Links, key.to_vec());
+                }
+                Ok(())
+            })?;
+        }
+        if edits.is_empty() && self.manifest == *state.manifest {
+            return Ok(None);
+        }
+        self.manifest.retired += index.marked.len() as u64;
+        self.step.change.freed_bytes = self.step.report.freed_bytes;
+        self.step.change.manifest = Some(self.manifest);
+        Ok(Some(self.step))
+    }
+
+    /// Decides what a receipt is due for, and notes all that follows from it but its own bytes.
+    fn restage(&mut self, entry: LogEntry<'_>, receipt: &ReceiptRef<'_>) -> Result<Due> {
+        let seq = entry.seq;
+        let due = self.evaluator.due(seq, receipt, &mut self.manifest.horizon)?;
+        if due != Due::Nothing && self.wants_detail && receipt.detail_bytes() > 0 {
+            self.step.losing_detail.push(receipt.to_receipt(seq)?);
+        }
+        self.step.report.count(due, receipt, entry);
+        if let Due::Retire(fate) = due {
+            if fate == Fate::Forgotten && !matches!(receipt.issue(), Issue::Dated(_)) {
+                let until = &mut self.manifest.forgot_opaque_until;
+                *until = (*until).max(Some(receipt.recorded_at()));
+            }
+            let hash = self.evaluator.state.header.hash_parts(receipt.scope, receipt.key);
+            self.step.index.marked.push(Mark { seq, hash, fate });
+        }
+        Ok(due)
+    }
+}

@@ -1,0 +1,124 @@
+//! Decides which stage a receipt is due for.
+
+use std::time::Duration;
+
+use crate::receipts::index::segment::DatedTombstones;
+use crate::receipts::log::LogEntry;
+use crate::receipts::marks::Fate;
+use crate::receipts::pins;
+use crate::receipts::record::ReceiptRef;
+use crate::state::durable::State;
+use crate::state::seq::Seq;
+use crate::time::horizon::{Horizon, Reach};
+use crate::time::timestamp::{Now, StoreTime, Timestamp};
+use crate::types::error::Result;
+use crate::types::id::Issue;
+use crate::types::sweep::SweepReport;
+
+/// Which clock a sweep measures ages on.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Ages {
+    /// The store's own time, which a wrong wall clock cannot push far ahead.
+    #[default]
+    ByStoreTime,
+    /// The wall clock now, less the time recorded on each receipt. This makes up the lag of a
+    /// store that was closed for long, but ages too soon whatever was recorded while the clock
+    /// was behind. Retries then get "expired"; none runs twice.
+    ByWallClock,
+}
+
+impl SweepReport {
+    pub(super) fn count(&mut self, due: Due, receipt: &ReceiptRef<'_>, entry: LogEntry<'_>) {
+        let whole = entry.stored_bytes();
+        let (counter, freed) = match due {
+            Due::Nothing => return,
+            Due::Compact => (&mut self.compacted, receipt.detail_bytes() as u64),
+            Due::Retire(Fate::Forgotten) => (&mut self.forgotten, whole),
+            Due::Retire(_) => (&mut self.tombstoned, whole),
+        };
+        *counter += 1;
+        self.freed_bytes += freed;
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Due {
+    Nothing,
+    Compact,
+    Retire(Fate),
+}
+
+/// Applies a state's policy at one moment.
+#[derive(Clone, Copy)]
+pub(crate) struct Evaluator<'a> {
+    pub(super) state: &'a State,
+    now: Now,
+    ages: Ages,
+    pub(super) reach: Reach,
+}
+
+impl<'a> Evaluator<'a> {
+    pub fn new(state: &'a State, now: Now, ages: Ages) -> Self {
+        let reach =
+            Reach { wall: now.wall, longest_window: state.manifest.policy.longest_window() };
+        Self { state, now, ages, reach }
+    }
+
+    pub(super) fn age(&self, receipt: &ReceiptRef<'_>) -> Duration {
+        match self.ages {
+            Ages::ByStoreTime => self.now.store.since(receipt.store_time()),
+            Ages::ByWallClock => self.now.wall.since(receipt.recorded_at()),
+        }
+    }
+
+    /// Grows `horizon` over a dated key that is to be forgotten. The two must commit together.
+    pub(super) fn due(
+        &self,
+        seq: Seq,
+        receipt: &ReceiptRef<'_>,
+        horizon: &mut Horizon,
+    ) -> Result<Due> {
+        let policy = &self.state.manifest.policy;
+        let keep = policy.keep_for(receipt.kind, receipt.verdict());
+        let age = self.age(receipt);
+        if age < keep.full() || (age < keep.window() && receipt.is_compact()) {
+            return Ok(Due::Nothing);
+        }
+        if pins::is_pinned(self.state, seq, receipt.verdict())? {
+            return Ok(Due::Nothing);
+        }
+        if age < keep.window() {
+            return Ok(Due::Compact);
+        }
+        Ok(Due::Retire(match receipt.issue() {
+            Issue::Dated(issued)
+                if age >= self.reach.longest_window && horizon.cover(issued, self.reach) =>
+            {
+                Fate::Forgotten
+            }
+            Issue::Dated(issued) => Fate::DatedTombstone {
+                issued: issued.unix_millis(),
+                recorded: receipt.store_time(),
+            },
+            _ if policy.late_retries_run_again() => Fate::Forgotten,
+            _ => Fate::Tombstone,
+        }))
+    }
+
+    /// Whether a dated tombstone is old enough to forget. The wall clock alone may not say so:
+    /// in 2099 it would let the horizon grow over work that is only minutes old.
+    pub(super) fn has_outlived(&self, recorded: StoreTime) -> bool {
+        self.ages == Ages::ByWallClock
+            || self.now.store.since(recorded) >= self.reach.longest_window
+    }
+
+    pub(super) fn can_forget(&self, issued: i64, recorded: StoreTime) -> bool {
+        let issued = Timestamp::from_unix_millis(issued);
+        self.has_outlived(recorded) && self.state.manifest.horizon.can_cover(issued, self.reach)
+    }
+
+    pub(super) fn are_young(&self, dated: Option<DatedTombstones>) -> bool {
+        dated.is_some_and(|dated| !self.has_outlived(dated.latest_recorded))
+    }
+}

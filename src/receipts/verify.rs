@@ -1,0 +1,148 @@
+//! Checks the log, and the links, pins and index against it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::index::segment::{self, Slot, Summary};
+use super::index::stored;
+use super::index::tail::Tail;
+use super::links::Link;
+use super::log::Log;
+use super::marks;
+use super::pins::{self, Pin};
+use super::record::ReceiptRef;
+use crate::kind::verification::Verification;
+use crate::state::durable::State;
+use crate::state::id_hash::IdHash;
+use crate::state::manifest::SegmentId;
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
+use crate::storage::frame;
+use crate::storage::tables::Scan;
+use crate::time::timestamp::StoreTime;
+use crate::types::error::{Error, Result};
+use crate::types::outcome::Verdict;
+use crate::types::receipt::Revision;
+
+pub(super) fn check(state: &State, found: &mut Verification) -> Result<()> {
+    let mut previous = Some((Seq(0), Revision::default(), StoreTime(i64::MIN)));
+    let scanned = Log(state).each_entry(|entry| {
+        let before = previous.take();
+        found.receipts += 1;
+        found.note(entry.and_then(|entry| {
+            let receipt = entry.decode()?;
+            previous = Some((entry.seq.next(), receipt.store_revision(), receipt.store_time()));
+            check_receipt(state, entry.seq, &receipt, before)
+        }))
+    });
+    found.note(scanned)?;
+    found.check_area(state, Area::Links, |key, value| check_link(state, key, value))?;
+    found.check_area(state, Area::Pins, |key, value| check_pin(state, key, value))?;
+    found.check_area(state, Area::Marks, |key, value| marks::decode(key, value).map(drop))?;
+    found.check_area(state, Area::Segments, |key, value| {
+        frame::open(Area::Segments, key, value)?;
+        let id = key.first_chunk().map(|id| SegmentId(u64::from_be_bytes(*id)));
+        let listed = id.is_some_and(|id| state.manifest.segments.contains(&id));
+        if listed {
+            Ok(())
+        } else {
+            Err(frame::damage(Area::Segments, key, "belongs to no directory"))
+        }
+    })?;
+
+    let mut covered = Seq(0);
+    for &id in &state.manifest.segments {
+        found.note(stored::summary(state, id).and_then(|summary| {
+            let gap = std::mem::replace(&mut covered, summary.span.end)..summary.span.start;
+            check_unindexed(state, gap)?;
+            check_segment(state, id, &summary)
+        }))?;
+    }
+    found.note(check_unindexed(state, covered..state.manifest.sealed))?;
+    found.note(Tail::load(state).map(drop))
+}
+
+/// `before` is the next position, the revision and the time after the receipt before this one.
+fn check_receipt(
+    state: &State,
+    seq: Seq,
+    receipt: &ReceiptRef<'_>,
+    before: Option<(Seq, Revision, StoreTime)>,
+) -> Result<()> {
+    receipt.to_receipt(seq)?;
+    let revision = receipt.store_revision();
+    Log::ensure(revision <= state.head.revision, seq, "has a revision from the future")?;
+    if let Some((next, previous, time)) = before {
+        let least = if receipt.verdict() == Verdict::Accepted { previous.next() } else { previous };
+        Log::ensure(
+            revision == least || (revision > least && seq > next),
+            seq,
+            "has a revision out of sequence",
+        )?;
+        Log::ensure(receipt.store_time() >= time, seq, "is older than the one before it")?;
+    }
+    if receipt.verdict() == Verdict::NeedsReview {
+        pins::review_is_open(state, seq)?;
+    }
+    Ok(())
+}
+
+fn check_link(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
+    let (target, by, link) = Link::decode(key, value)?;
+    let Some(linked) = Log(state).get(target)? else {
+        return Log::ensure(false, target, "has a link but is missing");
+    };
+    // The later receipt may have had the shorter window.
+    let Some(later) = Log(state).get(by)? else { return Ok(()) };
+    let names = |key: Option<&str>| key == Some(linked.id.key());
+    let agrees = (later.id.scope(), later.id.key()) == (linked.id.scope(), &link.by)
+        && (link.resolves, link.corrects) == (names(later.resolves()), names(later.corrects()));
+    Log::ensure(agrees, by, "does not agree with its link")
+}
+
+fn check_pin(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
+    let (Pin::Review, seq) = Pin::decode(key, value)? else { return Ok(()) };
+    let verdict = Log(state).get(seq)?.map(|receipt| receipt.outcome.verdict());
+    Log::ensure(verdict == Some(Verdict::NeedsReview), seq, "is pinned, but is no review")
+}
+
+/// A stretch of the log that no segment covers must hold nothing.
+fn check_unindexed(state: &State, span: Range<Seq>) -> Result<()> {
+    ensure(span.start <= span.end, || format!("two directories cover position {}", span.end))?;
+    if let Some(mark) = marks::in_span(state, span.clone())?.first() {
+        return Log::ensure(false, mark.seq, "has a mark that is not in the index");
+    }
+    Log(state).scan(span, |entry| {
+        Log::ensure(false, entry.seq, "is not in the index").map(|()| Scan::Stop)
+    })
+}
+
+fn check_segment(state: &State, id: SegmentId, summary: &Summary) -> Result<()> {
+    let entries = stored::entries(state, id, summary)?;
+    let latest_recorded = summary.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
+    let consistent = entries.is_sorted_by(|a, b| a.hash < b.hash)
+        && Summary::of(summary.span.clone(), &entries, latest_recorded) == *summary
+        && segment::filter_of(&entries, state.header.capacity()) == stored::filter(state, id)?;
+    ensure(consistent, || {
+        format!("directory {} does not agree with its summary or its filter", id.0)
+    })?;
+
+    let in_log = entries.iter().filter_map(|entry| match entry.slot {
+        Slot::Log(seq) => Some((seq, entry.hash)),
+        Slot::Tombstone | Slot::DatedTombstone(_) => None,
+    });
+    let mut unmatched: BTreeMap<Seq, IdHash> = in_log.collect();
+    let mut match_up =
+        |seq, hash| Log::ensure(unmatched.remove(&seq) == Some(hash), seq, "is not in the index");
+    Log(state).each(summary.span.clone(), |seq, receipt| {
+        match_up(seq, state.header.hash_parts(receipt.scope, receipt.key))
+    })?;
+    marks::in_span(state, summary.span.clone())?
+        .iter()
+        .try_for_each(|mark| match_up(mark.seq, mark.hash))?;
+    unmatched.keys().try_for_each(|&seq| Log::ensure(false, seq, "is missing"))
+}
+
+fn ensure(holds: bool, problem: impl FnOnce() -> String) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::Damaged(problem())) }
+}

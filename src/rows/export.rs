@@ -1,0 +1,46 @@
+//! Rows in an export.
+
+use serde::{Deserialize, Serialize};
+
+use super::record;
+use crate::kind::bytes::Base64;
+use crate::kind::import::{Import, ensure_in_order};
+use crate::kind::lines::LineWriter;
+use crate::state::durable::State;
+use crate::storage::area::Area;
+use crate::storage::frame;
+use crate::storage::key::{StoredKey, read_escaped, write_escaped};
+use crate::types::error::Result;
+use crate::types::receipt::Revision;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RowLine {
+    table: String,
+    key: Base64,
+    revision: u64,
+    value: Base64,
+}
+
+pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
+    state.each_record(Area::Rows, |key, stored| {
+        let ((revision, value), mut rest) = (record::decode(key, stored)?, key);
+        let table = read_escaped(&mut rest).and_then(|name| String::from_utf8(name).ok());
+        let table = table.ok_or_else(|| frame::damage(Area::Rows, key, "belongs to no table"))?;
+        let (key, value) = (Base64(rest.to_vec()), Base64(value.to_vec()));
+        out.write("row", &RowLine { table, key, revision: revision.get(), value })
+    })
+}
+
+impl RowLine {
+    /// Rows must come in order, so `last` is the key of the one before.
+    pub fn import(self, last: &mut Option<StoredKey>, import: &mut Import) -> Result<()> {
+        let mut key = StoredKey::new();
+        write_escaped(self.table.as_bytes(), &mut key);
+        key.extend(self.key.0);
+        let stored = record::encode(&key, Revision::new(self.revision), &self.value.0);
+        ensure_in_order(last.as_ref().is_none_or(|last| *last < key))?;
+        import.edits.append(Area::Rows, last.insert(key), &stored);
+        Ok(())
+    }
+}
