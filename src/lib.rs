@@ -126,11 +126,12 @@ pub use types::backoff::Backoff;
 pub use types::encoded::Encoded;
 pub use types::error::{Blocked, BoxError, Error, Refusal, Result, Retry};
 pub use types::id::OperationId;
+pub use types::intent::Fingerprint;
 pub use types::limits::Limits;
 pub use types::outcome::{Outcome, Rejection, Review, Verdict};
 pub use types::policy::{DatedKeys, Keep, Policy};
 pub use types::progress::Progress;
-pub use types::receipt::{Epoch, Fingerprint, Receipt, ResultType, Revision};
+pub use types::receipt::{Epoch, Receipt, ResultType, Revision};
 pub use types::reply::{ReplayAge, Reply};
 pub use types::sweep::SweepReport;
 

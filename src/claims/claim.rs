@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use crate::time::timestamp::{StoreTime, Timestamp};
 use crate::types::encoded::Encoded;
-use crate::types::id::{Issue, OperationId};
-use crate::types::receipt::{Epoch, Fingerprint};
+use crate::types::id::OperationId;
+use crate::types::intent::Intent;
+use crate::types::receipt::Epoch;
 use crate::types::reply::Reply;
 
 /// How long a claim counts as processing unless it is [renewed](crate::Store::renew).
@@ -73,13 +74,7 @@ pub(crate) enum LeaseState {
 /// An operation that has begun and has no receipt yet, as it stood when it was read.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Claim {
-    pub(crate) id: OperationId,
-    pub(crate) issue: Issue,
-    pub(crate) kind: String,
-    pub(crate) payload_version: u32,
-    pub(crate) fingerprint: Fingerprint,
-    pub(crate) resolves: Option<String>,
-    pub(crate) corrects: Option<String>,
+    pub(crate) intent: Intent,
     pub(crate) result_version: u32,
     pub(crate) detail: Option<Encoded>,
     pub(crate) token: FencingToken,
@@ -93,13 +88,13 @@ impl Claim {
     /// The operation's id.
     #[must_use]
     pub fn id(&self) -> &OperationId {
-        &self.id
+        &self.intent.id
     }
 
     /// The operation's kind.
     #[must_use]
     pub fn kind(&self) -> &str {
-        &self.kind
+        &self.intent.kind
     }
 
     /// The operation's [detail](crate::Operation::detail). Put there what a person would need
@@ -130,7 +125,7 @@ impl Claim {
     /// The version of the payload that was fingerprinted.
     #[must_use]
     pub fn payload_version(&self) -> u32 {
-        self.payload_version
+        self.intent.payload_version
     }
 
     /// The version of the result that its holder meant to store.

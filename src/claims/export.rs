@@ -7,13 +7,13 @@ use super::record;
 use crate::kind::bytes::{Base64, Hex};
 use crate::kind::import::Import;
 use crate::kind::lines::LineWriter;
+use crate::receipts::export::intent::IntentLine;
 use crate::state::durable::State;
 use crate::storage::area::Area;
 use crate::time::timestamp::Timestamp;
 use crate::types::encoded::Encoded;
 use crate::types::error::Result;
-use crate::types::id::{Issue, OperationId};
-use crate::types::receipt::{Epoch, Fingerprint};
+use crate::types::receipt::Epoch;
 
 pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
     state.each_record(Area::Claims, |key, value| match record::decode(key, value)? {
@@ -25,15 +25,8 @@ pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
 /// It has no lease, since no holder survives an import.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ClaimLine {
-    scope: String,
-    key: String,
-    issued_at: Option<i64>,
-    dated: bool,
-    kind: String,
-    payload_version: u32,
-    fingerprint: Hex<32>,
-    resolves: Option<String>,
-    corrects: Option<String>,
+    #[serde(flatten)]
+    intent: IntentLine<false>,
     result_version: u32,
     detail: Option<Base64>,
     epoch: Hex<8>,
@@ -45,15 +38,7 @@ pub(crate) struct ClaimLine {
 impl From<Claim> for ClaimLine {
     fn from(claim: Claim) -> Self {
         Self {
-            scope: claim.id.scope().to_owned(),
-            key: claim.id.key().to_owned(),
-            issued_at: claim.issue.time().map(Timestamp::unix_millis),
-            dated: matches!(claim.issue, Issue::Dated(_)),
-            kind: claim.kind,
-            payload_version: claim.payload_version,
-            fingerprint: Hex(claim.fingerprint.0),
-            resolves: claim.resolves,
-            corrects: claim.corrects,
+            intent: claim.intent.into(),
             result_version: claim.result_version,
             detail: claim.detail.map(|detail| Base64(detail.0.into_vec())),
             epoch: Hex(claim.token.epoch.0),
@@ -67,13 +52,7 @@ impl From<Claim> for ClaimLine {
 impl ClaimLine {
     pub fn import(self, import: &mut Import) -> Result<()> {
         let claim = Claim {
-            id: OperationId::new(self.scope, self.key)?,
-            issue: Issue::new(self.issued_at.map(Timestamp::from_unix_millis), self.dated),
-            kind: self.kind,
-            payload_version: self.payload_version,
-            fingerprint: Fingerprint(self.fingerprint.0),
-            resolves: self.resolves,
-            corrects: self.corrects,
+            intent: self.intent.into_intent()?,
             result_version: self.result_version,
             detail: self.detail.map(|detail| Encoded(detail.0.into())),
             token: FencingToken { epoch: Epoch(self.epoch.0), number: self.token },

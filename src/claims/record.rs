@@ -5,7 +5,7 @@ use std::ops::Bound;
 use bincode::{BorrowDecode, Encode};
 
 use super::claim::{Claim, FencingToken, LeaseState};
-use crate::receipts::record::StoredIssue;
+use crate::receipts::intent::IntentRef;
 use crate::state::durable::State;
 use crate::state::id_hash::IdHash;
 use crate::storage::area::{Area, Record};
@@ -14,19 +14,11 @@ use crate::storage::tables::End;
 use crate::time::timestamp::Timestamp;
 use crate::types::encoded::Encoded;
 use crate::types::error::{Result, until_error};
-use crate::types::id::OperationId;
-use crate::types::receipt::{Epoch, Fingerprint};
+use crate::types::receipt::Epoch;
 
 #[derive(Encode, BorrowDecode)]
 struct Stored<'a> {
-    scope: &'a str,
-    key: &'a str,
-    issue: StoredIssue,
-    kind: &'a str,
-    payload_version: u32,
-    fingerprint: [u8; 32],
-    resolves: Option<&'a str>,
-    corrects: Option<&'a str>,
+    intent: IntentRef<'a>,
     result_version: u32,
     detail: Option<&'a [u8]>,
     token: ([u8; 8], u64),
@@ -37,14 +29,7 @@ struct Stored<'a> {
 
 pub(crate) fn encode(hash: IdHash, claim: &Claim) -> Record {
     let stored = Stored {
-        scope: claim.id.scope(),
-        key: claim.id.key(),
-        issue: claim.issue.into(),
-        kind: &claim.kind,
-        payload_version: claim.payload_version,
-        fingerprint: claim.fingerprint.0,
-        resolves: claim.resolves.as_deref(),
-        corrects: claim.corrects.as_deref(),
+        intent: (&claim.intent).into(),
         result_version: claim.result_version,
         detail: claim.detail.as_ref().map(Encoded::as_bytes),
         token: (claim.token.epoch.0, claim.token.number),
@@ -57,17 +42,11 @@ pub(crate) fn encode(hash: IdHash, claim: &Claim) -> Record {
 
 pub(crate) fn decode(key: &[u8], value: &[u8]) -> Result<(IdHash, Claim)> {
     let stored: Stored<'_> = frame::open_decoded::<_, LARGE>(Area::Claims, key, value)?;
-    let (Ok(hash), Ok(id)) = (key.try_into(), OperationId::new(stored.scope, stored.key)) else {
+    let (Ok(hash), Some(intent)) = (key.try_into(), stored.intent.to_intent()) else {
         return Err(frame::malformed(Area::Claims, key));
     };
     let claim = Claim {
-        id,
-        issue: stored.issue.into(),
-        kind: stored.kind.to_owned(),
-        payload_version: stored.payload_version,
-        fingerprint: Fingerprint(stored.fingerprint),
-        resolves: stored.resolves.map(str::to_owned),
-        corrects: stored.corrects.map(str::to_owned),
+        intent,
         result_version: stored.result_version,
         detail: stored.detail.map(|detail| Encoded(detail.into())),
         token: FencingToken { epoch: Epoch(stored.token.0), number: stored.token.1 },

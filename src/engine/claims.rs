@@ -101,9 +101,10 @@ impl Writer {
         let mut steps = Vec::new();
         for claim in crate::claims::record::all(state.clone()) {
             let claim = claim?;
-            let window = state.manifest.policy.window_of(&claim.kind);
-            let is_stale = claim.issue.time().is_none_or(|issued| now.age_of(issued) >= window);
-            let hash = state.header.hash(&claim.id);
+            let window = state.manifest.policy.window_of(&claim.intent.kind);
+            let is_stale =
+                claim.intent.issue.time().is_none_or(|issued| now.age_of(issued) >= window);
+            let hash = state.header.hash(&claim.intent.id);
             let record = match claim.lease {
                 LeaseState::Until(_) => Some(Claim { lease: LeaseState::Lapsed, ..claim }),
                 LeaseState::Released if after_restore || is_stale => None,
@@ -126,7 +127,7 @@ impl Writer {
     ) -> Provisional<A> {
         self.provisionally(|writer| {
             writer.run_open(writer.shared.now(), |run| {
-                let hash = run.view.state.header.hash(&held.id);
+                let hash = run.view.state.header.hash(&held.intent.id);
                 let claim = run.group.claim(run.view, hash)?;
                 let claim = claim.filter(|it| it.is_open() && it.token == held.token);
                 let claim = claim.ok_or(Error::Superseded)?.at(run.now.store);
@@ -143,27 +144,21 @@ fn lapsed(claim: Claim) -> Result<Claim> {
 impl Run<'_> {
     fn begin<T: Serialize + DeserializeOwned>(
         self,
-        operation: Prepared<T>,
+        mut operation: Prepared<T>,
         hash: IdHash,
         lease: Lease,
     ) -> Result<Begun<T>> {
-        let issue = self.admit(&operation)?;
+        self.admit(&mut operation.intent)?;
         let was_released = self.group.claim(self.view, hash)?.is_some();
-        let is_in_doubt = !was_released && self.may_have_been_lost(issue);
+        let is_in_doubt = !was_released && self.may_have_been_lost(operation.intent.issue);
         if let (targets, Some(rejection)) = self.follow_links(&operation)?
             && !is_in_doubt
         {
-            let reply = self.record(operation, issue, hash, &targets, |_| Ok(rejection));
+            let reply = self.record(operation, hash, &targets, |_| Ok(rejection));
             return reply.map(Begun::Answered);
         }
         let claim = Claim {
-            id: operation.id,
-            issue,
-            kind: operation.kind,
-            payload_version: operation.payload_version,
-            fingerprint: operation.fingerprint,
-            resolves: operation.resolves,
-            corrects: operation.corrects,
+            intent: operation.intent,
             result_version: operation.result_type.version,
             detail: operation.detail,
             token: self.group.issue_token(&self.view.state.manifest),
@@ -180,7 +175,7 @@ impl Run<'_> {
     }
 
     fn take_over<T>(self, operation: &Prepared<T>, lease: Lease) -> Result<Begun<T>> {
-        let hash = self.view.state.header.hash(&operation.id);
+        let hash = self.view.state.header.hash(&operation.intent.id);
         let earlier = self.group.claim(self.view, hash)?.ok_or(Error::Superseded)?;
         let claim = Claim {
             result_version: operation.result_type.version,
@@ -194,7 +189,7 @@ impl Run<'_> {
     }
 
     fn hand_out<T>(self, hash: IdHash, claim: Claim) -> Begun<T> {
-        event!(debug, id = ?claim.id, token = %claim.token, "claimed");
+        event!(debug, id = ?claim.intent.id, token = %claim.token, "claimed");
         self.group.set_claim(hash, Some(claim.clone()));
         Begun::Claimed(HeldClaim::new(claim))
     }
@@ -206,13 +201,8 @@ impl Run<'_> {
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
     ) -> Result<Reply<T>> {
         let mut operation = Prepared {
-            id: claim.id,
-            kind: claim.kind,
-            payload_version: claim.payload_version,
-            fingerprint: claim.fingerprint,
+            intent: claim.intent,
             older_fingerprints: Vec::new(),
-            resolves: claim.resolves,
-            corrects: claim.corrects,
             after: Vec::new(),
             detail: claim.detail,
             result_type: ResultType::new(claim.result_version),
@@ -220,12 +210,12 @@ impl Run<'_> {
         // The work is done, so a link that has broken meanwhile is no ground to reject it.
         let (targets, _) = self.follow_links(&operation)?;
         // But a review that another operation has resolved is not resolved again.
-        operation.resolves.take_if(|_| targets.resolves.is_none());
-        self.record(operation, claim.issue, hash, &targets, handler)
+        operation.intent.resolves.take_if(|_| targets.resolves.is_none());
+        self.record(operation, hash, &targets, handler)
     }
 
     fn free(self, hash: IdHash, claim: Claim) {
-        let is_worth_knowing = self.may_have_been_lost(claim.issue);
+        let is_worth_knowing = self.may_have_been_lost(claim.intent.issue);
         let released = Claim { lease: LeaseState::Released, detail: None, ..claim };
         self.group.set_claim(hash, is_worth_knowing.then_some(released));
     }

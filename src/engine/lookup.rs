@@ -35,7 +35,7 @@ impl Replay {
     /// This runs the application's code, so no lock on the view may be held.
     pub fn read<T: DeserializeOwned>(self, operation: &Prepared<T>) -> Result<Reply<T>> {
         let Self { receipt, epoch, age } = self;
-        event!(debug, id = ?receipt.id, age = ?age.age, "replay");
+        event!(debug, id = ?receipt.intent.id, age = ?age.age, "replay");
         Ok(Reply {
             outcome: receipt.read(operation.result_type)?,
             receipt: Box::new(receipt),
@@ -54,12 +54,12 @@ pub(super) fn decide<T>(
 ) -> Result<Option<Replay>> {
     let policy = &manifest.policy;
     match found {
-        Found::Receipt(_, receipt) if operation.matches(receipt.fingerprint) => {
-            let window = policy.keep_for(&receipt.kind, receipt.outcome.verdict()).window();
+        Found::Receipt(_, receipt) if operation.matches(receipt.intent.fingerprint) => {
+            let window = policy.keep_for(&receipt.intent.kind, receipt.outcome.verdict()).window();
             let age = ReplayAge { age: now.store.since(receipt.store_time), window };
             Ok(Some(Replay { receipt, epoch: manifest.epoch, age }))
         }
-        Found::Claim(claim) if operation.matches(claim.fingerprint) => {
+        Found::Claim(claim) if operation.matches(claim.intent.fingerprint) => {
             Err(if claim.at(now.store).is_processing() {
                 Error::Processing
             } else {
@@ -67,16 +67,21 @@ pub(super) fn decide<T>(
             })
         }
         Found::Receipt(..) | Found::Claim(_) => {
-            event!(warn, id = ?operation.id, "mismatch");
+            event!(warn, id = ?operation.intent.id, "mismatch");
             Err(Error::Mismatch)
         }
         Found::Nothing
-            if !is_too_old(&operation.id, || policy.window_of(&operation.kind), manifest, now) =>
+            if !is_too_old(
+                &operation.intent.id,
+                || policy.window_of(&operation.intent.kind),
+                manifest,
+                now,
+            ) =>
         {
             Ok(None)
         }
         Found::Nothing | Found::Tombstone => {
-            event!(warn, id = ?operation.id, "expired");
+            event!(warn, id = ?operation.intent.id, "expired");
             Err(Error::Expired)
         }
     }
@@ -115,7 +120,7 @@ pub(super) fn check_dependencies<T>(
     mismatches: &Mismatches,
     now: Now,
 ) -> Result<()> {
-    let scope = operation.id.scope();
+    let scope = operation.intent.id.scope();
     for key in &operation.after {
         let hash = view.state.header.hash_parts(scope, key);
         let reason = match group.find(view, scope, key, hash)? {
@@ -139,7 +144,7 @@ pub(crate) fn answer_if_recorded<T: DeserializeOwned>(
     shared: &Shared,
     operation: &Prepared<T>,
 ) -> Option<Result<Reply<T>>> {
-    let id = &operation.id;
+    let id = &operation.intent.id;
     let replay = shared.with_view(|view| {
         match view.find(id.scope(), id.key(), view.state.header.hash(id))? {
             // The writer may have it in hand, so only the writer can say that it is new or too old.

@@ -14,6 +14,7 @@ use crate::time::timestamp::Now;
 use crate::types::encoded::Encoded;
 use crate::types::error::{Error, Result};
 use crate::types::id::Issue;
+use crate::types::intent::Intent;
 use crate::types::limits::{self, Limits};
 use crate::types::outcome::{Outcome, Rejection, Verdict};
 use crate::types::policy::DatedKeys;
@@ -32,37 +33,34 @@ pub(super) struct Run<'a> {
 impl Run<'_> {
     pub fn run<T: Serialize + DeserializeOwned>(
         self,
-        operation: Prepared<T>,
+        mut operation: Prepared<T>,
         hash: IdHash,
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
     ) -> Result<Reply<T>> {
-        let issue = self.admit(&operation)?;
+        self.admit(&mut operation.intent)?;
         match self.follow_links(&operation)? {
-            (targets, None) => self.record(operation, issue, hash, &targets, handler),
-            (targets, Some(rejection)) => {
-                self.record(operation, issue, hash, &targets, |_| Ok(rejection))
-            }
+            (targets, None) => self.record(operation, hash, &targets, handler),
+            (targets, Some(rejection)) => self.record(operation, hash, &targets, |_| Ok(rejection)),
         }
     }
 
-    /// Checks that the store takes this as new work, and returns its issue time.
-    pub fn admit<T>(&self, operation: &Prepared<T>) -> Result<Issue> {
+    /// Checks that the store takes this as new work, and reads the date in its key.
+    pub fn admit(&self, intent: &mut Intent) -> Result<()> {
         let policy = &self.view.state.manifest.policy;
-        let issue = operation.id.issue(policy.reads_dates());
-        if policy.dated_keys() == DatedKeys::Required && !matches!(issue, Issue::Dated(_)) {
+        intent.issue = intent.id.issue(policy.reads_dates());
+        if policy.dated_keys() == DatedKeys::Required && !matches!(intent.issue, Issue::Dated(_)) {
             return Err(Error::invalid("key", "this store takes only dated keys (UUIDv7)"));
         }
-        if !self.has_room && operation.resolves.is_none() {
+        if !self.has_room && intent.resolves.is_none() {
             return Err(Error::Full);
         }
-        Ok(issue)
+        Ok(())
     }
 
     /// The group changes only at the very end, so an error or a panic leaves no trace in it.
     pub fn record<T: Serialize + DeserializeOwned>(
         self,
         operation: Prepared<T>,
-        issue: Issue,
         hash: IdHash,
         targets: &Targets,
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
@@ -70,25 +68,19 @@ impl Run<'_> {
         let state = &self.view.state;
         let revision = self.group.head.revision.next();
         let mut transaction =
-            Transaction::new(state, self.group, self.limits, &operation.id, self.now.wall);
+            Transaction::new(state, self.group, self.limits, &operation.intent.id, self.now.wall);
         let decision = handler(&mut transaction);
         let written = transaction.finish()?;
         let decision = decision.map_err(|error| Error::Application(error.into()))?;
         let (stored, outcome) = encode(decision, self.limits.result_bytes)?;
 
         if outcome.verdict() == Verdict::Accepted {
-            self.group.accept(state, operation.id.key(), written, targets);
+            self.group.accept(state, operation.intent.id.key(), written, targets);
         } else if !self.has_room {
             return Err(Error::Full);
         }
         let receipt = Box::new(Receipt {
-            id: operation.id,
-            issue,
-            kind: operation.kind,
-            payload_version: operation.payload_version,
-            fingerprint: operation.fingerprint,
-            resolves: operation.resolves,
-            corrects: operation.corrects,
+            intent: operation.intent,
             epoch: state.manifest.epoch,
             store_revision: outcome.accepted().map_or(self.group.head.revision, |_| revision),
             recorded_at: self.now.wall,
@@ -99,7 +91,7 @@ impl Run<'_> {
             compact: false,
         });
         self.group.append(self.view, hash, &receipt);
-        event!(debug, id = ?receipt.id, kind = ?receipt.kind, outcome = %outcome.verdict(), "first seen");
+        event!(debug, id = ?receipt.intent.id, kind = ?receipt.intent.kind, outcome = %outcome.verdict(), "first seen");
         Ok(Reply { epoch: receipt.epoch, receipt, outcome, replay: None })
     }
 
@@ -108,11 +100,11 @@ impl Run<'_> {
         &self,
         operation: &Prepared<T>,
     ) -> Result<(Targets, Option<Outcome<T>>)> {
-        let (view, scope) = (self.view, operation.id.scope());
+        let (view, scope) = (self.view, operation.intent.id.scope());
         let find =
             |key| self.group.find(view, scope, key, view.state.header.hash_parts(scope, key));
         let (mut targets, mut broken) = (Targets::default(), None);
-        if let Some(key) = &operation.resolves {
+        if let Some(key) = &operation.intent.resolves {
             match find(key)? {
                 Found::Receipt(seq, receipt)
                     if receipt.outcome.verdict() == Verdict::NeedsReview
@@ -123,7 +115,7 @@ impl Run<'_> {
                 _ => broken = Some((Rejection::NO_OPEN_REVIEW, key)),
             }
         }
-        if let Some(key) = &operation.corrects {
+        if let Some(key) = &operation.intent.corrects {
             match find(key)? {
                 Found::Receipt(seq, _) => targets.corrects = Some(seq),
                 // Its receipt has aged out, so only the link from this side can be kept.

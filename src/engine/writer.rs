@@ -114,7 +114,7 @@ impl Writer {
         now: Now,
     ) -> Result<(IdHash, Option<Replay>)> {
         self.shared.with_view(|view| {
-            let (id, manifest) = (&operation.id, &view.state.manifest);
+            let (id, manifest) = (&operation.intent.id, &view.state.manifest);
             let hash = view.state.header.hash(id);
             let found = self.group.find(view, id.scope(), id.key(), hash)?;
             let replay = decide(found, operation, manifest, now).inspect_err(|error| {

@@ -10,8 +10,9 @@ use super::typed;
 use crate::types::encoded::Encoded;
 use crate::types::error::Result;
 use crate::types::id::{OperationId, check_name};
+use crate::types::intent::{Fingerprint, Intent};
 use crate::types::limits::{self, Limits};
-use crate::types::receipt::{Fingerprint, ResultType};
+use crate::types::receipt::ResultType;
 
 const CANONICAL_VERSION: u8 = 1;
 
@@ -160,17 +161,21 @@ impl<'a, T> Operation<'a, T> {
         limits::check("an operation", self.after.len(), limits.batch_operations, "dependencies")?;
         self.after.iter().try_for_each(|key| check_name("key of a dependency", key))?;
         let older = self.older_payloads.iter();
+        let fingerprint = self.fingerprint(limits)?;
         Ok(Prepared {
-            fingerprint: self.fingerprint(limits)?,
             older_fingerprints: older
                 .map(|(version, payload)| self.fingerprint_as(*version, &**payload, limits))
                 .collect::<Result<_>>()?,
             detail: self.detail.map(|detail| detail.encode_detail(limits)).transpose()?,
-            id: self.id,
-            kind: self.kind,
-            payload_version: self.payload_version,
-            resolves: self.resolves,
-            corrects: self.corrects,
+            intent: Intent {
+                issue: self.id.issue(false),
+                id: self.id,
+                kind: self.kind,
+                payload_version: self.payload_version,
+                fingerprint,
+                resolves: self.resolves,
+                corrects: self.corrects,
+            },
             after: self.after,
             result_type: self.result_type,
         })
@@ -203,13 +208,9 @@ impl<V: Serialize + Send> Erased for V {
 
 /// A valid operation that borrows nothing.
 pub(crate) struct Prepared<T> {
-    pub id: OperationId,
-    pub kind: String,
-    pub payload_version: u32,
-    pub fingerprint: Fingerprint,
+    /// Its issue time is only the stated one, until a store has read the key under its policy.
+    pub intent: Intent,
     pub older_fingerprints: Vec<Fingerprint>,
-    pub resolves: Option<String>,
-    pub corrects: Option<String>,
     pub after: Vec<String>,
     pub detail: Option<Encoded>,
     pub result_type: ResultType<T>,
@@ -218,6 +219,6 @@ pub(crate) struct Prepared<T> {
 impl<T> Prepared<T> {
     /// The fingerprint covers the kind and the version, so nothing else needs comparing.
     pub fn matches(&self, stored: Fingerprint) -> bool {
-        self.fingerprint == stored || self.older_fingerprints.contains(&stored)
+        self.intent.fingerprint == stored || self.older_fingerprints.contains(&stored)
     }
 }

@@ -10,8 +10,8 @@ use crate::time::timestamp::Timestamp;
 use crate::types::encoded::Encoded;
 use crate::types::error::{Error, Result};
 use crate::types::id::{OperationId, check_name};
+use crate::types::intent::Fingerprint;
 use crate::types::limits;
-use crate::types::receipt::Fingerprint;
 
 /// An operation to record in a [`Ledger`](super::Ledger).
 #[derive(Debug, Clone)]

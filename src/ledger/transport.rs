@@ -9,8 +9,9 @@ use serde::de::DeserializeOwned;
 use super::records::{Decided, Receipt};
 use crate::types::error::{Blocked, Error, Result};
 use crate::types::id::OperationId;
+use crate::types::intent::Fingerprint;
 use crate::types::outcome::Verdict;
-use crate::types::receipt::{self, Fingerprint, Revision};
+use crate::types::receipt::{self, Revision};
 
 /// Carries payloads `P` to a server, under one credential. Each call must give up after a time of
 /// its own, and need not retry.
@@ -138,7 +139,7 @@ impl TryFrom<&receipt::Receipt> for ServerReceipt {
         let result =
             it.outcome.accepted().map(|result| result.decode::<ciborium::Value>()).transpose()?;
         Ok(Self::new(it.outcome.verdict(), it.epoch, it.revision(), result)?
-            .with_fingerprint(it.fingerprint))
+            .with_fingerprint(it.fingerprint()))
     }
 }
 

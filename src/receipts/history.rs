@@ -59,7 +59,7 @@ pub(crate) fn history(
         }
         (scanned, bytes) = (scanned + 1, bytes + entry.encoded_bytes());
         let receipt = entry.decode()?;
-        if receipt.scope == scope {
+        if receipt.intent.scope == scope {
             page.receipts.push(receipt.to_receipt(entry.seq)?);
         }
         Ok(Scan::Continue)

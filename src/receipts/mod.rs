@@ -4,6 +4,7 @@
 pub(crate) mod export;
 pub(crate) mod history;
 pub(crate) mod index;
+pub(crate) mod intent;
 pub(crate) mod links;
 pub(crate) mod log;
 pub(crate) mod marks;

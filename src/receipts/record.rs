@@ -2,27 +2,20 @@
 
 use bincode::{BorrowDecode, Encode};
 
+use super::intent::IntentRef;
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
 use crate::storage::frame::{self, LARGE};
 use crate::time::timestamp::{StoreTime, Timestamp};
 use crate::types::encoded::Encoded;
 use crate::types::error::Result;
-use crate::types::id::{Issue, OperationId};
 use crate::types::outcome::{Outcome, Rejection, Review, Verdict};
-use crate::types::receipt::{Epoch, Fingerprint, Receipt, Revision};
+use crate::types::receipt::{Epoch, Receipt, Revision};
 
 /// A receipt that borrows from its stored bytes, so that a scan allocates nothing.
 #[derive(Encode, BorrowDecode)]
 pub(crate) struct ReceiptRef<'a> {
-    pub scope: &'a str,
-    pub key: &'a str,
-    issue: StoredIssue,
-    pub kind: &'a str,
-    payload_version: u32,
-    fingerprint: [u8; 32],
-    pub resolves: Option<&'a str>,
-    pub corrects: Option<&'a str>,
+    pub intent: IntentRef<'a>,
     epoch: [u8; 8],
     store_revision: u64,
     recorded_at: i64,
@@ -31,33 +24,6 @@ pub(crate) struct ReceiptRef<'a> {
     result_version: u32,
     outcome: StoredOutcome<'a>,
     detail: StoredDetail<'a>,
-}
-
-#[derive(Clone, Copy, Encode, BorrowDecode)]
-pub(crate) enum StoredIssue {
-    Unknown,
-    Stated(i64),
-    Dated(i64),
-}
-
-impl From<Issue> for StoredIssue {
-    fn from(issue: Issue) -> Self {
-        match issue {
-            Issue::Unknown => Self::Unknown,
-            Issue::Stated(time) => Self::Stated(time.unix_millis()),
-            Issue::Dated(time) => Self::Dated(time.unix_millis()),
-        }
-    }
-}
-
-impl From<StoredIssue> for Issue {
-    fn from(issue: StoredIssue) -> Self {
-        match issue {
-            StoredIssue::Unknown => Self::Unknown,
-            StoredIssue::Stated(time) => Self::Stated(Timestamp::from_unix_millis(time)),
-            StoredIssue::Dated(time) => Self::Dated(Timestamp::from_unix_millis(time)),
-        }
-    }
 }
 
 #[derive(Encode, BorrowDecode)]
@@ -105,10 +71,6 @@ impl<'a> ReceiptRef<'a> {
         frame::append_encoded(out, Area::Log, &seq.key(), self);
     }
 
-    pub fn issue(&self) -> Issue {
-        self.issue.into()
-    }
-
     pub fn verdict(&self) -> Verdict {
         match self.outcome {
             StoredOutcome::Accepted { .. } => Verdict::Accepted,
@@ -147,14 +109,10 @@ impl<'a> ReceiptRef<'a> {
     pub fn to_receipt(&self, seq: Seq) -> Result<Receipt> {
         let encoded = |bytes: &[u8]| Encoded(bytes.into());
         Ok(Receipt {
-            id: OperationId::new(self.scope, self.key)
-                .map_err(|_| frame::malformed(Area::Log, &seq.key()))?,
-            issue: self.issue(),
-            kind: self.kind.to_owned(),
-            payload_version: self.payload_version,
-            fingerprint: Fingerprint(self.fingerprint),
-            resolves: self.resolves.map(str::to_owned),
-            corrects: self.corrects.map(str::to_owned),
+            intent: self
+                .intent
+                .to_intent()
+                .ok_or_else(|| frame::malformed(Area::Log, &seq.key()))?,
             epoch: Epoch(self.epoch),
             store_revision: self.store_revision(),
             recorded_at: self.recorded_at(),
@@ -186,14 +144,7 @@ impl<'a> From<&'a Receipt> for ReceiptRef<'a> {
     fn from(receipt: &'a Receipt) -> Self {
         let recorded_at = receipt.recorded_at.unix_millis();
         Self {
-            scope: receipt.id.scope(),
-            key: receipt.id.key(),
-            issue: receipt.issue.into(),
-            kind: &receipt.kind,
-            payload_version: receipt.payload_version,
-            fingerprint: receipt.fingerprint.0,
-            resolves: receipt.resolves(),
-            corrects: receipt.corrects(),
+            intent: (&receipt.intent).into(),
             epoch: receipt.epoch.0,
             store_revision: receipt.store_revision.get(),
             recorded_at,

@@ -94,8 +94,8 @@ fn check_link(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
     };
     // The later receipt may have had the shorter window.
     let Some(later) = Log(state).get(by)? else { return Ok(()) };
-    let names = |key: Option<&str>| key == Some(linked.id.key());
-    let agrees = (later.id.scope(), later.id.key()) == (linked.id.scope(), &link.by)
+    let names = |key: Option<&str>| key == Some(linked.id().key());
+    let agrees = (later.id().scope(), later.id().key()) == (linked.id().scope(), &link.by)
         && (link.resolves, link.corrects) == (names(later.resolves()), names(later.corrects()));
     Log::ensure(agrees, by, "does not agree with its link")
 }
@@ -135,7 +135,7 @@ fn check_segment(state: &State, id: SegmentId, summary: &Summary) -> Result<()> 
     let mut match_up =
         |seq, hash| Log::ensure(unmatched.remove(&seq) == Some(hash), seq, "is not in the index");
     Log(state).each(summary.span.clone(), |seq, receipt| {
-        match_up(seq, state.header.hash_parts(receipt.scope, receipt.key))
+        match_up(seq, state.header.hash_parts(receipt.intent.scope, receipt.intent.key))
     })?;
     marks::in_span(state, summary.span.clone())?
         .iter()

@@ -103,11 +103,6 @@ pub(crate) enum Issue {
 }
 
 impl Issue {
-    #[cfg(feature = "export")]
-    pub fn new(time: Option<Timestamp>, is_dated: bool) -> Self {
-        time.map_or(Self::Unknown, if is_dated { Self::Dated } else { Self::Stated })
-    }
-
     pub fn time(self) -> Option<Timestamp> {
         match self {
             Self::Unknown => None,

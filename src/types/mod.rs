@@ -4,6 +4,7 @@ pub(crate) mod backoff;
 pub(crate) mod encoded;
 pub(crate) mod error;
 pub(crate) mod id;
+pub(crate) mod intent;
 pub(crate) mod limits;
 pub(crate) mod outcome;
 pub(crate) mod policy;

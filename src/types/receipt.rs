@@ -1,13 +1,13 @@
 //! The durable record of one operation.
 
 use std::fmt;
-use std::str::FromStr;
 
 use serde::de::DeserializeOwned;
 
 use super::encoded::Encoded;
 use super::error::{BoxError, Error, Result};
-use super::id::{Issue, OperationId};
+use super::id::OperationId;
+use super::intent::{Fingerprint, Intent};
 use super::outcome::Outcome;
 use crate::time::timestamp::{StoreTime, Timestamp};
 
@@ -69,58 +69,11 @@ impl fmt::Debug for Epoch {
     }
 }
 
-/// The SHA-256 of an intent: its kind, payload version, links and payload. It displays as hex.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Fingerprint(pub(crate) [u8; 32]);
-
-impl Fingerprint {
-    /// The digest.
-    #[must_use]
-    pub fn as_bytes(&self) -> &[u8; 32] {
-        &self.0
-    }
-}
-
-impl fmt::Display for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
-    }
-}
-
-/// Reads 64 hex digits.
-impl FromStr for Fingerprint {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let invalid = || Error::invalid("fingerprint", "it is not 64 hex digits");
-        let (pairs, []) = text.as_bytes().as_chunks::<2>() else { return Err(invalid()) };
-        let digit = |byte| char::from(byte).to_digit(16).map(|digit| digit as u8);
-        let bytes = pairs.iter().map(|&[high, low]| Some(digit(high)? << 4 | digit(low)?));
-        bytes
-            .collect::<Option<Vec<_>>>()
-            .and_then(|it| it.try_into().ok())
-            .map(Self)
-            .ok_or_else(invalid)
-    }
-}
-
-impl fmt::Debug for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Fingerprint({self})")
-    }
-}
-
 /// What the store committed for one operation. It is history: later operations never alter it,
 /// and retention only drops its detail.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Receipt {
-    pub(crate) id: OperationId,
-    pub(crate) issue: Issue,
-    pub(crate) kind: String,
-    pub(crate) payload_version: u32,
-    pub(crate) fingerprint: Fingerprint,
-    pub(crate) resolves: Option<String>,
-    pub(crate) corrects: Option<String>,
+    pub(crate) intent: Intent,
     pub(crate) epoch: Epoch,
     /// The store's revision after this operation, whatever its outcome.
     pub(crate) store_revision: Revision,
@@ -136,43 +89,43 @@ impl Receipt {
     /// The operation's id.
     #[must_use]
     pub fn id(&self) -> &OperationId {
-        &self.id
+        &self.intent.id
     }
 
     /// The issue time that the operation first came with, from its dated key or as stated.
     #[must_use]
     pub fn issued_at(&self) -> Option<Timestamp> {
-        self.issue.time()
+        self.intent.issue.time()
     }
 
     /// The operation's kind.
     #[must_use]
     pub fn kind(&self) -> &str {
-        &self.kind
+        &self.intent.kind
     }
 
     /// The version of the payload that was fingerprinted.
     #[must_use]
     pub fn payload_version(&self) -> u32 {
-        self.payload_version
+        self.intent.payload_version
     }
 
     /// The fingerprint of the intent.
     #[must_use]
     pub fn fingerprint(&self) -> Fingerprint {
-        self.fingerprint
+        self.intent.fingerprint
     }
 
     /// The key of the review that the operation resolves, or would have if accepted.
     #[must_use]
     pub fn resolves(&self) -> Option<&str> {
-        self.resolves.as_deref()
+        self.intent.resolves.as_deref()
     }
 
     /// The key of the operation that this one corrects, or would have if accepted.
     #[must_use]
     pub fn corrects(&self) -> Option<&str> {
-        self.corrects.as_deref()
+        self.intent.corrects.as_deref()
     }
 
     /// The epoch that recorded the receipt.

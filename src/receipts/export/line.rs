@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::intent::IntentLine;
 use crate::kind::bytes::{Base64, Hex};
 use crate::time::timestamp::{StoreTime, Timestamp};
 use crate::types::encoded::Encoded;
 use crate::types::error::Result;
-use crate::types::id::{Issue, OperationId};
 use crate::types::outcome::{Outcome, Rejection, Review};
-use crate::types::receipt::{Epoch, Fingerprint, Receipt, Revision};
+use crate::types::receipt::{Epoch, Receipt, Revision};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -36,19 +36,8 @@ pub(crate) struct LinkLine {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ReceiptLine {
     pub position: u64,
-    scope: String,
-    key: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    issued_at: Option<i64>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    dated: bool,
-    kind: String,
-    payload_version: u32,
-    fingerprint: Hex<32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    resolves: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    corrects: Option<String>,
+    #[serde(flatten)]
+    intent: IntentLine<true>,
     epoch: Hex<8>,
     store_revision: u64,
     recorded_at: i64,
@@ -75,15 +64,7 @@ impl ReceiptLine {
     pub fn new(position: u64, receipt: Receipt, open_review: bool) -> Self {
         Self {
             position,
-            scope: receipt.id.scope().to_owned(),
-            key: receipt.id.key().to_owned(),
-            issued_at: receipt.issue.time().map(Timestamp::unix_millis),
-            dated: matches!(receipt.issue, Issue::Dated(_)),
-            kind: receipt.kind,
-            payload_version: receipt.payload_version,
-            fingerprint: Hex(receipt.fingerprint.0),
-            resolves: receipt.resolves,
-            corrects: receipt.corrects,
+            intent: receipt.intent.into(),
             epoch: Hex(receipt.epoch.0),
             store_revision: receipt.store_revision.get(),
             recorded_at: receipt.recorded_at.unix_millis(),
@@ -112,13 +93,7 @@ impl ReceiptLine {
 
     pub fn into_receipt(self) -> Result<Receipt> {
         Ok(Receipt {
-            id: OperationId::new(self.scope, self.key)?,
-            issue: Issue::new(self.issued_at.map(Timestamp::from_unix_millis), self.dated),
-            kind: self.kind,
-            payload_version: self.payload_version,
-            fingerprint: Fingerprint(self.fingerprint.0),
-            resolves: self.resolves,
-            corrects: self.corrects,
+            intent: self.intent.into_intent()?,
             epoch: Epoch(self.epoch.0),
             store_revision: Revision::new(self.store_revision),
             recorded_at: Timestamp::from_unix_millis(self.recorded_at),

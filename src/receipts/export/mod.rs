@@ -1,6 +1,7 @@
 //! Receipts, links and tombstones in an export.
 
 pub(crate) mod importer;
+pub(crate) mod intent;
 pub(crate) mod line;
 
 use self::line::{Dated, LinkLine, ReceiptLine, TombstoneLine};

@@ -97,7 +97,7 @@ fn follow(
     hash: IdHash,
 ) -> Result<Option<Recorded>> {
     if let Some(receipt) = Log(state).get(seq)? {
-        if (receipt.id.scope(), receipt.id.key()) != (scope, key) {
+        if (receipt.id().scope(), receipt.id().key()) != (scope, key) {
             return Err(Log::damage(seq, "is not the one that the index names"));
         }
         return Ok(Some(Recorded::Receipt(seq, receipt)));

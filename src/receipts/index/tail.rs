@@ -45,7 +45,7 @@ impl Tail {
         };
         Log(state).each(span.clone(), |seq, receipt| {
             catch_up_to(&mut tail, seq)?;
-            tail.push(state.header.hash_parts(receipt.scope, receipt.key));
+            tail.push(state.header.hash_parts(receipt.intent.scope, receipt.intent.key));
             Ok(())
         })?;
         catch_up_to(&mut tail, span.end)?;

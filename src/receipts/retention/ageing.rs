@@ -174,11 +174,12 @@ impl<'a> Ageing<'a> {
         }
         self.step.report.count(due, receipt, entry);
         if let Due::Retire(fate) = due {
-            if fate == Fate::Forgotten && !matches!(receipt.issue(), Issue::Dated(_)) {
+            if fate == Fate::Forgotten && !matches!(receipt.intent.issue(), Issue::Dated(_)) {
                 let until = &mut self.manifest.forgot_opaque_until;
                 *until = (*until).max(Some(receipt.recorded_at()));
             }
-            let hash = self.evaluator.state.header.hash_parts(receipt.scope, receipt.key);
+            let hash =
+                self.evaluator.state.header.hash_parts(receipt.intent.scope, receipt.intent.key);
             self.step.index.marked.push(Mark { seq, hash, fate });
         }
         Ok(due)

@@ -80,7 +80,7 @@ impl<'a> Evaluator<'a> {
         horizon: &mut Horizon,
     ) -> Result<Due> {
         let policy = &self.state.manifest.policy;
-        let keep = policy.keep_for(receipt.kind, receipt.verdict());
+        let keep = policy.keep_for(receipt.intent.kind, receipt.verdict());
         let age = self.age(receipt);
         if age < keep.full() || (age < keep.window() && receipt.is_compact()) {
             return Ok(Due::Nothing);
@@ -91,7 +91,7 @@ impl<'a> Evaluator<'a> {
         if age < keep.window() {
             return Ok(Due::Compact);
         }
-        Ok(Due::Retire(match receipt.issue() {
+        Ok(Due::Retire(match receipt.intent.issue() {
             Issue::Dated(issued)
                 if age >= self.reach.longest_window && horizon.cover(issued, self.reach) =>
             {

@@ -1,0 +1,61 @@
+//! What an operation asks for.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::error::{Error, Result};
+use super::id::{Issue, OperationId};
+
+/// An id, and all that is kept of the intent that it names. An operation, its claim and its
+/// receipt each hold one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Intent {
+    pub id: OperationId,
+    pub issue: Issue,
+    pub kind: String,
+    pub payload_version: u32,
+    pub fingerprint: Fingerprint,
+    pub resolves: Option<String>,
+    pub corrects: Option<String>,
+}
+
+/// The SHA-256 of an intent: its kind, payload version, links and payload. It displays as hex.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Fingerprint(pub(crate) [u8; 32]);
+
+impl Fingerprint {
+    /// The digest.
+    #[must_use]
+    pub fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+/// Reads 64 hex digits.
+impl FromStr for Fingerprint {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let invalid = || Error::invalid("fingerprint", "it is not 64 hex digits");
+        let (pairs, []) = text.as_bytes().as_chunks::<2>() else { return Err(invalid()) };
+        let digit = |byte| char::from(byte).to_digit(16).map(|digit| digit as u8);
+        let bytes = pairs.iter().map(|&[high, low]| Some(digit(high)? << 4 | digit(low)?));
+        bytes
+            .collect::<Option<Vec<_>>>()
+            .and_then(|it| it.try_into().ok())
+            .map(Self)
+            .ok_or_else(invalid)
+    }
+}
+
+impl fmt::Debug for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Fingerprint({self})")
+    }
+}
