@@ -57,6 +57,7 @@
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 // Each module imports only from those before it.
+mod events;
 mod sync;
 mod time;
 
@@ -77,6 +78,10 @@ mod outbox;
 
 mod admin;
 
+mod commit;
+
+mod upkeep;
+
 mod engine;
 
 mod store;
@@ -94,12 +99,10 @@ pub mod nats;
 pub mod unstable;
 
 pub use claims::claim::{Begun, Claim, FencingToken, HeldClaim, Lease};
-pub use engine::compaction::Compaction;
-pub use engine::counters::Counters;
+pub use commit::counters::Counters;
+pub use commit::status::{Evidence, Status};
+pub use commit::transaction::{Decision, Transaction};
 pub use engine::open::Access;
-pub use engine::status::{Evidence, Status};
-pub use engine::transaction::{Decision, Transaction};
-pub use engine::upkeep::Sweeping;
 pub use fingerprint::operation::Operation;
 pub use fingerprint::payload::{JsonText, RawBytes, unordered};
 pub use kind::stats::{Stats, Usage};
@@ -134,6 +137,8 @@ pub use types::progress::Progress;
 pub use types::receipt::{Epoch, Receipt, ResultType, Revision};
 pub use types::reply::{ReplayAge, Reply};
 pub use types::sweep::SweepReport;
+pub use upkeep::compaction::Compaction;
+pub use upkeep::scheduler::Sweeping;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -5,37 +5,40 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::event;
-use super::lookup::Mismatches;
-use super::run::Run;
-use super::transaction::{Decision, Transaction};
-use super::writer::{Provisional, Writer};
+use super::{Engine, Work};
 use crate::claims::claim::{Begun, Claim, HeldClaim, Lease, LeaseState};
+use crate::commit::execution::Execution;
+use crate::commit::lookup::Mismatches;
+use crate::commit::shared::Shared;
+use crate::commit::transaction::{Decision, Transaction};
+use crate::commit::writer::{Flushed, Provisional};
+use crate::events::event;
 use crate::fingerprint::operation::Prepared;
-use crate::state::change::Change;
 use crate::state::id_hash::IdHash;
-use crate::state::manifest::Manifest;
+use crate::time::origin::Origin;
+use crate::time::timestamp::Now;
 use crate::types::error::{Error, Result};
 use crate::types::id::Issue;
 use crate::types::receipt::ResultType;
 use crate::types::reply::Reply;
 
-impl Writer {
+impl Engine {
     pub fn begin<T: Serialize + DeserializeOwned>(
         &mut self,
         operation: Prepared<T>,
         lease: Lease,
     ) -> Provisional<Begun<T>> {
-        if let Err(error) = self.date_restore() {
-            return Provisional::refused(error);
-        }
-        self.provisionally(|writer| {
-            let now = writer.shared.now();
-            match writer.look_up(&operation, &mut Mismatches::default(), now) {
+        self.provisionally(|engine, now| {
+            if corrected_origin(&engine.writer.shared, now)?.is_some() {
+                date_restore(&mut engine.writer.flush())?;
+            }
+            match engine.writer.look_up(&operation, &mut Mismatches::default(), now) {
                 Ok((_, Some(replay))) => replay.read(&operation).map(Begun::Answered),
-                Ok((hash, None)) => writer.run_new(now, |run| run.begin(operation, hash, lease)),
+                Ok((hash, None)) => {
+                    engine.stage(Work::New, now, |run| run.begin(operation, hash, lease))
+                }
                 Err(Error::Unsettled) if lease.reruns => {
-                    writer.run_open(now, |run| run.take_over(&operation, lease))
+                    engine.stage(Work::Open, now, |run| run.take_over(&operation, lease))
                 }
                 Err(error) => Err(error),
             }
@@ -84,20 +87,10 @@ impl Writer {
         self.with_claim(listed, |run, hash, claim| lapsed(claim).map(|claim| run.free(hash, claim)))
     }
 
-    /// Corrects the time of a restore that a wrong clock has dated.
-    pub(super) fn date_restore(&mut self) -> Result<()> {
-        let origin = self.shared.with_view(|view| Ok(view.state.manifest.origin))?;
-        let Some(origin) = origin.corrected(self.shared.now().wall) else { return Ok(()) };
-        self.check_writable()?;
-        self.commit();
-        let manifest = Manifest { origin, ..(*self.shared.state()?.manifest).clone() };
-        self.publish_upkeep(Change { manifest: Some(manifest), ..Change::default() })
-    }
-
     /// Ends the leases that an earlier process held, and drops what is no longer worth knowing
     /// of released claims. After a restore that is everything: they may have been begun again.
     pub(super) fn lapse_claims(&mut self, after_restore: bool) -> Result<()> {
-        let (state, now) = (self.shared.state()?, self.shared.now());
+        let (state, now) = (self.writer.shared.state()?, self.writer.shared.now());
         let mut steps = Vec::new();
         for claim in crate::claims::record::all(state.clone()) {
             let claim = claim?;
@@ -110,12 +103,14 @@ impl Writer {
                 LeaseState::Released if after_restore || is_stale => None,
                 LeaseState::Lapsed | LeaseState::Released => continue,
             };
-            steps.push(self.provisionally(|writer| {
-                writer.group.set_claim(hash, record);
-                Ok(())
+            steps.push(self.provisionally(|engine, now| {
+                engine.stage(Work::Open, now, |run| {
+                    run.group.set_claim(hash, record);
+                    Ok(())
+                })
             }));
         }
-        self.commit();
+        self.writer.flush();
         steps.into_iter().try_for_each(Provisional::wait)
     }
 
@@ -123,10 +118,10 @@ impl Writer {
     fn with_claim<A>(
         &mut self,
         held: &Claim,
-        act: impl FnOnce(Run<'_>, IdHash, Claim) -> Result<A>,
+        act: impl FnOnce(Execution<'_>, IdHash, Claim) -> Result<A>,
     ) -> Provisional<A> {
-        self.provisionally(|writer| {
-            writer.run_open(writer.shared.now(), |run| {
+        self.provisionally(|engine, now| {
+            engine.stage(Work::Open, now, |run| {
                 let hash = run.view.state.header.hash(&held.intent.id);
                 let claim = run.group.claim(run.view, hash)?;
                 let claim = claim.filter(|it| it.is_open() && it.token == held.token);
@@ -137,11 +132,21 @@ impl Writer {
     }
 }
 
+/// Corrects the time of a restore that a wrong clock has dated.
+pub(super) fn date_restore(writer: &mut Flushed<'_>) -> Result<()> {
+    let corrected = corrected_origin(writer.shared, writer.shared.now())?;
+    corrected.map_or(Ok(()), |origin| writer.update_manifest(|manifest| manifest.origin = origin))
+}
+
+fn corrected_origin(shared: &Shared, now: Now) -> Result<Option<Origin>> {
+    shared.with_view(|view| Ok(view.state.manifest.origin.corrected(now.wall)))
+}
+
 fn lapsed(claim: Claim) -> Result<Claim> {
     if claim.is_processing() { Err(Error::Processing) } else { Ok(claim) }
 }
 
-impl Run<'_> {
+impl Execution<'_> {
     fn begin<T: Serialize + DeserializeOwned>(
         self,
         mut operation: Prepared<T>,

@@ -4,13 +4,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::shared::Shared;
-use super::upkeep::{Archive, Sweeping, Upkeep};
-use super::view::View;
-use super::writer::Writer;
+use super::Engine;
+use super::claims::date_restore;
 use crate::admin::inspect::ensure_sound;
+use crate::commit::shared::Shared;
+use crate::commit::view::View;
+use crate::commit::writer::Writer;
 use crate::receipts::log::Log;
-use crate::state::change::Change;
 use crate::state::durable::State;
 use crate::state::header::Header;
 use crate::state::manifest::Manifest;
@@ -26,6 +26,9 @@ use crate::types::limits::Limits;
 use crate::types::policy::Policy;
 use crate::types::progress::OnProgress;
 use crate::types::receipt::Epoch;
+use crate::upkeep::budget::Budget;
+use crate::upkeep::scheduler::{STEPS_IN_A_ROW, Scheduler, Sweeping, in_background};
+use crate::upkeep::steps::{Archive, Sweeper};
 
 /// What an open may do to the file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -81,7 +84,7 @@ impl Default for Config {
     }
 }
 
-pub(crate) fn open(volume: &dyn Volume, config: &Config) -> Result<(Arc<Shared>, Writer)> {
+pub(crate) fn open(volume: &dyn Volume, config: &Config) -> Result<Engine> {
     config.limits.validate()?;
     if config.access == Access::Create && volume.open(false)?.is_none() {
         create(volume, config)?;
@@ -91,37 +94,41 @@ pub(crate) fn open(volume: &dyn Volume, config: &Config) -> Result<(Arc<Shared>,
         Access::Create | Access::Existing => open_writable(volume, config.settings)?,
     };
     let shared = Arc::new(Shared::new(view, config.limits, config.clock.clone(), config.gap_limit));
-    let mut writer = Writer::new(
-        shared.clone(),
-        database,
-        Upkeep::new(config.sweeping, config.archive.clone()),
-    )?;
+    let mut engine = Engine {
+        writer: Writer::new(shared.clone(), database)?,
+        scheduler: Scheduler::new(config.sweeping, Sweeper::new(config.archive.clone())),
+        budget: Budget::new(shared.state()?.manifest.policy.disk_budget()),
+    };
     shared.now();
     if config.access != Access::ReadOnly {
-        resume(&mut writer)?;
+        resume(&mut engine)?;
     }
     // Before any sweep, which would go by the old policy.
     if let Some(update) = &config.update_policy {
-        writer.update_policy(&**update)?;
+        engine.update_policy(&**update)?;
     }
-    writer.upkeep_at_open();
-    Ok((shared, writer))
+    in_background(&mut engine.writer, |writer| {
+        engine.scheduler.seal_full_tails(writer)?;
+        engine.scheduler.sweep(writer, STEPS_IN_A_ROW)
+    });
+    Ok(engine)
 }
 
 /// Takes the file over from whoever wrote it last, or from a restore.
-fn resume(writer: &mut Writer) -> Result<()> {
-    let origin = writer.shared.state()?.manifest.origin;
+fn resume(engine: &mut Engine) -> Result<()> {
+    let Manifest { origin, epoch, .. } = *engine.writer.shared.state()?.manifest;
     let is_restored = matches!(origin, Origin::Backup | Origin::Restored);
-    writer.lapse_claims(is_restored)?;
+    engine.lapse_claims(is_restored)?;
+    let mut writer = engine.writer.flush();
     if !is_restored {
-        return writer.date_restore();
+        return date_restore(&mut writer);
     }
-    let (mut manifest, now) = ((*writer.shared.state()?.manifest).clone(), writer.shared.now());
-    manifest.origin = Origin::Resumed { wall: now.wall.unix_millis(), store: now.store };
-    if origin == Origin::Backup {
-        manifest.epoch = Epoch(random()?);
-    }
-    writer.publish_upkeep(Change { manifest: Some(manifest), ..Change::default() })
+    let now = writer.shared.now();
+    let epoch = if origin == Origin::Backup { Epoch(random()?) } else { epoch };
+    writer.update_manifest(|manifest| {
+        manifest.origin = Origin::Resumed { wall: now.wall.unix_millis(), store: now.store };
+        manifest.epoch = epoch;
+    })
 }
 
 fn create(volume: &dyn Volume, config: &Config) -> Result<()> {

@@ -1,27 +1,28 @@
-//! Takes effects out of the outbox, and parks them. A full store takes all of this.
+//! Takes effects out of the outbox, and parks them. All of this is allowed when the disk budget is
+//! used up.
 
-use super::commit::Commit;
-use super::writer::Writer;
+use super::Engine;
+use crate::commit::plan::Plan;
 use crate::outbox::effect::Effect;
 use crate::outbox::lanes;
 use crate::state::durable::State;
 use crate::types::error::Result;
 
-impl Writer {
+impl Engine {
     pub fn confirm_effects(&mut self, effects: &[Effect]) -> Result<()> {
-        self.change_effects(effects, |state, effect, change| {
-            crate::outbox::edits::remove(state, &effect, &mut change.change);
+        self.change_effects(effects, |state, effect, plan| {
+            crate::outbox::edits::remove(state, &effect, &mut plan.change);
             if effect.parked.is_some() {
-                change.woken_lanes.push(effect.lane);
+                plan.woken_lanes.push(effect.lane);
             }
         })
     }
 
     /// Parks an effect for `reason`, or without one lets it be delivered again.
     pub fn set_parked(&mut self, effect: &Effect, reason: Option<&str>) -> Result<()> {
-        self.change_effects(std::slice::from_ref(effect), |_, mut effect, change| {
-            crate::outbox::edits::set_parked(&mut effect, reason, &mut change.change.edits);
-            change.woken_lanes.extend(reason.is_none().then_some(effect.lane));
+        self.change_effects(std::slice::from_ref(effect), |_, mut effect, plan| {
+            crate::outbox::edits::set_parked(&mut effect, reason, &mut plan.change.edits);
+            plan.woken_lanes.extend(reason.is_none().then_some(effect.lane));
         })
     }
 
@@ -29,18 +30,18 @@ impl Writer {
     fn change_effects(
         &mut self,
         effects: &[Effect],
-        edit: impl Fn(&State, Effect, &mut Commit),
+        edit: impl Fn(&State, Effect, &mut Plan),
     ) -> Result<()> {
-        self.check_writable()?;
-        self.commit();
-        let (state, mut change) = (self.shared.state()?, Commit::default());
+        let mut writer = self.writer.flush();
+        writer.check_writable()?;
+        let (state, mut plan) = (writer.shared.state()?, Plan::default());
         for effect in effects {
             let stored = lanes::get(&state, &effect.lane, effect.order)?;
             if let Some(stored) = stored.filter(|stored| stored.id == effect.id) {
-                edit(&state, stored, &mut change);
+                edit(&state, stored, &mut plan);
             }
         }
         drop(state);
-        if change.change.edits.is_empty() { Ok(()) } else { self.publish_upkeep(change) }
+        if plan.change.edits.is_empty() { Ok(()) } else { writer.publish(plan) }
     }
 }

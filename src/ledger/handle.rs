@@ -13,7 +13,8 @@ use super::entry::{Entry, Handover};
 use super::intent::{Intent, Recorded};
 use super::records::{ACCOUNTS, ENTRIES, ON_TOP, Record, payloads, states};
 use super::transport::ServerReceipt;
-use crate::engine::transaction::Transaction;
+use crate::commit::transaction::Transaction;
+use crate::engine::Work;
 use crate::fingerprint::operation::Operation;
 use crate::store::handle::Store;
 use crate::store::snapshot::Snapshot;
@@ -116,7 +117,7 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
             });
             Ok(each.collect())
         };
-        self.store.step(|writer| writer.keep_books(true, record))
+        self.store.write_without_receipt(Work::New, record)
     }
 
     /// Records an intent together with a change to the store's own tables, which runs only if the
@@ -272,7 +273,7 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
         scope: &str,
         act: impl FnOnce(&mut Books<'_, '_>) -> Result<A>,
     ) -> Result<A> {
-        self.store.step(|writer| writer.keep_books(false, |tx| Books::with(tx, scope, act)))
+        self.store.write_without_receipt(Work::Open, |tx| Books::with(tx, scope, act))
     }
 
     /// The later of the two clocks, as in a generated key.

@@ -9,14 +9,12 @@ use super::carrier::{Carrier, Stretch};
 use super::inbox::{Inbox, Report};
 use super::schedule::Schedule;
 use super::sink::{Failure, FailureKind};
-use crate::engine::shared::Shared;
 use crate::outbox::effect::{Effect, Order};
-use crate::outbox::lanes::{self, LaneCursor};
-use crate::storage::tables::Scan;
+use crate::outbox::lanes::LaneCursor;
 use crate::store::handle::Store;
-use crate::sync::lock;
+use crate::store::internal::OutboxFeed;
 use crate::types::backoff::Backoff;
-use crate::types::error::{Error, Result, catch_panic};
+use crate::types::error::{Result, catch_panic};
 
 /// The most that a carrier is given at once.
 const STRETCH_EFFECTS: usize = 64;
@@ -30,7 +28,7 @@ pub(super) type OnFailure = Arc<dyn Fn(&Effect, &Failure) + Send + Sync>;
 
 pub(super) struct Dispatcher {
     store: Store,
-    shared: Arc<Shared>,
+    feed: OutboxFeed,
     pub inbox: Arc<Inbox>,
     on_failure: Option<OnFailure>,
     schedule: Schedule,
@@ -45,20 +43,14 @@ pub(super) struct Dispatcher {
 
 impl Dispatcher {
     pub fn new(store: Store, backoff: Backoff, on_failure: Option<OnFailure>) -> Result<Self> {
-        store.worker()?.turns.take()?.check_writable()?;
-        let (shared, inbox) = (store.worker()?.shared.clone(), Arc::new(Inbox::default()));
-        match &mut *lock(&shared.relay) {
-            Some(_) => return Err(Error::invalid("relay", "the store has one running already")),
-            relay => {
-                let inbox = inbox.clone();
-                *relay = Some(Box::new(move |lanes| inbox.wake(lanes)));
-            }
-        }
+        let inbox = Arc::new(Inbox::default());
+        let woken = inbox.clone();
+        let feed = OutboxFeed::new(&store, move |lanes| woken.wake(lanes))?;
         let (schedule, started) = (Schedule::new(backoff), Instant::now());
         let (pass, unconfirmed, confirm_by, reached) = Default::default();
         Ok(Self {
             store,
-            shared,
+            feed,
             inbox,
             on_failure,
             schedule,
@@ -74,7 +66,7 @@ impl Dispatcher {
     pub fn run(mut self, carriers: &[Carrier]) -> Result<()> {
         let mut idle: Vec<_> = (0..carriers.len()).collect();
         loop {
-            self.shared.with_view(|_| Ok(()))?;
+            self.feed.check_running()?;
             let is_stopping = self.inbox.is_stopping();
             if is_stopping && idle.len() == carriers.len() {
                 return self.confirm();
@@ -130,7 +122,7 @@ impl Dispatcher {
                 self.pass = Some(LaneCursor::default());
             }
             let Some(from) = &mut self.pass else { break };
-            match self.shared.with_view(|view| from.next_lane(&view.state))? {
+            match self.feed.next_lane(from)? {
                 Some(lane) => self.schedule.offer(lane),
                 None => self.pass = None,
             }
@@ -141,16 +133,13 @@ impl Dispatcher {
     /// The lane's next effects, up to a parked one.
     fn read(&self, lane: &str) -> Result<Vec<Effect>> {
         let (mut effects, mut bytes) = (Vec::new(), 0);
-        self.shared.with_view(|view| {
-            lanes::scan(&view.state, lane, self.reached.get(lane).copied(), |effect| {
-                if effect.parked.is_some() {
-                    return Scan::Stop;
-                }
-                bytes += effect.body.len();
-                effects.push(effect);
-                let is_full = effects.len() == STRETCH_EFFECTS || bytes >= STRETCH_BYTES;
-                if is_full { Scan::Stop } else { Scan::Continue }
-            })
+        self.feed.read_lane(lane, self.reached.get(lane).copied(), |effect| {
+            if effect.parked.is_some() {
+                return false;
+            }
+            bytes += effect.body.len();
+            effects.push(effect);
+            effects.len() < STRETCH_EFFECTS && bytes < STRETCH_BYTES
         })?;
         Ok(effects)
     }
@@ -199,6 +188,5 @@ impl Dispatcher {
 impl Drop for Dispatcher {
     fn drop(&mut self) {
         self.inbox.stop();
-        *lock(&self.shared.relay) = None;
     }
 }

@@ -7,10 +7,11 @@ use serde::de::DeserializeOwned;
 
 use super::handle::Store;
 use super::pending::Pending;
-use crate::engine::lookup::Mismatches;
-use crate::engine::shared::Shared;
-use crate::engine::transaction::{Decision, Transaction};
-use crate::engine::writer::{Provisional, Writer};
+use crate::commit::lookup::Mismatches;
+use crate::commit::shared::Shared;
+use crate::commit::transaction::{Decision, Transaction};
+use crate::commit::writer::Provisional;
+use crate::engine::Engine;
 use crate::fingerprint::operation::{Operation, Prepared};
 use crate::types::error::Result;
 use crate::types::limits::{self, Limits};
@@ -41,7 +42,8 @@ impl Batch<'_> {
     ) -> Result<Answers<T>> {
         let worker = self.store.worker()?;
         let operations = prepare(operations, &worker.shared.limits)?;
-        let answers = apply(&mut *worker.turns.take()?, operations, &mut self.mismatches, handler);
+        let answers =
+            apply(&mut *worker.lock.acquire()?, operations, &mut self.mismatches, handler);
         Ok(confirm(answers, &worker.shared))
     }
 }
@@ -97,8 +99,8 @@ impl Store {
             let operations = prepare(operations, &worker.shared.limits)?;
             worker.submit(
                 operations.len().max(1),
-                Box::new(move |writer| {
-                    let answers = apply(writer, operations, &mut Mismatches::default(), handler);
+                Box::new(move |engine| {
+                    let answers = apply(engine, operations, &mut Mismatches::default(), handler);
                     Box::new(move |shared| sender.send(Ok(confirm(answers, shared))))
                 }),
             )
@@ -128,13 +130,13 @@ fn prepare<'a, T>(
 }
 
 fn apply<T: Serialize + DeserializeOwned>(
-    writer: &mut Writer,
+    engine: &mut Engine,
     operations: Vec<Result<Prepared<T>>>,
     mismatches: &mut Mismatches,
     mut handler: impl FnMut(usize, &mut Transaction<'_>) -> Decision<T>,
 ) -> Vec<Provisional<Reply<T>>> {
     let apply = |(position, operation)| match operation {
-        Ok(operation) => writer.apply(operation, mismatches, |tx| handler(position, tx)),
+        Ok(operation) => engine.apply(operation, mismatches, |tx| handler(position, tx)),
         Err(error) => Provisional::refused(error),
     };
     operations.into_iter().enumerate().map(apply).collect()

@@ -10,9 +10,10 @@ use super::handle::Store;
 use super::pending::Pending;
 use super::worker::Worker;
 use crate::claims::claim::{Begun, Claim, HeldClaim, Lease};
-use crate::engine::shared::Shared;
-use crate::engine::transaction::{Decision, Transaction};
-use crate::engine::writer::{Provisional, Writer};
+use crate::commit::shared::Shared;
+use crate::commit::transaction::{Decision, Transaction};
+use crate::commit::writer::Provisional;
+use crate::engine::Engine;
 use crate::fingerprint::operation::Operation;
 use crate::types::error::Result;
 use crate::types::receipt::ResultType;
@@ -56,7 +57,7 @@ impl Store {
     ) -> Result<Begun<T>> {
         let shared = &self.worker()?.shared;
         let operation = operation.prepare(&shared.limits);
-        shared.answer_begun(operation.and_then(|it| self.step(|writer| writer.begin(it, lease))))
+        shared.answer_begun(operation.and_then(|it| self.step(|engine| engine.begin(it, lease))))
     }
 
     /// Lets the lease run for `duration` from now, even if it has lapsed. Zero ends it, which
@@ -67,7 +68,7 @@ impl Store {
     /// [`Superseded`](crate::Error::Superseded), with nothing changed;
     /// [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
     pub fn renew<T>(&self, held: &HeldClaim<T>, duration: Duration) -> Result<()> {
-        self.step(|writer| writer.renew(held.claim(), duration))
+        self.step(|engine| engine.renew(held.claim(), duration))
     }
 
     /// Ends the claim with the receipt that `handler` decides, together with its writes and
@@ -83,7 +84,7 @@ impl Store {
         held: &HeldClaim<T>,
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
     ) -> Result<Reply<T>> {
-        self.worker()?.shared.answer(self.step(|writer| writer.complete(held.claim(), handler)))
+        self.worker()?.shared.answer(self.step(|engine| engine.complete(held.claim(), handler)))
     }
 
     /// Says that this holder did nothing, so that a retry may run. If it had taken over a claim
@@ -93,7 +94,7 @@ impl Store {
     ///
     /// As [`renew`](Self::renew).
     pub fn release<T>(&self, held: &HeldClaim<T>) -> Result<()> {
-        self.step(|writer| writer.release(held.claim()))
+        self.step(|engine| engine.release(held.claim()))
     }
 
     /// Ends a claim whose outcome is unknown with the receipt that `handler` decides, and
@@ -111,7 +112,7 @@ impl Store {
         result_type: ResultType<T>,
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
     ) -> Result<Reply<T>> {
-        let reply = self.step(|writer| writer.settle(claim, result_type.version, handler));
+        let reply = self.step(|engine| engine.settle(claim, result_type.version, handler));
         self.worker()?.shared.answer(reply)
     }
 
@@ -123,7 +124,7 @@ impl Store {
     /// [`Processing`](crate::Error::Processing) while its lease runs; and as
     /// [`renew`](Self::renew).
     pub fn settle_nothing_happened(&self, claim: &Claim) -> Result<()> {
-        self.step(|writer| writer.settle_nothing_happened(claim))
+        self.step(|engine| engine.settle_nothing_happened(claim))
     }
 
     /// The open claims of all scopes, in no order, from one snapshot. It ends after an error.
@@ -152,13 +153,13 @@ impl Store {
             let undo = move |begun| {
                 if let (Begun::<T>::Claimed(held), Some(worker)) = (begun, weak.upgrade()) {
                     let claim = held.claim().clone();
-                    drop(step_async(Ok(&worker), move |writer| writer.release(&claim), |_, it| it));
+                    drop(step_async(Ok(&worker), move |engine| engine.release(&claim), |_, it| it));
                 }
             };
             worker.submit(
                 1,
-                Box::new(move |writer| {
-                    let begun = writer.begin(operation, lease);
+                Box::new(move |engine| {
+                    let begun = engine.begin(operation, lease);
                     Box::new(|shared| sender.send_or_undo(shared.answer_begun(begun.wait()), undo))
                 }),
             )
@@ -168,7 +169,7 @@ impl Store {
     /// As [`renew`](Self::renew), on the store's own thread. It is never overloaded.
     pub fn renew_async<T>(&self, held: &HeldClaim<T>, duration: Duration) -> Pending<()> {
         let claim = held.claim().clone();
-        step_async(self.worker(), move |writer| writer.renew(&claim, duration), |_, it| it)
+        step_async(self.worker(), move |engine| engine.renew(&claim, duration), |_, it| it)
     }
 
     /// As [`complete`](Self::complete), on the store's own thread. It is never overloaded.
@@ -178,17 +179,17 @@ impl Store {
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T> + Send + 'static,
     ) -> Pending<Reply<T>> {
         let claim = held.claim().clone();
-        step_async(self.worker(), move |writer| writer.complete(&claim, handler), Shared::answer)
+        step_async(self.worker(), move |engine| engine.complete(&claim, handler), Shared::answer)
     }
 
     /// As [`release`](Self::release), on the store's own thread. It is never overloaded.
     pub fn release_async<T>(&self, held: &HeldClaim<T>) -> Pending<()> {
         let claim = held.claim().clone();
-        step_async(self.worker(), move |writer| writer.release(&claim), |_, it| it)
+        step_async(self.worker(), move |engine| engine.release(&claim), |_, it| it)
     }
 
-    pub(crate) fn step<A>(&self, step: impl FnOnce(&mut Writer) -> Provisional<A>) -> Result<A> {
-        let answer = step(&mut *self.worker()?.turns.take()?);
+    pub(super) fn step<A>(&self, step: impl FnOnce(&mut Engine) -> Provisional<A>) -> Result<A> {
+        let answer = step(&mut *self.worker()?.lock.acquire()?);
         answer.wait()
     }
 }
@@ -196,14 +197,14 @@ impl Store {
 /// A step for work that is open already, which the limit on the queue does not turn away.
 fn step_async<A: Send + 'static>(
     worker: Result<&Arc<Worker>>,
-    step: impl FnOnce(&mut Writer) -> Provisional<A> + Send + 'static,
+    step: impl FnOnce(&mut Engine) -> Provisional<A> + Send + 'static,
     count: fn(&Shared, Result<A>) -> Result<A>,
 ) -> Pending<A> {
     Pending::new(|sender| {
         worker?.submit(
             0,
-            Box::new(move |writer| {
-                let answer = step(writer);
+            Box::new(move |engine| {
+                let answer = step(engine);
                 Box::new(move |shared| sender.send(count(shared, answer.wait())))
             }),
         )

@@ -11,12 +11,11 @@ use super::pending::Pending;
 use super::snapshot::Snapshot;
 use super::worker::Worker;
 use crate::admin::progress::with_progress;
-use crate::engine::counters::Counters;
-use crate::engine::lookup::{self, Mismatches};
+use crate::commit::counters::Counters;
+use crate::commit::lookup::{self, Mismatches};
+use crate::commit::status::{self, Status};
+use crate::commit::transaction::{Decision, Transaction};
 use crate::engine::open::{Access, Config, open};
-use crate::engine::status::Status;
-use crate::engine::transaction::{Decision, Transaction};
-use crate::engine::upkeep::Sweeping;
 use crate::fingerprint::operation::Operation;
 use crate::storage::database::Settings;
 use crate::storage::filesystem::FileVolume;
@@ -27,6 +26,7 @@ use crate::types::id::{OperationId, generate_key};
 use crate::types::limits::Limits;
 use crate::types::progress::OnProgress;
 use crate::types::reply::Reply;
+use crate::upkeep::scheduler::Sweeping;
 
 /// An open store. Clones are cheap and share it; dropping the last one closes it.
 ///
@@ -78,10 +78,9 @@ impl Store {
     }
 
     pub(super) fn on(volume: Arc<dyn Volume>, config: &Config) -> Result<Self> {
-        let (shared, writer) = open(&*volume, config)?;
+        let engine = open(&*volume, config)?;
         let read_only = config.access == Access::ReadOnly;
-        let worker =
-            Worker::new(shared, writer, config.sweeping == Sweeping::Always && !read_only)?;
+        let worker = Worker::new(engine, config.sweeping == Sweeping::Always && !read_only)?;
         let settings = Settings {
             shared_readers: config.settings.shared_readers || read_only,
             ..config.settings
@@ -114,7 +113,7 @@ impl Store {
         operation: Operation<'_, T>,
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
     ) -> Result<Reply<T>> {
-        let Worker { shared, turns, .. } = &**self.worker()?;
+        let Worker { shared, lock, .. } = &**self.worker()?;
         let operation = match operation.prepare(&shared.limits) {
             Ok(operation) => operation,
             Err(error) => return shared.answer(Err(error)),
@@ -122,7 +121,7 @@ impl Store {
         if let Some(answer) = lookup::answer_if_recorded(shared, &operation) {
             return shared.answer(answer);
         }
-        let answer = turns.take()?.apply(operation, &mut Mismatches::default(), handler);
+        let answer = lock.acquire()?.apply(operation, &mut Mismatches::default(), handler);
         shared.answer(answer.wait())
     }
 
@@ -140,8 +139,8 @@ impl Store {
             let operation = operation.prepare(&worker.shared.limits)?;
             worker.submit(
                 1,
-                Box::new(move |writer| {
-                    let answer = writer.apply(operation, &mut Mismatches::default(), handler);
+                Box::new(move |engine| {
+                    let answer = engine.apply(operation, &mut Mismatches::default(), handler);
                     Box::new(move |shared| sender.send(shared.answer(answer.wait())))
                 }),
             )
@@ -154,7 +153,7 @@ impl Store {
     ///
     /// [`Error::Damaged`] or [`Error::Io`]. Damage is never reported as "not seen".
     pub fn status(&self, id: &OperationId) -> Result<Status> {
-        lookup::status(&self.worker()?.shared, id)
+        status::status(&self.worker()?.shared, id)
     }
 
     /// The current state, to read from.
@@ -201,8 +200,8 @@ impl Store {
         worker.close()
     }
 
-    pub(crate) fn worker(&self) -> Result<&Arc<Worker>> {
-        self.0.worker.turns.check_outside()?;
+    pub(super) fn worker(&self) -> Result<&Arc<Worker>> {
+        self.0.worker.lock.check_outside()?;
         Ok(&self.0.worker)
     }
 
@@ -216,7 +215,7 @@ impl Store {
     }
 
     pub(super) fn disk(&self) -> Result<Arc<dyn Disk>> {
-        Ok(self.worker()?.turns.take()?.disk())
+        Ok(self.worker()?.lock.acquire()?.writer.disk())
     }
 }
 

@@ -3,11 +3,12 @@
 pub(crate) mod batch;
 mod claims;
 pub(crate) mod handle;
+pub(crate) mod internal;
 mod operate;
 pub(crate) mod options;
 mod outbox;
 pub(crate) mod pending;
 pub(crate) mod snapshot;
 pub(crate) mod transfer;
-mod turns;
 mod worker;
+mod writer_lock;

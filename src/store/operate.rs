@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::handle::Store;
 use crate::admin::inspect;
-use crate::engine::compaction::Compaction;
 use crate::kind::stats::Stats;
 use crate::kind::verification::Verification;
 use crate::receipts::retention::forecast::forecast;
@@ -14,6 +13,8 @@ use crate::time::timekeeping::ClockReport;
 use crate::types::error::Result;
 use crate::types::policy::Policy;
 use crate::types::sweep::SweepReport;
+use crate::upkeep::compaction::{self, Compaction};
+use crate::upkeep::full_sweep::FullSweep;
 
 impl Store {
     /// The retention policy, as stored in the file.
@@ -26,14 +27,15 @@ impl Store {
     }
 
     /// Changes the stored policy, and returns it as it now stands. It applies to the receipts
-    /// that are already there too; what has expired stays expired. A full store takes this.
+    /// that are already there too; what has expired stays expired. This is allowed even when the
+    /// disk budget is used up.
     ///
     /// # Errors
     ///
     /// [`Invalid`](crate::Error::Invalid) if a window is zero or shorter than the time for which
     /// detail is kept; [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
     pub fn update_policy(&self, update: impl FnOnce(Policy) -> Policy) -> Result<Policy> {
-        self.worker()?.turns.take()?.update_policy(update)
+        self.worker()?.lock.acquire()?.update_policy(update)
     }
 
     /// Applies the policy to everything that is due now, in short steps that let other work in.
@@ -44,11 +46,11 @@ impl Store {
     /// Those of the [archive](crate::Options::archive), or of a read or a commit. The steps
     /// before the error stand, and the store is sound.
     pub fn sweep(&self, ages: Ages) -> Result<SweepReport> {
-        let turns = &self.worker()?.turns;
-        let mut sweep = turns.take()?.begin_full_sweep(ages)?;
-        while turns.take()?.continue_full_sweep(&mut sweep)? {
+        let lock = &self.worker()?.lock;
+        let mut sweep = FullSweep::begin(&lock.acquire()?.writer.flush(), ages)?;
+        while lock.acquire()?.continue_sweep(&mut sweep)? {
             self.0.progress.iter().for_each(|report| report(sweep.progress()));
-            turns.give_way();
+            lock.give_way();
         }
         Ok(sweep.report)
     }
@@ -72,7 +74,10 @@ impl Store {
     /// [`Io`](crate::Error::Io), with the store unharmed; or [`Halted`](crate::Error::Halted),
     /// after which it has to be reopened. No failure or crash loses anything.
     pub fn compact(&self, how: Compaction) -> Result<()> {
-        self.worker()?.turns.take()?.compact(
+        let mut engine = self.worker()?.lock.acquire()?;
+        engine.budget.forget_count();
+        compaction::compact(
+            &mut engine.writer.flush(),
             &*self.0.volume,
             self.0.settings,
             how,

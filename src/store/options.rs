@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use super::handle::Store;
 use crate::engine::open::{Access, Config};
-use crate::engine::upkeep::Sweeping;
 use crate::storage::database::CommitMode;
 use crate::storage::memory::MemoryVolume;
 use crate::storage::volume::Volume;
@@ -17,6 +16,7 @@ use crate::types::limits::Limits;
 use crate::types::policy::Policy;
 use crate::types::progress::Progress;
 use crate::types::receipt::Receipt;
+use crate::upkeep::scheduler::Sweeping;
 
 /// Settings for one open of a store. Only the [`Policy`] is kept in the file.
 ///
@@ -172,12 +172,12 @@ impl Options {
     ///
     /// As [`open`](Self::open).
     pub fn open_copy_in_memory(&self, store: &Store) -> Result<Store> {
-        let writer = store.worker()?.turns.take()?;
-        writer.check_writable()?;
-        let disk = writer.disk();
+        let engine = store.worker()?.lock.acquire()?;
+        engine.writer.check_writable()?;
+        let disk = engine.writer.disk();
         let mut bytes = vec![0; usize::try_from(disk.size()?).map_err(std::io::Error::other)?];
         disk.read(0, &mut bytes)?;
-        drop(writer);
+        drop(engine);
         self.open_on(Arc::new(MemoryVolume::holding(bytes)))
     }
 

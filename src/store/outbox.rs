@@ -38,14 +38,15 @@ impl Store {
     }
 
     /// Takes effects out of the outbox in one commit, because they were delivered or are given
-    /// up. One that is no longer there is passed over. A full store takes this.
+    /// up. One that is no longer there is passed over. This is allowed even when the
+    /// disk budget is used up.
     ///
     /// # Errors
     ///
     /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io), with nothing changed;
     /// [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
     pub fn confirm_effects(&self, effects: &[Effect]) -> Result<()> {
-        self.worker()?.turns.take()?.confirm_effects(effects)
+        self.worker()?.lock.acquire()?.confirm_effects(effects)
     }
 
     /// Holds back an effect, and so the rest of its lane. Up to 500 characters of the reason
@@ -55,7 +56,7 @@ impl Store {
     ///
     /// As [`confirm_effects`](Self::confirm_effects).
     pub fn park_effect(&self, effect: &Effect, reason: &str) -> Result<()> {
-        self.worker()?.turns.take()?.set_parked(effect, Some(reason))
+        self.worker()?.lock.acquire()?.set_parked(effect, Some(reason))
     }
 
     /// Lets a parked effect be delivered again.
@@ -64,6 +65,6 @@ impl Store {
     ///
     /// As [`confirm_effects`](Self::confirm_effects).
     pub fn retry_effect(&self, effect: &Effect) -> Result<()> {
-        self.worker()?.turns.take()?.set_parked(effect, None)
+        self.worker()?.lock.acquire()?.set_parked(effect, None)
     }
 }

@@ -5,9 +5,9 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle, ThreadId};
 use std::time::{Duration, Instant};
 
-use super::turns::Turns;
-use crate::engine::shared::Shared;
-use crate::engine::writer::Writer;
+use super::writer_lock::WriterLock;
+use crate::commit::shared::Shared;
+use crate::engine::Engine;
 use crate::sync::lock;
 use crate::types::error::{Error, Result, catch_panic};
 use crate::types::limits;
@@ -18,7 +18,7 @@ const TICK: Duration = Duration::from_secs(1);
 const REST_PER_STEP: u32 = 16;
 
 /// Runs in a turn, and returns what is to be done once the turn is over.
-pub(crate) type Job = Box<dyn FnOnce(&mut Writer) -> Completion + Send>;
+pub(crate) type Job = Box<dyn FnOnce(&mut Engine) -> Completion + Send>;
 pub(crate) type Completion = Box<dyn FnOnce(&Shared)>;
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ struct Inbox {
 
 pub(crate) struct Worker {
     pub shared: Arc<Shared>,
-    pub turns: Turns,
+    pub lock: WriterLock,
     sweeps: bool,
     inbox: Mutex<Inbox>,
     woken: Condvar,
@@ -42,10 +42,11 @@ pub(crate) struct Worker {
 
 impl Worker {
     /// The thread starts now if it `sweeps`, and otherwise with the first job.
-    pub fn new(shared: Arc<Shared>, writer: Writer, sweeps: bool) -> Result<Arc<Self>> {
+    pub fn new(engine: Engine, sweeps: bool) -> Result<Arc<Self>> {
+        let shared = engine.writer.shared.clone();
         let (inbox, woken, thread) = Default::default();
         let worker =
-            Arc::new(Self { shared, turns: Turns::new(writer), sweeps, inbox, woken, thread });
+            Arc::new(Self { shared, lock: WriterLock::new(engine), sweeps, inbox, woken, thread });
         if sweeps {
             worker.start(&mut lock(&worker.inbox))?;
         }
@@ -90,7 +91,7 @@ impl Worker {
     }
 
     pub fn close(&self) -> Result<()> {
-        self.turns.take()?.close()
+        self.lock.acquire()?.close()
     }
 
     fn start(self: &Arc<Self>, inbox: &mut Inbox) -> Result<()> {
@@ -113,9 +114,9 @@ impl Worker {
             }
             let started = Instant::now();
             if self.sweeps && started >= next_sweep {
-                let more = self.turns.take().is_ok_and(|mut writer| writer.upkeep_when_idle());
+                let more = self.lock.acquire().is_ok_and(|mut engine| engine.upkeep_when_idle());
                 let before = std::mem::replace(&mut commits, self.shared.counters().commits);
-                let busy = commits != before || self.turns.is_contended();
+                let busy = commits != before || self.lock.is_contended();
                 let rest = if busy { started.elapsed() * REST_PER_STEP } else { Duration::ZERO };
                 next_sweep = Instant::now() + if more { rest.min(TICK) } else { TICK };
             }
@@ -141,9 +142,9 @@ impl Worker {
 
     fn run_jobs(&self, jobs: Vec<Job>, operations: usize) {
         // Dropping a handler or waking a task runs the application's code, which may panic.
-        let completions: Vec<_> = match self.turns.take() {
-            Ok(mut writer) => {
-                jobs.into_iter().flat_map(|job| catch_panic(|| Ok(job(&mut writer)))).collect()
+        let completions: Vec<_> = match self.lock.acquire() {
+            Ok(mut engine) => {
+                jobs.into_iter().flat_map(|job| catch_panic(|| Ok(job(&mut engine)))).collect()
             }
             Err(_) => Vec::new(),
         };

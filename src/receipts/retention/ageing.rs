@@ -25,9 +25,15 @@ use crate::types::sweep::SweepReport;
 
 /// How far one cursor goes in one step, so that a waiting commit is not held up for long.
 pub(crate) const STEP_RECEIPTS: usize = 1024;
-pub(crate) const STEP_BYTES: usize = 512 << 10;
+const STEP_BYTES: usize = 512 << 10;
 /// Released pins lie scattered, so each dirties pages of its own.
 const STEP_PINS: usize = 32;
+
+/// The work that new receipts will be for a sweep, in receipts. A step is bounded in bytes too, so
+/// a large receipt counts for several.
+pub(crate) fn sweep_work(receipts: usize, bytes: usize) -> u64 {
+    receipts.max(bytes / (STEP_BYTES / STEP_RECEIPTS)) as u64
+}
 
 /// A planned commit of a sweep.
 #[derive(Default)]

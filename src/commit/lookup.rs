@@ -5,13 +5,11 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use super::event;
 use super::group::Group;
 use super::shared::Shared;
-use super::status::{Evidence, Status};
 use super::view::{Found, View};
+use crate::events::event;
 use crate::fingerprint::operation::Prepared;
-use crate::receipts::links;
 use crate::state::id_hash::{IdHash, Prehashed};
 use crate::state::manifest::Manifest;
 use crate::time::timestamp::Now;
@@ -25,7 +23,7 @@ use crate::types::reply::{ReplayAge, Reply};
 pub(crate) type Mismatches = HashSet<IdHash, Prehashed>;
 
 /// A receipt on its way back to a retry.
-pub(super) struct Replay {
+pub(crate) struct Replay {
     receipt: Receipt,
     epoch: Epoch,
     age: ReplayAge,
@@ -45,7 +43,7 @@ impl Replay {
     }
 }
 
-/// Returns `None` if the handler is to run. Damage never gets here: the lookup has failed.
+/// Returns `None` if the handler is to run. A damaged record has already failed the lookup.
 pub(super) fn decide<T>(
     found: Found,
     operation: &Prepared<T>,
@@ -88,7 +86,7 @@ pub(super) fn decide<T>(
 }
 
 /// Whether an id that has no record may have had one, or is stale in any case.
-fn is_too_old(
+pub(super) fn is_too_old(
     id: &OperationId,
     window: impl FnOnce() -> Duration,
     manifest: &Manifest,
@@ -147,36 +145,10 @@ pub(crate) fn answer_if_recorded<T: DeserializeOwned>(
     let id = &operation.intent.id;
     let replay = shared.with_view(|view| {
         match view.find(id.scope(), id.key(), view.state.header.hash(id))? {
-            // The writer may have it in hand, so only the writer can say that it is new or too old.
+            // It may be in a pending group, so only the writer can say that it is new or too old.
             Found::Nothing => Ok(None),
             found => decide(found, operation, &view.state.manifest, shared.now()),
         }
     });
     Some(replay.transpose()?.and_then(|replay| replay.read(operation)))
-}
-
-pub(crate) fn status(shared: &Shared, id: &OperationId) -> Result<Status> {
-    shared.with_view(|view| {
-        let manifest = &view.state.manifest;
-        Ok(match view.find(id.scope(), id.key(), view.state.header.hash(id))? {
-            Found::Receipt(seq, receipt) => {
-                let links = links::to(&view.state, seq)?;
-                let resolved_by =
-                    links.iter().find(|link| link.resolves).map(|link| link.by.clone());
-                let corrected_by =
-                    links.into_iter().filter(|link| link.corrects).map(|link| link.by).collect();
-                Status::Recorded(Box::new(Evidence { receipt, resolved_by, corrected_by }))
-            }
-            Found::Claim(claim) => match Box::new(claim.at(shared.now().store)) {
-                claim if claim.is_processing() => Status::Processing(claim),
-                claim => Status::OutcomeUnknown(claim),
-            },
-            Found::Nothing
-                if !is_too_old(id, || manifest.policy.longest_window(), manifest, shared.now()) =>
-            {
-                Status::NotSeen { since: manifest.forgot_opaque_until }
-            }
-            Found::Nothing | Found::Tombstone => Status::Expired,
-        })
-    })
 }

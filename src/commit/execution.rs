@@ -3,11 +3,11 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::event;
 use super::group::{Group, Targets};
 use super::lookup::named_id_is_too_old;
 use super::transaction::{Decision, Transaction};
 use super::view::{Found, View};
+use crate::events::event;
 use crate::fingerprint::operation::Prepared;
 use crate::state::id_hash::IdHash;
 use crate::time::timestamp::Now;
@@ -21,7 +21,7 @@ use crate::types::policy::DatedKeys;
 use crate::types::receipt::Receipt;
 use crate::types::reply::Reply;
 
-pub(super) struct Run<'a> {
+pub(crate) struct Execution<'a> {
     pub view: &'a View,
     pub group: &'a mut Group,
     pub limits: &'a Limits,
@@ -30,7 +30,11 @@ pub(super) struct Run<'a> {
     pub has_room: bool,
 }
 
-impl Run<'_> {
+impl<'a> Execution<'a> {
+    pub(super) fn new(view: &'a View, group: &'a mut Group, limits: &'a Limits, now: Now) -> Self {
+        Self { view, group, limits, now, has_room: true }
+    }
+
     pub fn run<T: Serialize + DeserializeOwned>(
         self,
         mut operation: Prepared<T>,
@@ -74,9 +78,8 @@ impl Run<'_> {
         let decision = decision.map_err(|error| Error::Application(error.into()))?;
         let (stored, outcome) = encode(decision, self.limits.result_bytes)?;
 
-        if outcome.verdict() == Verdict::Accepted {
-            self.group.accept(state, operation.intent.id.key(), written, targets);
-        } else if !self.has_room {
+        let is_accepted = outcome.verdict() == Verdict::Accepted;
+        if !is_accepted && !self.has_room {
             return Err(Error::Full);
         }
         let receipt = Box::new(Receipt {
@@ -90,9 +93,35 @@ impl Run<'_> {
             detail: operation.detail,
             compact: false,
         });
+        // The subscriber may panic, so it comes before the group changes.
+        event!(debug, id = ?receipt.id(), kind = ?receipt.kind(), outcome = %outcome.verdict(), "first seen");
+        if is_accepted {
+            self.group.accept(state, receipt.id().key(), written, targets);
+        }
         self.group.append(self.view, hash, &receipt);
-        event!(debug, id = ?receipt.intent.id, kind = ?receipt.intent.kind, outcome = %outcome.verdict(), "first seen");
         Ok(Reply { epoch: receipt.epoch, receipt, outcome, replay: None })
+    }
+
+    /// Adds all that `write` does to the group, or nothing. It is no operation, so it leaves no
+    /// receipt and takes no revision.
+    #[cfg(feature = "ledger")]
+    pub fn write_without_receipt<A>(
+        self,
+        write: impl FnOnce(&mut Transaction<'_>) -> Result<A>,
+    ) -> Result<A> {
+        if !self.has_room {
+            return Err(Error::Full);
+        }
+        // The callers bound what they write, and must not be stuck on the application's limit.
+        let limits = Limits { write_bytes: usize::MAX, ..*self.limits };
+        let (state, nobody) =
+            (&self.view.state, crate::types::id::OperationId::new("counterfoil", "bookkeeping")?);
+        let mut transaction = Transaction::new(state, self.group, &limits, &nobody, self.now.wall)
+            .taking_no_revision();
+        let done = write(&mut transaction)?;
+        let written = transaction.finish()?;
+        self.group.accept(state, nobody.key(), written, &Targets::default());
+        Ok(done)
     }
 
     /// The receipts that the links lead to, and the store's own rejection if one leads nowhere.

@@ -1,8 +1,8 @@
 //! A durable state together with its index.
 
 use crate::claims::claim::Claim;
-use crate::claims::index::ClaimIndex;
-use crate::receipts::index::lookup::{Index, Recorded};
+use crate::claims::index::{ClaimIndex, ClaimWrites};
+use crate::receipts::index::lookup::{Index, IndexChange, Recorded};
 use crate::state::durable::State;
 use crate::state::id_hash::IdHash;
 use crate::state::seq::Seq;
@@ -45,6 +45,13 @@ pub(crate) struct View {
 impl View {
     pub fn load(state: State) -> Result<Self> {
         Ok(Self { claims: ClaimIndex::load(&state)?, index: Index::load(&state)?, state })
+    }
+
+    /// Moves on to `state`, which a commit with these changes has made durable.
+    pub fn advance(&mut self, state: State, index: IndexChange, claims: &ClaimWrites) {
+        self.index.apply(index, state.manifest.sealed);
+        self.claims.apply(claims);
+        self.state = state;
     }
 
     pub fn find(&self, scope: &str, key: &str, hash: IdHash) -> Result<Found> {

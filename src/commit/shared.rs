@@ -11,7 +11,7 @@ use crate::sync::{lock, read};
 use crate::time::clock::Clock;
 use crate::time::timekeeping::{ClockReport, Timekeeping};
 use crate::time::timestamp::{Now, millis};
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 use crate::types::limits::Limits;
 use crate::types::reply::Reply;
 
@@ -20,7 +20,7 @@ pub(crate) struct Shared {
     /// no reader can see what is not durable, and none waits for a sync.
     pub(super) view: RwLock<Result<View>>,
     pub(super) counters: Mutex<Counters>,
-    /// Is told of the lanes that a commit adds to, and of none when the store stops.
+    /// Called with the lanes that a commit has added to, and with none when the store stops.
     pub relay: Mutex<Option<WakeRelay>>,
     pub limits: Limits,
     pub clock: Arc<dyn Clock>,
@@ -36,12 +36,7 @@ struct Time {
 }
 
 impl Shared {
-    pub(super) fn new(
-        view: View,
-        limits: Limits,
-        clock: Arc<dyn Clock>,
-        gap_limit: Duration,
-    ) -> Self {
+    pub fn new(view: View, limits: Limits, clock: Arc<dyn Clock>, gap_limit: Duration) -> Self {
         let kept = view.state.manifest.timekeeping.clone();
         let time = Mutex::new(Time { kept, elapsed_millis: millis(clock.elapsed()) });
         Self {
@@ -55,7 +50,7 @@ impl Shared {
         }
     }
 
-    /// Holds up the writer's next swap while `look` runs.
+    /// The next commit cannot be shown to readers until `look` has returned.
     pub fn with_view<T>(&self, look: impl FnOnce(&View) -> Result<T>) -> Result<T> {
         look(read(&self.view).as_ref().map_err(Clone::clone)?)
     }
@@ -76,16 +71,20 @@ impl Shared {
         lock(&self.time).kept.report(wall)
     }
 
-    pub(crate) fn timekeeping(&self) -> Timekeeping {
+    pub fn timekeeping(&self) -> Timekeeping {
         lock(&self.time).kept.clone()
     }
 
-    pub(super) fn time_has_moved(&self, saved: &Timekeeping, by: Duration) -> bool {
+    pub fn time_has_moved(&self, saved: &Timekeeping, by: Duration) -> bool {
         lock(&self.time).kept.has_moved(saved, by)
     }
 
     pub fn counters(&self) -> Counters {
         lock(&self.counters).clone()
+    }
+
+    pub fn note_upkeep_error(&self, error: Error) {
+        lock(&self.counters).upkeep_error = Some(error);
     }
 
     /// Counts an answer on its way to the caller.

@@ -74,6 +74,12 @@ impl Counters {
         *counter += 1;
     }
 
+    pub(super) fn count_sweep_step(&mut self, report: SweepReport) {
+        self.upkeep_commits += 1;
+        self.swept.add(report);
+        self.upkeep_error = None;
+    }
+
     pub(super) fn count_group(&mut self, receipts: usize) {
         let bucket = receipts.max(1).ilog2() as usize;
         self.group_sizes.resize(self.group_sizes.len().max(bucket + 1), 0);

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::budget::Room;
-use super::writer::Writer;
+use super::steps::Sweeper;
+use crate::commit::writer::Flushed;
 use crate::receipts::log::Log;
 use crate::receipts::retention::rebuild::Effort;
 use crate::receipts::retention::stage::Ages;
@@ -34,15 +34,12 @@ impl FullSweep {
             total: self.receipts,
         }
     }
-}
 
-impl Writer {
-    pub fn begin_full_sweep(&mut self, ages: Ages) -> Result<FullSweep> {
-        self.check_writable()?;
-        self.commit();
-        let state = self.shared.state()?;
-        Ok(FullSweep {
-            now: self.shared.now(),
+    pub fn begin(writer: &Flushed<'_>, ages: Ages) -> Result<Self> {
+        writer.check_writable()?;
+        let state = writer.shared.state()?;
+        Ok(Self {
+            now: writer.shared.now(),
             end: state.head.next,
             by_wall_clock: (ages == Ages::ByWallClock).then_some(Seq(0)),
             ages,
@@ -52,32 +49,30 @@ impl Writer {
     }
 
     /// Takes one step, and says whether there may be more.
-    pub fn continue_full_sweep(&mut self, sweep: &mut FullSweep) -> Result<bool> {
-        self.commit();
-        self.room = Room::Unknown;
-        let FullSweep { now, end, ages, .. } = *sweep;
-        let mut step = self.plan_rebuild(now, ages, Effort::Thrifty)?;
-        if let (None, Some(next)) = (&step, sweep.by_wall_clock) {
+    pub fn step(&mut self, writer: &mut Flushed<'_>, sweeper: &mut Sweeper) -> Result<bool> {
+        let Self { now, end, ages, .. } = *self;
+        let mut step = sweeper.plan_rebuild(writer, now, ages, Effort::Thrifty)?;
+        if let (None, Some(next)) = (&step, self.by_wall_clock) {
             let reached;
             (step, reached) =
-                self.plan_ageing(now, ages, |it| it.visit(next..end, Duration::ZERO))?;
-            sweep.by_wall_clock = reached.more.then_some(reached.next);
+                sweeper.plan_ageing(writer, now, ages, |it| it.visit(next..end, Duration::ZERO))?;
+            self.by_wall_clock = reached.more.then_some(reached.next);
         }
         if step.is_none() && ages == Ages::ByStoreTime {
-            (step, ()) = self.plan_ageing(now, ages, |it| it.revisit_unpinned())?;
+            (step, ()) = sweeper.plan_ageing(writer, now, ages, |it| it.revisit_unpinned())?;
             if step.is_none() {
-                (step, _) = self.plan_ageing(now, ages, |it| it.advance_cursors(end))?;
+                (step, _) = sweeper.plan_ageing(writer, now, ages, |it| it.advance_cursors(end))?;
             }
         }
         // Last, so that a segment is rewritten once and not after each step.
-        if step.is_none() && sweep.by_wall_clock.is_none() {
-            step = self.plan_rebuild(now, ages, Effort::Thorough)?;
+        if step.is_none() && self.by_wall_clock.is_none() {
+            step = sweeper.plan_rebuild(writer, now, ages, Effort::Thorough)?;
         }
-        let more = step.is_some() || sweep.by_wall_clock.is_some();
-        if let Some(step) = step {
-            sweep.report.add(self.take_step(step)?);
+        let more = step.is_some() || self.by_wall_clock.is_some();
+        if let Some(report) = sweeper.take(writer, step)? {
+            self.report.add(report);
         } else if !more {
-            sweep.report.damaged += self.upkeep.damaged_segments.len() as u64;
+            self.report.damaged += sweeper.damaged_segments.len() as u64;
         }
         Ok(more)
     }

@@ -9,33 +9,33 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, ThreadId};
 
-use crate::engine::writer::Writer;
+use crate::engine::Engine;
 use crate::sync::lock;
 use crate::types::error::{Error, Result};
 
 const TRIES_BEFORE_SLEEPING: usize = 16;
 
-pub(crate) struct Turns {
-    writer: Mutex<Writer>,
-    /// Threads that will take a turn. Each takes over the duty to commit.
+pub(crate) struct WriterLock {
+    engine: Mutex<Engine>,
+    /// Threads waiting for the lock. While there is one, the holder leaves the commit to it.
     waiting: AtomicUsize,
     holder: Mutex<Option<ThreadId>>,
-    /// Is there during a commit, and opens when that ends. A mutex would wake its waiters one by
+    /// Set during a commit, and opened when that ends. A mutex would wake its waiters one by
     /// one, each only after the last has run; this wakes them all at once.
     gate: Mutex<Option<Arc<OnceLock<()>>>>,
 }
 
-impl Turns {
-    pub fn new(writer: Writer) -> Self {
+impl WriterLock {
+    pub fn new(engine: Engine) -> Self {
         Self {
-            writer: Mutex::new(writer),
+            engine: Mutex::new(engine),
             waiting: AtomicUsize::new(0),
             holder: Mutex::new(None),
             gate: Mutex::new(None),
         }
     }
 
-    /// Fails if this thread is in a turn already, which means that a handler is calling back.
+    /// Fails if this thread holds the lock already, which means that a handler is calling back.
     pub fn check_outside(&self) -> Result<()> {
         let holder = *lock(&self.holder);
         if holder.is_some_and(|it| it == thread::current().id()) {
@@ -45,25 +45,25 @@ impl Turns {
         }
     }
 
-    pub fn take(&self) -> Result<Turn<'_>> {
+    pub fn acquire(&self) -> Result<WriterGuard<'_>> {
         self.check_outside()?;
         self.waiting.fetch_add(1, SeqCst);
-        let writer = self.lock_writer();
+        let engine = self.lock_writer();
         self.waiting.fetch_sub(1, SeqCst);
         *lock(&self.holder) = Some(thread::current().id());
-        Ok(Turn { turns: self, writer, gate: None })
+        Ok(WriterGuard { lock: self, engine, gate: None })
     }
 
-    fn lock_writer(&self) -> MutexGuard<'_, Writer> {
-        // Most turns take less time than falling asleep does.
+    fn lock_writer(&self) -> MutexGuard<'_, Engine> {
+        // The lock is usually held for less time than falling asleep takes.
         for _ in 0..TRIES_BEFORE_SLEEPING {
-            if let Ok(writer) = self.writer.try_lock() {
-                return writer;
+            if let Ok(engine) = self.engine.try_lock() {
+                return engine;
             }
             let gate = lock(&self.gate).clone();
             gate.map_or_else(thread::yield_now, |gate| *gate.wait());
         }
-        lock(&self.writer)
+        lock(&self.engine)
     }
 
     /// Lets waiting callers go first. A mutex is not fair to them when a loop takes it again at once.
@@ -81,14 +81,14 @@ impl Turns {
     }
 }
 
-pub(crate) struct Turn<'a> {
-    turns: &'a Turns,
-    writer: MutexGuard<'a, Writer>,
-    /// Comes after `writer`, so that the gate opens on a lock that is free.
+pub(crate) struct WriterGuard<'a> {
+    lock: &'a WriterLock,
+    engine: MutexGuard<'a, Engine>,
+    /// Comes after `engine`, so that the gate opens on a lock that is free.
     gate: Option<Gate<'a>>,
 }
 
-struct Gate<'a>(&'a Turns, Arc<OnceLock<()>>);
+struct Gate<'a>(&'a WriterLock, Arc<OnceLock<()>>);
 
 impl Drop for Gate<'_> {
     fn drop(&mut self) {
@@ -98,28 +98,28 @@ impl Drop for Gate<'_> {
 }
 
 /// In `drop`, so that nothing, not even a panic, can leave a group with nobody to commit it.
-impl Drop for Turn<'_> {
+impl Drop for WriterGuard<'_> {
     fn drop(&mut self) {
-        if !(self.turns.is_contended() && self.writer.hand_on()) {
-            self.gate =
-                Some(Gate(self.turns, lock(&self.turns.gate).insert(Arc::default()).clone()));
-            self.writer.commit();
+        if !(self.lock.is_contended() && self.engine.writer.hand_on()) {
+            self.gate = Some(Gate(self.lock, lock(&self.lock.gate).insert(Arc::default()).clone()));
+            self.engine.writer.flush();
         }
-        self.writer.upkeep_after_commit();
-        *lock(&self.turns.holder) = None;
+        let Engine { writer, scheduler, .. } = &mut *self.engine;
+        scheduler.after_commits(writer);
+        *lock(&self.lock.holder) = None;
     }
 }
 
-impl Deref for Turn<'_> {
-    type Target = Writer;
+impl Deref for WriterGuard<'_> {
+    type Target = Engine;
 
-    fn deref(&self) -> &Writer {
-        &self.writer
+    fn deref(&self) -> &Engine {
+        &self.engine
     }
 }
 
-impl DerefMut for Turn<'_> {
-    fn deref_mut(&mut self) -> &mut Writer {
-        &mut self.writer
+impl DerefMut for WriterGuard<'_> {
+    fn deref_mut(&mut self) -> &mut Engine {
+        &mut self.engine
     }
 }

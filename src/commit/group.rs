@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::commit::Commit;
+use super::plan::{Plan, Purpose};
 use super::view::{Found, View};
 use crate::claims::claim::{Claim, FencingToken};
 use crate::claims::index::{ClaimWrites, USUAL_CLAIM_BYTES};
@@ -10,7 +10,7 @@ use crate::outbox::effect::Effect;
 use crate::receipts::links::Link;
 use crate::receipts::log::Appended;
 use crate::receipts::pins::{self, Pin};
-use crate::rows::layers::Writes;
+use crate::rows::layers::{self, Writes};
 use crate::state::durable::State;
 use crate::state::id_hash::{IdHash, Prehashed};
 use crate::state::manifest::{Head, Manifest};
@@ -26,20 +26,20 @@ const MAX_BYTES: usize = 4 << 20;
 
 /// The receipts that an operation's links lead to.
 #[derive(Default)]
-pub(super) struct Targets {
+pub(crate) struct Targets {
     pub resolves: Option<Seq>,
     pub corrects: Option<Seq>,
 }
 
 /// What one handler has written.
 #[derive(Default)]
-pub(super) struct Written {
+pub(crate) struct Written {
     pub rows: Writes,
     pub effects: Vec<Effect>,
     pub bytes: usize,
 }
 
-pub(super) struct Group {
+pub(crate) struct Group {
     start: Seq,
     pub head: Head,
     pub rows: Writes,
@@ -49,9 +49,10 @@ pub(super) struct Group {
     log: Appended,
     positions: HashMap<IdHash, usize, Prehashed>,
     resolved: HashSet<Seq>,
-    /// The records of claims as they will be, where `None` removes one.
     claims: ClaimWrites,
-    change: Commit,
+    /// How many fencing tokens it has issued.
+    tokens: u64,
+    plan: Plan,
 }
 
 impl Group {
@@ -67,16 +68,13 @@ impl Group {
             positions: HashMap::with_capacity_and_hasher(receipts, Prehashed::default()),
             resolved: HashSet::new(),
             claims: HashMap::default(),
-            change: Commit::default(),
+            tokens: 0,
+            plan: Plan::default(),
         }
     }
 
     pub fn len(&self) -> usize {
         self.log.count()
-    }
-
-    pub fn log_bytes(&self) -> usize {
-        self.log.bytes()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -110,9 +108,8 @@ impl Group {
     }
 
     pub fn issue_token(&mut self, durable: &Manifest) -> FencingToken {
-        let manifest = self.change.change.manifest.get_or_insert_with(|| durable.clone());
-        manifest.tokens = manifest.tokens.saturating_add(1);
-        FencingToken { epoch: manifest.epoch, number: manifest.tokens }
+        self.tokens += 1;
+        FencingToken { epoch: durable.epoch, number: durable.tokens.saturating_add(self.tokens) }
     }
 
     pub fn review_is_open(&self, view: &View, seq: Seq) -> Result<bool> {
@@ -130,10 +127,10 @@ impl Group {
         self.positions.insert(hash, self.log.count());
         self.log.push(seq, &receipt.into());
         self.bytes += self.log.bytes() - before;
-        self.change.index.appended.push(hash);
+        self.plan.index.appended.push(hash);
         self.head = Head { next: seq.next(), revision: receipt.store_revision };
         if receipt.outcome.verdict() == Verdict::NeedsReview {
-            self.change.change.edits.put(Area::Pins, Pin::Review.encode(seq));
+            self.plan.change.edits.put(Area::Pins, Pin::Review.encode(seq));
         }
     }
 
@@ -141,10 +138,10 @@ impl Group {
     pub fn accept(&mut self, state: &State, key: &str, written: Written, targets: &Targets) {
         self.rows.extend(written.rows);
         self.bytes += written.bytes;
-        let edits = &mut self.change.change.edits;
+        let edits = &mut self.plan.change.edits;
         for effect in written.effects {
             crate::outbox::edits::add(&effect, edits);
-            self.change.woken_lanes.push(effect.lane);
+            self.plan.woken_lanes.push(effect.lane);
         }
         let Targets { resolves, corrects } = *targets;
         for target in [resolves, corrects.filter(|_| corrects != resolves)].into_iter().flatten() {
@@ -158,12 +155,17 @@ impl Group {
         }
     }
 
-    pub fn into_change(self) -> Commit {
-        let mut change = self.change;
-        change.head = Some(self.head);
-        self.log.into_edits(&mut change.change.edits);
-        crate::claims::index::add_edits(&self.claims, &mut change.change);
-        crate::rows::layers::add_edits(self.rows, &mut change.change);
-        Commit { claims: self.claims, ..change }
+    /// The manifest is read only now, so that the group never holds a copy that could go stale.
+    pub fn into_plan(self, durable: &State) -> Plan {
+        let Self { head, log, rows, claims, tokens, mut plan, .. } = self;
+        let purpose = Purpose::Group { head, log_bytes: log.bytes() };
+        log.into_edits(&mut plan.change.edits);
+        crate::claims::index::add_edits(&claims, &mut plan.change);
+        layers::add_edits(rows, &mut plan.change);
+        plan.change.manifest = (tokens > 0).then(|| Manifest {
+            tokens: durable.manifest.tokens.saturating_add(tokens),
+            ..(*durable.manifest).clone()
+        });
+        Plan { purpose, claims, ..plan }
     }
 }

@@ -1,0 +1,50 @@
+//! Shrinks the file.
+
+use crate::admin::copy::copy;
+use crate::admin::progress::with_progress;
+use crate::commit::writer::Flushed;
+use crate::storage::database::{Database, Settings};
+use crate::storage::volume::Volume;
+use crate::types::error::{Error, Result};
+use crate::types::progress::OnProgress;
+
+/// How [`Store::compact`](crate::Store::compact) shrinks the file.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Compaction {
+    /// Copies what is live into a new file, which then takes the old one's place. Nothing that a
+    /// sweep has dropped is in the new file. It needs room for the copy, and snapshots taken
+    /// before it are closed.
+    #[default]
+    Rewrite,
+    /// Moves pages within the file, so it needs little room. Dropped bytes may linger in free
+    /// pages, and no snapshot may be open.
+    InPlace,
+}
+
+pub(crate) fn compact(
+    writer: &mut Flushed<'_>,
+    volume: &dyn Volume,
+    settings: Settings,
+    how: Compaction,
+    progress: Option<&OnProgress>,
+) -> Result<()> {
+    writer.check_writable()?;
+    match how {
+        Compaction::InPlace => writer.with_file(|database| match database.compact() {
+            Err(Error::Busy) => Ok(Err(Error::Busy)),
+            compacted => compacted.map(Ok),
+        })?,
+        Compaction::Rewrite => {
+            let state = with_progress(writer.shared.state()?, progress, 1)?;
+            let draft = copy(&state, &state.manifest, volume, settings)?;
+            drop(state);
+            writer.with_file(|database| {
+                // The old file stays locked until the new one has its name.
+                draft.publish(true)?;
+                *database = Database::open(volume, Settings { check_pages: false, ..settings })?;
+                Ok(())
+            })
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Decides when the store seals its tail and sweeps by itself.
+
+use std::time::Duration;
+
+use super::steps::Sweeper;
+use crate::commit::publisher::Traffic;
+use crate::commit::writer::{Flushed, Writer};
+use crate::events::event;
+use crate::receipts::retention::ageing::{self, STEP_RECEIPTS};
+use crate::receipts::retention::rebuild::Effort;
+use crate::receipts::retention::stage::{Ages, Evaluator};
+use crate::types::error::{Result, catch_panic};
+
+/// One step for this many new receipts, so that sweeps can go twice as fast as writes.
+const RECEIPTS_PER_STEP: u64 = STEP_RECEIPTS as u64 / 2;
+/// The most steps that an open, or an operation that finds the store full, waits for.
+pub(crate) const STEPS_IN_A_ROW: u64 = 16;
+
+/// When a store sweeps by itself.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Sweeping {
+    /// When it opens, between commits, and on a thread of its own while it is idle.
+    #[default]
+    Always,
+    /// When it opens and between commits. Nothing depends on real time, so runs are repeatable.
+    BetweenCommits,
+    /// Never: only [`Store::sweep`](crate::Store::sweep) applies the policy.
+    Never,
+}
+
+pub(crate) struct Scheduler {
+    pub sweeper: Sweeper,
+    sweeping: Sweeping,
+    /// The part of [`Traffic::sweep_work`] that steps have been taken for.
+    work_done: u64,
+    groups_seen: u64,
+    /// The last step left work behind, so the next need not wait for anything to be overdue.
+    pub catching_up: bool,
+}
+
+impl Scheduler {
+    pub fn new(sweeping: Sweeping, sweeper: Sweeper) -> Self {
+        Self { sweeper, sweeping, work_done: 0, groups_seen: 0, catching_up: true }
+    }
+
+    /// Does the upkeep that the latest commits call for.
+    pub fn after_commits(&mut self, writer: &mut Writer) {
+        if writer.traffic().groups == self.groups_seen {
+            return;
+        }
+        writer.flush();
+        let Traffic { groups, sweep_work, .. } = writer.traffic();
+        self.groups_seen = groups;
+        let steps = (sweep_work - self.work_done) / RECEIPTS_PER_STEP;
+        self.work_done += steps * RECEIPTS_PER_STEP;
+        in_background(writer, |writer| {
+            // A commit that has had to wait for a seal does not wait for a step as well.
+            if self.seal_full_tails(writer)? && steps == 1 {
+                self.work_done -= RECEIPTS_PER_STEP;
+                return Ok(true);
+            }
+            self.sweep(writer, steps)
+        });
+    }
+
+    /// Takes up to `steps` steps, and says whether every one of them found something to do.
+    pub fn sweep(&mut self, writer: &mut Flushed<'_>, steps: u64) -> Result<bool> {
+        if self.sweeping == Sweeping::Never {
+            return Ok(false);
+        }
+        let sweeper = &mut self.sweeper;
+        for _ in 0..steps {
+            let (now, ages) = (writer.shared.now(), Ages::ByStoreTime);
+            // On top of the step, so that a run of resolved reviews cannot stop the cursors.
+            let (revisit, ()) =
+                sweeper.plan_ageing(writer, now, ages, |it| it.revisit_unpinned())?;
+            let revisited = sweeper.take(writer, revisit)?;
+
+            let state = writer.shared.state()?;
+            let mut step = sweeper.plan_rebuild(writer, now, ages, Effort::Thrifty)?;
+            if step.is_none()
+                && (self.catching_up || ageing::is_overdue(Evaluator::new(&state, now, ages))?)
+            {
+                (step, self.catching_up) = sweeper
+                    .plan_ageing(writer, now, ages, |it| it.advance_cursors(state.head.next))?;
+            }
+            drop(state);
+            if sweeper.take(writer, step)?.or(revisited).is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Says whether there was a full tail.
+    pub fn seal_full_tails(&mut self, writer: &mut Flushed<'_>) -> Result<bool> {
+        let mut sealed = false;
+        loop {
+            let now = writer.shared.now();
+            let step =
+                self.sweeper.plan_rebuild(writer, now, Ages::ByStoreTime, Effort::SealOnly)?;
+            if self.sweeper.take(writer, step)?.is_none() {
+                return Ok(sealed);
+            }
+            sealed = true;
+        }
+    }
+}
+
+/// Runs upkeep that the store has started by itself. That has no caller to return an error to, so
+/// it is recorded in [`Counters::upkeep_error`](crate::Counters::upkeep_error).
+pub(crate) fn in_background(
+    writer: &mut Writer,
+    upkeep: impl FnOnce(&mut Flushed<'_>) -> Result<bool>,
+) -> bool {
+    let mut writer = writer.flush();
+    if writer.check_writable().is_err() {
+        return false;
+    }
+    catch_panic(|| upkeep(&mut writer)).unwrap_or_else(|error| {
+        let _nobody_to_tell = catch_panic(|| {
+            event!(warn, %error, "upkeep failed");
+            Ok(())
+        });
+        writer.shared.note_upkeep_error(error);
+        false
+    })
+}
+
+/// Saves the store's time if it has moved on by `by`, so that a restart does not lose it.
+pub(crate) fn save_time(writer: &mut Flushed<'_>, by: Duration) -> Result<()> {
+    let saved = writer.shared.state()?.manifest;
+    if writer.check_writable().is_ok() && writer.shared.time_has_moved(&saved.timekeeping, by) {
+        writer.update_manifest(|_| {})?;
+    }
+    Ok(())
+}

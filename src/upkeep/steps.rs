@@ -1,0 +1,75 @@
+//! Plans and commits the steps of a sweep.
+
+use std::sync::Arc;
+
+use crate::commit::writer::Flushed;
+use crate::receipts::retention::ageing::{Ageing, Step};
+use crate::receipts::retention::rebuild::{self, Effort};
+use crate::receipts::retention::stage::{Ages, Evaluator};
+use crate::state::manifest::SegmentId;
+use crate::time::timestamp::Now;
+use crate::types::error::{BoxError, Error, Result, catch_panic};
+use crate::types::receipt::Receipt;
+use crate::types::sweep::SweepReport;
+
+pub(crate) type Archive = Arc<dyn Fn(&[Receipt]) -> Result<(), BoxError> + Send + Sync>;
+
+pub(crate) struct Sweeper {
+    archive: Option<Archive>,
+    pub damaged_segments: Vec<SegmentId>,
+}
+
+impl Sweeper {
+    pub fn new(archive: Option<Archive>) -> Self {
+        Self { archive, damaged_segments: Vec::new() }
+    }
+
+    pub fn plan_rebuild(
+        &mut self,
+        writer: &Flushed<'_>,
+        now: Now,
+        ages: Ages,
+        effort: Effort,
+    ) -> Result<Option<Step>> {
+        writer.shared.with_view(|view| {
+            let evaluator = Evaluator::new(&view.state, now, ages);
+            rebuild::plan(evaluator, &view.index, effort, &mut self.damaged_segments)
+        })
+    }
+
+    pub fn plan_ageing<T>(
+        &self,
+        writer: &Flushed<'_>,
+        now: Now,
+        ages: Ages,
+        visit: impl FnOnce(&mut Ageing<'_>) -> Result<T>,
+    ) -> Result<(Option<Step>, T)> {
+        let state = writer.shared.state()?;
+        let wants_detail = self.archive.is_some() || state.manifest.policy.archive_required();
+        let mut ageing = Ageing::new(Evaluator::new(&state, now, ages), wants_detail);
+        let visited = visit(&mut ageing)?;
+        Ok((ageing.finish()?, visited))
+    }
+
+    /// Commits a step, if there is one, after the archive has taken the detail that it drops.
+    pub fn take(
+        &self,
+        writer: &mut Flushed<'_>,
+        step: Option<Step>,
+    ) -> Result<Option<SweepReport>> {
+        let Some(step) = step else { return Ok(None) };
+        if !step.losing_detail.is_empty() {
+            let archive = self.archive.as_ref().ok_or_else(|| {
+                Error::invalid(
+                    "sweep",
+                    "the policy requires an archive, and the store was opened without one",
+                )
+            })?;
+            catch_panic(|| {
+                archive(&step.losing_detail).map_err(|error| Error::Application(error.into()))
+            })?;
+        }
+        let report = step.report;
+        writer.publish(step).map(|()| Some(report))
+    }
+}
