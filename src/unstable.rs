@@ -32,6 +32,12 @@ pub fn with_seed(mut options: Options, seed: u64) -> Options {
     options
 }
 
+/// How many threads are waiting for their turn at the writer.
+#[must_use]
+pub fn waiting_callers(store: &Store) -> usize {
+    store.waiting_callers()
+}
+
 /// A receipt's bytes at a position in the log.
 #[must_use]
 pub fn encode_receipt(position: u64, receipt: &Receipt) -> Vec<u8> {

@@ -95,10 +95,7 @@ impl<'a> Execution<'a> {
         });
         // The subscriber may panic, so it comes before the group changes.
         event!(debug, id = ?receipt.id(), kind = ?receipt.kind(), outcome = %outcome.verdict(), "first seen");
-        if is_accepted {
-            self.group.accept(state, receipt.id().key(), written, targets);
-        }
-        self.group.append(self.view, hash, &receipt);
+        self.group.append(self.view, hash, &receipt, is_accepted.then_some((written, targets)));
         Ok(Reply { epoch: receipt.epoch, receipt, outcome, replay: None })
     }
 
@@ -120,7 +117,7 @@ impl<'a> Execution<'a> {
             .taking_no_revision();
         let done = write(&mut transaction)?;
         let written = transaction.finish()?;
-        self.group.accept(state, nobody.key(), written, &Targets::default());
+        self.group.add_writes(written);
         Ok(done)
     }
 

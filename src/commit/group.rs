@@ -102,6 +102,7 @@ impl Group {
     }
 
     pub fn set_claim(&mut self, hash: IdHash, claim: Option<Claim>) {
+        debug_assert!(!self.positions.contains_key(&hash), "an id with a receipt has no claim");
         let detail = claim.as_ref().and_then(Claim::detail);
         self.bytes += USUAL_CLAIM_BYTES + detail.map_or(0, |detail| detail.as_bytes().len());
         self.claims.insert(hash, claim);
@@ -117,8 +118,30 @@ impl Group {
             && (seq >= self.start || pins::review_is_open(&view.state, seq)?))
     }
 
-    /// Adds a receipt, which takes the place of whatever claim its id had.
-    pub fn append(&mut self, view: &View, hash: IdHash, receipt: &Receipt) {
+    /// Adds a receipt, which takes the place of whatever claim its id had, together with the writes
+    /// and links of an operation that was accepted.
+    pub fn append(
+        &mut self,
+        view: &View,
+        hash: IdHash,
+        receipt: &Receipt,
+        accepted: Option<(Written, &Targets)>,
+    ) {
+        debug_assert!(!self.positions.contains_key(&hash), "an id gets one receipt");
+        debug_assert_eq!(
+            accepted.is_some(),
+            receipt.revision().is_some(),
+            "an operation's writes commit if and only if it is accepted"
+        );
+        debug_assert_eq!(
+            receipt.store_revision,
+            if accepted.is_some() { self.head.revision.next() } else { self.head.revision },
+            "revisions have no gaps"
+        );
+        if let Some((written, targets)) = accepted {
+            self.add_writes(written);
+            self.add_links(&view.state, receipt.id().key(), targets);
+        }
         if self.claims.contains_key(&hash) || view.claims.contains(hash) {
             self.claims.insert(hash, None);
         }
@@ -134,15 +157,18 @@ impl Group {
         }
     }
 
-    /// Takes in the writes and links of the accepted operation whose receipt is appended next.
-    pub fn accept(&mut self, state: &State, key: &str, written: Written, targets: &Targets) {
+    pub fn add_writes(&mut self, written: Written) {
         self.rows.extend(written.rows);
         self.bytes += written.bytes;
-        let edits = &mut self.plan.change.edits;
         for effect in written.effects {
-            crate::outbox::edits::add(&effect, edits);
+            crate::outbox::edits::add(&effect, &mut self.plan.change.edits);
             self.plan.woken_lanes.push(effect.lane);
         }
+    }
+
+    /// Links the receipt that is appended next, whose key is `key`, to its targets.
+    fn add_links(&mut self, state: &State, key: &str, targets: &Targets) {
+        let edits = &mut self.plan.change.edits;
         let Targets { resolves, corrects } = *targets;
         for target in [resolves, corrects.filter(|_| corrects != resolves)].into_iter().flatten() {
             let (resolves, corrects) = (resolves == Some(target), corrects == Some(target));
@@ -157,6 +183,7 @@ impl Group {
 
     /// The manifest is read only now, so that the group never holds a copy that could go stale.
     pub fn into_plan(self, durable: &State) -> Plan {
+        debug_assert_eq!(self.start, durable.head.next, "a group starts where the log ends");
         let Self { head, log, rows, claims, tokens, mut plan, .. } = self;
         let purpose = Purpose::Group { head, log_bytes: log.bytes() };
         log.into_edits(&mut plan.change.edits);

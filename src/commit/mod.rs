@@ -8,6 +8,7 @@
 pub(crate) mod counters;
 pub(crate) mod execution;
 mod group;
+mod invariants;
 pub(crate) mod lookup;
 pub(crate) mod plan;
 pub(crate) mod publisher;

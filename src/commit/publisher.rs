@@ -4,6 +4,7 @@ use std::mem::replace;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::invariants;
 use super::plan::{Plan, Purpose};
 use super::shared::Shared;
 use super::view::View;
@@ -54,11 +55,12 @@ impl Publisher {
     /// the file may then hold a change that the indexes in memory do not.
     pub fn publish(&mut self, plan: impl FnOnce(&State) -> Plan) -> Result<()> {
         let state = self.shared.state()?;
-        catch_panic(|| self.commit(plan(&state), state))
+        catch_panic(|| self.commit(plan(&state), &state))
             .map_err(|error| Error::OutcomeUnknown(self.halt(error)))
     }
 
-    fn commit(&mut self, plan: Plan, mut state: State) -> Result<()> {
+    fn commit(&mut self, plan: Plan, before: &State) -> Result<()> {
+        let mut state = before.clone();
         let Plan { purpose, mut change, index, claims, woken_lanes } = plan;
         if let Purpose::Group { head, .. } = purpose {
             state.head = head;
@@ -74,12 +76,19 @@ impl Publisher {
             state.manifest = Arc::new(manifest);
         }
 
+        if cfg!(debug_assertions) {
+            invariants::check_commit(before, &state, &index);
+        }
+
         self.database.commit(&change.edits)?;
         state.tables = Arc::new(self.database.tables()?);
 
         let receipts = index.appended.len();
         if let Ok(view) = &mut *write(&self.shared.view) {
             view.advance(state, index, &claims);
+            if cfg!(debug_assertions) {
+                invariants::check_view(view);
+            }
         }
         if !woken_lanes.is_empty() {
             self.shared.wake_relay(woken_lanes);

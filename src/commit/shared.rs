@@ -89,6 +89,14 @@ impl Shared {
 
     /// Counts an answer on its way to the caller.
     pub fn answer<T>(&self, answer: Result<Reply<T>>) -> Result<Reply<T>> {
+        if cfg!(debug_assertions)
+            && let (Ok(Reply { receipt, replay: None, .. }), Ok(state)) = (&answer, self.state())
+        {
+            assert!(
+                receipt.store_revision <= state.head.revision,
+                "only what is durable is answered"
+            );
+        }
         lock(&self.counters).count_answer(answer.as_ref());
         answer
     }

@@ -45,6 +45,7 @@ impl Edits {
     /// Adds ascending records where the area has none between the first and the last.
     /// That is faster than putting each, and leaves the pages full.
     pub fn fill(&mut self, area: Area, records: Records) {
+        debug_assert!(records.iter().is_sorted_by(|a, b| a.0 < b.0), "a fill ascends");
         self.push_run(area, records, Edit::Fill);
     }
 

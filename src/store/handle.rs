@@ -200,6 +200,10 @@ impl Store {
         worker.close()
     }
 
+    pub(crate) fn waiting_callers(&self) -> usize {
+        self.0.worker.lock.waiting()
+    }
+
     pub(super) fn worker(&self) -> Result<&Arc<Worker>> {
         self.0.worker.lock.check_outside()?;
         Ok(&self.0.worker)

@@ -77,7 +77,11 @@ impl WriterLock {
     }
 
     pub fn is_contended(&self) -> bool {
-        self.waiting.load(SeqCst) > 0
+        self.waiting() > 0
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.waiting.load(SeqCst)
     }
 }
 

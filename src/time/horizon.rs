@@ -59,6 +59,13 @@ impl Horizon {
         self.0.iter().map(|&(start, end)| time(start)..=time(end)).collect()
     }
 
+    pub fn includes(&self, other: &Self) -> bool {
+        other
+            .0
+            .iter()
+            .all(|&(start, end)| self.0.get(self.position(end)).is_some_and(|it| it.0 <= start))
+    }
+
     pub fn is_well_formed(&self) -> bool {
         self.0.iter().all(|(start, end)| start <= end) && self.0.is_sorted_by(|a, b| a.1 < b.0)
     }

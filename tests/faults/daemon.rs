@@ -69,6 +69,7 @@ pub enum Action {
     Sweep,
     /// Kind `b` gets a longer window than the rest by this much.
     SetPolicy(Duration),
+    SetBudget(Option<u64>),
     Compact(Compaction),
     Close,
 }
@@ -79,6 +80,9 @@ pub struct Daemon {
     pub auditor: Auditor,
     pub options: Options,
     pub store: Option<Store>,
+    /// The operations that the budget has refused, and the first answers given after such a refusal.
+    pub refused: u64,
+    pub resumed: u64,
 }
 
 impl Daemon {
@@ -90,7 +94,15 @@ impl Daemon {
             .commit_mode(mode);
         let options =
             unstable::with_seed(unstable::with_directory_entries(options, directory_entries), seed);
-        Self { disk: Handle::new(seed), clock, auditor: Auditor::default(), options, store: None }
+        Self {
+            disk: Handle::new(seed),
+            clock,
+            auditor: Auditor::default(),
+            options,
+            store: None,
+            refused: 0,
+            resumed: 0,
+        }
     }
 
     /// A daemon on a copy of the disk, with all that this one has been told.
@@ -102,6 +114,7 @@ impl Daemon {
             auditor: self.auditor.clone(),
             options: self.options.clone(),
             store: None,
+            ..*self
         }
     }
 
@@ -116,7 +129,14 @@ impl Daemon {
     /// An error is a broken promise.
     pub fn act(&mut self, action: &Action) -> Result<bool> {
         let faults = self.disk.world().faults;
-        let acted = self.open().and_then(|store| self.act_on(&store, action));
+        let acted = self.open().and_then(|store| {
+            self.act_on(&store, action)?;
+            // Upkeep has no caller, so an invariant that it breaks shows only here.
+            match store.counters().upkeep_error {
+                Some(error) if !is_from_the_disk(&error) => bail!("upkeep failed: {error}"),
+                _ => Ok(()),
+            }
+        });
         // A failure of the store's own upkeep shows only at the next call.
         if acted.is_ok() && self.disk.world().faults == faults {
             return Ok(true);
@@ -160,6 +180,9 @@ impl Daemon {
                     .with_keep(Keep::new(HOUR, SHORTEST_WINDOW))
                     .with_rule(Some("b"), None, Keep::new(HOUR, SHORTEST_WINDOW + *longer))
             })?),
+            Action::SetBudget(bytes) => {
+                drop(store.update_policy(|it| it.with_disk_budget(*bytes))?)
+            }
             Action::Compact(how) => store.compact(*how)?,
             Action::Close => {
                 self.store = None;
@@ -170,7 +193,8 @@ impl Daemon {
     }
 
     fn send(&mut self, store: &Store, requests: &[Request]) -> Result<()> {
-        let now = store.clock()?.store_time;
+        let (now, has_budget) =
+            (store.clock()?.store_time, store.policy()?.disk_budget().is_some());
         requests.iter().for_each(|request| self.auditor.sending(&request.key, now));
         let mut ran = Vec::new();
         let mut handle = |at: usize, tx: &mut Transaction<'_>| {
@@ -186,7 +210,10 @@ impl Daemon {
         let mut failure = Ok(());
         for (request, answer) in requests.iter().zip(answers) {
             self.auditor.answered(&request.key, &answer, now)?;
+            self.resumed +=
+                u64::from(self.refused > 0 && answer.as_ref().is_ok_and(|it| !it.is_replay()));
             match (answer, request.handler) {
+                (Err(Error::Full), _) if has_budget => self.refused += 1,
                 (Ok(_) | Err(Error::Mismatch | Error::Expired), _)
                 | (Err(Error::Application(_)), Handler::Fails)
                 | (Err(Error::Panicked(_)), Handler::Panics) => {}

@@ -11,7 +11,7 @@ use fastrand::Rng;
 
 use crate::auditor::{EFFECTS, id};
 use crate::daemon::{Action, Daemon, HOUR, Request, dated_key};
-use crate::{scale, seeds, with_seed};
+use crate::{scale, seeds, whole_run, with_seed};
 
 const PAGE: usize = 4096;
 const LAST_COMMIT: usize = 5;
@@ -100,6 +100,7 @@ fn damage(bytes: &mut Vec<u8>, random: &mut Rng) {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Ending {
     Refused,
+    SweepFailed,
     SomeErrors,
     AllRight,
     FellBackOneCommit,
@@ -142,17 +143,34 @@ fn check(original: &Original, bytes: Vec<u8>, verified: bool) -> Result<Ending> 
     }
 
     // Whatever else is asked of a damaged store must come to an end too.
+    let problems = store.verify().map(|found| found.problems);
     let new = Request::new("new", Verdict::Accepted);
-    let asked = [
-        store.stats().err(),
-        store.verify().err(),
-        store.execute(new.operation(), |tx| new.handle(tx)).err(),
-        store.sweep(Ages::ByWallClock).err(),
-        store.close().err(),
-    ];
-    for error in asked.into_iter().flatten() {
-        ensure!(is_damage(&error), "an error that does not name the damage: {error}");
-        ending = Ending::SomeErrors;
+    let asked = [store.stats().err(), store.execute(new.operation(), |tx| new.handle(tx)).err()];
+    let has_halted = store.snapshot().is_err();
+    let swept = store.sweep(Ages::ByWallClock).err();
+    if let Some(error) = swept.as_ref().filter(|_| !has_halted) {
+        // A sweep passes over damaged records of these kinds, so it must have met something worse.
+        let is_passed = |it: &String| {
+            it.ends_with("fails its checksum")
+                && (it.starts_with("the receipt") || it.starts_with("the row"))
+        };
+        ensure!(
+            !problems.as_ref().is_ok_and(|it| it.iter().all(is_passed)),
+            "a sweep failed: {error}"
+        );
+        ending = Ending::SweepFailed;
+    }
+    for (request, _) in &original.answers[..original.answers.len() - lost] {
+        let answer = store.execute(request.operation(), |tx| request.handle(tx));
+        ensure!(
+            !answer.is_ok_and(|it| !it.is_replay()),
+            "{} ran again after the sweep",
+            request.key
+        );
+    }
+    for error in asked.into_iter().chain([problems.err(), swept, store.close().err()]).flatten() {
+        ensure!(is_damage(&error) && !verified, "an error that it should not have: {error}");
+        ending = ending.min(Ending::SomeErrors);
     }
     Ok(ending)
 }
@@ -181,4 +199,23 @@ fn a_damaged_file_gives_an_error_or_the_right_answer() {
         }
     }
     println!("damaged files by (verified at open, ending): {endings:?}");
+    let Some(files) = whole_run(scale(400, 10_000)) else { return };
+    // The damage must reach every ending, and the store must not get by on refusing.
+    for (verified, ending, percent) in [
+        (false, Ending::Refused, 40..=60),
+        (false, Ending::SweepFailed, 0..=8),
+        (false, Ending::SomeErrors, 4..=16),
+        (false, Ending::AllRight, 25..=40),
+        (false, Ending::FellBackOneCommit, 1..=5),
+        (true, Ending::Refused, 55..=75),
+        (true, Ending::AllRight, 25..=40),
+        (true, Ending::FellBackOneCommit, 1..=5),
+    ] {
+        let count = endings.remove(&(verified, ending)).unwrap_or(0);
+        assert!(
+            percent.contains(&(count * 100 / files)),
+            "{count} of {files}: {verified}, {ending:?}"
+        );
+    }
+    assert_eq!(endings, BTreeMap::new());
 }

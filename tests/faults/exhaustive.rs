@@ -1,5 +1,7 @@
 //! One short history, with every fault at every call.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use counterfoil::{CommitMode, Compaction, Verdict};
 
@@ -43,12 +45,29 @@ fn history() -> Vec<Action> {
     ]
 }
 
-/// Runs the history until a fault stops it.
-fn run(mode: CommitMode, fault: Option<(u64, Fault)>) -> Result<Daemon> {
+/// A store that fills its budget, resolves a review while it is full, and sweeps its way out.
+fn history_with_a_budget() -> Vec<Action> {
+    let bulk =
+        (0..150).map(|serial| Request::new(dated_key(START, 100 + serial), Verdict::Accepted));
+    let resolution =
+        Request { resolves: Some("review".into()), ..Request::new("fix", Verdict::Accepted) };
+    vec![
+        Action::SetPolicy(Duration::ZERO),
+        Action::SetBudget(Some(128 << 10)),
+        Action::Send(requests()[..1].to_vec()),
+        Action::Send(bulk.collect()),
+        Action::Send(vec![resolution]),
+        Action::Wait(5 * HOUR),
+        Action::Send(vec![Request::new("later", Verdict::Accepted)]),
+    ]
+}
+
+/// Runs a history until a fault stops it.
+fn run(history: &[Action], mode: CommitMode, fault: Option<(u64, Fault)>) -> Result<Daemon> {
     let mut daemon = Daemon::new(fault.map_or(0, |(call, _)| call), mode, 4);
     daemon.disk.world().armed = fault;
-    for action in history() {
-        if !daemon.act(&action)? {
+    for action in history {
+        if !daemon.act(action)? {
             break;
         }
     }
@@ -64,7 +83,7 @@ fn recover(daemon: &mut Daemon) -> Result<()> {
 
 #[test]
 fn the_history_reaches_every_stage() {
-    let mut daemon = run(CommitMode::OnePhase, None).unwrap();
+    let mut daemon = run(&history(), CommitMode::OnePhase, None).unwrap();
     let stats = daemon.open().unwrap().stats().unwrap();
     assert_eq!(
         (stats.compact.count, stats.tombstones.count, stats.forgotten, stats.revision.get()),
@@ -72,34 +91,55 @@ fn the_history_reaches_every_stage() {
     );
 }
 
+/// Requires the history to make at least `least_calls` calls, and each fault to strike.
+fn fail_every_call(history: &[Action], mode: CommitMode, faults: &[Fault], least_calls: u64) {
+    let calls = run(history, mode, None).unwrap().disk.world().calls;
+    assert!(calls >= least_calls, "{mode:?}: only {calls} calls");
+    for &fault in faults {
+        for call in 0..calls {
+            let checked = run(history, mode, Some((call, fault))).and_then(|mut daemon| {
+                // Only a fault that waits for a sync can outlast the history.
+                let struck = daemon.disk.world().faults == 1;
+                ensure!(struck || fault == Fault::SyncError, "the fault never struck");
+                recover(&mut daemon)
+            });
+            checked.with_context(|| format!("{mode:?}: {fault:?} at call {call}")).unwrap();
+        }
+    }
+    println!("{mode:?}: {} faults at each of {calls} calls", faults.len());
+}
+
 #[test]
 fn every_fault_at_every_call() {
     let modes = [CommitMode::OnePhase, CommitMode::TwoPhase, CommitMode::QuickRecovery];
     for &mode in scale(&modes[..1], &modes) {
-        let calls = run(mode, None).unwrap().disk.world().calls;
-        for fault in Fault::ALL {
-            for call in 0..calls {
-                let checked =
-                    run(mode, Some((call, fault))).and_then(|mut daemon| recover(&mut daemon));
-                checked.with_context(|| format!("{mode:?}: {fault:?} at call {call}")).unwrap();
-            }
-        }
-        println!("{mode:?}: {} faults at each of {calls} calls", Fault::ALL.len());
+        fail_every_call(&history(), mode, &Fault::ALL, 400);
     }
 }
 
 #[test]
+fn every_fault_at_every_call_under_a_budget() {
+    let history = history_with_a_budget();
+    let daemon = run(&history, CommitMode::OnePhase, None).unwrap();
+    // The resolution, and the operation that comes after the sweep.
+    assert!(daemon.refused > 0 && daemon.resumed == 2, "{} {}", daemon.refused, daemon.resumed);
+    let faults = scale(&[Fault::Error, Fault::PowerCut][..], &Fault::ALL);
+    fail_every_call(&history, CommitMode::OnePhase, faults, 200);
+}
+
+#[test]
 fn a_power_cut_at_every_call_of_every_recovery() {
-    let calls = run(CommitMode::OnePhase, None).unwrap().disk.world().calls;
+    let calls = run(&history(), CommitMode::OnePhase, None).unwrap().disk.world().calls;
     let mut pairs = 0;
     for first in (0..calls).step_by(scale(17, 1)) {
-        let crashed = run(CommitMode::OnePhase, Some((first, Fault::PowerCut))).unwrap();
+        let crashed =
+            run(&history(), CommitMode::OnePhase, Some((first, Fault::PowerCut))).unwrap();
         for second in 0.. {
             let mut daemon = crashed.fork();
             daemon.disk.arm(second, Fault::PowerCut);
             let context =
                 || format!("power cuts at call {first} and at call {second} of its recovery");
-            if daemon.act(&Action::Wait(std::time::Duration::ZERO)).with_context(context).unwrap() {
+            if daemon.act(&Action::Wait(Duration::ZERO)).with_context(context).unwrap() {
                 break;
             }
             // The first open after the second cut may be one that verifies, or one that does not.
@@ -109,4 +149,5 @@ fn a_power_cut_at_every_call_of_every_recovery() {
         }
     }
     println!("{pairs} power cuts during recovery");
+    assert!(pairs >= scale(1000, 20_000));
 }

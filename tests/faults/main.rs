@@ -13,6 +13,7 @@ mod failed_commits;
 mod ledger;
 mod machine;
 mod outside_work;
+mod shared_commits;
 mod simulation;
 
 /// Picks a size for the quick run or for the full one.
@@ -26,6 +27,11 @@ fn seeds(count: u64) -> std::ops::Range<u64> {
         Ok(seed) => seed.parse().map(|seed| seed..seed + 1).expect("SEED is a number"),
         Err(_) => 0..count,
     }
+}
+
+/// Gives `count` back unless one seed is being repeated, which cannot meet a least count.
+fn whole_run(count: u64) -> Option<u64> {
+    (seeds(count) == (0..count)).then_some(count)
 }
 
 /// Runs one seed, and on any failure or panic says how to repeat it.

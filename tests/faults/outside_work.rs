@@ -280,7 +280,7 @@ fn a_crash_at_every_call_of_a_history_of_claims() {
         (calls, simulation.delivered.len())
     };
     let (calls, delivered) = run(None);
-    assert!(delivered > 0);
+    assert!(delivered > 0 && calls >= 60, "{delivered} effects in {calls} calls");
     for &fault in scale(&[Fault::PowerCut][..], &Fault::ALL) {
         (0..calls).for_each(|call| _ = run(Some((call, fault))));
     }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use crate::daemon::{Action, Daemon, HOUR, Handler, Request, START, dated_key};
 use crate::disk::{Fault, Lie};
-use crate::{scale, seeds, with_seed};
+use crate::{scale, seeds, whole_run, with_seed};
 
 const POWER_CUTS_PER_SEED: u64 = 40;
 
@@ -56,7 +56,7 @@ impl Simulation {
     }
 
     fn action(&mut self) -> Action {
-        match self.random.u8(..40) {
+        match self.random.u8(..42) {
             0..12 => Action::Send(vec![self.request()]),
             12..24 => Action::Send((0..self.random.u8(2..10)).map(|_| self.request()).collect()),
             24..30 => Action::Wait(HOUR * self.random.u32(..120) / 60),
@@ -72,6 +72,10 @@ impl Simulation {
             } else {
                 Compaction::InPlace
             }),
+            // A store of these sizes is full at once, after some work, or never.
+            38..40 => Action::SetBudget(
+                self.random.choice([Some(48 << 10), Some(80 << 10), None]).unwrap(),
+            ),
             _ => Action::Close,
         }
     }
@@ -112,15 +116,22 @@ impl Simulation {
 
 #[test]
 fn no_answer_is_lost_and_nothing_applies_twice() {
-    let (mut power_cuts, mut faults, mut keys) = (0, 0, 0);
+    let (mut power_cuts, mut faults, mut keys, mut refused, mut resumed) = (0, 0, 0, 0, 0);
     for seed in seeds(scale(50, 2500)) {
         let mut simulation = Simulation::new(seed, None);
         with_seed("simulation", seed, || simulation.run());
+        (refused, resumed) =
+            (refused + simulation.daemon.refused, resumed + simulation.daemon.resumed);
         let world = simulation.daemon.disk.world();
         (power_cuts, faults, keys) =
             (power_cuts + world.power_cuts, faults + world.faults, keys + simulation.sent.len());
     }
     println!("simulation: {power_cuts} power cuts, {faults} faults in mid-call, {keys} ids");
+    println!("budgets refused {refused} operations, and {resumed} ran after that");
+    if let Some(seeds) = whole_run(scale(50, 2500)) {
+        assert!(power_cuts >= seeds * POWER_CUTS_PER_SEED && faults >= seeds * 30);
+        assert!(keys as u64 >= seeds * 100 && refused >= seeds * 20 && resumed >= seeds * 20);
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The ids of the receipts that no segment holds yet.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use crate::receipts::log::Log;
 use crate::receipts::marks::{self, Fate, Mark};
@@ -85,6 +86,10 @@ impl Tail {
 
     pub fn waiting(&self) -> &[Mark] {
         &self.waiting
+    }
+
+    pub fn span(&self) -> Range<Seq> {
+        self.start..self.end()
     }
 
     fn end(&self) -> Seq {
