@@ -35,6 +35,24 @@ pub type Decision<T> = Result<Outcome<T>, BoxError>;
 ///
 /// If a read meets damage or an I/O error, or a write fails, the operation fails with that
 /// error even if the handler goes on, so that no receipt rests on a wrong picture of the state.
+///
+/// ```
+/// use counterfoil::{Operation, OperationId, Outcome, Store, Table};
+///
+/// const STOCK: Table<String, u32> = Table::new("stock");
+///
+/// let store = Store::open_in_memory()?;
+/// let operation = Operation::new(OperationId::new("shop", "a")?, "take", "lamp");
+/// let reply = store.execute(operation, |tx| {
+///     let Some(left) = tx.get(STOCK, "lamp")?.unwrap_or(0).checked_sub(1) else {
+///         return Ok(Outcome::rejected("out-of-stock", "lamp")?);
+///     };
+///     tx.put(STOCK, "lamp", &left)?;
+///     Ok(Outcome::Accepted(left))
+/// })?;
+/// assert!(matches!(reply.outcome(), Outcome::Rejected(_)));
+/// # Ok::<(), counterfoil::Error>(())
+/// ```
 pub struct Transaction<'a> {
     state: &'a State,
     group: &'a Group,

@@ -17,7 +17,8 @@ use crate::storage::volume::Disk;
 use crate::time::timestamp::Now;
 use crate::types::error::{Error, Result};
 
-/// Turns that add nothing to a group, such as replays, could otherwise put off its commit for ever.
+/// How often a group may pass to the next caller. Calls that add nothing to it, such as replays,
+/// could otherwise put off its commit for ever.
 const MAX_TURNS: usize = 1024;
 
 /// Set once, when a group's commit has ended.

@@ -267,7 +267,7 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
         Ok(handover)
     }
 
-    /// Changes one scope's rows in one commit, which a full store takes.
+    /// Changes one scope's rows in one commit, even when the disk budget is used up.
     pub(super) fn books<A>(
         &self,
         scope: &str,

@@ -89,6 +89,19 @@ impl Store {
 
     /// As [`execute_batch`](Self::execute_batch), on the store's own thread.
     /// See [`execute_async`](Self::execute_async).
+    ///
+    /// ```
+    /// use counterfoil::{Operation, OperationId, Outcome, Store};
+    ///
+    /// # futures_executor::block_on(async {
+    /// let store = Store::open_in_memory()?;
+    /// let sale = Operation::new(OperationId::new("till-4", "a")?, "sale", 250);
+    /// let answers = store.execute_batch_async([sale], |at, _| Ok(Outcome::Accepted(at))).await?;
+    /// assert!(answers[0].is_ok());
+    /// # Ok::<(), counterfoil::Error>(())
+    /// # })?;
+    /// # Ok::<(), counterfoil::Error>(())
+    /// ```
     pub fn execute_batch_async<'a, T: Serialize + DeserializeOwned + Send + 'static>(
         &self,
         operations: impl IntoIterator<Item = Operation<'a, T>>,

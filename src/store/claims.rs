@@ -72,8 +72,8 @@ impl Store {
     }
 
     /// Ends the claim with the receipt that `handler` decides, together with its writes and
-    /// effects. It works after the lease has lapsed or the store has been reopened, and on a
-    /// full store.
+    /// effects. It works after the lease has lapsed or the store has been reopened, and when the
+    /// disk budget is used up.
     ///
     /// # Errors
     ///

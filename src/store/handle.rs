@@ -96,6 +96,20 @@ impl Store {
     /// other handler does, so it should be quick, and must not wait for another thread that
     /// uses the store. Callers on other threads share the commit.
     ///
+    /// ```
+    /// use counterfoil::{Error, Operation, OperationId, Outcome, Store};
+    ///
+    /// let store = Store::open_in_memory()?;
+    /// let sell = |cents: u64| {
+    ///     let operation = Operation::new(OperationId::new("till-4", "a")?, "sale", cents);
+    ///     store.execute(operation, |tx| Ok(Outcome::Accepted(tx.revision().get())))
+    /// };
+    /// assert!(!sell(250)?.is_replay());
+    /// assert!(sell(250)?.is_replay());
+    /// assert!(matches!(sell(999), Err(Error::Mismatch)));
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// - [`Error::Mismatch`], [`Error::Expired`], [`Error::NotAttempted`], [`Error::Full`]: the
@@ -129,6 +143,19 @@ impl Store {
     /// caller's executor never waits for the disk. Calls run in the order in which they are made.
     ///
     /// The answer can also be [`Error::Overloaded`], at once, if too many are waiting.
+    ///
+    /// ```
+    /// use counterfoil::{Operation, OperationId, Outcome, Store};
+    ///
+    /// # futures_executor::block_on(async {
+    /// let store = Store::open_in_memory()?;
+    /// let operation = Operation::new(OperationId::new("till-4", "a")?, "sale", 250);
+    /// let reply = store.execute_async(operation, |_| Ok(Outcome::Accepted(1_u32))).await?;
+    /// assert_eq!(reply.outcome(), &Outcome::Accepted(1));
+    /// # Ok::<(), counterfoil::Error>(())
+    /// # })?;
+    /// # Ok::<(), counterfoil::Error>(())
+    /// ```
     pub fn execute_async<T: Serialize + DeserializeOwned + Send + 'static>(
         &self,
         operation: Operation<'_, T>,

@@ -19,6 +19,20 @@ use crate::types::receipt::{Epoch, Revision};
 ///
 /// It does keep the pages that it can see from being reused, so drop it when you are done.
 /// Once the store is closed, its reads may fail with [`Error::Closed`](crate::Error::Closed).
+///
+/// ```
+/// use counterfoil::{Operation, OperationId, Outcome, Store, Table};
+///
+/// const STOCK: Table<String, u32> = Table::new("stock");
+///
+/// let store = Store::open_in_memory()?;
+/// let before = store.snapshot()?;
+/// let operation = Operation::new(OperationId::new("shop", "a")?, "count", 7);
+/// store.execute(operation, |tx| Ok(Outcome::Accepted(tx.put(STOCK, "lamp", &7)?)))?;
+/// assert_eq!(before.get(STOCK, "lamp")?, None);
+/// assert_eq!(store.snapshot()?.get(STOCK, "lamp")?, Some(7));
+/// # Ok::<(), counterfoil::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Snapshot {
     pub(super) state: State,

@@ -17,7 +17,7 @@ const TICK: Duration = Duration::from_secs(1);
 /// Beside callers, the thread rests this many times as long as its last step took.
 const REST_PER_STEP: u32 = 16;
 
-/// Runs in a turn, and returns what is to be done once the turn is over.
+/// Runs under the writer lock, and returns what is to be done once that is released.
 pub(crate) type Job = Box<dyn FnOnce(&mut Engine) -> Completion + Send>;
 pub(crate) type Completion = Box<dyn FnOnce(&Shared)>;
 
