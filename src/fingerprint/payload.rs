@@ -2,8 +2,6 @@
 
 use serde::{Serialize, Serializer};
 
-use crate::types::error::Result;
-
 pub(super) const JSON_TEXT: &str = "$counterfoil::JsonText";
 pub(super) const UNORDERED: &str = "$counterfoil::Unordered";
 

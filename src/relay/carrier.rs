@@ -10,7 +10,7 @@ use futures_util::{FutureExt, StreamExt};
 use super::inbox::{Inbox, Report};
 use super::sink::{AsyncSink, Failure, Sink};
 use crate::outbox::effect::Effect;
-use crate::types::error::{Result, panic_message};
+use crate::types::error::panic_message;
 
 /// A slow receiver's deliveries are reported after this, and its lane is read afresh.
 const STRETCH_TIME: Duration = Duration::from_millis(50);

@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use crate::outbox::effect::Effect;
-use crate::types::error::Result;
 
 /// Sends effects, blocking its thread. A closure will do.
 ///

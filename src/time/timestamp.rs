@@ -2,8 +2,6 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::types::error::Result;
-
 /// The start of 2020. A clock that reads less has not been set.
 pub(crate) const EARLIEST_PLAUSIBLE: Timestamp = Timestamp::from_unix_millis(1_577_836_800_000);
 

@@ -12,7 +12,7 @@ use http_body_util::BodyExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::problem::Problem;
-use crate::types::error::{Error, Result};
+use crate::types::error::Error;
 use crate::types::limits::{self, MAX_BYTES};
 
 /// This much of a body takes nothing from the shared budget, so that large or slow requests

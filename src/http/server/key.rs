@@ -3,7 +3,6 @@
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::problem::Problem;
-use crate::types::error::Result;
 use crate::types::id::OperationId;
 
 /// The request header that holds the key.

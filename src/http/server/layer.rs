@@ -24,7 +24,7 @@ use super::problem::Problem;
 use super::response::ResponseBody;
 use crate::claims::claim::{Begun, Claim, Lease};
 use crate::store::handle::Store;
-use crate::types::error::{BoxError, Error, Result};
+use crate::types::error::{BoxError, Error};
 use crate::types::id::OperationId;
 use crate::types::receipt::ResultType;
 

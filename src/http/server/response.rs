@@ -11,7 +11,7 @@ use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
 
-use crate::types::error::{BoxError, Result};
+use crate::types::error::BoxError;
 
 type Rest = UnsyncBoxBody<Bytes, BoxError>;
 
