@@ -59,6 +59,7 @@
 // Each module imports only from those before it.
 mod events;
 mod sync;
+mod task;
 mod time;
 
 mod types;
@@ -114,8 +115,8 @@ pub use relay::handle::{Relay, RunningRelay};
 pub use relay::sink::{AsyncSink, Failure, FailureKind, Sink};
 pub use rows::layers::Rows;
 pub use rows::table::{AsKey, Row, Table, TableKey};
-pub use storage::database::CommitMode;
 pub use storage::failure::quiet_about_damage;
+pub use storage::settings::CommitMode;
 pub use store::batch::{Answers, Batch};
 pub use store::handle::Store;
 pub use store::options::Options;
@@ -128,6 +129,7 @@ pub use time::timestamp::Timestamp;
 pub use types::backoff::Backoff;
 pub use types::encoded::Encoded;
 pub use types::error::{Blocked, BoxError, Error, Refusal, Result, Retry};
+pub use types::format::Format;
 pub use types::id::OperationId;
 pub use types::intent::Fingerprint;
 pub use types::limits::Limits;
@@ -135,6 +137,7 @@ pub use types::outcome::{Outcome, Rejection, Review, Verdict};
 pub use types::policy::{DatedKeys, Keep, Policy};
 pub use types::progress::Progress;
 pub use types::receipt::{Epoch, Receipt, ResultType, Revision};
+pub use types::recovery::Recovery;
 pub use types::reply::{ReplayAge, Reply};
 pub use types::sweep::SweepReport;
 pub use upkeep::compaction::Compaction;

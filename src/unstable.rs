@@ -1,23 +1,31 @@
 //! Hooks for this project's own tests, fuzzers and benchmarks. They are no part of the supported
 //! API, and may change or go in any release.
 
+use std::path::Path;
 use std::sync::Arc;
 
-use crate::engine::open::Config;
 use crate::receipts::record;
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
 use crate::storage::database::Database;
 use crate::storage::edits::Edits;
+use crate::storage::filesystem::FileVolume;
 use crate::storage::frame;
+use crate::storage::journal::raw;
 pub use crate::storage::memory::MemoryVolume;
-use crate::storage::tables::ALL;
+use crate::storage::scan::ALL;
+use crate::storage::settings::Settings;
 pub use crate::storage::volume::{Disk, Draft, Volume};
 use crate::{Error, Options, Receipt, Result, Store};
 
 /// Opens a store on a stand-in for the filesystem.
 pub fn open_on(options: &Options, volume: impl Volume) -> Result<Store> {
     options.open_on(Arc::new(volume))
+}
+
+/// The real filesystem, for a test to wrap.
+pub fn file_volume(path: &Path) -> std::io::Result<impl Volume + use<>> {
+    FileVolume::new(path)
 }
 
 /// Makes a new store's segments small, so that a short history seals, folds and merges them.
@@ -67,7 +75,7 @@ pub struct RawRecord {
 
 /// Every record of a closed store.
 pub fn records(volume: &dyn Volume) -> Result<Vec<RawRecord>> {
-    let database = Database::open(volume, Config::default().settings)?;
+    let mut database = open_raw(volume)?;
     let (tables, mut records) = (database.tables()?, Vec::new());
     for area in Area::ALL {
         tables.read(area).each(ALL, |key, value| {
@@ -86,7 +94,22 @@ pub fn records(volume: &dyn Volume) -> Result<Vec<RawRecord>> {
 pub fn put_record(volume: &dyn Volume, record: RawRecord) -> Result<()> {
     let mut edits = Edits::default();
     edits.put(area(record.table)?, (record.key, record.value));
-    Database::open(volume, Config::default().settings)?.commit(&edits)
+    let mut database = open_raw(volume)?;
+    database.commit(&edits).and_then(|()| database.checkpoint())
+}
+
+/// The journal's records since the last checkpoint, in a store that is not open.
+pub fn journal_records(volume: &dyn Volume) -> Result<Vec<Vec<u8>>> {
+    raw::records(volume, Settings::default())
+}
+
+/// Adds a record with sound checksums to the journal of a store that is not open.
+pub fn append_to_journal(volume: &dyn Volume, record: &[u8]) -> Result<()> {
+    raw::append(volume, Settings::default(), record)
+}
+
+fn open_raw(volume: &dyn Volume) -> Result<Database> {
+    Database::open(volume, Settings::default(), None)
 }
 
 fn area(table: &str) -> Result<Area> {

@@ -40,7 +40,7 @@ enum Command {
         /// Queue an effect for each accepted operation, for `serve --forward` to deliver
         #[arg(long, value_name = "URL", help_heading = None)]
         forward: Option<String>,
-        /// Let other processes inspect and back up the store meanwhile; each commit syncs twice
+        /// In format 1 too, let other processes read the store meanwhile; each commit syncs twice
         #[arg(long, help_heading = None)]
         shared_readers: bool,
     },
@@ -64,7 +64,9 @@ fn main() -> ExitCode {
     std::panic::set_hook(counterfoil::quiet_about_damage(std::panic::take_hook()));
     let done = match Command::parse() {
         Command::Apply { store, file, retention, forward, shared_readers } => {
-            let options = retention.options().map(|it| it.shared_readers(shared_readers));
+            let options = retention
+                .options()
+                .map(|it| if shared_readers { it.shared_readers(true) } else { it });
             options.and_then(|options| apply::run(&options, &store, &file, forward.is_some()))
         }
         Command::Show { store } => show(&store),

@@ -1,10 +1,12 @@
 //! What each fuzz target checks, and its seeds. The checks panic on a finding.
 
 pub mod history;
+pub mod journal;
 pub mod json;
 pub mod receipt;
 pub mod records;
 mod sample;
+mod usage;
 
 pub struct Target {
     pub name: &'static str,
@@ -12,7 +14,8 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 4] = [
+pub const TARGETS: [Target; 5] = [
+    Target { name: "journal", check: journal::check, seeds: journal::seeds },
     Target { name: "history", check: history::check, seeds: history::seeds },
     Target { name: "json", check: json::check, seeds: json::seeds },
     Target { name: "receipt", check: receipt::check, seeds: receipt::seeds },

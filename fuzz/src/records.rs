@@ -2,9 +2,9 @@
 //! Such a record can make an answer wrong. It may not make the store panic, hang or run away.
 
 use counterfoil::unstable::{self, MemoryVolume, RawRecord};
-use counterfoil::{Ages, Compaction, Cursor, Error, Outcome, ResultType};
 
-use crate::sample::{self, HOUR, NUMBERS, OPERATIONS, SAMPLE};
+use crate::sample::SAMPLE;
+use crate::usage;
 
 /// The first byte picks the record, and the rest is its new value.
 pub fn check(input: &[u8]) {
@@ -15,31 +15,7 @@ pub fn check(input: &[u8]) {
     let volume = MemoryVolume::holding(SAMPLE.file.clone());
     unstable::put_record(&volume, RawRecord { table, key, value }).unwrap();
 
-    let (options, clock) = sample::options();
-    let Ok(store) = unstable::open_on(&options, volume) else { return };
-    let mut errors = vec![store.verify().err(), store.stats().err()];
-    if let Ok(snapshot) = store.snapshot() {
-        errors.push(snapshot.history("scope", Cursor::default(), 100).err());
-        errors.extend(snapshot.range(NUMBERS, ..).map(Result::err));
-    }
-    for number in 0..OPERATIONS + 2 {
-        errors.extend([
-            store.status(&sample::id(number)).err(),
-            sample::execute(&store, number).err(),
-        ]);
-    }
-    for claim in store.claims().into_iter().flatten().flatten() {
-        errors
-            .push(store.settle(&claim, ResultType::default(), |_| Ok(Outcome::Accepted(0))).err());
-    }
-    for effect in store.effects("lane").into_iter().flatten() {
-        errors.push(effect.and_then(|effect| store.confirm_effects(&[effect])).err());
-    }
-    clock.advance(40 * 24 * HOUR);
-    errors.extend([store.sweep(Ages::ByStoreTime).err(), store.compact(Compaction::Rewrite).err()]);
-    errors.extend([store.counters().upkeep_error, store.close().err()]);
-    // The store contains panics, and would otherwise hide its own.
-    assert!(!errors.iter().any(|error| matches!(error, Some(Error::Panicked(_)))), "{errors:?}");
+    usage::use_fully(volume);
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {

@@ -17,6 +17,8 @@ const START: Timestamp = Timestamp::from_unix_millis(0x01a3_185c_5000);
 pub struct Sample {
     pub file: Vec<u8>,
     pub records: Vec<RawRecord>,
+    /// The file just before it was closed, with commits in its journal.
+    pub crashed: Vec<u8>,
 }
 
 pub static SAMPLE: LazyLock<Sample> = LazyLock::new(|| {
@@ -37,13 +39,15 @@ pub static SAMPLE: LazyLock<Sample> = LazyLock::new(|| {
     }
     let open = Operation::<u8>::new(id(OPERATIONS), "long", OPERATIONS).detail("detail");
     drop(store.begin(open, Lease::new(HOUR)).unwrap());
+    let crashed = volume.bytes();
     store.close().unwrap();
-    Sample { records: unstable::records(&volume).unwrap(), file: volume.bytes() }
+    Sample { records: unstable::records(&volume).unwrap(), file: volume.bytes(), crashed }
 });
 
 pub fn options() -> (Options, ManualClock) {
     let clock = ManualClock::new(START);
     let options = Options::new().clock(clock.clone()).sweeping(Sweeping::BetweenCommits);
+    let options = options.journal_bytes(128 << 10);
     (unstable::with_seed(unstable::with_directory_entries(options, 8), 1), clock)
 }
 

@@ -4,39 +4,51 @@ use std::mem::take;
 
 use super::KINDS;
 use crate::state::durable::State;
+use crate::state::header::Header;
 use crate::state::manifest::Manifest;
 use crate::storage::area::Area;
-use crate::storage::database::{Database, Settings};
+use crate::storage::database::Database;
 use crate::storage::edits::Edits;
 use crate::storage::frame;
 use crate::storage::records::Records;
+use crate::storage::settings::Settings;
 use crate::storage::volume::{Draft, Volume};
 use crate::types::error::Result;
+use crate::types::format::Format;
 
 const COMMIT_BYTES: usize = 4 << 20;
 
-/// Copies every record, with `manifest` in place of the state's own. Damage stops the copy,
-/// since fresh pages would hide it from redb's checksums.
+/// Copies every record, in `format` and with `manifest` in place of the state's own. Damage stops the
+/// copy, since fresh pages would hide it from redb's checksums.
 pub(crate) fn copy(
     state: &State,
+    format: Format,
     manifest: &Manifest,
     to: &dyn Volume,
     settings: Settings,
 ) -> Result<Box<dyn Draft>> {
-    Database::build(to, Settings { cache_bytes: 2 * COMMIT_BYTES, ..settings }, |database| {
-        for area in KINDS.iter().flat_map(|kind| kind.areas()).copied() {
-            copy_area(state, area, database)?;
-        }
-        // These come last, so that a copy that is cut short is no store.
-        let mut edits = Edits::default();
-        edits.put(Area::Meta, state.header.encode());
-        edits.put(Area::Meta, Manifest { head: state.head, ..manifest.clone() }.encode());
-        database.commit(&edits)
-    })
+    let header = Header { format, ..state.header };
+    let journal_bytes = (state.header.format == format).then_some(state.tables.journal_bytes);
+    let blueprint = header.blueprint(settings.journal_bytes.or(journal_bytes))?;
+    Database::build(
+        to,
+        blueprint,
+        Settings { cache_bytes: 2 * COMMIT_BYTES, ..settings },
+        |database| {
+            for area in KINDS.iter().flat_map(|kind| kind.areas()).copied() {
+                copy_area(state, area, database)?;
+            }
+            // These come last, so that a copy that is cut short is no store.
+            let mut edits = Edits::default();
+            edits.put(Area::Meta, header.encode());
+            edits.put(Area::Meta, Manifest { head: state.head, ..manifest.clone() }.encode());
+            database.commit(&edits)
+        },
+    )
 }
 
-fn copy_area(state: &State, area: Area, to: &Database) -> Result<()> {
-    let commit = |records| {
+fn copy_area(state: &State, area: Area, to: &mut Database) -> Result<()> {
+    let mut commit = |records| {
         let mut edits = Edits::default();
         edits.fill(area, records);
         to.commit(&edits)

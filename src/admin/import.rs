@@ -19,14 +19,16 @@ use crate::state::header::Header;
 use crate::state::manifest::{Head, Manifest};
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
-use crate::storage::database::{Database, Settings};
+use crate::storage::database::Database;
 use crate::storage::edits::Edits;
 use crate::storage::key::StoredKey;
+use crate::storage::settings::Settings;
 use crate::storage::volume::{Draft, Volume};
 use crate::time::horizon::Horizon;
 use crate::time::origin::Origin;
 use crate::time::timestamp::Timestamp;
 use crate::types::error::{Error, Result};
+use crate::types::format::Format;
 use crate::types::limits::Limits;
 use crate::types::receipt::{Epoch, Revision};
 
@@ -49,6 +51,7 @@ enum Line {
 
 pub(crate) fn import(
     from: impl Read,
+    format: Format,
     epoch: Epoch,
     limits: &Limits,
     to: &dyn Volume,
@@ -69,7 +72,8 @@ pub(crate) fn import(
         return Err(lines.refuse("it does not describe the store"));
     };
 
-    Database::build(to, settings, |database| {
+    let header = Header::new(format, store.id.0, store.salt.0, Header::DEFAULT_SEGMENT_ENTRIES)?;
+    Database::build(to, header.blueprint(settings.journal_bytes)?, settings, |database| {
         let at_line = |lines: &LineReader<_>, error| match error {
             Error::Io(_) => error,
             Error::Invalid { what: "export", reason } | Error::Damaged(reason) => {
@@ -77,8 +81,8 @@ pub(crate) fn import(
             }
             other => lines.refuse(other),
         };
-        let mut builder =
-            Builder::new(*store, epoch, database).map_err(|error| at_line(&lines, error))?;
+        let mut builder = Builder::new(*store, header, epoch, database)
+            .map_err(|error| at_line(&lines, error))?;
         loop {
             match next(&mut lines)? {
                 Line::End {} => break,
@@ -98,14 +102,19 @@ fn next(lines: &mut LineReader<impl Read>) -> Result<Line> {
 
 /// Hands each line to its kind of record, and commits as it goes to bound its memory.
 struct Builder<'a> {
-    database: &'a Database,
+    database: &'a mut Database,
     import: Import,
     receipts: ReceiptImporter,
     last_row: Option<StoredKey>,
 }
 
 impl<'a> Builder<'a> {
-    fn new(store: StoreLine, epoch: Epoch, database: &'a Database) -> Result<Self> {
+    fn new(
+        store: StoreLine,
+        header: Header,
+        epoch: Epoch,
+        database: &'a mut Database,
+    ) -> Result<Self> {
         let mut manifest = Manifest {
             head: Head { next: Seq(store.next_position), revision: Revision::new(store.revision) },
             origin: Origin::Restored,
@@ -117,7 +126,6 @@ impl<'a> Builder<'a> {
             ..Manifest::new(epoch, Timestamp::from_unix_millis(0))
         };
         manifest.set_policy(store.policy.into_policy()?);
-        let header = Header::new(store.id.0, store.salt.0, Header::DEFAULT_SEGMENT_ENTRIES)?;
         let import = Import { header, manifest, edits: Edits::default() };
         Ok(Self { database, import, receipts: ReceiptImporter::new(), last_row: None })
     }

@@ -28,6 +28,8 @@ pub(crate) fn ensure_sound(state: &State) -> Result<()> {
 /// Leaves `file_bytes` and `open_snapshots`, which no snapshot knows, at zero.
 pub(crate) fn stats(state: &State, now: Now, clock: ClockReport) -> Result<Stats> {
     let mut stats = Stats {
+        format: state.header.format,
+        journal_bytes: state.tables.journal_bytes,
         revision: state.head.revision,
         epoch: state.manifest.epoch,
         full: Usage::default(),

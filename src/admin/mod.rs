@@ -7,6 +7,7 @@ pub(crate) mod export;
 pub(crate) mod import;
 pub(crate) mod inspect;
 pub(crate) mod progress;
+pub(crate) mod upgrade;
 
 use crate::claims::ClaimRecords;
 use crate::kind::Kind;

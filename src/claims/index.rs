@@ -38,7 +38,6 @@ impl ClaimIndex {
         self.contains(hash).then(|| state.read(Area::Claims).require(&hash.0, decode)).transpose()
     }
 
-    /// Follows writes that have become durable.
     pub fn apply(&mut self, writes: &ClaimWrites) {
         for (&hash, claim) in writes {
             let _changed = if claim.is_some() { self.0.insert(hash) } else { self.0.remove(&hash) };

@@ -10,7 +10,7 @@ use crate::state::durable::State;
 use crate::state::id_hash::IdHash;
 use crate::storage::area::{Area, Record};
 use crate::storage::frame::{self, LARGE};
-use crate::storage::tables::End;
+use crate::storage::scan::End;
 use crate::time::timestamp::Timestamp;
 use crate::types::encoded::Encoded;
 use crate::types::error::{Result, until_error};
@@ -55,6 +55,10 @@ pub(crate) fn decode(key: &[u8], value: &[u8]) -> Result<(IdHash, Claim)> {
         is_rerun: stored.is_rerun,
     };
     Ok((IdHash(hash), claim))
+}
+
+pub(crate) fn get(state: &State, hash: IdHash) -> Result<Option<Claim>> {
+    state.read(Area::Claims).get(&hash.0, |value| Ok(decode(&hash.0, value)?.1))
 }
 
 /// Every record of a claim, open or not.

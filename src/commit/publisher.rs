@@ -1,21 +1,25 @@
 //! Makes a planned commit durable, and only then shows it to readers.
 
 use std::mem::replace;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::invariants;
 use super::plan::{Plan, Purpose};
 use super::shared::Shared;
 use super::view::View;
+use crate::claims::index::ClaimWrites;
 use crate::events::event;
+use crate::receipts::index::lookup::IndexChange;
 use crate::receipts::log::Log;
 use crate::receipts::retention::ageing;
-use crate::state::change::Change;
 use crate::state::durable::State;
 use crate::state::manifest::Manifest;
 use crate::storage::area::Area;
 use crate::storage::database::Database;
+use crate::storage::journal::Unsynced;
 use crate::sync::{lock, write};
 use crate::types::error::{Error, Result, catch_panic};
 
@@ -32,34 +36,68 @@ pub(crate) struct Traffic {
     pub sweep_work: u64,
 }
 
+/// It is shared between the writer and the thread that syncs a group without the writer lock.
 pub(super) struct Publisher {
     shared: Arc<Shared>,
-    pub database: Database,
-    pub traffic: Traffic,
+    database: Mutex<Database>,
+    is_writable: bool,
+}
+
+/// A commit that the writer can build on, and that has yet to be [completed](Publisher::complete).
+#[must_use]
+pub(super) struct Staged {
+    unsynced: Option<(Unsynced, Arc<AtomicBool>)>,
+    purpose: Purpose,
+    receipts: usize,
+    woken_lanes: Vec<String>,
 }
 
 impl Publisher {
     pub fn new(shared: Arc<Shared>, database: Database) -> Self {
-        Self { shared, database, traffic: Traffic::default() }
+        Self { shared, is_writable: database.is_writable(), database: Mutex::new(database) }
     }
 
     pub fn check_writable(&self) -> Result<()> {
-        if self.database.is_writable() {
-            Ok(())
-        } else {
-            self.shared.state().and(Err(Error::ReadOnly))
-        }
+        self.shared.with_latest(|_| if self.is_writable { Ok(()) } else { Err(Error::ReadOnly) })
     }
 
-    /// Commits what `plan` makes of the durable state. Any failure or panic halts the store, since
-    /// the file may then hold a change that the indexes in memory do not.
-    pub fn publish(&mut self, plan: impl FnOnce(&State) -> Plan) -> Result<()> {
+    pub fn database(&self) -> MutexGuard<'_, Database> {
+        lock(&self.database)
+    }
+
+    /// Stages what `plan` makes of the durable state. The commit before it must be complete.
+    pub fn stage(
+        &self,
+        plan: impl FnOnce(&State) -> Plan,
+        traffic: &mut Traffic,
+    ) -> Result<Staged> {
         let state = self.shared.state()?;
-        catch_panic(|| self.commit(plan(&state), &state))
-            .map_err(|error| Error::OutcomeUnknown(self.halt(error)))
+        self.halting(|| self.commit(plan(&state), &state, traffic))
     }
 
-    fn commit(&mut self, plan: Plan, before: &State) -> Result<()> {
+    /// Syncs a commit, and shows it to readers.
+    pub fn complete(&self, staged: Staged) -> Result<()> {
+        let Staged { unsynced, purpose, receipts, woken_lanes } = staged;
+        self.halting(|| {
+            if let Some((unsynced, is_durable)) = unsynced {
+                unsynced.sync()?;
+                is_durable.store(true, SeqCst);
+            }
+            if !woken_lanes.is_empty() {
+                self.shared.wake_relay(woken_lanes);
+            }
+            self.count(purpose, receipts);
+            Ok(())
+        })
+    }
+
+    /// Any failure or panic in a commit halts the store, since the file and the indexes in memory
+    /// may then disagree.
+    fn halting<T>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
+        catch_panic(step).map_err(|error| Error::OutcomeUnknown(self.halt(error)))
+    }
+
+    fn commit(&self, plan: Plan, before: &State, traffic: &mut Traffic) -> Result<Staged> {
         let mut state = before.clone();
         let Plan { purpose, mut change, index, claims, woken_lanes } = plan;
         if let Purpose::Group { head, .. } = purpose {
@@ -80,31 +118,36 @@ impl Publisher {
             invariants::check_commit(before, &state, &index);
         }
 
-        self.database.commit(&change.edits)?;
-        state.tables = Arc::new(self.database.tables()?);
+        let mut database = self.database();
+        let mut unsynced = database.stage(&change.edits)?;
+        state.tables = Arc::new(database.tables()?);
+        drop(database);
+        // Readers can look past a group, but not past what upkeep does to the index.
+        if !matches!(purpose, Purpose::Group { .. }) {
+            unsynced.take().map_or(Ok(()), Unsynced::sync)?;
+        }
+        let unsynced = unsynced.map(|unsynced| (unsynced, Arc::<AtomicBool>::default()));
 
         let receipts = index.appended.len();
         if let Ok(view) = &mut *write(&self.shared.view) {
-            view.advance(state, index, &claims);
+            view.advance(state, index, claims, unsynced.as_ref().map(|it| it.1.clone()));
             if cfg!(debug_assertions) {
                 invariants::check_view(view);
             }
         }
-        if !woken_lanes.is_empty() {
-            self.shared.wake_relay(woken_lanes);
+        traffic.added_bytes += change.edits.bytes() as u64;
+        traffic.freed_bytes += change.freed_bytes;
+        if let Purpose::Group { log_bytes, .. } = purpose {
+            traffic.groups += 1;
+            traffic.sweep_work += ageing::sweep_work(receipts, log_bytes);
         }
-        self.count(purpose, receipts, &change);
-        Ok(())
+        Ok(Staged { unsynced, purpose, receipts, woken_lanes })
     }
 
-    fn count(&mut self, purpose: Purpose, receipts: usize, change: &Change) {
-        self.traffic.added_bytes += change.edits.bytes() as u64;
-        self.traffic.freed_bytes += change.freed_bytes;
+    fn count(&self, purpose: Purpose, receipts: usize) {
         match purpose {
-            Purpose::Group { log_bytes, .. } => {
+            Purpose::Group { .. } => {
                 event!(trace, receipts, "commit");
-                self.traffic.groups += 1;
-                self.traffic.sweep_work += ageing::sweep_work(receipts, log_bytes);
                 lock(&self.shared.counters).count_group(receipts);
             }
             Purpose::Sweep(report) => {
@@ -115,23 +158,44 @@ impl Publisher {
         }
     }
 
+    /// Empties the journal into redb. Readers go on meanwhile.
+    pub fn checkpoint(&self) -> Result<()> {
+        let state = self.shared.state()?;
+        let checkpointed = catch_panic(|| {
+            let mut database = self.database();
+            database.checkpoint().and_then(|()| database.tables())
+        });
+        let tables = Arc::new(checkpointed.map_err(|error| Error::Halted(self.halt(error)))?);
+        if let Ok(view) = &mut *write(&self.shared.view) {
+            view.advance(
+                State { tables, ..state },
+                IndexChange::default(),
+                ClaimWrites::default(),
+                None,
+            );
+        }
+        Ok(())
+    }
+
     /// Runs `act`, which may move or replace the file but not change what it holds, with readers
     /// shut out and the store's own snapshot closed. A failure halts the store, since it leaves no
     /// telling which file the handle is on.
-    pub fn with_file<T>(&mut self, act: impl FnOnce(&mut Database) -> Result<T>) -> Result<T> {
+    pub fn with_file<T>(&self, act: impl FnOnce(&mut Database) -> Result<T>) -> Result<T> {
         let mut slot = write(&self.shared.view);
         slot.as_ref().map_err(Clone::clone)?;
-        let View { state, index, claims } = replace(&mut *slot, Err(Error::Closed))?;
+        let (state, index, claims) = replace(&mut *slot, Err(Error::Closed))?.into_parts();
         let State { tables, header, manifest, head, .. } = state;
         drop(tables);
-        let acted = act(&mut self.database).and_then(|done| {
-            let found = Log::load_state(self.database.tables()?)?;
+        let acted = catch_panic(|| {
+            let mut database = self.database();
+            let done = act(&mut database)?;
+            let found = Log::load_state(database.tables()?)?;
             // Another process can slip in between a rename and the lock that follows it.
             let contents = |it: &Manifest| (it.segments.clone(), it.retired, it.policy.clone());
             if found.head != head || contents(&found.manifest) != contents(&manifest) {
                 return Err(Error::Busy);
             }
-            *slot = Ok(View { state: State { header, manifest, ..found }, index, claims });
+            *slot = Ok(View::new(State { header, manifest, ..found }, index, claims));
             Ok(done)
         });
         drop(slot);
@@ -139,7 +203,7 @@ impl Publisher {
     }
 
     /// Also lets go of the file, so that it can be reopened while old handles are still about.
-    fn halt(&mut self, cause: Error) -> Arc<Error> {
+    fn halt(&self, cause: Error) -> Arc<Error> {
         let cause = Arc::new(cause);
         let _already_failing = self.close(Error::Halted(cause.clone()));
         // The subscriber may be what panicked.
@@ -151,9 +215,9 @@ impl Publisher {
     }
 
     /// From now on, every call fails with `error`.
-    pub fn close(&mut self, error: Error) -> Result<()> {
+    pub fn close(&self, error: Error) -> Result<()> {
         *write(&self.shared.view) = Err(error);
         self.shared.wake_relay(Vec::new());
-        self.database.close()
+        self.database().close()
     }
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, RwLock};
 use std::time::Duration;
 
 use super::counters::Counters;
-use super::view::View;
+use super::view::{DurableView, View};
 use crate::claims::claim::Begun;
 use crate::state::durable::State;
 use crate::sync::{lock, read};
@@ -16,8 +16,8 @@ use crate::types::limits::Limits;
 use crate::types::reply::Reply;
 
 pub(crate) struct Shared {
-    /// The latest durable state, or why there is none. The writer swaps it after each sync, so
-    /// no reader can see what is not durable, and none waits for a sync.
+    /// The latest state, or why there is none. Readers get only its durable part, and none waits
+    /// for a sync.
     pub(super) view: RwLock<Result<View>>,
     pub(super) counters: Mutex<Counters>,
     /// Called with the lanes that a commit has added to, and with none when the store stops.
@@ -50,8 +50,13 @@ impl Shared {
         }
     }
 
-    /// The next commit cannot be shown to readers until `look` has returned.
-    pub fn with_view<T>(&self, look: impl FnOnce(&View) -> Result<T>) -> Result<T> {
+    /// The next commit cannot be staged until `look` has returned.
+    pub fn with_view<T>(&self, look: impl FnOnce(DurableView<'_>) -> Result<T>) -> Result<T> {
+        self.with_latest(|view| look(view.durable()))
+    }
+
+    /// For the writer alone, whose answers then wait until what they rest on is durable.
+    pub(super) fn with_latest<T>(&self, look: impl FnOnce(&View) -> Result<T>) -> Result<T> {
         look(read(&self.view).as_ref().map_err(Clone::clone)?)
     }
 

@@ -49,7 +49,7 @@ pub(crate) fn status(shared: &Shared, id: &OperationId) -> Result<Status> {
         let manifest = &view.state.manifest;
         Ok(match view.find(id.scope(), id.key(), view.state.header.hash(id))? {
             Found::Receipt(seq, receipt) => {
-                let links = links::to(&view.state, seq)?;
+                let links = links::to(view.state, seq)?;
                 let resolved_by =
                     links.iter().find(|link| link.resolves).map(|link| link.by.clone());
                 let corrected_by =

@@ -1,7 +1,12 @@
-//! A durable state together with its index.
+//! The latest state together with its index, and the part of it that is durable.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use crate::claims::claim::Claim;
 use crate::claims::index::{ClaimIndex, ClaimWrites};
+use crate::claims::record;
 use crate::receipts::index::lookup::{Index, IndexChange, Recorded};
 use crate::state::durable::State;
 use crate::state::id_hash::IdHash;
@@ -36,29 +41,82 @@ impl From<Recorded> for Found {
     }
 }
 
+/// What the writer plans on. It may be one group ahead of the disk.
 pub(crate) struct View {
     pub state: State,
     pub index: Index,
     pub claims: ClaimIndex,
+    syncing: Option<Syncing>,
+}
+
+/// How to look past the latest group until it is durable.
+struct Syncing {
+    before: State,
+    claims: ClaimWrites,
+    is_durable: Arc<AtomicBool>,
+}
+
+/// What readers see.
+#[derive(Clone, Copy)]
+pub(crate) struct DurableView<'a> {
+    pub state: &'a State,
+    view: &'a View,
+    /// The claims whose records have changed since `state`.
+    changed_claims: Option<&'a ClaimWrites>,
+}
+
+impl DurableView<'_> {
+    pub fn find(self, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
+        let claim = match self.changed_claims {
+            Some(changed) if changed.contains_key(&hash) => record::get(self.state, hash)?,
+            _ => self.view.claims.get(self.state, hash)?,
+        };
+        if claim.is_some() {
+            return Ok(Found::of_claim(claim));
+        }
+        Ok(self.view.index.find(self.state, scope, key, hash)?.map_or(Found::Nothing, Found::from))
+    }
 }
 
 impl View {
-    pub fn load(state: State) -> Result<Self> {
-        Ok(Self { claims: ClaimIndex::load(&state)?, index: Index::load(&state)?, state })
+    pub fn new(state: State, index: Index, claims: ClaimIndex) -> Self {
+        Self { state, index, claims, syncing: None }
     }
 
-    /// Moves on to `state`, which a commit with these changes has made durable.
-    pub fn advance(&mut self, state: State, index: IndexChange, claims: &ClaimWrites) {
+    pub fn load(state: State) -> Result<Self> {
+        let (claims, index) = (ClaimIndex::load(&state)?, Index::load(&state)?);
+        Ok(Self::new(state, index, claims))
+    }
+
+    pub fn into_parts(self) -> (State, Index, ClaimIndex) {
+        (self.state, self.index, self.claims)
+    }
+
+    /// Moves on to `state`, the result of a commit with these changes. If that is not durable yet,
+    /// readers stay where they are until `is_durable` is set.
+    pub fn advance(
+        &mut self,
+        state: State,
+        index: IndexChange,
+        claims: ClaimWrites,
+        is_durable: Option<Arc<AtomicBool>>,
+    ) {
+        debug_assert!(self.durable().changed_claims.is_none(), "one group syncs at a time");
+        debug_assert!(is_durable.is_none() || index.only_appends(), "readers can look past it");
         self.index.apply(index, state.manifest.sealed);
-        self.claims.apply(claims);
-        self.state = state;
+        self.claims.apply(&claims);
+        let before = std::mem::replace(&mut self.state, state);
+        self.syncing = is_durable.map(|is_durable| Syncing { before, claims, is_durable });
+    }
+
+    pub fn durable(&self) -> DurableView<'_> {
+        let syncing = self.syncing.as_ref().filter(|it| !it.is_durable.load(SeqCst));
+        let state = syncing.map_or(&self.state, |it| &it.before);
+        DurableView { state, view: self, changed_claims: syncing.map(|it| &it.claims) }
     }
 
     pub fn find(&self, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
-        if self.claims.contains(hash) {
-            return self.claim(hash).map(Found::of_claim);
-        }
-        Ok(self.index.find(&self.state, scope, key, hash)?.map_or(Found::Nothing, Found::from))
+        DurableView { state: &self.state, view: self, changed_claims: None }.find(scope, key, hash)
     }
 
     /// The record of an id's claim, open or not.

@@ -7,22 +7,23 @@ use super::execution::Execution;
 use super::group::Group;
 use super::lookup::{Mismatches, Replay, check_dependencies, decide};
 use super::plan::Plan;
-use super::publisher::{Publisher, Traffic};
+use super::publisher::{Publisher, Staged, Traffic};
 use super::shared::Shared;
+use super::view::View;
 use crate::fingerprint::operation::Prepared;
 use crate::state::id_hash::IdHash;
 use crate::state::manifest::Manifest;
 use crate::storage::database::Database;
 use crate::storage::volume::Disk;
 use crate::time::timestamp::Now;
-use crate::types::error::{Error, Result};
+use crate::types::error::{Error, Result, catch_panic};
 
 /// How often a group may pass to the next caller. Calls that add nothing to it, such as replays,
 /// could otherwise put off its commit for ever.
 const MAX_TURNS: usize = 1024;
 
 /// Set once, when a group's commit has ended.
-type Ticket = Arc<OnceLock<Result<()>>>;
+pub(crate) type Ticket = Arc<OnceLock<Result<()>>>;
 
 /// An answer that may rest on a group that is not durable yet.
 #[must_use]
@@ -45,16 +46,37 @@ impl<A> Provisional<A> {
 
 pub(crate) struct Writer {
     pub shared: Arc<Shared>,
-    publisher: Publisher,
+    publisher: Arc<Publisher>,
+    traffic: Traffic,
     group: Group,
     ticket: Ticket,
+    /// The ticket of the group before, which another thread may still be syncing.
+    previous: Option<Ticket>,
+}
+
+/// A group that takes no more operations. Dropping it syncs it and releases its answers, which
+/// needs no writer lock, so the next group's handlers can run meanwhile.
+pub(crate) struct ClosedGroup {
+    publisher: Arc<Publisher>,
+    staged: Option<Result<Staged>>,
+    ticket: Ticket,
+}
+
+impl Drop for ClosedGroup {
+    fn drop(&mut self) {
+        if let Some(staged) = self.staged.take() {
+            let _first_and_only =
+                self.ticket.set(staged.and_then(|it| self.publisher.complete(it)));
+        }
+    }
 }
 
 impl Writer {
     pub fn new(shared: Arc<Shared>, database: Database) -> Result<Self> {
         let group = Group::after(shared.state()?.head, 0);
-        let publisher = Publisher::new(shared.clone(), database);
-        Ok(Self { shared, publisher, group, ticket: Ticket::default() })
+        let publisher = Arc::new(Publisher::new(shared.clone(), database));
+        let (traffic, ticket) = Default::default();
+        Ok(Self { shared, publisher, traffic, group, ticket, previous: None })
     }
 
     /// Returns no replay if the operation is to run.
@@ -64,7 +86,7 @@ impl Writer {
         mismatches: &mut Mismatches,
         now: Now,
     ) -> Result<(IdHash, Option<Replay>)> {
-        self.shared.with_view(|view| {
+        self.shared.with_latest(|view| {
             let (id, manifest) = (&operation.intent.id, &view.state.manifest);
             let hash = view.state.header.hash(id);
             let found = self.group.find(view, id.scope(), id.key(), hash)?;
@@ -80,21 +102,20 @@ impl Writer {
         })
     }
 
-    /// Lets `act` add to the group. Its answer must then go through [`hold`](Self::hold).
+    /// Lets `act` add to the group of a writable store. Its answer must then go through [`hold`](Self::hold).
     pub fn stage<A>(
         &mut self,
         now: Now,
         act: impl FnOnce(Execution<'_>) -> Result<A>,
     ) -> Result<A> {
-        self.check_writable()?;
         let Self { shared, group, .. } = self;
-        shared.with_view(|view| act(Execution::new(view, group, &shared.limits, now)))
+        shared.with_latest(|view| act(Execution::new(view, group, &shared.limits, now)))
     }
 
     /// Holds back an answer until the group is durable. Even a mismatch or an error may tell of
-    /// what the group holds, so every answer waits.
+    /// what this group or the one before holds, so every answer waits.
     pub fn hold<A>(&mut self, answer: Result<A>) -> Provisional<A> {
-        let ticket = (!self.group.is_empty()).then(|| self.ticket.clone());
+        let ticket = self.pending().or_else(|| self.syncing()).cloned();
         if self.group.is_full() {
             self.flush();
         }
@@ -107,15 +128,38 @@ impl Writer {
         self.group.turns < MAX_TURNS
     }
 
+    /// The ticket of the group that is being gathered, unless that is empty.
+    pub fn pending(&self) -> Option<&Ticket> {
+        (!self.group.is_empty()).then_some(&self.ticket)
+    }
+
+    /// The ticket of the group before, while it is being synced.
+    pub fn syncing(&self) -> Option<&Ticket> {
+        self.previous.as_ref().filter(|ticket| ticket.get().is_none())
+    }
+
+    /// Waits for the group before, and closes this one if there is anything in it.
+    pub fn close_group(&mut self) -> Option<ClosedGroup> {
+        if let Some(previous) = self.previous.take() {
+            previous.wait();
+        }
+        self.pending()?;
+        let next = Group::after(self.group.head, self.group.len());
+        let group = replace(&mut self.group, next);
+        let staged = self.publisher.stage(|durable| group.into_plan(durable), &mut self.traffic);
+        let ticket = self.previous.insert(take(&mut self.ticket)).clone();
+        Some(ClosedGroup { publisher: self.publisher.clone(), staged: Some(staged), ticket })
+    }
+
     /// Makes the group durable, and releases the answers that wait for it.
     pub fn flush(&mut self) -> Flushed<'_> {
-        if !self.group.is_empty() {
-            let next = Group::after(self.group.head, self.group.len());
-            let group = replace(&mut self.group, next);
-            let committed = self.publisher.publish(|durable| group.into_plan(durable));
-            let _first_and_only = take(&mut self.ticket).set(committed);
-        }
-        Flushed { shared: &self.shared, publisher: &mut self.publisher }
+        drop(self.close_group());
+        Flushed { shared: &self.shared, publisher: &self.publisher, traffic: &mut self.traffic }
+    }
+
+    /// Looks at the state that the next group builds on, which may not be durable yet.
+    pub fn with_view<T>(&self, look: impl FnOnce(&View) -> Result<T>) -> Result<T> {
+        self.shared.with_latest(look)
     }
 
     pub fn check_writable(&self) -> Result<()> {
@@ -127,21 +171,22 @@ impl Writer {
     }
 
     pub fn traffic(&self) -> Traffic {
-        self.publisher.traffic
+        self.traffic
     }
 
     pub fn disk(&self) -> Arc<dyn Disk> {
-        self.publisher.database.disk()
+        self.publisher.database().disk()
     }
 }
 
-/// The writer while it has no group pending, which only [`Writer::flush`] can give.
+/// The writer while it has no group pending or syncing, which only [`Writer::flush`] can give.
 ///
 /// It is the only way to commit anything but a group. So a change that is planned from the durable
 /// state can neither miss what a group holds, nor be overwritten by it.
 pub(crate) struct Flushed<'a> {
     pub shared: &'a Shared,
-    publisher: &'a mut Publisher,
+    publisher: &'a Publisher,
+    traffic: &'a mut Traffic,
 }
 
 impl Flushed<'_> {
@@ -151,7 +196,7 @@ impl Flushed<'_> {
 
     pub fn publish(&mut self, plan: impl Into<Plan>) -> Result<()> {
         self.check_writable()?;
-        self.publisher.publish(|_| plan.into())
+        self.publisher.complete(self.publisher.stage(|_| plan.into(), self.traffic)?)
     }
 
     /// Commits the manifest as `edit` leaves it.
@@ -161,12 +206,34 @@ impl Flushed<'_> {
         self.publish(manifest)
     }
 
+    /// Empties the journal, which is when the pages of what has been removed become free.
+    pub fn checkpoint(&mut self) -> Result<()> {
+        self.publisher.checkpoint()
+    }
+
     /// See [`Publisher::with_file`].
     pub fn with_file<T>(&mut self, act: impl FnOnce(&mut Database) -> Result<T>) -> Result<T> {
         self.publisher.with_file(act)
     }
 
+    /// With no group syncing, all of the view is durable.
+    pub fn with_view<T>(&self, look: impl FnOnce(&View) -> Result<T>) -> Result<T> {
+        self.shared.with_latest(look)
+    }
+
+    /// See [`Database::is_stalled`].
+    pub fn is_stalled(&self) -> bool {
+        self.publisher.database().is_stalled()
+    }
+
+    /// A store that has halted keeps what is in its journal there.
     pub fn close(self) -> Result<()> {
-        self.publisher.close(Error::Closed)
+        let is_running = self.check_writable().is_ok();
+        let emptied = if is_running {
+            catch_panic(|| self.publisher.database().checkpoint())
+        } else {
+            Ok(())
+        };
+        emptied.and(self.publisher.close(Error::Closed))
     }
 }

@@ -17,6 +17,7 @@ use crate::fingerprint::operation::Prepared;
 use crate::time::timestamp::Now;
 use crate::types::error::{Error, Result, catch_panic};
 use crate::types::policy::Policy;
+use crate::types::recovery::Recovery;
 use crate::types::reply::Reply;
 use crate::upkeep::budget::Budget;
 use crate::upkeep::full_sweep::FullSweep;
@@ -40,6 +41,7 @@ pub(crate) struct Engine {
     pub writer: Writer,
     pub scheduler: Scheduler,
     pub budget: Budget,
+    pub recovery: Recovery,
 }
 
 impl Engine {
@@ -73,7 +75,7 @@ impl Engine {
         now: Now,
         act: impl FnOnce(Execution<'_>) -> Result<A>,
     ) -> Result<A> {
-        let Self { writer, scheduler, budget } = self;
+        let Self { writer, scheduler, budget, .. } = self;
         writer.check_writable()?;
         let has_room = work == Work::Open || budget.make_room(writer, scheduler, now.store)?;
         writer.stage(now, |execution| act(Execution { has_room, ..execution }))
@@ -107,6 +109,7 @@ impl Engine {
     }
 
     pub fn close(&mut self) -> Result<()> {
+        in_background(&mut self.writer, |writer| self.scheduler.seal_full_tails(writer));
         let mut writer = self.writer.flush();
         writer.shared.now();
         let saved = match save_time(&mut writer, SAVE_TIME_AT_CLOSE) {

@@ -7,25 +7,31 @@ use std::time::Duration;
 use super::Engine;
 use super::claims::date_restore;
 use crate::admin::inspect::ensure_sound;
+use crate::admin::upgrade::upgrade;
 use crate::commit::shared::Shared;
 use crate::commit::view::View;
 use crate::commit::writer::Writer;
+use crate::events::event;
 use crate::receipts::log::Log;
 use crate::state::durable::State;
 use crate::state::header::Header;
 use crate::state::manifest::Manifest;
 use crate::storage::area::Area;
-use crate::storage::database::{CommitMode, Database, Settings};
+use crate::storage::database::Database;
 use crate::storage::edits::Edits;
+use crate::storage::layout::ring_blocks;
+use crate::storage::settings::Settings;
 use crate::storage::volume::Volume;
 use crate::time::clock::{Clock, SystemClock};
 use crate::time::origin::Origin;
 use crate::types::error::{Error, Refusal, Result};
+use crate::types::format::Format;
 use crate::types::id::random;
 use crate::types::limits::Limits;
 use crate::types::policy::Policy;
 use crate::types::progress::OnProgress;
 use crate::types::receipt::Epoch;
+use crate::types::recovery::Recovery;
 use crate::upkeep::budget::Budget;
 use crate::upkeep::scheduler::{STEPS_IN_A_ROW, Scheduler, Sweeping, in_background};
 use crate::upkeep::steps::{Archive, Sweeper};
@@ -49,6 +55,9 @@ pub enum Access {
 pub(crate) struct Config {
     pub access: Access,
     pub settings: Settings,
+    /// The format of a store that is created or imported.
+    pub format: Format,
+    pub upgrades: bool,
     pub limits: Limits,
     pub clock: Arc<dyn Clock>,
     pub gap_limit: Duration,
@@ -65,12 +74,9 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             access: Access::default(),
-            settings: Settings {
-                cache_bytes: 32 << 20,
-                commit_mode: CommitMode::default(),
-                shared_readers: false,
-                check_pages: false,
-            },
+            settings: Settings::default(),
+            format: Format::default(),
+            upgrades: false,
             limits: Limits::default(),
             clock: Arc::new(SystemClock::new()),
             gap_limit: Duration::from_secs(24 * 60 * 60),
@@ -84,19 +90,37 @@ impl Default for Config {
     }
 }
 
+impl Config {
+    pub fn validate(&self) -> Result<()> {
+        ring_blocks(self.settings.journal_bytes.unwrap_or(0))?;
+        self.limits.validate()
+    }
+}
+
 pub(crate) fn open(volume: &dyn Volume, config: &Config) -> Result<Engine> {
-    config.limits.validate()?;
+    config.validate()?;
     if config.access == Access::Create && volume.open(false)?.is_none() {
         create(volume, config)?;
     }
+    // A device with no room for the copy goes on in its old format, and tries again next time.
+    let upgrade_error = (config.upgrades && config.access != Access::ReadOnly)
+        .then(|| upgrade(volume, config.settings, config.progress.as_ref()).err())
+        .flatten();
     let (database, view) = match config.access {
         Access::ReadOnly => open_read_only(volume, config.settings)?,
         Access::Create | Access::Existing => open_writable(volume, config.settings)?,
     };
     let shared = Arc::new(Shared::new(view, config.limits, config.clock.clone(), config.gap_limit));
+    if database.recovery.dropped_last_commit {
+        event!(warn, "the journal ended in an incomplete commit, which was dropped");
+    }
     let mut engine = Engine {
+        recovery: Recovery { upgrade_error, ..database.recovery.clone() },
         writer: Writer::new(shared.clone(), database)?,
-        scheduler: Scheduler::new(config.sweeping, Sweeper::new(config.archive.clone())),
+        scheduler: Scheduler::new(
+            config.sweeping,
+            Sweeper::new(config.archive.clone(), config.settings.runner),
+        ),
         budget: Budget::new(shared.state()?.manifest.policy.disk_budget()),
     };
     shared.now();
@@ -138,10 +162,12 @@ fn create(volume: &dyn Volume, config: &Config) -> Result<()> {
         }
         None => (random()?, random()?, random()?),
     };
+    let header = Header::new(config.format, store_id, salt, config.segment_entries)?;
+    let blueprint = header.blueprint(config.settings.journal_bytes)?;
     let mut edits = Edits::default();
-    edits.put(Area::Meta, Header::new(store_id, salt, config.segment_entries)?.encode());
+    edits.put(Area::Meta, header.encode());
     edits.put(Area::Meta, Manifest::new(Epoch(epoch), config.clock.wall()).encode());
-    match Database::build(volume, config.settings, |database| database.commit(&edits))?
+    match Database::build(volume, blueprint, config.settings, |database| database.commit(&edits))?
         .publish(false)
     {
         // Somebody else was first, and theirs will do.
@@ -151,12 +177,19 @@ fn create(volume: &dyn Volume, config: &Config) -> Result<()> {
 }
 
 fn open_read_only(volume: &dyn Volume, settings: Settings) -> Result<(Database, View)> {
-    let shared = Settings { shared_readers: true, ..settings };
-    let database = match Database::open_read_only(volume, shared)? {
+    let shared = Settings { shared_readers: Some(true), ..settings };
+    let mut database = match Database::open_read_only(volume, shared)? {
         Some(database) => database,
         None => {
-            Database::open(volume, shared)?.close()?;
-            Database::open_read_only(volume, shared)?.ok_or(Error::refused(Refusal::Locked))?
+            let (mut recovered, view) =
+                open_writable(volume, Settings { check_pages: false, ..shared })?;
+            drop(view);
+            let closed = recovered.close();
+            let reopened = Database::open_read_only(volume, shared)?;
+            let mut database =
+                reopened.ok_or_else(|| closed.err().unwrap_or(Error::refused(Refusal::Locked)))?;
+            database.recovery = recovered.recovery;
+            database
         }
     };
     let view = load(Log::load_state(database.tables()?)?, settings)?;
@@ -167,20 +200,20 @@ fn open_read_only(volume: &dyn Volume, settings: Settings) -> Result<(Database, 
 /// and a file that is refused keeps every byte.
 fn open_writable(volume: &dyn Volume, settings: Settings) -> Result<(Database, View)> {
     let mut loaded = None;
-    if let Some(database) = Database::open_read_only(volume, settings)? {
-        let View { state, index, claims } = load(Log::load_state(database.tables()?)?, settings)?;
-        database.check_roots()?;
+    if let Some(mut database) = Database::open_read_only(volume, settings)? {
+        let (state, index, claims) =
+            load(Log::load_state(database.tables()?)?, settings)?.into_parts();
         loaded = Some(((state.header, state.manifest, state.head), index, claims));
     }
-    let database = Database::open(
-        volume,
-        Settings { check_pages: settings.check_pages && loaded.is_none(), ..settings },
-    )?;
+    Database::check_roots(volume, loaded.is_none())?;
+    let check_pages = settings.check_pages && loaded.is_none();
+    let format = loaded.as_ref().map(|((header, ..), ..)| header.format);
+    let mut database = Database::open(volume, Settings { check_pages, ..settings }, format)?;
     let state = Log::load_state(database.tables()?)?;
     let view = match loaded {
         // Unless another process got in between the two opens, the index still holds.
         Some((was, index, claims)) if was == (state.header, state.manifest.clone(), state.head) => {
-            View { state, index, claims }
+            View::new(state, index, claims)
         }
         _ => load(state, settings)?,
     };

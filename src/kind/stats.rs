@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use crate::time::timekeeping::ClockReport;
 use crate::time::timestamp::Timestamp;
+use crate::types::format::Format;
 use crate::types::receipt::{Epoch, Revision};
 use crate::types::sweep::SweepReport;
 
@@ -28,6 +29,8 @@ impl Usage {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
+    /// The format of the file.
+    pub format: Format,
     /// The revision.
     pub revision: Revision,
     /// The epoch.
@@ -66,6 +69,8 @@ pub struct Stats {
     pub live_bytes: u64,
     /// The file's length. The rest of it is free for reuse, or held by snapshots.
     pub file_bytes: u64,
+    /// The part of the file that is its journal, or zero if it has none.
+    pub journal_bytes: u64,
     /// The snapshots of this handle that are open. Each keeps the pages that it can see from
     /// being reused, so one that is held for long makes the file grow.
     pub open_snapshots: usize,

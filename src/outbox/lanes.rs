@@ -4,7 +4,7 @@ use super::effect::{Effect, Order};
 use super::record;
 use crate::state::durable::State;
 use crate::storage::area::{Area, Record};
-use crate::storage::tables::{End, Scan};
+use crate::storage::scan::{End, Scan};
 use crate::types::error::{Result, until_error};
 
 /// How far a pass over all lanes has come. The default is its start.

@@ -3,7 +3,7 @@
 use super::log::Log;
 use crate::state::durable::State;
 use crate::state::seq::Seq;
-use crate::storage::tables::Scan;
+use crate::storage::scan::Scan;
 use crate::types::error::Result;
 use crate::types::receipt::Receipt;
 

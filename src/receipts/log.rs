@@ -12,7 +12,8 @@ use crate::storage::area::Area;
 use crate::storage::edits::{Edits, RECORD_OVERHEAD};
 use crate::storage::frame;
 use crate::storage::records::Records;
-use crate::storage::tables::{ALL, End, Scan, Tables};
+use crate::storage::scan::{ALL, End, Scan};
+use crate::storage::tables::Tables;
 use crate::types::error::{Error, Result};
 use crate::types::receipt::Receipt;
 

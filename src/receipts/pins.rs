@@ -9,7 +9,7 @@ use crate::state::seq::Seq;
 use crate::storage::area::{Area, Record};
 use crate::storage::edits::Edits;
 use crate::storage::frame;
-use crate::storage::tables::End;
+use crate::storage::scan::End;
 use crate::types::error::Result;
 use crate::types::outcome::Verdict;
 
@@ -53,7 +53,7 @@ impl Pin {
 pub(crate) fn is_pinned(state: &State, seq: Seq, verdict: Verdict) -> Result<bool> {
     let pins = state.read(Area::Pins);
     match verdict {
-        Verdict::Accepted if pins.count()? == 0 => Ok(false),
+        Verdict::Accepted if pins.is_surely_empty()? => Ok(false),
         Verdict::Accepted => {
             Ok(pins.end(Pin::Effect.key(seq)..Pin::Effect.key(seq.next()), End::First)?.is_some())
         }

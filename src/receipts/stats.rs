@@ -10,7 +10,7 @@ use super::retention::stage::{Ages, Evaluator};
 use crate::kind::stats::{Stats, Usage};
 use crate::state::durable::State;
 use crate::storage::area::Area;
-use crate::storage::tables::ALL;
+use crate::storage::scan::ALL;
 use crate::time::timestamp::{Now, Timestamp};
 use crate::types::error::Result;
 

@@ -18,7 +18,7 @@ use crate::state::manifest::SegmentId;
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
 use crate::storage::frame;
-use crate::storage::tables::Scan;
+use crate::storage::scan::Scan;
 use crate::time::timestamp::StoreTime;
 use crate::types::error::{Error, Result};
 use crate::types::outcome::Verdict;

@@ -14,7 +14,8 @@ use crate::state::durable::State;
 use crate::storage::area::Area;
 use crate::storage::key::StoredKey;
 use crate::storage::records::Records;
-use crate::storage::tables::{End, Reader};
+use crate::storage::scan::End;
+use crate::storage::tables::Reader;
 use crate::types::encoded;
 use crate::types::error::{Error, Result};
 

@@ -7,7 +7,8 @@ use super::header::{self, Header};
 use super::manifest::{self, Head, Manifest};
 use super::seq::Seq;
 use crate::storage::area::Area;
-use crate::storage::tables::{ALL, Reader, Tables};
+use crate::storage::scan::ALL;
+use crate::storage::tables::{Reader, Tables};
 use crate::types::error::{Error, Refusal, Result};
 use crate::types::progress::Meter;
 

@@ -53,7 +53,7 @@ impl StorageBackend for Backend {
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
-        Ok(self.disk.write(offset, data)?)
+        Ok(self.disk.write_sparse(offset, data)?)
     }
 
     fn set_len(&self, len: u64) -> Result<()> {
@@ -75,5 +75,12 @@ impl StorageBackend for Backend {
         lock_shared_range -> (),
         unlock_range -> (),
         query_lock_range -> bool
+    }
+}
+
+pub(super) fn into_io(error: BackendError) -> io::Error {
+    match error {
+        BackendError::Io(error) => error,
+        other => io::Error::other(other),
     }
 }

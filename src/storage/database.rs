@@ -1,102 +1,95 @@
-//! Opens, creates, commits to and closes the redb file.
+//! A store's file: opens, creates, commits to and closes it, with or without a journal.
 
-use std::io;
+use std::io::ErrorKind;
 use std::sync::Arc;
 
-use redb::{Builder, CompactionMode, ConcurrencyMode, DatabaseError, ReadableDatabase};
-
-use super::area::Area;
-use super::backend::{self, Backend};
+use super::btree::Btree;
 use super::edits::Edits;
-use super::failure::guarded;
-use super::tables::{Tables, definition};
+use super::journal::replay::Replayed;
+use super::journal::signals::Signals;
+use super::journal::{Journal, Unsynced, format_ring};
+use super::layout::{Blueprint, Layout, RingShape};
+use super::overlay::Overlay;
+use super::settings::{CommitMode, Settings};
+use super::snapshot::BtreeSnapshot;
+use super::tables::Tables;
 use super::volume::{Disk, Draft, Volume};
+use super::{backend, roots};
 use crate::types::error::{Error, Refusal, Result};
+use crate::types::format::Format;
+use crate::types::recovery::Recovery;
 
-/// The first bytes of every redb file.
-const REDB_MAGIC: &[u8; 9] = b"redb\x1a\x0a\xa9\x0d\x0a";
-
-/// How a commit reaches the disk. In every mode it is durable before anything is answered.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum CommitMode {
-    /// One sync. Recovery tells a torn commit by its checksums, so if the last commit before a
-    /// crash is damaged later on, the store goes back by that one whole commit without a word.
-    #[default]
-    OnePhase,
-    /// Two syncs. A commit that was answered is never mistaken for a torn one.
-    TwoPhase,
-    /// As `TwoPhase`, and each commit also saves the map of free pages, so that opening after a
-    /// crash need not read the whole file.
-    QuickRecovery,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Settings {
-    pub cache_bytes: usize,
-    pub commit_mode: CommitMode,
-    pub shared_readers: bool,
-    /// Check every page against redb's checksums when opening.
-    pub check_pages: bool,
-}
-
-impl Settings {
-    fn builder(self, disk: &dyn Disk) -> Builder {
-        let mut builder = Builder::new();
-        builder.set_cache_size(self.cache_bytes).set_check_integrity_on_open(self.check_pages);
-        if self.shared_readers && disk.lockable().is_some() {
-            builder.set_concurrency_mode(ConcurrencyMode::SingleWriter);
-        }
-        builder
-    }
-}
-
-enum Handle {
-    Writable(redb::Database),
-    ReadOnly(redb::ReadOnlyDatabase),
-    Closed,
+enum Front {
+    /// Each commit is a redb transaction.
+    None,
+    Journal(Box<Journal>),
+    /// What a reader has found in the journal.
+    Replayed(Arc<BtreeSnapshot>, Overlay),
 }
 
 pub(crate) struct Database {
-    handle: Handle,
-    disk: Arc<dyn Disk>,
+    /// Comes before `btree`, so that a checkpoint has ended when that is dropped.
+    front: Front,
+    /// It is shared only with a checkpoint that is being written.
+    btree: Arc<Btree>,
+    layout: Layout,
     commit_mode: CommitMode,
+    pub recovery: Recovery,
 }
 
 impl Database {
     /// Opens the file without changing it, or returns `None` if a crash left it to be recovered.
     pub fn open_read_only(volume: &dyn Volume, settings: Settings) -> Result<Option<Self>> {
-        // A power cut during recovery can leave a file that is marked clean and still names its
-        // torn commit. redb would check that commit, and call the file corrupt.
-        let unchecked = Settings { check_pages: false, ..settings };
-        if settings.check_pages && Self::open_read_only(volume, unchecked)?.is_none() {
-            return Ok(None);
+        let layout = Layout::open(volume, false, None)?;
+        let Some(btree) = Btree::open_read_only(&layout, settings)? else { return Ok(None) };
+        let mut database = Self::new(btree, layout, settings);
+        if let Some(ring) = database.layout.ring {
+            let replayed = Replayed::read_durable(&database.layout, ring, &database.btree)?;
+            let Some(replayed) = replayed else { return Ok(None) };
+            database.recovery = replayed.recovery();
+            database.front = Front::Replayed(replayed.base.clone(), replayed.overlay()?);
         }
-        let disk = open_disk(volume, false)?;
-        let backend = Backend::new(disk.clone())?;
-        let opened =
-            guarded(|| match settings.builder(&*disk).open_read_only_with_backend(backend) {
-                Err(DatabaseError::RepairAborted) => Ok(None),
-                opened => Ok(Some(opened?)),
-            })?;
-        Ok(opened.map(|it| Self {
-            handle: Handle::ReadOnly(it),
-            disk,
-            commit_mode: settings.commit_mode,
-        }))
+        Ok(Some(database))
     }
 
-    /// Opens the file for writing, and recovers it if need be.
-    pub fn open(volume: &dyn Volume, settings: Settings) -> Result<Self> {
-        let disk = open_disk(volume, true)?;
+    /// Opens the file for writing, and recovers it if need be. The caller passes the `format` if it
+    /// has been able to read the file.
+    pub fn open(volume: &dyn Volume, settings: Settings, format: Option<Format>) -> Result<Self> {
+        match Self::recover(volume, settings, format, true) {
+            // The journal has all that was answered, so the store works without the checkpoint.
+            Err(Error::Io(error)) if is_out_of_room(error.kind()) => {
+                Self::recover(volume, settings, format, false)
+            }
+            opened => opened,
+        }
+    }
+
+    fn recover(
+        volume: &dyn Volume,
+        settings: Settings,
+        format: Option<Format>,
+        may_checkpoint: bool,
+    ) -> Result<Self> {
+        let layout = Layout::open(volume, true, format)?;
+        let ring_file = layout.ring.map(|_| volume.open(true)).transpose()?.flatten();
         // A killed process may have left the file's last writes, or even its name, unsynced.
         // Nothing may be built on either until it is durable.
-        backend::sync(&*disk)?;
+        backend::sync(&*layout.file)?;
         volume.sync_name()?;
-        let database = Self::on(disk, settings)?;
+        let mut database = Self::new(Btree::open(&layout, settings)?, layout, settings);
         // A compaction may have replaced the file between our opening it and our locking it.
-        if !volume.still_names(&*database.disk)? {
-            return Err(Error::refused(Refusal::Locked));
+        for file in ring_file.iter().chain([&database.layout.file]) {
+            if !volume.still_names(&**file)? {
+                return Err(Error::refused(Refusal::Locked));
+            }
+        }
+        if let Some(ring) = database.layout.ring {
+            let file = ring_file.ok_or(Error::refused(Refusal::Missing))?;
+            let (layout, btree) = (&database.layout, &database.btree);
+            let replayed = Replayed::read(layout, ring, btree)?;
+            database.recovery = replayed.recovery();
+            let journal = Journal::recover(file, ring, btree, replayed, settings, may_checkpoint)?;
+            database.front = Front::Journal(Box::new(journal));
         }
         Ok(database)
     }
@@ -105,105 +98,116 @@ impl Database {
     /// happens, the volume's name leads to a whole store or to what it led to before.
     pub fn build(
         volume: &dyn Volume,
+        blueprint: Blueprint,
         settings: Settings,
-        fill: impl FnOnce(&Self) -> Result<()>,
+        fill: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Box<dyn Draft>> {
         let draft = volume.draft()?;
         let settings = Settings {
             commit_mode: CommitMode::OnePhase,
-            shared_readers: false,
+            shared_readers: Some(false),
             check_pages: false,
             ..settings
         };
-        let mut database = Self::on(draft.disk(), settings)?;
-        database.write(|transaction| {
-            Area::ALL
-                .iter()
-                .try_for_each(|&area| Ok(transaction.open_table(definition(area)).map(drop)?))
-        })?;
-        fill(&database)?;
+        let layout = blueprint.lay_out(draft.disk())?;
+        // Its commits go straight to redb, and its journal stays empty.
+        let mut database = Self::new(Btree::open(&layout, settings)?, layout, settings);
+        database.btree.create_areas()?;
+        if let Some(ring) = database.layout.ring {
+            database.commit(&format_ring(&*database.layout.file, ring)?)?;
+        }
+        fill(&mut database)?;
         database.close()?;
         Ok(draft)
     }
 
-    fn on(disk: Arc<dyn Disk>, settings: Settings) -> Result<Self> {
-        let backend = Backend::new(disk.clone())?;
-        let database = guarded(|| Ok(settings.builder(&*disk).create_with_backend(backend)?))?;
-        Ok(Self { handle: Handle::Writable(database), disk, commit_mode: settings.commit_mode })
+    fn new(btree: Btree, layout: Layout, settings: Settings) -> Self {
+        let (btree, commit_mode) = (Arc::new(btree), settings.commit_mode);
+        Self { front: Front::None, btree, layout, commit_mode, recovery: Recovery::default() }
     }
 
-    /// Checks what must be sound before the file is written to. It must be a store's.
-    pub fn check_roots(&self) -> Result<()> {
-        super::roots::check(&self.disk)
+    /// Checks what must be sound before the file is written to, and that redb would take on trust.
+    pub fn check_roots(volume: &dyn Volume, needs_recovery: bool) -> Result<()> {
+        let layout = Layout::open(volume, false, None)?;
+        if needs_recovery && layout.ring.is_none() {
+            return Ok(());
+        }
+        let checked = roots::check(&layout.btree, layout.ring.is_some());
+        // The check takes no lock, so a running writer may have reused the pages under it.
+        if checked.is_err() && Signals::new(layout.file.lockable())?.has_writer()? {
+            return Err(Error::refused(Refusal::Locked));
+        }
+        checked
     }
 
     pub fn is_writable(&self) -> bool {
-        matches!(self.handle, Handle::Writable(_))
+        self.btree.is_writable()
+    }
+
+    /// Whether the disk had no room for a checkpoint at open, and none has been written since.
+    pub fn is_stalled(&self) -> bool {
+        matches!(&self.front, Front::Journal(journal) if journal.is_stalled)
     }
 
     pub fn disk(&self) -> Arc<dyn Disk> {
-        self.disk.clone()
+        self.layout.file.clone()
     }
 
-    pub fn tables(&self) -> Result<Tables> {
-        guarded(|| match &self.handle {
-            Handle::Writable(database) => Ok(database.begin_read()?),
-            Handle::ReadOnly(database) => Ok(database.begin_read()?),
-            Handle::Closed => Err(redb::Error::DatabaseClosed),
+    /// The store as the last commit that was staged leaves it.
+    pub fn tables(&mut self) -> Result<Tables> {
+        let journal_bytes = self.layout.ring.map_or(0, RingShape::bytes);
+        Ok(match &mut self.front {
+            Front::None => Tables::new(self.btree.snapshot()?, Overlay::default(), journal_bytes),
+            Front::Journal(journal) => journal.tables(&self.btree)?,
+            Front::Replayed(base, overlay) => {
+                Tables::new(base.clone(), overlay.clone(), journal_bytes)
+            }
         })
-        .map(Tables::new)
     }
 
-    /// Applies the edits in one write transaction, and returns once it is durable.
-    /// After an error it may be durable all the same.
-    pub fn commit(&self, edits: &Edits) -> Result<()> {
-        self.write(|transaction| edits.apply(transaction))
+    /// Commits the edits, all or none. They are durable once what is returned, if anything, has
+    /// been synced. After an error they may be durable all the same.
+    pub fn stage(&mut self, edits: &Edits) -> Result<Option<Unsynced>> {
+        match &mut self.front {
+            Front::Journal(journal) => journal.stage(&self.btree, edits).map(Some),
+            _ => self.btree.commit(&[edits], self.commit_mode).map(|()| None),
+        }
     }
 
-    fn write(
-        &self,
-        edit: impl FnOnce(&redb::WriteTransaction) -> Result<(), redb::Error>,
-    ) -> Result<()> {
-        let Handle::Writable(database) = &self.handle else { return Err(Error::ReadOnly) };
-        guarded(|| {
-            let mut transaction = database.begin_write()?;
-            transaction.set_two_phase_commit(self.commit_mode != CommitMode::OnePhase);
-            transaction.set_quick_repair(self.commit_mode == CommitMode::QuickRecovery);
-            edit(&transaction)?;
-            Ok(transaction.commit()?)
-        })
+    pub fn commit(&mut self, edits: &Edits) -> Result<()> {
+        self.stage(edits)?.map_or(Ok(()), Unsynced::sync)
+    }
+
+    /// Empties the journal into redb.
+    pub fn checkpoint(&mut self) -> Result<()> {
+        let Front::Journal(journal) = &mut self.front else { return Ok(()) };
+        journal.checkpoint(&self.btree)
+    }
+
+    /// Waits until nothing is writing to the file.
+    pub fn quiesce(&mut self) -> Result<()> {
+        let Front::Journal(journal) = &mut self.front else { return Ok(()) };
+        journal.finish_checkpoint()
     }
 
     /// Moves pages to the front of the file and cuts off the rest. No snapshot may be open.
     pub fn compact(&mut self) -> Result<()> {
-        let Handle::Writable(database) = &mut self.handle else { return Err(Error::ReadOnly) };
-        guarded(|| Ok(database.compact(CompactionMode::Maximum).map(drop)?))
+        self.checkpoint()?;
+        if let Front::Journal(journal) = &mut self.front {
+            journal.release_snapshot();
+        }
+        Arc::get_mut(&mut self.btree).ok_or(Error::Busy)?.compact()?;
+        // redb's own commits leave out the map of free pages, which recovery relies on.
+        self.layout.ring.map_or(Ok(()), |_| self.btree.commit(&[], CommitMode::QuickRecovery))
     }
 
+    /// Leaves in the journal whatever is there, for the next open to replay.
     pub fn close(&mut self) -> Result<()> {
-        let handle = std::mem::replace(&mut self.handle, Handle::Closed);
-        guarded(|| match handle {
-            Handle::Writable(database) => Ok(database.close()?),
-            Handle::ReadOnly(database) => Ok(database.close()?),
-            Handle::Closed => Ok(()),
-        })
+        self.front = Front::None;
+        Arc::get_mut(&mut self.btree).ok_or(Error::Busy)?.close()
     }
 }
 
-/// Closing commits, which on a damaged file can panic, so it has to happen under the guard.
-impl Drop for Database {
-    fn drop(&mut self) {
-        let _ = self.close();
-    }
-}
-
-/// redb would take an empty file for an invitation to start afresh, so the magic is checked here.
-fn open_disk(volume: &dyn Volume, writable: bool) -> Result<Arc<dyn Disk>> {
-    let disk = volume.open(writable)?.ok_or(Error::refused(Refusal::Missing))?;
-    let mut magic = [0; REDB_MAGIC.len()];
-    match disk.read(0, &mut magic) {
-        Ok(()) if magic == *REDB_MAGIC => Ok(disk),
-        Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error.into()),
-        _ => Err(Error::refused(Refusal::NotAStore)),
-    }
+fn is_out_of_room(kind: ErrorKind) -> bool {
+    matches!(kind, ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge)
 }

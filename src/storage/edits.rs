@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::{Bound, Range};
 
-use redb::WriteTransaction;
+use bincode::config;
+use redb::{CursorError, WriteTransaction};
 
 use super::area::{Area, Record};
+use super::frame;
 use super::records::Records;
-use super::tables::definition;
+use super::snapshot::definition;
 use crate::types::error::Result;
 
 enum Edit {
@@ -42,8 +44,8 @@ impl Edits {
         self.push(area, Edit::Clear(keys));
     }
 
-    /// Adds ascending records where the area has none between the first and the last.
-    /// That is faster than putting each, and leaves the pages full.
+    /// Adds ascending records. Where the area has none between them, that is faster than putting
+    /// each, and leaves the pages full.
     pub fn fill(&mut self, area: Area, records: Records) {
         debug_assert!(records.iter().is_sorted_by(|a, b| a.0 < b.0), "a fill ascends");
         self.push_run(area, records, Edit::Fill);
@@ -85,6 +87,26 @@ impl Edits {
         self.areas.entry(area).or_default().push(edit);
     }
 
+    /// The body of a record in the journal.
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::with_capacity(self.bytes + 256);
+        for (&area, edits) in &self.areas {
+            let mut add = |verb: Verb, key: &[u8], value: &[u8]| {
+                frame::encode_onto(&mut out, &((area as u8) << 2 | verb as u8, key, value));
+            };
+            for edit in edits {
+                match edit {
+                    Edit::Put((key, value)) => add(Verb::Put, key, value),
+                    Edit::Remove(key) => add(Verb::Remove, key, &[]),
+                    Edit::Clear(keys) => add(Verb::Clear, &keys.start, &keys.end),
+                    Edit::Fill(run) => run.iter().for_each(|it| add(Verb::Fill, it.0, it.1)),
+                    Edit::PutAll(run) => run.iter().for_each(|it| add(Verb::Put, it.0, it.1)),
+                }
+            }
+        }
+        out
+    }
+
     pub(super) fn apply(&self, transaction: &WriteTransaction) -> Result<(), redb::Error> {
         for (&area, edits) in &self.areas {
             let mut table = transaction.open_table(definition(area))?;
@@ -95,14 +117,7 @@ impl Edits {
                     Edit::Clear(keys) => {
                         table.retain_in(&keys.start[..]..&keys.end[..], |_, _| false)?
                     }
-                    Edit::Fill(records) => {
-                        let mut cursor =
-                            table.lower_bound_mut(Bound::Included(records.get(0).0))?;
-                        for (key, value) in records.iter() {
-                            cursor.insert_before(key, value)?;
-                        }
-                        cursor.close()?;
-                    }
+                    Edit::Fill(records) => fill(&mut table, records)?,
                     Edit::PutAll(records) => {
                         for (key, value) in records.iter() {
                             table.insert(key, value)?;
@@ -112,5 +127,62 @@ impl Edits {
             }
         }
         Ok(())
+    }
+}
+
+fn fill(table: &mut redb::Table<'_, &[u8], &[u8]>, records: &Records) -> Result<(), redb::Error> {
+    let mut at = 0;
+    while at < records.len() {
+        let (start, mut cursor) = (at, table.lower_bound_mut(Bound::Included(records.get(at).0))?);
+        while at < records.len() {
+            let (key, value) = records.get(at);
+            match cursor.insert_before(key, value) {
+                Ok(()) => at += 1,
+                Err(CursorError::UnorderedKey) => break,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        cursor.close()?;
+        // The cursor cannot overwrite a record.
+        if at == start {
+            table.insert(records.get(at).0, records.get(at).1)?;
+            at += 1;
+        }
+    }
+    Ok(())
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verb {
+    Put = 0,
+    Fill = 1,
+    Remove = 2,
+    /// Its key and its value are the two ends of a range.
+    Clear = 3,
+}
+
+/// One edit, by its place in [encoded](Edits::encode) bytes. It ends where its value does.
+pub(super) struct EncodedEdit {
+    pub area: Area,
+    pub verb: Verb,
+    pub key: Range<usize>,
+    pub value: Range<usize>,
+}
+
+impl EncodedEdit {
+    pub fn decode(encoded: &[u8], at: usize) -> Option<Self> {
+        let field = |at: usize| {
+            let rest = encoded.get(at..)?;
+            let (length, read) = bincode::decode_from_slice(rest, config::standard()).ok()?;
+            let end = (at + read).checked_add(length).filter(|&end| end <= encoded.len())?;
+            Some(at + read..end)
+        };
+        let (tag, key) = (usize::from(*encoded.get(at)?), field(at + 1)?);
+        Some(Self {
+            area: *Area::ALL.get(tag >> 2)?,
+            verb: [Verb::Put, Verb::Fill, Verb::Remove, Verb::Clear][tag & 3],
+            value: field(key.end)?,
+            key,
+        })
     }
 }

@@ -7,11 +7,11 @@ use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use redb::StorageBackend;
 use redb::backends::FileBackend;
-use redb::{BackendError, StorageBackend};
 use tempfile::NamedTempFile;
 
-use super::backend::Backend;
+use super::backend::{Backend, into_io};
 use super::prefill::{self, Prefill};
 use super::volume::{Disk, Draft, Volume};
 use crate::sync::lock;
@@ -204,6 +204,10 @@ impl Disk for FileDisk {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.backend.write(offset, bytes).map_err(into_io)
+    }
+
+    fn write_sparse(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         // Held to the end, so that zeros never land on another thread's write.
         let mut prefill = lock(&self.prefill);
         if self.is_shared && prefill.is_first_write_near(offset) {
@@ -235,12 +239,5 @@ impl Disk for FileDisk {
 
     fn lockable(&self) -> Option<&File> {
         self.is_shared.then_some(&self.file)
-    }
-}
-
-fn into_io(error: BackendError) -> io::Error {
-    match error {
-        BackendError::Io(error) => error,
-        other => io::Error::other(other),
     }
 }

@@ -34,10 +34,13 @@ pub(crate) fn seal_encoded(
 
 /// As [`seal_encoded`], onto the end of `out`.
 pub(crate) fn append_encoded(out: &mut Vec<u8>, area: Area, key: &[u8], body: &impl Encode) {
-    append_with(out, area, key, |out| {
-        // Integers, strings and bytes always encode, and writing to a vector cannot fail.
-        let _infallible = bincode::encode_into_writer(body, Append(out), config::standard());
-    });
+    append_with(out, area, key, |out| encode_onto(out, body));
+}
+
+/// Appends `body` with no frame.
+pub(crate) fn encode_onto(out: &mut Vec<u8>, body: &impl Encode) {
+    // Integers, strings and bytes always encode, and writing to a vector cannot fail.
+    let _infallible = bincode::encode_into_writer(body, Append(out), config::standard());
 }
 
 /// Unlike bincode's adapter for `io::Write`, this compiles down to a copy.

@@ -1,17 +1,30 @@
 //! The file: areas of bytes, which are changed by whole commits of [`edits`] and read from
 //! snapshots, through [`tables`]. No other module names redb, and this one decodes no record.
+//!
+//! A [`database`] is redb's [`btree`] and, in format 2, a [`journal`] in front of it. What is only
+//! in the journal is read from an [`overlay`] in memory.
 
 pub(crate) mod area;
 mod backend;
+mod btree;
 pub(crate) mod database;
 pub(crate) mod edits;
 pub(crate) mod failure;
 pub(crate) mod filesystem;
 pub(crate) mod frame;
+pub(crate) mod journal;
 pub(crate) mod key;
+pub(crate) mod layout;
 pub(crate) mod memory;
+mod overlay;
 mod prefill;
 pub(crate) mod records;
 mod roots;
+pub(crate) mod scan;
+pub(crate) mod settings;
+mod snapshot;
 pub(crate) mod tables;
 pub(crate) mod volume;
+
+#[cfg(test)]
+mod model;

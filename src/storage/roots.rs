@@ -1,4 +1,4 @@
-//! Checks the few pages that everything else in a cleanly closed file rests on.
+//! Checks the few pages that everything else in a file rests on.
 //!
 //! redb checks either every page or none. With none, damage to its own bookkeeping can hand out
 //! live pages or abort the process in a later commit, and a stale copy of its list of tables would
@@ -12,19 +12,19 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::backend::Backend;
 use super::failure::guarded;
+use super::layout::{FLAGS, RECOVERY_REQUIRED, REDB_HEADER_BYTES, TWO_PHASE};
 use super::volume::Disk;
 use crate::types::error::{Error, Result};
 
 const PAGE_BYTES: u64 = 4096;
-const HEADER_BYTES: usize = 320;
 
 // In the header.
-const FLAGS: usize = 9;
 const SECOND_SLOT_IS_PRIMARY: u8 = 1;
-const CLOSED_CLEANLY_MASK: u8 = 0b110;
-const CLOSED_CLEANLY: u8 = 0b100;
+const NOT_FLUSHED: u8 = 0b1000;
 const REGION_HEADER_PAGES: usize = 16;
 const REGION_DATA_PAGES: usize = 20;
+const FULL_REGIONS: usize = 24;
+const TRAILING_PAGES: usize = 28;
 const SLOTS: [usize; 2] = [64, 192];
 
 // In a commit slot.
@@ -36,11 +36,17 @@ const SLOT_CHECKSUM: usize = 112;
 
 const LEAF: u8 = 1;
 
-pub(super) fn check(disk: &Arc<dyn Disk>) -> Result<()> {
-    let mut header = [0; HEADER_BYTES];
+/// After a crash redb checks every page itself, unless the last commit was a checkpoint. So a file
+/// that `has_journal` is checked then too, as if it had been closed after that checkpoint.
+pub(super) fn check(disk: &Arc<dyn Disk>, has_journal: bool) -> Result<()> {
+    let mut header = [0; REDB_HEADER_BYTES];
     disk.read(0, &mut header)?;
     let slot = SLOTS[usize::from(header[FLAGS] & SECOND_SLOT_IS_PRIMARY)];
-    if header[FLAGS] & CLOSED_CLEANLY_MASK != CLOSED_CLEANLY || header[slot] != FORMAT {
+    if has_journal && header[FLAGS] & RECOVERY_REQUIRED != 0 {
+        header[FLAGS] &= !(RECOVERY_REQUIRED | NOT_FLUSHED);
+        set_regions(&mut header, disk.size()?);
+    }
+    if header[FLAGS] & (RECOVERY_REQUIRED | TWO_PHASE) != TWO_PHASE || header[slot] != FORMAT {
         return Ok(());
     }
     if !list_of_tables_is_sound(&**disk, &header, slot)? {
@@ -55,8 +61,24 @@ pub(super) fn check(disk: &Arc<dyn Disk>) -> Result<()> {
     guarded(|| {
         let mut builder = redb::Builder::new();
         builder.set_cache_size(1 << 20).set_check_integrity_on_open(true);
-        Ok(builder.open_read_only_with_backend(backend)?.close()?)
+        match builder.open_read_only_with_backend(backend) {
+            // redb will check every page when it recovers the file.
+            Err(redb::DatabaseError::RepairAborted) => Ok(()),
+            opened => Ok(opened?.close()?),
+        }
     })
+}
+
+/// A crash may come between a change of the file's length and the header that tells of it.
+fn set_regions(header: &mut [u8], file_bytes: u64) {
+    let field = |at| number(header, at, 4).unwrap_or(0) as u64;
+    let header_pages = field(REGION_HEADER_PAGES);
+    let region_pages = (header_pages + field(REGION_DATA_PAGES)).max(1);
+    let pages = (file_bytes / PAGE_BYTES).saturating_sub(1);
+    let trailing = (pages % region_pages).saturating_sub(header_pages);
+    for (at, count) in [(FULL_REGIONS, pages / region_pages), (TRAILING_PAGES, trailing)] {
+        header[at..at + 4].copy_from_slice(&(count as u32).to_le_bytes());
+    }
 }
 
 fn list_of_tables_is_sound(disk: &dyn Disk, header: &[u8], slot: usize) -> Result<bool> {
@@ -67,8 +89,11 @@ fn list_of_tables_is_sound(disk: &dyn Disk, header: &[u8], slot: usize) -> Resul
     let region_pages = header_pages + field(REGION_DATA_PAGES, 4);
     let offset = (1 + region * region_pages + header_pages + index).saturating_mul(PAGE_BYTES);
 
-    // A store's few tables are listed in one leaf of one page, and redb has already read it.
+    // A store's few tables are listed in one leaf of one page.
     let mut page = [0; PAGE_BYTES as usize];
+    if offset.saturating_add(PAGE_BYTES) > disk.size()? {
+        return Ok(false);
+    }
     disk.read(offset, &mut page)?;
     let tables = number(&page, 2, 2).unwrap_or(0) as usize;
     let used = number(&page, 8 * tables, 4).and_then(|end| page.get(..usize::try_from(end).ok()?));
@@ -85,7 +110,7 @@ fn number(bytes: &[u8], at: usize, width: usize) -> Option<u128> {
 #[derive(Debug)]
 struct WithHeader {
     disk: Arc<dyn Disk>,
-    header: [u8; HEADER_BYTES],
+    header: [u8; REDB_HEADER_BYTES],
 }
 
 impl Disk for WithHeader {

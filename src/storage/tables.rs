@@ -1,92 +1,61 @@
-//! Reads from one snapshot of the file.
+//! Reads from one snapshot of the store: a redb transaction, with the journal's commits over it.
 
-use std::ops::{Bound, RangeBounds, RangeFrom};
-use std::sync::OnceLock;
-
-use redb::{
-    ReadOnlyTable, ReadTransaction, ReadableTable, ReadableTableMetadata, TableDefinition,
-    TableHandle,
-};
+use std::ops::RangeBounds;
+use std::sync::Arc;
 
 use super::area::{Area, Record};
-use super::failure::guarded;
 use super::frame;
-use crate::types::error::{Error, Result};
-
-/// Bytes to bytes, because redb's own encodings have changed between its releases.
-type Bytes = &'static [u8];
-type Table = ReadOnlyTable<Bytes, Bytes>;
-
-pub(super) fn definition(area: Area) -> TableDefinition<'static, Bytes, Bytes> {
-    TableDefinition::new(area.name())
-}
-
-/// Whether a scan goes on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Scan {
-    Continue,
-    Stop,
-}
-
-/// An end of a range.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum End {
-    First,
-    Last,
-}
-
-/// Every key of an area.
-pub(crate) const ALL: RangeFrom<[u8; 0]> = []..;
+use super::overlay::Overlay;
+use super::overlay::entries::OverlayEntry;
+use super::overlay::layer::Layer;
+use super::scan::{ALL, EVERY_KEY, End, Keys, Scan, Visit};
+use super::snapshot::BtreeSnapshot;
+use crate::types::error::Result;
 
 /// The areas as one commit left them.
 pub(crate) struct Tables {
-    opened: [OnceLock<Table>; Area::ALL.len()],
-    transaction: ReadTransaction,
+    base: Arc<BtreeSnapshot>,
+    overlay: Overlay,
+    /// The size of the file's journal, or zero.
+    pub journal_bytes: u64,
 }
 
 impl Tables {
-    pub(super) fn new(transaction: ReadTransaction) -> Self {
-        Self { opened: Default::default(), transaction }
+    pub(super) fn new(base: Arc<BtreeSnapshot>, overlay: Overlay, journal_bytes: u64) -> Self {
+        Self { base, overlay, journal_bytes }
     }
 
     /// Whether this is the file of a store, sound or not.
     pub fn has_meta(&self) -> Result<bool> {
-        guarded(|| Ok(self.transaction.list_tables()?.any(|it| it.name() == Area::Meta.name())))
+        self.base.has(Area::Meta)
     }
 
     pub fn read(&self, area: Area) -> Reader<'_> {
-        Reader { tables: self, area }
+        Reader { base: &self.base, layer: self.overlay.layer(area), area }
     }
 
-    /// The bytes of the pages that all areas occupy. It reads every one of them.
+    /// The bytes of the pages that all areas occupy, and of the records that wait for a
+    /// checkpoint. It reads every page.
     pub fn live_bytes(&self) -> Result<u64> {
-        Area::ALL.iter().map(|&area| self.read(area).live_bytes()).sum()
-    }
-
-    fn table(&self, area: Area) -> Result<&Table, redb::Error> {
-        let slot = &self.opened[area as usize];
-        if let Some(table) = slot.get() {
-            return Ok(table);
-        }
-        let table = self.transaction.open_table(definition(area))?;
-        Ok(slot.get_or_init(|| table))
+        let pages = Area::ALL.iter().map(|&area| self.base.live_bytes(area));
+        Ok(pages.sum::<Result<u64>>()? + self.overlay.bytes())
     }
 }
 
 /// Reads one area of one snapshot. It is the only way to a stored record.
-///
-/// The closures given to its methods run outside the guard against redb's panics, so a panic in
-/// the application's code is never mistaken for damage.
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
-    tables: &'a Tables,
+    base: &'a BtreeSnapshot,
+    layer: Option<&'a Layer>,
     area: Area,
 }
 
 impl Reader<'_> {
     pub fn get<T>(self, key: &[u8], read: impl FnOnce(&[u8]) -> Result<T>) -> Result<Option<T>> {
-        let found = guarded(|| Ok(self.tables.table(self.area)?.get(key)?))?;
-        found.map(|found| read(guarded(|| Ok(found.value()))?)).transpose()
+        match self.layer.and_then(|layer| layer.get(key)) {
+            Some(newer) => newer.map(read).transpose(),
+            None => self.base.get(self.area, key, read),
+        }
     }
 
     /// Reads a record that has to be there.
@@ -94,27 +63,13 @@ impl Reader<'_> {
         self.get(key, read)?.ok_or_else(|| frame::damage(self.area, key, "is missing"))
     }
 
-    /// Visits records in the order of their keys. Keys out of order or out of range are damage,
-    /// so a caller that resumes after the last key always comes to an end.
+    /// Visits records in the order of their keys.
     pub fn scan<K: AsRef<[u8]>>(
         self,
         keys: impl RangeBounds<K>,
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<Scan>,
     ) -> Result<()> {
-        let keys = borrowed(&keys);
-        let mut records = guarded(|| Ok(self.tables.table(self.area)?.range(keys)?))?;
-        let mut previous = Vec::new();
-        while let Some((key, value)) = guarded(|| Ok(records.next().transpose()?))? {
-            let (key, value) = guarded(|| Ok((key.value(), value.value())))?;
-            if key <= &previous[..] || !is_within(&keys, key) {
-                return Err(out_of_order(self.area));
-            }
-            if visit(key, value)? == Scan::Stop {
-                break;
-            }
-            key.clone_into(&mut previous);
-        }
-        Ok(())
+        self.walk(borrowed(&keys), End::First, &mut visit).map(drop)
     }
 
     /// Visits every record in a range.
@@ -132,46 +87,73 @@ impl Reader<'_> {
         keys: impl RangeBounds<K>,
         end: End,
     ) -> Result<Option<Record>> {
-        let keys = borrowed(&keys);
-        let found = guarded(|| {
-            let mut records = self.tables.table(self.area)?.range(keys)?;
-            let found = if end == End::First { records.next() } else { records.next_back() };
-            Ok(found
-                .transpose()?
-                .map(|(key, value)| (key.value().to_vec(), value.value().to_vec())))
+        let mut found = None;
+        self.walk(borrowed(&keys), end, &mut |key, value| {
+            found = Some((key.to_vec(), value.to_vec()));
+            Ok(Scan::Stop)
         })?;
-        match found {
-            Some((key, _)) if !is_within(&keys, &key) => Err(out_of_order(self.area)),
-            found => Ok(found),
-        }
+        Ok(found)
     }
 
-    /// The number of records, as redb noted it at the commit. Nothing is counted.
+    /// The number of records. It starts from the number that redb noted, so it reads only what the
+    /// journal has changed, and it differs from what a scan finds if records have been lost.
     pub fn count(self) -> Result<u64> {
-        guarded(|| Ok(self.tables.table(self.area)?.len()?))
+        let mut count = self.base.count(self.area)?;
+        let Some(layer) = self.layer else { return Ok(count) };
+        for keys in layer.cleared() {
+            self.base.walk(self.area, keys, End::First, &mut |_, _| {
+                count = count.saturating_sub(1);
+                Ok(Scan::Continue)
+            })?;
+        }
+        let last = Self { layer: None, ..self }.end(ALL, End::Last)?.unwrap_or_default().0;
+        for entry in layer.entries(EVERY_KEY) {
+            let key = entry.key();
+            let replaces = key <= &last[..]
+                && !layer.is_cleared(key)
+                && self.base.get(self.area, key, |_| Ok(()))?.is_some();
+            count = count.saturating_add(entry.value().is_some().into());
+            count = count.saturating_sub(replaces.into());
+        }
+        Ok(count)
     }
 
-    fn live_bytes(self) -> Result<u64> {
-        // Measuring recurses without a limit, and would overflow the stack on a damaged tree that
-        // leads back into itself. A scan ends in an error there.
-        self.each(ALL, |_, _| Ok(()))?;
-        guarded(|| {
-            let stats = self.tables.table(self.area)?.stats()?;
-            Ok(stats.stored_bytes() + stats.metadata_bytes() + stats.fragmented_bytes())
-        })
+    /// A test that reads nothing, and may miss an area that has only just become empty.
+    pub fn is_surely_empty(self) -> Result<bool> {
+        Ok(self.layer.is_none() && self.base.count(self.area)? == 0)
+    }
+
+    fn walk(self, keys: Keys<'_>, from: End, visit: Visit<'_>) -> Result<Scan> {
+        let Some(layer) = self.layer else { return self.base.walk(self.area, keys, from, visit) };
+        let mut entries = layer.entries(keys);
+        let mut newer = std::iter::from_fn(|| from.take(&mut entries)).peekable();
+        let show = |entry: &OverlayEntry, visit: Visit<'_>| {
+            entry.value().map_or(Ok(Scan::Continue), |value| visit(entry.key(), value))
+        };
+        let mut gaps = layer.uncleared(keys).into_iter();
+        while let Some(gap) = from.take(&mut gaps) {
+            let merge = &mut |key: &[u8], value: &[u8]| {
+                while let Some(entry) = newer.next_if(|it| !from.meets_first(key, it.key())) {
+                    let scan = show(entry, visit)?;
+                    if scan == Scan::Stop || entry.key() == key {
+                        return Ok(scan);
+                    }
+                }
+                visit(key, value)
+            };
+            if self.base.walk(self.area, gap, from, merge)? == Scan::Stop {
+                return Ok(Scan::Stop);
+            }
+        }
+        for entry in newer {
+            if show(entry, visit)? == Scan::Stop {
+                return Ok(Scan::Stop);
+            }
+        }
+        Ok(Scan::Continue)
     }
 }
 
-fn borrowed<'a, K: AsRef<[u8]> + 'a>(
-    keys: &'a impl RangeBounds<K>,
-) -> (Bound<&'a [u8]>, Bound<&'a [u8]>) {
+fn borrowed<'a, K: AsRef<[u8]> + 'a>(keys: &'a impl RangeBounds<K>) -> Keys<'a> {
     (keys.start_bound().map(K::as_ref), keys.end_bound().map(K::as_ref))
-}
-
-fn is_within(keys: &impl RangeBounds<[u8]>, key: &[u8]) -> bool {
-    keys.contains::<[u8]>(key)
-}
-
-fn out_of_order(area: Area) -> Error {
-    Error::damaged(format_args!("the keys of the {} table are out of order", area.name()))
 }

@@ -17,14 +17,16 @@ use crate::commit::status::{self, Status};
 use crate::commit::transaction::{Decision, Transaction};
 use crate::engine::open::{Access, Config, open};
 use crate::fingerprint::operation::Operation;
-use crate::storage::database::Settings;
 use crate::storage::filesystem::FileVolume;
 use crate::storage::memory::MemoryVolume;
+use crate::storage::settings::Settings;
 use crate::storage::volume::{Disk, Volume};
 use crate::types::error::{Error, Result};
+use crate::types::format::Format;
 use crate::types::id::{OperationId, generate_key};
 use crate::types::limits::Limits;
 use crate::types::progress::OnProgress;
+use crate::types::recovery::Recovery;
 use crate::types::reply::Reply;
 use crate::upkeep::scheduler::Sweeping;
 
@@ -39,6 +41,7 @@ pub(super) struct Open {
     worker: Arc<Worker>,
     pub volume: Arc<dyn Volume>,
     pub settings: Settings,
+    recovery: Recovery,
     pub snapshots: Arc<()>,
     pub progress: Option<OnProgress>,
 }
@@ -67,7 +70,13 @@ impl Store {
     ///
     /// [`Error::Io`] if there is no memory, thread or randomness to be had.
     pub fn open_in_memory() -> Result<Self> {
-        Self::on(Arc::new(MemoryVolume::default()), &Config::default())
+        Self::in_memory(Config::default())
+    }
+
+    pub(super) fn in_memory(mut config: Config) -> Result<Self> {
+        // A test makes many stores, and should not wait for a large journal in each.
+        config.settings.journal_bytes.get_or_insert(256 << 10);
+        Self::on(Arc::new(MemoryVolume::default()), &config)
     }
 
     pub(super) fn at(path: &Path, config: &Config) -> Result<Self> {
@@ -79,14 +88,23 @@ impl Store {
 
     pub(super) fn on(volume: Arc<dyn Volume>, config: &Config) -> Result<Self> {
         let engine = open(&*volume, config)?;
+        let recovery = engine.recovery.clone();
+        let has_journal = engine.writer.shared.state()?.tables.journal_bytes > 0;
         let read_only = config.access == Access::ReadOnly;
         let worker = Worker::new(engine, config.sweeping == Sweeping::Always && !read_only)?;
         let settings = Settings {
-            shared_readers: config.settings.shared_readers || read_only,
+            shared_readers: Some(config.settings.admits_readers(has_journal) || read_only),
             ..config.settings
         };
         let progress = config.progress.clone();
-        Ok(Self(Arc::new(Open { worker, volume, settings, snapshots: Arc::default(), progress })))
+        Ok(Self(Arc::new(Open {
+            worker,
+            volume,
+            settings,
+            recovery,
+            snapshots: Arc::default(),
+            progress,
+        })))
     }
 
     /// Runs `handler` if the operation's id is new, and commits its receipt together with its
@@ -207,6 +225,21 @@ impl Store {
     #[must_use]
     pub fn counters(&self) -> Counters {
         self.0.worker.shared.counters()
+    }
+
+    /// What the store found when it was opened, such as a commit that a power cut had torn.
+    #[must_use]
+    pub fn recovery(&self) -> &Recovery {
+        &self.0.recovery
+    }
+
+    /// The format of the store's file.
+    ///
+    /// # Errors
+    ///
+    /// Only those that every method has.
+    pub fn format(&self) -> Result<Format> {
+        Ok(self.snapshot()?.state.header.format)
     }
 
     /// The limits that the store was opened with.

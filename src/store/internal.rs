@@ -6,7 +6,7 @@ use super::handle::Store;
 use crate::commit::shared::Shared;
 use crate::outbox::effect::{Effect, Order};
 use crate::outbox::lanes::{self, LaneCursor};
-use crate::storage::tables::Scan;
+use crate::storage::scan::Scan;
 use crate::sync::lock;
 use crate::types::error::{Error, Result};
 
@@ -33,7 +33,7 @@ impl OutboxFeed {
     }
 
     pub fn next_lane(&self, cursor: &mut LaneCursor) -> Result<Option<String>> {
-        self.0.with_view(|view| cursor.next_lane(&view.state))
+        self.0.with_view(|view| cursor.next_lane(view.state))
     }
 
     /// Offers `take` a lane's effects in order, from its first or from the one that follows
@@ -45,7 +45,7 @@ impl OutboxFeed {
         mut take: impl FnMut(Effect) -> bool,
     ) -> Result<()> {
         let visit = |effect| if take(effect) { Scan::Continue } else { Scan::Stop };
-        self.0.with_view(|view| lanes::scan(&view.state, lane, after, visit))
+        self.0.with_view(|view| lanes::scan(view.state, lane, after, visit))
     }
 }
 

@@ -8,7 +8,8 @@ use crate::kind::stats::Stats;
 use crate::kind::verification::Verification;
 use crate::receipts::retention::forecast::forecast;
 use crate::receipts::retention::stage::{Ages, Evaluator};
-use crate::storage::database::{Database, Settings};
+use crate::storage::database::Database;
+use crate::storage::settings::Settings;
 use crate::time::timekeeping::ClockReport;
 use crate::types::error::Result;
 use crate::types::policy::Policy;
@@ -117,7 +118,7 @@ impl Store {
     /// [`Io`](crate::Error::Io). Damage is a finding, not an error.
     pub fn verify(&self) -> Result<Verification> {
         let mut found = inspect::verify(&self.long_read(2)?.state)?;
-        if self.0.settings.shared_readers && found.is_sound() {
+        if self.0.settings.shared_readers == Some(true) && found.is_sound() {
             let checking = Settings { check_pages: true, cache_bytes: 4 << 20, ..self.0.settings };
             found.note(Database::open_read_only(&*self.0.volume, checking).map(drop))?;
         }

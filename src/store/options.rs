@@ -7,11 +7,14 @@ use std::time::Duration;
 
 use super::handle::Store;
 use crate::engine::open::{Access, Config};
-use crate::storage::database::CommitMode;
+use crate::storage::database::Database;
 use crate::storage::memory::MemoryVolume;
+use crate::storage::settings::CommitMode;
 use crate::storage::volume::Volume;
+use crate::task::Runner;
 use crate::time::clock::Clock;
 use crate::types::error::{BoxError, Result};
+use crate::types::format::Format;
 use crate::types::limits::Limits;
 use crate::types::policy::Policy;
 use crate::types::progress::Progress;
@@ -57,9 +60,37 @@ impl Options {
     }
 
     /// Lets other processes open the store [read-only](Access::ReadOnly) while this one writes,
-    /// to inspect it or back it up. Every commit then takes two syncs. Default: off.
+    /// to inspect it or back it up.
+    ///
+    /// With a journal that costs nothing, and is the default on Linux, macOS and Windows. Without
+    /// one, as in format 1, every commit then takes two syncs, and the default is off.
     pub fn shared_readers(mut self, shared: bool) -> Self {
-        self.0.settings.shared_readers = shared;
+        self.0.settings.shared_readers = Some(shared);
+        self
+    }
+
+    /// Sets the format of a store that is created or imported. A store that exists keeps its own.
+    /// Default: the latest.
+    pub fn format(mut self, format: Format) -> Self {
+        self.0.format = format;
+        self
+    }
+
+    /// [Upgrades](Self::upgrade) the store as it is opened for writing. If that fails, for lack of
+    /// room perhaps, the store opens in its old format and [says why](Store::recovery). Default: off.
+    pub fn upgrade_on_open(mut self, upgrade: bool) -> Self {
+        self.0.upgrades = upgrade;
+        self
+    }
+
+    /// Sets the size of the journal, from 32 KiB to 256 MiB. The store takes about twice as much
+    /// memory for it. Default: 4 MiB, or for a copy the size that its source has.
+    ///
+    /// It applies whenever a file of format 2 is made, so a store that exists gets it from a
+    /// [rewrite](crate::Compaction::Rewrite). With 0 there is no journal: the store is a plain redb
+    /// file, and each commit is a transaction of its own.
+    pub fn journal_bytes(mut self, bytes: u64) -> Self {
+        self.0.settings.journal_bytes = Some(bytes);
         self
     }
 
@@ -92,6 +123,8 @@ impl Options {
     /// Sets when the store sweeps by itself. Default: [`Sweeping::Always`].
     pub fn sweeping(mut self, sweeping: Sweeping) -> Self {
         self.0.sweeping = sweeping;
+        self.0.settings.runner =
+            if sweeping == Sweeping::BetweenCommits { Runner::Deferred } else { Runner::Thread };
         self
     }
 
@@ -141,7 +174,7 @@ impl Options {
     ///
     /// As [`open`](Self::open).
     pub fn open_in_memory(&self) -> Result<Store> {
-        self.open_on(Arc::new(MemoryVolume::default()))
+        Store::in_memory(self.0.clone())
     }
 
     /// Opens a copy of `store` in memory, as a crash at this moment would leave it. This is how a
@@ -172,8 +205,9 @@ impl Options {
     ///
     /// As [`open`](Self::open).
     pub fn open_copy_in_memory(&self, store: &Store) -> Result<Store> {
-        let engine = store.worker()?.lock.acquire()?;
+        let mut engine = store.worker()?.lock.acquire()?;
         engine.writer.check_writable()?;
+        engine.writer.flush().with_file(Database::quiesce)?;
         let disk = engine.writer.disk();
         let mut bytes = vec![0; usize::try_from(disk.size()?).map_err(std::io::Error::other)?];
         disk.read(0, &mut bytes)?;

@@ -1,4 +1,4 @@
-//! Moves a store's contents into a new file: backup, restore, export and import.
+//! Moves a store's contents into a new file: backup, restore, upgrade, export and import.
 
 use std::io;
 use std::path::Path;
@@ -6,6 +6,7 @@ use std::path::Path;
 use super::handle::Store;
 use super::options::Options;
 use crate::admin::copy::copy;
+use crate::admin::upgrade::upgrade;
 use crate::engine::open::Access;
 use crate::state::manifest::Manifest;
 use crate::storage::filesystem::FileVolume;
@@ -43,7 +44,7 @@ impl Store {
         let manifest =
             Manifest { origin: Origin::Backup, timekeeping, ..(*state.manifest).clone() };
         write_file(to.as_ref(), overwrite, |volume| {
-            copy(state, &manifest, volume, self.0.settings)
+            copy(state, state.header.format, &manifest, volume, self.0.settings)
         })?;
         Ok(snapshot.revision())
     }
@@ -126,9 +127,28 @@ impl Options {
             let state = backup.long_read(1)?.state;
             let manifest =
                 Manifest { epoch, origin: Origin::Restored, ..(*state.manifest).clone() };
-            copy(&state, &manifest, volume, self.0.settings)
+            copy(&state, state.header.format, &manifest, volume, self.0.settings)
         })?;
         Ok(epoch)
+    }
+
+    /// Raises the closed store at `path` to the latest [`Format`], and says whether it was older.
+    /// Releases that do not know that format refuse it from then on.
+    ///
+    /// The store is copied into a new file, which then takes its name, so this needs room for the
+    /// copy. It keeps its id, its epoch and all that it holds.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Refused`] if the store cannot be opened, is in use or is damaged, or the copy cannot
+    /// be written. After that or a crash it is whole, in one format or the other.
+    pub fn upgrade(&self, path: impl AsRef<Path>) -> Result<bool> {
+        let (path, config) = (path.as_ref(), &self.0);
+        config.validate()?;
+        let volume = FileVolume::new(path).map_err(Error::from);
+        volume
+            .and_then(|volume| upgrade(&volume, config.settings, config.progress.as_ref()))
+            .map_err(|error| error.opening(path))
     }
 
     /// Builds a store at `to` from an [export](Store::export), and returns its new epoch.
@@ -146,9 +166,16 @@ impl Options {
         overwrite: Overwrite,
     ) -> Result<Epoch> {
         let (epoch, config) = (Epoch(random()?), &self.0);
-        config.limits.validate()?;
+        config.validate()?;
         write_file(to.as_ref(), overwrite, |volume| {
-            crate::admin::import::import(from, epoch, &config.limits, volume, config.settings)
+            crate::admin::import::import(
+                from,
+                config.format,
+                epoch,
+                &config.limits,
+                volume,
+                config.settings,
+            )
         })?;
         Ok(epoch)
     }

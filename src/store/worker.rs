@@ -1,4 +1,7 @@
-//! The store's own thread. It runs asynchronous operations, and sweeps while the store is idle.
+//! The store's own threads. They run asynchronous operations, and sweep while the store is idle.
+//!
+//! There is one at first. A second starts when calls arrive while that one is busy, so that one can
+//! run handlers while the other syncs.
 
 use std::mem::take;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -17,6 +20,8 @@ const TICK: Duration = Duration::from_secs(1);
 /// Beside callers, the thread rests this many times as long as its last step took.
 const REST_PER_STEP: u32 = 16;
 
+const MAX_THREADS: usize = 2;
+
 /// Runs under the writer lock, and returns what is to be done once that is released.
 pub(crate) type Job = Box<dyn FnOnce(&mut Engine) -> Completion + Send>;
 pub(crate) type Completion = Box<dyn FnOnce(&Shared)>;
@@ -24,11 +29,17 @@ pub(crate) type Completion = Box<dyn FnOnce(&Shared)>;
 #[derive(Default)]
 struct Inbox {
     jobs: Vec<Job>,
-    /// The operations in `jobs` and in the jobs that are running.
-    operations: usize,
+    /// The operations in `jobs`.
+    queued: usize,
+    /// The operations in the jobs that are running.
+    running: usize,
+    /// The threads that are running jobs, or waiting for their commit.
+    busy: usize,
+    /// A thread is on its way to take `jobs`.
+    is_claimed: bool,
     closed: bool,
-    asleep: bool,
-    thread_id: Option<ThreadId>,
+    asleep: usize,
+    thread_ids: Vec<ThreadId>,
 }
 
 pub(crate) struct Worker {
@@ -37,16 +48,16 @@ pub(crate) struct Worker {
     sweeps: bool,
     inbox: Mutex<Inbox>,
     woken: Condvar,
-    thread: Mutex<Option<JoinHandle<()>>>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl Worker {
     /// The thread starts now if it `sweeps`, and otherwise with the first job.
     pub fn new(engine: Engine, sweeps: bool) -> Result<Arc<Self>> {
         let shared = engine.writer.shared.clone();
-        let (inbox, woken, thread) = Default::default();
+        let (inbox, woken, threads) = Default::default();
         let worker =
-            Arc::new(Self { shared, lock: WriterLock::new(engine), sweeps, inbox, woken, thread });
+            Arc::new(Self { shared, lock: WriterLock::new(engine), sweeps, inbox, woken, threads });
         if sweeps {
             worker.start(&mut lock(&worker.inbox))?;
         }
@@ -61,32 +72,36 @@ impl Worker {
         if inbox.closed {
             return Err(Error::Closed);
         }
-        if inbox.operations + operations > limit {
+        if inbox.queued + inbox.running + operations > limit {
             return Err(Error::Overloaded);
         }
-        self.start(&mut inbox)?;
-        inbox.operations += operations;
-        inbox.jobs.push(job);
-        if take(&mut inbox.asleep) {
+        if inbox.thread_ids.is_empty() {
+            self.start(&mut inbox)?;
+        } else if inbox.busy > 0 && inbox.thread_ids.len() < MAX_THREADS {
+            let _one_will_do = self.start(&mut inbox);
+        }
+        if inbox.jobs.is_empty() && inbox.asleep > 0 {
             self.woken.notify_one();
         }
+        inbox.queued += operations;
+        inbox.jobs.push(job);
         Ok(())
     }
 
     /// Takes no more jobs, and waits for those that were accepted. The last handle can be dropped
-    /// on the thread itself, which cannot wait: then this returns false, and the file closes when
-    /// the thread ends.
+    /// on one of the threads, which cannot wait: then this returns false, and the file closes when
+    /// they end.
     pub fn stop(&self) -> bool {
         let mut inbox = lock(&self.inbox);
         inbox.closed = true;
-        self.woken.notify_one();
-        if inbox.thread_id == Some(thread::current().id()) {
+        self.woken.notify_all();
+        if inbox.thread_ids.contains(&thread::current().id()) {
             return false;
         }
         drop(inbox);
         // Held while waiting, so that a second caller waits too.
-        let mut thread = lock(&self.thread);
-        let _contained = thread.take().map(JoinHandle::join);
+        let mut threads = lock(&self.threads);
+        threads.drain(..).for_each(|thread| drop(thread.join()));
         true
     }
 
@@ -95,60 +110,67 @@ impl Worker {
     }
 
     fn start(self: &Arc<Self>, inbox: &mut Inbox) -> Result<()> {
-        if inbox.thread_id.is_none() {
-            let worker = self.clone();
-            let thread =
-                thread::Builder::new().name("counterfoil".into()).spawn(move || worker.run())?;
-            inbox.thread_id = Some(thread.thread().id());
-            *lock(&self.thread) = Some(thread);
-        }
+        let (worker, sweeps) = (self.clone(), self.sweeps && inbox.thread_ids.is_empty());
+        let thread =
+            thread::Builder::new().name("counterfoil".into()).spawn(move || worker.run(sweeps))?;
+        inbox.thread_ids.push(thread.thread().id());
+        lock(&self.threads).push(thread);
         Ok(())
     }
 
-    fn run(&self) {
-        let mut next_sweep = Instant::now() + TICK;
+    fn run(&self, sweeps: bool) {
+        let mut next_sweep = sweeps.then(|| Instant::now() + TICK);
         let mut commits = 0;
-        while let Some((jobs, operations)) = self.wait(next_sweep) {
-            if !jobs.is_empty() {
-                self.run_jobs(jobs, operations);
+        while let Some(has_jobs) = self.wait(next_sweep) {
+            if has_jobs {
+                self.run_jobs();
             }
             let started = Instant::now();
-            if self.sweeps && started >= next_sweep {
+            if next_sweep.is_some_and(|due| started >= due) {
                 let more = self.lock.acquire().is_ok_and(|mut engine| engine.upkeep_when_idle());
                 let before = std::mem::replace(&mut commits, self.shared.counters().commits);
                 let busy = commits != before || self.lock.is_contended();
                 let rest = if busy { started.elapsed() * REST_PER_STEP } else { Duration::ZERO };
-                next_sweep = Instant::now() + if more { rest.min(TICK) } else { TICK };
+                next_sweep = Some(Instant::now() + if more { rest.min(TICK) } else { TICK });
             }
         }
     }
 
-    /// Returns the jobs, of which there may be none at `deadline`, or `None` once closed.
-    fn wait(&self, deadline: Instant) -> Option<(Vec<Job>, usize)> {
+    /// Says whether there are jobs for this thread, which there may not be at `deadline`. Returns
+    /// `None` once the store is closed and there are no more.
+    fn wait(&self, deadline: Option<Instant>) -> Option<bool> {
+        let has_jobs = |inbox: &Inbox| !inbox.jobs.is_empty() && !inbox.is_claimed;
         let mut inbox = lock(&self.inbox);
-        if inbox.jobs.is_empty() && !inbox.closed {
-            let timeout = if self.sweeps {
-                deadline.saturating_duration_since(Instant::now())
-            } else {
-                Duration::MAX
-            };
-            inbox.asleep = true;
-            inbox =
-                self.woken.wait_timeout(inbox, timeout).unwrap_or_else(PoisonError::into_inner).0;
-            inbox.asleep = false;
+        if !has_jobs(&inbox) && !inbox.closed {
+            let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
+            inbox.asleep += 1;
+            let woken = self.woken.wait_timeout(inbox, deadline.map_or(Duration::MAX, left));
+            inbox = woken.unwrap_or_else(PoisonError::into_inner).0;
+            inbox.asleep -= 1;
         }
-        (!inbox.closed || !inbox.jobs.is_empty()).then(|| (take(&mut inbox.jobs), inbox.operations))
+        let has_jobs = has_jobs(&inbox);
+        inbox.is_claimed |= has_jobs;
+        (has_jobs || !inbox.closed).then_some(has_jobs)
     }
 
-    fn run_jobs(&self, jobs: Vec<Job>, operations: usize) {
+    fn run_jobs(&self) {
+        let engine = self.lock.acquire();
+        // They are taken under the writer lock, so that they run in the order of their calls.
+        let mut inbox = lock(&self.inbox);
+        let (jobs, operations) = (take(&mut inbox.jobs), take(&mut inbox.queued));
+        (inbox.running, inbox.is_claimed) = (inbox.running + operations, false);
+        inbox.busy += 1;
+        drop(inbox);
         // Dropping a handler or waking a task runs the application's code, which may panic.
-        let completions: Vec<_> = match self.lock.acquire() {
+        let completions: Vec<_> = match engine {
             Ok(mut engine) => {
                 jobs.into_iter().flat_map(|job| catch_panic(|| Ok(job(&mut engine)))).collect()
             }
             Err(_) => Vec::new(),
         };
-        lock(&self.inbox).operations -= operations;
+        let mut inbox = lock(&self.inbox);
+        (inbox.running, inbox.busy) = (inbox.running - operations, inbox.busy - 1);
+        drop(inbox);
         for complete in completions {
             let _contained = catch_panic(|| {
                 complete(&self.shared);

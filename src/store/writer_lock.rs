@@ -3,12 +3,17 @@
 //! Callers take turns at the writer, and each runs its own handler on its own thread. Whoever
 //! finds nobody waiting behind it commits for everyone. So a lone caller commits at once, a group
 //! is whatever arrived during the previous sync, and there is no timer.
+//!
+//! With a journal the sync happens after the lock is released, so the next group gathers meanwhile.
+//! Its first caller to find that sync still running becomes its **leader**, who waits for the sync
+//! and then comes back to close the group.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, ThreadId};
 
+use crate::commit::writer::{ClosedGroup, Ticket};
 use crate::engine::Engine;
 use crate::sync::lock;
 use crate::types::error::{Error, Result};
@@ -20,6 +25,8 @@ pub(crate) struct WriterLock {
     /// Threads waiting for the lock. While there is one, the holder leaves the commit to it.
     waiting: AtomicUsize,
     holder: Mutex<Option<ThreadId>>,
+    /// The last group that got a leader.
+    led: Mutex<Option<Ticket>>,
     /// Set during a commit, and opened when that ends. A mutex would wake its waiters one by
     /// one, each only after the last has run; this wakes them all at once.
     gate: Mutex<Option<Arc<OnceLock<()>>>>,
@@ -31,6 +38,7 @@ impl WriterLock {
             engine: Mutex::new(engine),
             waiting: AtomicUsize::new(0),
             holder: Mutex::new(None),
+            led: Mutex::new(None),
             gate: Mutex::new(None),
         }
     }
@@ -50,8 +58,12 @@ impl WriterLock {
         self.waiting.fetch_add(1, SeqCst);
         let engine = self.lock_writer();
         self.waiting.fetch_sub(1, SeqCst);
+        Ok(self.guard(engine))
+    }
+
+    fn guard<'a>(&'a self, engine: MutexGuard<'a, Engine>) -> WriterGuard<'a> {
         *lock(&self.holder) = Some(thread::current().id());
-        Ok(WriterGuard { lock: self, engine, gate: None })
+        WriterGuard { lock: self, engine, gate: None, closed: None, leading: None }
     }
 
     fn lock_writer(&self) -> MutexGuard<'_, Engine> {
@@ -90,6 +102,26 @@ pub(crate) struct WriterGuard<'a> {
     engine: MutexGuard<'a, Engine>,
     /// Comes after `engine`, so that the gate opens on a lock that is free.
     gate: Option<Gate<'a>>,
+    /// These two do their work as they are dropped, when the lock is free.
+    closed: Option<ClosedGroup>,
+    leading: Option<Leading<'a>>,
+}
+
+struct Leading<'a> {
+    lock: &'a WriterLock,
+    syncing: Ticket,
+    group: Ticket,
+}
+
+impl Drop for Leading<'_> {
+    fn drop(&mut self) {
+        self.syncing.wait();
+        // It does not count as waiting, so no later group is ever left to it.
+        let engine = self.lock.lock_writer();
+        if engine.writer.pending().is_some_and(|pending| Arc::ptr_eq(pending, &self.group)) {
+            drop(self.lock.guard(engine));
+        }
+    }
 }
 
 struct Gate<'a>(&'a WriterLock, Arc<OnceLock<()>>);
@@ -104,12 +136,31 @@ impl Drop for Gate<'_> {
 /// In `drop`, so that nothing, not even a panic, can leave a group with nobody to commit it.
 impl Drop for WriterGuard<'_> {
     fn drop(&mut self) {
-        if !(self.lock.is_contended() && self.engine.writer.hand_on()) {
-            self.gate = Some(Gate(self.lock, lock(&self.lock.gate).insert(Arc::default()).clone()));
-            self.engine.writer.flush();
-        }
         let Engine { writer, scheduler, .. } = &mut *self.engine;
-        scheduler.after_commits(writer);
+        let mut shut_gate = || {
+            let gate = lock(&self.lock.gate).insert(Arc::default()).clone();
+            self.gate = Some(Gate(self.lock, gate));
+        };
+        let may_wait = writer.hand_on();
+        match (writer.pending(), writer.syncing()) {
+            (None, _) => {}
+            _ if may_wait && self.lock.is_contended() => {}
+            (Some(group), Some(syncing)) if may_wait => {
+                let led = lock(&self.lock.led).replace(group.clone());
+                if led.is_none_or(|led| !Arc::ptr_eq(&led, group)) {
+                    let (syncing, group) = (syncing.clone(), group.clone());
+                    self.leading = Some(Leading { lock: self.lock, syncing, group });
+                }
+            }
+            (Some(_), _) => {
+                shut_gate();
+                self.closed = writer.close_group();
+            }
+        }
+        if scheduler.is_due(writer) {
+            self.closed = None;
+            scheduler.after_commits(writer);
+        }
         *lock(&self.lock.holder) = None;
     }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod backoff;
 pub(crate) mod encoded;
 pub(crate) mod error;
+pub(crate) mod format;
 pub(crate) mod id;
 pub(crate) mod intent;
 pub(crate) mod limits;
@@ -10,5 +11,6 @@ pub(crate) mod outcome;
 pub(crate) mod policy;
 pub(crate) mod progress;
 pub(crate) mod receipt;
+pub(crate) mod recovery;
 pub(crate) mod reply;
 pub(crate) mod sweep;

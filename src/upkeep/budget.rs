@@ -74,8 +74,10 @@ impl Budget {
 }
 
 impl Count {
-    fn take(limit: u64, writer: &Writer, time: StoreTime) -> Result<Self> {
-        let (state, file_bytes) = (writer.shared.state()?, writer.disk().size()?);
+    fn take(limit: u64, writer: &mut Writer, time: StoreTime) -> Result<Self> {
+        writer.flush().checkpoint()?;
+        let state = writer.shared.state()?;
+        let file_bytes = writer.disk().size()?.saturating_sub(state.tables.journal_bytes);
         // The tail's ids take no pages yet, but will once it is sealed.
         let tail = state.tail_span();
         let usable =

@@ -3,7 +3,8 @@
 use crate::admin::copy::copy;
 use crate::admin::progress::with_progress;
 use crate::commit::writer::Flushed;
-use crate::storage::database::{Database, Settings};
+use crate::storage::database::Database;
+use crate::storage::settings::Settings;
 use crate::storage::volume::Volume;
 use crate::types::error::{Error, Result};
 use crate::types::progress::OnProgress;
@@ -37,12 +38,17 @@ pub(crate) fn compact(
         })?,
         Compaction::Rewrite => {
             let state = with_progress(writer.shared.state()?, progress, 1)?;
-            let draft = copy(&state, &state.manifest, volume, settings)?;
+            let format = state.header.format;
+            let draft = copy(&state, format, &state.manifest, volume, settings)?;
             drop(state);
             writer.with_file(|database| {
                 // The old file stays locked until the new one has its name.
                 draft.publish(true)?;
-                *database = Database::open(volume, Settings { check_pages: false, ..settings })?;
+                *database = Database::open(
+                    volume,
+                    Settings { check_pages: false, ..settings },
+                    Some(format),
+                )?;
                 Ok(())
             })
         }

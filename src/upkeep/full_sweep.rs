@@ -72,6 +72,7 @@ impl FullSweep {
         if let Some(report) = sweeper.take(writer, step)? {
             self.report.add(report);
         } else if !more {
+            writer.checkpoint()?;
             self.report.damaged += sweeper.damaged_segments.len() as u64;
         }
         Ok(more)

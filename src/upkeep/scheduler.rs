@@ -23,7 +23,8 @@ pub enum Sweeping {
     /// When it opens, between commits, and on a thread of its own while it is idle.
     #[default]
     Always,
-    /// When it opens and between commits. Nothing depends on real time, so runs are repeatable.
+    /// When it opens and between commits. Nothing depends on real time, so runs are repeatable:
+    /// checkpoints too are written by the callers, and not on a thread of their own.
     BetweenCommits,
     /// Never: only [`Store::sweep`](crate::Store::sweep) applies the policy.
     Never,
@@ -44,11 +45,19 @@ impl Scheduler {
         Self { sweeper, sweeping, work_done: 0, groups_seen: 0, catching_up: true }
     }
 
-    /// Does the upkeep that the latest commits call for.
-    pub fn after_commits(&mut self, writer: &mut Writer) {
-        if writer.traffic().groups == self.groups_seen {
-            return;
+    /// Whether the latest groups call for [upkeep](Self::after_commits), which has to wait for them.
+    pub fn is_due(&mut self, writer: &Writer) -> bool {
+        let Traffic { groups, sweep_work, .. } = writer.traffic();
+        if std::mem::replace(&mut self.groups_seen, groups) == groups {
+            return false;
         }
+        let can_seal = writer.with_view(|view| Ok(self.sweeper.prepare_seal(view)));
+        can_seal.unwrap_or(false)
+            || (self.sweeping != Sweeping::Never
+                && sweep_work - self.work_done >= RECEIPTS_PER_STEP)
+    }
+
+    pub fn after_commits(&mut self, writer: &mut Writer) {
         writer.flush();
         let Traffic { groups, sweep_work, .. } = writer.traffic();
         self.groups_seen = groups;
@@ -56,7 +65,7 @@ impl Scheduler {
         self.work_done += steps * RECEIPTS_PER_STEP;
         in_background(writer, |writer| {
             // A commit that has had to wait for a seal does not wait for a step as well.
-            if self.seal_full_tails(writer)? && steps == 1 {
+            if !self.sweeper.is_preparing_seal() && self.seal_full_tails(writer)? && steps == 1 {
                 self.work_done -= RECEIPTS_PER_STEP;
                 return Ok(true);
             }
@@ -78,7 +87,10 @@ impl Scheduler {
             let revisited = sweeper.take(writer, revisit)?;
 
             let state = writer.shared.state()?;
-            let mut step = sweeper.plan_rebuild(writer, now, ages, Effort::Thrifty)?;
+            let mut step = None;
+            if !sweeper.is_preparing_seal() {
+                step = sweeper.plan_rebuild(writer, now, ages, Effort::Thrifty)?;
+            }
             if step.is_none()
                 && (self.catching_up || ageing::is_overdue(Evaluator::new(&state, now, ages))?)
             {
@@ -115,7 +127,8 @@ pub(crate) fn in_background(
     upkeep: impl FnOnce(&mut Flushed<'_>) -> Result<bool>,
 ) -> bool {
     let mut writer = writer.flush();
-    if writer.check_writable().is_err() {
+    // Upkeep would only fill the journal, and the store would halt with no caller to blame.
+    if writer.check_writable().is_err() || writer.is_stalled() {
         return false;
     }
     catch_panic(|| upkeep(&mut writer)).unwrap_or_else(|error| {

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use crate::commit::view::View;
 use crate::commit::writer::Flushed;
 use crate::receipts::retention::ageing::{Ageing, Step};
-use crate::receipts::retention::rebuild::{self, Effort};
+use crate::receipts::retention::rebuild::{self, Effort, SortedTail};
 use crate::receipts::retention::stage::{Ages, Evaluator};
 use crate::state::manifest::SegmentId;
+use crate::task::{Runner, Task};
 use crate::time::timestamp::Now;
 use crate::types::error::{BoxError, Error, Result, catch_panic};
 use crate::types::receipt::Receipt;
@@ -17,11 +19,37 @@ pub(crate) type Archive = Arc<dyn Fn(&[Receipt]) -> Result<(), BoxError> + Send 
 pub(crate) struct Sweeper {
     archive: Option<Archive>,
     pub damaged_segments: Vec<SegmentId>,
+    runner: Runner,
+    sorting: Option<Task<SortedTail>>,
 }
 
 impl Sweeper {
-    pub fn new(archive: Option<Archive>) -> Self {
-        Self { archive, damaged_segments: Vec::new() }
+    pub fn new(archive: Option<Archive>, runner: Runner) -> Self {
+        Self { archive, damaged_segments: Vec::new(), runner, sorting: None }
+    }
+
+    /// Has a full tail sorted beside the commits, and says whether it is time to seal it.
+    pub fn prepare_seal(&mut self, view: &View) -> bool {
+        let (tail, capacity) = (&view.index.tail, view.state.header.capacity());
+        match (tail.hashes().len() / capacity, &self.sorting) {
+            (0, _) => false,
+            (1, None) if view.state.tables.journal_bytes > 0 => {
+                let (start, hashes) = (tail.span().start, tail.hashes()[..capacity].to_vec());
+                self.sorting =
+                    Some(Task::start(self.runner, move || SortedTail::new(start, &hashes)));
+                false
+            }
+            (1, Some(sorting)) => !sorting.is_running(),
+            // Without a journal a commit takes as long as the sort. And a tail must not grow for ever.
+            _ => {
+                self.sorting = None;
+                true
+            }
+        }
+    }
+
+    pub fn is_preparing_seal(&self) -> bool {
+        self.sorting.as_ref().is_some_and(Task::is_running)
     }
 
     pub fn plan_rebuild(
@@ -31,9 +59,10 @@ impl Sweeper {
         ages: Ages,
         effort: Effort,
     ) -> Result<Option<Step>> {
-        writer.shared.with_view(|view| {
+        let sorted = self.sorting.take().map(Task::finish);
+        writer.with_view(|view| {
             let evaluator = Evaluator::new(&view.state, now, ages);
-            rebuild::plan(evaluator, &view.index, effort, &mut self.damaged_segments)
+            rebuild::plan(evaluator, &view.index, effort, sorted, &mut self.damaged_segments)
         })
     }
 

@@ -1,16 +1,18 @@
 //! Faults planted on purpose. If the auditor missed one, its silence elsewhere would mean nothing.
 
 use counterfoil::unstable::{self, RawRecord};
-use counterfoil::{CommitMode, Verdict};
+use counterfoil::{Error, Verdict};
 
-use crate::daemon::{Action, Daemon, Request};
+use crate::daemon::{Action, Daemon, HOUR, Request};
 use crate::disk::{Fault, Lie};
+use crate::setup::{FORMAT_1, JOURNAL, Layout};
 use crate::simulation::Simulation;
 
 /// Requires some seed to end in a finding of the auditor's own, and not merely in a store that
 /// refuses to open.
-fn assert_caught(lie: Lie) {
-    let mut findings = (0..200).filter_map(|seed| Simulation::new(seed, Some(lie)).run().err());
+fn assert_caught(layout: Layout, lie: Lie) {
+    let mut findings =
+        (0..200).filter_map(|seed| Simulation::new(seed, layout, Some(lie)).run().err());
     assert!(
         findings.any(|finding| finding.downcast_ref::<counterfoil::Error>().is_none()),
         "{lie:?} went unnoticed"
@@ -19,12 +21,55 @@ fn assert_caught(lie: Lie) {
 
 #[test]
 fn a_disk_that_ignores_syncs() {
-    assert_caught(Lie::IgnoresSyncs);
+    Layout::ALL.into_iter().for_each(|layout| assert_caught(layout, Lie::IgnoresSyncs));
 }
 
 #[test]
 fn a_disk_that_ignores_the_sync_of_a_name() {
-    assert_caught(Lie::IgnoresSyncsOfNames);
+    Layout::ALL.into_iter().for_each(|layout| assert_caught(layout, Lie::IgnoresSyncsOfNames));
+}
+
+#[test]
+fn a_commit_whose_sync_is_skipped() {
+    assert_caught(Layout::Journal, Lie::IgnoresSyncsOfTheRing);
+}
+
+/// The store notices this one itself, and the simulation takes no damage from a power cut.
+#[test]
+fn a_ring_that_is_reused_before_its_checkpoint_is_durable() {
+    let run =
+        |seed| Simulation::new(seed, Layout::Journal, Some(Lie::LosesCheckpoints)).run().err();
+    assert!(
+        (0..200).filter_map(run).any(|it| format!("{it:#}").contains("in the journal is lost"))
+    );
+}
+
+#[test]
+fn a_record_of_an_old_lap_that_is_replayed() {
+    let mut daemon = Daemon::new(0, JOURNAL, 64);
+    assert!(daemon.act(&Action::SetPolicy(HOUR)).unwrap());
+    assert!(daemon.act(&accepted(&["a"])).unwrap());
+    let old = unstable::journal_records(&daemon.fork().disk).unwrap().pop().unwrap();
+    for action in [Action::Wait(9 * HOUR), Action::Sweep, accepted(&["b"]), Action::Close] {
+        assert!(daemon.act(&action).unwrap());
+    }
+    daemon.fork().finish().unwrap();
+    unstable::append_to_journal(&daemon.disk, &old).unwrap();
+    let finding = daemon.finish().unwrap_err().to_string();
+    assert!(finding.contains("3 receipts were recorded"), "{finding}");
+}
+
+/// Format 1 keeps redb's header in one block, so it is refused. It gives no wrong answer.
+#[test]
+fn whole_blocks_that_tear_under_format_1() {
+    let run =
+        |seed| Simulation::new(seed, Layout::Format1, Some(Lie::TearsWholeBlocks)).run().err();
+    let findings: Vec<_> = (0..20).filter_map(run).collect();
+    assert!(!findings.is_empty());
+    for finding in findings {
+        let error = finding.downcast_ref();
+        assert!(matches!(error, Some(Error::Refused { .. } | Error::Damaged(_))), "{finding:#}");
+    }
 }
 
 fn accepted(keys: &[&str]) -> Action {
@@ -34,8 +79,8 @@ fn accepted(keys: &[&str]) -> Action {
 /// A sync fails, the store is reopened and asked again, and then the power goes.
 #[test]
 fn a_cache_that_outlives_a_failed_sync() {
-    let run = |seed, lie| {
-        let mut daemon = Daemon::new(seed, CommitMode::OnePhase, 8);
+    let run = |seed, setup, lie| {
+        let mut daemon = Daemon::new(seed, setup, 8);
         daemon.disk.world().lie = lie;
         daemon.act(&accepted(&["a"]))?;
         daemon.disk.arm(0, Fault::SyncError);
@@ -43,8 +88,9 @@ fn a_cache_that_outlives_a_failed_sync() {
         daemon.act(&accepted(&["b"]))?;
         daemon.finish()
     };
-    assert!((0..50).any(|seed| run(seed, Some(Lie::KeepsCacheAfterFailedSync)).is_err()));
-    (0..50).for_each(|seed| run(seed, None).unwrap());
+    let lie = Some(Lie::KeepsCacheAfterFailedSync);
+    assert!((0..50).any(|seed| run(seed, FORMAT_1, lie).is_err()));
+    (0..50).for_each(|seed| run(seed, FORMAT_1, None).and(run(seed, JOURNAL, lie)).unwrap());
 }
 
 /// Changes the body of the last record that `pick` likes, with a sound checksum, and returns what
@@ -53,7 +99,7 @@ fn planted(
     pick: impl Fn(&RawRecord) -> bool,
     edit: impl FnOnce(&mut Vec<u8>),
 ) -> (String, Vec<String>) {
-    let mut daemon = Daemon::new(0, CommitMode::OnePhase, 4);
+    let mut daemon = Daemon::new(0, FORMAT_1, 4);
     for action in [accepted(&["a", "b", "c", "d", "e"]), Action::Close] {
         assert!(daemon.act(&action).unwrap());
     }

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use counterfoil::{
-    Ages, CommitMode, Compaction, DatedKeys, Error, Keep, ManualClock, Operation, Options, Outcome,
-    Refusal, Store, Sweeping, Timestamp, Transaction, Verdict, unstable,
+    Ages, Compaction, DatedKeys, Error, Keep, ManualClock, Operation, Options, Outcome, Refusal,
+    Store, Sweeping, Timestamp, Transaction, Verdict, unstable,
 };
 
 use crate::auditor::{Auditor, EFFECTS, SHORTEST_WINDOW, id};
 use crate::disk::Handle;
+use crate::setup::Setup;
 
 pub const START: Timestamp = Timestamp::from_unix_millis(1_800_000_000_000);
 pub const HOUR: Duration = Duration::from_secs(3600);
@@ -72,6 +73,8 @@ pub enum Action {
     SetBudget(Option<u64>),
     Compact(Compaction),
     Close,
+    /// From the next open on.
+    AskForUpgrade,
 }
 
 pub struct Daemon {
@@ -86,14 +89,15 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub fn new(seed: u64, mode: CommitMode, directory_entries: u32) -> Self {
+    pub fn new(seed: u64, (layout, mode): Setup, segment_entries: u32) -> Self {
         let clock = ManualClock::new(START);
-        let options = Options::new()
+        let options = layout
+            .options()
             .clock(clock.clone())
             .sweeping(Sweeping::BetweenCommits)
             .commit_mode(mode);
         let options =
-            unstable::with_seed(unstable::with_directory_entries(options, directory_entries), seed);
+            unstable::with_seed(unstable::with_directory_entries(options, segment_entries), seed);
         Self {
             disk: Handle::new(seed),
             clock,
@@ -132,7 +136,7 @@ impl Daemon {
         let acted = self.open().and_then(|store| {
             self.act_on(&store, action)?;
             // Upkeep has no caller, so an invariant that it breaks shows only here.
-            match store.counters().upkeep_error {
+            match store.counters().upkeep_error.or(store.recovery().upgrade_error.clone()) {
                 Some(error) if !is_from_the_disk(&error) => bail!("upkeep failed: {error}"),
                 _ => Ok(()),
             }
@@ -184,6 +188,7 @@ impl Daemon {
                 drop(store.update_policy(|it| it.with_disk_budget(*bytes))?)
             }
             Action::Compact(how) => store.compact(*how)?,
+            Action::AskForUpgrade => self.options = self.options.clone().upgrade_on_open(true),
             Action::Close => {
                 self.store = None;
                 store.close()?;

@@ -11,6 +11,7 @@ use fastrand::Rng;
 
 use crate::auditor::{EFFECTS, id};
 use crate::daemon::{Action, Daemon, HOUR, Request, dated_key};
+use crate::setup::{Layout, Setup};
 use crate::{scale, seeds, whole_run, with_seed};
 
 const PAGE: usize = 4096;
@@ -26,8 +27,8 @@ struct Original {
     effects: Vec<String>,
 }
 
-fn original(seed: u64, mode: CommitMode, crashed: bool) -> Result<Original> {
-    let (mut daemon, mut requests) = (Daemon::new(seed, mode, 32), Vec::new());
+fn original(seed: u64, setup: Setup, crashed: bool) -> Result<Original> {
+    let (mut daemon, mut requests) = (Daemon::new(seed, setup, 32), Vec::new());
     daemon.act(&Action::SetPolicy(3 * HOUR))?;
     for round in 0..16 {
         let wall = counterfoil::Clock::wall(&daemon.clock);
@@ -69,7 +70,7 @@ fn original(seed: u64, mode: CommitMode, crashed: bool) -> Result<Original> {
     Ok(Original {
         bytes,
         options,
-        may_fall_back: crashed && mode == CommitMode::OnePhase,
+        may_fall_back: crashed && setup.1 == CommitMode::OnePhase,
         answers,
         effects,
     })
@@ -175,8 +176,44 @@ fn check(original: &Original, bytes: Vec<u8>, verified: bool) -> Result<Ending> 
     Ok(ending)
 }
 
+/// The share of files, in percent, that must come to an ending with and without verification.
+type Shares<'a> = &'a [(bool, Ending, std::ops::RangeInclusive<u64>)];
+
 #[test]
-fn a_damaged_file_gives_an_error_or_the_right_answer() {
+fn a_damaged_file_of_format_1_gives_an_error_or_the_right_answer() {
+    damage_files(
+        Layout::Format1,
+        &[
+            (false, Ending::Refused, 40..=60),
+            (false, Ending::SweepFailed, 0..=8),
+            (false, Ending::SomeErrors, 4..=16),
+            (false, Ending::AllRight, 25..=40),
+            (false, Ending::FellBackOneCommit, 1..=5),
+            (true, Ending::Refused, 55..=75),
+            (true, Ending::AllRight, 25..=40),
+            (true, Ending::FellBackOneCommit, 1..=5),
+        ],
+    );
+}
+
+#[test]
+fn a_damaged_file_with_a_journal_gives_an_error_or_the_right_answer() {
+    damage_files(
+        Layout::Journal,
+        &[
+            (false, Ending::Refused, 20..=50),
+            (false, Ending::SweepFailed, 0..=10),
+            (false, Ending::SomeErrors, 4..=25),
+            (false, Ending::AllRight, 30..=60),
+            (false, Ending::FellBackOneCommit, 0..=2),
+            (true, Ending::Refused, 40..=70),
+            (true, Ending::AllRight, 30..=60),
+            (true, Ending::FellBackOneCommit, 0..=2),
+        ],
+    );
+}
+
+fn damage_files(layout: Layout, shares: Shares<'_>) {
     std::panic::set_hook(counterfoil::quiet_about_damage(std::panic::take_hook()));
     let kinds = [
         (CommitMode::OnePhase, false),
@@ -186,7 +223,7 @@ fn a_damaged_file_gives_an_error_or_the_right_answer() {
     ];
     let originals: Vec<_> = (0..)
         .zip(kinds)
-        .map(|(seed, (mode, crashed))| original(seed, mode, crashed).unwrap())
+        .map(|(seed, (mode, crashed))| original(seed, (layout, mode), crashed).unwrap())
         .collect();
     let mut endings = BTreeMap::new();
     for seed in seeds(scale(400, 10_000)) {
@@ -198,19 +235,10 @@ fn a_damaged_file_gives_an_error_or_the_right_answer() {
             *endings.entry((verified, ending)).or_insert(0) += 1;
         }
     }
-    println!("damaged files by (verified at open, ending): {endings:?}");
+    println!("{layout:?}: damaged files by (verified at open, ending): {endings:?}");
     let Some(files) = whole_run(scale(400, 10_000)) else { return };
     // The damage must reach every ending, and the store must not get by on refusing.
-    for (verified, ending, percent) in [
-        (false, Ending::Refused, 40..=60),
-        (false, Ending::SweepFailed, 0..=8),
-        (false, Ending::SomeErrors, 4..=16),
-        (false, Ending::AllRight, 25..=40),
-        (false, Ending::FellBackOneCommit, 1..=5),
-        (true, Ending::Refused, 55..=75),
-        (true, Ending::AllRight, 25..=40),
-        (true, Ending::FellBackOneCommit, 1..=5),
-    ] {
+    for (verified, ending, percent) in shares.iter().cloned() {
         let count = endings.remove(&(verified, ending)).unwrap_or(0);
         assert!(
             percent.contains(&(count * 100 / files)),

@@ -1,11 +1,14 @@
 //! A filesystem that fails on cue, and loses what was not synced when the power goes.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use counterfoil::unstable::{Disk, Draft, Volume};
 use fastrand::Rng;
+
+use crate::setup::{BLOCK, RING_BLOCKS, RING_START};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
@@ -25,12 +28,19 @@ impl Fault {
         [Self::Error, Self::SyncError, Self::DiskFull, Self::Kill, Self::PowerCut];
 }
 
-/// A broken promise of the disk's, which no store can survive.
+/// A broken promise of the disk's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lie {
     IgnoresSyncs,
     IgnoresSyncsOfNames,
+    /// A sync of the ring alone does nothing, as if a commit had skipped it.
+    IgnoresSyncsOfTheRing,
+    /// A checkpoint's header is never made durable, so the ring is reused too early.
+    LosesCheckpoints,
+    /// A journal survives this one, and the next.
     KeepsCacheAfterFailedSync,
+    /// A torn write leaves noise in each whole block that it touches.
+    TearsWholeBlocks,
 }
 
 #[derive(Clone)]
@@ -57,6 +67,8 @@ struct File {
     durable: Vec<u8>,
     cached: Vec<u8>,
     unsynced: Vec<Unsynced>,
+    /// The blocks that have been written to. The rest of the file is holes.
+    allocated: BTreeSet<usize>,
 }
 
 impl File {
@@ -72,7 +84,7 @@ impl File {
 
     /// Lets a random part of what is unsynced reach the disk: changes of size in their order, and
     /// writes in any order, each whole, torn or not at all.
-    fn scatter(&mut self, random: &mut Rng, resizes_may_be_lost: bool) {
+    fn scatter(&mut self, random: &mut Rng, resizes_may_be_lost: bool, lie: Option<Lie>) {
         let is_resize = |change: &Unsynced| matches!(change, Unsynced::Resize(_));
         let (resizes, mut writes): (Vec<_>, Vec<_>) = self.unsynced.drain(..).partition(is_resize);
         let kept = if resizes_may_be_lost { random.usize(..=resizes.len()) } else { resizes.len() };
@@ -84,6 +96,14 @@ impl File {
             let Unsynced::Write(offset, bytes) = &write else { continue };
             if random.u8(..100) < percent_whole {
                 write.apply(&mut self.durable);
+            } else if lie == Some(Lie::TearsWholeBlocks) && random.bool() {
+                for block in
+                    blocks(*offset, bytes.len()).filter(|_| random.bool()).collect::<Vec<_>>()
+                {
+                    let mut noise = vec![0; BLOCK];
+                    random.fill(&mut noise);
+                    Unsynced::Write(block * BLOCK, noise).apply(&mut self.durable);
+                }
             } else if random.bool() {
                 // By sectors, except that a short write such as the header's tears anywhere.
                 let piece =
@@ -96,6 +116,10 @@ impl File {
             }
         }
     }
+}
+
+fn blocks(offset: usize, length: usize) -> std::ops::Range<usize> {
+    offset / BLOCK..(offset + length).div_ceil(BLOCK)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -118,6 +142,10 @@ pub struct World {
     /// The fault to come, and the number of the first call that it may strike.
     pub armed: Option<(u64, Fault)>,
     pub lie: Option<Lie>,
+    /// As on a full filesystem, blocks can be overwritten but not added.
+    pub has_no_free_blocks: bool,
+    pub written_bytes: usize,
+    pub syncs: u64,
     pub calls: u64,
     pub faults: u64,
     pub power_cuts: u64,
@@ -133,7 +161,7 @@ impl World {
         self.durable_name = self.name;
         for (number, file) in self.files.iter_mut().enumerate() {
             if Some(number) == self.name {
-                file.scatter(&mut self.random, true);
+                file.scatter(&mut self.random, true, self.lie);
                 file.drop_cache();
             } else {
                 *file = File::default();
@@ -201,6 +229,9 @@ impl Handle {
             is_full: false,
             armed: None,
             lie: None,
+            has_no_free_blocks: false,
+            written_bytes: 0,
+            syncs: 0,
             calls: 0,
             faults: 0,
             power_cuts: 0,
@@ -258,24 +289,46 @@ impl Disk for Handle {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let mut world = self.world();
         let whole = world.call(self.process, Call::Write)?;
+        let (is_full, needed) = (world.has_no_free_blocks, blocks(offset as usize, bytes.len()));
+        let allocated = &mut world.files[self.file].allocated;
+        if is_full && !needed.clone().all(|block| allocated.contains(&block)) {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        allocated.extend(needed);
+        world.written_bytes += bytes.len();
         let length = if whole { bytes.len() } else { world.random.usize(..=bytes.len()) };
         world.files[self.file].change(Unsynced::Write(offset as usize, bytes[..length].to_vec()));
         succeeds(whole)
     }
 
     fn resize(&self, size: u64) -> io::Result<()> {
-        self.enter(Call::Write)?.files[self.file].change(Unsynced::Resize(size as usize));
+        let file = &mut self.enter(Call::Write)?.files[self.file];
+        file.change(Unsynced::Resize(size as usize));
+        file.allocated.retain(|&block| block * BLOCK < size as usize);
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
         let world = &mut *self.world();
         let whole = world.call(self.process, Call::Sync)?;
+        let lie = world.lie.filter(|_| world.name == Some(self.file));
         let file = &mut world.files[self.file];
-        if !whole {
-            file.scatter(&mut world.random, false);
-        } else if world.lie != Some(Lie::IgnoresSyncs) || world.name != Some(self.file) {
-            file.unsynced.drain(..).for_each(|change| change.apply(&mut file.durable));
+        let starts_in = |change: &Unsynced, span: std::ops::Range<usize>| matches!(change, Unsynced::Write(offset, _) if span.contains(offset));
+        let in_ring = |it: &Unsynced| starts_in(it, 0..RING_START + RING_BLOCKS * BLOCK);
+        world.syncs += 1;
+        match lie {
+            _ if !whole => file.scatter(&mut world.random, false, lie),
+            Some(Lie::IgnoresSyncs) => {}
+            Some(Lie::IgnoresSyncsOfTheRing)
+                if file.unsynced.iter().all(in_ring)
+                    && file.unsynced.last().is_some_and(|it| !starts_in(it, 0..RING_START)) => {}
+            _ => {
+                let is_held_back = |it: &Unsynced| {
+                    lie == Some(Lie::LosesCheckpoints) && starts_in(it, 0..RING_START)
+                };
+                let synced = file.unsynced.extract_if(.., |change| !is_held_back(change));
+                synced.for_each(|change| change.apply(&mut file.durable));
+            }
         }
         succeeds(whole)
     }

@@ -1,20 +1,25 @@
 //! What callers see during a commit, and after one that fails.
 
-use std::io::{self, ErrorKind};
-use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex};
+use std::io::ErrorKind;
+use std::sync::mpsc::channel;
 
-use counterfoil::unstable::{self, Disk, Draft, MemoryVolume, Volume};
-use counterfoil::{CommitMode, Error, Options, Retry, Status, Sweeping, Verdict};
+use counterfoil::unstable::{self, MemoryVolume};
+use counterfoil::{Begun, Error, Lease, Outcome, Retry, Status, Sweeping, Verdict};
 use futures_executor::block_on;
 
-use crate::auditor::id;
-use crate::daemon::{Daemon, Request};
+use crate::auditor::{EFFECTS, id};
+use crate::daemon::{Daemon, HOUR, Request};
 use crate::disk::Fault;
+use crate::gate::{Gate, Gated, hold_next_sync};
+use crate::setup::Layout;
 
 #[test]
 fn a_full_disk_gives_outcome_unknown_to_the_whole_group_and_halts_the_store() {
-    let mut daemon = Daemon::new(0, CommitMode::OnePhase, 8);
+    Layout::ALL.into_iter().for_each(fill_the_disk);
+}
+
+fn fill_the_disk(layout: Layout) {
+    let mut daemon = Daemon::new(0, layout.one_phase(), 8);
     let store = daemon.open().unwrap();
     let send = |store: &counterfoil::Store, requests: &[Request]| {
         store
@@ -47,59 +52,16 @@ fn a_full_disk_gives_outcome_unknown_to_the_whole_group_and_halts_the_store() {
     assert_eq!((replayed, store.snapshot().unwrap().revision().get()), (vec![true, false], 2));
 }
 
-/// Once set, tells of each sync and holds it until released.
-type Gate = Arc<Mutex<Option<(Sender<()>, Receiver<()>)>>>;
-
-#[derive(Debug)]
-struct Gated<T>(T, Gate);
-
-impl Volume for Gated<MemoryVolume> {
-    fn open(&self, writable: bool) -> io::Result<Option<Arc<dyn Disk>>> {
-        Ok(self.0.open(writable)?.map(|disk| Arc::new(Gated(disk, self.1.clone())) as _))
-    }
-
-    fn draft(&self) -> io::Result<Box<dyn Draft>> {
-        self.0.draft()
-    }
-
-    fn sync_name(&self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Disk for Gated<Arc<dyn Disk>> {
-    fn size(&self) -> io::Result<u64> {
-        self.0.size()
-    }
-
-    fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
-        self.0.read(offset, out)
-    }
-
-    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.0.write(offset, bytes)
-    }
-
-    fn resize(&self, size: u64) -> io::Result<()> {
-        self.0.resize(size)
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        if let Some((syncing, released)) = self.1.lock().unwrap().take() {
-            syncing.send(()).unwrap();
-            released.recv().unwrap_err();
-        }
-        Ok(())
-    }
-}
-
 #[test]
 fn nothing_is_shown_until_the_sync_has_returned() {
+    Layout::ALL.into_iter().for_each(hold_a_sync);
+}
+
+fn hold_a_sync(layout: Layout) {
     let gate = Gate::default();
-    let options = Options::new().sweeping(Sweeping::Never);
+    let options = layout.options().sweeping(Sweeping::Never);
     let store = unstable::open_on(&options, Gated(MemoryVolume::default(), gate.clone())).unwrap();
-    let ((syncing, is_syncing), (release, released)) = (channel(), channel());
-    *gate.lock().unwrap() = Some((syncing, released));
+    let (is_syncing, release) = hold_next_sync(&gate);
 
     let send = || {
         let request = Request::new("a", Verdict::Accepted);
@@ -117,4 +79,47 @@ fn nothing_is_shown_until_the_sync_has_returned() {
 
     drop(release);
     assert_eq!(block_on(first).unwrap().receipt(), block_on(duplicate).unwrap().receipt());
+}
+
+/// The first call's sync is held until the second call's handler has run on top of it.
+#[test]
+fn the_next_group_runs_during_a_sync_and_fails_with_it() {
+    for (fails, is_async) in [(false, false), (false, true), (true, false), (true, true)] {
+        let (gate, volume) = (Gate::default(), MemoryVolume::default());
+        let options = Layout::Journal.options().sweeping(Sweeping::Never);
+        let store = unstable::open_on(&options, Gated(volume.clone(), gate.clone())).unwrap();
+        let [first, second] = ["first", "second"].map(|key| Request::new(key, Verdict::Accepted));
+        let Ok(Begun::Claimed(held)) = store.begin(first.operation(), Lease::new(HOUR)) else {
+            panic!()
+        };
+        let (is_syncing, release) = hold_next_sync(&gate);
+        let completed = store.complete_async(&held, move |tx| first.handle(tx));
+        is_syncing.recv().unwrap();
+
+        let (ran, has_run) = channel();
+        let handler = move |tx: &mut counterfoil::Transaction<'_>| {
+            ran.send(tx.get(EFFECTS, 1)?)?;
+            Ok(Outcome::Accepted(tx.revision().get()))
+        };
+        let answer = std::thread::scope(|scope| {
+            let caller = scope.spawn(|| match is_async {
+                true => block_on(store.execute_async(second.operation(), handler)),
+                false => store.execute(second.operation(), handler),
+            });
+            assert_eq!(has_run.recv().unwrap().as_deref(), Some("first"));
+            assert!(matches!(store.status(&id("first")), Ok(Status::Processing(_))));
+            assert_eq!(store.snapshot().unwrap().get(EFFECTS, 1).unwrap(), None);
+            assert!(!fails || release.send(()).is_ok());
+            drop(release);
+            caller.join().unwrap()
+        });
+        match (block_on(completed), answer) {
+            (Ok(_), Ok(reply)) if !fails => assert_eq!(reply.outcome(), &Outcome::Accepted(2)),
+            (Err(Error::OutcomeUnknown(_)), Err(Error::Halted(_))) if fails => {}
+            other => panic!("{other:?}"),
+        }
+        let _halted = store.close();
+        let store = unstable::open_on(&options.verify_on_open(true), volume).unwrap();
+        assert_eq!(matches!(store.status(&id("second")), Ok(Status::Recorded(_))), !fails);
+    }
 }

@@ -4,6 +4,7 @@ use counterfoil::unstable::{self, Volume};
 use counterfoil::{DatedKeys, ManualClock, Options, Overwrite, Store, Sweeping};
 
 use crate::disk::Handle;
+use crate::setup::Layout;
 
 pub struct Machine {
     pub disk: Handle,
@@ -13,7 +14,8 @@ pub struct Machine {
 
 impl Machine {
     pub fn new(seed: u64, clock: &ManualClock) -> Self {
-        let options = Options::new().clock(clock.clone()).sweeping(Sweeping::BetweenCommits);
+        let options =
+            Layout::of_seed(seed).options().clock(clock.clone()).sweeping(Sweeping::BetweenCommits);
         let options = unstable::with_seed(unstable::with_directory_entries(options, 16), seed);
         let (disk, options) = (Handle::new(seed), options.verify_on_open(true));
         let store = unstable::open_on(&options, disk.clone()).unwrap();

@@ -9,12 +9,18 @@ mod damage;
 mod disk;
 mod exhaustive;
 mod failed_commits;
+mod gate;
+mod journal;
 #[cfg(feature = "ledger")]
 mod ledger;
 mod machine;
 mod outside_work;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+mod readers;
+mod setup;
 mod shared_commits;
 mod simulation;
+mod upgrade;
 
 /// Picks a size for the quick run or for the full one.
 fn scale<T>(quick: T, full: T) -> T {

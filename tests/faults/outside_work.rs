@@ -268,8 +268,13 @@ fn no_work_is_started_twice_and_every_effect_arrives() {
 
 #[test]
 fn a_crash_at_every_call_of_a_history_of_claims() {
+    // The seed chooses the format too.
+    [0, 1].into_iter().for_each(crash_at_every_call);
+}
+
+fn crash_at_every_call(seed: u64) {
     let run = |fault: Option<(u64, Fault)>| {
-        let mut simulation = Simulation::new(1, LEASE);
+        let mut simulation = Simulation::new(seed, LEASE);
         let calls = simulation.machine.disk.world().calls;
         fault.into_iter().for_each(|(call, fault)| simulation.machine.disk.arm(call, fault));
         (0..scale(60, 150))
@@ -280,7 +285,7 @@ fn a_crash_at_every_call_of_a_history_of_claims() {
         (calls, simulation.delivered.len())
     };
     let (calls, delivered) = run(None);
-    assert!(delivered > 0 && calls >= 60, "{delivered} effects in {calls} calls");
+    assert!(delivered > 0 && calls >= 30, "{delivered} effects in {calls} calls");
     for &fault in scale(&[Fault::PowerCut][..], &Fault::ALL) {
         (0..calls).for_each(|call| _ = run(Some((call, fault))));
     }

@@ -6,6 +6,7 @@ use fastrand::Rng;
 
 use crate::daemon::{Action, Daemon, HOUR, Handler, Request, START, dated_key};
 use crate::disk::{Fault, Lie};
+use crate::setup::Layout;
 use crate::{scale, seeds, whole_run, with_seed};
 
 const POWER_CUTS_PER_SEED: u64 = 40;
@@ -17,7 +18,7 @@ pub struct Simulation {
 }
 
 impl Simulation {
-    pub fn new(seed: u64, lie: Option<Lie>) -> Self {
+    pub fn new(seed: u64, layout: Layout, lie: Option<Lie>) -> Self {
         let mut random = Rng::with_seed(seed);
         let modes = [
             CommitMode::OnePhase,
@@ -25,7 +26,8 @@ impl Simulation {
             CommitMode::TwoPhase,
             CommitMode::QuickRecovery,
         ];
-        let mut daemon = Daemon::new(seed, random.choice(modes).unwrap(), random.u32(4..24));
+        let mut daemon =
+            Daemon::new(seed, (layout, random.choice(modes).unwrap()), random.u32(4..24));
         // With no cache to speak of, redb writes pages before their commit and reads them again.
         daemon.options = daemon.options.cache_bytes(random.choice([0, 1 << 20]).unwrap());
         daemon.disk.world().lie = lie;
@@ -57,8 +59,13 @@ impl Simulation {
 
     fn action(&mut self) -> Action {
         match self.random.u8(..42) {
-            0..12 => Action::Send(vec![self.request()]),
-            12..24 => Action::Send((0..self.random.u8(2..10)).map(|_| self.request()).collect()),
+            0..11 => Action::Send(vec![self.request()]),
+            // Too large for the ring.
+            11 if self.random.u8(..8) == 0 => {
+                Action::Send((0..60).map(|_| self.request()).collect())
+            }
+            11 if self.random.u8(..50) == 0 => Action::AskForUpgrade,
+            11..24 => Action::Send((0..self.random.u8(2..10)).map(|_| self.request()).collect()),
             24..30 => Action::Wait(HOUR * self.random.u32(..120) / 60),
             30 => {
                 let present = START.unix_millis() + self.daemon.clock.elapsed().as_millis() as i64;
@@ -115,10 +122,34 @@ impl Simulation {
 }
 
 #[test]
-fn no_answer_is_lost_and_nothing_applies_twice() {
+fn with_a_journal_no_answer_is_lost_and_nothing_applies_twice() {
+    simulate(Layout::Journal, None, scale(50, 2500));
+}
+
+#[test]
+fn in_format_1_no_answer_is_lost_and_nothing_applies_twice() {
+    simulate(Layout::Format1, None, scale(25, 2500));
+}
+
+#[test]
+fn without_a_journal_no_answer_is_lost_and_nothing_applies_twice() {
+    simulate(Layout::NoJournal, None, scale(15, 500));
+}
+
+#[test]
+fn a_journal_survives_whole_blocks_that_tear() {
+    simulate(Layout::Journal, Some(Lie::TearsWholeBlocks), scale(15, 500));
+}
+
+#[test]
+fn a_journal_survives_a_cache_that_outlives_a_failed_sync() {
+    simulate(Layout::Journal, Some(Lie::KeepsCacheAfterFailedSync), scale(15, 500));
+}
+
+fn simulate(layout: Layout, lie: Option<Lie>, count: u64) {
     let (mut power_cuts, mut faults, mut keys, mut refused, mut resumed) = (0, 0, 0, 0, 0);
-    for seed in seeds(scale(50, 2500)) {
-        let mut simulation = Simulation::new(seed, None);
+    for seed in seeds(count) {
+        let mut simulation = Simulation::new(seed, layout, lie);
         with_seed("simulation", seed, || simulation.run());
         (refused, resumed) =
             (refused + simulation.daemon.refused, resumed + simulation.daemon.resumed);
@@ -126,9 +157,11 @@ fn no_answer_is_lost_and_nothing_applies_twice() {
         (power_cuts, faults, keys) =
             (power_cuts + world.power_cuts, faults + world.faults, keys + simulation.sent.len());
     }
-    println!("simulation: {power_cuts} power cuts, {faults} faults in mid-call, {keys} ids");
+    println!(
+        "{layout:?}, {lie:?}: {power_cuts} power cuts, {faults} faults in mid-call, {keys} ids"
+    );
     println!("budgets refused {refused} operations, and {resumed} ran after that");
-    if let Some(seeds) = whole_run(scale(50, 2500)) {
+    if let Some(seeds) = whole_run(count) {
         assert!(power_cuts >= seeds * POWER_CUTS_PER_SEED && faults >= seeds * 30);
         assert!(keys as u64 >= seeds * 100 && refused >= seeds * 20 && resumed >= seeds * 20);
     }
@@ -137,7 +170,7 @@ fn no_answer_is_lost_and_nothing_applies_twice() {
 #[test]
 fn a_seed_repeats_exactly() {
     let run = || {
-        let mut simulation = Simulation::new(3, None);
+        let mut simulation = Simulation::new(3, Layout::Journal, None);
         simulation.run().unwrap();
         let world = simulation.daemon.disk.world();
         (world.calls, world.bytes())

@@ -60,7 +60,7 @@ fn a_file_that_cannot_grow_gives_an_error_and_loses_no_answer() {
     let place = Place::new();
     place.write("input", additions(0..40_000));
     let ran =
-        place.run("ulimit -f 4096; inventory apply shop.db input").ended(2, "outcome unknown");
+        place.run("ulimit -f 10240; inventory apply shop.db input").ended(2, "outcome unknown");
     assert!(
         ran.stderr.contains("File too large") && (1..40_000).contains(&ran.lines().len()),
         "{}",

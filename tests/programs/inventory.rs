@@ -186,7 +186,8 @@ fn an_open_pipe_gets_an_answer_to_what_has_arrived() {
         input.write_all(part.as_bytes()).unwrap();
         assert!(answers.next().unwrap().unwrap().contains(&format!("op-{id}")));
     }
-    place.run("inventory show shop.db").ended(2, "locked");
+    assert_eq!(place.total("shop.db"), 3);
+    place.run("inventory apply shop.db /dev/null").ended(2, "locked");
     drop(input);
     assert!(child.wait().unwrap().success());
 }

@@ -4,6 +4,8 @@
 mod crashes;
 #[cfg(feature = "http")]
 mod daemon;
+#[cfg(feature = "cli")]
+mod formats;
 #[cfg(feature = "http")]
 mod forwarding;
 #[cfg(feature = "http")]

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, SystemTime};
 
-use counterfoil::{ManualClock, Operation, OperationId, Options, Outcome};
+use counterfoil::{Format, ManualClock, Operation, OperationId, Options, Outcome};
 use serde_json::{Value, json};
 
 use crate::support::{Place, SAMPLE, additions};
@@ -190,9 +190,9 @@ fn stats_foretell_what_a_sweep_does_and_compact_returns_the_space() {
         (&stats["receipts"], &stats["revision"]),
         (&json!({ "full": 1, "compact": 0, "tombstone": 1999 }), &json!(1999))
     );
-    assert!(
-        stats["file_bytes"].as_u64().unwrap() * 4 < compacted["bytes_before"].as_u64().unwrap()
-    );
+    let beside_journal =
+        |bytes: &Value| bytes.as_u64().unwrap() - stats["journal_bytes"].as_u64().unwrap();
+    assert!(beside_journal(&stats["file_bytes"]) * 4 < beside_journal(&compacted["bytes_before"]));
     assert_eq!(
         place.run("counterfoil get shop.db s 3 --json").ended(1, "").column("status"),
         ["expired"]
@@ -225,8 +225,9 @@ fn verify_names_what_is_damaged() {
 
 #[test]
 fn a_running_daemon_can_be_read_only_if_it_admits_readers() {
-    for flag in ["--shared-readers", ""] {
+    for (format, flag) in [(Format::V2, ""), (Format::V1, "--shared-readers"), (Format::V1, "")] {
         let place = Place::new();
+        Options::new().format(format).open(place.path("shop.db")).unwrap();
         let mut command = place.command(&format!("exec inventory apply shop.db - {flag}"));
         let mut daemon = command
             .stdin(Stdio::piped())
@@ -251,7 +252,9 @@ fn a_running_daemon_can_be_read_only_if_it_admits_readers() {
                 // The daemon lives until the checks are done, even if they outlast its input.
                 input
             });
-            let checked = scope.spawn(|| beside_a_daemon(&place, !flag.is_empty())).join();
+            let checked = scope
+                .spawn(|| beside_a_daemon(&place, format == Format::V2 || !flag.is_empty()))
+                .join();
             stop.store(true, SeqCst);
             drop(feeder.join());
             checked
@@ -272,7 +275,7 @@ fn beside_a_daemon(place: &Place, admitted: bool) {
         place.run(&format!("counterfoil {writes}")).ended(2, "Stop the program");
     }
     if !admitted {
-        place.run("counterfoil stats shop.db").ended(2, "shared readers");
+        place.run("counterfoil stats shop.db").ended(2, "admits readers");
         return;
     }
     for _ in 0..3 {

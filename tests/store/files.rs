@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use counterfoil::{
-    Access, Ages, Compaction, Error, ManualClock, Options, Refusal, Result, Status, Store, unstable,
+    Access, Ages, Compaction, Error, Format, ManualClock, Options, Refusal, Result, Status, Store,
+    unstable,
 };
 use tempfile::TempDir;
 
@@ -18,6 +19,11 @@ fn place() -> (TempDir, PathBuf) {
 
 fn add(store: &Store, key: &str) -> Result<bool> {
     Ok(store.execute(adjustment(key, 1), |tx| adjust(tx, 1))?.is_replay())
+}
+
+/// Options for a store that redb can open by itself.
+fn plain() -> Options {
+    Options::new().format(Format::V1)
 }
 
 /// Changes a closed store behind its back.
@@ -85,12 +91,12 @@ fn a_foreign_file_is_refused() {
 #[test]
 fn a_newer_format_is_refused_by_its_version() {
     let (_directory, path) = place();
-    drop(Store::open(&path).unwrap());
+    drop(plain().open(&path).unwrap());
     let header =
-        unstable::with_checksum("counterfoil", b"header", b"\x01\0\0\0\x02 and who knows what")
+        unstable::with_checksum("counterfoil", b"header", b"\x01\0\0\0\x03 and who knows what")
             .unwrap();
     tamper(&path, "counterfoil", |table| drop(table.insert(&b"header"[..], &header[..])));
-    assert_matches!(refusal(&path), Refusal::NewerFormat(2));
+    assert_matches!(refusal(&path), Refusal::NewerFormat(3));
 }
 
 #[test]
@@ -121,7 +127,7 @@ fn a_missing_store_is_created_only_if_that_is_allowed() {
 
 /// Twenty receipts: sixteen in two directories, and four in the tail.
 fn twenty(path: &Path) {
-    let store = unstable::with_directory_entries(Options::new(), 8).open(path).unwrap();
+    let store = unstable::with_directory_entries(plain(), 8).open(path).unwrap();
     numbered("k", 20).for_each(|key| assert!(!add(&store, &key).unwrap()));
 }
 
@@ -183,7 +189,7 @@ fn a_damaged_row_fails_the_operation_even_if_the_handler_ignores_it() {
     tamper(&path, "rows", |table| {
         assert!(table.insert(&b"stock\0bolt\0"[..], &b"rubbish"[..]).unwrap().is_some())
     });
-    let store = Store::open(&path).unwrap();
+    let store = plain().open(&path).unwrap();
     let answer = store.execute(adjustment("new", 1), |tx| {
         Ok(counterfoil::Outcome::Accepted(tx.get(STOCK, "bolt").ok().flatten().unwrap_or(0)))
     });
@@ -219,7 +225,7 @@ fn compaction_shrinks_the_file_and_a_rewrite_leaves_no_dropped_detail() {
         |path: &Path| fs::read(path).unwrap().windows(6).any(|bytes| bytes == b"secret");
     for how in [Compaction::Rewrite, Compaction::InPlace] {
         let ((directory, path), clock) = (place(), ManualClock::new(PRESENT));
-        let options = Options::new().clock(clock.clone());
+        let options = Options::new().clock(clock.clone()).journal_bytes(64 << 10);
         let store = options.open(&path).unwrap();
         let operations =
             numbered("k", 2000).map(|key| adjustment(&key, 1).detail("secret".repeat(200)));

@@ -67,7 +67,7 @@ impl Shop {
         Self::with(|options| options)
     }
 
-    /// Directories hold eight ids, and nothing is swept unasked, unless `configure` says so.
+    /// Segments hold eight ids, the journal laps often, and nothing is swept unasked, unless `configure` says so.
     pub fn with(configure: impl FnOnce(Options) -> Options) -> Self {
         Self::starting_at(PRESENT, configure)
     }
@@ -75,6 +75,7 @@ impl Shop {
     pub fn starting_at(wall: Timestamp, configure: impl FnOnce(Options) -> Options) -> Self {
         let (clock, volume) = (ManualClock::new(wall), MemoryVolume::default());
         let options = Options::new().clock(clock.clone()).sweeping(Sweeping::Never);
+        let options = options.journal_bytes(64 << 10);
         let options = configure(unstable::with_directory_entries(options, 8));
         let store = unstable::open_on(&options, volume.clone()).unwrap();
         Self { store, clock, volume, options, runs: AtomicU64::new(0) }

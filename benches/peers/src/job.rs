@@ -1,5 +1,7 @@
 //! The job that every engine does. All of it follows from an operation's number.
 
+use std::sync::LazyLock;
+
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -39,12 +41,12 @@ impl Scenario {
         (self == Self::Mixed).then(|| self.receipts())
     }
 
-    pub fn padding(self) -> &'static str {
-        const PADDING: &str = match std::str::from_utf8(&[b'r'; 4096]) {
-            Ok(text) => text,
-            Err(_) => unreachable!(),
-        };
-        if self == Self::LargeResults { PADDING } else { "" }
+    /// The rest of a result: 4 KiB of text that compresses as JSON does, or nothing.
+    pub fn padding(self, number: u64) -> &'static str {
+        if self != Self::LargeResults {
+            return "";
+        }
+        &INVOICE_LINES[Rng::with_seed(number).usize(..INVOICE_LINES.len() - 4096)..][..4096]
     }
 
     pub fn operation(self, number: u64) -> Op {
@@ -63,6 +65,26 @@ impl Scenario {
         }
     }
 }
+
+static INVOICE_LINES: LazyLock<String> = LazyLock::new(|| {
+    let mut random = Rng::with_seed(0);
+    let word = |random: &mut Rng| {
+        let mut letters = Rng::with_seed(random.u64(..500));
+        (0..letters.u8(3..10)).map(|_| letters.lowercase()).collect::<String>()
+    };
+    let line = |_| {
+        serde_json::json!({
+            "id": Builder::from_random_bytes(random.u128(..).to_le_bytes()).into_uuid().to_string(),
+            "description": ([(); 4].map(|()| word(&mut random)).join(" ")),
+            "quantity": random.u8(1..25),
+            "unit_price": f64::from(random.u16(..9999)) / 100.0,
+            "currency": "EUR",
+            "created_at": START_MILLIS + random.u64(..86_400_000),
+        })
+        .to_string()
+    };
+    (0..10_000).map(line).collect()
+});
 
 fn item(number: u64) -> u32 {
     Rng::with_seed(!number).u32(..ITEMS)

@@ -31,6 +31,9 @@ struct Arguments {
     /// Only these engines
     #[arg(long, value_delimiter = ',')]
     engines: Vec<Name>,
+    /// Only these workloads, such as single,mixed/batch-64
+    #[arg(long, value_delimiter = ',')]
+    workloads: Vec<String>,
     /// Samples of each result
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
@@ -65,6 +68,10 @@ fn main() -> Result<()> {
         {
             let rows = Workload::of(scenario, engine)
                 .into_iter()
+                .filter(|&workload| {
+                    let name = report::name(scenario, workload);
+                    arguments.workloads.is_empty() || arguments.workloads.contains(&name)
+                })
                 .map(|workload| (workload, Vec::new()))
                 .collect::<Vec<_>>();
             if !rows.is_empty() {

@@ -38,16 +38,8 @@ impl Row {
         };
         let median = |figure: &dyn Fn(&Sample) -> f64| sorted(figure)[samples.len() / 2];
         let rates = sorted(&|it| it.operations as f64 / it.seconds);
-        let name = match workload {
-            Workload::Batch(size) => format!("batch-{size}"),
-            Workload::Callers => "callers-64".to_owned(),
-            Workload::OpenAfterKill => "open-after-kill".to_owned(),
-            other => format!("{other:?}").to_lowercase(),
-        };
-        let prefix = ["", "ordered-keys/", "large-results/", "mixed/", "ten-million/"]
-            [task.scenario as usize];
         Self {
-            workload: format!("{prefix}{name}"),
+            workload: name(task.scenario, workload),
             engine: task.engine,
             ops_per_s: rates[rates.len() / 2],
             min_ops_per_s: rates[0],
@@ -67,6 +59,19 @@ impl Row {
     fn is_open(&self) -> bool {
         matches!(self.order.1, Workload::Open | Workload::OpenAfterKill)
     }
+}
+
+pub fn name(scenario: Scenario, workload: Workload) -> String {
+    let name = match workload {
+        Workload::Batch(size) => format!("batch-{size}"),
+        Workload::Effect => "single-effect".to_owned(),
+        Workload::Callers => "callers-64".to_owned(),
+        Workload::OpenAfterKill => "open-after-kill".to_owned(),
+        other => format!("{other:?}").to_lowercase(),
+    };
+    let prefix =
+        ["", "ordered-keys/", "large-results/", "mixed/", "ten-million/"][scenario as usize];
+    format!("{prefix}{name}")
 }
 
 pub fn json(rows: &[Row]) -> Result<()> {
@@ -130,7 +135,7 @@ pub fn for_people(rows: &[Row], out: &Path) -> Result<()> {
 /// One panel of bars for each workload, each on its own scale.
 fn chart(path: &Path, rows: &[&Row]) -> Result<()> {
     const FONT: (&str, u32) = ("sans-serif", 16);
-    const PANEL_HEIGHT: u32 = 176;
+    const PANEL_HEIGHT: u32 = 198;
     let workloads: Vec<_> = rows.chunk_by(|a, b| a.order == b.order).collect();
     let lines = workloads.len().div_ceil(2);
     let root = SVGBackend::new(path, (960, 40 + PANEL_HEIGHT * lines as u32)).into_drawing_area();
@@ -146,14 +151,14 @@ fn chart(path: &Path, rows: &[&Row]) -> Result<()> {
         ))?;
         let fastest = rows.iter().map(|row| row.ops_per_s).fold(0.0, f64::max);
         for (row, y) in rows.iter().zip((36..).step_by(22)) {
-            let end = 110 + (row.ops_per_s / fastest * 290.0) as i32;
+            let end = 170 + (row.ops_per_s / fastest * 240.0) as i32;
             let colour = match row.engine {
                 Name::Counterfoil => RGBColor(0, 114, 178),
                 Name::Ceiling => RGBColor(220, 220, 220),
                 _ => RGBColor(140, 140, 140),
             };
             panel.draw(&Text::new(row.engine.to_string(), (16, y + 2), FONT))?;
-            panel.draw(&Rectangle::new([(110, y), (end, y + 16)], colour.filled()))?;
+            panel.draw(&Rectangle::new([(170, y), (end, y + 16)], colour.filled()))?;
             panel.draw(&Text::new(
                 format!("{:.1}", row.ops_per_s / 1e3),
                 (end + 6, y + 2),

@@ -12,26 +12,27 @@ use serde::{Deserialize, Serialize};
 use crate::engines::{Engine, Name};
 use crate::job::{self, Op, Scenario};
 
-/// Counterfoil seals a directory once in this many, so each sample pays for exactly one.
-const OPERATIONS: u64 = 32_768;
 const CALLERS: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Workload {
     Single,
+    /// As `Single`, with an effect and its confirmation.
+    Effect,
     Batch(u64),
     Callers,
     Replay,
     Open,
     OpenAfterKill,
     Fill,
-    /// Commits once, and ends without closing.
+    /// Fills the engine's log, and ends without closing.
     Die,
 }
 
 impl Workload {
-    pub const MEASURED: [Self; 7] = [
+    pub const MEASURED: [Self; 8] = [
         Self::Single,
+        Self::Effect,
         Self::Batch(64),
         Self::Batch(256),
         Self::Callers,
@@ -42,9 +43,16 @@ impl Workload {
 
     pub fn of(scenario: Scenario, engine: Name) -> Vec<Self> {
         match (scenario, engine) {
-            (Scenario::Million, Name::Ceiling) => Self::MEASURED[..3].to_vec(),
+            (Scenario::Million, Name::Ceiling) => {
+                vec![Self::Single, Self::Batch(64), Self::Batch(256)]
+            }
             (_, Name::Ceiling) => Vec::new(),
-            (Scenario::Million, _) => Self::MEASURED.to_vec(),
+            (Scenario::Million, Name::Counterfoil | Name::CounterfoilFormat1) => {
+                Self::MEASURED.to_vec()
+            }
+            (Scenario::Million, _) => {
+                Self::MEASURED.into_iter().filter(|&it| it != Self::Effect).collect()
+            }
             (Scenario::TenMillion, _) => {
                 vec![Self::Batch(64), Self::Replay, Self::Open, Self::OpenAfterKill]
             }
@@ -89,14 +97,16 @@ pub fn take(task: &Task) -> Result<Sample> {
 
     let (operations, warm_up) = match task.workload {
         Workload::Fill => (task.scenario.receipts(), 0),
-        Workload::Die => (1, 0),
+        Workload::Die => (task.engine.batches_to_fill_log() * 64, 0),
         Workload::Open | Workload::OpenAfterKill => (0, 0),
-        Workload::Single => (2000, 200),
+        Workload::Single | Workload::Effect => (4096, 200),
+        // These fill a log twenty times as fast.
+        _ if task.scenario == Scenario::LargeResults => (16_384, 2048),
         Workload::Replay => (100_000, 50_000),
-        Workload::Batch(_) | Workload::Callers => (OPERATIONS, 2048),
+        Workload::Batch(_) | Workload::Callers => (task.engine.sample_operations(), 2048),
     };
     driver.run(task.workload, warm_up)?;
-    let (written, started) = (figure("io", "wchar:")?, Instant::now());
+    let (written, started) = (device_bytes(&task.directory)?, Instant::now());
     let calls = driver.run(task.workload, operations)?;
     let mut sample = Sample {
         applied: driver.next.load(Relaxed),
@@ -104,10 +114,18 @@ pub fn take(task: &Task) -> Result<Sample> {
         seconds: if operations == 0 { opened } else { started.elapsed() }.as_secs_f64(),
         call_micros: [0.5, 0.99, 0.999]
             .map(|quantile| calls.value_at_quantile(quantile) as f64 / 1000.0),
-        written_bytes: figure("io", "wchar:")? - written,
+        written_bytes: 0,
         peak_memory_bytes: figure("status", "VmHWM:")? * 1024,
         disk_bytes: 0,
     };
+    if task.workload != Workload::Die {
+        sample.written_bytes = device_bytes(&task.directory)? - written;
+    }
+    // A sweep may lag a little behind the window.
+    let expired = task.scenario.window().and_then(|it| sample.applied.checked_sub(it + it / 40));
+    if let Some(number) = expired {
+        ensure!(engine.has_expired(&task.scenario.operation(number))?, "nothing expires");
+    }
     if operations == 0 {
         sample.call_micros = [sample.seconds * 1e6; 3];
     }
@@ -138,7 +156,10 @@ impl Driver<'_> {
                     self.engine.fill(self.new_operations((operations - done).min(250_000)))?;
                 }
             }
-            Workload::Single | Workload::Die => {
+            Workload::Die => return self.run(Workload::Batch(64), operations),
+            Workload::Effect => self
+                .one_at_a_time(operations, &mut calls, |op| self.engine.execute_with_effect(op))?,
+            Workload::Single => {
                 self.one_at_a_time(operations, &mut calls, |op| self.engine.execute(op))?
             }
             Workload::Callers => {
@@ -215,6 +236,17 @@ fn figure(file: &str, name: &str) -> Result<u64> {
         .context("this benchmark needs Linux")?;
     let figure = text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
     Ok(figure.context(format!("no {name}"))?.parse()?)
+}
+
+/// All that the block device under `directory` has written, once it has nothing left to write.
+/// That includes the filesystem's own journal, and whatever else is running.
+fn device_bytes(directory: &Path) -> Result<u64> {
+    rustix::fs::syncfs(std::fs::File::open(directory)?)?;
+    let device = directory.metadata()?.dev();
+    let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
+    let counts = std::fs::read_to_string(format!("/sys/dev/block/{major}:{minor}/stat"))
+        .context("this benchmark needs a filesystem on one block device; see --out")?;
+    Ok(counts.split_whitespace().nth(6).context("no count of sectors")?.parse::<u64>()? * 512)
 }
 
 /// Blocks in use, since some engines keep sparse files.

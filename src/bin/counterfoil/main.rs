@@ -65,6 +65,7 @@ fn run(command: Command, mut session: Session) -> Result<Ending> {
             upkeep::sweep(session, &store, dry_run, trust_clock)
         }
         Command::Compact { store, in_place } => upkeep::compact(session, &store, in_place),
+        Command::Upgrade { store } => transfer::upgrade(session, &store),
         Command::Outbox(arguments) => outbox::run(session, &arguments),
         Command::Claims(arguments) => claims::run(session, &arguments),
         Command::Backup { store, to, force } => transfer::backup(session, &store, &to, force),
@@ -96,7 +97,8 @@ fn advice(error: &anyhow::Error) -> &'static str {
     match error.downcast_ref() {
         Some(Error::Refused { reason: Refusal::Locked, .. }) => {
             "\nStop the program that has it open, and try again. Commands that only read also work \
-             beside a program that opens the store with shared readers (Options::shared_readers)."
+             beside a program that admits readers, as a store of format 2 does by default \
+             (Options::shared_readers)."
         }
         Some(Error::Refused { reason: Refusal::Exists, .. }) => {
             "\nChoose another name, or give --force to replace it."

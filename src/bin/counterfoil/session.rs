@@ -40,11 +40,11 @@ impl Session {
     }
 
     pub fn open_to_read(&self, path: &Path) -> counterfoil::Result<Store> {
-        self.options().access(Access::ReadOnly).open(path)
+        self.options().access(Access::ReadOnly).open(path).inspect(report_recovery)
     }
 
     pub fn open_to_write(&self, path: &Path) -> counterfoil::Result<Store> {
-        self.options().open(path)
+        self.options().open(path).inspect(report_recovery)
     }
 
     /// Standard output, with the progress bar out of its way.
@@ -89,5 +89,15 @@ impl Session {
         self.progress.finish_and_clear();
         let _nowhere_to_report = writeln!(io::stderr(), "{}", text::escaped(&sentence.to_string()));
         Ok(())
+    }
+}
+
+fn report_recovery(store: &Store) {
+    if store.recovery().dropped_last_commit {
+        let _nowhere_to_report = writeln!(
+            io::stderr(),
+            "counterfoil: the journal ends in an incomplete commit, which is left out. A power cut \
+             tore it before anybody was answered, or it was damaged afterwards."
+        );
     }
 }

@@ -27,10 +27,12 @@ fn as_json(stats: &Stats, policy: &Policy) -> Value {
     let span = |from, to| json!({ "from": text::time(from), "to": text::time(to) });
     let clock = &stats.clock;
     json!({
+        "format": stats.format.version(),
         "revision": stats.revision.get(),
         "epoch": stats.epoch.to_string(),
         "horizon": stats.horizon.iter().map(|range| span(*range.start(), *range.end())).collect::<Value>(),
         "file_bytes": stats.file_bytes,
+        "journal_bytes": stats.journal_bytes,
         "live_bytes": stats.live_bytes,
         "receipts": by_stage(|usage| usage.count),
         "receipt_bytes": by_stage(|usage| usage.bytes),
@@ -78,8 +80,13 @@ fn print(session: &mut Session, stats: &Stats, policy: &Policy) -> Result<()> {
             text::time(since)
         )
     };
+    let format = match stats.journal_bytes {
+        0 => stats.format.to_string(),
+        bytes => format!("{}, with a journal of {}", stats.format, text::size(bytes)),
+    };
     let keep = policy.keep();
     let fields = [
+        ("format", format),
         ("revision", stats.revision.to_string()),
         ("epoch", stats.epoch.to_string()),
         (

@@ -1,11 +1,11 @@
-//! `backup`, `restore`, `export` and `import`.
+//! `backup`, `restore`, `upgrade`, `export` and `import`.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use counterfoil::{Epoch, Limits, Overwrite};
+use counterfoil::{Epoch, Format, Limits, Overwrite};
 use encoding_rs_io::DecodeReaderBytes;
 use serde_json::json;
 
@@ -32,6 +32,18 @@ pub fn restore(session: &mut Session, from: &Path, store: &Path, force: bool) ->
     summarise_new_store(session, store, epoch)
 }
 
+pub fn upgrade(session: &mut Session, store: &Path) -> Result<Ending> {
+    let (upgraded, format) = (session.options().upgrade(store)?, Format::default());
+    session.summarise(
+        &json!({ "format": format.version(), "upgraded": upgraded }),
+        format_args!(
+            "{store:?} {} format {format}",
+            if upgraded { "now has" } else { "already has" }
+        ),
+    )?;
+    Ok(Ending::Done)
+}
+
 pub fn export(
     session: &mut Session,
     store: &Path,
@@ -53,7 +65,7 @@ pub fn export(
 
 pub fn import(
     session: &mut Session,
-    Import { store, file, force, max_record }: &Import,
+    Import { store, file, force, max_record, format }: &Import,
 ) -> Result<Ending> {
     let source: Box<dyn Read> = if file == Path::new("-") {
         Box::new(io::stdin())
@@ -64,7 +76,7 @@ pub fn import(
     };
     let mut limits = Limits::default();
     limits.write_bytes = max_record.as_u64().try_into()?;
-    let epoch = session.options().limits(limits).import(
+    let epoch = session.options().format(*format).limits(limits).import(
         DecodeReaderBytes::new(source),
         store,
         overwrite(*force),

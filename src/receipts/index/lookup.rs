@@ -23,7 +23,7 @@ pub(crate) enum Recorded {
     Tombstone,
 }
 
-/// What a commit does to the index, to be applied once it is durable.
+/// What a commit does to the index.
 #[derive(Default)]
 pub(crate) struct IndexChange {
     pub appended: Vec<IdHash>,
@@ -31,6 +31,12 @@ pub(crate) struct IndexChange {
     pub dropped: Vec<SegmentId>,
     /// A new segment, with its filter.
     pub written: Option<(Segment, Vec<u8>)>,
+}
+
+impl IndexChange {
+    pub fn only_appends(&self) -> bool {
+        self.marked.is_empty() && self.dropped.is_empty() && self.written.is_none()
+    }
 }
 
 pub(crate) struct Index {
@@ -51,7 +57,8 @@ impl Index {
         key: &str,
         hash: IdHash,
     ) -> Result<Option<Recorded>> {
-        if let Some(seq) = self.tail.find(hash) {
+        // The tail may be a group ahead of `state`. If such an id was here before, it is forgotten.
+        if let Some(seq) = self.tail.find(hash).filter(|&seq| seq < state.head.next) {
             return follow(state, seq, scope, key, hash);
         }
         for segment in self.segments.candidates(hash) {

@@ -17,7 +17,7 @@ use crate::state::change::Change;
 use crate::state::manifest::Manifest;
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
-use crate::storage::tables::Scan;
+use crate::storage::scan::Scan;
 use crate::types::error::{Error, Result};
 use crate::types::id::Issue;
 use crate::types::receipt::Receipt;

@@ -8,7 +8,7 @@ use crate::receipts::marks::{self, Fate};
 use crate::receipts::record::ReceiptRef;
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
-use crate::storage::tables::{ALL, Scan};
+use crate::storage::scan::{ALL, Scan};
 use crate::time::timestamp::Timestamp;
 use crate::types::error::{Error, Result};
 use crate::types::sweep::SweepReport;

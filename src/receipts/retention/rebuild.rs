@@ -11,6 +11,7 @@ use crate::receipts::index::stored;
 use crate::receipts::log::Log;
 use crate::receipts::marks::{self, Fate, Mark};
 use crate::state::durable::State;
+use crate::state::id_hash::IdHash;
 use crate::state::manifest::{Manifest, SegmentId};
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
@@ -36,14 +37,53 @@ enum Source<'a> {
     Segments(Vec<&'a Segment>),
 }
 
+/// A full tail's entries and their filter, which are most of the work of sealing it.
+pub(crate) struct SortedTail {
+    span: Range<Seq>,
+    entries: Vec<Entry>,
+    filter: Vec<u8>,
+}
+
+impl SortedTail {
+    pub fn new(start: Seq, hashes: &[IdHash]) -> Self {
+        let mut entries = Vec::from_iter(entries_from(start, hashes));
+        entries.sort_unstable_by_key(|entry| entry.hash);
+        let filter = segment::filter_of(&entries, hashes.len());
+        Self { span: start..start.plus(hashes.len()), entries, filter }
+    }
+
+    /// Gives nothing if a sweep has reached the tail, whose marks must then be folded in.
+    fn seal(self, state: &State) -> Result<Option<Step>> {
+        let Self { span, entries, filter } = self;
+        if span.start != state.manifest.sealed || !marks::in_span(state, span.clone())?.is_empty() {
+            return Ok(None);
+        }
+        let mut manifest = Manifest { sealed: span.end, ..(*state.manifest).clone() };
+        let (mut step, summary) =
+            (Step::default(), Summary::of(span, &entries, StoreTime(i64::MIN)));
+        replace_segments(&mut manifest, &mut step, summary, &entries, filter);
+        step.change.manifest = Some(manifest);
+        Ok(Some(step))
+    }
+}
+
+fn entries_from(start: Seq, hashes: &[IdHash]) -> impl ExactSizeIterator<Item = Entry> {
+    let entry = move |(at, &hash)| Entry { hash, slot: Slot::Log(start.plus(at)) };
+    hashes.iter().enumerate().map(entry)
+}
+
 /// Plans the most pressing rebuild, if any is worth the effort. A segment that turns out to be
 /// `damaged` is noted there and left as it is, so that it holds up no other.
 pub(crate) fn plan(
     evaluator: Evaluator<'_>,
     index: &Index,
     effort: Effort,
+    sorted: Option<SortedTail>,
     damaged: &mut Vec<SegmentId>,
 ) -> Result<Option<Step>> {
+    if let Some(step) = sorted.map_or(Ok(None), |sorted| sorted.seal(evaluator.state))? {
+        return Ok(Some(step));
+    }
     while let Some(source) = choose(evaluator, index, effort, damaged) {
         match (rebuild(evaluator, index, &source), source) {
             (Err(Error::Damaged(_)), Source::Segments(sources)) => {
@@ -112,11 +152,10 @@ fn rebuild(evaluator: Evaluator<'_>, index: &Index, source: &Source<'_>) -> Resu
 
     let span = match source {
         Source::Tail => {
-            let hashes = index.tail.hashes().iter().take(state.header.capacity());
+            let hashes = index.tail.hashes();
+            let hashes = hashes.get(..state.header.capacity()).unwrap_or(hashes);
             let span = manifest.sealed..manifest.sealed.plus(hashes.len());
-            let entries = hashes
-                .enumerate()
-                .map(|(at, &hash)| Entry { hash, slot: Slot::Log(span.start.plus(at)) });
+            let entries = entries_from(span.start, hashes);
             folding.add(entries, &marks::in_span(state, span.clone())?, StoreTime(i64::MIN))?;
             manifest.sealed = span.end;
             span
@@ -138,24 +177,20 @@ fn rebuild(evaluator: Evaluator<'_>, index: &Index, source: &Source<'_>) -> Resu
 
     step.report.tombstones_forgotten = folding.forget(evaluator, &mut manifest.horizon);
     let (entries, latest_recorded) = folding.into_sorted();
-    replace_segments(
-        state,
-        &mut manifest,
-        &mut step,
-        Summary::of(span, &entries, latest_recorded),
-        &entries,
-    );
+    let summary = Summary::of(span, &entries, latest_recorded);
+    let filter = segment::filter_of(&entries, state.header.capacity());
+    replace_segments(&mut manifest, &mut step, summary, &entries, filter);
     step.change.manifest = Some(manifest);
     Ok(step)
 }
 
 /// Puts a segment of `entries`, if there are any, where the dropped ones were, or else last.
 fn replace_segments(
-    state: &State,
     manifest: &mut Manifest,
     step: &mut Step,
     summary: Summary,
     entries: &[Entry],
+    filter: Vec<u8>,
 ) {
     let is_dropped = |id: &_| step.index.dropped.contains(id);
     let later = manifest.segments.iter().rev().position(is_dropped).unwrap_or(0);
@@ -166,7 +201,6 @@ fn replace_segments(
     let id = manifest.next_segment;
     manifest.next_segment = id.next();
     manifest.segments.insert(manifest.segments.len() - later, id);
-    let filter = segment::filter_of(entries, state.header.capacity());
     step.change
         .edits
         .fill(Area::Segments, Records::from_iter(segment::encode(id, &summary, &filter, entries)));

@@ -54,9 +54,12 @@ impl<P: Peer> Engine for ByHand<P> {
                 let quantity = writes.quantity(op.payload.item)? + op.payload.delta;
                 writes.put_quantity(op.payload.item, quantity)?;
                 let numbers = [op.time(), *revision, quantity].map(u64::to_be_bytes);
-                let receipt =
-                    [&fingerprint, numbers.as_flattened(), self.scenario.padding().as_bytes()]
-                        .concat();
+                let receipt = [
+                    &fingerprint,
+                    numbers.as_flattened(),
+                    self.scenario.padding(op.number).as_bytes(),
+                ]
+                .concat();
                 writes.put_receipt(&id, *revision, &receipt)?;
                 if let Some(old) =
                     self.scenario.window().and_then(|window| revision.checked_sub(window))

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use counterfoil::{
-    Decision, Keep, ManualClock, Operation, OperationId, Options, Outcome, Store, Table, Timestamp,
-    Transaction,
+    Decision, Format, Keep, ManualClock, Operation, OperationId, Options, Outcome, Status, Store,
+    Table, Timestamp, Transaction,
 };
 
 use super::Engine;
@@ -20,30 +20,31 @@ pub struct Counterfoil {
     store: Store,
     /// Only where receipts have to expire; elsewhere the store reads the system's clock.
     clock: Option<ManualClock>,
-    padding: &'static str,
+    scenario: Scenario,
 }
 
 impl Counterfoil {
-    pub fn open(directory: &Path, scenario: Scenario, applied: u64) -> Result<Self> {
-        let (mut options, mut clock) = (Options::new(), None);
+    pub fn open(
+        directory: &Path,
+        format: Format,
+        scenario: Scenario,
+        applied: u64,
+    ) -> Result<Self> {
+        let (mut options, mut clock) = (Options::new().format(format), None);
         if let Some(window) = scenario.window().map(Duration::from_millis) {
             let now = Timestamp::from_unix_millis((START_MILLIS + applied) as i64);
             options = options.clock(clock.insert(ManualClock::new(now)).clone());
             options =
                 options.update_policy(move |policy| policy.with_keep(Keep::new(window, window)));
         }
-        Ok(Self {
-            store: options.open(directory.join("store"))?,
-            clock,
-            padding: scenario.padding(),
-        })
+        Ok(Self { store: options.open(directory.join("store"))?, clock, scenario })
     }
 
     fn handle(&self, op: &Op, tx: &mut Transaction<'_>) -> Decision<Answer> {
         self.clock.iter().for_each(|clock| clock.advance(Duration::from_millis(1)));
         let quantity = tx.get(STOCK, op.payload.item)?.unwrap_or(0) + op.payload.delta;
         tx.put(STOCK, op.payload.item, &quantity)?;
-        Ok(Outcome::Accepted((quantity, self.padding.to_owned())))
+        Ok(Outcome::Accepted((quantity, self.scenario.padding(op.number).to_owned())))
     }
 }
 
@@ -65,6 +66,20 @@ impl Engine for Counterfoil {
 
     fn replay(&self, op: &Op) -> Result<bool> {
         Ok(self.store.execute(operation(op)?, |tx| self.handle(op, tx))?.is_replay())
+    }
+
+    fn has_expired(&self, op: &Op) -> Result<bool> {
+        Ok(self.store.status(&OperationId::new(SCOPE, &op.key)?)? == Status::Expired)
+    }
+
+    fn execute_with_effect(&self, op: &Op) -> Result<()> {
+        self.store.execute(operation(op)?, |tx| {
+            tx.emit(SCOPE, format!(r#"{{"id":"{}","item":{}}}"#, op.key, op.payload.item))?;
+            self.handle(op, tx)
+        })?;
+        let effects = self.store.effects(SCOPE)?.collect::<Result<Vec<_>, _>>()?;
+        ensure!(effects.len() == 1, "the outbox has {} effects", effects.len());
+        Ok(self.store.confirm_effects(&effects)?)
     }
 
     fn quantities(&self) -> Result<Option<Vec<u64>>> {

@@ -11,30 +11,61 @@ mod sqlite;
 use std::fmt;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use ::counterfoil::Format;
+use anyhow::{Result, bail, ensure};
+use clap::ValueEnum;
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
 use self::by_hand::ByHand;
+use self::counterfoil::Counterfoil;
 use crate::job::{Op, Scenario};
 
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
-)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Name {
     Counterfoil,
+    #[serde(rename = "counterfoil-format-1")]
+    #[value(name = "counterfoil-format-1")]
+    CounterfoilFormat1,
     Redb,
     Sqlite,
     Lmdb,
     Fjall,
-    /// redb appending one value a commit, and doing none of the job
+    /// A bare write and sync, and none of the job
     Ceiling,
 }
 
 impl Name {
-    pub const ALL: [Self; 6] =
-        [Self::Counterfoil, Self::Redb, Self::Sqlite, Self::Lmdb, Self::Fjall, Self::Ceiling];
+    pub const ALL: [Self; 7] = [
+        Self::Counterfoil,
+        Self::CounterfoilFormat1,
+        Self::Redb,
+        Self::Sqlite,
+        Self::Lmdb,
+        Self::Fjall,
+        Self::Ceiling,
+    ];
+
+    /// How many operations a sample of grouped commits has: enough for several checkpoints or
+    /// flushes. Counterfoil seals its index once in 32,768, and each sample pays its share.
+    pub fn sample_operations(self) -> u64 {
+        match self {
+            Self::Counterfoil | Self::Fjall | Self::Ceiling => 6 * 32_768,
+            Self::CounterfoilFormat1 => 2 * 32_768,
+            Self::Redb | Self::Sqlite | Self::Lmdb => 32_768,
+        }
+    }
+
+    /// How many batches of 64 bring an empty log to its next checkpoint.
+    pub fn batches_to_fill_log(self) -> u64 {
+        match self {
+            Self::Counterfoil => 172,
+            Self::Sqlite => 22,
+            Self::Fjall => 800,
+            Self::CounterfoilFormat1 | Self::Redb | Self::Lmdb | Self::Ceiling => 1,
+        }
+    }
 
     pub fn open(
         self,
@@ -44,7 +75,10 @@ impl Name {
     ) -> Result<Box<dyn Engine>> {
         Ok(match self {
             Self::Counterfoil => {
-                Box::new(counterfoil::Counterfoil::open(directory, scenario, applied)?)
+                Box::new(Counterfoil::open(directory, Format::V2, scenario, applied)?)
+            }
+            Self::CounterfoilFormat1 => {
+                Box::new(Counterfoil::open(directory, Format::V1, scenario, applied)?)
             }
             Self::Redb => ByHand::boxed(redb::Redb::open(directory)?, scenario, applied),
             Self::Sqlite => ByHand::boxed(sqlite::Sqlite::open(directory)?, scenario, applied),
@@ -57,7 +91,7 @@ impl Name {
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
+        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
     }
 }
 
@@ -72,6 +106,16 @@ pub trait Engine: Sync {
 
     /// Says whether the retry got its receipt.
     fn replay(&self, op: &Op) -> Result<bool>;
+
+    /// Says whether the operation's receipt is gone.
+    fn has_expired(&self, op: &Op) -> Result<bool> {
+        Ok(!self.replay(op)?)
+    }
+
+    /// Executes an operation that emits an effect, and confirms that in a second commit.
+    fn execute_with_effect(&self, _: &Op) -> Result<()> {
+        bail!("this engine has no outbox")
+    }
 
     /// The state, if the engine keeps any.
     fn quantities(&self) -> Result<Option<Vec<u64>>>;

@@ -1,0 +1,200 @@
+//! The journal: a ring of blocks in front of redb.
+//!
+//! A commit is one **record**, which is durable after one write and one sync. A **checkpoint** moves
+//! whole records into redb in one write transaction, and only then are their blocks reused.
+
+mod block;
+mod position;
+pub(crate) mod raw;
+pub(super) mod replay;
+mod ring;
+pub(super) mod signals;
+
+use std::io;
+use std::sync::Arc;
+
+use self::block::blocks_for;
+use self::position::Position;
+use self::replay::Replayed;
+use self::ring::{Ring, RingWrite};
+use super::btree::Btree;
+use super::edits::Edits;
+use super::layout::RingShape;
+use super::overlay::Overlay;
+use super::settings::{CommitMode, Settings};
+use super::snapshot::BtreeSnapshot;
+use super::tables::Tables;
+use super::volume::Disk;
+use crate::task::{Runner, Task};
+use crate::types::error::Result;
+
+/// Kept free beside each record: for its marker, and for the one that a recovery may add.
+const MARKER_BLOCKS: u64 = 2;
+
+/// The writer's side of the journal.
+pub(super) struct Journal {
+    ring: Arc<Ring>,
+    settings: Settings,
+    /// redb as of `checkpointed` or later. It is dropped while redb moves its pages.
+    base: Option<Arc<BtreeSnapshot>>,
+    overlay: Overlay,
+    checkpointed: Position,
+    end: Position,
+    /// The checkpoint that is being written, and the position that it will reach.
+    running: Option<(Position, Task<Result<()>>)>,
+    /// The checkpoint at open has failed, so none is started until the ring is full.
+    pub is_stalled: bool,
+}
+
+/// A commit that later ones can be planned on, but that is not on the disk yet.
+#[must_use]
+pub(crate) struct Unsynced {
+    ring: Arc<Ring>,
+    writes: Vec<RingWrite>,
+}
+
+impl Unsynced {
+    /// It must end before the next commit is staged. After an error it may be durable all the same.
+    pub fn sync(self) -> Result<()> {
+        Ok(self.writes.iter().try_for_each(|write| self.ring.write(write))?)
+    }
+}
+
+/// Makes the ring of a new file, and returns the edits that tell redb where it starts.
+pub(super) fn format_ring(file: &dyn Disk, shape: RingShape) -> io::Result<Edits> {
+    Ring::format(file, shape).map(|()| Position::default().to_edits())
+}
+
+impl Journal {
+    /// Takes over a journal, and makes sure that all it has replayed is durable. The last record may
+    /// be cached bytes from a failed sync, so it goes into a checkpoint if `may_checkpoint`, and is
+    /// otherwise written again where it is.
+    pub fn recover(
+        file: Arc<dyn Disk>,
+        shape: RingShape,
+        btree: &Arc<Btree>,
+        replayed: Replayed,
+        settings: Settings,
+        may_checkpoint: bool,
+    ) -> Result<Self> {
+        let mut journal = Self {
+            ring: Arc::new(Ring::new(file, shape, settings.admits_readers(true))?),
+            settings,
+            overlay: replayed.overlay()?,
+            end: replayed.end(),
+            checkpointed: replayed.checkpointed,
+            base: Some(replayed.base),
+            running: None,
+            is_stalled: !may_checkpoint,
+        };
+        if may_checkpoint {
+            journal.checkpoint(btree)?;
+        } else if let Some(last) = replayed.records.last() {
+            journal.ring.write(last)?;
+            if !last.is_marker() && journal.free_blocks() > 0 {
+                let marker = journal.append(Arc::default());
+                journal.ring.write(&marker)?;
+            }
+        }
+        journal.ring.signals.announce_writer()?;
+        Ok(journal)
+    }
+
+    pub fn tables(&mut self, btree: &Btree) -> Result<Tables> {
+        let base = self.base.take().map_or_else(|| btree.snapshot(), Ok)?;
+        let base = self.base.insert(base).clone();
+        Ok(Tables::new(base, self.overlay.clone(), self.ring.shape.bytes()))
+    }
+
+    /// Adds a commit to what [`tables`](Self::tables) shows.
+    pub fn stage(&mut self, btree: &Arc<Btree>, edits: &Edits) -> Result<Unsynced> {
+        let half = u64::from(self.ring.shape.blocks / 2);
+        let record = (edits.bytes() as u64 <= self.ring.shape.bytes()).then(|| edits.encode());
+        let needed = |record: &Vec<u8>| u64::from(blocks_for(record.len())) + MARKER_BLOCKS;
+        let Some(record) = record.filter(|record| needed(record) <= half) else {
+            return self.commit_past_the_ring(btree, edits);
+        };
+
+        let is_running = self.running.as_ref().is_some_and(|(_, task)| task.is_running());
+        if !is_running || self.free_blocks() < needed(&record) {
+            self.finish_checkpoint()?;
+        }
+        if self.free_blocks() < needed(&record) {
+            self.checkpoint(btree)?;
+        } else if self.free_blocks() <= half && self.running.is_none() && !self.is_stalled {
+            self.start_checkpoint(btree, self.settings.runner);
+        }
+
+        let write = self.append(record.into());
+        self.overlay.apply(write.label.number, &write.record)?;
+        let is_two_phase = self.settings.commit_mode != CommitMode::OnePhase;
+        let marker = is_two_phase.then(|| self.append(Arc::default()));
+        Ok(Unsynced {
+            ring: self.ring.clone(),
+            writes: [write].into_iter().chain(marker).collect(),
+        })
+    }
+
+    /// Moves all that the journal holds into redb, and waits for that.
+    pub fn checkpoint(&mut self, btree: &Arc<Btree>) -> Result<()> {
+        self.finish_checkpoint()?;
+        if self.checkpointed != self.end {
+            self.start_checkpoint(btree, Runner::Deferred);
+        }
+        self.finish_checkpoint()
+    }
+
+    /// Waits for the checkpoint that is being written, if there is one, and frees its blocks.
+    pub fn finish_checkpoint(&mut self) -> Result<()> {
+        let Some((position, task)) = self.running.take() else { return Ok(()) };
+        task.finish()?;
+        self.overlay.drop_through(position.number);
+        (self.checkpointed, self.base, self.is_stalled) = (position, None, false);
+        Ok(())
+    }
+
+    pub fn release_snapshot(&mut self) {
+        self.base = None;
+    }
+
+    fn start_checkpoint(&mut self, btree: &Arc<Btree>, runner: Runner) {
+        let (btree, overlay, position) = (btree.clone(), self.overlay.clone(), self.end);
+        let write = move || write_checkpoint(&btree, &overlay.to_edits(), position);
+        self.running = Some((position, Task::start(runner, write)));
+    }
+
+    /// A commit that is too large for the ring is a checkpoint by itself. It takes a number, and a
+    /// marker follows, so that a stale copy of redb's header would show as a hole.
+    fn commit_past_the_ring(&mut self, btree: &Arc<Btree>, edits: &Edits) -> Result<Unsynced> {
+        self.checkpoint(btree)?;
+        self.end.number += 1;
+        write_checkpoint(btree, edits, self.end)?;
+        (self.checkpointed, self.base) = (self.end, None);
+        Ok(Unsynced { writes: vec![self.append(Arc::default())], ring: self.ring.clone() })
+    }
+
+    fn append(&mut self, record: Arc<[u8]>) -> RingWrite {
+        debug_assert!(
+            self.free_blocks() >= u64::from(blocks_for(record.len())),
+            "a block is reused only once its record is in a checkpoint"
+        );
+        let write = RingWrite::new(self.end, record);
+        self.end = write.end();
+        write
+    }
+
+    fn free_blocks(&self) -> u64 {
+        u64::from(self.ring.shape.blocks).saturating_sub(self.end.blocks - self.checkpointed.blocks)
+    }
+}
+
+/// A checkpoint is rare, so it can afford two phases and the map of free pages.
+fn write_checkpoint(btree: &Btree, edits: &Edits, position: Position) -> Result<()> {
+    btree.commit(&[edits, &position.to_edits()], CommitMode::QuickRecovery)
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        self.ring.signals.withdraw_writer();
+    }
+}

@@ -1,0 +1,121 @@
+//! redb's part of a file with a journal. Its pages follow the ring, and its header is kept in the
+//! superblock, where a write never touches the copy that the last sync made durable.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use super::superblock::Superblock;
+use super::{BLOCK_BYTES, FLAGS, REDB_HEADER_BYTES, RING_OFFSET, RingShape, TWO_PHASE};
+use crate::storage::volume::Disk;
+use crate::sync::lock;
+use crate::types::error::Error;
+
+/// redb's first page holds its header and nothing else.
+const FIRST_PAGE: u64 = BLOCK_BYTES as u64;
+
+#[derive(Debug)]
+pub(super) struct Embedded {
+    file: Arc<dyn Disk>,
+    /// What is added to the offset of a page.
+    shift: u64,
+    /// Loaded by the first write of the header, when redb holds the file's lock.
+    writing: Mutex<Option<Writing>>,
+}
+
+#[derive(Debug)]
+struct Writing {
+    superblock: Superblock,
+    /// The copy that may be overwritten.
+    spare: u64,
+    is_synced: bool,
+}
+
+impl Writing {
+    /// redb compacts in one phase. Its header then waits until the pages are durable, since a
+    /// failed sync could otherwise leave a commit that is whole only in the cache.
+    fn is_one_phase(&self) -> bool {
+        self.superblock.redb_header[FLAGS] & TWO_PHASE == 0
+    }
+}
+
+impl Embedded {
+    pub fn new(file: Arc<dyn Disk>, ring: RingShape) -> Self {
+        Self { file, shift: RING_OFFSET + ring.bytes() - FIRST_PAGE, writing: Mutex::default() }
+    }
+
+    fn latest(&self) -> io::Result<(u64, Superblock)> {
+        Superblock::read_latest(&*self.file).map_err(|error| match error {
+            Error::Io(error) => io::Error::new(error.kind(), error),
+            other => io::Error::other(other),
+        })
+    }
+}
+
+fn in_header(offset: u64, length: usize) -> io::Result<Range<usize>> {
+    let span = offset as usize..(offset as usize).saturating_add(length);
+    if span.end <= REDB_HEADER_BYTES { Ok(span) } else { Err(io::ErrorKind::InvalidInput.into()) }
+}
+
+impl Disk for Embedded {
+    fn size(&self) -> io::Result<u64> {
+        let size = self.file.size()?.saturating_sub(self.shift);
+        Ok(if size > FIRST_PAGE { size } else { 0 })
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        if offset >= FIRST_PAGE {
+            return self.file.read(offset.saturating_add(self.shift), out);
+        }
+        out.copy_from_slice(&self.latest()?.1.redb_header[in_header(offset, out.len())?]);
+        Ok(())
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        if offset >= FIRST_PAGE {
+            return self.file.write(offset.saturating_add(self.shift), bytes);
+        }
+        let mut writing = lock(&self.writing);
+        let writing = match &mut *writing {
+            Some(writing) => writing,
+            unloaded => {
+                let (copy, superblock) = self.latest()?;
+                unloaded.insert(Writing { superblock, spare: 1 - copy, is_synced: true })
+            }
+        };
+        writing.superblock.redb_header[in_header(offset, bytes.len())?].copy_from_slice(bytes);
+        writing.superblock.generation = writing.superblock.generation.saturating_add(1);
+        writing.is_synced = false;
+        if writing.is_one_phase() {
+            Ok(())
+        } else {
+            writing.superblock.write(&*self.file, writing.spare)
+        }
+    }
+
+    fn resize(&self, size: u64) -> io::Result<()> {
+        self.file.resize(size.saturating_add(self.shift))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let mut writing = lock(&self.writing);
+        self.file.sync()?;
+        let Some(writing) = writing.as_mut().filter(|it| !it.is_synced) else { return Ok(()) };
+        if writing.is_one_phase() {
+            writing.superblock.write(&*self.file, writing.spare)?;
+            self.file.sync()?;
+        }
+        (writing.spare, writing.is_synced) = (1 - writing.spare, true);
+        // Otherwise later damage to the newer copy would bring back an older header.
+        writing.superblock.write(&*self.file, writing.spare)
+    }
+
+    fn drop_cache(&self) {
+        self.file.drop_cache();
+    }
+
+    fn lockable(&self) -> Option<&File> {
+        self.file.lockable()
+    }
+}

@@ -1,0 +1,106 @@
+//! Random edits, checkpoints and crashes against a plain map.
+
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::ops::RangeBounds;
+
+use fastrand::Rng;
+
+use super::area::Area;
+use super::database::Database;
+use super::edits::Edits;
+use super::layout::Blueprint;
+use super::memory::MemoryVolume;
+use super::records::Records;
+use super::scan::End;
+use super::settings::Settings;
+use super::tables::Tables;
+use crate::task::Runner;
+use crate::types::format::Format;
+
+type Model = BTreeMap<Vec<u8>, Vec<u8>>;
+
+const AREA: Area = Area::Rows;
+
+/// Some keys differ only past the part that the overlay keeps inline, or only in their length.
+fn key(random: &mut Rng) -> Vec<u8> {
+    let number = random.u16(..400);
+    [
+        &[7; 17][..usize::from(number % 2) * 17],
+        &(number / 4).to_be_bytes(),
+        &[0][..usize::from(number % 4 / 2)],
+    ]
+    .concat()
+}
+
+fn edit(model: &mut Model, edits: &mut Edits, random: &mut Rng) {
+    let (a, b, value) = (key(random), key(random), vec![random.u8(..); random.usize(..30)]);
+    match random.u8(..20) {
+        0 if a < b => {
+            model.retain(|key, _| !(&a..&b).contains(&key));
+            edits.clear(AREA, a..b);
+        }
+        1..4 => {
+            let run: Model = (0..random.u8(1..99)).map(|_| (key(random), value.clone())).collect();
+            edits.fill(AREA, Records::from_iter(&run));
+            model.extend(run);
+        }
+        4..10 => {
+            model.remove(&a);
+            edits.remove(AREA, a);
+        }
+        _ => {
+            model.insert(a.clone(), value.clone());
+            edits.put(AREA, (a, value));
+        }
+    }
+}
+
+fn compare(tables: &Tables, model: &Model, random: &mut Rng) {
+    let reader = tables.read(AREA);
+    assert_eq!(reader.count().unwrap(), model.len() as u64);
+    for _ in 0..8 {
+        let mut bound = || match (key(random), random.u8(..5)) {
+            (_, 0) => Unbounded,
+            (key, 1 | 2) => Included(key),
+            (key, _) => Excluded(key),
+        };
+        let keys = (bound(), bound());
+        let expected =
+            model.clone().into_iter().filter(|(key, _)| RangeBounds::contains(&keys, key));
+        let (expected, mut found) = (Vec::from_iter(expected), Vec::new());
+        let collect = |key: &[u8], value: &[u8]| {
+            found.push((key.to_vec(), value.to_vec()));
+            Ok(())
+        };
+        reader.each(keys.clone(), collect).unwrap();
+        assert_eq!(found, expected);
+        assert_eq!(reader.end(keys.clone(), End::First).unwrap().as_ref(), expected.first());
+        assert_eq!(reader.end(keys, End::Last).unwrap().as_ref(), expected.last());
+        let key = key(random);
+        assert_eq!(reader.get(&key, |it| Ok(it.to_vec())).unwrap().as_ref(), model.get(&key));
+    }
+}
+
+#[test]
+fn every_snapshot_reads_as_the_map_did_when_it_was_taken() {
+    let settings = Settings { runner: Runner::Deferred, ..Settings::default() };
+    for seed in 0..12 {
+        let (random, mut volume) = (&mut Rng::with_seed(seed), MemoryVolume::default());
+        let blueprint = Blueprint::new(Format::V2, (32 << 10) << (seed % 3), Vec::new()).unwrap();
+        Database::build(&volume, blueprint, settings, |_| Ok(())).unwrap().publish(false).unwrap();
+        let mut model = Model::new();
+        for _ in 0..4 {
+            let mut database = Database::open(&volume, settings, None).unwrap();
+            let mut held = vec![(database.tables().unwrap(), model.clone())];
+            for _ in 0..30 {
+                let mut edits = Edits::default();
+                (0..random.u8(1..20)).for_each(|_| edit(&mut model, &mut edits, random));
+                database.commit(&edits).unwrap();
+                held.push((database.tables().unwrap(), model.clone()));
+            }
+            held.iter().for_each(|(tables, model)| compare(tables, model, random));
+            volume = MemoryVolume::holding(volume.bytes());
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! A sorted list of entries whose clones share all that neither has changed.
+
+use std::cmp::Ordering;
+use std::ops::{Bound, Range};
+use std::sync::Arc;
+
+use crate::storage::edits::{EncodedEdit, Verb};
+use crate::storage::scan::Keys;
+use crate::types::error::Result;
+
+/// A change copies one chunk, and a clone copies a pointer to each.
+const CHUNK_ENTRIES: usize = 64;
+
+/// The latest edit to one key.
+#[derive(Clone)]
+pub(in crate::storage) struct OverlayEntry {
+    /// Decides most comparisons without a look at the record.
+    prefix: u128,
+    record: Arc<[u8]>,
+    key: Range<u32>,
+    value: Range<u32>,
+    pub verb: Verb,
+    /// The number of its record.
+    pub number: u64,
+}
+
+fn prefix_of(key: &[u8]) -> u128 {
+    let (mut prefix, length) = ([0; 16], key.len().min(16));
+    prefix[..length].copy_from_slice(&key[..length]);
+    u128::from_be_bytes(prefix)
+}
+
+impl OverlayEntry {
+    pub fn new(record: Arc<[u8]>, edit: &EncodedEdit, number: u64) -> Self {
+        // A record fits in the ring, which is far smaller than 4 GiB.
+        let narrow = |span: &Range<usize>| span.start as u32..span.end as u32;
+        let (key, value) = (narrow(&edit.key), narrow(&edit.value));
+        let prefix = prefix_of(&record[edit.key.clone()]);
+        Self { prefix, record, key, value, verb: edit.verb, number }
+    }
+
+    pub fn key(&self) -> &[u8] {
+        &self.record[self.key.start as usize..self.key.end as usize]
+    }
+
+    /// `None` if the key has been removed.
+    pub fn value(&self) -> Option<&[u8]> {
+        let value = self.value.start as usize..self.value.end as usize;
+        (self.verb != Verb::Remove).then(|| &self.record[value])
+    }
+
+    fn compare(&self, prefix: u128, key: &[u8]) -> Ordering {
+        self.prefix.cmp(&prefix).then_with(|| self.key().cmp(key))
+    }
+}
+
+/// No chunk is empty.
+#[derive(Clone, Default)]
+pub(super) struct Entries(Vec<Arc<Vec<OverlayEntry>>>);
+
+/// A chunk, and a place in it or at its end.
+type Place = (usize, usize);
+
+impl Entries {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn get(&self, key: &[u8]) -> Option<&OverlayEntry> {
+        self.search(key).ok().map(|(chunk, at)| &self.0[chunk][at])
+    }
+
+    pub fn insert(&mut self, entry: OverlayEntry) {
+        let last = self.0.last().and_then(|chunk| chunk.last());
+        if last.is_none_or(|last| last.compare(entry.prefix, entry.key()).is_lt()) {
+            return self.push(entry);
+        }
+        match self.search(entry.key()) {
+            Ok((chunk, at)) => Arc::make_mut(&mut self.0[chunk])[at] = entry,
+            Err((chunk, at)) => {
+                let entries = Arc::make_mut(&mut self.0[chunk]);
+                entries.insert(at, entry);
+                if entries.len() > CHUNK_ENTRIES {
+                    let upper = entries.split_off(CHUNK_ENTRIES / 2);
+                    self.0.insert(chunk + 1, Arc::new(upper));
+                }
+            }
+        }
+    }
+
+    /// Adds an entry that comes after all the others.
+    pub fn push(&mut self, entry: OverlayEntry) {
+        match self.0.last_mut() {
+            Some(chunk) if chunk.len() < CHUNK_ENTRIES => Arc::make_mut(chunk).push(entry),
+            _ => {
+                let mut chunk = Vec::with_capacity(CHUNK_ENTRIES);
+                chunk.push(entry);
+                self.0.push(Arc::new(chunk));
+            }
+        }
+    }
+
+    pub fn remove(&mut self, keys: Keys<'_>) {
+        for (chunk, span) in self.spans(keys).collect::<Vec<_>>() {
+            Arc::make_mut(&mut self.0[chunk]).drain(span);
+        }
+        self.0.retain(|chunk| !chunk.is_empty());
+    }
+
+    pub fn range<'a>(
+        &'a self,
+        keys: Keys<'_>,
+    ) -> impl DoubleEndedIterator<Item = &'a OverlayEntry> + use<'a> {
+        self.spans(keys).flat_map(|(chunk, span)| &self.0[chunk][span])
+    }
+
+    /// The part of each chunk that lies in `keys`.
+    fn spans<'a>(
+        &'a self,
+        keys: Keys<'_>,
+    ) -> impl DoubleEndedIterator<Item = (usize, Range<usize>)> + use<'a> {
+        let before = |key| self.search(key).unwrap_or_else(|place| place);
+        let after =
+            |key| self.search(key).map_or_else(|place| place, |(chunk, at)| (chunk, at + 1));
+        let start = match keys.0 {
+            Bound::Included(key) => before(key),
+            Bound::Excluded(key) => after(key),
+            Bound::Unbounded => (0, 0),
+        };
+        let end = match keys.1 {
+            Bound::Included(key) => after(key),
+            Bound::Excluded(key) => before(key),
+            Bound::Unbounded => (self.0.len(), 0),
+        };
+        (start.0..self.0.len().min(end.0 + 1)).filter_map(move |chunk| {
+            let from = if chunk == start.0 { start.1 } else { 0 };
+            let to = if chunk == end.0 { end.1 } else { self.0[chunk].len() };
+            (from < to).then_some((chunk, from..to))
+        })
+    }
+
+    /// Where `key` is, or else where it would go.
+    fn search(&self, key: &[u8]) -> Result<Place, Place> {
+        let prefix = prefix_of(key);
+        let after = self.0.partition_point(|chunk| chunk[0].compare(prefix, key).is_le());
+        let Some(chunk) = after.checked_sub(1) else { return Err((0, 0)) };
+        let found = self.0[chunk].binary_search_by(|entry| entry.compare(prefix, key));
+        found.map(|at| (chunk, at)).map_err(|at| (chunk, at))
+    }
+}

@@ -1,0 +1,123 @@
+//! What the journal has done to one area.
+
+use std::ops::Bound;
+use std::ops::Bound::{Excluded, Included};
+use std::sync::Arc;
+
+use super::entries::{Entries, OverlayEntry};
+use crate::storage::area::Area;
+use crate::storage::edits::{Edits, Verb};
+use crate::storage::key::StoredKey;
+use crate::storage::records::Records;
+use crate::storage::scan::{EVERY_KEY, Keys, is_within};
+
+#[derive(Clone, Default)]
+pub(in crate::storage) struct Layer {
+    entries: Entries,
+    /// Where redb's records no longer count. They ascend and do not overlap, and an entry inside
+    /// one is newer than it.
+    cleared: Arc<Vec<Cleared>>,
+}
+
+#[derive(Clone)]
+struct Cleared {
+    start: StoredKey,
+    end: StoredKey,
+    /// The number of the latest record that cleared it.
+    number: u64,
+}
+
+impl Layer {
+    /// `None` if redb has the answer, and `Some(None)` if the record has been removed.
+    pub fn get(&self, key: &[u8]) -> Option<Option<&[u8]>> {
+        let entry = self.entries.get(key).map(OverlayEntry::value);
+        entry.or_else(|| self.is_cleared(key).then_some(None))
+    }
+
+    pub fn entries<'a>(
+        &'a self,
+        keys: Keys<'_>,
+    ) -> impl DoubleEndedIterator<Item = &'a OverlayEntry> + use<'a> {
+        self.entries.range(keys)
+    }
+
+    pub fn is_cleared(&self, key: &[u8]) -> bool {
+        let next = self.cleared.partition_point(|it| &it.end[..] <= key);
+        self.cleared.get(next).is_some_and(|it| &it.start[..] <= key)
+    }
+
+    pub fn cleared(&self) -> impl Iterator<Item = Keys<'_>> {
+        self.cleared.iter().map(|it| (Included(&it.start[..]), Excluded(&it.end[..])))
+    }
+
+    /// The parts of `keys` in which redb's records still count, in order.
+    pub fn uncleared<'a>(&'a self, keys: Keys<'a>) -> Vec<Keys<'a>> {
+        let (mut start, mut gaps) = (keys.0, Vec::new());
+        let first = self.cleared.partition_point(|it| is_before(&it.end, keys.0));
+        for cleared in &self.cleared[first..] {
+            if !is_within((Bound::Unbounded, keys.1), &cleared.start) {
+                break;
+            }
+            if !is_before(&cleared.start, start) {
+                gaps.push((start, Excluded(&cleared.start[..])));
+            }
+            start = Included(&cleared.end);
+        }
+        gaps.push((start, keys.1));
+        gaps
+    }
+
+    pub fn insert(&mut self, entry: OverlayEntry) {
+        self.entries.insert(entry);
+    }
+
+    pub fn clear(&mut self, start: &[u8], end: &[u8], number: u64) {
+        if start >= end {
+            return;
+        }
+        self.entries.remove((Included(start), Excluded(end)));
+        let all = Arc::make_mut(&mut self.cleared);
+        let overlapping = all.partition_point(|it| &it.end[..] <= start)
+            ..all.partition_point(|it| &it.start[..] < end);
+        let (first, last) = (all[overlapping.clone()].first(), all[overlapping.clone()].last());
+        let below = first.filter(|it| &it.start[..] < start);
+        let above = last.filter(|it| &it.end[..] > end);
+        let pieces = [
+            below.map(|it| Cleared { end: start.into(), ..it.clone() }),
+            Some(Cleared { start: start.into(), end: end.into(), number }),
+            above.map(|it| Cleared { start: end.into(), ..it.clone() }),
+        ];
+        all.splice(overlapping, pieces.into_iter().flatten());
+    }
+
+    /// What the records after `number` have done, if anything.
+    pub fn after(&self, number: u64) -> Option<Self> {
+        let mut entries = Entries::default();
+        let newer = self.entries(EVERY_KEY).filter(|entry| entry.number > number);
+        newer.for_each(|entry| entries.push(entry.clone()));
+        let cleared = Vec::from_iter(self.cleared.iter().filter(|it| it.number > number).cloned());
+        (!entries.is_empty() || !cleared.is_empty())
+            .then(|| Self { entries, cleared: Arc::new(cleared) })
+    }
+
+    pub fn add_edits(&self, area: Area, edits: &mut Edits) {
+        for Cleared { start, end, .. } in self.cleared.iter() {
+            edits.clear(area, start.to_vec()..end.to_vec());
+        }
+        let (mut puts, mut fills) = (Records::default(), Records::default());
+        for entry in self.entries(EVERY_KEY) {
+            match entry.value() {
+                Some(value) if entry.verb == Verb::Fill => fills.push(entry.key(), value),
+                Some(value) => puts.push(entry.key(), value),
+                None => edits.remove(area, entry.key().to_vec()),
+            }
+        }
+        edits.fill(area, fills);
+        edits.put_all(area, puts);
+    }
+}
+
+/// Whether `key` is no later than the start of a range.
+fn is_before(key: &[u8], start: Bound<&[u8]>) -> bool {
+    matches!(start, Included(start) | Excluded(start) if key <= start)
+}

@@ -1,0 +1,95 @@
+//! Reads from one redb transaction.
+
+use std::sync::OnceLock;
+
+use redb::{
+    ReadOnlyTable, ReadTransaction, ReadableTable, ReadableTableMetadata, TableDefinition,
+    TableHandle,
+};
+
+use super::area::Area;
+use super::failure::guarded;
+use super::scan::{EVERY_KEY, End, Keys, Scan, Visit, is_within};
+use crate::types::error::{Error, Result};
+
+/// Bytes to bytes, because redb's own encodings have changed between its releases.
+type RawBytes = &'static [u8];
+type RawTable = ReadOnlyTable<RawBytes, RawBytes>;
+
+pub(super) fn definition(area: Area) -> TableDefinition<'static, RawBytes, RawBytes> {
+    TableDefinition::new(area.name())
+}
+
+/// The closures given to its methods run outside the guard against redb's panics, so a panic in
+/// the application's code is never mistaken for damage.
+pub(super) struct BtreeSnapshot {
+    opened: [OnceLock<RawTable>; Area::ALL.len()],
+    transaction: ReadTransaction,
+}
+
+impl BtreeSnapshot {
+    pub fn new(transaction: ReadTransaction) -> Self {
+        Self { opened: Default::default(), transaction }
+    }
+
+    pub fn has(&self, area: Area) -> Result<bool> {
+        guarded(|| Ok(self.transaction.list_tables()?.any(|it| it.name() == area.name())))
+    }
+
+    pub fn get<T>(
+        &self,
+        area: Area,
+        key: &[u8],
+        read: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let found = guarded(|| Ok(self.table(area)?.get(key)?))?;
+        found.map(|found| read(guarded(|| Ok(found.value()))?)).transpose()
+    }
+
+    /// Keys out of order or out of range are damage, so a caller that resumes after the last key
+    /// always comes to an end.
+    pub fn walk(&self, area: Area, keys: Keys<'_>, from: End, visit: Visit<'_>) -> Result<Scan> {
+        let mut records = guarded(|| Ok(self.table(area)?.range(keys)?))?;
+        let mut previous = Vec::new();
+        while let Some((key, value)) = guarded(|| Ok(from.take(&mut records).transpose()?))? {
+            let (key, value) = guarded(|| Ok((key.value(), value.value())))?;
+            let is_in_order = previous.is_empty() || from.meets_first(&previous, key);
+            if key.is_empty() || !is_in_order || !is_within(keys, key) {
+                let table = area.name();
+                return Err(Error::damaged(format_args!(
+                    "the keys of the {table} table are out of order"
+                )));
+            }
+            if visit(key, value)? == Scan::Stop {
+                return Ok(Scan::Stop);
+            }
+            key.clone_into(&mut previous);
+        }
+        Ok(Scan::Continue)
+    }
+
+    /// The number of records, as redb noted it at the commit. Nothing is counted.
+    pub fn count(&self, area: Area) -> Result<u64> {
+        guarded(|| Ok(self.table(area)?.len()?))
+    }
+
+    /// The bytes of the pages that an area occupies. It reads every one of them.
+    pub fn live_bytes(&self, area: Area) -> Result<u64> {
+        // Measuring recurses without a limit, and would overflow the stack on a damaged tree that
+        // leads back into itself. A scan ends in an error there.
+        self.walk(area, EVERY_KEY, End::First, &mut |_, _| Ok(Scan::Continue))?;
+        guarded(|| {
+            let stats = self.table(area)?.stats()?;
+            Ok(stats.stored_bytes() + stats.metadata_bytes() + stats.fragmented_bytes())
+        })
+    }
+
+    fn table(&self, area: Area) -> Result<&RawTable, redb::Error> {
+        let slot = &self.opened[area as usize];
+        if let Some(table) = slot.get() {
+            return Ok(table);
+        }
+        let table = self.transaction.open_table(definition(area))?;
+        Ok(slot.get_or_init(|| table))
+    }
+}

@@ -1,0 +1,19 @@
+//! What opening a store had to do.
+
+use super::error::Error;
+
+/// What the store found when it was opened. After a clean close there is nothing to report.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Recovery {
+    /// The commits that were read back from the journal.
+    pub replayed_commits: u64,
+    /// The journal ended in an incomplete commit, which was dropped whole.
+    ///
+    /// Almost always a power cut tore it, and nobody had been answered. Under
+    /// [`OnePhase`](crate::CommitMode::OnePhase) it may instead have been answered and damaged
+    /// later, and its operations then run again when they are retried.
+    pub dropped_last_commit: bool,
+    /// Why an [upgrade at open](crate::Options::upgrade_on_open) failed, if it did.
+    pub upgrade_error: Option<Error>,
+}

@@ -1,0 +1,155 @@
+//! What the journal writes, and what it makes of its own damage.
+
+use std::time::Duration;
+
+use counterfoil::unstable::{self, MemoryVolume};
+use counterfoil::{CommitMode, Error, Status, Store, Verdict};
+
+use crate::auditor::id;
+use crate::daemon::{Action, Daemon, Request};
+use crate::disk::{Fault, Lie};
+use crate::setup::{BLOCK, JOURNAL, Layout, RING_START};
+
+fn with_ring(seed: u64, mode: CommitMode, blocks: usize) -> Daemon {
+    let mut daemon = Daemon::new(seed, (Layout::Journal, mode), 1024);
+    daemon.options = daemon.options.journal_bytes((blocks * BLOCK) as u64);
+    daemon
+}
+
+fn one(number: usize) -> Action {
+    Action::Send(vec![Request::new(format!("key-{number}"), Verdict::Accepted)])
+}
+
+fn send_each(daemon: &mut Daemon, numbers: std::ops::Range<usize>) {
+    numbers.for_each(|number| assert!(daemon.act(&one(number)).unwrap()));
+}
+
+fn revision(store: &Store) -> u64 {
+    store.snapshot().unwrap().revision().get()
+}
+
+fn slot(bytes: &mut [u8], slot: usize) -> &mut [u8] {
+    &mut bytes[RING_START + slot * BLOCK..][..BLOCK]
+}
+
+#[test]
+fn a_commit_is_one_block_and_one_sync_or_two_of_each_in_two_phases() {
+    for (mode, each) in [(CommitMode::OnePhase, 1), (CommitMode::TwoPhase, 2)] {
+        let mut daemon = with_ring(0, mode, 64);
+        send_each(&mut daemon, 0..1);
+        let written = |daemon: &Daemon| {
+            let world = daemon.disk.world();
+            (world.written_bytes, world.syncs)
+        };
+        let (bytes, syncs) = written(&daemon);
+        send_each(&mut daemon, 1..11);
+        // These are replays.
+        send_each(&mut daemon, 1..11);
+        assert_eq!(written(&daemon), (bytes + 10 * each * BLOCK, syncs + 10 * each as u64));
+    }
+}
+
+#[test]
+fn damage_before_the_last_commit_is_never_taken_for_the_end() {
+    const COMMITS: usize = 6;
+    type Harm = fn(&mut [u8], &[u8]);
+    let harms: [(&str, Harm); 3] = [
+        ("a bit", |block, _| block[100] ^= 1),
+        ("zeros", |block, _| block.fill(0)),
+        ("stale", |block, old| block.copy_from_slice(old)),
+    ];
+    for (mode, each) in [(CommitMode::OnePhase, 1), (CommitMode::TwoPhase, 2)] {
+        let mut daemon = with_ring(0, mode, 64);
+        daemon.open().unwrap();
+        let mut unused = daemon.disk.world().bytes();
+        send_each(&mut daemon, 0..COMMITS);
+        for (commit, (name, harm)) in (0..COMMITS).flat_map(|it| harms.map(|harm| (it, harm))) {
+            let mut bytes = daemon.disk.world().bytes();
+            harm(slot(&mut bytes, commit * each), slot(&mut unused, commit * each));
+            let opened = unstable::open_on(&daemon.options, MemoryVolume::holding(bytes));
+            if mode == CommitMode::OnePhase && commit == COMMITS - 1 {
+                let store = opened.unwrap();
+                assert_eq!(revision(&store), COMMITS as u64 - 1);
+                // A write that the disk has lost whole leaves nothing to report.
+                assert_eq!(store.recovery().dropped_last_commit, name != "stale");
+                assert_eq!(store.recovery().replayed_commits, COMMITS as u64 - 1);
+            } else {
+                assert!(matches!(opened, Err(Error::Damaged(_))), "{mode:?}, {commit}, {name}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_block_of_an_old_lap_is_not_replayed_wherever_it_lies() {
+    let mut daemon = with_ring(0, CommitMode::OnePhase, 8);
+    send_each(&mut daemon, 0..8);
+    let mut first_lap = daemon.disk.world().bytes();
+    send_each(&mut daemon, 8..21);
+    for old in 0..8 {
+        let mut bytes = daemon.disk.world().bytes();
+        slot(&mut bytes, 21 % 8).copy_from_slice(slot(&mut first_lap, old));
+        let options = daemon.options.clone().verify_on_open(true);
+        assert_eq!(
+            revision(&unstable::open_on(&options, MemoryVolume::holding(bytes)).unwrap()),
+            21
+        );
+    }
+}
+
+#[test]
+fn either_copy_of_the_superblock_may_be_lost() {
+    for (copy, closes) in [(0, false), (0, true), (1, false), (1, true)] {
+        let mut daemon = Daemon::new(0, JOURNAL, 8);
+        send_each(&mut daemon, 0..30);
+        assert!(!closes || daemon.act(&Action::Close).unwrap());
+        let mut bytes = daemon.disk.world().bytes();
+        bytes[copy * BLOCK..][..BLOCK].fill(0);
+        let volume = MemoryVolume::holding(bytes);
+        let store = unstable::open_on(&daemon.options, volume.clone()).unwrap();
+        assert_eq!(revision(&store), 30);
+        store.close().unwrap();
+        assert_eq!(volume.bytes()[..BLOCK], volume.bytes()[BLOCK..2 * BLOCK]);
+    }
+}
+
+#[test]
+fn a_store_with_an_unwritten_checkpoint_opens_and_replays_on_a_full_disk() {
+    for seed in 0..20 {
+        let mut daemon = with_ring(seed, CommitMode::OnePhase, 512);
+        daemon.disk.world().lie = Some(Lie::KeepsCacheAfterFailedSync);
+        send_each(&mut daemon, 0..200);
+        // The last record is only in the cache, and replaying it makes it an answer.
+        daemon.disk.arm(0, Fault::SyncError);
+        daemon.disk.world().has_no_free_blocks = true;
+        assert!(!daemon.act(&one(200)).unwrap());
+        for _ in 0..3 {
+            let store = daemon.open().unwrap();
+            assert_eq!((revision(&store), store.recovery().replayed_commits), (201, 201));
+            assert!(matches!(store.status(&id("key-200")), Ok(Status::Recorded(_))));
+            send_each(&mut daemon, 190..201);
+            assert!(daemon.act(&Action::Wait(Duration::ZERO)).unwrap());
+            daemon.disk.world().cut_power();
+            daemon.kill();
+        }
+        daemon.disk.world().has_no_free_blocks = false;
+        send_each(&mut daemon, 201..210);
+        daemon.finish().unwrap();
+        assert_eq!(revision(&daemon.open().unwrap()), 210);
+    }
+}
+
+#[test]
+fn recovery_reads_the_journal_and_not_the_whole_file() {
+    let mut daemon = Daemon::new(0, JOURNAL, 1024);
+    for batch in 0..20 {
+        let keys = (0..1024).map(|it| Request::new(format!("{batch}-{it}"), Verdict::Accepted));
+        assert!(daemon.act(&Action::Send(keys.collect())).unwrap());
+    }
+    send_each(&mut daemon, 0..2);
+    daemon.kill();
+    let before = daemon.disk.world().calls;
+    let store = unstable::open_on(&daemon.options, daemon.disk.clone()).unwrap();
+    let calls = daemon.disk.world().calls - before;
+    assert!(calls * 3 < store.stats().unwrap().live_bytes / BLOCK as u64, "{calls} calls");
+}
