@@ -139,6 +139,7 @@ pub use types::progress::Progress;
 pub use types::receipt::{Epoch, Receipt, ResultType, Revision};
 pub use types::recovery::Recovery;
 pub use types::reply::{ReplayAge, Reply};
+pub use types::space::Space;
 pub use types::sweep::SweepReport;
 pub use upkeep::compaction::Compaction;
 pub use upkeep::scheduler::Sweeping;

@@ -4,6 +4,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::receipts::packing::PACKER;
 use crate::receipts::record;
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
@@ -13,6 +14,8 @@ use crate::storage::filesystem::FileVolume;
 use crate::storage::frame;
 use crate::storage::journal::raw;
 pub use crate::storage::memory::MemoryVolume;
+use crate::storage::packed::block;
+use crate::storage::packed::block::BlockKey;
 use crate::storage::scan::ALL;
 use crate::storage::settings::Settings;
 pub use crate::storage::volume::{Disk, Draft, Volume};
@@ -55,6 +58,22 @@ pub fn encode_receipt(position: u64, receipt: &Receipt) -> Vec<u8> {
 /// The receipt that these bytes are at a position in the log.
 pub fn decode_receipt(position: u64, bytes: &[u8]) -> Result<Receipt> {
     record::decode(Seq(position), bytes)
+}
+
+/// The blocks, as keys and values, that format 2 makes of the log's records at these positions.
+#[must_use]
+pub fn pack_blocks(records: &[(u64, &[u8])]) -> Vec<(Vec<u8>, Vec<u8>)> {
+    block::pack(PACKER, records).iter().map(|(key, value)| (key.to_vec(), value.to_vec())).collect()
+}
+
+/// The positions and records in a block, unless it is damaged.
+#[must_use]
+pub fn unpack_block(key: &[u8], value: &[u8]) -> Option<Vec<(u64, Vec<u8>)>> {
+    let records = block::try_unpack(PACKER, BlockKey::decode(key).ok()?, value, 0..=u64::MAX)?;
+    let record = |(key, value): (&[u8], &[u8])| {
+        Some((u64::from_be_bytes(key.try_into().ok()?), value.to_vec()))
+    };
+    records.iter().map(record).collect()
 }
 
 /// Appends the checksum that `value` needs under `key` in the redb table of this name.
@@ -100,16 +119,16 @@ pub fn put_record(volume: &dyn Volume, record: RawRecord) -> Result<()> {
 
 /// The journal's records since the last checkpoint, in a store that is not open.
 pub fn journal_records(volume: &dyn Volume) -> Result<Vec<Vec<u8>>> {
-    raw::records(volume, Settings::default())
+    raw::records(volume, Settings::new(PACKER))
 }
 
 /// Adds a record with sound checksums to the journal of a store that is not open.
 pub fn append_to_journal(volume: &dyn Volume, record: &[u8]) -> Result<()> {
-    raw::append(volume, Settings::default(), record)
+    raw::append(volume, Settings::new(PACKER), record)
 }
 
 fn open_raw(volume: &dyn Volume) -> Result<Database> {
-    Database::open(volume, Settings::default(), None)
+    Database::open(volume, Settings::new(PACKER), None)
 }
 
 fn area(table: &str) -> Result<Area> {

@@ -91,7 +91,7 @@ impl Status {
         Ok(match error {
             Error::Mismatch => Self::Mismatch { error: error.to_string() },
             Error::Expired => Self::Expired { error: error.to_string() },
-            Error::Full | Error::Processing | Error::Unsettled => {
+            Error::Full | Error::HeldBySnapshot | Error::Processing | Error::Unsettled => {
                 Self::Unavailable { error: error.to_string(), is_damage: false }
             }
             // The lines after it may well have been committed, and must be answered.

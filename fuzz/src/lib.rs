@@ -1,5 +1,6 @@
 //! What each fuzz target checks, and its seeds. The checks panic on a finding.
 
+pub mod block;
 pub mod history;
 pub mod journal;
 pub mod json;
@@ -14,7 +15,8 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 5] = [
+pub const TARGETS: [Target; 6] = [
+    Target { name: "block", check: block::check, seeds: block::seeds },
     Target { name: "journal", check: journal::check, seeds: journal::seeds },
     Target { name: "history", check: history::check, seeds: history::seeds },
     Target { name: "json", check: json::check, seeds: json::seeds },

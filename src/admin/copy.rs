@@ -28,15 +28,23 @@ pub(crate) fn copy(
     settings: Settings,
 ) -> Result<Box<dyn Draft>> {
     let header = Header { format, ..state.header };
-    let journal_bytes = (state.header.format == format).then_some(state.tables.journal_bytes);
+    let journal_bytes = (state.header.format == format).then_some(state.tables.journal_bytes());
     let blueprint = header.blueprint(settings.journal_bytes.or(journal_bytes))?;
     Database::build(
         to,
         blueprint,
         Settings { cache_bytes: 2 * COMMIT_BYTES, ..settings },
         |database| {
-            for area in KINDS.iter().flat_map(|kind| kind.areas()).copied() {
-                copy_area(state, area, database)?;
+            for kind in KINDS {
+                for &area in kind.areas() {
+                    match kind
+                        .upgraded(state, area, format)
+                        .filter(|_| format != state.header.format)
+                    {
+                        Some(mut runs) => runs.try_for_each(|run| commit(database, area, run?))?,
+                        None => copy_area(state, area, database)?,
+                    }
+                }
             }
             // These come last, so that a copy that is cut short is no store.
             let mut edits = Edits::default();
@@ -48,11 +56,6 @@ pub(crate) fn copy(
 }
 
 fn copy_area(state: &State, area: Area, to: &mut Database) -> Result<()> {
-    let mut commit = |records| {
-        let mut edits = Edits::default();
-        edits.fill(area, records);
-        to.commit(&edits)
-    };
     let (mut records, mut bytes) = (Records::default(), 0);
     state.each_record(area, |key, value| {
         frame::open(area, key, value)?;
@@ -60,9 +63,15 @@ fn copy_area(state: &State, area: Area, to: &mut Database) -> Result<()> {
         bytes += key.len() + value.len() + 64;
         if bytes >= COMMIT_BYTES {
             bytes = 0;
-            commit(take(&mut records))?;
+            commit(to, area, take(&mut records))?;
         }
         Ok(())
     })?;
-    if records.is_empty() { Ok(()) } else { commit(records) }
+    if records.is_empty() { Ok(()) } else { commit(to, area, records) }
+}
+
+fn commit(to: &mut Database, area: Area, records: Records) -> Result<()> {
+    let mut edits = Edits::default();
+    edits.fill(area, records);
+    to.commit(&edits)
 }

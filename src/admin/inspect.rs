@@ -29,7 +29,7 @@ pub(crate) fn ensure_sound(state: &State) -> Result<()> {
 pub(crate) fn stats(state: &State, now: Now, clock: ClockReport) -> Result<Stats> {
     let mut stats = Stats {
         format: state.header.format,
-        journal_bytes: state.tables.journal_bytes,
+        journal_bytes: state.tables.journal_bytes(),
         revision: state.head.revision,
         epoch: state.manifest.epoch,
         full: Usage::default(),
@@ -47,7 +47,7 @@ pub(crate) fn stats(state: &State, now: Now, clock: ClockReport) -> Result<Stats
         due: SweepReport::default(),
         horizon: state.manifest.horizon.ranges(),
         clock,
-        live_bytes: state.tables.live_bytes()?,
+        live_bytes: state.tables.space_by_any_means()?.live_bytes,
         file_bytes: 0,
         open_snapshots: 0,
     };

@@ -5,10 +5,12 @@ use serde::de::DeserializeOwned;
 
 use super::group::{Group, Targets};
 use super::lookup::named_id_is_too_old;
+use super::room::Room;
 use super::transaction::{Decision, Transaction};
 use super::view::{Found, View};
 use crate::events::event;
 use crate::fingerprint::operation::Prepared;
+use crate::receipts::log::USUAL_RECEIPT_BYTES;
 use crate::state::id_hash::IdHash;
 use crate::time::timestamp::Now;
 use crate::types::encoded::Encoded;
@@ -26,13 +28,12 @@ pub(crate) struct Execution<'a> {
     pub group: &'a mut Group,
     pub limits: &'a Limits,
     pub now: Now,
-    /// Without room, only an operation that ends open work may be stored.
-    pub has_room: bool,
+    pub room: Room,
 }
 
 impl<'a> Execution<'a> {
     pub(super) fn new(view: &'a View, group: &'a mut Group, limits: &'a Limits, now: Now) -> Self {
-        Self { view, group, limits, now, has_room: true }
+        Self { view, group, limits, now, room: Room::UNLIMITED }
     }
 
     pub fn run<T: Serialize + DeserializeOwned>(
@@ -41,6 +42,10 @@ impl<'a> Execution<'a> {
         hash: IdHash,
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
     ) -> Result<Reply<T>> {
+        // Only its handler can show whether it frees space.
+        if self.room == Room::HeldBySnapshot && operation.intent.resolves.is_none() {
+            return Err(Error::HeldBySnapshot);
+        }
         self.admit(&mut operation.intent)?;
         match self.follow_links(&operation)? {
             (targets, None) => self.record(operation, hash, &targets, handler),
@@ -48,15 +53,12 @@ impl<'a> Execution<'a> {
         }
     }
 
-    /// Checks that the store takes this as new work, and reads the date in its key.
+    /// Checks that the policy takes this key for new work, and reads the date in it.
     pub fn admit(&self, intent: &mut Intent) -> Result<()> {
         let policy = &self.view.state.manifest.policy;
         intent.issue = intent.id.issue(policy.reads_dates());
         if policy.dated_keys() == DatedKeys::Required && !matches!(intent.issue, Issue::Dated(_)) {
             return Err(Error::invalid("key", "this store takes only dated keys (UUIDv7)"));
-        }
-        if !self.has_room && intent.resolves.is_none() {
-            return Err(Error::Full);
         }
         Ok(())
     }
@@ -79,8 +81,12 @@ impl<'a> Execution<'a> {
         let (stored, outcome) = encode(decision, self.limits.result_bytes)?;
 
         let is_accepted = outcome.verdict() == Verdict::Accepted;
-        if !is_accepted && !self.has_room {
-            return Err(Error::Full);
+        let detail_bytes = operation.detail.as_ref().map_or(0, |detail| detail.as_bytes().len());
+        let receipt_bytes = USUAL_RECEIPT_BYTES + stored.size() + detail_bytes;
+        if !is_accepted {
+            self.room.check()?;
+        } else if targets.resolves.is_none() {
+            self.room.check_writes(state, self.group, &written, receipt_bytes)?;
         }
         let receipt = Box::new(Receipt {
             intent: operation.intent,
@@ -106,9 +112,7 @@ impl<'a> Execution<'a> {
         self,
         write: impl FnOnce(&mut Transaction<'_>) -> Result<A>,
     ) -> Result<A> {
-        if !self.has_room {
-            return Err(Error::Full);
-        }
+        self.room.check()?;
         // The callers bound what they write, and must not be stuck on the application's limit.
         let limits = Limits { write_bytes: usize::MAX, ..*self.limits };
         let (state, nobody) =

@@ -16,6 +16,7 @@ use crate::state::id_hash::{IdHash, Prehashed};
 use crate::state::manifest::{Head, Manifest};
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
+use crate::storage::edits::most_growth;
 use crate::types::error::Result;
 use crate::types::outcome::Verdict;
 use crate::types::receipt::Receipt;
@@ -83,6 +84,10 @@ impl Group {
 
     pub fn is_full(&self) -> bool {
         self.len().max(self.claims.len()) >= MAX_RECEIPTS || self.bytes >= MAX_BYTES
+    }
+
+    pub fn most_growth(&self) -> u64 {
+        most_growth(self.bytes, self.rows.len() + self.claims.len() + self.plan.woken_lanes.len())
     }
 
     /// What the store will hold for an id once this group has committed.

@@ -12,6 +12,7 @@ mod invariants;
 pub(crate) mod lookup;
 pub(crate) mod plan;
 pub(crate) mod publisher;
+pub(crate) mod room;
 pub(crate) mod shared;
 pub(crate) mod status;
 pub(crate) mod transaction;

@@ -30,6 +30,8 @@ const SAVE_TIME_WITH_COMMIT: Duration = Duration::from_secs(600);
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Traffic {
     pub added_bytes: u64,
+    /// About the most that the file can have grown by.
+    pub most_growth: u64,
     pub freed_bytes: u64,
     pub groups: u64,
     /// The work that new receipts will be for a sweep, in receipts of an ordinary size.
@@ -121,6 +123,7 @@ impl Publisher {
         let mut database = self.database();
         let mut unsynced = database.stage(&change.edits)?;
         state.tables = Arc::new(database.tables()?);
+        traffic.most_growth += database.most_growth(&change.edits);
         drop(database);
         // Readers can look past a group, but not past what upkeep does to the index.
         if !matches!(purpose, Purpose::Group { .. }) {
@@ -158,12 +161,12 @@ impl Publisher {
         }
     }
 
-    /// Empties the journal into redb. Readers go on meanwhile.
-    pub fn checkpoint(&self) -> Result<()> {
+    /// Runs `act`, which may move records from the journal into redb, while readers go on.
+    pub fn with_checkpoint(&self, act: impl FnOnce(&mut Database) -> Result<()>) -> Result<()> {
         let state = self.shared.state()?;
         let checkpointed = catch_panic(|| {
             let mut database = self.database();
-            database.checkpoint().and_then(|()| database.tables())
+            act(&mut database).and_then(|()| database.tables())
         });
         let tables = Arc::new(checkpointed.map_err(|error| Error::Halted(self.halt(error)))?);
         if let Ok(view) = &mut *write(&self.shared.view) {

@@ -17,6 +17,7 @@ use crate::storage::database::Database;
 use crate::storage::volume::Disk;
 use crate::time::timestamp::Now;
 use crate::types::error::{Error, Result, catch_panic};
+use crate::types::space::Space;
 
 /// How often a group may pass to the next caller. Calls that add nothing to it, such as replays,
 /// could otherwise put off its commit for ever.
@@ -166,8 +167,17 @@ impl Writer {
         self.publisher.check_writable()
     }
 
-    pub fn pending_bytes(&self) -> usize {
-        self.group.bytes
+    /// The traffic so far, with that of the group that is being gathered.
+    pub fn traffic_with_group(&self) -> Traffic {
+        Traffic {
+            added_bytes: self.traffic.added_bytes + self.group.bytes as u64,
+            most_growth: self.traffic.most_growth + self.group.most_growth(),
+            ..self.traffic
+        }
+    }
+
+    pub fn open_snapshots(&self) -> usize {
+        self.publisher.database().open_snapshots()
     }
 
     pub fn traffic(&self) -> Traffic {
@@ -208,7 +218,26 @@ impl Flushed<'_> {
 
     /// Empties the journal, which is when the pages of what has been removed become free.
     pub fn checkpoint(&mut self) -> Result<()> {
-        self.publisher.checkpoint()
+        self.publisher.with_checkpoint(Database::checkpoint)
+    }
+
+    /// The space that the store takes once its journal is empty.
+    pub fn measure(&mut self) -> Result<Space> {
+        self.check_writable()?;
+        self.checkpoint()?;
+        let space = self.shared.state()?.tables.space()?;
+        space.map_or_else(|| self.measure_again(), Ok)
+    }
+
+    /// As [`measure`](Self::measure), after freeing the pages that no snapshot needs any more.
+    pub fn measure_again(&mut self) -> Result<Space> {
+        self.publisher.with_checkpoint(Database::record_allocation)?;
+        self.shared.state()?.tables.space_by_any_means()
+    }
+
+    /// See [`Database::release_free_pages`].
+    pub fn release_free_pages(&mut self, disk_bytes: u64) -> Result<()> {
+        self.publisher.with_checkpoint(|database| database.release_free_pages(disk_bytes))
     }
 
     /// See [`Publisher::with_file`].

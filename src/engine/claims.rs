@@ -154,6 +154,9 @@ impl Execution<'_> {
         lease: Lease,
     ) -> Result<Begun<T>> {
         self.admit(&mut operation.intent)?;
+        if operation.intent.resolves.is_none() {
+            self.room.check()?;
+        }
         let was_released = self.group.claim(self.view, hash)?.is_some();
         let is_in_doubt = !was_released && self.may_have_been_lost(operation.intent.issue);
         if let (targets, Some(rejection)) = self.follow_links(&operation)?

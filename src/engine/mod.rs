@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 
 use crate::commit::execution::Execution;
 use crate::commit::lookup::Mismatches;
+use crate::commit::room::Room;
 use crate::commit::transaction::{Decision, Transaction};
 use crate::commit::writer::{Provisional, Writer};
 use crate::fingerprint::operation::Prepared;
@@ -77,8 +78,11 @@ impl Engine {
     ) -> Result<A> {
         let Self { writer, scheduler, budget, .. } = self;
         writer.check_writable()?;
-        let has_room = work == Work::Open || budget.make_room(writer, scheduler, now.store)?;
-        writer.stage(now, |execution| act(Execution { has_room, ..execution }))
+        let room = match work {
+            Work::New => budget.make_room(writer, scheduler, now.store)?,
+            Work::Open => Room::UNLIMITED,
+        };
+        writer.stage(now, |execution| act(Execution { room, ..execution }))
     }
 
     pub fn update_policy(&mut self, update: impl FnOnce(Policy) -> Policy) -> Result<Policy> {
@@ -94,8 +98,11 @@ impl Engine {
 
     /// Takes one step of a sweep that was asked for, and says whether there may be more.
     pub fn continue_sweep(&mut self, sweep: &mut FullSweep) -> Result<bool> {
-        self.budget.forget_count();
-        sweep.step(&mut self.writer.flush(), &mut self.scheduler.sweeper)
+        let more = sweep.step(&mut self.writer.flush(), &mut self.scheduler.sweeper)?;
+        if !more {
+            self.budget.forget_measurement();
+        }
+        Ok(more)
     }
 
     /// Takes one step on the store's own thread, and says whether there may be more.

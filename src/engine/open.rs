@@ -13,6 +13,7 @@ use crate::commit::view::View;
 use crate::commit::writer::Writer;
 use crate::events::event;
 use crate::receipts::log::Log;
+use crate::receipts::packing::PACKER;
 use crate::state::durable::State;
 use crate::state::header::Header;
 use crate::state::manifest::Manifest;
@@ -74,7 +75,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             access: Access::default(),
-            settings: Settings::default(),
+            settings: Settings::new(PACKER),
             format: Format::default(),
             upgrades: false,
             limits: Limits::default(),

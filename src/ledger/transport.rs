@@ -124,7 +124,7 @@ impl TryFrom<Error> for Answer {
             Error::Expired => Self::Expired,
             Error::Invalid { .. } | Error::TooLarge { .. } => Self::Invalid(error.to_string()),
             Error::NotAttempted { blocked_by, reason } => Self::NotAttempted(blocked_by, reason),
-            Error::Full | Error::Overloaded => Self::Unavailable,
+            Error::Full | Error::HeldBySnapshot | Error::Overloaded => Self::Unavailable,
             Error::Processing | Error::Unsettled | Error::OutcomeUnknown(_) => Self::Unknown,
             _ => return Err(error),
         })

@@ -10,12 +10,12 @@ use crate::types::intent::{Fingerprint, Intent};
 pub(crate) struct IntentRef<'a> {
     pub scope: &'a str,
     pub key: &'a str,
-    issue: StoredIssue,
+    pub(super) issue: StoredIssue,
     pub kind: &'a str,
-    payload_version: u32,
-    fingerprint: [u8; 32],
-    resolves: Option<&'a str>,
-    corrects: Option<&'a str>,
+    pub(super) payload_version: u32,
+    pub(super) fingerprint: [u8; 32],
+    pub(super) resolves: Option<&'a str>,
+    pub(super) corrects: Option<&'a str>,
 }
 
 impl IntentRef<'_> {
@@ -53,7 +53,7 @@ impl<'a> From<&'a Intent> for IntentRef<'a> {
 }
 
 #[derive(Clone, Copy, Encode, BorrowDecode)]
-enum StoredIssue {
+pub(super) enum StoredIssue {
     Unknown,
     Stated(i64),
     Dated(i64),

@@ -17,7 +17,7 @@ use crate::storage::tables::Tables;
 use crate::types::error::{Error, Result};
 use crate::types::receipt::Receipt;
 
-const USUAL_RECEIPT_BYTES: usize = 160;
+pub(crate) const USUAL_RECEIPT_BYTES: usize = 160;
 
 /// The log of one state.
 #[derive(Clone, Copy)]

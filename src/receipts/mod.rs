@@ -8,6 +8,7 @@ pub(crate) mod intent;
 pub(crate) mod links;
 pub(crate) mod log;
 pub(crate) mod marks;
+pub(crate) mod packing;
 pub(crate) mod pins;
 pub(crate) mod record;
 pub(crate) mod retention;
@@ -15,19 +16,26 @@ mod stats;
 mod verify;
 
 use self::log::Log;
-use crate::kind::Kind;
 use crate::kind::stats::Stats;
 use crate::kind::verification::Verification;
+use crate::kind::{Kind, Upgraded};
 use crate::state::durable::State;
 use crate::storage::area::Area;
 use crate::time::timestamp::Now;
 use crate::types::error::Result;
+use crate::types::format::Format;
 
 pub(crate) struct ReceiptRecords;
 
 impl Kind for ReceiptRecords {
     fn areas(&self) -> &'static [Area] {
         &[Log::AREA, Area::Segments, Area::Marks, Area::Links, Area::Pins]
+    }
+
+    fn upgraded<'a>(&self, state: &'a State, area: Area, to: Format) -> Option<Upgraded<'a>> {
+        let segments = state.manifest.segments.iter();
+        let in_format = move |&id| index::stored::in_format(state, id, to);
+        (area == Area::Segments).then(|| Box::new(segments.map(in_format)) as _)
     }
 
     fn verify(&self, state: &State, found: &mut Verification) -> Result<()> {

@@ -16,25 +16,25 @@ use crate::types::receipt::{Epoch, Receipt, Revision};
 #[derive(Encode, BorrowDecode)]
 pub(crate) struct ReceiptRef<'a> {
     pub intent: IntentRef<'a>,
-    epoch: [u8; 8],
-    store_revision: u64,
-    recorded_at: i64,
+    pub(super) epoch: [u8; 8],
+    pub(super) store_revision: u64,
+    pub(super) recorded_at: i64,
     /// The store's time less `recorded_at`, wrapping: usually close to zero, and so one byte.
-    store_time_offset: i64,
-    result_version: u32,
-    outcome: StoredOutcome<'a>,
-    detail: StoredDetail<'a>,
+    pub(super) store_time_offset: i64,
+    pub(super) result_version: u32,
+    pub(super) outcome: StoredOutcome<'a>,
+    pub(super) detail: StoredDetail<'a>,
 }
 
 #[derive(Encode, BorrowDecode)]
-enum StoredOutcome<'a> {
+pub(super) enum StoredOutcome<'a> {
     Accepted { result: &'a [u8] },
     Rejected { rule: &'a str, help: &'a [u8] },
     NeedsReview { base: &'a [u8], between: &'a [u8], resolutions: Resolutions<'a> },
 }
 
 /// A list whose count is one byte, so that no stored length can ask for much memory.
-struct Resolutions<'a>(Vec<&'a str>);
+pub(super) struct Resolutions<'a>(Vec<&'a str>);
 
 impl Encode for Resolutions<'_> {
     fn encode<E: bincode::enc::Encoder>(
@@ -56,7 +56,7 @@ impl<'de: 'a, 'a, C> BorrowDecode<'de, C> for Resolutions<'a> {
 }
 
 #[derive(Encode, BorrowDecode)]
-enum StoredDetail<'a> {
+pub(super) enum StoredDetail<'a> {
     None,
     Kept(&'a [u8]),
     Compact,

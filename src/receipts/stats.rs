@@ -1,6 +1,6 @@
 //! Counts receipts by their stage.
 
-use super::index::segment::BYTES_PER_ENTRY;
+use super::index::segment::bytes_per_entry;
 use super::index::stored;
 use super::log::Log;
 use super::marks::{self, Fate};
@@ -52,7 +52,7 @@ fn tombstones(state: &State) -> Result<Usage> {
     for &id in &state.manifest.segments {
         let summary = stored::summary(state, id)?;
         let count = u64::from(summary.entries - summary.in_log);
-        usage.add(count, count * BYTES_PER_ENTRY);
+        usage.add(count, count * bytes_per_entry(state.header.format));
     }
     state.read(Area::Marks).each(ALL, |key, value| {
         let marks = marks::decode(key, value)?;

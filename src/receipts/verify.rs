@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::index::segment::{self, Slot, Summary};
+use super::index::page::Slot;
+use super::index::segment::{self, Summary};
 use super::index::stored;
 use super::index::tail::Tail;
 use super::links::Link;
@@ -121,7 +122,8 @@ fn check_segment(state: &State, id: SegmentId, summary: &Summary) -> Result<()> 
     let entries = stored::entries(state, id, summary)?;
     let latest_recorded = summary.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
     let consistent = entries.is_sorted_by(|a, b| a.hash < b.hash)
-        && Summary::of(summary.span.clone(), &entries, latest_recorded) == *summary
+        && Summary::of(state.header.format, summary.span.clone(), &entries, latest_recorded)
+            == *summary
         && segment::filter_of(&entries, state.header.capacity()) == stored::filter(state, id)?;
     ensure(consistent, || {
         format!("directory {} does not agree with its summary or its filter", id.0)

@@ -36,6 +36,18 @@ pub(crate) fn add_edits(writes: Writes, change: &mut Change) {
     change.edits.put_all(Area::Rows, rows);
 }
 
+/// The size of the rows that `writes` replace or remove, as they stand after `earlier` writes.
+pub(crate) fn replaced_bytes(state: &State, earlier: &Writes, writes: &Writes) -> Result<usize> {
+    let size = |key: &StoredKey| {
+        let old = match earlier.get(key) {
+            Some(stored) => stored.as_ref().map(Vec::len),
+            None => state.read(Area::Rows).get(key, |stored| Ok(stored.len()))?,
+        };
+        Ok(old.map_or(0, |bytes| key.len() + bytes))
+    };
+    writes.keys().map(size).sum()
+}
+
 type KeyRange = (Bound<StoredKey>, Bound<StoredKey>);
 
 #[derive(Clone, Copy)]

@@ -1,13 +1,14 @@
 //! Puts a [`Disk`] under redb.
 
 use std::io;
-use std::ops::Bound;
-use std::sync::Arc;
+use std::ops::{Bound, Range};
+use std::sync::{Arc, Mutex};
 
 use redb::backends::FileBackend;
 use redb::{BackendError, StorageBackend};
 
 use super::volume::Disk;
+use crate::sync::lock;
 
 type Result<T> = std::result::Result<T, BackendError>;
 
@@ -16,12 +17,16 @@ pub(super) struct Backend {
     disk: Arc<dyn Disk>,
     /// A backend that does not forward the lock methods would run unlocked.
     locks: Option<FileBackend>,
+    pub recent_writes: RecentWrites,
 }
+
+/// What redb has written since it last wrote its header. While this is locked it writes nothing.
+pub(super) type RecentWrites = Arc<Mutex<Vec<Range<u64>>>>;
 
 impl Backend {
     pub fn new(disk: Arc<dyn Disk>) -> io::Result<Self> {
         let file = disk.lockable().map(std::fs::File::try_clone).transpose()?;
-        Ok(Self { disk, locks: file.map(FileBackend::new) })
+        Ok(Self { disk, locks: file.map(FileBackend::new), recent_writes: RecentWrites::default() })
     }
 
     fn locks(&self) -> Result<&FileBackend> {
@@ -53,6 +58,11 @@ impl StorageBackend for Backend {
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
+        let mut recent = lock(&self.recent_writes);
+        if offset == 0 {
+            recent.clear();
+        }
+        recent.push(offset..offset.saturating_add(data.len() as u64));
         Ok(self.disk.write_sparse(offset, data)?)
     }
 

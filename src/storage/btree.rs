@@ -5,10 +5,13 @@ use std::sync::Arc;
 use redb::{Builder, CompactionMode, ConcurrencyMode, DatabaseError, ReadableDatabase};
 
 use super::area::Area;
-use super::backend::Backend;
+use super::backend::{Backend, RecentWrites};
 use super::edits::Edits;
 use super::failure::guarded;
 use super::layout::Layout;
+use super::packed::read::WalkBlocks;
+use super::packed::write::repack;
+use super::packed::{COUNT_KEY, PACKED_AREA, Packer, encode_count};
 use super::settings::{CommitMode, Settings};
 use super::snapshot::{BtreeSnapshot, definition};
 use crate::types::error::{Error, Result};
@@ -19,7 +22,13 @@ enum Handle {
 }
 
 /// Closing commits, which on a damaged file can panic, so dropping this closes under the guard.
-pub(super) struct Btree(Option<Handle>);
+pub(super) struct Btree {
+    handle: Option<Handle>,
+    /// Set if the log is packed.
+    packer: Option<Packer>,
+    snapshots: Arc<()>,
+    pub recent_writes: RecentWrites,
+}
 
 fn builder(layout: &Layout, settings: Settings) -> Builder {
     let mut builder = Builder::new();
@@ -40,43 +49,77 @@ impl Btree {
             return Ok(None);
         }
         let backend = Backend::new(layout.btree.clone())?;
-        guarded(|| match builder(layout, settings).open_read_only_with_backend(backend) {
-            Err(DatabaseError::RepairAborted) => Ok(None),
-            opened => Ok(Some(Self(Some(Handle::ReadOnly(opened?))))),
-        })
+        let opened =
+            guarded(|| match builder(layout, settings).open_read_only_with_backend(backend) {
+                Err(DatabaseError::RepairAborted) => Ok(None),
+                opened => Ok(Some(Handle::ReadOnly(opened?))),
+            })?;
+        opened.map(|handle| Self::new(handle, settings, RecentWrites::default())).transpose()
     }
 
     /// Recovers the file if need be, and starts afresh if it is empty.
     pub fn open(layout: &Layout, settings: Settings) -> Result<Self> {
         let backend = Backend::new(layout.btree.clone())?;
+        let recent_writes = backend.recent_writes.clone();
         let database = guarded(|| Ok(builder(layout, settings).create_with_backend(backend)?))?;
-        Ok(Self(Some(Handle::Writable(database))))
+        Self::new(Handle::Writable(database), settings, recent_writes)
+    }
+
+    fn new(handle: Handle, settings: Settings, recent_writes: RecentWrites) -> Result<Self> {
+        let mut btree =
+            Self { handle: Some(handle), packer: None, snapshots: Arc::default(), recent_writes };
+        let snapshot = btree.snapshot()?;
+        let is_packed =
+            snapshot.has(Area::Meta)? && snapshot.get(Area::Meta, COUNT_KEY, |_| Ok(()))?.is_some();
+        btree.packer = is_packed.then_some(settings.packer);
+        Ok(btree)
+    }
+
+    /// How many snapshots this process has open.
+    pub fn open_snapshots(&self) -> usize {
+        Arc::strong_count(&self.snapshots) - 1
     }
 
     pub fn is_writable(&self) -> bool {
-        matches!(self.0, Some(Handle::Writable(_)))
+        matches!(self.handle, Some(Handle::Writable(_)))
     }
 
     pub fn snapshot(&self) -> Result<Arc<BtreeSnapshot>> {
-        let transaction = guarded(|| match &self.0 {
+        let transaction = guarded(|| match &self.handle {
             Some(Handle::Writable(database)) => Ok(database.begin_read()?),
             Some(Handle::ReadOnly(database)) => Ok(database.begin_read()?),
             None => Err(redb::Error::DatabaseClosed),
         })?;
-        Ok(Arc::new(BtreeSnapshot::new(transaction)))
+        Ok(Arc::new(BtreeSnapshot::new(transaction, self.packer, self.snapshots.clone())))
     }
 
-    pub fn create_areas(&self) -> Result<()> {
+    /// Makes the tables of a new file, whose log is packed if there is a `packer`.
+    pub fn create_areas(&mut self, packer: Option<Packer>) -> Result<()> {
+        let mut edits = Edits::default();
+        self.packer = packer.inspect(|_| edits.put(Area::Meta, encode_count(0)));
         self.write(CommitMode::OnePhase, |transaction| {
             let create = |&area| Ok(transaction.open_table(definition(area)).map(drop)?);
-            Area::ALL.iter().try_for_each(create)
+            Area::ALL.iter().try_for_each(create).and_then(|()| edits.apply(transaction, None))
         })
     }
 
-    /// Applies all the edits in one write transaction, and returns once that is durable.
+    /// Applies the edits, and some `extra` ones outside the log, in one write transaction, and returns once that is durable.
     /// After an error it may be durable all the same.
-    pub fn commit(&self, edits: &[&Edits], mode: CommitMode) -> Result<()> {
-        self.write(mode, |transaction| edits.iter().try_for_each(|it| it.apply(transaction)))
+    pub fn commit(&self, edits: &Edits, mut extra: Edits, mode: CommitMode) -> Result<()> {
+        let mut blocks = Edits::default();
+        if let Some(packer) = self.packer.filter(|_| edits.touches(PACKED_AREA)) {
+            let before = self.snapshot()?;
+            let count;
+            let walk: WalkBlocks<'_> =
+                &|keys, from, visit| before.walk_stored(PACKED_AREA, keys, from, visit);
+            (blocks, count) = repack(packer, walk, edits, before.count(PACKED_AREA)?)?;
+            extra.put(Area::Meta, encode_count(count));
+        }
+        self.write(mode, |transaction| {
+            edits.apply(transaction, self.packer.map(|_| PACKED_AREA))?;
+            blocks.apply(transaction, None)?;
+            extra.apply(transaction, None)
+        })
     }
 
     fn write(
@@ -84,7 +127,7 @@ impl Btree {
         mode: CommitMode,
         edit: impl FnOnce(&redb::WriteTransaction) -> Result<(), redb::Error>,
     ) -> Result<()> {
-        let Some(Handle::Writable(database)) = &self.0 else { return Err(Error::ReadOnly) };
+        let Some(Handle::Writable(database)) = &self.handle else { return Err(Error::ReadOnly) };
         guarded(|| {
             let mut transaction = database.begin_write()?;
             transaction.set_two_phase_commit(mode != CommitMode::OnePhase);
@@ -96,12 +139,14 @@ impl Btree {
 
     /// Moves pages to the front of the file and cuts off the rest. No snapshot may be open.
     pub fn compact(&mut self) -> Result<()> {
-        let Some(Handle::Writable(database)) = &mut self.0 else { return Err(Error::ReadOnly) };
+        let Some(Handle::Writable(database)) = &mut self.handle else {
+            return Err(Error::ReadOnly);
+        };
         guarded(|| Ok(database.compact(CompactionMode::Maximum).map(drop)?))
     }
 
     pub fn close(&mut self) -> Result<()> {
-        guarded(|| match self.0.take() {
+        guarded(|| match self.handle.take() {
             Some(Handle::Writable(database)) => Ok(database.close()?),
             Some(Handle::ReadOnly(database)) => Ok(database.close()?),
             None => Ok(()),

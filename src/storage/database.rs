@@ -3,21 +3,27 @@
 use std::io::ErrorKind;
 use std::sync::Arc;
 
+use super::backend;
 use super::btree::Btree;
 use super::edits::Edits;
 use super::journal::replay::Replayed;
 use super::journal::signals::Signals;
 use super::journal::{Journal, Unsynced, format_ring};
-use super::layout::{Blueprint, Layout, RingShape};
+use super::layout::{Blueprint, Layout};
 use super::overlay::Overlay;
+use super::pages::allocation::Allocation;
+use super::pages::roots;
 use super::settings::{CommitMode, Settings};
 use super::snapshot::BtreeSnapshot;
 use super::tables::Tables;
 use super::volume::{Disk, Draft, Volume};
-use super::{backend, roots};
+use crate::sync::lock;
 use crate::types::error::{Error, Refusal, Result};
 use crate::types::format::Format;
 use crate::types::recovery::Recovery;
+
+/// About what a redb transaction copies, whatever it changes.
+const TRANSACTION_BYTES: u64 = 48 << 10;
 
 enum Front {
     /// Each commit is a redb transaction.
@@ -32,7 +38,7 @@ pub(crate) struct Database {
     front: Front,
     /// It is shared only with a checkpoint that is being written.
     btree: Arc<Btree>,
-    layout: Layout,
+    layout: Arc<Layout>,
     commit_mode: CommitMode,
     pub recovery: Recovery,
 }
@@ -109,10 +115,12 @@ impl Database {
             check_pages: false,
             ..settings
         };
+        let packer = (blueprint.format > Format::V1).then_some(settings.packer);
         let layout = blueprint.lay_out(draft.disk())?;
+        let mut btree = Btree::open(&layout, settings)?;
+        btree.create_areas(packer)?;
         // Its commits go straight to redb, and its journal stays empty.
-        let mut database = Self::new(Btree::open(&layout, settings)?, layout, settings);
-        database.btree.create_areas()?;
+        let mut database = Self::new(btree, layout, settings);
         if let Some(ring) = database.layout.ring {
             database.commit(&format_ring(&*database.layout.file, ring)?)?;
         }
@@ -123,7 +131,13 @@ impl Database {
 
     fn new(btree: Btree, layout: Layout, settings: Settings) -> Self {
         let (btree, commit_mode) = (Arc::new(btree), settings.commit_mode);
-        Self { front: Front::None, btree, layout, commit_mode, recovery: Recovery::default() }
+        Self {
+            front: Front::None,
+            btree,
+            layout: Arc::new(layout),
+            commit_mode,
+            recovery: Recovery::default(),
+        }
     }
 
     /// Checks what must be sound before the file is written to, and that redb would take on trust.
@@ -155,14 +169,53 @@ impl Database {
 
     /// The store as the last commit that was staged leaves it.
     pub fn tables(&mut self) -> Result<Tables> {
-        let journal_bytes = self.layout.ring.map_or(0, RingShape::bytes);
-        Ok(match &mut self.front {
-            Front::None => Tables::new(self.btree.snapshot()?, Overlay::default(), journal_bytes),
-            Front::Journal(journal) => journal.tables(&self.btree)?,
-            Front::Replayed(base, overlay) => {
-                Tables::new(base.clone(), overlay.clone(), journal_bytes)
+        let (base, overlay) = match &mut self.front {
+            Front::None => (self.btree.snapshot()?, Overlay::default()),
+            Front::Journal(journal) => journal.snapshot(&self.btree)?,
+            Front::Replayed(base, overlay) => (base.clone(), overlay.clone()),
+        };
+        Ok(Tables::new(base, overlay, self.layout.clone()))
+    }
+
+    /// How many snapshots of redb this process has open, the store's own among them.
+    pub fn open_snapshots(&self) -> usize {
+        self.btree.open_snapshots()
+    }
+
+    /// About the most that the file can grow by because of a commit of these edits.
+    pub fn most_growth(&self, edits: &Edits) -> u64 {
+        let commits_in_a_checkpoint = self.layout.ring.map_or(1, |ring| u64::from(ring.blocks / 2));
+        edits.most_growth() + TRANSACTION_BYTES / commits_in_a_checkpoint
+    }
+
+    /// Commits nothing to redb, which makes it free the pages that no snapshot needs any more, and
+    /// save its map of free pages.
+    pub fn record_allocation(&mut self) -> Result<()> {
+        self.checkpoint()?;
+        if let Front::Journal(journal) = &mut self.front {
+            journal.release_snapshot();
+        }
+        self.btree.commit(&Edits::default(), Edits::default(), CommitMode::QuickRecovery)
+    }
+
+    /// Gives the blocks of free pages back to the filesystem, until the file takes no more than
+    /// `disk_bytes`. redb may pass over such pages for ones that it has never used.
+    pub fn release_free_pages(&mut self, disk_bytes: u64) -> Result<()> {
+        self.quiesce()?;
+        let Some(allocation) = Allocation::read(&*self.layout.btree)? else { return Ok(()) };
+        let mut runs = allocation.free_runs();
+        runs.sort_by_key(|run| std::cmp::Reverse(run.end - run.start));
+        // redb may have used pages for its own bookkeeping since it saved the map.
+        let in_use = lock(&self.btree.recent_writes);
+        for run in runs {
+            if self.layout.file.allocated_bytes()? <= disk_bytes {
+                break;
             }
-        })
+            if !in_use.iter().any(|write| write.start < run.end && run.start < write.end) {
+                self.layout.btree.release(run)?;
+            }
+        }
+        Ok(())
     }
 
     /// Commits the edits, all or none. They are durable once what is returned, if anything, has
@@ -170,7 +223,7 @@ impl Database {
     pub fn stage(&mut self, edits: &Edits) -> Result<Option<Unsynced>> {
         match &mut self.front {
             Front::Journal(journal) => journal.stage(&self.btree, edits).map(Some),
-            _ => self.btree.commit(&[edits], self.commit_mode).map(|()| None),
+            _ => self.btree.commit(edits, Edits::default(), self.commit_mode).map(|()| None),
         }
     }
 
@@ -198,7 +251,7 @@ impl Database {
         }
         Arc::get_mut(&mut self.btree).ok_or(Error::Busy)?.compact()?;
         // redb's own commits leave out the map of free pages, which recovery relies on.
-        self.layout.ring.map_or(Ok(()), |_| self.btree.commit(&[], CommitMode::QuickRecovery))
+        self.layout.ring.map_or(Ok(()), |_| self.record_allocation())
     }
 
     /// Leaves in the journal whatever is there, for the next open to replay.

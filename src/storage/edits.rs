@@ -8,6 +8,7 @@ use redb::{CursorError, WriteTransaction};
 
 use super::area::{Area, Record};
 use super::frame;
+use super::layout::BLOCK_BYTES;
 use super::records::Records;
 use super::snapshot::definition;
 use crate::types::error::Result;
@@ -29,6 +30,12 @@ pub(crate) struct Edits {
 
 /// What redb stores beside each key and value.
 pub(crate) const RECORD_OVERHEAD: usize = 8;
+
+/// About the most that redb's pages can grow by, if this many bytes are written in this many places.
+/// A page is half full at worst, and a write in any place may copy one.
+pub(crate) fn most_growth(bytes: usize, places: usize) -> u64 {
+    2 * bytes as u64 + places as u64 * BLOCK_BYTES as u64
+}
 
 impl Edits {
     pub fn put(&mut self, area: Area, record: Record) {
@@ -90,25 +97,51 @@ impl Edits {
     /// The body of a record in the journal.
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::with_capacity(self.bytes + 256);
-        for (&area, edits) in &self.areas {
-            let mut add = |verb: Verb, key: &[u8], value: &[u8]| {
+        for &area in self.areas.keys() {
+            self.each_in(area, |verb, key, value| {
                 frame::encode_onto(&mut out, &((area as u8) << 2 | verb as u8, key, value));
-            };
-            for edit in edits {
-                match edit {
-                    Edit::Put((key, value)) => add(Verb::Put, key, value),
-                    Edit::Remove(key) => add(Verb::Remove, key, &[]),
-                    Edit::Clear(keys) => add(Verb::Clear, &keys.start, &keys.end),
-                    Edit::Fill(run) => run.iter().for_each(|it| add(Verb::Fill, it.0, it.1)),
-                    Edit::PutAll(run) => run.iter().for_each(|it| add(Verb::Put, it.0, it.1)),
-                }
-            }
+            });
         }
         out
     }
 
-    pub(super) fn apply(&self, transaction: &WriteTransaction) -> Result<(), redb::Error> {
-        for (&area, edits) in &self.areas {
+    /// Visits the edits to one area, in order.
+    pub(super) fn each_in<'a>(
+        &'a self,
+        area: Area,
+        mut visit: impl FnMut(Verb, &'a [u8], &'a [u8]),
+    ) {
+        for edit in self.areas.get(&area).into_iter().flatten() {
+            match edit {
+                Edit::Put((key, value)) => visit(Verb::Put, key, value),
+                Edit::Remove(key) => visit(Verb::Remove, key, &[]),
+                Edit::Clear(keys) => visit(Verb::Clear, &keys.start, &keys.end),
+                Edit::Fill(run) => run.iter().for_each(|it| visit(Verb::Fill, it.0, it.1)),
+                Edit::PutAll(run) => run.iter().for_each(|it| visit(Verb::Put, it.0, it.1)),
+            }
+        }
+    }
+
+    pub(super) fn touches(&self, area: Area) -> bool {
+        self.areas.contains_key(&area)
+    }
+
+    /// About the most that redb's pages can grow by.
+    pub fn most_growth(&self) -> u64 {
+        let places = self.areas.values().flatten().map(|edit| match edit {
+            Edit::PutAll(run) => run.len(),
+            Edit::Fill(_) => 0,
+            Edit::Put(_) | Edit::Remove(_) | Edit::Clear(_) => 1,
+        });
+        most_growth(self.bytes, places.sum())
+    }
+
+    pub(super) fn apply(
+        &self,
+        transaction: &WriteTransaction,
+        except: Option<Area>,
+    ) -> Result<(), redb::Error> {
+        for (&area, edits) in self.areas.iter().filter(|(area, _)| Some(**area) != except) {
             let mut table = transaction.open_table(definition(area))?;
             for edit in edits {
                 match edit {

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File, OpenOptions};
 use std::io;
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -225,6 +225,21 @@ impl Disk for FileDisk {
         let mut prefill = lock(&self.prefill);
         prefill.resized(size);
         self.file.set_len(size)
+    }
+
+    #[cfg(unix)]
+    fn allocated_bytes(&self) -> io::Result<u64> {
+        Ok(std::os::unix::fs::MetadataExt::blocks(&self.file.metadata()?) * 512)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn release(&self, bytes: Range<u64>) -> io::Result<()> {
+        use rustix::fs::FallocateFlags as Flags;
+        let flags = Flags::PUNCH_HOLE | Flags::KEEP_SIZE;
+        match rustix::fs::fallocate(&self.file, flags, bytes.start, bytes.end - bytes.start) {
+            Err(rustix::io::Errno::OPNOTSUPP) => Ok(()),
+            punched => Ok(punched?),
+        }
     }
 
     fn sync(&self) -> io::Result<()> {

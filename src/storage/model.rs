@@ -9,8 +9,10 @@ use fastrand::Rng;
 use super::area::Area;
 use super::database::Database;
 use super::edits::Edits;
+use super::frame::encode_onto;
 use super::layout::Blueprint;
 use super::memory::MemoryVolume;
+use super::packed::{Numbered, PackedRows, Packer};
 use super::records::Records;
 use super::scan::End;
 use super::settings::Settings;
@@ -20,10 +22,32 @@ use crate::types::format::Format;
 
 type Model = BTreeMap<Vec<u8>, Vec<u8>>;
 
-const AREA: Area = Area::Rows;
+/// Writes each record as it is.
+const PLAIN_PACKER: Packer = Packer {
+    pack: |records, _| {
+        let mut rows = PackedRows::default();
+        for record in records {
+            encode_onto(&mut rows.bytes, record);
+            rows.ends.push(rows.bytes.len());
+        }
+        rows
+    },
+    unpack: |mut rows, _, wanted, out| {
+        while !rows.is_empty() {
+            let ((position, value), read): (Numbered<'_>, _) =
+                bincode::borrow_decode_from_slice(rows, bincode::config::standard()).ok()?;
+            rows = &rows[read..];
+            wanted.contains(&position).then(|| out.push(&position.to_be_bytes(), value));
+        }
+        Some(())
+    },
+};
 
 /// Some keys differ only past the part that the overlay keeps inline, or only in their length.
-fn key(random: &mut Rng) -> Vec<u8> {
+fn key(area: Area, random: &mut Rng) -> Vec<u8> {
+    if area == Area::Log {
+        return (random.u64(..400) * 3 + random.u64(..3) / 2 * 9000).to_be_bytes().to_vec();
+    }
     let number = random.u16(..400);
     [
         &[7; 17][..usize::from(number % 2) * 17],
@@ -33,34 +57,39 @@ fn key(random: &mut Rng) -> Vec<u8> {
     .concat()
 }
 
-fn edit(model: &mut Model, edits: &mut Edits, random: &mut Rng) {
-    let (a, b, value) = (key(random), key(random), vec![random.u8(..); random.usize(..30)]);
+fn edit(area: Area, model: &mut Model, edits: &mut Edits, random: &mut Rng) {
+    let (a, b, value) = (
+        key(area, random),
+        key(area, random),
+        Vec::from_iter((0..random.usize(..90)).map(|_| random.u8(..))),
+    );
     match random.u8(..20) {
         0 if a < b => {
             model.retain(|key, _| !(&a..&b).contains(&key));
-            edits.clear(AREA, a..b);
+            edits.clear(area, a..b);
         }
         1..4 => {
-            let run: Model = (0..random.u8(1..99)).map(|_| (key(random), value.clone())).collect();
-            edits.fill(AREA, Records::from_iter(&run));
+            let run: Model =
+                (0..random.u8(1..99)).map(|_| (key(area, random), value.clone())).collect();
+            edits.fill(area, Records::from_iter(&run));
             model.extend(run);
         }
         4..10 => {
             model.remove(&a);
-            edits.remove(AREA, a);
+            edits.remove(area, a);
         }
         _ => {
             model.insert(a.clone(), value.clone());
-            edits.put(AREA, (a, value));
+            edits.put(area, (a, value));
         }
     }
 }
 
-fn compare(tables: &Tables, model: &Model, random: &mut Rng) {
-    let reader = tables.read(AREA);
+fn compare(area: Area, tables: &Tables, model: &Model, random: &mut Rng) {
+    let reader = tables.read(area);
     assert_eq!(reader.count().unwrap(), model.len() as u64);
     for _ in 0..8 {
-        let mut bound = || match (key(random), random.u8(..5)) {
+        let mut bound = || match (key(area, random), random.u8(..5)) {
             (_, 0) => Unbounded,
             (key, 1 | 2) => Included(key),
             (key, _) => Excluded(key),
@@ -77,15 +106,15 @@ fn compare(tables: &Tables, model: &Model, random: &mut Rng) {
         assert_eq!(found, expected);
         assert_eq!(reader.end(keys.clone(), End::First).unwrap().as_ref(), expected.first());
         assert_eq!(reader.end(keys, End::Last).unwrap().as_ref(), expected.last());
-        let key = key(random);
+        let key = key(area, random);
         assert_eq!(reader.get(&key, |it| Ok(it.to_vec())).unwrap().as_ref(), model.get(&key));
     }
 }
 
 #[test]
 fn every_snapshot_reads_as_the_map_did_when_it_was_taken() {
-    let settings = Settings { runner: Runner::Deferred, ..Settings::default() };
-    for seed in 0..12 {
+    let settings = Settings { runner: Runner::Deferred, ..Settings::new(PLAIN_PACKER) };
+    for (seed, area) in (0..6).zip([Area::Rows, Area::Log].repeat(3)) {
         let (random, mut volume) = (&mut Rng::with_seed(seed), MemoryVolume::default());
         let blueprint = Blueprint::new(Format::V2, (32 << 10) << (seed % 3), Vec::new()).unwrap();
         Database::build(&volume, blueprint, settings, |_| Ok(())).unwrap().publish(false).unwrap();
@@ -95,11 +124,11 @@ fn every_snapshot_reads_as_the_map_did_when_it_was_taken() {
             let mut held = vec![(database.tables().unwrap(), model.clone())];
             for _ in 0..30 {
                 let mut edits = Edits::default();
-                (0..random.u8(1..20)).for_each(|_| edit(&mut model, &mut edits, random));
+                (0..random.u8(1..20)).for_each(|_| edit(area, &mut model, &mut edits, random));
                 database.commit(&edits).unwrap();
                 held.push((database.tables().unwrap(), model.clone()));
             }
-            held.iter().for_each(|(tables, model)| compare(tables, model, random));
+            held.iter().for_each(|(tables, model)| compare(area, tables, model, random));
             volume = MemoryVolume::holding(volume.bytes());
         }
     }

@@ -1,5 +1,6 @@
 //! How a file is opened and written.
 
+use super::packed::Packer;
 use crate::task::Runner;
 
 /// How a commit reaches the disk. In every mode it is durable before anything is answered.
@@ -29,10 +30,11 @@ pub(crate) struct Settings {
     /// For a new file. Unless this is set, a copy gets a journal of its source's size.
     pub journal_bytes: Option<u64>,
     pub runner: Runner,
+    pub packer: Packer,
 }
 
-impl Default for Settings {
-    fn default() -> Self {
+impl Settings {
+    pub fn new(packer: Packer) -> Self {
         Self {
             cache_bytes: 32 << 20,
             commit_mode: CommitMode::default(),
@@ -40,11 +42,10 @@ impl Default for Settings {
             check_pages: false,
             journal_bytes: None,
             runner: Runner::Thread,
+            packer,
         }
     }
-}
 
-impl Settings {
     pub fn admits_readers(self, has_journal: bool) -> bool {
         // redb can lock a range of a file only on these systems.
         let can_share = cfg!(any(target_os = "linux", target_vendor = "apple", windows));

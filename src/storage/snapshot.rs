@@ -1,6 +1,7 @@
 //! Reads from one redb transaction.
 
-use std::sync::OnceLock;
+use std::ops::Bound;
+use std::sync::{Arc, OnceLock};
 
 use redb::{
     ReadOnlyTable, ReadTransaction, ReadableTable, ReadableTableMetadata, TableDefinition,
@@ -9,6 +10,8 @@ use redb::{
 
 use super::area::Area;
 use super::failure::guarded;
+use super::frame;
+use super::packed::{COUNT_KEY, PACKED_AREA, Packer, decode_count, read};
 use super::scan::{EVERY_KEY, End, Keys, Scan, Visit, is_within};
 use crate::types::error::{Error, Result};
 
@@ -25,11 +28,15 @@ pub(super) fn definition(area: Area) -> TableDefinition<'static, RawBytes, RawBy
 pub(super) struct BtreeSnapshot {
     opened: [OnceLock<RawTable>; Area::ALL.len()],
     transaction: ReadTransaction,
+    /// Set if the log is packed.
+    packer: Option<Packer>,
+    /// Counts the snapshots that are open.
+    _token: Arc<()>,
 }
 
 impl BtreeSnapshot {
-    pub fn new(transaction: ReadTransaction) -> Self {
-        Self { opened: Default::default(), transaction }
+    pub fn new(transaction: ReadTransaction, packer: Option<Packer>, token: Arc<()>) -> Self {
+        Self { opened: Default::default(), transaction, packer, _token: token }
     }
 
     pub fn has(&self, area: Area) -> Result<bool> {
@@ -42,13 +49,45 @@ impl BtreeSnapshot {
         key: &[u8],
         read: impl FnOnce(&[u8]) -> Result<T>,
     ) -> Result<Option<T>> {
+        if self.packer_of(area).is_some() {
+            let (mut read, mut found) = (Some(read), None);
+            self.walk(
+                area,
+                (Bound::Included(key), Bound::Included(key)),
+                End::First,
+                &mut |_, value| {
+                    found = read.take().map(|read| read(value)).transpose()?;
+                    Ok(Scan::Stop)
+                },
+            )?;
+            return Ok(found);
+        }
         let found = guarded(|| Ok(self.table(area)?.get(key)?))?;
         found.map(|found| read(guarded(|| Ok(found.value()))?)).transpose()
     }
 
-    /// Keys out of order or out of range are damage, so a caller that resumes after the last key
-    /// always comes to an end.
     pub fn walk(&self, area: Area, keys: Keys<'_>, from: End, visit: Visit<'_>) -> Result<Scan> {
+        let Some(packer) = self.packer_of(area) else {
+            return self.walk_stored(area, keys, from, visit);
+        };
+        read::walk(
+            packer,
+            &|keys, from, visit| self.walk_stored(area, keys, from, visit),
+            keys,
+            from,
+            visit,
+        )
+    }
+
+    /// Walks an area as redb holds it. Keys out of order or out of range are damage, so a caller that resumes after the last key
+    /// always comes to an end.
+    pub fn walk_stored(
+        &self,
+        area: Area,
+        keys: Keys<'_>,
+        from: End,
+        visit: Visit<'_>,
+    ) -> Result<Scan> {
         let mut records = guarded(|| Ok(self.table(area)?.range(keys)?))?;
         let mut previous = Vec::new();
         while let Some((key, value)) = guarded(|| Ok(from.take(&mut records).transpose()?))? {
@@ -68,8 +107,12 @@ impl BtreeSnapshot {
         Ok(Scan::Continue)
     }
 
-    /// The number of records, as redb noted it at the commit. Nothing is counted.
+    /// The number of records, as it was noted at the commit. Nothing is counted.
     pub fn count(&self, area: Area) -> Result<u64> {
+        if self.packer_of(area).is_some() {
+            let count = self.get(Area::Meta, COUNT_KEY, decode_count)?;
+            return count.ok_or_else(|| frame::damage(Area::Meta, COUNT_KEY, "is missing"));
+        }
         guarded(|| Ok(self.table(area)?.len()?))
     }
 
@@ -77,11 +120,15 @@ impl BtreeSnapshot {
     pub fn live_bytes(&self, area: Area) -> Result<u64> {
         // Measuring recurses without a limit, and would overflow the stack on a damaged tree that
         // leads back into itself. A scan ends in an error there.
-        self.walk(area, EVERY_KEY, End::First, &mut |_, _| Ok(Scan::Continue))?;
+        self.walk_stored(area, EVERY_KEY, End::First, &mut |_, _| Ok(Scan::Continue))?;
         guarded(|| {
             let stats = self.table(area)?.stats()?;
             Ok(stats.stored_bytes() + stats.metadata_bytes() + stats.fragmented_bytes())
         })
+    }
+
+    fn packer_of(&self, area: Area) -> Option<Packer> {
+        self.packer.filter(|_| area == PACKED_AREA)
     }
 
     fn table(&self, area: Area) -> Result<&RawTable, redb::Error> {

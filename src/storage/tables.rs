@@ -5,24 +5,47 @@ use std::sync::Arc;
 
 use super::area::{Area, Record};
 use super::frame;
+use super::layout::{Layout, RingShape};
 use super::overlay::Overlay;
 use super::overlay::entries::OverlayEntry;
 use super::overlay::layer::Layer;
+use super::pages::allocation::Allocation;
 use super::scan::{ALL, EVERY_KEY, End, Keys, Scan, Visit};
 use super::snapshot::BtreeSnapshot;
 use crate::types::error::Result;
+use crate::types::space::Space;
 
 /// The areas as one commit left them.
 pub(crate) struct Tables {
     base: Arc<BtreeSnapshot>,
     overlay: Overlay,
-    /// The size of the file's journal, or zero.
-    pub journal_bytes: u64,
+    layout: Arc<Layout>,
 }
 
 impl Tables {
-    pub(super) fn new(base: Arc<BtreeSnapshot>, overlay: Overlay, journal_bytes: u64) -> Self {
-        Self { base, overlay, journal_bytes }
+    pub(super) fn new(base: Arc<BtreeSnapshot>, overlay: Overlay, layout: Arc<Layout>) -> Self {
+        Self { base, overlay, layout }
+    }
+
+    /// The size of the file's journal, or zero.
+    pub fn journal_bytes(&self) -> u64 {
+        self.layout.ring.map_or(0, RingShape::bytes)
+    }
+
+    /// The space that the store takes now, from redb's map of free pages. `None` if redb's last
+    /// commit has not saved that map.
+    pub fn space(&self) -> Result<Option<Space>> {
+        let allocation = Allocation::read(&*self.layout.btree)?;
+        allocation.map(|it| self.space_with(it.live_bytes, it.held_bytes)).transpose()
+    }
+
+    fn space_with(&self, live_bytes: u64, held_bytes: u64) -> Result<Space> {
+        Ok(Space {
+            live_bytes: live_bytes + self.overlay.bytes(),
+            held_bytes,
+            journal_bytes: self.journal_bytes(),
+            disk_bytes: self.layout.file.allocated_bytes()?,
+        })
     }
 
     /// Whether this is the file of a store, sound or not.
@@ -34,11 +57,10 @@ impl Tables {
         Reader { base: &self.base, layer: self.overlay.layer(area), area }
     }
 
-    /// The bytes of the pages that all areas occupy, and of the records that wait for a
-    /// checkpoint. It reads every page.
-    pub fn live_bytes(&self) -> Result<u64> {
+    /// As [`space`](Self::space), but without that map it reads every page.
+    pub fn space_by_any_means(&self) -> Result<Space> {
         let pages = Area::ALL.iter().map(|&area| self.base.live_bytes(area));
-        Ok(pages.sum::<Result<u64>>()? + self.overlay.bytes())
+        self.space()?.map_or_else(|| self.space_with(pages.sum::<Result<u64>>()?, 0), Ok)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// One open file.
@@ -23,6 +24,16 @@ pub trait Disk: Debug + Send + Sync + 'static {
 
     /// Truncates the file, or extends it with zeros.
     fn resize(&self, size: u64) -> io::Result<()>;
+
+    /// The space that the file takes, which leaves out its holes.
+    fn allocated_bytes(&self) -> io::Result<u64> {
+        self.size()
+    }
+
+    /// Makes a hole of bytes that are no longer needed, if the filesystem can.
+    fn release(&self, _bytes: Range<u64>) -> io::Result<()> {
+        Ok(())
+    }
 
     /// Makes every earlier write durable.
     fn sync(&self) -> io::Result<()>;

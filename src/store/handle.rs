@@ -89,7 +89,7 @@ impl Store {
     pub(super) fn on(volume: Arc<dyn Volume>, config: &Config) -> Result<Self> {
         let engine = open(&*volume, config)?;
         let recovery = engine.recovery.clone();
-        let has_journal = engine.writer.shared.state()?.tables.journal_bytes > 0;
+        let has_journal = engine.writer.shared.state()?.tables.journal_bytes() > 0;
         let read_only = config.access == Access::ReadOnly;
         let worker = Worker::new(engine, config.sweeping == Sweeping::Always && !read_only)?;
         let settings = Settings {

@@ -11,8 +11,9 @@ use crate::receipts::retention::stage::{Ages, Evaluator};
 use crate::storage::database::Database;
 use crate::storage::settings::Settings;
 use crate::time::timekeeping::ClockReport;
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 use crate::types::policy::Policy;
+use crate::types::space::Space;
 use crate::types::sweep::SweepReport;
 use crate::upkeep::compaction::{self, Compaction};
 use crate::upkeep::full_sweep::FullSweep;
@@ -76,7 +77,7 @@ impl Store {
     /// after which it has to be reopened. No failure or crash loses anything.
     pub fn compact(&self, how: Compaction) -> Result<()> {
         let mut engine = self.worker()?.lock.acquire()?;
-        engine.budget.forget_count();
+        engine.budget.forget_measurement();
         compaction::compact(
             &mut engine.writer.flush(),
             &*self.0.volume,
@@ -86,8 +87,8 @@ impl Store {
         )
     }
 
-    /// What the store holds, by stage. It reads the whole store from a snapshot; for a figure to
-    /// poll, see [`counters`](Self::counters).
+    /// What the store holds, by stage. It reads the whole store from a snapshot; for figures to
+    /// poll, see [`space`](Self::space) and [`counters`](Self::counters).
     ///
     /// # Errors
     ///
@@ -97,6 +98,26 @@ impl Store {
         let (snapshot, shared) = (self.long_read(1)?, &self.worker()?.shared);
         let stats = inspect::stats(&snapshot.state, shared.now(), shared.clock_report())?;
         Ok(Stats { file_bytes: self.disk()?.size()?, open_snapshots, ..stats })
+    }
+
+    /// How much of its disk the store takes. It reads a few pages, whatever the store's size, so a
+    /// daemon can poll it.
+    ///
+    /// Without a journal, as in format 1, it first makes a small commit if there has been any other
+    /// since; a read-only handle beside a writer then reads every page instead.
+    ///
+    /// # Errors
+    ///
+    /// [`Io`](crate::Error::Io), or [`Halted`](crate::Error::Halted) if that commit fails.
+    pub fn space(&self) -> Result<Space> {
+        if let Some(space) = self.snapshot()?.state.tables.space()? {
+            return Ok(space);
+        }
+        let measured = self.worker()?.lock.acquire()?.writer.flush().measure();
+        match measured {
+            Err(Error::ReadOnly) => self.snapshot()?.state.tables.space_by_any_means(),
+            measured => measured,
+        }
     }
 
     /// The store's time beside the wall clock, and whether that has misbehaved.

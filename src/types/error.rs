@@ -94,6 +94,11 @@ pub enum Error {
     #[error("the store is full: raise its disk budget or wait for receipts to age out")]
     Full,
 
+    /// The store would have room in its disk budget, but a snapshot that has been open for long
+    /// keeps pages from being reused. It may be a reader's in another process.
+    #[error("the store is full because a snapshot or a reader has been open for too long")]
+    HeldBySnapshot,
+
     /// Too many asynchronous operations are waiting.
     #[error("too many operations are waiting")]
     Overloaded,
@@ -229,6 +234,7 @@ impl Error {
             | Self::Application(_)
             | Self::Panicked(_)
             | Self::Full
+            | Self::HeldBySnapshot
             | Self::Overloaded
             | Self::Busy
             | Self::Refused { reason: Refusal::Locked | Refusal::Io(_), .. } => Retry::Later,

@@ -8,7 +8,7 @@ use uuid::{Builder, Uuid, Variant, Version};
 use super::error::{Error, Result};
 use crate::time::timestamp::{EARLIEST_PLAUSIBLE, Now, Timestamp};
 
-const MAX_NAME_BYTES: usize = 255;
+pub(crate) const MAX_NAME_BYTES: usize = 255;
 
 /// Names one intent: a scope and a key, each 1 to 255 bytes and not blank.
 ///

@@ -13,4 +13,5 @@ pub(crate) mod progress;
 pub(crate) mod receipt;
 pub(crate) mod recovery;
 pub(crate) mod reply;
+pub(crate) mod space;
 pub(crate) mod sweep;

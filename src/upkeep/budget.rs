@@ -1,35 +1,40 @@
 //! Keeps a store within its disk budget.
 //!
-//! redb can count live pages only by reading them all. So one count buys an allowance of bytes
-//! that can be written before the budget could be reached, and only then is there another.
+//! Space is known exactly only after a checkpoint. So one measurement buys an allowance of growth
+//! that cannot pass the budget, and only when that is spent is there another.
 
 use std::time::Duration;
 
 use super::scheduler::{STEPS_IN_A_ROW, Scheduler, in_background};
 use crate::commit::publisher::Traffic;
+use crate::commit::room::Room;
 use crate::commit::writer::Writer;
-use crate::receipts::index::segment::BYTES_PER_ENTRY;
+use crate::receipts::index::segment::bytes_per_entry;
 use crate::time::timestamp::StoreTime;
 use crate::types::error::Result;
+use crate::types::space::Space;
 
-/// A page is half full at worst just after a split.
-const PAGE_BYTES_PER_RECORD_BYTE: u64 = 2;
-/// A full store that frees little counts again only this often.
-const RECOUNT_AFTER: Duration = Duration::from_secs(10);
+/// A store that has no room measures again at most this often, unless it has freed much.
+const MEASURE_AGAIN_AFTER: Duration = Duration::from_secs(1);
+/// What the last commits leave to be freed by the next, in a store of any size.
+const ORDINARY_HELD_BYTES: u64 = 256 << 10;
+/// redb frees a commit's old pages with the next commit but one.
+const COMMITS_TO_FREE_PAGES: usize = 2;
 
 pub(crate) struct Budget {
     /// The policy's, kept here to spare each operation a look at the view.
     limit: Option<u64>,
-    count: Option<Count>,
+    last: Option<Measurement>,
 }
 
-/// What the last count of the pages found.
 #[derive(Clone, Copy)]
-struct Count {
-    /// Zero if the store was full.
+struct Measurement {
+    room: Room,
+    /// How far the file may grow before the next measurement.
     allowance: u64,
     time: StoreTime,
     traffic: Traffic,
+    open_snapshots: usize,
 }
 
 /// The part of a budget that is kept for ending open work, for sweeps and for redb's own pages.
@@ -39,67 +44,95 @@ fn reserve(budget: u64) -> u64 {
 
 impl Budget {
     pub fn new(limit: Option<u64>) -> Self {
-        Self { limit, count: None }
+        Self { limit, last: None }
     }
 
-    /// Has the next operation count the pages again.
-    pub fn forget_count(&mut self) {
-        self.count = None;
+    /// Has the next operation measure again.
+    pub fn forget_measurement(&mut self) {
+        self.last = None;
     }
 
-    /// Says whether there is room for new work. A full store sweeps before it refuses.
+    /// Says what room there is for new work. A full store sweeps before it refuses.
     pub fn make_room(
         &mut self,
         writer: &mut Writer,
         scheduler: &mut Scheduler,
         now: StoreTime,
-    ) -> Result<bool> {
-        let Some(limit) = self.limit else { return Ok(true) };
+    ) -> Result<Room> {
+        let Some(limit) = self.limit else { return Ok(Room::UNLIMITED) };
         let mut steps = 0..STEPS_IN_A_ROW;
-        while !self.count.is_some_and(|count| count.admits(writer)) {
-            writer.flush().check_writable()?;
-            let count = match self.count {
-                Some(count) if count.is_still_full(limit, writer.traffic(), now) => count,
-                _ => *self.count.insert(Count::take(limit, writer, now)?),
+        loop {
+            let last = match self.last {
+                Some(last) if last.still_holds(limit, writer, now) => last,
+                _ => *self.last.insert(Measurement::take(limit, writer, now)?),
             };
-            if count.allowance == 0 {
-                scheduler.catching_up = true;
-                if steps.next().is_none() || !in_background(writer, |it| scheduler.sweep(it, 1)) {
-                    return Ok(false);
+            match last.room {
+                Room::For(bytes) => {
+                    let added = writer
+                        .traffic_with_group()
+                        .added_bytes
+                        .saturating_sub(last.traffic.added_bytes);
+                    return Ok(Room::For(bytes.saturating_sub(added)));
                 }
+                Room::HeldBySnapshot => return Ok(last.room),
+                Room::Full { .. } => scheduler.catching_up = true,
+            }
+            if steps.next().is_none() || !in_background(writer, |it| scheduler.sweep(it, 1)) {
+                return Ok(last.room);
             }
         }
-        Ok(true)
     }
 }
 
-impl Count {
+impl Measurement {
     fn take(limit: u64, writer: &mut Writer, time: StoreTime) -> Result<Self> {
-        writer.flush().checkpoint()?;
-        let state = writer.shared.state()?;
-        let file_bytes = writer.disk().size()?.saturating_sub(state.tables.journal_bytes);
+        let (mut flushed, reserve) = (writer.flush(), reserve(limit));
         // The tail's ids take no pages yet, but will once it is sealed.
+        let state = flushed.shared.state()?;
         let tail = state.tail_span();
-        let usable =
-            (limit - reserve(limit)).saturating_sub((tail.end.0 - tail.start.0) * BYTES_PER_ENTRY);
-        let live = if file_bytes < usable { file_bytes } else { state.tables.live_bytes()? };
-        let allowance = match usable.saturating_sub(live) {
-            0 => 0,
-            left => left.max(reserve(limit) / 4),
+        let unsealed = (tail.end.0 - tail.start.0) * bytes_per_entry(state.header.format);
+        let usable = (limit - reserve).saturating_sub(unsealed);
+        drop(state);
+
+        let most_in_use = usable + reserve.max(ORDINARY_HELD_BYTES);
+        let spare = |space: Space| most_in_use.saturating_sub(space.live_bytes + space.held_bytes);
+        let mut space = flushed.measure()?;
+        for _ in 0..COMMITS_TO_FREE_PAGES {
+            if spare(space) == 0 && space.live_bytes < usable {
+                space = flushed.measure_again()?;
+            }
+        }
+        if space.disk_bytes - space.journal_bytes.min(space.disk_bytes) > limit.max(most_in_use) {
+            flushed.release_free_pages(space.journal_bytes + limit - reserve)?;
+            space.disk_bytes = writer.disk().allocated_bytes()?;
+        }
+
+        let left = usable.saturating_sub(space.live_bytes);
+        let room = match (left, spare(space)) {
+            (0, _) => Room::Full { has_reserve: space.live_bytes < usable + reserve },
+            (_, 0) => Room::HeldBySnapshot,
+            _ => Room::For(left + reserve),
         };
-        Ok(Self { allowance, time, traffic: writer.traffic() })
+        // A write into a full page takes two new ones, so only half of what is left is safe.
+        let on_disk = (limit + space.journal_bytes).saturating_sub(space.disk_bytes);
+        let allowance = (left.min(spare(space)).min(on_disk) / 2).max(reserve / 4);
+        let (traffic, open_snapshots) = (writer.traffic(), writer.open_snapshots());
+        Ok(Self { room, allowance, time, traffic, open_snapshots })
     }
 
-    fn admits(self, writer: &Writer) -> bool {
-        let added = writer.traffic().added_bytes - self.traffic.added_bytes;
-        self.allowance > (added + writer.pending_bytes() as u64) * PAGE_BYTES_PER_RECORD_BYTE
-    }
-
-    /// Whether the store was full, and has freed too little since to be worth another count.
-    fn is_still_full(self, limit: u64, traffic: Traffic, now: StoreTime) -> bool {
+    fn still_holds(self, limit: u64, writer: &Writer, now: StoreTime) -> bool {
+        let traffic = writer.traffic_with_group();
         let freed = traffic.freed_bytes - self.traffic.freed_bytes;
-        self.allowance == 0
-            && freed <= reserve(limit) / 8
-            && (freed == 0 || now.since(self.time) < RECOUNT_AFTER)
+        let is_recent = now.since(self.time) < MEASURE_AGAIN_AFTER;
+        traffic.most_growth.saturating_sub(self.traffic.most_growth) < self.allowance
+            && match self.room {
+                Room::For(_) => true,
+                Room::Full { .. } => {
+                    freed <= reserve(limit) / 8
+                        && (is_recent
+                            || traffic.added_bytes == self.traffic.added_bytes && freed == 0)
+                }
+                Room::HeldBySnapshot => is_recent && writer.open_snapshots() >= self.open_snapshots,
+            }
     }
 }

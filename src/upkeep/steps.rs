@@ -33,7 +33,7 @@ impl Sweeper {
         let (tail, capacity) = (&view.index.tail, view.state.header.capacity());
         match (tail.hashes().len() / capacity, &self.sorting) {
             (0, _) => false,
-            (1, None) if view.state.tables.journal_bytes > 0 => {
+            (1, None) if view.state.tables.journal_bytes() > 0 => {
                 let (start, hashes) = (tail.span().start, tail.hashes()[..capacity].to_vec());
                 self.sorting =
                     Some(Task::start(self.runner, move || SortedTail::new(start, &hashes)));

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
-use counterfoil::{Format, Options};
+use counterfoil::Options;
 
 use crate::support::{Place, additions};
 use crate::tool::json_of;
@@ -25,8 +25,7 @@ fn apply_and_kill(place: &Place, program: &str, numbers: std::ops::Range<u64>) {
 
 #[test]
 fn a_store_keeps_its_format_until_it_is_upgraded() {
-    let place = Place::new();
-    Options::new().format(Format::V1).open(place.path("shop.db")).unwrap();
+    let place = Place::with_format_1();
     place.apply(additions(0..100)).succeeded();
     let contents = || {
         (

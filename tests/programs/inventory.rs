@@ -242,7 +242,7 @@ fn retention_flags_are_stored_and_a_full_store_is_unavailable() {
 
 #[test]
 fn a_damaged_receipt_fails_only_its_own_line() {
-    let place = Place::new();
+    let place = Place::with_format_1();
     place.apply(additions(0..33_000)).succeeded();
     let mut file = std::fs::read(place.path("shop.db")).unwrap();
     for at in 0..file.len() - 8 {

@@ -95,6 +95,16 @@ impl Place {
         Self(tempfile::tempdir().unwrap())
     }
 
+    /// Its `shop.db` has format 1, in which a receipt's text can be found and damaged.
+    pub fn with_format_1() -> Self {
+        let place = Self::new();
+        counterfoil::Options::new()
+            .format(counterfoil::Format::V1)
+            .open(place.path("shop.db"))
+            .unwrap();
+        place
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }

@@ -192,7 +192,7 @@ fn stats_foretell_what_a_sweep_does_and_compact_returns_the_space() {
     );
     let beside_journal =
         |bytes: &Value| bytes.as_u64().unwrap() - stats["journal_bytes"].as_u64().unwrap();
-    assert!(beside_journal(&stats["file_bytes"]) * 4 < beside_journal(&compacted["bytes_before"]));
+    assert!(beside_journal(&stats["file_bytes"]) * 2 < beside_journal(&compacted["bytes_before"]));
     assert_eq!(
         place.run("counterfoil get shop.db s 3 --json").ended(1, "").column("status"),
         ["expired"]
@@ -201,7 +201,7 @@ fn stats_foretell_what_a_sweep_does_and_compact_returns_the_space() {
 
 #[test]
 fn verify_names_what_is_damaged() {
-    let place = Place::new();
+    let place = Place::with_format_1();
     place.apply(additions(0..33_000)).succeeded();
     assert_eq!(
         json_of(&place, "verify shop.db"),
@@ -309,4 +309,18 @@ fn help_and_completions_name_the_commands() {
         assert!(["stats", "verify", "restore", "import"].iter().all(|name| text.contains(name)));
     }
     place.run("counterfoil").ended(2, "Usage");
+}
+
+#[test]
+fn a_listing_that_waits_for_its_reader_holds_no_snapshot() {
+    let place = Place::new();
+    place.apply(additions(0..3000)).succeeded();
+    let mut command = place.command("exec counterfoil history shop.db s --json");
+    let mut listing = command.stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(listing.stdout.take().unwrap()).lines();
+    lines.next().unwrap().unwrap();
+    // This is refused while any reader has the store open.
+    place.run("counterfoil compact shop.db --in-place").succeeded();
+    assert_eq!(lines.count(), 2999);
+    assert!(listing.wait().unwrap().success());
 }

@@ -4,7 +4,7 @@ use counterfoil::{Clock, DatedKeys, Error, Retry, Sweeping, unstable};
 
 use crate::support::{DAY, Shop, adjustment, assert_matches, dated_key};
 
-const BUDGET: u64 = 1 << 20;
+const BUDGET: u64 = 256 << 10;
 
 /// A store with one open review, filled until it refuses. Returns how many it took.
 fn full_shop() -> (Shop, u64) {
@@ -15,7 +15,8 @@ fn full_shop() -> (Shop, u64) {
         .update_policy(|it| it.with_disk_budget(Some(BUDGET)).with_dated_keys(DatedKeys::On))
         .unwrap();
     shop.review("count").unwrap();
-    let operations = (0..10_000).map(|serial| adjustment(&dated_key(shop.clock.wall(), serial), 1));
+    let operations =
+        (0..9000).map(|serial| adjustment(&dated_key(shop.clock.wall(), serial), 1).detail(serial));
     let answers = shop.store.execute_batch(operations, |_, tx| shop.handle(tx, 1)).unwrap();
     let taken = answers.iter().take_while(|answer| answer.is_ok()).count();
     assert!(answers[taken..].iter().all(|answer| matches!(answer, Err(Error::Full))));
@@ -26,14 +27,14 @@ fn full_shop() -> (Shop, u64) {
 fn a_full_store_refuses_new_work_evicts_nothing_and_still_replays() {
     let (mut shop, taken) = full_shop();
     let live = shop.store.stats().unwrap().live_bytes;
-    assert!((BUDGET * 7 / 8..=BUDGET).contains(&live), "{live}");
+    assert!((BUDGET * 5 / 8..=BUDGET).contains(&live), "{live}");
     for _reopened in [false, true] {
         let error = shop.adjust("new", 1).unwrap_err();
         assert_matches!((&error, error.retry()), (Error::Full, Retry::Later));
         assert!(shop.adjust(&dated_key(shop.clock.wall(), 0), 1).unwrap().is_replay());
         shop.reopen();
     }
-    assert_eq!((shop.runs(), shop.receipts()), (taken + 1, taken + 1));
+    assert_eq!((shop.bolts() as u64, shop.receipts()), (taken, taken + 1));
 }
 
 #[test]

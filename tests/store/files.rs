@@ -227,8 +227,11 @@ fn compaction_shrinks_the_file_and_a_rewrite_leaves_no_dropped_detail() {
         let ((directory, path), clock) = (place(), ManualClock::new(PRESENT));
         let options = Options::new().clock(clock.clone()).journal_bytes(64 << 10);
         let store = options.open(&path).unwrap();
-        let operations =
-            numbered("k", 2000).map(|key| adjustment(&key, 1).detail("secret".repeat(200)));
+        let mut random = fastrand::Rng::with_seed(1);
+        let operations = numbered("k", 2000).map(|key| {
+            let noise = String::from_iter((0..1200).map(|_| random.alphanumeric()));
+            adjustment(&key, 1).detail(("secret", noise))
+        });
         store.execute_batch(operations, |_, tx| adjust(tx, 1)).unwrap();
         clock.advance(7 * DAY);
         store.sweep(Ages::ByStoreTime).unwrap();

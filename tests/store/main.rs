@@ -1,6 +1,7 @@
 //! The library through its public API. One binary, so that it links once.
 
 mod batches;
+mod blocks;
 mod budget;
 mod claims;
 mod clock;
@@ -25,6 +26,8 @@ mod properties;
 mod relay;
 mod results;
 mod retention;
+#[cfg(target_os = "linux")]
+mod space;
 mod support;
 mod sweeping;
 mod tables;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::Ending;
 use crate::arguments::{Get, History};
-use crate::session::Session;
+use crate::session::{SPOOL_BYTES, Session};
 use crate::{claims, text};
 
 /// The keys of all links are listed, but only so many of their receipts are shown.
@@ -206,14 +206,19 @@ pub fn history(
     session: &mut Session,
     History { store, scope, detail, limit }: &History,
 ) -> Result<Ending> {
-    let store = session.open_to_read(store)?;
+    let open = |session: &Session| {
+        let store = session.open_to_read(store)?;
+        store.snapshot().map(|snapshot| (snapshot, store))
+    };
     let row = |[time, revision, status, kind, key, rest]: [&str; 6]| {
         text::escaped(&format!(
             "{time:24}  {revision:>8}  {status:12}  {kind:12}  {key:16}  {rest}"
         ))
     };
-    let (snapshot, mut cursor, mut left) =
-        (store.snapshot()?, Cursor::default(), limit.unwrap_or(usize::MAX));
+    let (mut opened, mut cursor, mut left) =
+        (open(session)?, Cursor::default(), limit.unwrap_or(usize::MAX));
+    // Beside a busy daemon, the listing would otherwise never end.
+    let end = opened.0.history(scope, u64::MAX.into(), 1)?.next;
     if !session.json {
         writeln!(
             session.out(),
@@ -221,8 +226,13 @@ pub fn history(
             row(["RECORDED AT", "REVISION", "STATUS", "KIND", "KEY", "RESULT"])
         )?;
     }
-    while left > 0 {
-        let page = snapshot.history(scope, cursor, left.min(1000))?;
+    while left > 0 && cursor < end {
+        if session.waiting_bytes()? > SPOOL_BYTES / 2 {
+            drop(opened);
+            session.show()?;
+            opened = open(session)?;
+        }
+        let page = opened.0.history(scope, cursor, left.min(1000))?;
         for it in page.receipts.iter().map(|receipt| Shown::new(receipt, *detail)) {
             if session.json {
                 session.print_json(&it)?;

@@ -81,7 +81,7 @@ fn run(command: Command, mut session: Session) -> Result<Ending> {
             Ok(Ending::Done)
         }
     };
-    session.out().flush()?;
+    session.show()?;
     ending
 }
 

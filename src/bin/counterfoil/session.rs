@@ -1,7 +1,7 @@
 //! What every command shares: how it opens a store, shows progress and prints.
 
 use std::fmt::Display;
-use std::io::{self, BufWriter, StdoutLock, Write};
+use std::io::{self, BufWriter, Seek, Write};
 use std::path::Path;
 
 use anyhow::Result;
@@ -9,14 +9,24 @@ use comfy_table::{Table, presets};
 use counterfoil::{Access, Options, Store, Sweeping};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
+use tempfile::SpooledTempFile;
 
 use crate::text;
+
+/// More output than this waits in a temporary file.
+pub const SPOOL_BYTES: usize = 8 << 20;
+
+fn spool() -> BufWriter<SpooledTempFile> {
+    BufWriter::new(SpooledTempFile::new(SPOOL_BYTES))
+}
 
 pub struct Session {
     pub json: bool,
     /// Drawn on standard error once work reports to it, and only if that is a terminal.
     pub progress: ProgressBar,
-    out: BufWriter<StdoutLock<'static>>,
+    /// What is printed waits here until the store is closed. An open store is a snapshot, and one
+    /// that waited for a pager would keep a daemon from reusing its pages.
+    out: BufWriter<SpooledTempFile>,
 }
 
 impl Session {
@@ -25,7 +35,7 @@ impl Session {
         let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
         let progress =
             ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
-        Self { json, progress, out: BufWriter::new(io::stdout().lock()) }
+        Self { json, progress, out: spool() }
     }
 
     /// Options that never create a store, and never sweep one unasked.
@@ -47,7 +57,20 @@ impl Session {
         self.options().open(path).inspect(report_recovery)
     }
 
-    /// Standard output, with the progress bar out of its way.
+    /// How much is waiting to be [shown](Self::show).
+    pub fn waiting_bytes(&mut self) -> io::Result<usize> {
+        Ok(self.out.stream_position()?.try_into().unwrap_or(usize::MAX))
+    }
+
+    /// Sends all that has been printed to standard output. No store should be open.
+    pub fn show(&mut self) -> io::Result<()> {
+        let mut spooled = std::mem::replace(&mut self.out, spool()).into_inner()?;
+        spooled.rewind()?;
+        io::copy(&mut spooled, &mut io::stdout().lock())?;
+        io::stdout().flush()
+    }
+
+    /// Where to print, with the progress bar out of the way.
     pub fn out(&mut self) -> &mut impl Write {
         if !self.progress.is_finished() {
             self.progress.finish_and_clear();

@@ -123,7 +123,9 @@ impl From<Error> for Problem {
                 ..told(StatusCode::FAILED_DEPENDENCY, "not-attempted")
             },
             Error::Overloaded => busy("overloaded", "the server is overloaded").retry_after(1),
-            Error::Full => busy("full", "the server's store is full").retry_after(60),
+            Error::Full | Error::HeldBySnapshot => {
+                busy("full", "the server's store is full").retry_after(60)
+            }
             Error::Halted(_) | Error::Closed => {
                 busy("unavailable", "the server's store is not open").retry_after(5)
             }

@@ -4,7 +4,8 @@ use std::mem::{replace, take};
 
 use super::line::{LinkLine, ReceiptLine, TombstoneLine};
 use crate::kind::import::{Import, ensure_in_order};
-use crate::receipts::index::segment::{self, Entry, Slot, Summary};
+use crate::receipts::index::page::{Entry, Slot};
+use crate::receipts::index::segment::{self, Summary};
 use crate::receipts::links::Link;
 use crate::receipts::log;
 use crate::receipts::pins::Pin;
@@ -78,13 +79,13 @@ impl ReceiptImporter {
             return;
         }
         entries.sort_unstable_by_key(|entry| entry.hash);
-        let summary = Summary::of(span, &entries, self.latest_recorded);
+        let summary = Summary::of(header.format, span, &entries, self.latest_recorded);
         let (id, filter) = (manifest.next_segment, segment::filter_of(&entries, header.capacity()));
         manifest.next_segment = id.next();
         manifest.segments.push(id);
         edits.fill(
             Area::Segments,
-            Records::from_iter(segment::encode(id, &summary, &filter, &entries)),
+            Records::from_iter(segment::encode(header.format, id, &summary, &filter, &entries)),
         );
     }
 }

@@ -5,7 +5,7 @@ pub(crate) mod intent;
 pub(crate) mod line;
 
 use self::line::{Dated, LinkLine, ReceiptLine, TombstoneLine};
-use super::index::segment::Slot;
+use super::index::page::Slot;
 use super::index::stored;
 use super::links::Link;
 use super::log::Log;

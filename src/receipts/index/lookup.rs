@@ -1,6 +1,6 @@
 //! The part of the index that is in memory, and the search that starts there.
 
-use super::segment::Slot;
+use super::page::Slot;
 use super::segments::{Segment, Segments};
 use super::stored;
 use super::tail::Tail;

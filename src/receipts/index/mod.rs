@@ -6,6 +6,7 @@
 
 mod filters;
 pub(crate) mod lookup;
+pub(crate) mod page;
 pub(crate) mod segment;
 pub(crate) mod segments;
 pub(crate) mod stored;

@@ -5,25 +5,25 @@ use std::ops::Range;
 
 use bincode::{Decode, Encode};
 
+use super::page::{self, Entry, PAGE_BYTES, Slot};
+use crate::state::header::Header;
 use crate::state::id_hash::IdHash;
 use crate::state::manifest::SegmentId;
 use crate::state::seq::Seq;
 use crate::storage::area::{Area, Record};
 use crate::storage::frame::{self, SMALL};
-use crate::time::timestamp::{StoreTime, Timestamp};
+use crate::time::timestamp::StoreTime;
 use crate::types::error::Result;
-
-const ENTRY_BYTES: usize = 19;
-/// With its key, its frame and redb's own bytes, this much fills one page of 4 KiB.
-const PAGE_BYTES: usize = PAGE_ENTRIES * ENTRY_BYTES;
-const PAGE_ENTRIES: usize = 214;
+use crate::types::format::Format;
 
 /// With eight probes, one id in 24,000 is a false hit in a full segment.
 const FILTER_BITS_PER_ENTRY: usize = 24;
 pub(crate) const FILTER_PROBES: usize = 8;
 
 /// What one entry of a full segment takes on disk, with its share of the filter.
-pub(crate) const BYTES_PER_ENTRY: u64 = (ENTRY_BYTES + FILTER_BITS_PER_ENTRY / 8) as u64;
+pub(crate) fn bytes_per_entry(format: Format) -> u64 {
+    if format == Format::V1 { 22 } else { 16 }
+}
 
 /// The kinds of record that make up a segment.
 #[derive(Debug, Clone, Copy)]
@@ -51,48 +51,6 @@ impl SegmentId {
     }
 }
 
-/// What a segment knows of an id.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Slot {
-    /// Its receipt, or the mark that replaced it, is at this position.
-    Log(Seq),
-    Tombstone,
-    DatedTombstone(Timestamp),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Entry {
-    pub hash: IdHash,
-    pub slot: Slot,
-}
-
-impl Entry {
-    fn encode(&self) -> [u8; ENTRY_BYTES] {
-        let (tag, number) = match self.slot {
-            Slot::Log(seq) => (0, seq.0),
-            Slot::Tombstone => (1, 0),
-            Slot::DatedTombstone(issued) => (2, issued.unix_millis().cast_unsigned()),
-        };
-        let mut bytes = [0; ENTRY_BYTES];
-        bytes[..12].copy_from_slice(&self.hash.0);
-        bytes[12] = tag;
-        bytes[13..].copy_from_slice(&number.to_be_bytes()[2..]);
-        bytes
-    }
-
-    fn decode(bytes: &[u8; ENTRY_BYTES]) -> Option<Self> {
-        let [hash @ .., tag, a, b, c, d, e, f] = *bytes;
-        let number = u64::from_be_bytes([0, 0, a, b, c, d, e, f]);
-        let slot = match tag {
-            0 => Slot::Log(Seq(number)),
-            1 => Slot::Tombstone,
-            2 => Slot::DatedTombstone(Timestamp::from_unix_millis(number.cast_signed())),
-            _ => return None,
-        };
-        Some(Self { hash: IdHash(hash), slot })
-    }
-}
-
 /// What a sweep must know of a segment's dated tombstones without reading them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct DatedTombstones {
@@ -116,7 +74,12 @@ pub(crate) struct Summary {
 
 impl Summary {
     /// Summarises sorted entries, whose dated tombstones were recorded by `latest_recorded`.
-    pub fn of(span: Range<Seq>, entries: &[Entry], latest_recorded: StoreTime) -> Self {
+    pub fn of(
+        format: Format,
+        span: Range<Seq>,
+        entries: &[Entry],
+        latest_recorded: StoreTime,
+    ) -> Self {
         let issued = entries.iter().filter_map(|entry| match entry.slot {
             Slot::DatedTombstone(issued) => Some(issued.unix_millis()),
             Slot::Log(_) | Slot::Tombstone => None,
@@ -133,17 +96,18 @@ impl Summary {
             in_log: entries.iter().filter(|entry| matches!(entry.slot, Slot::Log(_))).count()
                 as u32,
             dated,
-            fences: entries.iter().step_by(PAGE_ENTRIES).map(|entry| entry.hash).collect(),
+            fences: page::split(format, entries).iter().map(|page| page[0].hash).collect(),
         }
     }
 
-    pub fn decode(id: SegmentId, value: &[u8], capacity: usize) -> Result<Self> {
+    pub fn decode(id: SegmentId, value: &[u8], header: &Header) -> Result<Self> {
         let key = id.key(Part::Summary, 0);
         let summary: Self = frame::open_decoded::<_, SMALL>(Area::Segments, &key, value)?;
         let sound = summary.span.start <= summary.span.end
-            && (1..=capacity).contains(&(summary.entries as usize))
+            && (1..=header.capacity()).contains(&(summary.entries as usize))
             && summary.in_log <= summary.entries
-            && summary.fences.len() == (summary.entries as usize).div_ceil(PAGE_ENTRIES)
+            && page::counts(header.format, summary.entries as usize)
+                .contains(&summary.fences.len())
             && summary.fences.is_sorted();
         if sound { Ok(summary) } else { Err(frame::malformed(Area::Segments, &key)) }
     }
@@ -155,36 +119,6 @@ impl Summary {
     /// The only page that can hold `hash`.
     pub fn page_of(&self, hash: IdHash) -> Option<usize> {
         self.fences.partition_point(|&first| first <= hash).checked_sub(1)
-    }
-}
-
-/// One checked page of entries.
-pub(crate) struct Page<'a> {
-    key: &'a [u8],
-    entries: &'a [[u8; ENTRY_BYTES]],
-}
-
-impl<'a> Page<'a> {
-    pub fn decode(key: &'a [u8], value: &'a [u8]) -> Result<Self> {
-        match frame::open(Area::Segments, key, value)?.as_chunks() {
-            (entries, []) => Ok(Self { key, entries }),
-            _ => Err(frame::malformed(Area::Segments, key)),
-        }
-    }
-
-    pub fn find(&self, hash: IdHash) -> Result<Option<Slot>> {
-        let found = self
-            .entries
-            .binary_search_by_key(&hash, |&[hash @ .., _, _, _, _, _, _, _]| IdHash(hash));
-        found.ok().map(|at| Ok(self.entry(&self.entries[at])?.slot)).transpose()
-    }
-
-    pub fn entries(&self) -> impl Iterator<Item = Result<Entry>> {
-        self.entries.iter().map(|bytes| self.entry(bytes))
-    }
-
-    fn entry(&self, bytes: &[u8; ENTRY_BYTES]) -> Result<Entry> {
-        Entry::decode(bytes).ok_or_else(|| frame::malformed(Area::Segments, self.key))
     }
 }
 
@@ -220,6 +154,7 @@ pub(crate) fn filter_of(entries: &[Entry], capacity: usize) -> Vec<u8> {
 
 /// All of a segment's records, in the order of their keys.
 pub(crate) fn encode(
+    format: Format,
     id: SegmentId,
     summary: &Summary,
     filter: &[u8],
@@ -235,9 +170,8 @@ pub(crate) fn encode(
     records.extend(
         filter.chunks(PAGE_BYTES).enumerate().map(|(page, bits)| record(Part::Filter, page, bits)),
     );
-    for (page, entries) in entries.chunks(PAGE_ENTRIES).enumerate() {
-        let entries: Vec<_> = entries.iter().map(Entry::encode).collect();
-        records.push(record(Part::Entries, page, entries.as_flattened()));
+    for (page, entries) in page::encode(format, entries).iter().enumerate() {
+        records.push(record(Part::Entries, page, entries));
     }
     records
 }

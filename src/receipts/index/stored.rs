@@ -1,14 +1,18 @@
 //! Reads the segments of one state.
 
-use super::segment::{self, Entry, Page, Part, Summary};
+use super::page::{Entry, Page};
+use super::segment::{self, Part, Summary};
 use crate::state::durable::State;
 use crate::state::manifest::SegmentId;
 use crate::storage::area::Area;
 use crate::storage::frame;
+use crate::storage::records::Records;
+use crate::time::timestamp::StoreTime;
 use crate::types::error::Result;
+use crate::types::format::Format;
 
 pub(crate) fn summary(state: &State, id: SegmentId) -> Result<Summary> {
-    let decode = |value: &[u8]| Summary::decode(id, value, state.header.capacity());
+    let decode = |value: &[u8]| Summary::decode(id, value, &state.header);
     state.read(Area::Segments).require(&id.key(Part::Summary, 0), decode)
 }
 
@@ -35,7 +39,9 @@ pub(crate) fn page<T>(
     read: impl FnOnce(Page<'_>) -> Result<T>,
 ) -> Result<T> {
     let key = id.key(Part::Entries, page);
-    state.read(Area::Segments).require(&key, |value| read(Page::decode(&key, value)?))
+    state
+        .read(Area::Segments)
+        .require(&key, |value| read(Page::decode(state.header.format, &key, value)?))
 }
 
 /// All of a segment's entries, in order.
@@ -47,4 +53,16 @@ pub(crate) fn entries(state: &State, id: SegmentId, summary: &Summary) -> Result
         })?;
     }
     Ok(entries)
+}
+
+/// A segment's records as another format has them.
+pub(crate) fn in_format(state: &State, id: SegmentId, format: Format) -> Result<Records> {
+    let old = summary(state, id)?;
+    let entries = entries(state, id, &old)?;
+    if entries.len() != old.entries as usize {
+        return Err(frame::damage(Area::Segments, &id.key(Part::Summary, 0), "has lost entries"));
+    }
+    let latest_recorded = old.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
+    let new = Summary::of(format, old.span, &entries, latest_recorded);
+    Ok(Records::from_iter(segment::encode(format, id, &new, &filter(state, id)?, &entries)))
 }

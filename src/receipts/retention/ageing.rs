@@ -26,8 +26,8 @@ use crate::types::sweep::SweepReport;
 /// How far one cursor goes in one step, so that a waiting commit is not held up for long.
 pub(crate) const STEP_RECEIPTS: usize = 1024;
 const STEP_BYTES: usize = 512 << 10;
-/// Released pins lie scattered, so each dirties pages of its own.
-const STEP_PINS: usize = 32;
+/// Released pins may lie scattered, and each stretch of them dirties pages of its own.
+const STEP_STRETCHES: usize = 32;
 
 /// The work that new receipts will be for a sweep, in receipts. A step is bounded in bytes too, so
 /// a large receipt counts for several.
@@ -83,14 +83,27 @@ impl<'a> Ageing<'a> {
 
     /// Revisits receipts that the cursors have passed while they were pinned.
     pub fn revisit_unpinned(&mut self) -> Result<()> {
-        let mut released = Vec::new();
+        let (mut stretches, mut pins) = (Vec::<Range<Seq>>::new(), 0);
         self.evaluator.state.read(Area::Pins).scan(Pin::Revisit.keys(), |key, value| {
-            released.push(Pin::decode(key, value)?.1);
-            Ok(if released.len() < STEP_PINS { Scan::Continue } else { Scan::Stop })
+            let seq = Pin::decode(key, value)?.1;
+            match stretches.last_mut() {
+                // What lies between two pins has been passed too, so a visit does it no harm.
+                Some(stretch) if seq < stretch.end.plus(STEP_RECEIPTS / STEP_STRETCHES) => {
+                    stretch.end = seq.next()
+                }
+                _ => stretches.push(seq..seq.next()),
+            }
+            pins += 1;
+            let is_enough = pins == STEP_RECEIPTS || stretches.len() == STEP_STRETCHES;
+            Ok(if is_enough { Scan::Stop } else { Scan::Continue })
         })?;
-        for &seq in &released {
-            self.visit(seq..seq.next(), Duration::ZERO)?;
-            self.step.change.edits.remove(Area::Pins, Pin::Revisit.key(seq));
+        for stretch in stretches {
+            let reached = self.visit(stretch.clone(), Duration::ZERO)?;
+            let done = Pin::Revisit.key(stretch.start)..Pin::Revisit.key(reached.next);
+            self.step.change.edits.clear(Area::Pins, done);
+            if reached.more {
+                break;
+            }
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! What a sweep would do, worked out on a snapshot.
 
 use super::stage::Evaluator;
-use crate::receipts::index::segment::Slot;
+use crate::receipts::index::page::Slot;
 use crate::receipts::index::stored;
 use crate::receipts::log::{Log, LogEntry};
 use crate::receipts::marks::{self, Fate};

@@ -23,7 +23,6 @@ use super::layout::RingShape;
 use super::overlay::Overlay;
 use super::settings::{CommitMode, Settings};
 use super::snapshot::BtreeSnapshot;
-use super::tables::Tables;
 use super::volume::Disk;
 use crate::task::{Runner, Task};
 use crate::types::error::Result;
@@ -100,13 +99,13 @@ impl Journal {
         Ok(journal)
     }
 
-    pub fn tables(&mut self, btree: &Btree) -> Result<Tables> {
+    pub fn snapshot(&mut self, btree: &Btree) -> Result<(Arc<BtreeSnapshot>, Overlay)> {
         let base = self.base.take().map_or_else(|| btree.snapshot(), Ok)?;
         let base = self.base.insert(base).clone();
-        Ok(Tables::new(base, self.overlay.clone(), self.ring.shape.bytes()))
+        Ok((base, self.overlay.clone()))
     }
 
-    /// Adds a commit to what [`tables`](Self::tables) shows.
+    /// Adds a commit to what [`snapshot`](Self::snapshot) shows.
     pub fn stage(&mut self, btree: &Arc<Btree>, edits: &Edits) -> Result<Unsynced> {
         let half = u64::from(self.ring.shape.blocks / 2);
         let record = (edits.bytes() as u64 <= self.ring.shape.bytes()).then(|| edits.encode());
@@ -190,7 +189,7 @@ impl Journal {
 
 /// A checkpoint is rare, so it can afford two phases and the map of free pages.
 fn write_checkpoint(btree: &Btree, edits: &Edits, position: Position) -> Result<()> {
-    btree.commit(&[edits, &position.to_edits()], CommitMode::QuickRecovery)
+    btree.commit(edits, position.to_edits(), CommitMode::QuickRecovery)
 }
 
 impl Drop for Journal {

@@ -111,6 +111,11 @@ impl Disk for Embedded {
         writing.superblock.write(&*self.file, writing.spare)
     }
 
+    fn release(&self, bytes: Range<u64>) -> io::Result<()> {
+        self.file
+            .release(bytes.start.saturating_add(self.shift)..bytes.end.saturating_add(self.shift))
+    }
+
     fn drop_cache(&self) {
         self.file.drop_cache();
     }

@@ -6,6 +6,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use super::{FLAGS, RECOVERY_REQUIRED, REDB_MAGIC};
@@ -81,6 +82,10 @@ impl Disk for InUse {
             self.set_first_byte(REDB_MAGIC[0])?;
         }
         Ok(())
+    }
+
+    fn release(&self, bytes: Range<u64>) -> io::Result<()> {
+        self.file.release(bytes)
     }
 
     fn drop_cache(&self) {

@@ -45,18 +45,21 @@ impl RingShape {
 }
 
 /// The layout of a file that is to be made.
-pub(crate) struct Blueprint(Option<Superblock>);
+pub(crate) struct Blueprint {
+    pub(super) format: Format,
+    superblock: Option<Superblock>,
+}
 
 impl Blueprint {
     /// `identity` is the store's header, of which the superblock keeps a second copy.
     pub fn new(format: Format, journal_bytes: u64, identity: Vec<u8>) -> Result<Self> {
         let blocks = ring_blocks(journal_bytes)?.filter(|_| format > Format::V1);
-        Ok(Self(blocks.map(|blocks| Superblock::new(blocks, identity))))
+        Ok(Self { format, superblock: blocks.map(|blocks| Superblock::new(blocks, identity)) })
     }
 
     /// Lays out an empty file. The ring is left to the journal.
     pub(super) fn lay_out(self, file: Arc<dyn Disk>) -> Result<Layout> {
-        let Some(superblock) = self.0 else { return Ok(Layout::plain(file)) };
+        let Some(superblock) = self.superblock else { return Ok(Layout::plain(file)) };
         file.resize(RING_OFFSET + superblock.ring().bytes())?;
         (0..2).try_for_each(|copy| superblock.write(&*file, copy))?;
         Ok(Layout::journaled(file, &superblock))
@@ -73,7 +76,6 @@ pub(crate) fn ring_blocks(journal_bytes: u64) -> Result<Option<u32>> {
 }
 
 /// An open file, divided into its parts.
-#[derive(Clone)]
 pub(super) struct Layout {
     pub file: Arc<dyn Disk>,
     pub btree: Arc<dyn Disk>,

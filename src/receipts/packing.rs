@@ -1,0 +1,202 @@
+//! A receipt as a row of a block, which tells only how it differs from the receipt before it.
+
+use std::ops::RangeInclusive;
+
+use bincode::{BorrowDecode, config};
+use uuid::Uuid;
+use uuid::fmt::Hyphenated;
+
+use super::intent::{IntentRef, StoredIssue};
+use super::record::ReceiptRef;
+use crate::state::seq::Seq;
+use crate::storage::frame::{LARGE, encode_onto};
+use crate::storage::packed::{Numbered, PackedRows, Packer};
+use crate::storage::records::Records;
+use crate::types::id::MAX_NAME_BYTES;
+
+pub(crate) const PACKER: Packer = Packer { pack, unpack };
+
+// A row starts with these flags, and has the fields that they call for in the same order.
+const HAS_GAP: u8 = 1;
+/// The row is a stored value as it came, because that is damaged.
+const IS_RAW: u8 = 1 << 1;
+const NEW_SCOPE: u8 = 1 << 2;
+const NEW_KIND: u8 = 1 << 3;
+const NEW_EPOCH: u8 = 1 << 4;
+const HAS_LINKS: u8 = 1 << 5;
+const HAS_ISSUE: u8 = 1 << 6;
+const KEY_IS_UUID: u8 = 1 << 7;
+
+/// What a row is compared with.
+#[derive(Default)]
+struct Previous<'a> {
+    scope: &'a str,
+    /// With the versions of the payload and of the result.
+    kind: (&'a str, u32, u32),
+    epoch: [u8; 8],
+    /// The revision, the time recorded and the store's time less that.
+    numbers: [i64; 3],
+}
+
+/// Only text that the sixteen bytes give back exactly is stored as them.
+fn as_uuid(key: &str) -> Option<Uuid> {
+    let is_canonical =
+        key.len() == Hyphenated::LENGTH && !key.bytes().any(|it| it.is_ascii_uppercase());
+    is_canonical.then(|| Uuid::try_parse(key).ok()).flatten()
+}
+
+fn shifted(issue: StoredIssue, by: i64) -> StoredIssue {
+    match issue {
+        StoredIssue::Unknown => issue,
+        StoredIssue::Stated(time) => StoredIssue::Stated(time.wrapping_add(by)),
+        StoredIssue::Dated(time) => StoredIssue::Dated(time.wrapping_add(by)),
+    }
+}
+
+fn pack(records: &[Numbered<'_>], limit: usize) -> PackedRows {
+    let (mut rows, mut previous) = (PackedRows::default(), Previous::default());
+    let mut next = records.first().map_or(0, |first| first.0);
+    for &(position, value) in records {
+        let out = &mut rows.bytes;
+        let (start, mut flags) = (out.len(), 0);
+        out.push(0);
+        if position != next {
+            flags |= HAS_GAP;
+            encode_onto(out, &(position - next));
+        }
+        next = position.saturating_add(1);
+        match ReceiptRef::decode(Seq(position), value) {
+            Ok(it) if it.intent.scope.len().max(it.intent.kind.len()) <= MAX_NAME_BYTES => {
+                flags |= pack_receipt(&it, &mut previous, out);
+            }
+            _ => {
+                flags |= IS_RAW;
+                encode_onto(out, &value);
+            }
+        }
+        out[start] = flags;
+        rows.ends.push(out.len());
+        if out.len() > limit {
+            break;
+        }
+    }
+    rows
+}
+
+/// Returns the flags for what it has written.
+fn pack_receipt<'a>(
+    receipt: &ReceiptRef<'a>,
+    previous: &mut Previous<'a>,
+    out: &mut Vec<u8>,
+) -> u8 {
+    let (intent, mut flags) = (&receipt.intent, 0);
+    macro_rules! write_if {
+        ($flag:ident, $is_needed:expr, $field:expr) => {
+            if $is_needed {
+                flags |= $flag;
+                encode_onto(out, &$field);
+            }
+        };
+    }
+    let now = Previous {
+        scope: intent.scope,
+        kind: (intent.kind, intent.payload_version, receipt.result_version),
+        epoch: receipt.epoch,
+        numbers: [
+            receipt.store_revision.cast_signed(),
+            receipt.recorded_at,
+            receipt.store_time_offset,
+        ],
+    };
+    let (links, uuid) = ((intent.resolves, intent.corrects), as_uuid(intent.key));
+    write_if!(NEW_SCOPE, now.scope != previous.scope, now.scope);
+    write_if!(NEW_KIND, now.kind != previous.kind, now.kind);
+    write_if!(NEW_EPOCH, now.epoch != previous.epoch, now.epoch);
+    write_if!(HAS_LINKS, links != (None, None), links);
+    let issue = shifted(intent.issue, receipt.recorded_at.wrapping_neg());
+    write_if!(HAS_ISSUE, !matches!(issue, StoredIssue::Unknown), issue);
+    write_if!(KEY_IS_UUID, uuid.is_some(), uuid.unwrap_or_default().into_bytes());
+    if uuid.is_none() {
+        encode_onto(out, &intent.key);
+    }
+    let steps = [0, 1, 2].map(|at| now.numbers[at].wrapping_sub(previous.numbers[at]));
+    encode_onto(out, &(intent.fingerprint, steps, &receipt.outcome, &receipt.detail));
+    *previous = now;
+    flags
+}
+
+fn take<'a, T: BorrowDecode<'a, ()>>(rows: &mut &'a [u8]) -> Option<T> {
+    let limited = config::standard().with_limit::<LARGE>();
+    let (field, read) = bincode::borrow_decode_from_slice(rows, limited).ok()?;
+    *rows = &rows[read..];
+    Some(field)
+}
+
+fn unpack(
+    mut rows: &[u8],
+    first: u64,
+    wanted: RangeInclusive<u64>,
+    out: &mut Records,
+) -> Option<()> {
+    let (rows, mut previous, mut next) = (&mut rows, Previous::default(), first);
+    // Rows share their scope and kind, so false ones could otherwise grow without bound.
+    for _ in 0..=u8::MAX {
+        let Some(&flags) = rows.split_off_first() else { break };
+        let has = |flag: u8| flags & flag != 0;
+        let position = next.checked_add(if has(HAS_GAP) { take(rows)? } else { 0 })?;
+        if position > *wanted.end() {
+            return Some(());
+        }
+        next = position.saturating_add(1);
+        let (seq, is_wanted) = (Seq(position), position >= *wanted.start());
+        if has(IS_RAW) {
+            let value: &[u8] = take(rows)?;
+            is_wanted.then(|| out.push(&seq.key(), value));
+            continue;
+        }
+        if has(NEW_SCOPE) {
+            previous.scope = take(rows).filter(|it: &&str| it.len() <= MAX_NAME_BYTES)?;
+        }
+        if has(NEW_KIND) {
+            previous.kind = take(rows).filter(|it: &(&str, _, _)| it.0.len() <= MAX_NAME_BYTES)?;
+        }
+        if has(NEW_EPOCH) {
+            previous.epoch = take(rows)?;
+        }
+        let (resolves, corrects) = if has(HAS_LINKS) { take(rows)? } else { (None, None) };
+        let issue = if has(HAS_ISSUE) { take(rows)? } else { StoredIssue::Unknown };
+        let (uuid, key) =
+            if has(KEY_IS_UUID) { (Some(take(rows)?), "") } else { (None, take(rows)?) };
+        let (fingerprint, steps, outcome, detail): (_, [i64; 3], _, _) = take(rows)?;
+        previous.numbers = [0, 1, 2].map(|at| previous.numbers[at].wrapping_add(steps[at]));
+        if !is_wanted {
+            continue;
+        }
+
+        let text = &mut Uuid::encode_buffer();
+        let Previous { scope, kind: (kind, payload_version, result_version), epoch, numbers } =
+            previous;
+        let [revision, recorded_at, store_time_offset] = numbers;
+        let receipt = ReceiptRef {
+            intent: IntentRef {
+                scope,
+                key: uuid.map_or(key, |it| Uuid::from_bytes(it).hyphenated().encode_lower(text)),
+                issue: shifted(issue, recorded_at),
+                kind,
+                payload_version,
+                fingerprint,
+                resolves,
+                corrects,
+            },
+            epoch,
+            store_revision: revision.cast_unsigned(),
+            recorded_at,
+            store_time_offset,
+            result_version,
+            outcome,
+            detail,
+        };
+        out.push_with(&seq.key(), |out| receipt.append_to(out, seq));
+    }
+    rows.is_empty().then_some(())
+}

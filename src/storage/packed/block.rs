@@ -1,0 +1,144 @@
+//! One block: the rows of some neighbouring records, compressed and framed.
+
+use std::borrow::Cow;
+use std::ops::RangeInclusive;
+
+use super::{Numbered, PACKED_AREA, PackedRows, Packer};
+use crate::storage::frame;
+use crate::storage::frame::LARGE;
+use crate::storage::layout::BLOCK_BYTES;
+use crate::storage::records::Records;
+use crate::types::error::Result;
+
+const MAX_RECORDS: usize = 256;
+/// redb's own bytes in a leaf of one record, the key, the frame and the block's head.
+const OVERHEAD_BYTES: usize = 12 + 18 + 5 + 5;
+/// redb gives a value a power of two of pages. A block takes the fewest that it can fill.
+const PAGE_COUNTS: [usize; 5] = [1, 2, 4, 8, 16];
+const WELL_FILLED: f64 = 0.9;
+/// So that reading one receipt never means decompressing many pages of others.
+const BEST_RATIO: f64 = 0.25;
+
+const PLAIN: u8 = 0;
+const LZ4: u8 = 1;
+
+/// A block's key. It sorts by the last position, so one search finds the block of any position.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct BlockKey {
+    pub last: u64,
+    pub first: u64,
+    pub count: u16,
+}
+
+impl BlockKey {
+    pub fn encode(self) -> Vec<u8> {
+        [&self.last.to_be_bytes()[..], &self.first.to_be_bytes(), &self.count.to_be_bytes()]
+            .concat()
+    }
+
+    pub fn decode(key: &[u8]) -> Result<Self> {
+        let parse = || {
+            let (last, rest) = key.split_first_chunk()?;
+            let (first, count) = rest.split_first_chunk()?;
+            let (last, first) = (u64::from_be_bytes(*last), u64::from_be_bytes(*first));
+            let count = u16::from_be_bytes(count.try_into().ok()?);
+            let fits = u64::from(count.checked_sub(1)?) <= last.checked_sub(first)?;
+            (fits && usize::from(count) <= MAX_RECORDS).then_some(Self { last, first, count })
+        };
+        parse().ok_or_else(|| frame::malformed(PACKED_AREA, key))
+    }
+}
+
+/// The records of a block that lie in `wanted`, or `None` if it is damaged.
+pub(crate) fn try_unpack(
+    packer: Packer,
+    key: BlockKey,
+    value: &[u8],
+    wanted: RangeInclusive<u64>,
+) -> Option<Records> {
+    let (&method, rest) = frame::open(PACKED_AREA, &key.encode(), value).ok()?.split_first()?;
+    let (length, stored) = rest.split_first_chunk()?;
+    let length = usize::try_from(u32::from_le_bytes(*length)).ok()?;
+    let rows = match method {
+        PLAIN => Cow::Borrowed(stored),
+        // LZ4 cannot shrink anything further than this, so a false length asks for little memory.
+        LZ4 if length <= LARGE && length / 256 <= stored.len() => {
+            Cow::Owned(lz4_flex::block::decompress(stored, length).ok()?)
+        }
+        _ => return None,
+    };
+    let is_whole = wanted.contains(&key.first) && wanted.contains(&key.last);
+    let mut records = Records::default();
+    (packer.unpack)(&rows, key.first, wanted, &mut records)?;
+    let agrees = records.len() == usize::from(key.count)
+        && records.get(records.len() - 1).0 == key.last.to_be_bytes();
+    (rows.len() == length && (agrees || !is_whole)).then_some(records)
+}
+
+/// As [`try_unpack`]. The records of a damaged block come back empty, so each of them fails its own
+/// checksum and is passed over like any damaged record, while all other blocks can be read.
+pub(super) fn unpack(
+    packer: Packer,
+    key: BlockKey,
+    value: &[u8],
+    wanted: RangeInclusive<u64>,
+) -> Records {
+    try_unpack(packer, key, value, wanted.clone()).unwrap_or_else(|| {
+        let positions = key.last - u64::from(key.count - 1)..=key.last;
+        positions.filter(|it| wanted.contains(it)).map(|it| (it.to_be_bytes(), [])).collect()
+    })
+}
+
+/// Cuts ascending records into blocks.
+pub(crate) fn pack(packer: Packer, mut records: &[Numbered<'_>]) -> Records {
+    // How well the last block compressed, which is a good guess for the next.
+    let (mut blocks, mut ratio) = (Records::default(), 1.0);
+    while !records.is_empty() {
+        let (count, body) =
+            next_block(packer, &records[..records.len().min(MAX_RECORDS)], &mut ratio);
+        let key = BlockKey { last: records[count - 1].0, first: records[0].0, count: count as u16 };
+        blocks.push(&key.encode(), &frame::seal(PACKED_AREA, &key.encode(), &body));
+        records = &records[count..];
+    }
+    blocks
+}
+
+/// Returns how many of the records the block takes, and its body.
+fn next_block(packer: Packer, records: &[Numbered<'_>], ratio: &mut f64) -> (usize, Vec<u8>) {
+    let mut may_grow = true;
+    loop {
+        let (rows, count, room) = choose(packer, records, *ratio);
+        let rows = &rows.bytes[..rows.ends[count - 1]];
+        let compressed = lz4_flex::block::compress(rows);
+        // A small gain is not worth decompressing for at each read.
+        let is_worth_it = compressed.len() < rows.len() - rows.len() / 16;
+        let (method, stored) = if is_worth_it { (LZ4, &compressed[..]) } else { (PLAIN, rows) };
+
+        let guessed = *ratio;
+        let margin = if is_worth_it { 1.015 } else { 1.0 };
+        *ratio = (stored.len() as f64 / rows.len() as f64 * margin).max(BEST_RATIO);
+        if stored.len() > room && count > 1 {
+            (*ratio, may_grow) = (ratio.max(guessed * 1.01), false);
+        } else if may_grow && count < records.len() && *ratio < guessed * WELL_FILLED {
+            may_grow = false;
+        } else {
+            return (count, [&[method], &(rows.len() as u32).to_le_bytes()[..], stored].concat());
+        }
+    }
+}
+
+/// Picks the size of a block. Returns rows, how many of them should fit, and the room for them.
+fn choose(packer: Packer, records: &[Numbered<'_>], ratio: f64) -> (PackedRows, usize, usize) {
+    let mut chosen = Default::default();
+    for room in PAGE_COUNTS.map(|pages| pages * BLOCK_BYTES - OVERHEAD_BYTES) {
+        let limit = (room as f64 / ratio) as usize;
+        let rows = (packer.pack)(records, limit);
+        let count = rows.ends.partition_point(|&end| end <= limit);
+        let filled = count.checked_sub(1).map_or(0, |last| rows.ends[last]);
+        chosen = (rows, count.max(1), room);
+        if count == records.len() || filled as f64 >= limit as f64 * WELL_FILLED {
+            break;
+        }
+    }
+    chosen
+}

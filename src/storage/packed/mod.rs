@@ -1,0 +1,57 @@
+//! How format 2 keeps the log in redb: in compressed blocks that fill its pages.
+//!
+//! Nothing above `storage` sees a block. Edits and reads name single records, as in format 1, and
+//! only what is written to redb is packed.
+
+pub(crate) mod block;
+pub(super) mod read;
+pub(super) mod write;
+
+use std::ops::RangeInclusive;
+
+use super::area::{Area, Record};
+use super::frame;
+use super::frame::SMALL;
+use super::records::Records;
+use crate::types::error::Result;
+
+/// The area that is packed. Its keys are positions in eight big-endian bytes.
+pub(super) const PACKED_AREA: Area = Area::Log;
+/// Under this key the meta area has the number of packed records. Only a packed file has it.
+pub(super) const COUNT_KEY: &[u8] = b"blocks";
+
+/// A position, and the value stored there.
+pub(crate) type Numbered<'a> = (u64, &'a [u8]);
+
+/// Knows the fields of the records, and so can write each as a short **row** that tells only how
+/// it differs from the one before.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Packer {
+    /// Writes rows from the first record on, until they are longer than a limit or there are no more.
+    pub pack: fn(&[Numbered<'_>], usize) -> PackedRows,
+    /// Adds the records in a range of positions to a list, from rows that start at a position.
+    /// Returns `None` if the rows are malformed.
+    pub unpack: fn(&[u8], u64, RangeInclusive<u64>, &mut Records) -> Option<()>,
+}
+
+#[derive(Default)]
+pub(crate) struct PackedRows {
+    pub bytes: Vec<u8>,
+    /// Where each row ends.
+    pub ends: Vec<usize>,
+}
+
+pub(super) fn encode_count(count: u64) -> Record {
+    (COUNT_KEY.to_vec(), frame::seal_encoded(Area::Meta, COUNT_KEY, 9, &count))
+}
+
+pub(super) fn decode_count(value: &[u8]) -> Result<u64> {
+    frame::open_decoded::<_, SMALL>(Area::Meta, COUNT_KEY, value)
+}
+
+/// The position with this key or, for a key of another length, the one next to it.
+fn position_near(key: &[u8]) -> u64 {
+    let (mut padded, length) = ([0; 8], key.len().min(8));
+    padded[..length].copy_from_slice(&key[..length]);
+    u64::from_be_bytes(padded)
+}

@@ -1,0 +1,140 @@
+//! Turns edits of single records into edits of blocks.
+
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::ops::Range;
+
+use super::block::{self, BlockKey};
+use super::read::WalkBlocks;
+use super::{PACKED_AREA, Packer, position_near};
+use crate::storage::edits::{Edits, Verb};
+use crate::storage::records::Records;
+use crate::storage::scan::{End, Scan};
+use crate::types::error::Result;
+
+/// A block this small is packed again with the records that follow it.
+const SMALL_BLOCK_BYTES: usize = 3 << 10;
+
+/// Changes this close together are packed together, so that they leave no small blocks between.
+const NEAR: u64 = 256;
+
+/// The net result of some edits.
+#[derive(Default)]
+struct Changes<'a> {
+    cleared: Vec<Range<u64>>,
+    records: BTreeMap<u64, &'a [u8]>,
+}
+
+impl<'a> Changes<'a> {
+    fn of(edits: &'a Edits) -> Self {
+        let mut changes = Self::default();
+        edits.each_in(PACKED_AREA, |verb, key, value| {
+            let start = position_near(key);
+            let end = match verb {
+                Verb::Put | Verb::Fill => {
+                    changes.records.insert(start, value);
+                    return;
+                }
+                Verb::Remove => start.saturating_add(1),
+                Verb::Clear => position_near(value).max(start),
+            };
+            let mut later = changes.records.split_off(&start);
+            changes.records.append(&mut later.split_off(&end));
+            changes.cleared.push(start..end);
+        });
+        changes.cleared = merged(changes.cleared, 0);
+        changes
+    }
+
+    /// The stretches of the log that have to be packed again.
+    fn spans(&self) -> Vec<Range<u64>> {
+        let records = self.records.keys().map(|&at| at..at.saturating_add(1));
+        merged(records.chain(self.cleared.clone()).collect(), NEAR)
+    }
+
+    fn clears(&self, first: u64, last: u64) -> bool {
+        let next = self.cleared.partition_point(|span| span.end <= last);
+        self.cleared.get(next).is_some_and(|span| span.start <= first)
+    }
+}
+
+fn merged(mut spans: Vec<Range<u64>>, slack: u64) -> Vec<Range<u64>> {
+    spans.retain(|span| !span.is_empty());
+    spans.sort_by_key(|span| span.start);
+    spans.dedup_by(|next, span| {
+        let touches = next.start <= span.end.saturating_add(slack);
+        span.end = if touches { span.end.max(next.end) } else { span.end };
+        touches
+    });
+    spans
+}
+
+/// Old blocks that are packed again together, and what is left of their records.
+#[derive(Default)]
+struct Stretch {
+    positions: Range<u64>,
+    old_blocks: Vec<BlockKey>,
+    old_records: Vec<Records>,
+}
+
+/// Returns the edits of blocks, and the number of records that the log then has.
+pub(in crate::storage) fn repack(
+    packer: Packer,
+    blocks: WalkBlocks<'_>,
+    edits: &Edits,
+    mut count: u64,
+) -> Result<(Edits, u64)> {
+    let changes = Changes::of(edits);
+    let mut stretches = Vec::<Stretch>::new();
+    for span in changes.spans() {
+        let mut stretch = Stretch { positions: span.clone(), ..Stretch::default() };
+        let mut take = |key: BlockKey, value: &[u8]| {
+            // One sparse block may reach into two spans, which are then one stretch.
+            if let Some(mut earlier) = stretches.pop_if(|it| it.old_blocks.last() == Some(&key)) {
+                earlier.positions.end = span.end;
+                stretch = earlier;
+                return;
+            }
+            stretch.old_blocks.push(key);
+            if !changes.clears(key.first, key.last) {
+                stretch.old_records.push(block::unpack(packer, key, value, 0..=u64::MAX));
+            }
+        };
+        let start = span.start.to_be_bytes();
+        blocks((Unbounded, Excluded(&start)), End::Last, &mut |key, value| {
+            if value.len() < SMALL_BLOCK_BYTES {
+                take(BlockKey::decode(key)?, value);
+            }
+            Ok(Scan::Stop)
+        })?;
+        blocks((Included(&start), Unbounded), End::First, &mut |key, value| {
+            let key = BlockKey::decode(key)?;
+            if key.first < span.end {
+                take(key, value);
+            }
+            Ok(if key.last.saturating_add(1) < span.end { Scan::Continue } else { Scan::Stop })
+        })?;
+        stretches.push(stretch);
+    }
+
+    let (mut block_edits, mut fills) = (Edits::default(), Vec::new());
+    for Stretch { positions, old_blocks, old_records } in &stretches {
+        let old = old_records.iter().flat_map(Records::iter);
+        let old = old.map(|(key, value)| (position_near(key), value));
+        let kept =
+            old.filter(|&(at, _)| !changes.clears(at, at) && !changes.records.contains_key(&at));
+        let new = changes.records.range(positions.clone()).map(|(&at, &value)| (at, value));
+        let mut records = Vec::from_iter(kept.chain(new));
+        records.sort_by_key(|&(at, _)| at);
+        records.dedup_by_key(|&mut (at, _)| at);
+
+        let removed: u64 = old_blocks.iter().map(|key| u64::from(key.count)).sum();
+        count = count.saturating_add(records.len() as u64).saturating_sub(removed);
+        if let (Some(first), Some(last)) = (old_blocks.first(), old_blocks.last()) {
+            block_edits.clear(PACKED_AREA, first.encode()..[last.encode(), vec![0]].concat());
+        }
+        fills.push(block::pack(packer, &records));
+    }
+    fills.into_iter().for_each(|blocks| block_edits.fill(PACKED_AREA, blocks));
+    Ok((block_edits, count))
+}

@@ -1,0 +1,75 @@
+//! Checks the few pages that everything else in a file rests on.
+//!
+//! redb checks either every page or none. With none, damage to its own bookkeeping can hand out
+//! live pages or abort the process in a later commit, and a stale copy of its list of tables would
+//! pass for the whole store as it was some commits ago.
+
+use std::io;
+use std::sync::Arc;
+
+use super::header::RedbHeader;
+use super::tree::Tree;
+use crate::storage::backend::Backend;
+use crate::storage::failure::guarded;
+use crate::storage::volume::Disk;
+use crate::types::error::{Error, Result};
+
+/// After a crash redb checks every page itself, unless the last commit was a checkpoint. So a file
+/// that `has_journal` is checked then too, as if it had been closed after that checkpoint.
+pub(in crate::storage) fn check(disk: &Arc<dyn Disk>, has_journal: bool) -> Result<()> {
+    let Some(mut header) = RedbHeader::read(&**disk)? else { return Ok(()) };
+    match header.is_clean() {
+        true => {}
+        false if has_journal => header.mark_clean(disk.size()?),
+        false => return Ok(()),
+    }
+    let read = |root| Tree::read(&**disk, &header, root, [None, None]);
+    if header.tables().map(read).transpose()?.flatten().is_none() {
+        return Err(Error::damaged("the list of tables fails its checksum"));
+    }
+
+    // Shown a file without tables, redb checks its own pages alone.
+    header.hide_tables();
+    let backend = Backend::new(Arc::new(WithHeader { disk: disk.clone(), header }))?;
+    guarded(|| {
+        let mut builder = redb::Builder::new();
+        builder.set_cache_size(1 << 20).set_check_integrity_on_open(true);
+        match builder.open_read_only_with_backend(backend) {
+            // redb will check every page when it recovers the file.
+            Err(redb::DatabaseError::RepairAborted) => Ok(()),
+            opened => Ok(opened?.close()?),
+        }
+    })
+}
+
+/// A file as it would be with another header. It cannot be written.
+#[derive(Debug)]
+struct WithHeader {
+    disk: Arc<dyn Disk>,
+    header: RedbHeader,
+}
+
+impl Disk for WithHeader {
+    fn size(&self) -> io::Result<u64> {
+        self.disk.size()
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        self.disk.read(offset, out)?;
+        let header = self.header.0.iter().skip(usize::try_from(offset).unwrap_or(usize::MAX));
+        out.iter_mut().zip(header).for_each(|(byte, ours)| *byte = *ours);
+        Ok(())
+    }
+
+    fn write(&self, _: u64, _: &[u8]) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn resize(&self, _: u64) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
