@@ -91,7 +91,9 @@ fn main() {
     }
     steady(support::scratch_directory().path());
     backlog(support::scratch_directory().path());
-    tombstones(&support::scratch_directory().path().join("store"), arguments.tombstones);
+    if arguments.tombstones > 0 {
+        tombstones(&support::scratch_directory().path().join("store"), arguments.tombstones);
+    }
 }
 
 fn steady(directory: &Path) {
@@ -127,7 +129,7 @@ fn tombstones(path: &Path, count: u64) {
         Load::new(path, Keep::new(Duration::from_secs(60), Duration::from_secs(60)), false, count);
     load.clock.advance(WINDOW);
     load.store.sweep(Ages::ByStoreTime).unwrap();
-    let stats = load.store.stats().unwrap();
+    let (stats, space) = (load.store.stats().unwrap(), load.store.space().unwrap());
     drop(load);
     let weighed = std::process::Command::new(std::env::current_exe().unwrap())
         .arg("--weigh")
@@ -137,8 +139,8 @@ fn tombstones(path: &Path, count: u64) {
     let memory: f64 = String::from_utf8(weighed.stdout).unwrap().parse().unwrap();
     let count = stats.tombstones.count as f64;
     println!(
-        "{count} tombstones: {:.1} bytes of live disk and {:.2} of memory each",
-        stats.live_bytes as f64 / count,
+        "{count} tombstones: {:.1} bytes of the file's blocks and {:.2} of memory each",
+        space.disk_bytes as f64 / count,
         memory / count
     );
 }

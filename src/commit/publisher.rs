@@ -34,6 +34,8 @@ pub(crate) struct Traffic {
     pub most_growth: u64,
     pub freed_bytes: u64,
     pub groups: u64,
+    /// The commits that may have touched an older receipt: upkeep, and groups with links.
+    pub entanglements: u64,
     /// The work that new receipts will be for a sweep, in receipts of an ordinary size.
     pub sweep_work: u64,
 }
@@ -140,6 +142,9 @@ impl Publisher {
         }
         traffic.added_bytes += change.edits.bytes() as u64;
         traffic.freed_bytes += change.freed_bytes;
+        let is_plain =
+            matches!(purpose, Purpose::Group { .. }) && !change.edits.touches(Area::Links);
+        traffic.entanglements += u64::from(!is_plain);
         if let Purpose::Group { log_bytes, .. } = purpose {
             traffic.groups += 1;
             traffic.sweep_work += ageing::sweep_work(receipts, log_bytes);

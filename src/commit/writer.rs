@@ -245,6 +245,10 @@ impl Flushed<'_> {
         self.publisher.with_file(act)
     }
 
+    pub fn traffic(&self) -> Traffic {
+        *self.traffic
+    }
+
     /// With no group syncing, all of the view is durable.
     pub fn with_view<T>(&self, look: impl FnOnce(&View) -> Result<T>) -> Result<T> {
         self.shared.with_latest(look)

@@ -116,6 +116,7 @@ impl Engine {
     }
 
     pub fn close(&mut self) -> Result<()> {
+        self.scheduler.cancel_lookahead();
         in_background(&mut self.writer, |writer| self.scheduler.seal_full_tails(writer));
         let mut writer = self.writer.flush();
         writer.shared.now();

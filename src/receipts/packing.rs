@@ -27,6 +27,9 @@ const HAS_LINKS: u8 = 1 << 5;
 const HAS_ISSUE: u8 = 1 << 6;
 const KEY_IS_UUID: u8 = 1 << 7;
 
+/// bincode writes a smaller number as one byte.
+const ONE_BYTE_NUMBERS: usize = 251;
+
 /// What a row is compared with.
 #[derive(Default)]
 struct Previous<'a> {
@@ -112,6 +115,12 @@ fn pack_receipt<'a>(
     write_if!(NEW_SCOPE, now.scope != previous.scope, now.scope);
     write_if!(NEW_KIND, now.kind != previous.kind, now.kind);
     write_if!(NEW_EPOCH, now.epoch != previous.epoch, now.epoch);
+    let steps = [0, 1, 2].map(|at| now.numbers[at].wrapping_sub(previous.numbers[at]));
+    encode_onto(out, &steps);
+
+    // The rest has a length, so that a search can skip it.
+    let start = out.len();
+    out.push(0);
     write_if!(HAS_LINKS, links != (None, None), links);
     let issue = shifted(intent.issue, receipt.recorded_at.wrapping_neg());
     write_if!(HAS_ISSUE, !matches!(issue, StoredIssue::Unknown), issue);
@@ -119,8 +128,16 @@ fn pack_receipt<'a>(
     if uuid.is_none() {
         encode_onto(out, &intent.key);
     }
-    let steps = [0, 1, 2].map(|at| now.numbers[at].wrapping_sub(previous.numbers[at]));
-    encode_onto(out, &(intent.fingerprint, steps, &receipt.outcome, &receipt.detail));
+    out.extend(intent.fingerprint);
+    encode_onto(out, &(&receipt.outcome, &receipt.detail));
+    match out.len() - start - 1 {
+        short @ ..ONE_BYTE_NUMBERS => out[start] = short as u8,
+        long => {
+            let mut length = Vec::new();
+            encode_onto(&mut length, &long);
+            out.splice(start..=start, length);
+        }
+    }
     *previous = now;
     flags
 }
@@ -130,6 +147,15 @@ fn take<'a, T: BorrowDecode<'a, ()>>(rows: &mut &'a [u8]) -> Option<T> {
     let (field, read) = bincode::borrow_decode_from_slice(rows, limited).ok()?;
     *rows = &rows[read..];
     Some(field)
+}
+
+/// As [`take`], but quicker for the small numbers that most rows have.
+#[inline]
+fn take_number(rows: &mut &[u8]) -> Option<u64> {
+    if usize::from(*rows.first()?) < ONE_BYTE_NUMBERS {
+        return rows.split_off_first().map(|&small| small.into());
+    }
+    take(rows)
 }
 
 fn unpack(
@@ -163,16 +189,24 @@ fn unpack(
         if has(NEW_EPOCH) {
             previous.epoch = take(rows)?;
         }
-        let (resolves, corrects) = if has(HAS_LINKS) { take(rows)? } else { (None, None) };
-        let issue = if has(HAS_ISSUE) { take(rows)? } else { StoredIssue::Unknown };
-        let (uuid, key) =
-            if has(KEY_IS_UUID) { (Some(take(rows)?), "") } else { (None, take(rows)?) };
-        let (fingerprint, steps, outcome, detail): (_, [i64; 3], _, _) = take(rows)?;
-        previous.numbers = [0, 1, 2].map(|at| previous.numbers[at].wrapping_add(steps[at]));
+        for number in &mut previous.numbers {
+            let zigzag = take_number(rows)?;
+            *number =
+                number.wrapping_add((zigzag >> 1 ^ (zigzag & 1).wrapping_neg()).cast_signed());
+        }
+        let length = usize::try_from(take_number(rows)?).ok()?;
+        let rest = &mut rows.split_off(..length)?;
         if !is_wanted {
             continue;
         }
 
+        let (resolves, corrects) = if has(HAS_LINKS) { take(rest)? } else { (None, None) };
+        let issue = if has(HAS_ISSUE) { take(rest)? } else { StoredIssue::Unknown };
+        let uuid =
+            if has(KEY_IS_UUID) { Some(rest.split_off(..16)?.try_into().ok()?) } else { None };
+        let key = if uuid.is_some() { "" } else { take(rest)? };
+        let fingerprint = rest.split_off(..32)?.try_into().ok()?;
+        let (outcome, detail) = take(rest).filter(|_| rest.is_empty())?;
         let text = &mut Uuid::encode_buffer();
         let Previous { scope, kind: (kind, payload_version, result_version), epoch, numbers } =
             previous;

@@ -122,7 +122,7 @@ impl Edits {
         }
     }
 
-    pub(super) fn touches(&self, area: Area) -> bool {
+    pub fn touches(&self, area: Area) -> bool {
         self.areas.contains_key(&area)
     }
 

@@ -77,6 +77,11 @@ pub(crate) fn open<'a>(area: Area, key: &[u8], value: &'a [u8]) -> Result<&'a [u
     }
 }
 
+/// The body of a value that may be damaged.
+pub(crate) fn unchecked_body(value: &[u8]) -> &[u8] {
+    value.get(1..value.len().saturating_sub(4)).unwrap_or_default()
+}
+
 pub(crate) fn open_decoded<'a, T: BorrowDecode<'a, ()>, const LIMIT: usize>(
     area: Area,
     key: &[u8],

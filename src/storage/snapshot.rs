@@ -11,6 +11,7 @@ use redb::{
 use super::area::Area;
 use super::failure::guarded;
 use super::frame;
+use super::key::StoredKey;
 use super::packed::{COUNT_KEY, PACKED_AREA, Packer, decode_count, read};
 use super::scan::{EVERY_KEY, End, Keys, Scan, Visit, is_within};
 use crate::types::error::{Error, Result};
@@ -89,7 +90,7 @@ impl BtreeSnapshot {
         visit: Visit<'_>,
     ) -> Result<Scan> {
         let mut records = guarded(|| Ok(self.table(area)?.range(keys)?))?;
-        let mut previous = Vec::new();
+        let mut previous = StoredKey::new();
         while let Some((key, value)) = guarded(|| Ok(from.take(&mut records).transpose()?))? {
             let (key, value) = guarded(|| Ok((key.value(), value.value())))?;
             let is_in_order = previous.is_empty() || from.meets_first(&previous, key);
@@ -102,7 +103,8 @@ impl BtreeSnapshot {
             if visit(key, value)? == Scan::Stop {
                 return Ok(Scan::Stop);
             }
-            key.clone_into(&mut previous);
+            previous.clear();
+            previous.extend_from_slice(key);
         }
         Ok(Scan::Continue)
     }

@@ -78,6 +78,7 @@ impl Store {
     pub fn compact(&self, how: Compaction) -> Result<()> {
         let mut engine = self.worker()?.lock.acquire()?;
         engine.budget.forget_measurement();
+        engine.scheduler.cancel_lookahead();
         compaction::compact(
             &mut engine.writer.flush(),
             &*self.0.volume,

@@ -4,5 +4,6 @@
 pub(crate) mod budget;
 pub(crate) mod compaction;
 pub(crate) mod full_sweep;
+mod lookahead;
 pub(crate) mod scheduler;
 pub(crate) mod steps;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::lookahead::Lookahead;
 use super::steps::Sweeper;
 use crate::commit::publisher::Traffic;
 use crate::commit::writer::{Flushed, Writer};
@@ -38,11 +39,12 @@ pub(crate) struct Scheduler {
     groups_seen: u64,
     /// The last step left work behind, so the next need not wait for anything to be overdue.
     pub catching_up: bool,
+    lookahead: Option<Lookahead>,
 }
 
 impl Scheduler {
     pub fn new(sweeping: Sweeping, sweeper: Sweeper) -> Self {
-        Self { sweeper, sweeping, work_done: 0, groups_seen: 0, catching_up: true }
+        Self { sweeper, sweeping, work_done: 0, groups_seen: 0, catching_up: true, lookahead: None }
     }
 
     /// Whether the latest groups call for [upkeep](Self::after_commits), which has to wait for them.
@@ -52,9 +54,35 @@ impl Scheduler {
             return false;
         }
         let can_seal = writer.with_view(|view| Ok(self.sweeper.prepare_seal(view)));
+        let steps = (sweep_work - self.work_done) / RECEIPTS_PER_STEP;
         can_seal.unwrap_or(false)
-            || (self.sweeping != Sweeping::Never
-                && sweep_work - self.work_done >= RECEIPTS_PER_STEP)
+            || match (steps, &self.lookahead) {
+                _ if self.sweeping == Sweeping::Never => false,
+                (0, _) => false,
+                (1, None) => !self.look_ahead(writer).unwrap_or(false),
+                (1, Some(lookahead)) => !lookahead.is_running(),
+                _ => true,
+            }
+    }
+
+    /// Starts to plan a step if there is one to take, and says so.
+    fn look_ahead(&mut self, writer: &Writer) -> Result<bool> {
+        let (state, now) = (writer.with_view(|view| Ok(view.state.clone()))?, writer.shared.now());
+        // Without a journal, a step's commit takes longer than its plan.
+        if state.tables.journal_bytes() > 0
+            && (self.catching_up
+                || ageing::is_overdue(Evaluator::new(&state, now, Ages::ByStoreTime))?)
+        {
+            let (runner, wants_detail) = (self.sweeper.runner, self.sweeper.wants_detail(&state));
+            self.lookahead =
+                Some(Lookahead::start(runner, state, writer.traffic(), now, wants_detail));
+        }
+        Ok(self.lookahead.is_some())
+    }
+
+    /// Lets go of the snapshot that a step is being planned from.
+    pub fn cancel_lookahead(&mut self) {
+        self.lookahead = None;
     }
 
     pub fn after_commits(&mut self, writer: &mut Writer) {
@@ -91,7 +119,12 @@ impl Scheduler {
             if !sweeper.is_preparing_seal() {
                 step = sweeper.plan_rebuild(writer, now, ages, Effort::Thrifty)?;
             }
-            if step.is_none()
+            let lookahead = self.lookahead.take().filter(|_| step.is_none());
+            if let Some(planned) =
+                lookahead.map_or(Ok(None), |it| it.finish(&state, writer.traffic()))?
+            {
+                (step, self.catching_up) = planned;
+            } else if step.is_none()
                 && (self.catching_up || ageing::is_overdue(Evaluator::new(&state, now, ages))?)
             {
                 (step, self.catching_up) = sweeper

@@ -7,6 +7,7 @@ use crate::commit::writer::Flushed;
 use crate::receipts::retention::ageing::{Ageing, Step};
 use crate::receipts::retention::rebuild::{self, Effort, SortedTail};
 use crate::receipts::retention::stage::{Ages, Evaluator};
+use crate::state::durable::State;
 use crate::state::manifest::SegmentId;
 use crate::task::{Runner, Task};
 use crate::time::timestamp::Now;
@@ -19,7 +20,7 @@ pub(crate) type Archive = Arc<dyn Fn(&[Receipt]) -> Result<(), BoxError> + Send 
 pub(crate) struct Sweeper {
     archive: Option<Archive>,
     pub damaged_segments: Vec<SegmentId>,
-    runner: Runner,
+    pub runner: Runner,
     sorting: Option<Task<SortedTail>>,
 }
 
@@ -66,6 +67,10 @@ impl Sweeper {
         })
     }
 
+    pub fn wants_detail(&self, state: &State) -> bool {
+        self.archive.is_some() || state.manifest.policy.archive_required()
+    }
+
     pub fn plan_ageing<T>(
         &self,
         writer: &Flushed<'_>,
@@ -74,8 +79,7 @@ impl Sweeper {
         visit: impl FnOnce(&mut Ageing<'_>) -> Result<T>,
     ) -> Result<(Option<Step>, T)> {
         let state = writer.shared.state()?;
-        let wants_detail = self.archive.is_some() || state.manifest.policy.archive_required();
-        let mut ageing = Ageing::new(Evaluator::new(&state, now, ages), wants_detail);
+        let mut ageing = Ageing::new(Evaluator::new(&state, now, ages), self.wants_detail(&state));
         let visited = visit(&mut ageing)?;
         Ok((ageing.finish()?, visited))
     }

@@ -63,7 +63,15 @@ impl Index {
         }
         for segment in self.segments.candidates(hash) {
             let Some(page) = segment.summary.page_of(hash) else { continue };
-            match stored::page(state, segment.id, page, |page| page.find(hash))? {
+            // A receipt or a mark with this id proves the entry right, which spares the page's checksum.
+            let mut replayed = None;
+            let is_confirmed = |slot| {
+                let Slot::Log(seq) = slot else { return false };
+                replayed = follow(state, seq, scope, key, hash).ok().flatten();
+                replayed.is_some()
+            };
+            match stored::find(state, segment.id, page, hash, is_confirmed)? {
+                _ if replayed.is_some() => return Ok(replayed),
                 Some(Slot::Log(seq)) => match follow(state, seq, scope, key, hash)? {
                     None => {}
                     found => return Ok(found),

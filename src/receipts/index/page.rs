@@ -5,6 +5,8 @@
 
 use std::ops::RangeInclusive;
 
+use smallvec::{SmallVec, smallvec};
+
 use crate::state::id_hash::IdHash;
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
@@ -158,22 +160,25 @@ fn encode_runs(page: &[Entry], coding: Coding) -> Vec<u8> {
     out
 }
 
-/// One checked page of entries.
+/// One page of entries.
 pub(crate) struct Page<'a> {
     key: &'a [u8],
     /// Format 1 has none.
     coding: Option<Coding>,
     /// What the hashes of each run start with, and its entries. Format 1 has one run.
-    runs: Vec<(&'a [u8], &'a [u8])>,
+    runs: SmallVec<[(&'a [u8], &'a [u8]); 8]>,
     entry_bytes: usize,
 }
 
 impl<'a> Page<'a> {
-    pub fn decode(format: Format, key: &'a [u8], value: &'a [u8]) -> Result<Self> {
-        let body = frame::open(Area::Segments, key, value)?;
+    pub fn decode(format: Format, key: &'a [u8], body: &'a [u8]) -> Result<Self> {
         let page = if format == Format::V1 {
-            let page =
-                Self { key, coding: None, runs: vec![(&[], body)], entry_bytes: WIDE_ENTRY_BYTES };
+            let page = Self {
+                key,
+                coding: None,
+                runs: smallvec![(&[][..], body)],
+                entry_bytes: WIDE_ENTRY_BYTES,
+            };
             body.len().is_multiple_of(WIDE_ENTRY_BYTES).then_some(page)
         } else {
             Self::decode_runs(key, body)
@@ -185,7 +190,7 @@ impl<'a> Page<'a> {
         let head = body.split_off(..HEAD_BYTES).filter(|head| head[0] < 8)?;
         let (least_position, least_time) = (number_of(&head[1..7]), number_of(&head[7..]));
         let coding = Coding { width: head[0].into(), least_position, least_time };
-        let (entry_bytes, mut runs) = (SUFFIX_BYTES + coding.width, Vec::new());
+        let (entry_bytes, mut runs) = (SUFFIX_BYTES + coding.width, SmallVec::new());
         while !body.is_empty() {
             let run = body.split_off(..2)?;
             runs.push((&run[..1], body.split_off(..usize::from(run[1]) * entry_bytes)?));
@@ -195,12 +200,21 @@ impl<'a> Page<'a> {
 
     pub fn find(&self, hash: IdHash) -> Result<Option<Slot>> {
         for &(prefix, entries) in &self.runs {
-            let Some(suffix) = hash.0.strip_prefix(prefix) else { continue };
+            if prefix.first().is_some_and(|&first| first != hash.0[0]) {
+                continue;
+            }
+            let suffix = &hash.0[prefix.len()..];
+            let leading = suffix.first_chunk().map(|it| u64::from_be_bytes(*it));
             let mut left = 0..entries.len() / self.entry_bytes;
             while !left.is_empty() {
                 let middle = left.start.midpoint(left.end);
                 let entry = &entries[middle * self.entry_bytes..][..self.entry_bytes];
-                match entry[..suffix.len()].cmp(suffix) {
+                match entry
+                    .first_chunk::<8>()
+                    .map(|it| u64::from_be_bytes(*it))
+                    .cmp(&leading)
+                    .then_with(|| entry[..suffix.len()].cmp(suffix))
+                {
                     std::cmp::Ordering::Less => left.start = middle + 1,
                     std::cmp::Ordering::Greater => left.end = middle,
                     std::cmp::Ordering::Equal => return Ok(Some(self.entry(prefix, entry)?.slot)),

@@ -1,8 +1,9 @@
 //! Reads the segments of one state.
 
-use super::page::{Entry, Page};
+use super::page::{Entry, Page, Slot};
 use super::segment::{self, Part, Summary};
 use crate::state::durable::State;
+use crate::state::id_hash::IdHash;
 use crate::state::manifest::SegmentId;
 use crate::storage::area::Area;
 use crate::storage::frame;
@@ -32,16 +33,35 @@ pub(crate) fn filter(state: &State, id: SegmentId) -> Result<Vec<u8>> {
     Ok(filter)
 }
 
-pub(crate) fn page<T>(
+/// Searches a page, and checks it unless `is_confirmed` has other proof of what was found.
+pub(super) fn find(
+    state: &State,
+    id: SegmentId,
+    page: usize,
+    hash: IdHash,
+    is_confirmed: impl FnOnce(Slot) -> bool,
+) -> Result<Option<Slot>> {
+    let key = id.key(Part::Entries, page);
+    state.read(Area::Segments).require(&key, |value| {
+        let page = Page::decode(state.header.format, &key, frame::unchecked_body(value));
+        let found = page.and_then(|page| page.find(hash));
+        if !found.as_ref().is_ok_and(|slot| slot.is_some_and(is_confirmed)) {
+            frame::open(Area::Segments, &key, value)?;
+        }
+        found
+    })
+}
+
+fn page<T>(
     state: &State,
     id: SegmentId,
     page: usize,
     read: impl FnOnce(Page<'_>) -> Result<T>,
 ) -> Result<T> {
     let key = id.key(Part::Entries, page);
-    state
-        .read(Area::Segments)
-        .require(&key, |value| read(Page::decode(state.header.format, &key, value)?))
+    state.read(Area::Segments).require(&key, |value| {
+        read(Page::decode(state.header.format, &key, frame::open(Area::Segments, &key, value)?)?)
+    })
 }
 
 /// All of a segment's entries, in order.

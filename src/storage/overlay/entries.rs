@@ -9,7 +9,8 @@ use crate::storage::scan::Keys;
 use crate::types::error::Result;
 
 /// A change copies one chunk, and a clone copies a pointer to each.
-const CHUNK_ENTRIES: usize = 64;
+const CHUNK_ENTRIES: usize = 32;
+const PREFIX_BYTES: usize = 16;
 
 /// The latest edit to one key.
 #[derive(Clone)]
@@ -25,7 +26,7 @@ pub(in crate::storage) struct OverlayEntry {
 }
 
 fn prefix_of(key: &[u8]) -> u128 {
-    let (mut prefix, length) = ([0; 16], key.len().min(16));
+    let (mut prefix, length) = ([0; PREFIX_BYTES], key.len().min(PREFIX_BYTES));
     prefix[..length].copy_from_slice(&key[..length]);
     u128::from_be_bytes(prefix)
 }
@@ -50,7 +51,11 @@ impl OverlayEntry {
     }
 
     fn compare(&self, prefix: u128, key: &[u8]) -> Ordering {
-        self.prefix.cmp(&prefix).then_with(|| self.key().cmp(key))
+        self.prefix.cmp(&prefix).then_with(|| match self.key.len() {
+            // Then the prefixes are the whole keys, padded with zeros.
+            short @ ..=PREFIX_BYTES if key.len() <= PREFIX_BYTES => short.cmp(&key.len()),
+            _ => self.key().cmp(key),
+        })
     }
 }
 
@@ -75,7 +80,7 @@ impl Entries {
         if last.is_none_or(|last| last.compare(entry.prefix, entry.key()).is_lt()) {
             return self.push(entry);
         }
-        match self.search(entry.key()) {
+        match self.search_with(entry.prefix, entry.key()) {
             Ok((chunk, at)) => Arc::make_mut(&mut self.0[chunk])[at] = entry,
             Err((chunk, at)) => {
                 let entries = Arc::make_mut(&mut self.0[chunk]);
@@ -141,7 +146,10 @@ impl Entries {
 
     /// Where `key` is, or else where it would go.
     fn search(&self, key: &[u8]) -> Result<Place, Place> {
-        let prefix = prefix_of(key);
+        self.search_with(prefix_of(key), key)
+    }
+
+    fn search_with(&self, prefix: u128, key: &[u8]) -> Result<Place, Place> {
         let after = self.0.partition_point(|chunk| chunk[0].compare(prefix, key).is_le());
         let Some(chunk) = after.checked_sub(1) else { return Err((0, 0)) };
         let found = self.0[chunk].binary_search_by(|entry| entry.compare(prefix, key));

@@ -10,9 +10,10 @@ use crate::storage::layout::BLOCK_BYTES;
 use crate::storage::records::Records;
 use crate::types::error::Result;
 
+const KEY_BYTES: usize = 18;
 const MAX_RECORDS: usize = 256;
 /// redb's own bytes in a leaf of one record, the key, the frame and the block's head.
-const OVERHEAD_BYTES: usize = 12 + 18 + 5 + 5;
+const OVERHEAD_BYTES: usize = 12 + KEY_BYTES + 5 + 5;
 /// redb gives a value a power of two of pages. A block takes the fewest that it can fill.
 const PAGE_COUNTS: [usize; 5] = [1, 2, 4, 8, 16];
 const WELL_FILLED: f64 = 0.9;
@@ -31,9 +32,12 @@ pub(crate) struct BlockKey {
 }
 
 impl BlockKey {
-    pub fn encode(self) -> Vec<u8> {
-        [&self.last.to_be_bytes()[..], &self.first.to_be_bytes(), &self.count.to_be_bytes()]
-            .concat()
+    pub fn encode(self) -> [u8; KEY_BYTES] {
+        let mut key = [0; KEY_BYTES];
+        key[..8].copy_from_slice(&self.last.to_be_bytes());
+        key[8..16].copy_from_slice(&self.first.to_be_bytes());
+        key[16..].copy_from_slice(&self.count.to_be_bytes());
+        key
     }
 
     pub fn decode(key: &[u8]) -> Result<Self> {
@@ -68,7 +72,8 @@ pub(crate) fn try_unpack(
         _ => return None,
     };
     let is_whole = wanted.contains(&key.first) && wanted.contains(&key.last);
-    let mut records = Records::default();
+    let expected = if is_whole { key.count.into() } else { 1 };
+    let mut records = Records::with_capacity(expected, expected * 256);
     (packer.unpack)(&rows, key.first, wanted, &mut records)?;
     let agrees = records.len() == usize::from(key.count)
         && records.get(records.len() - 1).0 == key.last.to_be_bytes();
@@ -111,7 +116,7 @@ fn next_block(packer: Packer, records: &[Numbered<'_>], ratio: &mut f64) -> (usi
         let rows = &rows.bytes[..rows.ends[count - 1]];
         let compressed = lz4_flex::block::compress(rows);
         // A small gain is not worth decompressing for at each read.
-        let is_worth_it = compressed.len() < rows.len() - rows.len() / 16;
+        let is_worth_it = compressed.len() < rows.len() - rows.len() / 8;
         let (method, stored) = if is_worth_it { (LZ4, &compressed[..]) } else { (PLAIN, rows) };
 
         let guessed = *ratio;

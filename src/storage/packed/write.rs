@@ -131,7 +131,8 @@ pub(in crate::storage) fn repack(
         let removed: u64 = old_blocks.iter().map(|key| u64::from(key.count)).sum();
         count = count.saturating_add(records.len() as u64).saturating_sub(removed);
         if let (Some(first), Some(last)) = (old_blocks.first(), old_blocks.last()) {
-            block_edits.clear(PACKED_AREA, first.encode()..[last.encode(), vec![0]].concat());
+            block_edits
+                .clear(PACKED_AREA, first.encode().to_vec()..[&last.encode()[..], &[0]].concat());
         }
         fills.push(block::pack(packer, &records));
     }

@@ -8,8 +8,7 @@ use super::by_hand::{Peer, Writes};
 use crate::job::CACHE_BYTES;
 
 /// Atomic batches under one writer, which cost less than its transactions. Its memtables come on
-/// top of the cache, and are sized to the memory that Counterfoil may take beside its own. The
-/// rows get the smallest, since each new version slows the search for them.
+/// top of the cache. The rows get a small one, since each new version slows the search for them.
 pub struct Fjall {
     database: Database,
     receipts: Keyspace,
@@ -20,11 +19,12 @@ pub struct Fjall {
 impl Fjall {
     pub fn open(directory: &Path) -> Result<Self> {
         let database = Database::builder(directory).cache_size(CACHE_BYTES as u64).open()?;
-        let with_memtable = |bytes| KeyspaceCreateOptions::default().max_memtable_size(bytes);
         Ok(Self {
-            receipts: database.keyspace("receipts", || with_memtable(8 << 20))?,
-            by_age: database.keyspace("by_age", || with_memtable(8 << 20))?,
-            stock: database.keyspace("stock", || with_memtable(4 << 20))?,
+            receipts: database.keyspace("receipts", KeyspaceCreateOptions::default)?,
+            by_age: database.keyspace("by_age", KeyspaceCreateOptions::default)?,
+            stock: database.keyspace("stock", || {
+                KeyspaceCreateOptions::default().max_memtable_size(4 << 20)
+            })?,
             database,
         })
     }
