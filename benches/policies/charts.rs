@@ -27,7 +27,7 @@ pub fn sizes(path: &Path, outcomes: &[Outcome]) -> Result<()> {
     let mib = |bytes: u64| bytes as f64 / f64::from(1 << 20);
     let days = all().map(|size| size.day).fold(0.0, f64::max);
     let live: fn(&Size) -> u64 = |size| size.live_bytes;
-    let panels = [("Live pages", live), ("File length", |size| size.file_bytes)];
+    let panels = [("Live pages", live), ("Blocks of the file", |size| size.file_bytes)];
 
     for (area, (title, bytes)) in root.split_evenly((1, 2)).iter().zip(panels) {
         let top = mib(all().map(bytes).max().unwrap_or(1)) * 1.08;

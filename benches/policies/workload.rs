@@ -115,7 +115,7 @@ impl Workload {
                 sizes.push(Size {
                     day: now as f64 / DAY_MS as f64,
                     live_bytes: stats.live_bytes,
-                    file_bytes: stats.file_bytes,
+                    file_bytes: store.space()?.disk_bytes,
                 });
             }
             progress.set_position(now / DAY_MS);

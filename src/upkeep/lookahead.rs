@@ -11,6 +11,9 @@ use crate::task::{Runner, Task};
 use crate::time::timestamp::Now;
 use crate::types::error::Result;
 
+/// Nobody waits while it is planned, so one commit can stand for this many ordinary steps.
+pub(super) const LOOKAHEAD_STEPS: u64 = 2;
+
 /// A step, and whether more may be due after it.
 pub(crate) type Planned = (Option<Step>, bool);
 
@@ -31,7 +34,8 @@ impl Lookahead {
         let manifest = state.manifest.clone();
         let plan = move || {
             let mut ageing =
-                Ageing::new(Evaluator::new(&state, now, Ages::ByStoreTime), wants_detail);
+                Ageing::new(Evaluator::new(&state, now, Ages::ByStoreTime), wants_detail)
+                    .with_size(LOOKAHEAD_STEPS as usize);
             let more = ageing.advance_cursors(state.head.next)?;
             Ok((ageing.finish()?, more))
         };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::lookahead::Lookahead;
+use super::lookahead::{LOOKAHEAD_STEPS, Lookahead};
 use super::steps::Sweeper;
 use crate::commit::publisher::Traffic;
 use crate::commit::writer::{Flushed, Writer};
@@ -60,7 +60,8 @@ impl Scheduler {
                 _ if self.sweeping == Sweeping::Never => false,
                 (0, _) => false,
                 (1, None) => !self.look_ahead(writer).unwrap_or(false),
-                (1, Some(lookahead)) => !lookahead.is_running(),
+                (..LOOKAHEAD_STEPS, Some(_)) => false,
+                (LOOKAHEAD_STEPS, Some(lookahead)) => !lookahead.is_running(),
                 _ => true,
             }
     }
@@ -107,7 +108,9 @@ impl Scheduler {
             return Ok(false);
         }
         let sweeper = &mut self.sweeper;
-        for _ in 0..steps {
+        let mut taken = 0;
+        while taken < steps {
+            taken += 1;
             let (now, ages) = (writer.shared.now(), Ages::ByStoreTime);
             // On top of the step, so that a run of resolved reviews cannot stop the cursors.
             let (revisit, ()) =
@@ -124,6 +127,7 @@ impl Scheduler {
                 lookahead.map_or(Ok(None), |it| it.finish(&state, writer.traffic()))?
             {
                 (step, self.catching_up) = planned;
+                taken += LOOKAHEAD_STEPS - 1;
             } else if step.is_none()
                 && (self.catching_up || ageing::is_overdue(Evaluator::new(&state, now, ages))?)
             {

@@ -64,6 +64,8 @@ pub(crate) fn is_overdue(evaluator: Evaluator<'_>) -> Result<bool> {
 pub(crate) struct Ageing<'a> {
     evaluator: Evaluator<'a>,
     wants_detail: bool,
+    /// How many ordinary steps this one is worth.
+    size: usize,
     manifest: Manifest,
     step: Step,
 }
@@ -78,7 +80,18 @@ pub(crate) struct Reached {
 impl<'a> Ageing<'a> {
     pub fn new(evaluator: Evaluator<'a>, wants_detail: bool) -> Self {
         let step = Step::default();
-        Self { evaluator, wants_detail, manifest: (*evaluator.state.manifest).clone(), step }
+        Self {
+            evaluator,
+            wants_detail,
+            size: 1,
+            manifest: (*evaluator.state.manifest).clone(),
+            step,
+        }
+    }
+
+    /// Lets it go as far as this many steps would.
+    pub fn with_size(self, size: usize) -> Self {
+        Self { size, ..self }
     }
 
     /// Revisits receipts that the cursors have passed while they were pinned.
@@ -129,7 +142,7 @@ impl<'a> Ageing<'a> {
         let mut rewrite = Rewrite::default();
         Log(self.evaluator.state).scan(span, |entry| {
             let (seq, receipt) = (entry.seq, entry.decode());
-            reached.more = receipts == STEP_RECEIPTS || bytes >= STEP_BYTES;
+            reached.more = receipts == self.size * STEP_RECEIPTS || bytes >= self.size * STEP_BYTES;
             if reached.more
                 || receipt.as_ref().is_ok_and(|receipt| self.evaluator.age(receipt) < age)
             {
