@@ -1,7 +1,7 @@
 //! An embedded idempotency store.
 //!
 //! A caller that times out cannot know whether its operation happened. Counterfoil commits the
-//! operation's **receipt** and its change of state in one write transaction of one file, so a
+//! operation's **receipt** and its change of state in one atomic write to one file, so a
 //! retry gets the original answer and never a second effect: after a crash, after an upgrade,
 //! and even after the receipt has aged out.
 //!
@@ -41,6 +41,7 @@
 //! | send a message once it has committed | [`Transaction::emit`], [`Relay`] |
 //! | do work outside the store | [`Store::begin`] |
 //! | back up, restore or check a store | [`Store::backup`], [`Options::restore`], [`Store::verify`] |
+//! | keep or raise the format of a file | [`Format`], [`Options::upgrade`] |
 //! | handle a failure | [`Error`], [`Error::retry`] |
 //! | test an application | [`Options::open_in_memory`], [`Options::open_copy_in_memory`], [`ManualClock`] |
 //!

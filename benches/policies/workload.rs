@@ -148,11 +148,14 @@ impl Workload {
 
     /// Every policy gets the same UUIDv7 keys, though only some read their dates.
     fn send(&self, store: &Store, numbers: &[u64]) -> Result<()> {
-        let (detail, result) = (vec![0; self.detail_bytes], "r".repeat(self.result_bytes));
+        let (detail_bytes, result) = (self.detail_bytes, "r".repeat(self.result_bytes));
         let operations = numbers.iter().map(|&number| {
             let issued =
                 Timestamp::from_unix_millis(START.unix_millis() + self.issued(number) as i64);
-            support::operation(number, Some(issued)).detail(RawBytes(&detail))
+            // Noise, so that the sizes hold for detail that does not compress.
+            let mut noise = vec![0; detail_bytes];
+            fastrand::Rng::with_seed(number ^ self.seed << 32).fill(&mut noise);
+            support::operation(number, Some(issued)).detail(RawBytes(noise))
         });
         let answers = store.execute_batch(operations, |at, tx| {
             Adjust::numbered(numbers[at]).add(tx)?;

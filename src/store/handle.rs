@@ -130,8 +130,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// - [`Error::Mismatch`], [`Error::Expired`], [`Error::NotAttempted`], [`Error::Full`]: the
-    ///   store's answers to an operation that it will not run.
+    /// - [`Error::Mismatch`], [`Error::Expired`], [`Error::NotAttempted`], [`Error::Full`],
+    ///   [`Error::HeldBySnapshot`]: the store's answers to an operation that it will not take.
     /// - [`Error::Processing`], [`Error::Unsettled`]: the id has a [claim](Self::begin).
     /// - [`Error::Invalid`], [`Error::TooLarge`]: bad input, or a result that cannot be stored.
     /// - [`Error::Application`], [`Error::Panicked`]: the handler failed; a retry runs it afresh.
