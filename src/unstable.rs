@@ -49,6 +49,11 @@ pub fn waiting_callers(store: &Store) -> usize {
     store.waiting_callers()
 }
 
+/// Does what the store's own thread does each second.
+pub fn tick(store: &Store) -> Result<()> {
+    store.tick()
+}
+
 /// A receipt's bytes at a position in the log.
 #[must_use]
 pub fn encode_receipt(position: u64, receipt: &Receipt) -> Vec<u8> {

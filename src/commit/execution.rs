@@ -76,7 +76,7 @@ impl<'a> Execution<'a> {
         let mut transaction =
             Transaction::new(state, self.group, self.limits, &operation.intent.id, self.now.wall);
         let decision = handler(&mut transaction);
-        let written = transaction.finish()?;
+        let mut written = transaction.finish()?;
         let decision = decision.map_err(|error| Error::Application(error.into()))?;
         let (stored, outcome) = encode(decision, self.limits.result_bytes)?;
 
@@ -86,7 +86,7 @@ impl<'a> Execution<'a> {
         if !is_accepted {
             self.room.check()?;
         } else if targets.resolves.is_none() {
-            self.room.check_writes(state, self.group, &written, receipt_bytes)?;
+            self.room.check_writes(state, self.group, &mut written, receipt_bytes)?;
         }
         let receipt = Box::new(Receipt {
             intent: operation.intent,

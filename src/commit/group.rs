@@ -38,6 +38,8 @@ pub(crate) struct Written {
     pub rows: Writes,
     pub effects: Vec<Effect>,
     pub bytes: usize,
+    /// Worked out only when the store is full.
+    pub freed_bytes: usize,
 }
 
 pub(crate) struct Group {
@@ -165,6 +167,7 @@ impl Group {
     pub fn add_writes(&mut self, written: Written) {
         self.rows.extend(written.rows);
         self.bytes += written.bytes;
+        self.plan.change.freed_bytes += written.freed_bytes as u64;
         for effect in written.effects {
             crate::outbox::edits::add(&effect, &mut self.plan.change.edits);
             self.plan.woken_lanes.push(effect.lane);

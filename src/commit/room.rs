@@ -30,12 +30,13 @@ impl Room {
         }
     }
 
-    /// Checks a receipt of about this size together with what its handler has written.
+    /// Checks a receipt of about this size together with what its handler has written, and notes
+    /// there what a full store gains by it.
     pub(super) fn check_writes(
         self,
         state: &State,
         group: &Group,
-        written: &Written,
+        written: &mut Written,
         receipt_bytes: usize,
     ) -> Result<()> {
         let fits = match self {
@@ -55,6 +56,7 @@ impl Room {
                     .filter_map(|(key, it)| Some(key.len() + it.as_ref()?.len()));
                 // While the reserve lasts, it pays for the receipts of small removals.
                 let added = kept.sum::<usize>() + if has_reserve { 0 } else { receipt_bytes };
+                written.freed_bytes = replaced.saturating_sub(added);
                 added < replaced && written.effects.is_empty() && receipt_bytes < LARGE_WRITE_BYTES
             }
             Self::HeldBySnapshot => false,

@@ -117,6 +117,8 @@ impl Writer {
     /// what this group or the one before holds, so every answer waits.
     pub fn hold<A>(&mut self, answer: Result<A>) -> Provisional<A> {
         let ticket = self.pending().or_else(|| self.syncing()).cloned();
+        // A sync that has ended since the lookup may have failed, and has then halted the store.
+        let answer = if ticket.is_none() { self.with_view(|_| Ok(())).and(answer) } else { answer };
         if self.group.is_full() {
             self.flush();
         }
@@ -221,9 +223,12 @@ impl Flushed<'_> {
         self.publisher.with_checkpoint(Database::checkpoint)
     }
 
-    /// The space that the store takes once its journal is empty.
+    /// The space that the store takes once its journal is empty, if that can be done.
     pub fn measure(&mut self) -> Result<Space> {
         self.check_writable()?;
+        if self.is_stalled() {
+            return self.shared.state()?.tables.space_by_any_means();
+        }
         self.checkpoint()?;
         let space = self.shared.state()?.tables.space()?;
         space.map_or_else(|| self.measure_again(), Ok)
@@ -231,7 +236,9 @@ impl Flushed<'_> {
 
     /// As [`measure`](Self::measure), after freeing the pages that no snapshot needs any more.
     pub fn measure_again(&mut self) -> Result<Space> {
-        self.publisher.with_checkpoint(Database::record_allocation)?;
+        if !self.is_stalled() {
+            self.publisher.with_checkpoint(Database::record_allocation)?;
+        }
         self.shared.state()?.tables.space_by_any_means()
     }
 

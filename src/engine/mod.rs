@@ -82,7 +82,11 @@ impl Engine {
             Work::New => budget.make_room(writer, scheduler, now.store)?,
             Work::Open => Room::UNLIMITED,
         };
-        writer.stage(now, |execution| act(Execution { room, ..execution }))
+        let answer = writer.stage(now, |execution| act(Execution { room, ..execution }));
+        if matches!((room, &answer), (Room::For(_), Err(Error::Full))) {
+            budget.note_refusal(writer, scheduler);
+        }
+        answer
     }
 
     pub fn update_policy(&mut self, update: impl FnOnce(Policy) -> Policy) -> Result<Policy> {

@@ -66,6 +66,7 @@ impl Database {
             Err(Error::Io(error)) if is_out_of_room(error.kind()) => {
                 Self::recover(volume, settings, format, false)
             }
+            Err(Error::Damaged(_)) => Self::recover(volume, settings, format, false),
             opened => opened,
         }
     }
@@ -158,7 +159,7 @@ impl Database {
         self.btree.is_writable()
     }
 
-    /// Whether the disk had no room for a checkpoint at open, and none has been written since.
+    /// Whether the checkpoint at open met a full disk or a damaged page, and none has been written since.
     pub fn is_stalled(&self) -> bool {
         matches!(&self.front, Front::Journal(journal) if journal.is_stalled)
     }

@@ -237,8 +237,9 @@ impl Disk for FileDisk {
         use rustix::fs::FallocateFlags as Flags;
         let flags = Flags::PUNCH_HOLE | Flags::KEEP_SIZE;
         match rustix::fs::fallocate(&self.file, flags, bytes.start, bytes.end - bytes.start) {
-            Err(rustix::io::Errno::OPNOTSUPP) => Ok(()),
-            punched => Ok(punched?),
+            Err(error @ rustix::io::Errno::IO) => Err(error.into()),
+            // A filesystem or a sandbox may refuse, and the blocks then simply stay.
+            Ok(()) | Err(_) => Ok(()),
         }
     }
 

@@ -264,6 +264,10 @@ impl Store {
         self.0.worker.lock.waiting()
     }
 
+    pub(crate) fn tick(&self) -> Result<()> {
+        self.worker()?.lock.acquire().map(|mut engine| _ = engine.upkeep_when_idle())
+    }
+
     pub(super) fn worker(&self) -> Result<&Arc<Worker>> {
         self.0.worker.lock.check_outside()?;
         Ok(&self.0.worker)

@@ -24,7 +24,7 @@ pub(crate) struct WriterLock {
     engine: Mutex<Engine>,
     /// Threads waiting for the lock. While there is one, the holder leaves the commit to it.
     waiting: AtomicUsize,
-    holder: Mutex<Option<ThreadId>>,
+    inside: Mutex<Inside>,
     /// The last group that got a leader.
     led: Mutex<Option<Ticket>>,
     /// Set during a commit, and opened when that ends. A mutex would wake its waiters one by
@@ -32,21 +32,28 @@ pub(crate) struct WriterLock {
     gate: Mutex<Option<Arc<OnceLock<()>>>>,
 }
 
+/// The threads that would wait for themselves if they called the store.
+#[derive(Clone, Copy, Default)]
+struct Inside {
+    holder: Option<ThreadId>,
+    syncer: Option<ThreadId>,
+}
+
 impl WriterLock {
     pub fn new(engine: Engine) -> Self {
         Self {
             engine: Mutex::new(engine),
             waiting: AtomicUsize::new(0),
-            holder: Mutex::new(None),
+            inside: Mutex::default(),
             led: Mutex::new(None),
             gate: Mutex::new(None),
         }
     }
 
-    /// Fails if this thread holds the lock already, which means that a handler is calling back.
+    /// Fails if this thread holds the lock or is syncing, so that a handler or a subscriber is calling back.
     pub fn check_outside(&self) -> Result<()> {
-        let holder = *lock(&self.holder);
-        if holder.is_some_and(|it| it == thread::current().id()) {
+        let Inside { holder, syncer } = *lock(&self.inside);
+        if [holder, syncer].into_iter().flatten().any(|it| it == thread::current().id()) {
             Err(Error::Reentrant)
         } else {
             Ok(())
@@ -62,7 +69,7 @@ impl WriterLock {
     }
 
     fn guard<'a>(&'a self, engine: MutexGuard<'a, Engine>) -> WriterGuard<'a> {
-        *lock(&self.holder) = Some(thread::current().id());
+        lock(&self.inside).holder = Some(thread::current().id());
         WriterGuard { lock: self, engine, gate: None, closed: None, leading: None }
     }
 
@@ -103,8 +110,19 @@ pub(crate) struct WriterGuard<'a> {
     /// Comes after `engine`, so that the gate opens on a lock that is free.
     gate: Option<Gate<'a>>,
     /// These two do their work as they are dropped, when the lock is free.
-    closed: Option<ClosedGroup>,
+    closed: Option<SyncDuty<'a>>,
     leading: Option<Leading<'a>>,
+}
+
+struct SyncDuty<'a>(&'a WriterLock, Option<ClosedGroup>);
+
+impl Drop for SyncDuty<'_> {
+    fn drop(&mut self) {
+        let this = thread::current().id();
+        lock(&self.0.inside).syncer = Some(this);
+        self.1 = None;
+        lock(&self.0.inside).syncer.take_if(|syncer| *syncer == this);
+    }
 }
 
 struct Leading<'a> {
@@ -154,14 +172,14 @@ impl Drop for WriterGuard<'_> {
             }
             (Some(_), _) => {
                 shut_gate();
-                self.closed = writer.close_group();
+                self.closed = Some(SyncDuty(self.lock, writer.close_group()));
             }
         }
         if scheduler.is_due(writer) {
             self.closed = None;
             scheduler.after_commits(writer);
         }
-        *lock(&self.lock.holder) = None;
+        lock(&self.lock.inside).holder = None;
     }
 }
 

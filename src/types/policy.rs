@@ -172,8 +172,8 @@ impl Policy {
         Self { requires_archive, ..self }
     }
 
-    /// Sets the bytes of live pages, a reserve included, past which new work gets
-    /// [`Error::Full`].
+    /// Sets the bytes that the file may take beside its journal, a reserve included. Near that, new
+    /// work gets [`Error::Full`] or [`Error::HeldBySnapshot`], unless it frees space.
     #[must_use]
     pub fn with_disk_budget(self, disk_budget: Option<u64>) -> Self {
         Self { disk_budget, ..self }

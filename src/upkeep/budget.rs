@@ -52,6 +52,13 @@ impl Budget {
         self.last = None;
     }
 
+    /// A large write did not fit. Its retry is judged afresh if anything may have been freed.
+    pub fn note_refusal(&mut self, writer: &mut Writer, scheduler: &mut Scheduler) {
+        scheduler.catching_up = true;
+        in_background(writer, |writer| scheduler.sweep(writer, STEPS_IN_A_ROW));
+        self.last.take_if(|last| last.traffic.most_growth != writer.traffic().most_growth);
+    }
+
     /// Says what room there is for new work. A full store sweeps before it refuses.
     pub fn make_room(
         &mut self,
@@ -94,7 +101,7 @@ impl Measurement {
         let usable = (limit - reserve).saturating_sub(unsealed);
         drop(state);
 
-        let most_in_use = usable + reserve.max(ORDINARY_HELD_BYTES);
+        let most_in_use = usable.saturating_add(reserve.max(ORDINARY_HELD_BYTES));
         let spare = |space: Space| most_in_use.saturating_sub(space.live_bytes + space.held_bytes);
         let mut space = flushed.measure()?;
         for _ in 0..COMMITS_TO_FREE_PAGES {
@@ -111,10 +118,10 @@ impl Measurement {
         let room = match (left, spare(space)) {
             (0, _) => Room::Full { has_reserve: space.live_bytes < usable + reserve },
             (_, 0) => Room::HeldBySnapshot,
-            _ => Room::For(left + reserve),
+            _ => Room::For(left.saturating_add(reserve + reserve / 2)),
         };
         // A write into a full page takes two new ones, so only half of what is left is safe.
-        let on_disk = (limit + space.journal_bytes).saturating_sub(space.disk_bytes);
+        let on_disk = limit.saturating_add(space.journal_bytes).saturating_sub(space.disk_bytes);
         let allowance = (left.min(spare(space)).min(on_disk) / 2).max(reserve / 4);
         let (traffic, open_snapshots) = (writer.traffic(), writer.open_snapshots());
         Ok(Self { room, allowance, time, traffic, open_snapshots })

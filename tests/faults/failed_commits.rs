@@ -1,10 +1,11 @@
 //! What callers see during a commit, and after one that fails.
 
 use std::io::ErrorKind;
+use std::sync::Barrier;
 use std::sync::mpsc::channel;
 
 use counterfoil::unstable::{self, MemoryVolume};
-use counterfoil::{Begun, Error, Lease, Outcome, Retry, Status, Sweeping, Verdict};
+use counterfoil::{Begun, Error, Lease, Operation, Outcome, Retry, Status, Sweeping, Verdict};
 use futures_executor::block_on;
 
 use crate::auditor::{EFFECTS, id};
@@ -122,4 +123,37 @@ fn the_next_group_runs_during_a_sync_and_fails_with_it() {
         let store = unstable::open_on(&options.verify_on_open(true), volume).unwrap();
         assert_eq!(matches!(store.status(&id("second")), Ok(Status::Recorded(_))), !fails);
     }
+}
+
+/// The retry finds the receipt while it is being synced, and reads it until that sync has failed.
+#[test]
+fn a_replay_of_a_receipt_whose_sync_fails_meanwhile_is_not_given() {
+    static STEPS: Barrier = Barrier::new(2);
+    #[derive(Debug, serde::Serialize)]
+    struct Slow(u64);
+    impl<'de> serde::Deserialize<'de> for Slow {
+        fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+            STEPS.wait();
+            STEPS.wait();
+            u64::deserialize(from).map(Self)
+        }
+    }
+
+    let gate = Gate::default();
+    let options = Layout::Journal.options().sweeping(Sweeping::Never);
+    let store = unstable::open_on(&options, Gated(MemoryVolume::default(), gate.clone())).unwrap();
+    let (is_syncing, release) = hold_next_sync(&gate);
+    let first =
+        store.execute_async(Operation::new(id("a"), "kind", ()), |_| Ok(Outcome::Accepted(1_u64)));
+    is_syncing.recv().unwrap();
+    std::thread::scope(|scope| {
+        let retry = scope.spawn(|| {
+            store.execute::<Slow>(Operation::new(id("a"), "kind", ()), |_| panic!("ran twice"))
+        });
+        STEPS.wait();
+        release.send(()).unwrap();
+        assert!(matches!(block_on(first), Err(Error::OutcomeUnknown(_))));
+        STEPS.wait();
+        assert!(matches!(retry.join().unwrap(), Err(Error::Halted(_))));
+    });
 }

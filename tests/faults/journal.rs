@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use counterfoil::unstable::{self, MemoryVolume};
-use counterfoil::{CommitMode, Error, Status, Store, Verdict};
+use counterfoil::{
+    Access, CommitMode, Error, Operation, Outcome, Status, Store, Table, Transaction, Verdict,
+};
 
 use crate::auditor::id;
 use crate::daemon::{Action, Daemon, Request};
 use crate::disk::{Fault, Lie};
-use crate::setup::{BLOCK, JOURNAL, Layout, RING_START};
+use crate::setup::{BLOCK, JOURNAL, Layout, RING_BLOCKS, RING_START};
 
 fn with_ring(seed: u64, mode: CommitMode, blocks: usize) -> Daemon {
     let mut daemon = Daemon::new(seed, (Layout::Journal, mode), 1024);
@@ -152,4 +154,55 @@ fn recovery_reads_the_journal_and_not_the_whole_file() {
     let store = unstable::open_on(&daemon.options, daemon.disk.clone()).unwrap();
     let calls = daemon.disk.world().calls - before;
     assert!(calls * 3 < store.stats().unwrap().live_bytes / BLOCK as u64, "{calls} calls");
+}
+
+#[test]
+fn a_store_with_a_budget_works_on_a_full_disk_while_its_journal_has_room() {
+    let mut daemon = with_ring(0, CommitMode::OnePhase, 512);
+    send_each(&mut daemon, 0..200);
+    assert!(daemon.act(&Action::SetBudget(Some(u64::MAX))).unwrap());
+    daemon.disk.world().has_no_free_blocks = true;
+    daemon.kill();
+    send_each(&mut daemon, 200..210);
+    daemon.disk.world().has_no_free_blocks = false;
+    daemon.finish().unwrap();
+    send_each(&mut daemon, 210..220);
+    assert_eq!(revision(&daemon.open().unwrap()), 220);
+}
+
+#[test]
+fn a_checkpoint_that_meets_a_damaged_page_leaves_a_store_that_opens_and_replays() {
+    std::panic::set_hook(counterfoil::quiet_about_damage(std::panic::take_hook()));
+    const NOTES: Table<u8, String> = Table::new("notes");
+    let write = |store: &Store, key: &str| {
+        let note = |tx: &mut Transaction<'_>| tx.put(NOTES, 1, &"in the damaged page".to_owned());
+        store.execute(Operation::new(id(key), "note", ()), |tx| Ok(Outcome::Accepted(note(tx)?)))
+    };
+    let (options, volume) = (Layout::Journal.options(), MemoryVolume::default());
+    write(&unstable::open_on(&options, volume.clone()).unwrap(), "a").unwrap();
+    let mut bytes = volume.bytes();
+    let pages = bytes.chunks_mut(BLOCK).skip(2 + RING_BLOCKS);
+    pages.filter(|page| page.windows(7).any(|it| it == b"damaged")).for_each(|page| page.fill(0));
+
+    let volume = MemoryVolume::holding(bytes);
+    let store = unstable::open_on(&options, volume.clone()).unwrap();
+    write(&store, "b").unwrap();
+    assert!(matches!(store.close(), Err(Error::Damaged(_))));
+    for access in [Access::ReadOnly, Access::Existing, Access::ReadOnly] {
+        let store = unstable::open_on(&options.clone().access(access), volume.clone()).unwrap();
+        assert!(["a", "b"].iter().all(|key| write(&store, key).unwrap().is_replay()));
+        assert!(!store.verify().unwrap().is_sound());
+    }
+}
+
+#[test]
+fn an_idle_store_writes_only_to_save_its_time() {
+    let mut daemon = with_ring(0, CommitMode::OnePhase, 64);
+    send_each(&mut daemon, 0..1);
+    let (store, before) = (daemon.open().unwrap(), daemon.disk.world().written_bytes);
+    for _minute in 0..24 * 60 {
+        daemon.clock.advance(Duration::from_secs(60));
+        unstable::tick(&store).unwrap();
+    }
+    assert_eq!(daemon.disk.world().written_bytes - before, 24 * BLOCK);
 }

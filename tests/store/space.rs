@@ -153,7 +153,6 @@ fn a_full_store_takes_an_operation_that_frees_space_and_then_new_work() {
         device.send((1, 0), remove_first).unwrap();
         assert_matches!(device.send((1, 0), |tx, _| tx.remove(ROWS, 7)), Err(Error::Full));
         device.send((500, 0), remove_first).unwrap();
-        device.clock.advance(MINUTE);
         device.add((100, 0), 1000).unwrap();
     }
 }
@@ -212,4 +211,20 @@ fn released_pins_level_off_when_receipts_are_due_at_once() {
         shop.store.confirm_effects(&effects).unwrap();
         assert!(shop.store.stats().unwrap().full.count <= 1024);
     }
+}
+
+#[test]
+fn a_large_write_fits_an_empty_store_and_one_whose_rows_have_been_removed() {
+    let mut device = Device::new(6, Format::V2);
+    let put = |device: &mut Device, key: u64| {
+        device.send((1, 0), |tx, _| tx.put(ROWS, key, &"r".repeat(900_000)))
+    };
+    let refused = (0..).find(|&key| put(&mut device, key).is_err()).unwrap();
+    device.send((1, 0), |tx, _| (0..refused).try_for_each(|key| tx.remove(ROWS, key))).unwrap();
+    // The first try may still be judged by the old measurement.
+    put(&mut device, 0).or_else(|_| put(&mut device, 0)).unwrap();
+
+    let mut small = Device::new(7, Format::V1);
+    small.store.update_policy(|it| it.with_disk_budget(Some(1 << 20))).unwrap();
+    put(&mut small, 0).unwrap();
 }

@@ -85,7 +85,8 @@ fn a_backlog_is_swept_in_short_steps_between_commits() {
     for round in 0..100 {
         shop.add_each(numbered(&round.to_string(), 64));
         let now = shop.store.counters().swept.tombstoned;
-        assert!(now - swept <= 3 * 1024);
+        // Two cursors, and one commit for two steps.
+        assert!(now - swept <= 4 * 1024);
         swept = now;
     }
     assert_eq!(swept, 10_000);
