@@ -8,8 +8,11 @@ const KEY_BYTES: usize = 18;
 
 pub fn check(input: &[u8]) {
     let Some((key, value)) = input.split_at_checked(KEY_BYTES) else { return };
-    let Some(records) = unpack_block(key, &with_checksum("log", key, value).unwrap()) else { return };
-    let borrowed: Vec<_> = records.iter().map(|(position, value)| (*position, &value[..])).collect();
+    let Some(records) = unpack_block(key, &with_checksum("log", key, value).unwrap()) else {
+        return;
+    };
+    let borrowed: Vec<_> =
+        records.iter().map(|(position, value)| (*position, &value[..])).collect();
     if !borrowed.is_sorted_by(|a, b| a.0 < b.0) {
         return;
     }

@@ -12,7 +12,7 @@ const BLOCKS: u8 = 34;
 /// A first byte of 0 makes the rest a record. Any other picks a block, and the next a place in it.
 pub fn check(input: &[u8]) {
     let mut file = SAMPLE.crashed.clone();
-    if let [block @ 1.., place, bytes @ ..] = input {
+    if let [block @ 1..=u8::MAX, place, bytes @ ..] = input {
         let start = usize::from(block % BLOCKS) * BLOCK + usize::from(*place) * 2;
         file[start..].iter_mut().zip(bytes).for_each(|(old, new)| *old = *new);
     }

@@ -132,7 +132,8 @@ impl Options {
         Ok(epoch)
     }
 
-    /// Raises the closed store at `path` to the latest [`Format`], and says whether it was older.
+    /// Raises the closed store at `path` to the latest [format](crate::Format), and says whether
+    /// it was older.
     /// Releases that do not know that format refuse it from then on.
     ///
     /// The store is copied into a new file, which then takes its name, so this needs room for the
