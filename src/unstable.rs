@@ -1,9 +1,11 @@
 //! Hooks for this project's own tests, fuzzers and benchmarks. They are no part of the supported
 //! API, and may change or go in any release.
 
+use std::fmt::Debug;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::Receipt;
 use crate::receipts::packing::PACKER;
 use crate::receipts::record;
 use crate::state::seq::Seq;
@@ -13,13 +15,16 @@ use crate::storage::edits::Edits;
 use crate::storage::filesystem::FileVolume;
 use crate::storage::frame;
 use crate::storage::journal::raw;
-pub use crate::storage::memory::MemoryVolume;
-use crate::storage::packed::block;
-use crate::storage::packed::block::BlockKey;
+use crate::storage::packed::block::{self, BlockKey};
 use crate::storage::scan::ALL;
 use crate::storage::settings::Settings;
+use crate::storage::totals::LogTally;
+use crate::store::handle::Store;
+use crate::store::options::Options;
+use crate::types::error::{Error, Result};
+
+pub use crate::storage::memory::MemoryVolume;
 pub use crate::storage::volume::{Disk, Draft, Volume};
-use crate::{Error, Options, Receipt, Result, Store};
 
 /// Opens a store on a stand-in for the filesystem.
 pub fn open_on(options: &Options, volume: impl Volume) -> Result<Store> {
@@ -68,7 +73,10 @@ pub fn decode_receipt(position: u64, bytes: &[u8]) -> Result<Receipt> {
 /// The blocks, as keys and values, that format 2 makes of the log's records at these positions.
 #[must_use]
 pub fn pack_blocks(records: &[(u64, &[u8])]) -> Vec<(Vec<u8>, Vec<u8>)> {
-    block::pack(PACKER, records).iter().map(|(key, value)| (key.to_vec(), value.to_vec())).collect()
+    block::pack(PACKER, records, &mut LogTally::default())
+        .iter()
+        .map(|(key, value)| (key.to_vec(), value.to_vec()))
+        .collect()
 }
 
 /// The positions and records in a block, unless it is damaged.

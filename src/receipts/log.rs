@@ -4,7 +4,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::packing::PACKER;
 use super::record::{self, ReceiptRef};
+use crate::kind::stats::Usage;
 use crate::state::durable::State;
 use crate::state::manifest::Head;
 use crate::state::seq::Seq;
@@ -14,6 +16,7 @@ use crate::storage::frame;
 use crate::storage::records::Records;
 use crate::storage::scan::{ALL, End, Scan};
 use crate::storage::tables::Tables;
+use crate::storage::totals::{LogTally, Tally, Total as _};
 use crate::types::error::{Error, Result};
 use crate::types::receipt::Receipt;
 
@@ -91,6 +94,17 @@ impl Log<'_> {
 
     pub fn count(self) -> Result<u64> {
         self.0.read(Self::AREA).count()
+    }
+
+    /// What the full receipts take, and what the compact ones do.
+    pub fn usage(self) -> Result<(Usage, Usage)> {
+        let LogTally { all: mut full, compact } = self.0.tables.log_tally(PACKER)?;
+        full.subtract(compact);
+        let usage = |Tally { count, bytes }| Usage {
+            count,
+            bytes: bytes.saturating_add(count.saturating_mul(RECORD_OVERHEAD as u64)),
+        };
+        Ok((usage(full), usage(compact)))
     }
 
     pub fn get(self, seq: Seq) -> Result<Option<Receipt>> {

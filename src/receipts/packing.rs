@@ -14,7 +14,7 @@ use crate::storage::packed::{Numbered, PackedRows, Packer};
 use crate::storage::records::Records;
 use crate::types::id::MAX_NAME_BYTES;
 
-pub(crate) const PACKER: Packer = Packer { pack, unpack };
+pub(crate) const PACKER: Packer = Packer { pack, unpack, is_compact };
 
 // A row starts with these flags, and has the fields that they call for in the same order.
 const HAS_GAP: u8 = 1;
@@ -56,6 +56,10 @@ fn shifted(issue: StoredIssue, by: i64) -> StoredIssue {
     }
 }
 
+fn is_compact((position, value): Numbered<'_>) -> bool {
+    ReceiptRef::decode(Seq(position), value).is_ok_and(|receipt| receipt.is_compact())
+}
+
 fn pack(records: &[Numbered<'_>], limit: usize) -> PackedRows {
     let (mut rows, mut previous) = (PackedRows::default(), Previous::default());
     let mut next = records.first().map_or(0, |first| first.0);
@@ -68,7 +72,9 @@ fn pack(records: &[Numbered<'_>], limit: usize) -> PackedRows {
             encode_onto(out, &(position - next));
         }
         next = position.saturating_add(1);
-        match ReceiptRef::decode(Seq(position), value) {
+        let receipt = ReceiptRef::decode(Seq(position), value);
+        let is_compact = receipt.as_ref().is_ok_and(ReceiptRef::is_compact);
+        match receipt {
             Ok(it) if it.intent.scope.len().max(it.intent.kind.len()) <= MAX_NAME_BYTES => {
                 flags |= pack_receipt(&it, &mut previous, out);
             }
@@ -78,8 +84,8 @@ fn pack(records: &[Numbered<'_>], limit: usize) -> PackedRows {
             }
         }
         out[start] = flags;
-        rows.ends.push(out.len());
-        if out.len() > limit {
+        rows.end_row(value, is_compact);
+        if rows.bytes.len() > limit {
             break;
         }
     }

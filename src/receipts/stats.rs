@@ -9,18 +9,19 @@ use super::retention::forecast;
 use super::retention::stage::{Ages, Evaluator};
 use crate::kind::stats::{Stats, Usage};
 use crate::state::durable::State;
+use crate::state::seq::Seq;
 use crate::storage::area::Area;
-use crate::storage::scan::ALL;
+use crate::storage::scan::{ALL, Scan};
 use crate::time::timestamp::{Now, Timestamp};
 use crate::types::error::Result;
 
 pub(super) fn measure(state: &State, now: Now, stats: &mut Stats) -> Result<()> {
-    stats.due =
-        forecast::forecast(Evaluator::new(state, now, Ages::ByStoreTime), |entry, receipt| {
-            let stage = if receipt.is_compact() { &mut stats.compact } else { &mut stats.full };
-            stage.add(1, entry.stored_bytes());
-            stats.oldest_receipt.get_or_insert(receipt.recorded_at());
-        })?;
+    (stats.full, stats.compact) = Log(state).usage()?;
+    Log(state).scan(Seq(0)..state.head.next, |entry| {
+        stats.oldest_receipt = entry.decode().ok().map(|receipt| receipt.recorded_at());
+        Ok(if stats.oldest_receipt.is_some() { Scan::Stop } else { Scan::Continue })
+    })?;
+    stats.due = forecast::forecast(Evaluator::new(state, now, Ages::ByStoreTime))?;
     (stats.pinned, stats.pinned_since) = pinned(state)?;
     stats.tombstones = tombstones(state)?;
     stats.forgotten = state.manifest.retired.saturating_sub(stats.tombstones.count);

@@ -14,6 +14,7 @@ use crate::kind::verification::Verification;
 use crate::state::durable::State;
 use crate::storage::area::Area;
 use crate::storage::frame;
+use crate::storage::totals::Tally;
 use crate::time::timestamp::Now;
 use crate::types::encoded;
 use crate::types::error::Result;
@@ -37,10 +38,9 @@ impl Kind for RowRecords {
     }
 
     fn measure(&self, state: &State, _: Now, stats: &mut Stats) -> Result<()> {
-        state.each_record(Area::Rows, |key, value| {
-            stats.rows.add(1, (key.len() + value.len()) as u64);
-            Ok(())
-        })
+        let Tally { count, bytes } = state.tables.row_tally()?;
+        stats.rows.add(count, bytes);
+        Ok(())
     }
 
     #[cfg(feature = "export")]

@@ -11,9 +11,10 @@ use super::failure::guarded;
 use super::layout::Layout;
 use super::packed::read::WalkBlocks;
 use super::packed::write::repack;
-use super::packed::{COUNT_KEY, PACKED_AREA, Packer, encode_count};
+use super::packed::{PACKED_AREA, Packer};
 use super::settings::{CommitMode, Settings};
 use super::snapshot::{BtreeSnapshot, definition};
+use super::totals::{TOTALS_KEY, Tally, Totals};
 use crate::types::error::{Error, Result};
 
 enum Handle {
@@ -69,8 +70,8 @@ impl Btree {
         let mut btree =
             Self { handle: Some(handle), packer: None, snapshots: Arc::default(), recent_writes };
         let snapshot = btree.snapshot()?;
-        let is_packed =
-            snapshot.has(Area::Meta)? && snapshot.get(Area::Meta, COUNT_KEY, |_| Ok(()))?.is_some();
+        let is_packed = snapshot.has(Area::Meta)?
+            && snapshot.get(Area::Meta, TOTALS_KEY, |_| Ok(()))?.is_some();
         btree.packer = is_packed.then_some(settings.packer);
         Ok(btree)
     }
@@ -95,30 +96,37 @@ impl Btree {
 
     /// Makes the tables of a new file, whose log is packed if there is a `packer`.
     pub fn create_areas(&mut self, packer: Option<Packer>) -> Result<()> {
-        let mut edits = Edits::default();
-        self.packer = packer.inspect(|_| edits.put(Area::Meta, encode_count(0)));
+        self.packer = packer;
+        let edits = packer.map(|_| Totals::default().to_edits()).unwrap_or_default();
         self.write(CommitMode::OnePhase, |transaction| {
             let create = |&area| Ok(transaction.open_table(definition(area)).map(drop)?);
-            Area::ALL.iter().try_for_each(create).and_then(|()| edits.apply(transaction, None))
+            Area::ALL.iter().try_for_each(create).and_then(|()| edits.apply(transaction))
         })
     }
 
     /// Applies the edits, and some `extra` ones outside the log, in one write transaction, and returns once that is durable.
     /// After an error it may be durable all the same.
-    pub fn commit(&self, edits: &Edits, mut extra: Edits, mode: CommitMode) -> Result<()> {
-        let mut blocks = Edits::default();
-        if let Some(packer) = self.packer.filter(|_| edits.touches(PACKED_AREA)) {
-            let before = self.snapshot()?;
-            let count;
-            let walk: WalkBlocks<'_> =
-                &|keys, from, visit| before.walk_stored(PACKED_AREA, keys, from, visit);
-            (blocks, count) = repack(packer, walk, edits, before.count(PACKED_AREA)?)?;
-            extra.put(Area::Meta, encode_count(count));
-        }
+    pub fn commit(&self, edits: &Edits, extra: Edits, mode: CommitMode) -> Result<()> {
+        let is_counted = edits.touches(PACKED_AREA) || edits.touches(Area::Rows);
+        let Some(packer) = self.packer.filter(|_| is_counted) else {
+            return self.write(mode, |it| edits.apply(it).and_then(|()| extra.apply(it)));
+        };
+        let before = self.snapshot()?;
+        let mut totals = before.totals()?.unwrap_or_default();
+        let walk: WalkBlocks<'_> =
+            &|keys, from, visit| before.walk_stored(PACKED_AREA, keys, from, visit);
+        let blocks = repack(packer, walk, edits, &mut totals.log)?;
+        drop(before);
         self.write(mode, |transaction| {
-            edits.apply(transaction, self.packer.map(|_| PACKED_AREA))?;
-            blocks.apply(transaction, None)?;
-            extra.apply(transaction, None)
+            for area in Area::ALL {
+                match area {
+                    PACKED_AREA => blocks.apply(transaction)?,
+                    Area::Rows => edits.apply_to(area, transaction, &mut totals.rows)?,
+                    _ => edits.apply_to(area, transaction, &mut Tally::default())?,
+                }
+            }
+            totals.to_edits().apply(transaction)?;
+            extra.apply(transaction)
         })
     }
 

@@ -1,6 +1,7 @@
 //! The changes that one commit makes, worked out before its write transaction begins.
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::ops::{Bound, Range};
 
 use bincode::config;
@@ -11,6 +12,7 @@ use super::frame;
 use super::layout::BLOCK_BYTES;
 use super::records::Records;
 use super::snapshot::definition;
+use super::totals::{Tally, Total as _};
 use crate::types::error::Result;
 
 enum Edit {
@@ -136,26 +138,38 @@ impl Edits {
         most_growth(self.bytes, places.sum())
     }
 
-    pub(super) fn apply(
+    pub(super) fn apply(&self, transaction: &WriteTransaction) -> Result<(), redb::Error> {
+        self.areas
+            .keys()
+            .try_for_each(|&area| self.apply_to(area, transaction, &mut Tally::default()))
+    }
+
+    /// Applies the edits to one area, and brings its `tally` up to date.
+    pub(super) fn apply_to(
         &self,
+        area: Area,
         transaction: &WriteTransaction,
-        except: Option<Area>,
+        tally: &mut Tally,
     ) -> Result<(), redb::Error> {
-        for (&area, edits) in self.areas.iter().filter(|(area, _)| Some(**area) != except) {
-            let mut table = transaction.open_table(definition(area))?;
-            for edit in edits {
-                match edit {
-                    Edit::Put((key, value)) => drop(table.insert(&key[..], &value[..])?),
-                    Edit::Remove(key) => drop(table.remove(&key[..])?),
-                    Edit::Clear(keys) => {
-                        table.retain_in(&keys.start[..]..&keys.end[..], |_, _| false)?
+        let Some(edits) = self.areas.get(&area) else { return Ok(()) };
+        let mut table = transaction.open_table(definition(area))?;
+        for edit in edits {
+            match edit {
+                Edit::Put((key, value)) => put(&mut table, (key, value), tally)?,
+                Edit::Remove(key) => {
+                    if let Some(old) = table.remove(&key[..])? {
+                        tally.subtract(Tally::of(key, old.value()));
                     }
-                    Edit::Fill(records) => fill(&mut table, records)?,
-                    Edit::PutAll(records) => {
-                        for (key, value) in records.iter() {
-                            table.insert(key, value)?;
-                        }
-                    }
+                }
+                Edit::Clear(keys) => {
+                    table.retain_in(&keys.start[..]..&keys.end[..], |key, old| {
+                        tally.subtract(Tally::of(key, old));
+                        false
+                    })?
+                }
+                Edit::Fill(records) => fill(&mut table, records, tally)?,
+                Edit::PutAll(records) => {
+                    records.iter().try_for_each(|record| put(&mut table, record, tally))?
                 }
             }
         }
@@ -163,22 +177,37 @@ impl Edits {
     }
 }
 
-fn fill(table: &mut redb::Table<'_, &[u8], &[u8]>, records: &Records) -> Result<(), redb::Error> {
+type RawTable<'a> = redb::Table<'a, &'static [u8], &'static [u8]>;
+
+fn put(
+    table: &mut RawTable<'_>,
+    (key, value): (&[u8], &[u8]),
+    tally: &mut Tally,
+) -> Result<(), redb::Error> {
+    tally.add(Tally::of(key, value));
+    if let Some(old) = table.insert(key, value)? {
+        tally.subtract(Tally::of(key, old.value()));
+    }
+    Ok(())
+}
+
+fn fill(table: &mut RawTable<'_>, records: &Records, tally: &mut Tally) -> Result<(), redb::Error> {
     let mut at = 0;
     while at < records.len() {
         let (start, mut cursor) = (at, table.lower_bound_mut(Bound::Included(records.get(at).0))?);
         while at < records.len() {
             let (key, value) = records.get(at);
             match cursor.insert_before(key, value) {
-                Ok(()) => at += 1,
+                Ok(()) => tally.add(Tally::of(key, value)),
                 Err(CursorError::UnorderedKey) => break,
                 Err(error) => return Err(error.into()),
             }
+            at += 1;
         }
         cursor.close()?;
         // The cursor cannot overwrite a record.
         if at == start {
-            table.insert(records.get(at).0, records.get(at).1)?;
+            put(table, records.get(at), tally)?;
             at += 1;
         }
     }

@@ -25,6 +25,7 @@ pub(crate) mod scan;
 pub(crate) mod settings;
 mod snapshot;
 pub(crate) mod tables;
+pub(crate) mod totals;
 pub(crate) mod volume;
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ use super::records::Records;
 use super::scan::End;
 use super::settings::Settings;
 use super::tables::Tables;
+use super::totals::{LogTally, Tally};
 use crate::task::Runner;
 use crate::types::format::Format;
 
@@ -28,7 +29,7 @@ const PLAIN_PACKER: Packer = Packer {
         let mut rows = PackedRows::default();
         for record in records {
             encode_onto(&mut rows.bytes, record);
-            rows.ends.push(rows.bytes.len());
+            rows.end_row(record.1, (PLAIN_PACKER.is_compact)(*record));
         }
         rows
     },
@@ -41,6 +42,7 @@ const PLAIN_PACKER: Packer = Packer {
         }
         Some(())
     },
+    is_compact: |(_, value)| value.len() % 3 == 0,
 };
 
 /// Some keys differ only past the part that the overlay keeps inline, or only in their length.
@@ -88,6 +90,16 @@ fn edit(area: Area, model: &mut Model, edits: &mut Edits, random: &mut Rng) {
 fn compare(area: Area, tables: &Tables, model: &Model, random: &mut Rng) {
     let reader = tables.read(area);
     assert_eq!(reader.count().unwrap(), model.len() as u64);
+    let tally = |wanted: &dyn Fn(&[u8]) -> bool| {
+        let sizes =
+            model.iter().filter(|it| wanted(it.1)).map(|it| (it.0.len() + it.1.len()) as u64);
+        Tally { count: sizes.clone().count() as u64, bytes: sizes.sum() }
+    };
+    let (all, compact) = (tally(&|_| true), tally(&|value| value.len() % 3 == 0));
+    match area {
+        Area::Log => assert_eq!(tables.log_tally(PLAIN_PACKER).unwrap(), LogTally { all, compact }),
+        _ => assert_eq!(tables.row_tally().unwrap(), all),
+    }
     for _ in 0..8 {
         let mut bound = || match (key(area, random), random.u8(..5)) {
             (_, 0) => Unbounded,

@@ -12,8 +12,9 @@ use super::area::Area;
 use super::failure::guarded;
 use super::frame;
 use super::key::StoredKey;
-use super::packed::{COUNT_KEY, PACKED_AREA, Packer, decode_count, read};
+use super::packed::{PACKED_AREA, Packer, read};
 use super::scan::{EVERY_KEY, End, Keys, Scan, Visit, is_within};
+use super::totals::{TOTALS_KEY, Totals};
 use crate::types::error::{Error, Result};
 
 /// Bytes to bytes, because redb's own encodings have changed between its releases.
@@ -112,10 +113,17 @@ impl BtreeSnapshot {
     /// The number of records, as it was noted at the commit. Nothing is counted.
     pub fn count(&self, area: Area) -> Result<u64> {
         if self.packer_of(area).is_some() {
-            let count = self.get(Area::Meta, COUNT_KEY, decode_count)?;
-            return count.ok_or_else(|| frame::damage(Area::Meta, COUNT_KEY, "is missing"));
+            return Ok(self.totals()?.unwrap_or_default().log.all.count);
         }
         guarded(|| Ok(self.table(area)?.len()?))
+    }
+
+    /// Format 1 has none.
+    pub fn totals(&self) -> Result<Option<Totals>> {
+        let missing = || frame::damage(Area::Meta, TOTALS_KEY, "is missing");
+        self.packer
+            .map(|_| self.get(Area::Meta, TOTALS_KEY, Totals::decode)?.ok_or_else(missing))
+            .transpose()
     }
 
     /// The bytes of the pages that an area occupies. It reads every one of them.

@@ -9,9 +9,11 @@ use super::layout::{Layout, RingShape};
 use super::overlay::Overlay;
 use super::overlay::entries::OverlayEntry;
 use super::overlay::layer::Layer;
+use super::packed::{Packer, position_near};
 use super::pages::allocation::Allocation;
 use super::scan::{ALL, EVERY_KEY, End, Keys, Scan, Visit};
 use super::snapshot::BtreeSnapshot;
+use super::totals::{LogTally, Tally, Total};
 use crate::types::error::Result;
 use crate::types::space::Space;
 
@@ -55,6 +57,19 @@ impl Tables {
 
     pub fn read(&self, area: Area) -> Reader<'_> {
         Reader { base: &self.base, layer: self.overlay.layer(area), area }
+    }
+
+    /// What the log holds. In format 1 that takes reading all of it.
+    pub fn log_tally(&self, packer: Packer) -> Result<LogTally> {
+        let weigh = |key: &[u8], value: &[u8]| {
+            LogTally::of(value, (packer.is_compact)((position_near(key), value)))
+        };
+        self.read(Area::Log).total(self.base.totals()?.map(|it| it.log), weigh)
+    }
+
+    /// As [`log_tally`](Self::log_tally), for the application's rows.
+    pub fn row_tally(&self) -> Result<Tally> {
+        self.read(Area::Rows).total(self.base.totals()?.map(|it| it.rows), Tally::of)
     }
 
     /// As [`space`](Self::space), but without that map it reads every page.
@@ -120,24 +135,50 @@ impl Reader<'_> {
     /// The number of records. It starts from the number that redb noted, so it reads only what the
     /// journal has changed, and it differs from what a scan finds if records have been lost.
     pub fn count(self) -> Result<u64> {
-        let mut count = self.base.count(self.area)?;
-        let Some(layer) = self.layer else { return Ok(count) };
+        let noted = Tally { count: self.base.count(self.area)?, bytes: 0 };
+        Ok(self.bring_up_to_date(noted, Tally::of)?.count)
+    }
+
+    /// Adds up all records. With a total that redb has `noted`, it reads only what the journal has changed.
+    fn total<T: Total + Default>(
+        self,
+        noted: Option<T>,
+        weigh: impl Fn(&[u8], &[u8]) -> T,
+    ) -> Result<T> {
+        let Some(noted) = noted else {
+            let mut total = T::default();
+            self.each(ALL, |key, value| {
+                total.add(weigh(key, value));
+                Ok(())
+            })?;
+            return Ok(total);
+        };
+        self.bring_up_to_date(noted, weigh)
+    }
+
+    fn bring_up_to_date<T: Total>(
+        self,
+        mut total: T,
+        weigh: impl Fn(&[u8], &[u8]) -> T,
+    ) -> Result<T> {
+        let Some(layer) = self.layer else { return Ok(total) };
         for keys in layer.cleared() {
-            self.base.walk(self.area, keys, End::First, &mut |_, _| {
-                count = count.saturating_sub(1);
+            self.base.walk(self.area, keys, End::First, &mut |key, old| {
+                total.subtract(weigh(key, old));
                 Ok(Scan::Continue)
             })?;
         }
         let last = Self { layer: None, ..self }.end(ALL, End::Last)?.unwrap_or_default().0;
         for entry in layer.entries(EVERY_KEY) {
             let key = entry.key();
-            let replaces = key <= &last[..]
-                && !layer.is_cleared(key)
-                && self.base.get(self.area, key, |_| Ok(()))?.is_some();
-            count = count.saturating_add(entry.value().is_some().into());
-            count = count.saturating_sub(replaces.into());
+            entry.value().inspect(|value| total.add(weigh(key, value)));
+            if key <= &last[..] && !layer.is_cleared(key) {
+                self.base
+                    .get(self.area, key, |old| Ok(weigh(key, old)))?
+                    .inspect(|&old| total.subtract(old));
+            }
         }
-        Ok(count)
+        Ok(total)
     }
 
     /// A test that reads nothing, and may miss an area that has only just become empty.

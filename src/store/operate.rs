@@ -57,14 +57,14 @@ impl Store {
         Ok(sweep.report)
     }
 
-    /// What [`sweep`](Self::sweep) would do now. It reads every receipt and changes nothing.
+    /// What [`sweep`](Self::sweep) would do now. It changes nothing.
     ///
     /// # Errors
     ///
     /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
     pub fn sweep_dry_run(&self, ages: Ages) -> Result<SweepReport> {
         let (snapshot, now) = (self.long_read(1)?, self.worker()?.shared.now());
-        forecast(Evaluator::new(&snapshot.state, now, ages), |_, _| {})
+        forecast(Evaluator::new(&snapshot.state, now, ages))
     }
 
     /// Shrinks the file to what is live. Sweeps only free pages for reuse, so this is for when
@@ -88,8 +88,9 @@ impl Store {
         )
     }
 
-    /// What the store holds, by stage. It reads the whole store from a snapshot; for figures to
-    /// poll, see [`space`](Self::space) and [`counters`](Self::counters).
+    /// What the store holds, by stage. It reads the open work and what is due for a sweep, and in
+    /// format 1 every receipt and row as well. For figures to poll, see [`space`](Self::space) and
+    /// [`counters`](Self::counters).
     ///
     /// # Errors
     ///

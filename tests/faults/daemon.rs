@@ -28,16 +28,30 @@ pub struct Request {
     pub payload: u64,
     pub resolves: Option<String>,
     pub handler: Handler,
+    /// How many letters that do not compress its detail has.
+    pub noise: usize,
 }
 
 impl Request {
     pub fn new(key: impl Into<String>, verdict: Verdict) -> Self {
-        Self { key: key.into(), payload: 0, resolves: None, handler: Handler::Decides(verdict) }
+        Self {
+            key: key.into(),
+            payload: 0,
+            resolves: None,
+            handler: Handler::Decides(verdict),
+            noise: 0,
+        }
     }
 
     pub fn operation(&self) -> Operation<'_, u64> {
         let operation = Operation::new(id(&self.key), ["a", "b"][self.key.len() % 2], self.payload);
-        self.resolves.iter().fold(operation.detail(self.key.repeat(4)), Operation::resolves)
+        let mut random = fastrand::Rng::with_seed(
+            self.key.bytes().fold(0, |sum: u64, it| sum.rotate_left(7) ^ u64::from(it)),
+        );
+        let noise = String::from_iter((0..self.noise).map(|_| random.alphanumeric()));
+        self.resolves
+            .iter()
+            .fold(operation.detail(self.key.repeat(4) + &noise), Operation::resolves)
     }
 
     pub fn handle(&self, tx: &mut Transaction<'_>) -> counterfoil::Decision<u64> {

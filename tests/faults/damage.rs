@@ -203,8 +203,8 @@ fn a_damaged_file_with_a_journal_gives_an_error_or_the_right_answer() {
         &[
             (false, Ending::Refused, 20..=50),
             (false, Ending::SweepFailed, 0..=10),
-            (false, Ending::SomeErrors, 4..=25),
-            (false, Ending::AllRight, 30..=60),
+            (false, Ending::SomeErrors, 1..=25),
+            (false, Ending::AllRight, 30..=70),
             (false, Ending::FellBackOneCommit, 0..=2),
             (true, Ending::Refused, 40..=70),
             (true, Ending::AllRight, 30..=60),

@@ -48,8 +48,10 @@ fn history() -> Vec<Action> {
 
 /// A store that fills its budget, resolves a review while it is full, and sweeps its way out.
 fn history_with_a_budget() -> Vec<Action> {
-    let bulk =
-        (0..150).map(|serial| Request::new(dated_key(START, 100 + serial), Verdict::Accepted));
+    let bulk = (0..70).map(|serial| Request {
+        noise: 1500,
+        ..Request::new(dated_key(START, 100 + serial), Verdict::Accepted)
+    });
     let resolution =
         Request { resolves: Some("review".into()), ..Request::new("fix", Verdict::Accepted) };
     vec![

@@ -104,6 +104,7 @@ impl Simulation {
             Some(earlier) if choice < 3 => return Request { handler, ..earlier },
             Some(earlier) if choice == 3 => return Request { handler, payload: 1, ..earlier },
             earlier => Request {
+                noise: 0,
                 key: if random.bool() {
                     dated_key(self.daemon.clock.wall(), serial)
                 } else {

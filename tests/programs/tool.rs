@@ -155,9 +155,10 @@ fn stats_foretell_what_a_sweep_does_and_compact_returns_the_space() {
     let place = Place::new();
     let clock = ManualClock::new((SystemTime::now() - Duration::from_secs(40 * 86_400)).into());
     let store = Options::new().clock(clock).open(place.path("shop.db")).unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
     let operations = (0..2000).map(|n| {
         Operation::new(OperationId::new("s", n.to_string()).unwrap(), "k", ())
-            .detail("d".repeat(500))
+            .detail(String::from_iter((0..500).map(|_| random.alphanumeric())))
     });
     store
         .execute_batch(operations, |n, _| {

@@ -34,8 +34,10 @@ fn golden_bytes() {
     ];
     let rows = hex::decode(rows.concat().replace(' ', "")).unwrap();
     let key = hex::decode("0000000000000008 0000000000000005 0002".replace(' ', "")).unwrap();
+    let records = 16 + encode_receipt(5, &first).len() + encode_receipt(8, &second).len();
+    let head = [rows.len(), records, 0, 0].map(|number| (number as u32).to_le_bytes());
     let block = |method: u8, stored: &[u8]| {
-        let body = [&[1, method], &(rows.len() as u32).to_le_bytes()[..], stored].concat();
+        let body = [&[1, method], head.as_flattened(), stored].concat();
         unstable::with_checksum("log", &key, &body).unwrap()
     };
     let expected = vec![(5, encode_receipt(5, &first)), (8, encode_receipt(8, &second))];

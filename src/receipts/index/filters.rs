@@ -1,121 +1,105 @@
 //! The Bloom filters of all segments, laid out so that asking them all is cheap.
 //!
-//! Each filter has a **column**: one bit of every word in a **stripe**. One probe then reads that bit of
-//! 32 filters from one word. Full stripes are interleaved in banks, so that one cache line answers a
-//! probe for up to 512 filters.
-
-use std::mem::take;
-
-use smallvec::SmallVec;
+//! Each filter has a **column**: one bit of every word in a bank. One probe then reads that bit of
+//! 32 filters from one word, so a thousand filters cost no more cache misses than 32 would. A large
+//! store folds its full banks side by side into **wide** ones, where a cache line holds 512.
 
 use super::segment::{self, FILTER_PROBES};
 use crate::state::id_hash::IdHash;
 
 type Word = u32;
 const COLUMNS: usize = Word::BITS as usize;
-/// One cache line.
-const MAX_WIDTH: usize = 16;
+const BANKS_PER_LINE: usize = 16;
+
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+struct Line([Word; BANKS_PER_LINE]);
 
 pub(super) struct Filters {
     bits: usize,
-    banks: Vec<Bank>,
-    /// How many stripes the banks hold.
-    stripes: usize,
-    /// The stripe after those. It is kept by itself while it fills, which is quicker to write.
-    newest: Vec<Word>,
-}
-
-struct Bank {
-    first_stripe: usize,
-    /// The stripes that it has room for.
-    width: usize,
-    words: Vec<Word>,
+    wide: Vec<Vec<Line>>,
+    /// How many banks the wide ones hold.
+    folded: usize,
+    /// The banks after those. Filling a column here touches a sixteenth as much memory.
+    narrow: Vec<Vec<Word>>,
 }
 
 impl Filters {
     pub fn new(capacity: usize) -> Self {
-        Self {
-            bits: segment::filter_bits(capacity),
-            banks: Vec::new(),
-            stripes: 0,
-            newest: Vec::new(),
+        Self { bits: segment::filter_bits(capacity), wide: vec![], folded: 0, narrow: vec![] }
+    }
+
+    /// Replaces whatever `column` held with `filter`.
+    pub fn set(&mut self, column: usize, filter: &[u8]) {
+        let (bank, ours) = (column / COLUMNS, 1 << (column % COLUMNS));
+        while self.folded + self.narrow.len() <= bank {
+            self.fold();
+            self.narrow.push(vec![0; self.bits]);
+        }
+        match bank.checked_sub(self.folded) {
+            Some(narrow) => fill(&mut self.narrow[narrow], |word| word, ours, filter),
+            None => {
+                let lines = &mut self.wide[bank / BANKS_PER_LINE];
+                fill(lines, |line| &mut line.0[bank % BANKS_PER_LINE], ours, filter);
+            }
         }
     }
 
-    /// Replaces whatever `column` held with `filter`. New columns are taken in order.
-    pub fn set(&mut self, column: usize, filter: &[u8]) {
-        let (stripe, ours): (_, Word) = (column / COLUMNS, 1 << (column % COLUMNS));
-        if stripe > self.stripes {
-            self.bank_newest();
+    /// Moves the narrow banks into wide ones, unless that would leave a fifth of all lines unused.
+    fn fold(&mut self) {
+        let banks = self.folded + self.narrow.len();
+        if 5 * banks < 4 * banks.next_multiple_of(BANKS_PER_LINE) {
+            return;
         }
-        let put = |(word, set): (&mut Word, &Word)| *word = (*word & !ours) | (set & ours);
-        if stripe == self.stripes {
-            self.newest.resize(self.bits, 0);
-            for (words, &byte) in self.newest.as_chunks_mut::<8>().0.iter_mut().zip(filter) {
-                words.iter_mut().zip(&SPREAD[usize::from(byte)]).for_each(put);
+        for words in std::mem::take(&mut self.narrow) {
+            if self.wide.len() == self.folded / BANKS_PER_LINE {
+                self.wide.push(vec![Line::default(); self.bits]);
             }
-        } else if let Some(bank) = self.banks.iter_mut().rfind(|bank| bank.first_stripe <= stripe) {
-            let bits = filter.iter().flat_map(|&byte| &SPREAD[usize::from(byte)]);
-            bank.stripe(stripe).zip(bits).for_each(put);
+            for (line, word) in self.wide[self.folded / BANKS_PER_LINE].iter_mut().zip(words) {
+                line.0[self.folded % BANKS_PER_LINE] = word;
+            }
+            self.folded += 1;
         }
     }
 
     /// The columns whose filters may hold `hash`.
     pub fn columns_with(&self, hash: IdHash) -> impl Iterator<Item = usize> {
         let probes = segment::probes(hash, self.bits);
-        let mut found = SmallVec::<[usize; 4]>::new();
-        let newest = (!self.newest.is_empty()).then_some((self.stripes, 1, &self.newest));
-        let banks = self.banks.iter().map(|bank| (bank.first_stripe, bank.width, &bank.words));
-        for (first_stripe, width, words) in banks.chain(newest) {
-            let stripes = &mut [Word::MAX; MAX_WIDTH][..width];
-            // Half of the probes rule out a stripe four times in five.
-            for probes in probes.chunks(FILTER_PROBES / 2) {
-                for &at in probes {
-                    stripes
-                        .iter_mut()
-                        .zip(&words[at * width..])
-                        .for_each(|(stripe, word)| *stripe &= word);
-                }
-                if stripes.iter().all(|&stripe| stripe == 0) {
-                    break;
-                }
+        let wide = self.wide.iter().enumerate().filter_map(move |(number, lines)| {
+            // Among 512 filters, it takes nearly all of the probes to rule them out.
+            let mut words = [Word::MAX; BANKS_PER_LINE];
+            for at in probes {
+                words.iter_mut().zip(&lines[at].0).for_each(|(word, set)| *word &= set);
             }
-            for (stripe, columns) in (first_stripe..).zip(stripes) {
-                while *columns != 0 {
-                    found.push(stripe * COLUMNS + columns.trailing_zeros() as usize);
-                    *columns &= *columns - 1;
-                }
-            }
-        }
-        found.into_iter()
-    }
-
-    /// A new bank is a quarter as wide as all before it, which bounds the memory that is unused.
-    fn bank_newest(&mut self) {
-        if self.banks.last().is_none_or(|bank| bank.first_stripe + bank.width == self.stripes) {
-            let width = (self.stripes / 4).clamp(1, MAX_WIDTH);
-            self.banks.push(Bank {
-                first_stripe: self.stripes,
-                width,
-                words: vec![0; width * self.bits],
-            });
-        }
-        if let Some(bank) = self.banks.last_mut() {
-            bank.stripe(self.stripes)
-                .zip(&mut self.newest)
-                .for_each(|(word, new)| *word = take(new));
-        }
-        self.stripes += 1;
+            (words != [0; BANKS_PER_LINE]).then(|| (number * BANKS_PER_LINE..).zip(words))
+        });
+        let narrow = self.narrow.iter().map(move |bank| {
+            let all = |probes: &[usize]| probes.iter().fold(Word::MAX, |word, &at| word & bank[at]);
+            // Half of the probes rule out a whole bank four times in five.
+            let (early, late) = probes.split_at(FILTER_PROBES / 2);
+            let word = all(early);
+            if word == 0 { 0 } else { word & all(late) }
+        });
+        wide.flatten().chain((self.folded..).zip(narrow)).flat_map(|(bank, mut word)| {
+            std::iter::from_fn(move || {
+                let column = word.trailing_zeros() as usize;
+                word &= word.checked_sub(1)?;
+                Some(bank * COLUMNS + column)
+            })
+        })
     }
 }
 
-impl Bank {
-    fn stripe(&mut self, stripe: usize) -> impl Iterator<Item = &mut Word> {
-        self.words[stripe - self.first_stripe..].iter_mut().step_by(self.width)
+/// Copies each bit of `filter` to the bit `ours` in the word of its row.
+fn fill<R>(rows: &mut [R], word: impl Fn(&mut R) -> &mut Word, ours: Word, filter: &[u8]) {
+    for (rows, &byte) in rows.as_chunks_mut::<8>().0.iter_mut().zip(filter) {
+        for (word, set) in rows.iter_mut().map(&word).zip(&SPREAD[usize::from(byte)]) {
+            *word = (*word & !ours) | (set & ours);
+        }
     }
 }
 
-/// Each bit of a byte as a whole word, which lets the compiler vectorise [`Filters::set`].
+/// Each bit of a byte as a whole word, which lets the compiler vectorise [`fill`].
 static SPREAD: [[Word; 8]; 256] = {
     let mut spread = [[0; 8]; 256];
     let mut at = 0;
@@ -131,23 +115,26 @@ static SPREAD: [[Word; 8]; 256] = {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::receipts::index::page::{Entry, Slot};
 
     #[test]
-    fn each_id_is_found_in_its_own_column_after_banks_grow_and_columns_are_reused() {
-        const CAPACITY: usize = 16;
-        let (mut filters, mut random) = (Filters::new(CAPACITY), fastrand::Rng::with_seed(1));
-        let mut hashes = vec![IdHash([0; 12]); 3500];
-        for column in (0..hashes.len()).chain((0..hashes.len()).step_by(7)) {
-            random.fill(&mut hashes[column].0);
-            let entry = Entry { hash: hashes[column], slot: Slot::Tombstone };
-            filters.set(column, &segment::filter_of(&[entry], CAPACITY));
+    fn banks_of_both_widths_answer_as_the_filters_themselves_do() {
+        let (mut filters, mut random) = (Filters::new(4), fastrand::Rng::with_seed(1));
+        let (mut plain, mut hits) = (Vec::<[u8; 12]>::new(), 0);
+        for _ in 0..4_000 {
+            let column =
+                if random.u8(..3) == 0 { random.usize(..=plain.len()) } else { plain.len() };
+            plain.resize(plain.len().max(column + 1), [0; 12]);
+            random.fill(&mut plain[column]);
+            filters.set(column, &plain[column]);
+
+            let hash = IdHash(std::array::from_fn(|_| random.u8(..)));
+            let probes = segment::probes(hash, 96);
+            let holds =
+                |filter: &[u8; 12]| probes.iter().all(|at| filter[at / 8] >> (at % 8) & 1 == 1);
+            let expected: Vec<_> = (0..plain.len()).filter(|&it| holds(&plain[it])).collect();
+            assert_eq!(filters.columns_with(hash).collect::<Vec<_>>(), expected);
+            hits += expected.len();
         }
-        let mut hits = 0;
-        for (column, &hash) in hashes.iter().enumerate() {
-            assert!(filters.columns_with(hash).any(|found| found == column));
-            hits += filters.columns_with(hash).count();
-        }
-        assert!(hits < hashes.len() * 2, "{hits}");
+        assert!(filters.wide.len() >= 5 && hits > 10_000);
     }
 }

@@ -1,11 +1,14 @@
 //! What a sweep would do, worked out on a snapshot.
 
-use super::stage::Evaluator;
+use std::collections::HashSet;
+use std::mem::replace;
+
+use super::stage::{Ages, Evaluator};
 use crate::receipts::index::page::Slot;
 use crate::receipts::index::stored;
 use crate::receipts::log::{Log, LogEntry};
 use crate::receipts::marks::{self, Fate};
-use crate::receipts::record::ReceiptRef;
+use crate::receipts::pins::Pin;
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
 use crate::storage::scan::{ALL, Scan};
@@ -13,17 +16,13 @@ use crate::time::timestamp::Timestamp;
 use crate::types::error::{Error, Result};
 use crate::types::sweep::SweepReport;
 
-/// Reads the whole log, and shows each sound receipt to `visit` on the way.
-pub(crate) fn forecast(
-    evaluator: Evaluator<'_>,
-    mut visit: impl FnMut(LogEntry<'_>, &ReceiptRef<'_>),
-) -> Result<SweepReport> {
+/// By the store's time it reads only what a sweep would visit, and by the wall clock the whole log.
+pub(crate) fn forecast(evaluator: Evaluator<'_>) -> Result<SweepReport> {
     let state = evaluator.state;
     let mut report = SweepReport::default();
     let mut horizon = state.manifest.horizon.clone();
-    Log(state).scan(Seq(0)..state.head.next, |entry| {
+    each_visited(evaluator, |entry| {
         let judged = entry.decode().and_then(|receipt| {
-            visit(entry, &receipt);
             report.count(evaluator.due(entry.seq, &receipt, &mut horizon)?, &receipt, entry);
             Ok(())
         });
@@ -40,7 +39,8 @@ pub(crate) fn forecast(
     };
     for &id in &state.manifest.segments {
         let summary = stored::summary(state, id)?;
-        let Some(dated) = summary.dated else { continue };
+        let outlived = summary.dated.filter(|it| evaluator.has_outlived(it.latest_recorded));
+        let Some(dated) = outlived else { continue };
         let issued = stored::entries(state, id, &summary)?.into_iter().filter_map(|entry| {
             match entry.slot {
                 Slot::DatedTombstone(issued) => Some(issued),
@@ -60,4 +60,32 @@ pub(crate) fn forecast(
         Ok(())
     })?;
     Ok(report)
+}
+
+fn each_visited(
+    evaluator: Evaluator<'_>,
+    mut visit: impl FnMut(LogEntry<'_>) -> Result<Scan>,
+) -> Result<()> {
+    let (state, end) = (evaluator.state, evaluator.state.head.next);
+    if evaluator.ages == Ages::ByWallClock {
+        return Log(state).scan(Seq(0)..end, visit);
+    }
+    let mut revisited = HashSet::new();
+    state.read(Area::Pins).each(Pin::Revisit.keys(), |key, value| {
+        let (_, seq) = Pin::decode(key, value)?;
+        revisited.insert(seq);
+        Log(state).scan(seq..seq.next(), &mut visit)
+    })?;
+    let mut passed = Seq(0);
+    for cursor in &state.manifest.cursors {
+        let start = replace(&mut passed, end).max(cursor.next);
+        Log(state).scan(start..end, |entry| {
+            if entry.decode().is_ok_and(|receipt| evaluator.age(&receipt) < cursor.age) {
+                passed = entry.seq;
+                return Ok(Scan::Stop);
+            }
+            if revisited.contains(&entry.seq) { Ok(Scan::Continue) } else { visit(entry) }
+        })?;
+    }
+    Ok(())
 }

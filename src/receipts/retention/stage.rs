@@ -1,5 +1,7 @@
 //! Decides which stage a receipt is due for.
 
+use std::fmt::Debug;
+use std::hash::Hash;
 use std::time::Duration;
 
 use crate::receipts::index::segment::DatedTombstones;
@@ -54,7 +56,7 @@ pub(super) enum Due {
 pub(crate) struct Evaluator<'a> {
     pub(super) state: &'a State,
     now: Now,
-    ages: Ages,
+    pub(super) ages: Ages,
     pub(super) reach: Reach,
 }
 

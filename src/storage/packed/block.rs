@@ -1,19 +1,22 @@
 //! One block: the rows of some neighbouring records, compressed and framed.
 
 use std::borrow::Cow;
+use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
 use super::{Numbered, PACKED_AREA, PackedRows, Packer};
-use crate::storage::frame;
-use crate::storage::frame::LARGE;
+use crate::storage::frame::{self, LARGE};
 use crate::storage::layout::BLOCK_BYTES;
 use crate::storage::records::Records;
+use crate::storage::totals::{LogTally, Tally, Total as _};
 use crate::types::error::Result;
 
 const KEY_BYTES: usize = 18;
 const MAX_RECORDS: usize = 256;
 /// redb's own bytes in a leaf of one record, the key, the frame and the block's head.
-const OVERHEAD_BYTES: usize = 12 + KEY_BYTES + 5 + 5;
+const OVERHEAD_BYTES: usize = 12 + KEY_BYTES + 5 + 1 + 4 * HEAD_NUMBERS;
+/// The length of the rows, and three numbers of the tally. The key has the fourth.
+const HEAD_NUMBERS: usize = 4;
 /// redb gives a value a power of two of pages. A block takes the fewest that it can fill.
 const PAGE_COUNTS: [usize; 5] = [1, 2, 4, 8, 16];
 const WELL_FILLED: f64 = 0.9;
@@ -53,6 +56,23 @@ impl BlockKey {
     }
 }
 
+/// Returns how a block is compressed, the numbers in its head, and its rows as stored.
+fn open(key: BlockKey, value: &[u8]) -> Option<(u8, [u32; HEAD_NUMBERS], &[u8])> {
+    let (&method, rest) = frame::open(PACKED_AREA, &key.encode(), value).ok()?.split_first()?;
+    let numbers = rest.as_chunks().0.first_chunk()?.map(u32::from_le_bytes);
+    Some((method, numbers, &rest[4 * HEAD_NUMBERS..]))
+}
+
+/// What the records of a block add up to. Of a damaged block only their number is known.
+pub(super) fn tally(key: BlockKey, value: &[u8]) -> LogTally {
+    let numbers = open(key, value).map(|(_, numbers, _)| numbers).unwrap_or_default();
+    let [_, bytes, compact_count, compact_bytes] = numbers.map(u64::from);
+    LogTally {
+        all: Tally { count: key.count.into(), bytes },
+        compact: Tally { count: compact_count, bytes: compact_bytes },
+    }
+}
+
 /// The records of a block that lie in `wanted`, or `None` if it is damaged.
 pub(crate) fn try_unpack(
     packer: Packer,
@@ -60,9 +80,8 @@ pub(crate) fn try_unpack(
     value: &[u8],
     wanted: RangeInclusive<u64>,
 ) -> Option<Records> {
-    let (&method, rest) = frame::open(PACKED_AREA, &key.encode(), value).ok()?.split_first()?;
-    let (length, stored) = rest.split_first_chunk()?;
-    let length = usize::try_from(u32::from_le_bytes(*length)).ok()?;
+    let (method, [length, ..], stored) = open(key, value)?;
+    let length = usize::try_from(length).ok()?;
     let rows = match method {
         PLAIN => Cow::Borrowed(stored),
         // LZ4 cannot shrink anything further than this, so a false length asks for little memory.
@@ -94,13 +113,15 @@ pub(super) fn unpack(
     })
 }
 
-/// Cuts ascending records into blocks.
-pub(crate) fn pack(packer: Packer, mut records: &[Numbered<'_>]) -> Records {
+/// Cuts ascending records into blocks, and adds them to `total`.
+pub(crate) fn pack(packer: Packer, mut records: &[Numbered<'_>], total: &mut LogTally) -> Records {
     // How well the last block compressed, which is a good guess for the next.
     let (mut blocks, mut ratio) = (Records::default(), 1.0);
     while !records.is_empty() {
-        let (count, body) =
+        let (tally, body) =
             next_block(packer, &records[..records.len().min(MAX_RECORDS)], &mut ratio);
+        let count = tally.all.count as usize;
+        total.add(tally);
         let key = BlockKey { last: records[count - 1].0, first: records[0].0, count: count as u16 };
         blocks.push(&key.encode(), &frame::seal(PACKED_AREA, &key.encode(), &body));
         records = &records[count..];
@@ -108,12 +129,12 @@ pub(crate) fn pack(packer: Packer, mut records: &[Numbered<'_>]) -> Records {
     blocks
 }
 
-/// Returns how many of the records the block takes, and its body.
-fn next_block(packer: Packer, records: &[Numbered<'_>], ratio: &mut f64) -> (usize, Vec<u8>) {
+/// Returns the tally of the records that the block takes, and its body.
+fn next_block(packer: Packer, records: &[Numbered<'_>], ratio: &mut f64) -> (LogTally, Vec<u8>) {
     let mut may_grow = true;
     loop {
         let (rows, count, room) = choose(packer, records, *ratio);
-        let rows = &rows.bytes[..rows.ends[count - 1]];
+        let (tally, rows) = (rows.tallies[count - 1], &rows.bytes[..rows.ends[count - 1]]);
         let compressed = lz4_flex::block::compress(rows);
         // A small gain is not worth decompressing for at each read.
         let is_worth_it = compressed.len() < rows.len() - rows.len() / 8;
@@ -127,7 +148,10 @@ fn next_block(packer: Packer, records: &[Numbered<'_>], ratio: &mut f64) -> (usi
         } else if may_grow && count < records.len() && *ratio < guessed * WELL_FILLED {
             may_grow = false;
         } else {
-            return (count, [&[method], &(rows.len() as u32).to_le_bytes()[..], stored].concat());
+            let head =
+                [rows.len() as u64, tally.all.bytes, tally.compact.count, tally.compact.bytes];
+            let head = head.map(|number| (number as u32).to_le_bytes());
+            return (tally, [&[method], head.as_flattened(), stored].concat());
         }
     }
 }

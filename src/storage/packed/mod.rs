@@ -7,18 +7,15 @@ pub(crate) mod block;
 pub(super) mod read;
 pub(super) mod write;
 
+use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
-use super::area::{Area, Record};
-use super::frame;
-use super::frame::SMALL;
+use super::area::Area;
 use super::records::Records;
-use crate::types::error::Result;
+use super::totals::{LogTally, Total as _};
 
 /// The area that is packed. Its keys are positions in eight big-endian bytes.
 pub(super) const PACKED_AREA: Area = Area::Log;
-/// Under this key the meta area has the number of packed records. Only a packed file has it.
-pub(super) const COUNT_KEY: &[u8] = b"blocks";
 
 /// A position, and the value stored there.
 pub(crate) type Numbered<'a> = (u64, &'a [u8]);
@@ -32,6 +29,8 @@ pub(crate) struct Packer {
     /// Adds the records in a range of positions to a list, from rows that start at a position.
     /// Returns `None` if the rows are malformed.
     pub unpack: fn(&[u8], u64, RangeInclusive<u64>, &mut Records) -> Option<()>,
+    /// Whether a record is a compact receipt.
+    pub is_compact: fn(Numbered<'_>) -> bool,
 }
 
 #[derive(Default)]
@@ -39,18 +38,22 @@ pub(crate) struct PackedRows {
     pub bytes: Vec<u8>,
     /// Where each row ends.
     pub ends: Vec<usize>,
+    /// What the records add up to at the end of each row.
+    pub tallies: Vec<LogTally>,
 }
 
-pub(super) fn encode_count(count: u64) -> Record {
-    (COUNT_KEY.to_vec(), frame::seal_encoded(Area::Meta, COUNT_KEY, 9, &count))
-}
-
-pub(super) fn decode_count(value: &[u8]) -> Result<u64> {
-    frame::open_decoded::<_, SMALL>(Area::Meta, COUNT_KEY, value)
+impl PackedRows {
+    /// Ends the row of the record with this value.
+    pub fn end_row(&mut self, value: &[u8], is_compact: bool) {
+        let mut tally = self.tallies.last().copied().unwrap_or_default();
+        tally.add(LogTally::of(value, is_compact));
+        self.ends.push(self.bytes.len());
+        self.tallies.push(tally);
+    }
 }
 
 /// The position with this key or, for a key of another length, the one next to it.
-fn position_near(key: &[u8]) -> u64 {
+pub(super) fn position_near(key: &[u8]) -> u64 {
     let (mut padded, length) = ([0; 8], key.len().min(8));
     padded[..length].copy_from_slice(&key[..length]);
     u64::from_be_bytes(padded)

@@ -10,6 +10,7 @@ use super::{PACKED_AREA, Packer, position_near};
 use crate::storage::edits::{Edits, Verb};
 use crate::storage::records::Records;
 use crate::storage::scan::{End, Scan};
+use crate::storage::totals::{LogTally, Total as _};
 use crate::types::error::Result;
 
 /// A block this small is packed again with the records that follow it.
@@ -75,15 +76,16 @@ struct Stretch {
     positions: Range<u64>,
     old_blocks: Vec<BlockKey>,
     old_records: Vec<Records>,
+    old_tally: LogTally,
 }
 
-/// Returns the edits of blocks, and the number of records that the log then has.
+/// Returns the edits of blocks, and brings `total` up to date.
 pub(in crate::storage) fn repack(
     packer: Packer,
     blocks: WalkBlocks<'_>,
     edits: &Edits,
-    mut count: u64,
-) -> Result<(Edits, u64)> {
+    total: &mut LogTally,
+) -> Result<Edits> {
     let changes = Changes::of(edits);
     let mut stretches = Vec::<Stretch>::new();
     for span in changes.spans() {
@@ -96,6 +98,7 @@ pub(in crate::storage) fn repack(
                 return;
             }
             stretch.old_blocks.push(key);
+            stretch.old_tally.add(block::tally(key, value));
             if !changes.clears(key.first, key.last) {
                 stretch.old_records.push(block::unpack(packer, key, value, 0..=u64::MAX));
             }
@@ -118,7 +121,8 @@ pub(in crate::storage) fn repack(
     }
 
     let (mut block_edits, mut fills) = (Edits::default(), Vec::new());
-    for Stretch { positions, old_blocks, old_records } in &stretches {
+    for Stretch { positions, old_blocks, old_records, old_tally } in &stretches {
+        total.subtract(*old_tally);
         let old = old_records.iter().flat_map(Records::iter);
         let old = old.map(|(key, value)| (position_near(key), value));
         let kept =
@@ -128,14 +132,12 @@ pub(in crate::storage) fn repack(
         records.sort_by_key(|&(at, _)| at);
         records.dedup_by_key(|&mut (at, _)| at);
 
-        let removed: u64 = old_blocks.iter().map(|key| u64::from(key.count)).sum();
-        count = count.saturating_add(records.len() as u64).saturating_sub(removed);
         if let (Some(first), Some(last)) = (old_blocks.first(), old_blocks.last()) {
             block_edits
                 .clear(PACKED_AREA, first.encode().to_vec()..[&last.encode()[..], &[0]].concat());
         }
-        fills.push(block::pack(packer, &records));
+        fills.push(block::pack(packer, &records, total));
     }
     fills.into_iter().for_each(|blocks| block_edits.fill(PACKED_AREA, blocks));
-    Ok((block_edits, count))
+    Ok(block_edits)
 }
