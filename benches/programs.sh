@@ -26,8 +26,11 @@ for lines in "${@:?give one or more numbers of lines}"; do
     measure inventory apply store input
     echo "  $(($(du -k store | cut -f 1) * 1024 / lines)) bytes a receipt on disk, $(($(wc -c < store) / lines)) of the file's length"
     measure counterfoil get store shop-1 "$(head -n 1 input | cut -d '"' -f 8)"
+    # Without its first blocks, all of the file has to be searched.
+    cp store damaged && dd if=/dev/zero of=damaged bs=4096 count=2 conv=notrunc status=none
     for command in "stats store" "history store shop-1" "verify store" "backup store backup" \
-        "restore backup restored" "export store -o export" "import imported export" "compact store"; do
+        "restore backup restored" "export store -o export" "import imported export" \
+        "salvage damaged salvaged --accept-lost-ids" "compact store"; do
         # shellcheck disable=SC2086
         measure counterfoil $command
     done

@@ -41,6 +41,7 @@
 //! | send a message once it has committed | [`Transaction::emit`], [`Relay`] |
 //! | do work outside the store | [`Store::begin`] |
 //! | back up, restore or check a store | [`Store::backup`], [`Options::restore`], [`Store::verify`] |
+//! | go on after damage or a failing disk | [`Options::recover_in_place`], [`Options::salvage`], [`Store::lost_rows`] |
 //! | keep or raise the format of a file | [`Format`], [`Options::upgrade`] |
 //! | handle a failure | [`Error`], [`Error::retry`] |
 //! | test an application | [`Options::open_in_memory`], [`Options::open_copy_in_memory`], [`ManualClock`] |
@@ -52,6 +53,7 @@
 //! | `http` | Those three |
 //! | `nats` | The module `nats`: a sink for JetStream |
 //! | `export` | Export and import as JSON Lines |
+//! | `testing` | The module `testing`: a simulated disk that fills up, fails and loses power |
 //! | `tracing` | Events under the target `counterfoil`. They carry ids, and never a payload, a result or a detail |
 //! | `cli` | The `counterfoil` tool |
 
@@ -96,6 +98,8 @@ pub mod http;
 pub mod ledger;
 #[cfg(feature = "nats")]
 pub mod nats;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 #[doc(hidden)]
 pub mod unstable;
@@ -139,6 +143,7 @@ pub use types::policy::{DatedKeys, Keep, Policy};
 pub use types::progress::Progress;
 pub use types::receipt::{Epoch, Receipt, ResultType, Revision};
 pub use types::recovery::Recovery;
+pub use types::repair::{LostEffect, LostIds, LostRows, Repair, UntracedIds};
 pub use types::reply::{ReplayAge, Reply};
 pub use types::space::Space;
 pub use types::sweep::SweepReport;
@@ -147,6 +152,7 @@ pub use upkeep::scheduler::Sweeping;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/operations.md")]
 #[doc = include_str!("../docs/retention.md")]
 #[doc = include_str!("../docs/outbox.md")]
 #[doc = include_str!("../docs/claims.md")]

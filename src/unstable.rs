@@ -5,7 +5,6 @@ use std::fmt::Debug;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::Receipt;
 use crate::receipts::packing::PACKER;
 use crate::receipts::record;
 use crate::state::seq::Seq;
@@ -22,13 +21,30 @@ use crate::storage::totals::LogTally;
 use crate::store::handle::Store;
 use crate::store::options::Options;
 use crate::types::error::{Error, Result};
+use crate::types::receipt::Receipt;
+use crate::types::repair::{LostIds, Repair};
 
 pub use crate::storage::memory::MemoryVolume;
 pub use crate::storage::volume::{Disk, Draft, Volume};
 
+#[cfg(feature = "testing")]
+pub use crate::testing::{fault::Lie, handle::Handle, world::World};
+
 /// Opens a store on a stand-in for the filesystem.
 pub fn open_on(options: &Options, volume: impl Volume) -> Result<Store> {
     options.open_on(Arc::new(volume))
+}
+
+/// Salvages the store on one stand-in into another.
+pub fn salvage_on(
+    options: &Options,
+    from: &dyn Volume,
+    to: &dyn Volume,
+    lost_ids: LostIds,
+) -> Result<Repair> {
+    let (draft, report) = options.salvage_between(from, to, lost_ids)?;
+    draft.publish(true)?;
+    Ok(to.sync_name().map(|()| report)?)
 }
 
 /// The real filesystem, for a test to wrap.

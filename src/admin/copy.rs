@@ -13,7 +13,7 @@ use crate::storage::frame;
 use crate::storage::records::Records;
 use crate::storage::settings::Settings;
 use crate::storage::volume::{Draft, Volume};
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 use crate::types::format::Format;
 
 const COMMIT_BYTES: usize = 4 << 20;
@@ -27,6 +27,12 @@ pub(crate) fn copy(
     to: &dyn Volume,
     settings: Settings,
 ) -> Result<Box<dyn Draft>> {
+    if let Some(name) = state.tables.foreign_table()? {
+        return Err(Error::invalid(
+            "store",
+            format_args!("its file has a table {name:?} that a copy would leave out"),
+        ));
+    }
     let header = Header { format, ..state.header };
     let journal_bytes = (state.header.format == format).then_some(state.tables.journal_bytes());
     let blueprint = header.blueprint(settings.journal_bytes.or(journal_bytes))?;

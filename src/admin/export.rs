@@ -9,6 +9,7 @@ use super::KINDS;
 use crate::kind::bytes::Hex;
 use crate::kind::lines::LineWriter;
 use crate::state::durable::State;
+use crate::state::losses::Losses;
 use crate::time::timekeeping::Timekeeping;
 use crate::time::timestamp::Timestamp;
 use crate::types::error::{Error, Result};
@@ -18,6 +19,11 @@ use crate::types::policy::{DatedKeys, Keep, Policy};
 pub(super) const VERSION: u32 = 1;
 
 pub(crate) fn export(state: &State, to: &mut dyn Write) -> Result<()> {
+    if *state.losses != Losses::default() {
+        return Err(Error::damaged(
+            "rows or ids have been lost, which an export cannot tell; take a backup",
+        ));
+    }
     let (mut out, manifest) = (LineWriter::new(to), &state.manifest);
     out.write("counterfoil_export", &serde_json::json!({ "version": VERSION }))?;
     out.write(

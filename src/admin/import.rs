@@ -127,7 +127,7 @@ impl<'a> Builder<'a> {
         };
         manifest.set_policy(store.policy.into_policy()?);
         let import = Import { header, manifest, edits: Edits::default() };
-        Ok(Self { database, import, receipts: ReceiptImporter::new(), last_row: None })
+        Ok(Self { database, import, receipts: ReceiptImporter::new(header), last_row: None })
     }
 
     fn add(&mut self, line: Line) -> Result<()> {

@@ -9,20 +9,34 @@ use crate::storage::frame;
 use crate::time::timekeeping::ClockReport;
 use crate::time::timestamp::Now;
 use crate::types::error::{Error, Result};
+use crate::types::repair::UntracedIds;
 use crate::types::sweep::SweepReport;
 
-pub(crate) fn verify(state: &State) -> Result<Verification> {
-    let mut found = Verification::default();
-    KINDS.iter().try_for_each(|kind| kind.verify(state, &mut found))?;
+pub(crate) fn verify_into(state: &State, found: &mut Verification) -> Result<()> {
+    KINDS.iter().try_for_each(|kind| kind.verify(state, found))?;
     found.check_area(state, Area::Meta, |key, value| {
         frame::open(Area::Meta, key, value).map(drop)
     })?;
-    Ok(found)
+    Ok(())
+}
+
+/// What a repair has given up, and that still fails calls until somebody or time deals with it.
+pub(crate) fn losses(state: &State, found: &Verification) -> Vec<String> {
+    let count = found.lost_receipts;
+    let receipts = (count > 0).then(|| {
+        format!("{count} receipts are lost, and their retries fail until they have aged out")
+    });
+    let doubts = state.losses.doubts.iter().filter(|doubt| !doubt.is_accepted);
+    let doubts =
+        doubts.map(|doubt| UntracedIds { count: doubt.count, since: doubt.since() }.to_string());
+    receipts.into_iter().chain(doubts).collect()
 }
 
 /// Fails with the first problem that verification finds.
 pub(crate) fn ensure_sound(state: &State) -> Result<()> {
-    verify(state)?.problems.into_iter().next().map_or(Ok(()), |it| Err(Error::Damaged(it)))
+    let mut found = Verification::default();
+    verify_into(state, &mut found)?;
+    found.problems.into_iter().next().map_or(Ok(()), |it| Err(Error::Damaged(it)))
 }
 
 /// Leaves `file_bytes` and `open_snapshots`, which no snapshot knows, at zero.

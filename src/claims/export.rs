@@ -60,7 +60,8 @@ impl ClaimLine {
             lease: LeaseState::Lapsed,
             is_rerun: self.rerun,
         };
-        import.edits.put(Area::Claims, record::encode(import.header.hash(claim.id()), &claim));
+        let Import { header, edits, .. } = import;
+        record::add_edits(header.format, header.hash(claim.id()), Some(&claim), edits);
         Ok(())
     }
 }

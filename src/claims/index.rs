@@ -9,6 +9,7 @@ use crate::state::durable::State;
 use crate::state::id_hash::{IdHash, Prehashed};
 use crate::storage::area::Area;
 use crate::types::error::Result;
+use crate::types::format::Format;
 
 /// About what the record of a claim takes without its detail.
 pub(crate) const USUAL_CLAIM_BYTES: usize = 160;
@@ -45,14 +46,9 @@ impl ClaimIndex {
     }
 }
 
-pub(crate) fn add_edits(writes: &ClaimWrites, change: &mut Change) {
+pub(crate) fn add_edits(format: Format, writes: &ClaimWrites, change: &mut Change) {
     for (&hash, claim) in writes {
-        match claim {
-            Some(claim) => change.edits.put(Area::Claims, record::encode(hash, claim)),
-            None => {
-                change.freed_bytes += USUAL_CLAIM_BYTES as u64;
-                change.edits.remove(Area::Claims, hash.0.to_vec());
-            }
-        }
+        change.freed_bytes += if claim.is_none() { USUAL_CLAIM_BYTES as u64 } else { 0 };
+        record::add_edits(format, hash, claim.as_ref(), &mut change.edits);
     }
 }

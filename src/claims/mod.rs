@@ -5,21 +5,38 @@ pub(crate) mod claim;
 pub(crate) mod export;
 pub(crate) mod index;
 pub(crate) mod record;
+mod repair;
 
-use crate::kind::Kind;
+use crate::claims::claim::Claim;
+use crate::kind::repairing::Repairing;
 use crate::kind::stats::Stats;
 use crate::kind::verification::Verification;
+use crate::kind::{Kind, Upgraded};
 use crate::state::durable::State;
 use crate::storage::area::Area;
 use crate::storage::frame;
 use crate::time::timestamp::Now;
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
+use crate::types::format::Format;
 
 pub(crate) struct ClaimRecords;
 
 impl Kind for ClaimRecords {
     fn areas(&self) -> &'static [Area] {
-        &[Area::Claims]
+        &[Area::Claims, Area::ClaimCopies]
+    }
+
+    fn upgraded<'a>(&self, state: &'a State, area: Area, _: Format) -> Option<Upgraded<'a>> {
+        let copy = move |claim: Claim| record::encode(area, state.header.hash(claim.id()), &claim);
+        let mut copies = record::all(state.clone()).map(move |claim| claim.map(copy)).peekable();
+        let runs = std::iter::from_fn(move || {
+            copies.peek().is_some().then(|| copies.by_ref().take(4096).collect())
+        });
+        (area == Area::ClaimCopies).then(|| Box::new(runs) as _)
+    }
+
+    fn repair(&self, repair: &mut Repairing<'_>) -> Result<()> {
+        repair::run(repair)
     }
 
     fn verify(&self, state: &State, found: &mut Verification) -> Result<()> {
@@ -30,7 +47,22 @@ impl Kind for ClaimRecords {
             }
             Ok(())
         };
-        found.check_area(state, Area::Claims, check).map(drop)
+        let claims = found.check_area(state, Area::Claims, check)?;
+        let copies = found.check_area(state, Area::ClaimCopies, |key, value| {
+            let (hash, copy) = record::decode_in(Area::ClaimCopies, key, value)?;
+            let agrees =
+                record::get(state, hash)?.is_some_and(|it| Claim { detail: None, ..it } == copy);
+            if agrees {
+                Ok(())
+            } else {
+                Err(frame::damage(Area::ClaimCopies, key, "does not agree with its claim"))
+            }
+        })?;
+        if state.header.format > Format::V1 && claims != copies {
+            found
+                .note(Err(Error::damaged(format_args!("{claims} claims have {copies} copies"))))?;
+        }
+        Ok(())
     }
 
     fn measure(&self, state: &State, now: Now, stats: &mut Stats) -> Result<()> {

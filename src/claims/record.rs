@@ -9,11 +9,13 @@ use crate::receipts::intent::IntentRef;
 use crate::state::durable::State;
 use crate::state::id_hash::IdHash;
 use crate::storage::area::{Area, Record};
+use crate::storage::edits::Edits;
 use crate::storage::frame::{self, LARGE};
 use crate::storage::scan::End;
 use crate::time::timestamp::Timestamp;
 use crate::types::encoded::Encoded;
 use crate::types::error::{Result, until_error};
+use crate::types::format::Format;
 use crate::types::receipt::Epoch;
 
 #[derive(Encode, BorrowDecode)]
@@ -27,23 +29,37 @@ struct Stored<'a> {
     is_rerun: bool,
 }
 
-pub(crate) fn encode(hash: IdHash, claim: &Claim) -> Record {
+/// Writes or removes a claim. Format 2 keeps a copy of it elsewhere, without its detail.
+pub(crate) fn add_edits(format: Format, hash: IdHash, claim: Option<&Claim>, edits: &mut Edits) {
+    for &area in &[Area::Claims, Area::ClaimCopies][..if format == Format::V1 { 1 } else { 2 }] {
+        match claim {
+            Some(claim) => edits.put(area, encode(area, hash, claim)),
+            None => edits.remove(area, hash.0.to_vec()),
+        }
+    }
+}
+
+pub(super) fn encode(area: Area, hash: IdHash, claim: &Claim) -> Record {
     let stored = Stored {
         intent: (&claim.intent).into(),
         result_version: claim.result_version,
-        detail: claim.detail.as_ref().map(Encoded::as_bytes),
+        detail: claim.detail.as_ref().filter(|_| area == Area::Claims).map(Encoded::as_bytes),
         token: (claim.token.epoch.0, claim.token.number),
         begun_at: claim.begun_at.unix_millis(),
         lease: claim.lease,
         is_rerun: claim.is_rerun,
     };
-    (hash.0.to_vec(), frame::seal_encoded(Area::Claims, &hash.0, 160, &stored))
+    (hash.0.to_vec(), frame::seal_encoded(area, &hash.0, 160, &stored))
 }
 
 pub(crate) fn decode(key: &[u8], value: &[u8]) -> Result<(IdHash, Claim)> {
-    let stored: Stored<'_> = frame::open_decoded::<_, LARGE>(Area::Claims, key, value)?;
+    decode_in(Area::Claims, key, value)
+}
+
+pub(super) fn decode_in(area: Area, key: &[u8], value: &[u8]) -> Result<(IdHash, Claim)> {
+    let stored: Stored<'_> = frame::open_decoded::<_, LARGE>(area, key, value)?;
     let (Ok(hash), Some(intent)) = (key.try_into(), stored.intent.to_intent()) else {
-        return Err(frame::malformed(Area::Claims, key));
+        return Err(frame::malformed(area, key));
     };
     let claim = Claim {
         intent,

@@ -1,7 +1,11 @@
 //! What a store has done since it was opened.
 
+use std::fmt::Debug;
+use std::sync::Arc;
+
 use crate::types::error::{Error, Result};
 use crate::types::outcome::Verdict;
+use crate::types::repair::Repair;
 use crate::types::reply::{ReplayAge, Reply};
 use crate::types::sweep::SweepReport;
 
@@ -45,6 +49,10 @@ pub struct Counters {
     pub swept: SweepReport,
     /// Why the store's latest attempt to sweep by itself failed, if it did. It tries again.
     pub upkeep_error: Option<Error>,
+    /// How often the store has opened its file again, after a failure or to repair it.
+    pub recoveries: u64,
+    /// What the latest repair since the store was opened has found.
+    pub last_repair: Option<Arc<Repair>>,
 }
 
 impl Counters {

@@ -195,7 +195,7 @@ impl Group {
         let Self { head, log, rows, claims, tokens, mut plan, .. } = self;
         let purpose = Purpose::Group { head, log_bytes: log.bytes() };
         log.into_edits(&mut plan.change.edits);
-        crate::claims::index::add_edits(&claims, &mut plan.change);
+        crate::claims::index::add_edits(durable.header.format, &claims, &mut plan.change);
         layers::add_edits(rows, &mut plan.change);
         plan.change.manifest = (tokens > 0).then(|| Manifest {
             tokens: durable.manifest.tokens.saturating_add(tokens),

@@ -10,6 +10,7 @@ use super::shared::Shared;
 use super::view::{Found, View};
 use crate::events::event;
 use crate::fingerprint::operation::Prepared;
+use crate::state::durable::State;
 use crate::state::id_hash::{IdHash, Prehashed};
 use crate::state::manifest::Manifest;
 use crate::time::timestamp::Now;
@@ -47,10 +48,10 @@ impl Replay {
 pub(super) fn decide<T>(
     found: Found,
     operation: &Prepared<T>,
-    manifest: &Manifest,
+    state: &State,
     now: Now,
 ) -> Result<Option<Replay>> {
-    let policy = &manifest.policy;
+    let (manifest, policy) = (&state.manifest, &state.manifest.policy);
     match found {
         Found::Receipt(_, receipt) if operation.matches(receipt.intent.fingerprint) => {
             let window = policy.keep_for(&receipt.intent.kind, receipt.outcome.verdict()).window();
@@ -76,7 +77,7 @@ pub(super) fn decide<T>(
                 now,
             ) =>
         {
-            Ok(None)
+            check_unseen(&operation.intent.id, state).map(|()| None)
         }
         Found::Nothing | Found::Tombstone => {
             event!(warn, id = ?operation.intent.id, "expired");
@@ -85,8 +86,16 @@ pub(super) fn decide<T>(
     }
 }
 
+/// Fails if an id that has no record may be one that damage has taken.
+fn check_unseen(id: &OperationId, state: &State) -> Result<()> {
+    if state.losses.doubts.is_empty() {
+        return Ok(());
+    }
+    state.losses.check_unseen(state.header.hash(id), id.issue(state.manifest.policy.reads_dates()))
+}
+
 /// Whether an id that has no record may have had one, or is stale in any case.
-pub(super) fn is_too_old(
+fn is_too_old(
     id: &OperationId,
     window: impl FnOnce() -> Duration,
     manifest: &Manifest,
@@ -101,13 +110,18 @@ pub(super) fn is_too_old(
 
 /// As [`is_too_old`], for an id that another operation names, so that its kind is unknown.
 pub(super) fn named_id_is_too_old(scope: &str, key: &str, view: &View, now: Now) -> Result<bool> {
-    let manifest = &view.state.manifest;
-    Ok(is_too_old(
-        &OperationId::new(scope, key)?,
-        || manifest.policy.longest_window(),
-        manifest,
-        now,
-    ))
+    is_expired(&OperationId::new(scope, key)?, &view.state, now)
+}
+
+/// Whether an id of any kind that has no record may have had one.
+pub(super) fn is_expired(id: &OperationId, state: &State, now: Now) -> Result<bool> {
+    if is_too_old(id, || state.manifest.policy.longest_window(), &state.manifest, now) {
+        return Ok(true);
+    }
+    match check_unseen(id, state) {
+        Err(Error::Expired) => Ok(true),
+        checked => checked.map(|()| false),
+    }
 }
 
 /// Fails with the first dependency that is not accepted.
@@ -147,8 +161,12 @@ pub(crate) fn answer_if_recorded<T: DeserializeOwned>(
         match view.find(id.scope(), id.key(), view.state.header.hash(id))? {
             // It may be in a pending group, so only the writer can say that it is new or too old.
             Found::Nothing => Ok(None),
-            found => decide(found, operation, &view.state.manifest, shared.now()),
+            found => decide(found, operation, view.state, shared.now()),
         }
     });
+    // The writer first puts right what it can.
+    if replay.is_err() && shared.is_troubled() {
+        return None;
+    }
     Some(replay.transpose()?.and_then(|replay| replay.read(operation)))
 }

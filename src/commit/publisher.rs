@@ -13,15 +13,20 @@ use super::view::View;
 use crate::claims::index::ClaimWrites;
 use crate::events::event;
 use crate::receipts::index::lookup::IndexChange;
+use crate::receipts::index::tail_ids;
 use crate::receipts::log::Log;
 use crate::receipts::retention::ageing;
 use crate::state::durable::State;
+use crate::state::losses::Losses;
 use crate::state::manifest::Manifest;
 use crate::storage::area::Area;
+use crate::storage::backend::is_out_of_room;
 use crate::storage::database::Database;
 use crate::storage::journal::Unsynced;
+use crate::storage::opened::{KeptLocks, OpenedFile};
 use crate::sync::{lock, write};
 use crate::types::error::{Error, Result, catch_panic};
+use crate::types::format::Format;
 
 /// An ordinary commit saves the store's time once this much would otherwise be lost in a crash.
 const SAVE_TIME_WITH_COMMIT: Duration = Duration::from_secs(600);
@@ -45,6 +50,17 @@ pub(super) struct Publisher {
     shared: Arc<Shared>,
     database: Mutex<Database>,
     is_writable: bool,
+    /// Whether any failure is recovered from in place. Damage and a checkpoint without room always are.
+    recovers: bool,
+    interruption: Mutex<Option<Interruption>>,
+    is_stalled: AtomicBool,
+}
+
+/// The database has been closed after a failure, and the file is still locked.
+pub(crate) struct Interruption {
+    pub cause: Arc<Error>,
+    pub file: OpenedFile,
+    locks: KeptLocks,
 }
 
 /// A commit that the writer can build on, and that has yet to be [completed](Publisher::complete).
@@ -57,8 +73,21 @@ pub(super) struct Staged {
 }
 
 impl Publisher {
-    pub fn new(shared: Arc<Shared>, database: Database) -> Self {
-        Self { shared, is_writable: database.is_writable(), database: Mutex::new(database) }
+    pub fn new(shared: Arc<Shared>, database: Database, recovers: bool) -> Self {
+        let (is_writable, is_stalled) = (database.is_writable(), database.is_stalled().into());
+        Self {
+            shared,
+            is_writable,
+            recovers,
+            interruption: Mutex::default(),
+            is_stalled,
+            database: Mutex::new(database),
+        }
+    }
+
+    /// See [`Database::is_stalled`].
+    pub fn is_stalled(&self) -> bool {
+        self.is_stalled.load(SeqCst)
     }
 
     pub fn check_writable(&self) -> Result<()> {
@@ -95,10 +124,18 @@ impl Publisher {
         })
     }
 
-    /// Any failure or panic in a commit halts the store, since the file and the indexes in memory
+    /// Any failure or panic in a commit stops the store, since the file and the indexes in memory
     /// may then disagree.
     fn halting<T>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
-        catch_panic(step).map_err(|error| Error::OutcomeUnknown(self.halt(error)))
+        catch_panic(step).map_err(|error| match error {
+            // With these two, nothing of the commit has been written.
+            Error::Full => Error::Full,
+            Error::Recovering(cause) => self.fail_outside_a_commit((*cause).clone()),
+            error => match self.fail(error) {
+                Error::Halted(cause) => Error::OutcomeUnknown(cause),
+                recovering => Error::OutcomeUnknown(Arc::new(recovering)),
+            },
+        })
     }
 
     fn commit(&self, plan: Plan, before: &State, traffic: &mut Traffic) -> Result<Staged> {
@@ -118,6 +155,12 @@ impl Publisher {
             state.manifest = Arc::new(manifest);
         }
 
+        if state.header.format > Format::V1 {
+            tail_ids::add(before.head.next, &index.appended, &mut change.edits);
+            if state.manifest.sealed != before.manifest.sealed {
+                tail_ids::drop_sealed(state.manifest.sealed, &mut change.edits);
+            }
+        }
         if cfg!(debug_assertions) {
             invariants::check_commit(before, &state, &index);
         }
@@ -125,6 +168,9 @@ impl Publisher {
         let mut database = self.database();
         let mut unsynced = database.stage(&change.edits)?;
         state.tables = Arc::new(database.tables()?);
+        if change.edits.touches(Area::Losses) {
+            state.losses = Arc::new(Losses::load(&state.tables)?);
+        }
         traffic.most_growth += database.most_growth(&change.edits);
         drop(database);
         // Readers can look past a group, but not past what upkeep does to the index.
@@ -171,9 +217,11 @@ impl Publisher {
         let state = self.shared.state()?;
         let checkpointed = catch_panic(|| {
             let mut database = self.database();
-            act(&mut database).and_then(|()| database.tables())
+            act(&mut database)?;
+            self.is_stalled.store(database.is_stalled(), SeqCst);
+            database.tables()
         });
-        let tables = Arc::new(checkpointed.map_err(|error| Error::Halted(self.halt(error)))?);
+        let tables = Arc::new(checkpointed.map_err(|error| self.fail_outside_a_commit(error))?);
         if let Ok(view) = &mut *write(&self.shared.view) {
             view.advance(
                 State { tables, ..state },
@@ -186,46 +234,104 @@ impl Publisher {
     }
 
     /// Runs `act`, which may move or replace the file but not change what it holds, with readers
-    /// shut out and the store's own snapshot closed. A failure halts the store, since it leaves no
-    /// telling which file the handle is on.
+    /// shut out and the store's own snapshot closed. After a failure the database is opened again.
     pub fn with_file<T>(&self, act: impl FnOnce(&mut Database) -> Result<T>) -> Result<T> {
         let mut slot = write(&self.shared.view);
         slot.as_ref().map_err(Clone::clone)?;
         let (state, index, claims) = replace(&mut *slot, Err(Error::Closed))?.into_parts();
-        let State { tables, header, manifest, head, .. } = state;
+        let State { tables, header, manifest, .. } = state;
         drop(tables);
         let acted = catch_panic(|| {
             let mut database = self.database();
             let done = act(&mut database)?;
+            self.is_stalled.store(database.is_stalled(), SeqCst);
             let found = Log::load_state(database.tables()?)?;
-            // Another process can slip in between a rename and the lock that follows it.
-            let contents = |it: &Manifest| (it.segments.clone(), it.retired, it.policy.clone());
-            if found.head != head || contents(&found.manifest) != contents(&manifest) {
-                return Err(Error::Busy);
-            }
             *slot = Ok(View::new(State { header, manifest, ..found }, index, claims));
             Ok(done)
         });
         drop(slot);
-        acted.map_err(|error| Error::Halted(self.halt(error)))
+        acted.inspect_err(|error| drop(self.interrupt(error.clone())))
+    }
+
+    fn fail_outside_a_commit(&self, error: Error) -> Error {
+        match &error {
+            Error::Io(io) if is_out_of_room(io) => {
+                self.interrupt(error);
+                Error::Full
+            }
+            _ => self.fail(error),
+        }
+    }
+
+    /// Stops the store for a while or for good, and returns what calls get from now on.
+    fn fail(&self, cause: Error) -> Error {
+        if self.recovers || matches!(cause, Error::Damaged(_)) {
+            self.interrupt(cause)
+        } else {
+            self.halt(cause)
+        }
+    }
+
+    /// Closes the database until it is [resumed](Self::resume).
+    pub fn interrupt(&self, cause: Error) -> Error {
+        let cause = Arc::new(cause);
+        *write(&self.shared.view) = Err(Error::Recovering(cause.clone()));
+        let mut database = self.database();
+        let file = database.opened.clone();
+        lock(&self.interruption).get_or_insert_with(|| Interruption {
+            cause: cause.clone(),
+            locks: KeptLocks::new(&file),
+            file,
+        });
+        let _already_failing = catch_panic(|| database.close());
+        drop(database);
+        self.shared.is_interrupted.store(true, SeqCst);
+        tell(|| {
+            event!(warn, %cause, "recovering");
+        });
+        Error::Recovering(cause)
+    }
+
+    pub fn interruption(&self) -> MutexGuard<'_, Option<Interruption>> {
+        lock(&self.interruption)
+    }
+
+    /// Goes on with a database that has been opened on the same file.
+    pub fn resume(&self, database: Database, view: View) {
+        self.is_stalled.store(database.is_stalled(), SeqCst);
+        *self.database() = database;
+        lock(&self.interruption).take().into_iter().for_each(|it| it.locks.hand_over());
+        *write(&self.shared.view) = Ok(view);
+        self.shared.is_interrupted.store(false, SeqCst);
+        lock(&self.shared.counters).recoveries += 1;
+        self.shared.wake_relay(Vec::new());
     }
 
     /// Also lets go of the file, so that it can be reopened while old handles are still about.
-    fn halt(&self, cause: Error) -> Arc<Error> {
+    pub fn halt(&self, cause: Error) -> Error {
         let cause = Arc::new(cause);
         let _already_failing = self.close(Error::Halted(cause.clone()));
-        // The subscriber may be what panicked.
-        let _nobody_to_tell = catch_panic(|| {
+        tell(|| {
             event!(error, %cause, "halted");
-            Ok(())
         });
-        cause
+        Error::Halted(cause)
     }
 
     /// From now on, every call fails with `error`.
     pub fn close(&self, error: Error) -> Result<()> {
         *write(&self.shared.view) = Err(error);
+        self.shared.is_interrupted.store(false, SeqCst);
         self.shared.wake_relay(Vec::new());
-        self.database().close()
+        let closed = self.database().close();
+        *lock(&self.interruption) = None;
+        closed
     }
+}
+
+/// Sends an event whose subscriber may be what has panicked.
+pub(crate) fn tell(send: impl FnOnce()) {
+    let _nobody_to_tell = catch_panic(|| {
+        send();
+        Ok(())
+    });
 }

@@ -1,5 +1,7 @@
 //! What readers and the writer share.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, RwLock};
 use std::time::Duration;
 
@@ -13,6 +15,7 @@ use crate::time::timekeeping::{ClockReport, Timekeeping};
 use crate::time::timestamp::{Now, millis};
 use crate::types::error::{Error, Result};
 use crate::types::limits::Limits;
+use crate::types::repair::Repair;
 use crate::types::reply::Reply;
 
 pub(crate) struct Shared {
@@ -22,6 +25,8 @@ pub(crate) struct Shared {
     pub(super) counters: Mutex<Counters>,
     /// Called with the lanes that a commit has added to, and with none when the store stops.
     pub relay: Mutex<Option<WakeRelay>>,
+    /// The database is closed, and is to be opened again.
+    pub(super) is_interrupted: AtomicBool,
     pub limits: Limits,
     pub clock: Arc<dyn Clock>,
     gap_limit: Duration,
@@ -43,6 +48,7 @@ impl Shared {
             view: RwLock::new(Ok(view)),
             counters: Mutex::default(),
             relay: Mutex::default(),
+            is_interrupted: AtomicBool::default(),
             limits,
             clock,
             gap_limit,
@@ -62,6 +68,27 @@ impl Shared {
 
     pub fn state(&self) -> Result<State> {
         self.with_view(|view| Ok(view.state.clone()))
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.is_interrupted.load(SeqCst)
+    }
+
+    /// Whether the writer has a failure or damage to deal with, after which a read may fare better.
+    pub fn is_troubled(&self) -> bool {
+        let is_alarmed = |view: &View| {
+            Ok(view.state.tables.alarms().damage.is_raised()
+                || view.state.tables.alarms().failure.is_raised())
+        };
+        self.is_interrupted() || self.with_latest(is_alarmed).unwrap_or(false)
+    }
+
+    pub fn recoveries(&self) -> u64 {
+        lock(&self.counters).recoveries
+    }
+
+    pub fn note_repair(&self, repair: Repair) {
+        lock(&self.counters).last_repair = Some(Arc::new(repair));
     }
 
     pub fn now(&self) -> Now {

@@ -1,6 +1,8 @@
 //! What the store knows of an id.
 
-use super::lookup::is_too_old;
+use std::fmt::Debug;
+
+use super::lookup::is_expired;
 use super::shared::Shared;
 use super::view::Found;
 use crate::claims::claim::Claim;
@@ -60,9 +62,7 @@ pub(crate) fn status(shared: &Shared, id: &OperationId) -> Result<Status> {
                 claim if claim.is_processing() => Status::Processing(claim),
                 claim => Status::OutcomeUnknown(claim),
             },
-            Found::Nothing
-                if !is_too_old(id, || manifest.policy.longest_window(), manifest, shared.now()) =>
-            {
+            Found::Nothing if !is_expired(id, view.state, shared.now())? => {
                 Status::NotSeen { since: manifest.forgot_opaque_until }
             }
             Found::Nothing | Found::Tombstone => Status::Expired,

@@ -170,6 +170,7 @@ impl<'a> Transaction<'a> {
             recorded_at: self.now,
             body,
             parked: None,
+            is_lost: false,
         });
         Ok(id)
     }

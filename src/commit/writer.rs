@@ -14,6 +14,7 @@ use crate::fingerprint::operation::Prepared;
 use crate::state::id_hash::IdHash;
 use crate::state::manifest::Manifest;
 use crate::storage::database::Database;
+use crate::storage::opened::OpenedFile;
 use crate::storage::volume::Disk;
 use crate::time::timestamp::Now;
 use crate::types::error::{Error, Result, catch_panic};
@@ -22,6 +23,9 @@ use crate::types::space::Space;
 /// How often a group may pass to the next caller. Calls that add nothing to it, such as replays,
 /// could otherwise put off its commit for ever.
 const MAX_TURNS: usize = 1024;
+
+/// redb frees a commit's old pages with the next commit but one.
+pub(crate) const COMMITS_TO_FREE_PAGES: usize = 2;
 
 /// Set once, when a group's commit has ended.
 pub(crate) type Ticket = Arc<OnceLock<Result<()>>>;
@@ -73,9 +77,9 @@ impl Drop for ClosedGroup {
 }
 
 impl Writer {
-    pub fn new(shared: Arc<Shared>, database: Database) -> Result<Self> {
+    pub fn new(shared: Arc<Shared>, database: Database, recovers: bool) -> Result<Self> {
         let group = Group::after(shared.state()?.head, 0);
-        let publisher = Arc::new(Publisher::new(shared.clone(), database));
+        let publisher = Arc::new(Publisher::new(shared.clone(), database, recovers));
         let (traffic, ticket) = Default::default();
         Ok(Self { shared, publisher, traffic, group, ticket, previous: None })
     }
@@ -88,10 +92,10 @@ impl Writer {
         now: Now,
     ) -> Result<(IdHash, Option<Replay>)> {
         self.shared.with_latest(|view| {
-            let (id, manifest) = (&operation.intent.id, &view.state.manifest);
+            let id = &operation.intent.id;
             let hash = view.state.header.hash(id);
             let found = self.group.find(view, id.scope(), id.key(), hash)?;
-            let replay = decide(found, operation, manifest, now).inspect_err(|error| {
+            let replay = decide(found, operation, &view.state, now).inspect_err(|error| {
                 if matches!(error, Error::Mismatch) {
                     mismatches.insert(hash);
                 }
@@ -150,6 +154,10 @@ impl Writer {
         let next = Group::after(self.group.head, self.group.len());
         let group = replace(&mut self.group, next);
         let staged = self.publisher.stage(|durable| group.into_plan(durable), &mut self.traffic);
+        // A journal without room refuses the group, and the store goes on from where it was.
+        if let (Err(_), Ok(state)) = (&staged, self.shared.state()) {
+            self.group = Group::after(state.head, 0);
+        }
         let ticket = self.previous.insert(take(&mut self.ticket)).clone();
         Some(ClosedGroup { publisher: self.publisher.clone(), staged: Some(staged), ticket })
     }
@@ -176,6 +184,37 @@ impl Writer {
             most_growth: self.traffic.most_growth + self.group.most_growth(),
             ..self.traffic
         }
+    }
+
+    /// See [`Database::is_stalled`].
+    pub fn is_stalled(&self) -> bool {
+        self.publisher.is_stalled()
+    }
+
+    /// Closes the database, unless that has happened, and returns why it was closed and its file.
+    pub fn interrupt(&mut self, cause: impl FnOnce() -> Error) -> Option<(Arc<Error>, OpenedFile)> {
+        self.flush();
+        if self.check_writable().is_ok() {
+            self.publisher.interrupt(cause());
+        }
+        self.publisher.interruption().as_ref().map(|it| (it.cause.clone(), it.file.clone()))
+    }
+
+    pub fn resume(&mut self, database: Database, view: View) {
+        debug_assert!(
+            self.pending().or(self.syncing()).is_none(),
+            "no answer rests on the old database"
+        );
+        self.group = Group::after(view.state.head, 0);
+        self.publisher.resume(database, view);
+    }
+
+    pub fn halt(&mut self, cause: Error) {
+        self.publisher.halt(cause);
+    }
+
+    pub fn file(&self) -> OpenedFile {
+        self.publisher.database().opened.clone()
     }
 
     pub fn open_snapshots(&self) -> usize {
@@ -220,6 +259,22 @@ impl Flushed<'_> {
 
     /// Empties the journal, which is when the pages of what has been removed become free.
     pub fn checkpoint(&mut self) -> Result<()> {
+        if self.is_stalled() {
+            Ok(())
+        } else {
+            self.publisher.with_checkpoint(Database::checkpoint)
+        }
+    }
+
+    /// Tries the checkpoint that had no room, after giving the filesystem all that sweeps have freed.
+    pub fn end_stall(&mut self) -> Result<()> {
+        // redb may pass over the free pages that have blocks for ones that have none.
+        self.release_free_pages(0)?;
+        self.publisher.with_checkpoint(Database::clear_ahead)?;
+        for _ in 0..COMMITS_TO_FREE_PAGES {
+            self.publisher.with_checkpoint(Database::record_allocation)?;
+        }
+        self.release_free_pages(0)?;
         self.publisher.with_checkpoint(Database::checkpoint)
     }
 
@@ -263,7 +318,7 @@ impl Flushed<'_> {
 
     /// See [`Database::is_stalled`].
     pub fn is_stalled(&self) -> bool {
-        self.publisher.database().is_stalled()
+        self.publisher.is_stalled()
     }
 
     /// A store that has halted keeps what is in its journal there.

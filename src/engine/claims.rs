@@ -91,7 +91,7 @@ impl Engine {
     /// of released claims. After a restore that is everything: they may have been begun again.
     pub(super) fn lapse_claims(&mut self, after_restore: bool) -> Result<()> {
         let (state, now) = (self.writer.shared.state()?, self.writer.shared.now());
-        let mut steps = Vec::new();
+        let mut changes = Vec::new();
         for claim in crate::claims::record::all(state.clone()) {
             let claim = claim?;
             let window = state.manifest.policy.window_of(&claim.intent.kind);
@@ -103,13 +103,18 @@ impl Engine {
                 LeaseState::Released if after_restore || is_stale => None,
                 LeaseState::Lapsed | LeaseState::Released => continue,
             };
-            steps.push(self.provisionally(|engine, now| {
+            changes.push((hash, record));
+        }
+        // A repair in one of these steps would close the snapshot.
+        drop(state);
+        let steps = Vec::from_iter(changes.into_iter().map(|(hash, record)| {
+            self.provisionally(|engine, now| {
                 engine.stage(Work::Open, now, |run| {
                     run.group.set_claim(hash, record);
                     Ok(())
                 })
-            }));
-        }
+            })
+        }));
         self.writer.flush();
         steps.into_iter().try_for_each(Provisional::wait)
     }

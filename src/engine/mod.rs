@@ -1,26 +1,37 @@
 //! All that can change a store, one call at a time: the writer, with its upkeep and its budget.
 
 mod claims;
+mod load;
 pub(crate) mod open;
 mod outbox;
+mod recovery;
 
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::recovery::Recoverer;
 use crate::commit::execution::Execution;
 use crate::commit::lookup::Mismatches;
+use crate::commit::plan::Plan;
 use crate::commit::room::Room;
 use crate::commit::transaction::{Decision, Transaction};
 use crate::commit::writer::{Provisional, Writer};
 use crate::fingerprint::operation::Prepared;
+use crate::state::losses::Losses;
+use crate::storage::backend::is_out_of_room;
+use crate::storage::settings::Settings;
+use crate::storage::volume::Volume;
 use crate::time::timestamp::Now;
 use crate::types::error::{Error, Result, catch_panic};
 use crate::types::policy::Policy;
+use crate::types::progress::OnProgress;
 use crate::types::recovery::Recovery;
+use crate::types::repair::LostRows;
 use crate::types::reply::Reply;
 use crate::upkeep::budget::Budget;
+use crate::upkeep::compaction::{self, Compaction};
 use crate::upkeep::full_sweep::FullSweep;
 use crate::upkeep::scheduler::{Scheduler, in_background, save_time};
 
@@ -43,6 +54,7 @@ pub(crate) struct Engine {
     pub scheduler: Scheduler,
     pub budget: Budget,
     pub recovery: Recovery,
+    recoverer: Recoverer,
 }
 
 impl Engine {
@@ -54,7 +66,13 @@ impl Engine {
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
     ) -> Provisional<Reply<T>> {
         self.provisionally(|engine, now| {
-            match engine.writer.look_up(&operation, mismatches, now)? {
+            let found = match engine.writer.look_up(&operation, mismatches, now) {
+                Err(Error::Damaged(_)) if engine.recover_if_due() => {
+                    engine.writer.look_up(&operation, mismatches, now)
+                }
+                found => found,
+            };
+            match found? {
                 (_, Some(replay)) => replay.read(&operation),
                 (hash, None) => engine.stage(Work::New, now, |it| it.run(operation, hash, handler)),
             }
@@ -66,7 +84,16 @@ impl Engine {
         &mut self,
         act: impl FnOnce(&mut Self, Now) -> Result<A>,
     ) -> Provisional<A> {
+        self.recover_if_due();
         let answer = catch_panic(|| act(self, self.writer.shared.now()));
+        // A checkpoint that had no room has closed the database, but the journal lets the store go on.
+        let had_no_room = match &answer {
+            Err(Error::Recovering(cause)) => {
+                matches!(&**cause, Error::Io(io) if is_out_of_room(io))
+            }
+            answer => matches!(answer, Err(Error::Full)),
+        };
+        let answer = if had_no_room && self.recover_if_due() { Err(Error::Full) } else { answer };
         self.writer.hold(answer)
     }
 
@@ -89,6 +116,34 @@ impl Engine {
         answer
     }
 
+    /// Lets the rows in a range that damage has taken read as absent.
+    pub fn clear_lost_rows(&mut self, rows: &LostRows) -> Result<()> {
+        let (mut writer, mut plan) = (self.writer.flush(), Plan::default());
+        let (mut losses, cleared) = (Losses::clone(&writer.shared.state()?.losses), rows.to_span());
+        losses.rows.retain(|span| !cleared.covers(span));
+        losses.add_edits(&mut plan.change.edits);
+        writer.publish(plan)
+    }
+
+    /// Moves the store's contents within its file, or into a new one.
+    pub fn compact(
+        &mut self,
+        volume: &dyn Volume,
+        settings: Settings,
+        how: Compaction,
+        progress: Option<&OnProgress>,
+    ) -> Result<()> {
+        self.budget.forget_measurement();
+        self.scheduler.cancel_lookahead();
+        let compacted =
+            compaction::compact(&mut self.writer.flush(), volume, settings, how, progress);
+        if let Ok(state) = self.writer.shared.state() {
+            self.recoverer.alarms = state.tables.alarms().clone();
+        }
+        self.recover_if_due();
+        compacted
+    }
+
     pub fn update_policy(&mut self, update: impl FnOnce(Policy) -> Policy) -> Result<Policy> {
         let mut writer = self.writer.flush();
         let stored = &writer.shared.state()?.manifest.policy.clone();
@@ -102,7 +157,17 @@ impl Engine {
 
     /// Takes one step of a sweep that was asked for, and says whether there may be more.
     pub fn continue_sweep(&mut self, sweep: &mut FullSweep) -> Result<bool> {
-        let more = sweep.step(&mut self.writer.flush(), &mut self.scheduler.sweeper)?;
+        let _still_no_room = self.budget.disk.end_stall(&mut self.writer);
+        self.recover_if_due();
+        let stepped = sweep.step(&mut self.writer.flush(), &mut self.scheduler.sweeper);
+        if let Err(Error::Damaged(_)) = stepped {
+            self.recoverer.alarms.damage.raise();
+        }
+        // After a repair, or a checkpoint that had no room, the sweep goes on from where the store stands.
+        if self.recover_if_due() && sweep.may_resume() {
+            return Ok(true);
+        }
+        let more = stepped?;
         if !more {
             self.budget.forget_measurement();
         }
@@ -111,6 +176,9 @@ impl Engine {
 
     /// Takes one step on the store's own thread, and says whether there may be more.
     pub fn upkeep_when_idle(&mut self) -> bool {
+        if self.writer.disk().free_bytes().is_some() {
+            let _still_no_room = self.budget.disk.end_stall(&mut self.writer);
+        }
         in_background(&mut self.writer, |writer| {
             let more = self.scheduler.sweep(writer, 1)?;
             claims::date_restore(writer)?;
@@ -122,10 +190,18 @@ impl Engine {
     pub fn close(&mut self) -> Result<()> {
         self.scheduler.cancel_lookahead();
         in_background(&mut self.writer, |writer| self.scheduler.seal_full_tails(writer));
+        // Damage that the last checkpoint meets is repaired now, and not left for the next open.
+        if !self.writer.is_stalled() && self.writer.check_writable().is_ok() {
+            match self.writer.flush().checkpoint() {
+                Err(Error::Halted(cause)) => return Err((*cause).clone()),
+                Err(_) => _ = self.recover_if_due(),
+                Ok(()) => {}
+            }
+        }
         let mut writer = self.writer.flush();
         writer.shared.now();
         let saved = match save_time(&mut writer, SAVE_TIME_AT_CLOSE) {
-            Err(Error::Closed) => Ok(()),
+            Err(Error::Closed | Error::Recovering(_) | Error::Full) => Ok(()),
             saved => saved,
         };
         saved.and(writer.close())

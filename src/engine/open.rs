@@ -1,20 +1,19 @@
 //! Opens a store, and creates it if need be.
 
+use std::fmt::Debug;
+use std::hash::Hash;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Engine;
 use super::claims::date_restore;
-use crate::admin::inspect::ensure_sound;
+use super::recovery::Recoverer;
+use super::{Engine, load};
 use crate::admin::upgrade::upgrade;
 use crate::commit::shared::Shared;
-use crate::commit::view::View;
 use crate::commit::writer::Writer;
 use crate::events::event;
-use crate::receipts::log::Log;
 use crate::receipts::packing::PACKER;
-use crate::state::durable::State;
 use crate::state::header::Header;
 use crate::state::manifest::Manifest;
 use crate::storage::area::Area;
@@ -25,7 +24,9 @@ use crate::storage::settings::Settings;
 use crate::storage::volume::Volume;
 use crate::time::clock::{Clock, SystemClock};
 use crate::time::origin::Origin;
-use crate::types::error::{Error, Refusal, Result};
+use crate::time::timekeeping::Timekeeping;
+use crate::time::timestamp::Now;
+use crate::types::error::Result;
 use crate::types::format::Format;
 use crate::types::id::random;
 use crate::types::limits::Limits;
@@ -33,6 +34,7 @@ use crate::types::policy::Policy;
 use crate::types::progress::OnProgress;
 use crate::types::receipt::Epoch;
 use crate::types::recovery::Recovery;
+use crate::types::repair::LostIds;
 use crate::upkeep::budget::Budget;
 use crate::upkeep::scheduler::{STEPS_IN_A_ROW, Scheduler, Sweeping, in_background};
 use crate::upkeep::steps::{Archive, Sweeper};
@@ -59,6 +61,8 @@ pub(crate) struct Config {
     /// The format of a store that is created or imported.
     pub format: Format,
     pub upgrades: bool,
+    pub recovers: bool,
+    pub salvages: Option<LostIds>,
     pub limits: Limits,
     pub clock: Arc<dyn Clock>,
     pub gap_limit: Duration,
@@ -78,6 +82,8 @@ impl Default for Config {
             settings: Settings::new(PACKER),
             format: Format::default(),
             upgrades: false,
+            recovers: false,
+            salvages: None,
             limits: Limits::default(),
             clock: Arc::new(SystemClock::new()),
             gap_limit: Duration::from_secs(24 * 60 * 60),
@@ -96,9 +102,15 @@ impl Config {
         ring_blocks(self.settings.journal_bytes.unwrap_or(0))?;
         self.limits.validate()
     }
+
+    /// The clocks as a store would read them if it were opened now.
+    pub fn read_clocks(&self, saved: &Timekeeping) -> Now {
+        saved.clone().read(self.clock.wall(), 0, self.gap_limit)
+    }
 }
 
-pub(crate) fn open(volume: &dyn Volume, config: &Config) -> Result<Engine> {
+pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<Engine> {
+    let volume = &**shared_volume;
     config.validate()?;
     if config.access == Access::Create && volume.open(false)?.is_none() {
         create(volume, config)?;
@@ -107,17 +119,16 @@ pub(crate) fn open(volume: &dyn Volume, config: &Config) -> Result<Engine> {
     let upgrade_error = (config.upgrades && config.access != Access::ReadOnly)
         .then(|| upgrade(volume, config.settings, config.progress.as_ref()).err())
         .flatten();
-    let (database, view) = match config.access {
-        Access::ReadOnly => open_read_only(volume, config.settings)?,
-        Access::Create | Access::Existing => open_writable(volume, config.settings)?,
-    };
+    let (database, view) = load::whatever_the_damage(volume, config)?;
+    let recoverer = Recoverer::new(shared_volume.clone(), config, &view.state);
     let shared = Arc::new(Shared::new(view, config.limits, config.clock.clone(), config.gap_limit));
     if database.recovery.dropped_last_commit {
         event!(warn, "the journal ended in an incomplete commit, which was dropped");
     }
     let mut engine = Engine {
         recovery: Recovery { upgrade_error, ..database.recovery.clone() },
-        writer: Writer::new(shared.clone(), database)?,
+        writer: Writer::new(shared.clone(), database, config.recovers)?,
+        recoverer,
         scheduler: Scheduler::new(
             config.sweeping,
             Sweeper::new(config.archive.clone(), config.settings.runner),
@@ -136,6 +147,7 @@ pub(crate) fn open(volume: &dyn Volume, config: &Config) -> Result<Engine> {
         engine.scheduler.seal_full_tails(writer)?;
         engine.scheduler.sweep(writer, STEPS_IN_A_ROW)
     });
+    engine.recover_if_due();
     Ok(engine)
 }
 
@@ -175,55 +187,4 @@ fn create(volume: &dyn Volume, config: &Config) -> Result<()> {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         published => Ok(published?),
     }
-}
-
-fn open_read_only(volume: &dyn Volume, settings: Settings) -> Result<(Database, View)> {
-    let shared = Settings { shared_readers: Some(true), ..settings };
-    let mut database = match Database::open_read_only(volume, shared)? {
-        Some(database) => database,
-        None => {
-            let (mut recovered, view) =
-                open_writable(volume, Settings { check_pages: false, ..shared })?;
-            drop(view);
-            let closed = recovered.close();
-            let reopened = Database::open_read_only(volume, shared)?;
-            let mut database =
-                reopened.ok_or_else(|| closed.err().unwrap_or(Error::refused(Refusal::Locked)))?;
-            database.recovery = recovered.recovery;
-            database
-        }
-    };
-    let view = load(Log::load_state(database.tables()?)?, settings)?;
-    Ok((database, view))
-}
-
-/// Merely opening a redb file for writing changes it. So the store is first loaded read-only,
-/// and a file that is refused keeps every byte.
-fn open_writable(volume: &dyn Volume, settings: Settings) -> Result<(Database, View)> {
-    let mut loaded = None;
-    if let Some(mut database) = Database::open_read_only(volume, settings)? {
-        let (state, index, claims) =
-            load(Log::load_state(database.tables()?)?, settings)?.into_parts();
-        loaded = Some(((state.header, state.manifest, state.head), index, claims));
-    }
-    Database::check_roots(volume, loaded.is_none())?;
-    let check_pages = settings.check_pages && loaded.is_none();
-    let format = loaded.as_ref().map(|((header, ..), ..)| header.format);
-    let mut database = Database::open(volume, Settings { check_pages, ..settings }, format)?;
-    let state = Log::load_state(database.tables()?)?;
-    let view = match loaded {
-        // Unless another process got in between the two opens, the index still holds.
-        Some((was, index, claims)) if was == (state.header, state.manifest.clone(), state.head) => {
-            View::new(state, index, claims)
-        }
-        _ => load(state, settings)?,
-    };
-    Ok((database, view))
-}
-
-fn load(state: State, settings: Settings) -> Result<View> {
-    if settings.check_pages {
-        ensure_sound(&state)?;
-    }
-    View::load(state)
 }

@@ -6,7 +6,7 @@ use crate::commit::plan::Plan;
 use crate::outbox::effect::Effect;
 use crate::outbox::lanes;
 use crate::state::durable::State;
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 
 impl Engine {
     pub fn confirm_effects(&mut self, effects: &[Effect]) -> Result<()> {
@@ -20,7 +20,13 @@ impl Engine {
 
     /// Parks an effect for `reason`, or without one lets it be delivered again.
     pub fn set_parked(&mut self, effect: &Effect, reason: Option<&str>) -> Result<()> {
+        if effect.is_lost && reason.is_none() {
+            return Err(Error::damaged("the effect has lost its body, and can only be dropped"));
+        }
         self.change_effects(std::slice::from_ref(effect), |_, mut effect, plan| {
+            if effect.is_lost {
+                return;
+            }
             crate::outbox::edits::set_parked(&mut effect, reason, &mut plan.change.edits);
             plan.woken_lanes.extend(reason.is_none().then_some(effect.lane));
         })

@@ -6,6 +6,7 @@ pub(crate) mod bytes;
 pub(crate) mod import;
 #[cfg(feature = "export")]
 pub(crate) mod lines;
+pub(crate) mod repairing;
 pub(crate) mod stats;
 pub(crate) mod verification;
 
@@ -13,6 +14,7 @@ pub(crate) mod verification;
 use self::lines::LineWriter;
 use self::stats::Stats;
 use self::verification::Verification;
+use crate::kind::repairing::Repairing;
 use crate::state::durable::State;
 use crate::storage::area::Area;
 use crate::storage::records::Records;
@@ -35,6 +37,9 @@ pub(crate) trait Kind {
 
     /// Notes every damaged record in `found`. Only other failures are errors.
     fn verify(&self, state: &State, found: &mut Verification) -> Result<()>;
+
+    /// Makes its records agree again with one another, and notes what is lost.
+    fn repair(&self, repair: &mut Repairing<'_>) -> Result<()>;
 
     /// Fills in its part of `stats`.
     fn measure(&self, state: &State, now: Now, stats: &mut Stats) -> Result<()>;

@@ -1,10 +1,12 @@
 //! The findings of a verification.
 
+use std::fmt::Debug;
+
 use crate::state::durable::State;
 use crate::storage::area::Area;
 use crate::types::error::{Error, Result};
 
-const MAX_PROBLEMS: usize = 100;
+pub(super) const MAX_PROBLEMS: usize = 100;
 
 /// What verification found.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -17,6 +19,8 @@ pub struct Verification {
     pub rows: u64,
     /// What is damaged, one sentence each, up to 100 of them.
     pub problems: Vec<String>,
+    /// The receipts that a repair has given up, and whose retries fail until they have aged out.
+    pub(crate) lost_receipts: u64,
 }
 
 impl Verification {
@@ -30,8 +34,6 @@ impl Verification {
     pub(crate) fn note(&mut self, checked: Result<()>) -> Result<()> {
         let problem = match checked {
             Err(Error::Damaged(problem)) => problem,
-            // Once damage has led it past the end of the file, redb refuses every later read.
-            Err(Error::Io(_)) if !self.is_sound() => return Ok(()),
             other => return other,
         };
         if self.problems.len() < MAX_PROBLEMS && !self.problems.contains(&problem) {

@@ -1,6 +1,7 @@
 //! What a handler asks to be sent once it has committed.
 
 use std::fmt;
+use std::hash::Hash;
 
 use sha2::{Digest, Sha256};
 use uuid::{Builder, Uuid};
@@ -59,6 +60,7 @@ pub struct Effect {
     pub(crate) recorded_at: Timestamp,
     pub(crate) body: Vec<u8>,
     pub(crate) parked: Option<String>,
+    pub(crate) is_lost: bool,
 }
 
 impl Effect {
@@ -90,6 +92,12 @@ impl Effect {
     #[must_use]
     pub fn recorded_at(&self) -> Timestamp {
         self.recorded_at
+    }
+
+    /// Whether damage has taken its body. It stays parked until it is [given up](crate::Store::confirm_effects).
+    #[must_use]
+    pub fn is_lost(&self) -> bool {
+        self.is_lost
     }
 
     /// Why it was parked, if it is.

@@ -30,6 +30,8 @@ pub(crate) struct EffectLine {
     recorded_at: i64,
     body: Base64,
     parked: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    lost: bool,
 }
 
 impl From<Effect> for EffectLine {
@@ -43,6 +45,7 @@ impl From<Effect> for EffectLine {
             recorded_at: effect.recorded_at.unix_millis(),
             body: Base64(effect.body),
             parked: effect.parked,
+            lost: effect.is_lost,
         }
     }
 }
@@ -58,6 +61,7 @@ impl EffectLine {
             recorded_at: Timestamp::from_unix_millis(self.recorded_at),
             body: self.body.0,
             parked: self.parked,
+            is_lost: self.lost,
         };
         edits::add(&effect, &mut import.edits);
         Ok(())

@@ -6,8 +6,10 @@ pub(crate) mod effect;
 pub(crate) mod export;
 pub(crate) mod lanes;
 mod record;
+pub(crate) mod repair;
 
 use crate::kind::Kind;
+use crate::kind::repairing::Repairing;
 use crate::kind::stats::Stats;
 use crate::kind::verification::Verification;
 use crate::receipts::log::Log;
@@ -35,6 +37,10 @@ impl Kind for OutboxRecords {
             .map(drop)
     }
 
+    fn repair(&self, repair: &mut Repairing<'_>) -> Result<()> {
+        repair::run(repair)
+    }
+
     fn measure(&self, state: &State, _: Now, stats: &mut Stats) -> Result<()> {
         state.each_record(Area::Outbox, |key, value| {
             let effect = record::decode(&state.header, key, value)?;
@@ -60,6 +66,7 @@ fn check_effect(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
     let (seq, (pin_key, pin)) = (effect.order.0, record::encode_pin(&effect));
     let is_its_receipt = |it: Receipt| *it.id() == effect.operation && it.revision().is_some();
     let agrees = state.read(Area::Pins).get(&pin_key, |value| Ok(value == pin))? == Some(true)
-        && Log(state).get(seq)?.is_some_and(is_its_receipt);
+        && Log(state).has(seq)?
+        && Log(state).get(seq)?.is_none_or(is_its_receipt);
     Log::ensure(agrees, seq, "does not agree with its effect")
 }

@@ -50,12 +50,18 @@ pub(super) fn encode(effect: &Effect) -> Record {
         parked: effect.parked(),
     };
     let key = key(&effect.lane, effect.order);
-    let value = frame::seal_encoded(Area::Outbox, &key, effect.body.len() + 80, &stored);
+    let value = match effect.is_lost {
+        // With one byte more, the first release takes it for damaged and does not deliver it.
+        true => frame::seal_encoded(Area::Outbox, &key, 80, &(stored, true)),
+        false => frame::seal_encoded(Area::Outbox, &key, effect.body.len() + 80, &stored),
+    };
     (key, value)
 }
 
 pub(super) fn decode(header: &Header, key: &[u8], value: &[u8]) -> Result<Effect> {
-    let stored: Stored<'_> = frame::open_decoded::<_, LARGE>(Area::Outbox, key, value)?;
+    let whole = frame::open_decoded::<_, LARGE>(Area::Outbox, key, value).map(|it| (it, false));
+    let (stored, is_lost): (Stored<'_>, bool) =
+        whole.or_else(|_| frame::open_decoded::<_, LARGE>(Area::Outbox, key, value))?;
     let (lane, order) = decode_key(key)?;
     let operation = OperationId::new(stored.scope, stored.key)
         .map_err(|_| frame::malformed(Area::Outbox, key))?;
@@ -67,6 +73,7 @@ pub(super) fn decode(header: &Header, key: &[u8], value: &[u8]) -> Result<Effect
         recorded_at: Timestamp::from_unix_millis(stored.recorded_at),
         body: stored.body.to_vec(),
         parked: stored.parked.map(str::to_owned),
+        is_lost,
     })
 }
 

@@ -1,5 +1,8 @@
 //! Pages through one scope's receipts.
 
+use std::fmt::Debug;
+use std::hash::Hash;
+
 use super::log::Log;
 use crate::state::durable::State;
 use crate::state::seq::Seq;
@@ -38,6 +41,8 @@ pub struct HistoryPage {
     pub next: Cursor,
     /// Whether the page reached the end of the snapshot.
     pub is_last: bool,
+    /// How many receipts that damage has taken would have been among these, whatever their scope.
+    pub lost: u64,
 }
 
 pub(crate) fn history(
@@ -47,7 +52,8 @@ pub(crate) fn history(
     limit: usize,
 ) -> Result<HistoryPage> {
     let end = state.head.next;
-    let mut page = HistoryPage { receipts: Vec::new(), next: Cursor(end.0), is_last: true };
+    let mut page =
+        HistoryPage { receipts: Vec::new(), next: Cursor(end.0), is_last: true, lost: 0 };
     let (mut scanned, mut bytes) = (0, 0);
     Log(state).scan(Seq(from.0).min(end)..end, |entry| {
         if page.receipts.len() >= limit.max(1)
@@ -58,6 +64,10 @@ pub(crate) fn history(
             return Ok(Scan::Stop);
         }
         (scanned, bytes) = (scanned + 1, bytes + entry.encoded_bytes());
+        if entry.lost().is_some() {
+            page.lost += 1;
+            return Ok(Scan::Continue);
+        }
         let receipt = entry.decode()?;
         if receipt.intent.scope == scope {
             page.receipts.push(receipt.to_receipt(entry.seq)?);

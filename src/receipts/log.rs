@@ -4,10 +4,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::lost::LostReceipt;
 use super::packing::PACKER;
 use super::record::{self, ReceiptRef};
 use crate::kind::stats::Usage;
 use crate::state::durable::State;
+use crate::state::header::Header;
+use crate::state::id_hash::IdHash;
 use crate::state::manifest::Head;
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
@@ -34,16 +37,27 @@ pub(crate) struct LogEntry<'a> {
 }
 
 impl<'a> LogEntry<'a> {
-    fn new(key: &[u8], stored: &'a [u8]) -> Result<Self> {
+    pub fn new(key: &[u8], stored: &'a [u8]) -> Result<Self> {
         Ok(Self { seq: Seq::from_key(key)?, stored })
     }
 
     pub fn decode(self) -> Result<ReceiptRef<'a>> {
         ReceiptRef::decode(self.seq, self.stored)
+            .map_err(|error| self.lost().map_or(error, |_| Log::damage(self.seq, "is lost")))
     }
 
     pub fn to_receipt(self) -> Result<Receipt> {
-        record::decode(self.seq, self.stored)
+        self.decode()?.to_receipt(self.seq)
+    }
+
+    pub fn lost(self) -> Option<LostReceipt> {
+        LostReceipt::decode(self.seq, self.stored)
+    }
+
+    pub fn hash(self, header: &Header) -> Result<IdHash> {
+        let of_receipt =
+            || self.decode().map(|it| header.hash_parts(it.intent.scope, it.intent.key));
+        self.lost().map_or_else(of_receipt, |lost| Ok(lost.hash))
     }
 
     /// The size of the encoded receipt.
@@ -63,8 +77,11 @@ impl Log<'_> {
     /// Loads a state, and brings its head and its time up to date from the log's last receipt.
     pub fn load_state(tables: Tables) -> Result<State> {
         let mut state = State::as_of_manifest(tables)?;
-        if let Some((key, value)) = state.read(Self::AREA).end(ALL, End::Last)? {
-            let entry = LogEntry::new(&key, &value)?;
+        // The repair that gave up a receipt has brought the manifest up to date.
+        if let Some((key, value)) = state.read(Self::AREA).end(ALL, End::Last)?
+            && let entry = LogEntry::new(&key, &value)?
+            && entry.lost().is_none()
+        {
             let last = entry.decode()?;
             if entry.seq >= state.head.next {
                 state.head = Head { next: entry.seq.next(), revision: last.store_revision() };
@@ -107,8 +124,23 @@ impl Log<'_> {
         Ok((usage(full), usage(compact)))
     }
 
+    pub fn read<T>(
+        self,
+        seq: Seq,
+        read: impl FnOnce(LogEntry<'_>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.0.read(Self::AREA).get(&seq.key(), |stored| read(LogEntry { seq, stored }))
+    }
+
+    /// The receipt at `seq`, unless it has left the log or is [lost](LostReceipt).
     pub fn get(self, seq: Seq) -> Result<Option<Receipt>> {
-        self.0.read(Self::AREA).get(&seq.key(), |stored| LogEntry { seq, stored }.to_receipt())
+        Ok(self
+            .read(seq, |entry| entry.lost().is_none().then(|| entry.to_receipt()).transpose())?
+            .flatten())
+    }
+
+    pub fn has(self, seq: Seq) -> Result<bool> {
+        Ok(self.read(seq, |_| Ok(()))?.is_some())
     }
 
     /// Reads a receipt that has to be there.
@@ -138,13 +170,15 @@ impl Log<'_> {
         })
     }
 
-    /// Visits every receipt in `span`, and fails at one that is damaged.
-    pub fn each(
+    /// Visits the id of every receipt in `span`, and fails at one that is damaged.
+    pub fn each_id(
         self,
         span: Range<Seq>,
-        mut visit: impl FnMut(Seq, &ReceiptRef<'_>) -> Result<()>,
+        mut visit: impl FnMut(Seq, IdHash) -> Result<()>,
     ) -> Result<()> {
-        self.scan(span, |entry| visit(entry.seq, &entry.decode()?).map(|()| Scan::Continue))
+        self.scan(span, |entry| {
+            visit(entry.seq, entry.hash(&self.0.header)?).map(|()| Scan::Continue)
+        })
     }
 
     /// Visits the whole log, and fails if any of it has been lost. A damaged key is passed on.

@@ -7,18 +7,23 @@ pub(crate) mod index;
 pub(crate) mod intent;
 pub(crate) mod links;
 pub(crate) mod log;
+pub(crate) mod lost;
 pub(crate) mod marks;
 pub(crate) mod packing;
 pub(crate) mod pins;
 pub(crate) mod record;
+pub(crate) mod repair;
 pub(crate) mod retention;
 mod stats;
 mod verify;
 
 use self::log::Log;
+use crate::kind::repairing::Repairing;
 use crate::kind::stats::Stats;
 use crate::kind::verification::Verification;
 use crate::kind::{Kind, Upgraded};
+use crate::receipts::index::tail::Tail;
+use crate::receipts::index::tail_ids;
 use crate::state::durable::State;
 use crate::storage::area::Area;
 use crate::time::timestamp::Now;
@@ -29,10 +34,15 @@ pub(crate) struct ReceiptRecords;
 
 impl Kind for ReceiptRecords {
     fn areas(&self) -> &'static [Area] {
-        &[Log::AREA, Area::Segments, Area::Marks, Area::Links, Area::Pins]
+        &[Log::AREA, Area::Segments, Area::Marks, Area::Links, Area::Pins, Area::TailIds]
     }
 
     fn upgraded<'a>(&self, state: &'a State, area: Area, to: Format) -> Option<Upgraded<'a>> {
+        if area == Area::TailIds {
+            let ids =
+                Tail::load(state).map(|tail| tail_ids::encode(tail.span().start, tail.hashes()));
+            return Some(Box::new(std::iter::once(ids)));
+        }
         let segments = state.manifest.segments.iter();
         let in_format = move |&id| index::stored::in_format(state, id, to);
         (area == Area::Segments).then(|| Box::new(segments.map(in_format)) as _)
@@ -40,6 +50,10 @@ impl Kind for ReceiptRecords {
 
     fn verify(&self, state: &State, found: &mut Verification) -> Result<()> {
         verify::check(state, found)
+    }
+
+    fn repair(&self, repair: &mut Repairing<'_>) -> Result<()> {
+        repair::run(repair)
     }
 
     fn measure(&self, state: &State, now: Now, stats: &mut Stats) -> Result<()> {

@@ -38,8 +38,10 @@ fn pinned(state: &State) -> Result<(Usage, Option<Timestamp>)> {
                 return Ok(());
             }
             Log(state).require(seq, |entry| {
-                let this = (seq, entry.decode()?.recorded_at());
-                oldest = Some(this.min(oldest.unwrap_or(this)));
+                if entry.lost().is_none() {
+                    let this = (seq, entry.decode()?.recorded_at());
+                    oldest = Some(this.min(oldest.unwrap_or(this)));
+                }
                 usage.add(1, entry.stored_bytes());
                 Ok(())
             })

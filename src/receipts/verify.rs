@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::index::page::Slot;
 use super::index::segment::{self, Summary};
-use super::index::stored;
 use super::index::tail::Tail;
+use super::index::{stored, tail_ids};
 use super::links::Link;
 use super::log::Log;
 use super::marks;
@@ -22,6 +22,7 @@ use crate::storage::frame;
 use crate::storage::scan::Scan;
 use crate::time::timestamp::StoreTime;
 use crate::types::error::{Error, Result};
+use crate::types::format::Format;
 use crate::types::outcome::Verdict;
 use crate::types::receipt::Revision;
 
@@ -29,6 +30,10 @@ pub(super) fn check(state: &State, found: &mut Verification) -> Result<()> {
     let mut previous = Some((Seq(0), Revision::default(), StoreTime(i64::MIN)));
     let scanned = Log(state).each_entry(|entry| {
         let before = previous.take();
+        if let Some(lost) = entry.as_ref().ok().and_then(|entry| entry.lost()) {
+            found.lost_receipts += u64::from(!lost.is_expired);
+            return Ok(());
+        }
         found.receipts += 1;
         found.note(entry.and_then(|entry| {
             let receipt = entry.decode()?;
@@ -60,7 +65,18 @@ pub(super) fn check(state: &State, found: &mut Verification) -> Result<()> {
         }))?;
     }
     found.note(check_unindexed(state, covered..state.manifest.sealed))?;
-    found.note(Tail::load(state).map(drop))
+    found.check_area(state, Area::TailIds, |key, value| tail_ids::decode(key, value).map(drop))?;
+    found.note(Tail::load(state).and_then(|tail| check_tail_ids(state, &tail)))
+}
+
+fn check_tail_ids(state: &State, tail: &Tail) -> Result<()> {
+    if state.header.format == Format::V1 {
+        return Ok(());
+    }
+    let traces = tail_ids::all(state)?;
+    (tail.span().start.0..).map(Seq).zip(tail.hashes()).try_for_each(|(seq, hash)| {
+        Log::ensure(traces.get(&seq) == Some(hash), seq, "has lost the second trace of its id")
+    })
 }
 
 /// `before` is the next position, the revision and the time after the receipt before this one.
@@ -91,7 +107,7 @@ fn check_receipt(
 fn check_link(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
     let (target, by, link) = Link::decode(key, value)?;
     let Some(linked) = Log(state).get(target)? else {
-        return Log::ensure(false, target, "has a link but is missing");
+        return Log::ensure(Log(state).has(target)?, target, "has a link but is missing");
     };
     // The later receipt may have had the shorter window.
     let Some(later) = Log(state).get(by)? else { return Ok(()) };
@@ -118,7 +134,10 @@ fn check_unindexed(state: &State, span: Range<Seq>) -> Result<()> {
     })
 }
 
-fn check_segment(state: &State, id: SegmentId, summary: &Summary) -> Result<()> {
+pub(super) fn check_segment(state: &State, id: SegmentId, summary: &Summary) -> Result<()> {
+    if summary.is_shadow() {
+        return stored::filter(state, id).and(stored::shadowed(state, id, summary)).map(drop);
+    }
     let entries = stored::entries(state, id, summary)?;
     let latest_recorded = summary.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
     let consistent = entries.is_sorted_by(|a, b| a.hash < b.hash)
@@ -136,9 +155,7 @@ fn check_segment(state: &State, id: SegmentId, summary: &Summary) -> Result<()> 
     let mut unmatched: BTreeMap<Seq, IdHash> = in_log.collect();
     let mut match_up =
         |seq, hash| Log::ensure(unmatched.remove(&seq) == Some(hash), seq, "is not in the index");
-    Log(state).each(summary.span.clone(), |seq, receipt| {
-        match_up(seq, state.header.hash_parts(receipt.intent.scope, receipt.intent.key))
-    })?;
+    Log(state).each_id(summary.span.clone(), &mut match_up)?;
     marks::in_span(state, summary.span.clone())?
         .iter()
         .try_for_each(|mark| match_up(mark.seq, mark.hash))?;

@@ -9,12 +9,13 @@ use super::carrier::{Carrier, Stretch};
 use super::inbox::{Inbox, Report};
 use super::schedule::Schedule;
 use super::sink::{Failure, FailureKind};
+use crate::kind::repairing::unless_damaged;
 use crate::outbox::effect::{Effect, Order};
 use crate::outbox::lanes::LaneCursor;
 use crate::store::handle::Store;
 use crate::store::internal::OutboxFeed;
 use crate::types::backoff::Backoff;
-use crate::types::error::{Result, catch_panic};
+use crate::types::error::{Error, Result, Retry, catch_panic};
 
 /// The most that a carrier is given at once.
 const STRETCH_EFFECTS: usize = 64;
@@ -23,6 +24,9 @@ const STRETCH_BYTES: usize = 256 << 10;
 /// A crash before that only has them delivered again.
 const CONFIRM_EFFECTS: usize = 4096;
 const CONFIRM_AFTER: Duration = Duration::from_millis(50);
+
+/// The wait between calls to a store that is recovering.
+const PATIENCE: Duration = Duration::from_millis(20);
 
 pub(super) type OnFailure = Arc<dyn Fn(&Effect, &Failure) + Send + Sync>;
 
@@ -39,6 +43,7 @@ pub(super) struct Dispatcher {
     confirm_by: Option<Duration>,
     /// The last unconfirmed effect of each lane, after which it goes on.
     reached: HashMap<String, Order>,
+    recoveries: u64,
 }
 
 impl Dispatcher {
@@ -59,6 +64,7 @@ impl Dispatcher {
             unconfirmed,
             confirm_by,
             reached,
+            recoveries: 0,
         })
     }
 
@@ -66,7 +72,10 @@ impl Dispatcher {
     pub fn run(mut self, carriers: &[Carrier]) -> Result<()> {
         let mut idle: Vec<_> = (0..carriers.len()).collect();
         loop {
-            self.feed.check_running()?;
+            self.patiently(|| self.feed.check_running())?;
+            let recoveries = self.feed.recoveries();
+            self.schedule.has_overflowed |=
+                std::mem::replace(&mut self.recoveries, recoveries) != recoveries;
             let is_stopping = self.inbox.is_stopping();
             if is_stopping && idle.len() == carriers.len() {
                 return self.confirm();
@@ -100,7 +109,7 @@ impl Dispatcher {
             let Some(lane) = self.schedule.take(self.started.elapsed()) else { break };
             // At once, so that lanes which come back for more cannot starve the pass.
             self.look_for_lanes()?;
-            let effects = self.read(&lane)?;
+            let effects = self.past_damage(|| self.read(&lane))?;
             if effects.is_empty() {
                 self.schedule.finish(&lane);
                 continue;
@@ -121,10 +130,10 @@ impl Dispatcher {
             if self.pass.is_none() && self.schedule.takes_a_pass(self.started.elapsed()) {
                 self.pass = Some(LaneCursor::default());
             }
-            let Some(from) = &mut self.pass else { break };
-            match self.feed.next_lane(from)? {
-                Some(lane) => self.schedule.offer(lane),
-                None => self.pass = None,
+            let Some(mut from) = self.pass.take() else { break };
+            if let Some(lane) = self.past_damage(|| self.feed.next_lane(&mut from))? {
+                self.schedule.offer(lane);
+                self.pass = Some(from);
             }
         }
         Ok(())
@@ -163,7 +172,7 @@ impl Dispatcher {
             FailureKind::Refused => {
                 // First, so that a parked effect is always the first of its lane.
                 self.confirm()?;
-                self.store.park_effect(&effect, &failure.reason)?;
+                self.patiently(|| self.store.park_effect(&effect, &failure.reason))?;
                 self.schedule.note_answer(&lane);
                 self.schedule.finish(&lane);
             }
@@ -181,7 +190,34 @@ impl Dispatcher {
         if self.unconfirmed.is_empty() {
             return Ok(());
         }
-        self.store.confirm_effects(&take(&mut self.unconfirmed))
+        let delivered = take(&mut self.unconfirmed);
+        self.patiently(|| self.store.confirm_effects(&delivered))
+    }
+
+    /// Repeats a call while the store recovers or has no room, until the relay is stopped.
+    fn patiently<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+        loop {
+            let (recoveries, failure) = match (self.feed.recoveries(), call()) {
+                (recoveries, Err(error)) => (recoveries, error),
+                (_, done) => return done,
+            };
+            if matches!(failure, Error::Damaged(_)) {
+                self.feed.note_damage();
+            }
+            self.store.recover_if_due()?;
+            let will_pass = failure.retry() == Retry::Later
+                || matches!(self.feed.check_running(), Err(Error::Recovering(_)));
+            match self.feed.recoveries() > recoveries {
+                true if !will_pass => {}
+                _ if will_pass && !self.inbox.is_stopping() => std::thread::sleep(PATIENCE),
+                _ => return Err(failure),
+            }
+        }
+    }
+
+    /// What cannot be repaired yet is left for the pass that follows the repair.
+    fn past_damage<T: Default>(&self, read: impl FnMut() -> Result<T>) -> Result<T> {
+        Ok(unless_damaged(self.patiently(read))?.unwrap_or_default())
     }
 }
 

@@ -149,7 +149,7 @@ impl RunningRelay {
     ///
     /// # Errors
     ///
-    /// The store's, if it was closed, halted or found damaged, which ends a relay. Whatever was
+    /// The store's, if it was closed or has halted, which ends a relay. Whatever was
     /// not confirmed is still in the outbox.
     pub fn stop(self) -> Result<()> {
         let Self { _stop: stop, mut thread } = self;

@@ -7,11 +7,13 @@ use std::sync::OnceLock;
 
 use serde::de::DeserializeOwned;
 
-use super::record;
 use super::table::{AsKey, Row, Table, TableKey};
+use super::{lost, record};
 use crate::state::change::Change;
 use crate::state::durable::State;
+use crate::state::losses::Losses;
 use crate::storage::area::Area;
+use crate::storage::gap::key_after;
 use crate::storage::key::StoredKey;
 use crate::storage::records::Records;
 use crate::storage::scan::End;
@@ -53,6 +55,7 @@ type KeyRange = (Bound<StoredKey>, Bound<StoredKey>);
 #[derive(Clone, Copy)]
 pub(crate) struct Layers<'a> {
     durable: Reader<'a>,
+    losses: &'a Losses,
     /// The handler's own writes, then its group's.
     writes: [Option<&'a Writes>; 2],
     /// Where a handler's failure to read is noted, whatever the handler does with the error.
@@ -61,7 +64,12 @@ pub(crate) struct Layers<'a> {
 
 impl<'a> Layers<'a> {
     pub fn durable(state: &'a State) -> Self {
-        Self { durable: state.read(Area::Rows), writes: [None, None], fault: None }
+        Self {
+            durable: state.read(Area::Rows),
+            losses: &state.losses,
+            writes: [None, None],
+            fault: None,
+        }
     }
 
     pub(crate) fn pending(
@@ -72,6 +80,7 @@ impl<'a> Layers<'a> {
     ) -> Self {
         Self {
             durable: state.read(Area::Rows),
+            losses: &state.losses,
             writes: [Some(own), Some(group)],
             fault: Some(fault),
         }
@@ -85,7 +94,14 @@ impl<'a> Layers<'a> {
         let key = table.stored_key(key);
         self.noted(match self.layers().find_map(|writes| writes.get(&key)) {
             Some(written) => written.as_ref().map(|stored| decode(&key, stored)).transpose(),
-            None => self.durable.get(&key, |stored| decode(&key, stored)),
+            None => {
+                self.durable.get(&key, |stored| decode(&key, stored)).and_then(|row| match row {
+                    None if !self.losses.rows.is_empty() => {
+                        lost::check(self.losses, &key, &key_after(&key)).map(|()| None)
+                    }
+                    row => Ok(row),
+                })
+            }
         })
     }
 
@@ -110,6 +126,17 @@ impl<'a> Layers<'a> {
             let nearest = written
                 .chain(durable.map(|(key, stored)| (key.into(), Some(stored))))
                 .min_by(|a, b| if end == End::First { a.0.cmp(&b.0) } else { b.0.cmp(&a.0) });
+            if !self.losses.rows.is_empty() {
+                // The keys that are passed over have no row, which must not be because it is lost.
+                let (start, past) = lost::half_open(keys);
+                match (&nearest, end) {
+                    (None, _) => lost::check(self.losses, &start, &past)?,
+                    (Some((key, _)), End::First) => lost::check(self.losses, &start, key)?,
+                    (Some((key, _)), End::Last) => {
+                        lost::check(self.losses, &key_after(key), &past)?
+                    }
+                }
+            }
             let Some((key, stored)) = nearest else { break };
             *(if end == End::First { &mut keys.0 } else { &mut keys.1 }) =
                 Bound::Excluded(key.clone());

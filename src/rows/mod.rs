@@ -3,12 +3,14 @@
 #[cfg(feature = "export")]
 pub(crate) mod export;
 pub(crate) mod layers;
+pub(crate) mod lost;
 pub(crate) mod record;
 pub(crate) mod table;
 
 use serde::de::IgnoredAny;
 
 use crate::kind::Kind;
+use crate::kind::repairing::Repairing;
 use crate::kind::stats::Stats;
 use crate::kind::verification::Verification;
 use crate::state::durable::State;
@@ -18,23 +20,37 @@ use crate::storage::totals::Tally;
 use crate::time::timestamp::Now;
 use crate::types::encoded;
 use crate::types::error::Result;
+use crate::types::receipt::Revision;
 
 pub(crate) struct RowRecords;
 
 impl Kind for RowRecords {
     fn areas(&self) -> &'static [Area] {
-        &[Area::Rows]
+        &[Area::Rows, Area::Losses]
     }
 
     fn verify(&self, state: &State, found: &mut Verification) -> Result<()> {
         found.rows = found.check_area(state, Area::Rows, |key, stored| {
-            let (revision, value) = record::decode(key, stored)?;
-            if revision > state.head.revision || encoded::decode::<IgnoredAny>(value).is_err() {
-                return Err(frame::damage(Area::Rows, key, "is no row that this store wrote"));
+            if check(key, stored)? > state.head.revision {
+                Err(frame::damage(Area::Rows, key, NOT_OURS))
+            } else {
+                Ok(())
             }
-            Ok(())
         })?;
         Ok(())
+    }
+
+    fn repair(&self, repair: &mut Repairing<'_>) -> Result<()> {
+        let mut head = repair.manifest.head;
+        repair.remove_damaged(Area::Rows, |key, stored| {
+            head.revision = head.revision.max(check(key, stored)?);
+            Ok(())
+        })?;
+        // A manifest that was found in a loose leaf may be older than the rows.
+        repair.manifest.head = head;
+        let spans = Vec::from_iter(repair.gaps_in(Area::Rows).map(|gap| gap.keys.clone()));
+        lost::add(repair, spans);
+        repair.commit()
     }
 
     fn measure(&self, state: &State, _: Now, stats: &mut Stats) -> Result<()> {
@@ -47,4 +63,14 @@ impl Kind for RowRecords {
     fn export(&self, state: &State, out: &mut crate::kind::lines::LineWriter<'_>) -> Result<()> {
         export::write(state, out)
     }
+}
+
+const NOT_OURS: &str = "is no row that this store wrote";
+
+/// Returns the row's revision.
+fn check(key: &[u8], stored: &[u8]) -> Result<Revision> {
+    let (revision, value) = record::decode(key, stored)?;
+    encoded::decode::<IgnoredAny>(value)
+        .map(|_| revision)
+        .map_err(|_| frame::damage(Area::Rows, key, NOT_OURS))
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::header::{self, Header};
+use super::losses::Losses;
 use super::manifest::{self, Head, Manifest};
 use super::seq::Seq;
 use crate::storage::area::Area;
@@ -19,6 +20,7 @@ pub(crate) struct State {
     pub header: Header,
     pub manifest: Arc<Manifest>,
     pub head: Head,
+    pub losses: Arc<Losses>,
     /// Is told of each receipt and row that a long read passes.
     pub meter: Option<Arc<Meter>>,
 }
@@ -30,8 +32,19 @@ impl State {
             return Err(Error::refused(Refusal::NotAStore));
         }
         let header = tables.read(Area::Meta).require(header::KEY, Header::decode)?;
+        if !tables.read(Area::Gaps).is_surely_empty()? {
+            return Err(Error::damaged("a repair was cut short"));
+        }
         let manifest = Arc::new(tables.read(Area::Meta).require(manifest::KEY, Manifest::decode)?);
-        Ok(Self { tables: Arc::new(tables), header, head: manifest.head, manifest, meter: None })
+        let losses = Arc::new(Losses::load(&tables)?);
+        Ok(Self {
+            tables: Arc::new(tables),
+            losses,
+            header,
+            head: manifest.head,
+            manifest,
+            meter: None,
+        })
     }
 
     /// The positions of the receipts that no segment of the index covers yet.

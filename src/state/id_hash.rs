@@ -1,5 +1,6 @@
 //! The hash under which an id is indexed.
 
+use std::fmt::Debug;
 use std::hash::{BuildHasherDefault, Hash, Hasher};
 
 /// 96 bits of the salted hash of an id.
@@ -7,6 +8,9 @@ use std::hash::{BuildHasherDefault, Hash, Hasher};
 pub(crate) struct IdHash(pub [u8; 12]);
 
 impl IdHash {
+    pub const MIN: Self = Self([0; 12]);
+    pub const MAX: Self = Self([u8::MAX; 12]);
+
     pub fn as_number(self) -> u128 {
         let mut wide = [0; 16];
         wide[4..].copy_from_slice(&self.0);

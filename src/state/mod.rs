@@ -5,5 +5,6 @@ pub(crate) mod change;
 pub(crate) mod durable;
 pub(crate) mod header;
 pub(crate) mod id_hash;
+pub(crate) mod losses;
 pub(crate) mod manifest;
 pub(crate) mod seq;

@@ -1,5 +1,7 @@
 //! The areas of the file. Each kind of record owns one or more.
 
+use std::fmt::Debug;
+
 /// One redb table, of bytes to bytes. The number goes into the checksum of each of its values.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Area {
@@ -12,10 +14,16 @@ pub(crate) enum Area {
     Rows = 6,
     Outbox = 7,
     Claims = 8,
+    /// Format 2's second trace of the ids in the tail.
+    TailIds = 9,
+    /// Format 2's second trace of each claim.
+    ClaimCopies = 10,
+    Losses = 11,
+    Gaps = 12,
 }
 
 impl Area {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 13] = [
         Self::Meta,
         Self::Log,
         Self::Segments,
@@ -25,7 +33,16 @@ impl Area {
         Self::Rows,
         Self::Outbox,
         Self::Claims,
+        Self::TailIds,
+        Self::ClaimCopies,
+        Self::Losses,
+        Self::Gaps,
     ];
+
+    /// Whether its table is made only when it gets a record. The first release knows none of these.
+    pub fn is_optional(self) -> bool {
+        self > Self::Claims
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -38,6 +55,10 @@ impl Area {
             Self::Rows => "rows",
             Self::Outbox => "outbox",
             Self::Claims => "claims",
+            Self::TailIds => "counterfoil.tail",
+            Self::ClaimCopies => "counterfoil.claims",
+            Self::Losses => "counterfoil.losses",
+            Self::Gaps => "counterfoil.gaps",
         }
     }
 }

@@ -1,12 +1,17 @@
 //! Puts a [`Disk`] under redb.
 
+use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use redb::backends::FileBackend;
 use redb::{BackendError, StorageBackend};
 
+use super::alarms::Alarms;
+use super::layout::Layout;
+use super::pages::checker::{Checked, PageChecker};
 use super::volume::Disk;
 use crate::sync::lock;
 
@@ -15,18 +20,35 @@ type Result<T> = std::result::Result<T, BackendError>;
 #[derive(Debug)]
 pub(super) struct Backend {
     disk: Arc<dyn Disk>,
+    file: Arc<dyn Disk>,
     /// A backend that does not forward the lock methods would run unlocked.
     locks: Option<FileBackend>,
+    alarms: Arc<Alarms>,
+    /// A journal can wait for its checkpoint, and keeps the ballast for a commit that frees pages.
+    spends_ballast: bool,
     pub recent_writes: RecentWrites,
+    pub checker: Arc<PageChecker>,
 }
 
 /// What redb has written since it last wrote its header. While this is locked it writes nothing.
 pub(super) type RecentWrites = Arc<Mutex<Vec<Range<u64>>>>;
 
 impl Backend {
-    pub fn new(disk: Arc<dyn Disk>) -> io::Result<Self> {
-        let file = disk.lockable().map(std::fs::File::try_clone).transpose()?;
-        Ok(Self { disk, locks: file.map(FileBackend::new), recent_writes: RecentWrites::default() })
+    pub fn new(layout: &Layout) -> io::Result<Self> {
+        let file = layout.btree.lockable().map(std::fs::File::try_clone).transpose()?;
+        Ok(Self {
+            disk: layout.btree.clone(),
+            file: layout.file.clone(),
+            locks: file.map(FileBackend::new),
+            alarms: layout.alarms.clone(),
+            spends_ballast: layout.ring.is_none(),
+            recent_writes: RecentWrites::default(),
+            checker: Arc::default(),
+        })
+    }
+
+    fn watched<T>(&self, done: io::Result<T>) -> Result<T> {
+        Ok(done.inspect_err(|_| self.alarms.failure.raise())?)
     }
 
     fn locks(&self) -> Result<&FileBackend> {
@@ -50,11 +72,25 @@ macro_rules! forward_locks {
 
 impl StorageBackend for Backend {
     fn len(&self) -> Result<u64> {
-        Ok(self.disk.size()?)
+        self.watched(self.disk.size())
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        Ok(self.disk.read(offset, out)?)
+        match self.disk.read(offset, out) {
+            // After an error redb would refuse every later read.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof && offset > 0 => out.fill(0),
+            read => self.watched(read)?,
+        }
+        match self.checker.check(offset, out) {
+            Checked::Sound => {}
+            Checked::Corrected => drop(self.disk.write(offset, out)),
+            // redb takes a page of zeros for nothing else.
+            Checked::Damaged => {
+                self.alarms.damage.raise();
+                out.fill(0);
+            }
+        }
+        Ok(())
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
@@ -63,19 +99,27 @@ impl StorageBackend for Backend {
             recent.clear();
         }
         recent.push(offset..offset.saturating_add(data.len() as u64));
-        Ok(self.disk.write_sparse(offset, data)?)
+        self.checker.note_write(offset, data);
+        self.watched(self.disk.write_sparse(offset, data).or_else(|error| {
+            if !self.spends_ballast || !is_out_of_room(&error) {
+                return Err(error);
+            }
+            self.file.drop_ballast();
+            self.disk.write_sparse(offset, data)
+        }))
     }
 
     fn set_len(&self, len: u64) -> Result<()> {
-        Ok(self.disk.resize(len)?)
+        self.watched(self.disk.resize(len))
     }
 
     fn sync_data(&self) -> Result<()> {
-        Ok(sync(&*self.disk)?)
+        self.watched(sync(&*self.disk))
     }
 
     fn close(&self) -> Result<()> {
-        self.locks.as_ref().map_or(Ok(()), FileBackend::close)
+        let is_kept = self.file.keeps_locks().is_some_and(|it| it.load(SeqCst));
+        self.locks.as_ref().filter(|_| !is_kept).map_or(Ok(()), FileBackend::close)
     }
 
     forward_locks! {
@@ -93,4 +137,9 @@ pub(super) fn into_io(error: BackendError) -> io::Error {
         BackendError::Io(error) => error,
         other => io::Error::other(other),
     }
+}
+
+pub(crate) fn is_out_of_room(error: &io::Error) -> bool {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
 }

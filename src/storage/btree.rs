@@ -9,12 +9,16 @@ use super::backend::{Backend, RecentWrites};
 use super::edits::Edits;
 use super::failure::guarded;
 use super::layout::Layout;
+use super::packed::block::{self, BlockKey};
 use super::packed::read::WalkBlocks;
 use super::packed::write::repack;
 use super::packed::{PACKED_AREA, Packer};
+use super::pages::checker::PageChecker;
+use super::scan::{EVERY_KEY, End, Scan};
 use super::settings::{CommitMode, Settings};
-use super::snapshot::{BtreeSnapshot, definition};
-use super::totals::{TOTALS_KEY, Tally, Totals};
+use super::snapshot::{BtreeSnapshot, FOUND_TABLE, definition};
+use super::totals::{TOTALS_KEY, Tally, Total as _, Totals};
+use super::volume::Disk;
 use crate::types::error::{Error, Result};
 
 enum Handle {
@@ -29,6 +33,8 @@ pub(super) struct Btree {
     packer: Option<Packer>,
     snapshots: Arc<()>,
     pub recent_writes: RecentWrites,
+    checker: Arc<PageChecker>,
+    disk: Arc<dyn Disk>,
 }
 
 fn builder(layout: &Layout, settings: Settings) -> Builder {
@@ -49,26 +55,48 @@ impl Btree {
         if settings.check_pages && Self::open_read_only(layout, unchecked)?.is_none() {
             return Ok(None);
         }
-        let backend = Backend::new(layout.btree.clone())?;
+        let backend = Backend::new(layout)?;
+        let checker = backend.checker.clone();
+        checker.start(&*layout.btree)?;
         let opened =
             guarded(|| match builder(layout, settings).open_read_only_with_backend(backend) {
                 Err(DatabaseError::RepairAborted) => Ok(None),
                 opened => Ok(Some(Handle::ReadOnly(opened?))),
             })?;
-        opened.map(|handle| Self::new(handle, settings, RecentWrites::default())).transpose()
+        opened
+            .map(|handle| Self::new(handle, layout, settings, RecentWrites::default(), checker))
+            .transpose()
     }
 
     /// Recovers the file if need be, and starts afresh if it is empty.
     pub fn open(layout: &Layout, settings: Settings) -> Result<Self> {
-        let backend = Backend::new(layout.btree.clone())?;
-        let recent_writes = backend.recent_writes.clone();
+        let backend = Backend::new(layout)?;
+        let (recent_writes, checker) = (backend.recent_writes.clone(), backend.checker.clone());
+        checker.start(&*layout.btree)?;
         let database = guarded(|| Ok(builder(layout, settings).create_with_backend(backend)?))?;
-        Self::new(Handle::Writable(database), settings, recent_writes)
+        // Recovery may have gone back by one commit, whose torn pages are no damage.
+        layout.alarms.damage.clear();
+        let btree =
+            Self::new(Handle::Writable(database), layout, settings, recent_writes, checker)?;
+        btree.checker.start(&*layout.btree)?;
+        Ok(btree)
     }
 
-    fn new(handle: Handle, settings: Settings, recent_writes: RecentWrites) -> Result<Self> {
-        let mut btree =
-            Self { handle: Some(handle), packer: None, snapshots: Arc::default(), recent_writes };
+    fn new(
+        handle: Handle,
+        layout: &Layout,
+        settings: Settings,
+        recent_writes: RecentWrites,
+        checker: Arc<PageChecker>,
+    ) -> Result<Self> {
+        let mut btree = Self {
+            handle: Some(handle),
+            packer: None,
+            snapshots: Arc::default(),
+            recent_writes,
+            checker,
+            disk: layout.btree.clone(),
+        };
         let snapshot = btree.snapshot()?;
         let is_packed = snapshot.has(Area::Meta)?
             && snapshot.get(Area::Meta, TOTALS_KEY, |_| Ok(()))?.is_some();
@@ -91,6 +119,9 @@ impl Btree {
             Some(Handle::ReadOnly(database)) => Ok(database.begin_read()?),
             None => Err(redb::Error::DatabaseClosed),
         })?;
+        if !self.is_writable() {
+            self.checker.stop_if_written(&*self.disk)?;
+        }
         Ok(Arc::new(BtreeSnapshot::new(transaction, self.packer, self.snapshots.clone())))
     }
 
@@ -100,7 +131,11 @@ impl Btree {
         let edits = packer.map(|_| Totals::default().to_edits()).unwrap_or_default();
         self.write(CommitMode::OnePhase, |transaction| {
             let create = |&area| Ok(transaction.open_table(definition(area)).map(drop)?);
-            Area::ALL.iter().try_for_each(create).and_then(|()| edits.apply(transaction))
+            Area::ALL
+                .iter()
+                .filter(|area| !area.is_optional())
+                .try_for_each(create)
+                .and_then(|()| edits.apply(transaction))
         })
     }
 
@@ -127,6 +162,29 @@ impl Btree {
             }
             totals.to_edits().apply(transaction)?;
             extra.apply(transaction)
+        })
+    }
+
+    /// Counts the totals afresh, which makes the log a packed one.
+    pub fn recount(&mut self, packer: Packer) -> Result<()> {
+        let (snapshot, mut totals) = (self.snapshot()?, Totals::default());
+        snapshot.walk_stored(PACKED_AREA, EVERY_KEY, End::First, &mut |key, value| {
+            totals.log.add(block::tally(BlockKey::decode(key)?, value));
+            Ok(Scan::Continue)
+        })?;
+        snapshot.walk_stored(Area::Rows, EVERY_KEY, End::First, &mut |key, value| {
+            totals.rows.add(Tally::of(key, value));
+            Ok(Scan::Continue)
+        })?;
+        self.packer = Some(packer);
+        self.write(CommitMode::QuickRecovery, |transaction| totals.to_edits().apply(transaction))
+    }
+
+    /// Frees the loose leaves that mending has kept for a repair.
+    pub fn drop_found(&self) -> Result<()> {
+        self.write(CommitMode::QuickRecovery, |transaction| {
+            transaction.delete_table(FOUND_TABLE)?;
+            Ok(())
         })
     }
 

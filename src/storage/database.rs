@@ -1,16 +1,18 @@
 //! A store's file: opens, creates, commits to and closes it, with or without a journal.
 
-use std::io::ErrorKind;
 use std::sync::Arc;
 
-use super::backend;
+use super::alarms::Alarms;
+use super::backend::{self, is_out_of_room};
 use super::btree::Btree;
 use super::edits::Edits;
 use super::journal::replay::Replayed;
 use super::journal::signals::Signals;
 use super::journal::{Journal, Unsynced, format_ring};
 use super::layout::{Blueprint, Layout};
+use super::opened::OpenedFile;
 use super::overlay::Overlay;
+use super::packed::Packer;
 use super::pages::allocation::Allocation;
 use super::pages::roots;
 use super::settings::{CommitMode, Settings};
@@ -40,6 +42,7 @@ pub(crate) struct Database {
     btree: Arc<Btree>,
     layout: Arc<Layout>,
     commit_mode: CommitMode,
+    pub opened: OpenedFile,
     pub recovery: Recovery,
 }
 
@@ -63,10 +66,11 @@ impl Database {
     pub fn open(volume: &dyn Volume, settings: Settings, format: Option<Format>) -> Result<Self> {
         match Self::recover(volume, settings, format, true) {
             // The journal has all that was answered, so the store works without the checkpoint.
-            Err(Error::Io(error)) if is_out_of_room(error.kind()) => {
+            Err(Error::Io(error)) if is_out_of_room(&error) => {
                 Self::recover(volume, settings, format, false)
             }
-            Err(Error::Damaged(_)) => Self::recover(volume, settings, format, false),
+            Err(Error::Damaged(_)) => Self::recover(volume, settings, format, false)
+                .inspect(|it| it.alarms().damage.raise()),
             opened => opened,
         }
     }
@@ -78,7 +82,7 @@ impl Database {
         may_checkpoint: bool,
     ) -> Result<Self> {
         let layout = Layout::open(volume, true, format)?;
-        let ring_file = layout.ring.map(|_| volume.open(true)).transpose()?.flatten();
+        let ring_file = layout.ring.map(|_| volume.open_apart()).transpose()?.flatten();
         // A killed process may have left the file's last writes, or even its name, unsynced.
         // Nothing may be built on either until it is durable.
         backend::sync(&*layout.file)?;
@@ -92,12 +96,14 @@ impl Database {
         }
         if let Some(ring) = database.layout.ring {
             let file = ring_file.ok_or(Error::refused(Refusal::Missing))?;
+            database.opened.apart = file.clone();
             let (layout, btree) = (&database.layout, &database.btree);
             let replayed = Replayed::read(layout, ring, btree)?;
             database.recovery = replayed.recovery();
             let journal = Journal::recover(file, ring, btree, replayed, settings, may_checkpoint)?;
             database.front = Front::Journal(Box::new(journal));
         }
+        database.layout.file.hold_ballast();
         Ok(database)
     }
 
@@ -130,9 +136,10 @@ impl Database {
         Ok(draft)
     }
 
-    fn new(btree: Btree, layout: Layout, settings: Settings) -> Self {
+    pub(super) fn new(btree: Btree, layout: Layout, settings: Settings) -> Self {
         let (btree, commit_mode) = (Arc::new(btree), settings.commit_mode);
         Self {
+            opened: OpenedFile::new(layout.file.clone()),
             front: Front::None,
             btree,
             layout: Arc::new(layout),
@@ -164,6 +171,10 @@ impl Database {
         matches!(&self.front, Front::Journal(journal) if journal.is_stalled)
     }
 
+    pub fn alarms(&self) -> &Arc<Alarms> {
+        &self.layout.alarms
+    }
+
     pub fn disk(&self) -> Arc<dyn Disk> {
         self.layout.file.clone()
     }
@@ -192,11 +203,27 @@ impl Database {
     /// Commits nothing to redb, which makes it free the pages that no snapshot needs any more, and
     /// save its map of free pages.
     pub fn record_allocation(&mut self) -> Result<()> {
-        self.checkpoint()?;
+        self.quiesce()?;
         if let Front::Journal(journal) = &mut self.front {
             journal.release_snapshot();
         }
         self.btree.commit(&Edits::default(), Edits::default(), CommitMode::QuickRecovery)
+    }
+
+    /// See [`Journal::clear_ahead`].
+    pub fn clear_ahead(&mut self) -> Result<()> {
+        let Front::Journal(journal) = &mut self.front else { return Ok(()) };
+        journal.clear_ahead(&self.btree, &*self.layout.file)
+    }
+
+    /// Counts the totals of a file of format 2 afresh.
+    pub fn recount(&mut self, packer: Packer) -> Result<()> {
+        self.with_btree(|btree| btree.recount(packer))
+    }
+
+    /// See [`Btree::drop_found`].
+    pub fn drop_found(&mut self) -> Result<()> {
+        self.with_btree(|btree| btree.drop_found())
     }
 
     /// Gives the blocks of free pages back to the filesystem, until the file takes no more than
@@ -246,13 +273,18 @@ impl Database {
 
     /// Moves pages to the front of the file and cuts off the rest. No snapshot may be open.
     pub fn compact(&mut self) -> Result<()> {
+        self.with_btree(Btree::compact)?;
+        // redb's own commits leave out the map of free pages, which recovery relies on.
+        self.layout.ring.map_or(Ok(()), |_| self.record_allocation())
+    }
+
+    /// Lets `act` change redb directly, with the journal empty.
+    fn with_btree(&mut self, act: impl FnOnce(&mut Btree) -> Result<()>) -> Result<()> {
         self.checkpoint()?;
         if let Front::Journal(journal) = &mut self.front {
             journal.release_snapshot();
         }
-        Arc::get_mut(&mut self.btree).ok_or(Error::Busy)?.compact()?;
-        // redb's own commits leave out the map of free pages, which recovery relies on.
-        self.layout.ring.map_or(Ok(()), |_| self.record_allocation())
+        act(Arc::get_mut(&mut self.btree).ok_or(Error::Busy)?)
     }
 
     /// Leaves in the journal whatever is there, for the next open to replay.
@@ -260,8 +292,4 @@ impl Database {
         self.front = Front::None;
         Arc::get_mut(&mut self.btree).ok_or(Error::Busy)?.close()
     }
-}
-
-fn is_out_of_room(kind: ErrorKind) -> bool {
-    matches!(kind, ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge)
 }

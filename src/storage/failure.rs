@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io;
 use std::panic::{AssertUnwindSafe, PanicHookInfo, catch_unwind};
 
-use crate::types::error::{Error, Refusal, Result, panic_message};
+use crate::types::error::{Error, Refusal, Result};
 
 thread_local! {
     static IS_GUARDED: Cell<bool> = const { Cell::new(false) };
@@ -16,12 +16,7 @@ pub(super) fn guarded<T>(run: impl FnOnce() -> Result<T, redb::Error>) -> Result
     let was_guarded = IS_GUARDED.replace(true);
     let caught = catch_unwind(AssertUnwindSafe(run));
     IS_GUARDED.set(was_guarded);
-    match caught {
-        Ok(result) => result.map_err(translate),
-        Err(panic) => {
-            Err(Error::damaged(format_args!("a page cannot be read ({})", panic_message(&*panic))))
-        }
-    }
+    caught.map_err(|_| Error::damaged("a page cannot be read"))?.map_err(translate)
 }
 
 type PanicHook = Box<dyn Fn(&PanicHookInfo<'_>) + Send + Sync>;

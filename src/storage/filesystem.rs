@@ -1,21 +1,18 @@
 //! A store at a path.
 
 use std::ffi::OsString;
+use std::fmt::Debug;
 use std::fs::{self, File, OpenOptions};
 use std::io;
-use std::ops::{Bound, Range};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use redb::StorageBackend;
-use redb::backends::FileBackend;
 use tempfile::NamedTempFile;
 
-use super::backend::{Backend, into_io};
-use super::prefill::{self, Prefill};
+use super::file_disk::FileDisk;
+use super::opened::FileLock;
 use super::volume::{Disk, Draft, Volume};
-use crate::sync::lock;
-use crate::types::error::{Error, Refusal, Result};
+use crate::types::error::Result;
 
 const DRAFT_SUFFIX: &str = ".draft";
 const DRAFT_RANDOM_BYTES: usize = 8;
@@ -43,11 +40,8 @@ impl FileVolume {
 
     /// Locks the file as a writing store would, until what is returned is dropped. `None` means
     /// that there is no file.
-    pub fn lock(&self) -> Result<Option<impl Sized + use<>>> {
-        let Some(disk) = self.open(true)? else { return Ok(None) };
-        let locks = Backend::new(disk)?;
-        let locked = locks.try_lock_range(Bound::Unbounded, Bound::Unbounded).map_err(into_io)?;
-        if locked { Ok(Some(locks)) } else { Err(Error::refused(Refusal::Locked)) }
+    pub fn lock(&self) -> Result<Option<FileLock>> {
+        self.open(true)?.map(|file| FileLock::new(&*file, false)).transpose()
     }
 
     fn directory(&self) -> &Path {
@@ -135,6 +129,12 @@ impl Draft for FileDraft {
         self.disk.clone()
     }
 
+    fn open(&self) -> io::Result<Arc<dyn Disk>> {
+        // redb would take the draft's own lock for another program's.
+        self.file.as_file().unlock()?;
+        Ok(Arc::new(FileDisk::new(self.file.reopen()?, true)?))
+    }
+
     fn publish(self: Box<Self>, replace: bool) -> io::Result<()> {
         let file = if replace {
             keep_access(&self.volume, self.file.as_file())?;
@@ -153,107 +153,33 @@ fn keep_access(replaced: &FileVolume, draft: &File) -> io::Result<()> {
     #[cfg(unix)]
     {
         use std::os::unix::fs::{MetadataExt, fchown};
-        fchown(draft, Some(old.uid()), Some(old.gid()))?;
+        fchown(draft, Some(old.uid()), Some(old.gid())).map_err(|error| {
+            io::Error::new(error.kind(), "a new file cannot be given the old one's owner")
+        })?;
     }
     if replaced.keeps_permissions {
         draft.set_permissions(old.permissions())?;
+        #[cfg(target_os = "linux")]
+        keep_access_list(&replaced.path, draft)?;
     }
     draft.sync_all()
 }
 
-#[derive(Debug)]
-struct FileDisk {
-    file: File,
-    /// redb's own portable reads and writes at an offset.
-    backend: FileBackend,
-    /// A draft is written once, in bulk, and by one process.
-    is_shared: bool,
-    prefill: Mutex<Prefill>,
-}
-
-impl FileDisk {
-    fn new(file: File, is_shared: bool) -> io::Result<Self> {
-        Ok(Self {
-            backend: FileBackend::new(file.try_clone()?),
-            file,
-            is_shared,
-            prefill: Mutex::default(),
-        })
-    }
-
-    /// Linux caches what it reads ahead in folios of up to 2 MiB, and every later write of one
-    /// page then walks all the blocks of its folio. That can add half to the time of a commit.
-    #[cfg(target_os = "linux")]
-    fn read_ahead(&self, wanted: bool) {
-        use rustix::fs::Advice::{Normal, Random};
-        let _only_advice =
-            rustix::fs::fadvise(&self.file, 0, None, if wanted { Normal } else { Random });
-    }
-
-    #[cfg(not(target_os = "linux"))]
-    fn read_ahead(&self, _wanted: bool) {}
-}
-
-impl Disk for FileDisk {
-    fn size(&self) -> io::Result<u64> {
-        self.backend.len().map_err(into_io)
-    }
-
-    fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
-        self.backend.read(offset, out).map_err(into_io)
-    }
-
-    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.backend.write(offset, bytes).map_err(into_io)
-    }
-
-    fn write_sparse(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        // Held to the end, so that zeros never land on another thread's write.
-        let mut prefill = lock(&self.prefill);
-        if self.is_shared && prefill.is_first_write_near(offset) {
-            self.read_ahead(false);
-            let zeros = prefill::zeros_around(self, offset);
-            self.read_ahead(true);
-            if let Some((start, zeros)) = zeros? {
-                self.backend.write(start, &zeros).map_err(into_io)?;
-            }
-        }
-        self.backend.write(offset, bytes).map_err(into_io)
-    }
-
-    fn resize(&self, size: u64) -> io::Result<()> {
-        let mut prefill = lock(&self.prefill);
-        prefill.resized(size);
-        self.file.set_len(size)
-    }
-
-    #[cfg(unix)]
-    fn allocated_bytes(&self) -> io::Result<u64> {
-        Ok(std::os::unix::fs::MetadataExt::blocks(&self.file.metadata()?) * 512)
-    }
-
-    #[cfg(target_os = "linux")]
-    fn release(&self, bytes: Range<u64>) -> io::Result<()> {
-        use rustix::fs::FallocateFlags as Flags;
-        let flags = Flags::PUNCH_HOLE | Flags::KEEP_SIZE;
-        match rustix::fs::fallocate(&self.file, flags, bytes.start, bytes.end - bytes.start) {
-            Err(error @ rustix::io::Errno::IO) => Err(error.into()),
-            // A filesystem or a sandbox may refuse, and the blocks then simply stay.
-            Ok(()) | Err(_) => Ok(()),
-        }
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        self.file.sync_data()
-    }
-
-    #[cfg(target_os = "linux")]
-    fn drop_cache(&self) {
-        // The sync's own error is the one to report.
-        let _ = rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed);
-    }
-
-    fn lockable(&self) -> Option<&File> {
-        self.is_shared.then_some(&self.file)
+/// With an ACL, the group's bits are only its mask, and without it they would admit the group.
+#[cfg(target_os = "linux")]
+fn keep_access_list(old: &Path, draft: &File) -> io::Result<()> {
+    use rustix::fs::{XattrFlags, fremovexattr, fsetxattr, getxattr};
+    use rustix::io::Errno;
+    const NAME: &str = "system.posix_acl_access";
+    let mut list = vec![0; 64 << 10];
+    let kept = match getxattr(old, NAME, &mut list[..]) {
+        Ok(length) => fsetxattr(draft, NAME, &list[..length], XattrFlags::empty()),
+        // The draft may have got one from its directory.
+        Err(Errno::NODATA) => fremovexattr(draft, NAME),
+        Err(error) => Err(error),
+    };
+    match kept {
+        Err(Errno::NODATA | Errno::NOTSUP) => Ok(()),
+        kept => Ok(kept?),
     }
 }

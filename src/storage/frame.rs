@@ -1,10 +1,11 @@
 //! The frame around every stored value: a version byte, the body, and a CRC-32 that also covers
 //! the area and the key, so that a sound value in the wrong place is damage too.
 
-use bincode::config;
-use bincode::{BorrowDecode, Encode};
+use bincode::{BorrowDecode, Encode, config};
 
 use super::area::Area;
+use super::gap::KeySpan;
+use super::packed::position_near;
 use crate::types::error::{Error, Result};
 use crate::types::limits::MAX_BYTES;
 
@@ -77,6 +78,10 @@ pub(crate) fn open<'a>(area: Area, key: &[u8], value: &'a [u8]) -> Result<&'a [u
     }
 }
 
+pub(crate) fn is_sound(area: Area, key: &[u8], value: &[u8]) -> bool {
+    value.split_last_chunk().is_some_and(|(framed, stored)| *stored == checksum(area, key, framed))
+}
+
 /// The body of a value that may be damaged.
 pub(crate) fn unchecked_body(value: &[u8]) -> &[u8] {
     value.get(1..value.len().saturating_sub(4)).unwrap_or_default()
@@ -109,6 +114,19 @@ pub(crate) fn damage(area: Area, key: &[u8], problem: &str) -> Error {
         _ => format!("record {} of the {} table", hex(), area.name()),
     };
     Error::damaged(format_args!("{place} {problem}"))
+}
+
+/// Names the records under some keys, for a message.
+pub(crate) fn describe_span(area: Area, KeySpan { start, end }: &KeySpan) -> String {
+    let show = |key: &[u8]| {
+        let key = key.strip_suffix(&[0]).unwrap_or(key);
+        match area {
+            Area::Log => format!("position {}", position_near(key)),
+            _ => format!("\"{}\"", key.get(..80).unwrap_or(key).escape_ascii()),
+        }
+    };
+    let start = if start.is_empty() { "the start".to_owned() } else { show(start) };
+    format!("the records from {start} to {}", end.as_deref().map_or("the end".to_owned(), show))
 }
 
 fn checksum(area: Area, key: &[u8], framed: &[u8]) -> [u8; 4] {

@@ -4,24 +4,31 @@
 //! A [`database`] is redb's [`btree`] and, in format 2, a [`journal`] in front of it. What is only
 //! in the journal is read from an [`overlay`] in memory.
 
+pub(crate) mod alarms;
 pub(crate) mod area;
-mod backend;
+pub(crate) mod backend;
+mod bit_flip;
 mod btree;
 pub(crate) mod database;
 pub(crate) mod edits;
 pub(crate) mod failure;
+mod file_disk;
 pub(crate) mod filesystem;
 pub(crate) mod frame;
+pub(crate) mod gap;
 pub(crate) mod journal;
 pub(crate) mod key;
 pub(crate) mod layout;
 pub(crate) mod memory;
+pub(crate) mod mending;
+pub(crate) mod opened;
 mod overlay;
 pub(crate) mod packed;
 pub(crate) mod pages;
 mod prefill;
 pub(crate) mod records;
 pub(crate) mod scan;
+pub(crate) mod scratch;
 pub(crate) mod settings;
 mod snapshot;
 pub(crate) mod tables;

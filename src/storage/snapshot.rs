@@ -4,15 +4,18 @@ use std::ops::Bound;
 use std::sync::{Arc, OnceLock};
 
 use redb::{
-    ReadOnlyTable, ReadTransaction, ReadableTable, ReadableTableMetadata, TableDefinition,
-    TableHandle,
+    MultimapTableHandle, ReadOnlyTable, ReadTransaction, ReadableTable, ReadableTableMetadata,
+    TableDefinition, TableHandle,
 };
 
 use super::area::Area;
 use super::failure::guarded;
 use super::frame;
 use super::key::StoredKey;
+use super::packed::block::{self, BlockKey};
 use super::packed::{PACKED_AREA, Packer, read};
+use super::pages::mend::FOUND;
+use super::records::Records;
 use super::scan::{EVERY_KEY, End, Keys, Scan, Visit, is_within};
 use super::totals::{TOTALS_KEY, Totals};
 use crate::types::error::{Error, Result};
@@ -25,10 +28,13 @@ pub(super) fn definition(area: Area) -> TableDefinition<'static, RawBytes, RawBy
     TableDefinition::new(area.name())
 }
 
+pub(super) const FOUND_TABLE: TableDefinition<'static, RawBytes, RawBytes> =
+    TableDefinition::new(FOUND);
+
 /// The closures given to its methods run outside the guard against redb's panics, so a panic in
 /// the application's code is never mistaken for damage.
 pub(super) struct BtreeSnapshot {
-    opened: [OnceLock<RawTable>; Area::ALL.len()],
+    opened: [OnceLock<Option<RawTable>>; Area::ALL.len()],
     transaction: ReadTransaction,
     /// Set if the log is packed.
     packer: Option<Packer>,
@@ -43,6 +49,42 @@ impl BtreeSnapshot {
 
     pub fn has(&self, area: Area) -> Result<bool> {
         guarded(|| Ok(self.transaction.list_tables()?.any(|it| it.name() == area.name())))
+    }
+
+    /// The name of a table in the file that is none of the store's.
+    pub fn foreign_table(&self) -> Result<Option<String>> {
+        guarded(|| {
+            let tables = self.transaction.list_tables()?.map(|it| it.name().to_owned());
+            let mut names = tables
+                .chain(self.transaction.list_multimap_tables()?.map(|it| it.name().to_owned()));
+            Ok(names.find(|name| name != FOUND && Area::ALL.iter().all(|area| area.name() != name)))
+        })
+    }
+
+    /// Visits the records of the loose leaves that mending has found, in no order.
+    pub fn each_found(
+        &self,
+        area: Area,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let Some(table) = guarded(|| self.open_if_there(FOUND_TABLE))? else { return Ok(()) };
+        let mut records = guarded(|| Ok(table.iter()?))?;
+        while let Some((key, value)) = guarded(|| Ok(records.next().transpose()?))? {
+            let (key, value) = (key.value(), value.value());
+            match self.packer_of(area) {
+                _ if !frame::is_sound(area, key, value) => {}
+                None => visit(key, value)?,
+                Some(packer) => {
+                    let records =
+                        block::try_unpack(packer, BlockKey::decode(key)?, value, 0..=u64::MAX);
+                    records
+                        .iter()
+                        .flat_map(Records::iter)
+                        .try_for_each(|(key, value)| visit(key, value))?;
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn get<T>(
@@ -64,7 +106,8 @@ impl BtreeSnapshot {
             )?;
             return Ok(found);
         }
-        let found = guarded(|| Ok(self.table(area)?.get(key)?))?;
+        let Some(table) = self.table(area)? else { return Ok(None) };
+        let found = guarded(|| Ok(table.get(key)?))?;
         found.map(|found| read(guarded(|| Ok(found.value()))?)).transpose()
     }
 
@@ -90,7 +133,8 @@ impl BtreeSnapshot {
         from: End,
         visit: Visit<'_>,
     ) -> Result<Scan> {
-        let mut records = guarded(|| Ok(self.table(area)?.range(keys)?))?;
+        let Some(table) = self.table(area)? else { return Ok(Scan::Continue) };
+        let mut records = guarded(|| Ok(table.range(keys)?))?;
         let mut previous = StoredKey::new();
         while let Some((key, value)) = guarded(|| Ok(from.take(&mut records).transpose()?))? {
             let (key, value) = guarded(|| Ok((key.value(), value.value())))?;
@@ -115,7 +159,7 @@ impl BtreeSnapshot {
         if self.packer_of(area).is_some() {
             return Ok(self.totals()?.unwrap_or_default().log.all.count);
         }
-        guarded(|| Ok(self.table(area)?.len()?))
+        self.table(area)?.map_or(Ok(0), |table| guarded(|| Ok(table.len()?)))
     }
 
     /// Format 1 has none.
@@ -131,8 +175,9 @@ impl BtreeSnapshot {
         // Measuring recurses without a limit, and would overflow the stack on a damaged tree that
         // leads back into itself. A scan ends in an error there.
         self.walk_stored(area, EVERY_KEY, End::First, &mut |_, _| Ok(Scan::Continue))?;
+        let Some(table) = self.table(area)? else { return Ok(0) };
         guarded(|| {
-            let stats = self.table(area)?.stats()?;
+            let stats = table.stats()?;
             Ok(stats.stored_bytes() + stats.metadata_bytes() + stats.fragmented_bytes())
         })
     }
@@ -141,12 +186,26 @@ impl BtreeSnapshot {
         self.packer.filter(|_| area == PACKED_AREA)
     }
 
-    fn table(&self, area: Area) -> Result<&RawTable, redb::Error> {
+    /// `None` if an optional area has no table yet.
+    fn table(&self, area: Area) -> Result<Option<&RawTable>> {
         let slot = &self.opened[area as usize];
         if let Some(table) = slot.get() {
-            return Ok(table);
+            return Ok(table.as_ref());
         }
-        let table = self.transaction.open_table(definition(area))?;
-        Ok(slot.get_or_init(|| table))
+        let table = guarded(|| self.open_if_there(definition(area)))?;
+        if table.is_none() && !area.is_optional() {
+            return Err(Error::damaged(format_args!("the {} table is missing", area.name())));
+        }
+        Ok(slot.get_or_init(|| table).as_ref())
+    }
+
+    fn open_if_there(
+        &self,
+        table: TableDefinition<'_, RawBytes, RawBytes>,
+    ) -> Result<Option<RawTable>, redb::Error> {
+        match self.transaction.open_table(table) {
+            Err(redb::TableError::TableDoesNotExist(_)) => Ok(None),
+            opened => Ok(Some(opened?)),
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
+use super::alarms::Alarms;
 use super::area::{Area, Record};
 use super::frame;
 use super::layout::{Layout, RingShape};
@@ -11,6 +12,7 @@ use super::overlay::entries::OverlayEntry;
 use super::overlay::layer::Layer;
 use super::packed::{Packer, position_near};
 use super::pages::allocation::Allocation;
+use super::pages::survey::Roots;
 use super::scan::{ALL, EVERY_KEY, End, Keys, Scan, Visit};
 use super::snapshot::BtreeSnapshot;
 use super::totals::{LogTally, Tally, Total};
@@ -48,6 +50,33 @@ impl Tables {
             journal_bytes: self.journal_bytes(),
             disk_bytes: self.layout.file.allocated_bytes()?,
         })
+    }
+
+    pub fn alarms(&self) -> &Arc<Alarms> {
+        &self.layout.alarms
+    }
+
+    pub fn is_packed(&self) -> Result<bool> {
+        Ok(self.base.totals()?.is_some())
+    }
+
+    /// See [`Roots`], whose snapshot this is.
+    pub fn roots(&self) -> Result<Roots> {
+        Ok(Roots::read(self.layout.btree.clone())?)
+    }
+
+    /// The name of a table in the file that is none of the store's.
+    pub fn foreign_table(&self) -> Result<Option<String>> {
+        self.base.foreign_table()
+    }
+
+    /// Visits an area's records from loose leaves, which may be stale, in no order.
+    pub fn each_found(
+        &self,
+        area: Area,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        self.base.each_found(area, &mut visit)
     }
 
     /// Whether this is the file of a store, sound or not.

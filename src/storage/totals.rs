@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use bincode::{Decode, Encode};
 
-use super::area::Area;
+use super::area::{Area, Record};
 use super::edits::Edits;
 use super::frame::{self, SMALL};
 use crate::types::error::Result;
@@ -70,6 +70,12 @@ impl Total for LogTally {
 pub(super) struct Totals {
     pub log: LogTally,
     pub rows: Tally,
+}
+
+/// The number of receipts in the log, if these records of a meta area are those of a packed file.
+pub(crate) fn receipts_in(meta: &[Record]) -> Option<u64> {
+    let (_, value) = meta.iter().find(|it| it.0 == TOTALS_KEY)?;
+    Totals::decode(value).ok().map(|totals| totals.log.all.count)
 }
 
 impl Totals {

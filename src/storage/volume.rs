@@ -5,6 +5,10 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+/// The room that a file sets aside: enough for the first commits of a sweep, which then free more.
+pub(crate) const BALLAST_BYTES: u64 = 256 << 10;
 
 /// One open file.
 pub trait Disk: Debug + Send + Sync + 'static {
@@ -35,6 +39,17 @@ pub trait Disk: Debug + Send + Sync + 'static {
         Ok(())
     }
 
+    /// The room that is left on the filesystem, if it can be known.
+    fn free_bytes(&self) -> Option<u64> {
+        None
+    }
+
+    /// Sets a little room aside on the filesystem, if there is any, for when it is full.
+    fn hold_ballast(&self) {}
+
+    /// Gives that room up, so that a write can have it.
+    fn drop_ballast(&self) {}
+
     /// Makes every earlier write durable.
     fn sync(&self) -> io::Result<()>;
 
@@ -45,12 +60,22 @@ pub trait Disk: Debug + Send + Sync + 'static {
     fn lockable(&self) -> Option<&File> {
         None
     }
+
+    /// While this is set, the locks on the file outlast the database that took them.
+    fn keeps_locks(&self) -> Option<&AtomicBool> {
+        None
+    }
 }
 
 /// The place of one store: a name that a file may have.
 pub trait Volume: Debug + Send + Sync + 'static {
     /// Opens the file, if there is one.
     fn open(&self, writable: bool) -> io::Result<Option<Arc<dyn Disk>>>;
+
+    /// Opens the file for writing once more, so that each opening hears of its own errors.
+    fn open_apart(&self) -> io::Result<Option<Arc<dyn Disk>>> {
+        self.open(true)
+    }
 
     /// Makes an empty file, under another name, that only its owner can read.
     fn draft(&self) -> io::Result<Box<dyn Draft>>;
@@ -68,6 +93,11 @@ pub trait Volume: Debug + Send + Sync + 'static {
 pub trait Draft {
     /// The file.
     fn disk(&self) -> Arc<dyn Disk>;
+
+    /// The file, opened as a store's is, so that it can be locked before it is published.
+    fn open(&self) -> io::Result<Arc<dyn Disk>> {
+        Ok(self.disk())
+    }
 
     /// Gives the file the volume's name, in one step. Unless it may `replace` a file of that
     /// name, it fails with [`io::ErrorKind::AlreadyExists`] if there is one.

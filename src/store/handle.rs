@@ -13,6 +13,7 @@ use super::worker::Worker;
 use crate::admin::progress::with_progress;
 use crate::commit::counters::Counters;
 use crate::commit::lookup::{self, Mismatches};
+use crate::commit::shared::Shared;
 use crate::commit::status::{self, Status};
 use crate::commit::transaction::{Decision, Transaction};
 use crate::engine::open::{Access, Config, open};
@@ -33,7 +34,8 @@ use crate::upkeep::scheduler::Sweeping;
 /// An open store. Clones are cheap and share it; dropping the last one closes it.
 ///
 /// Every method fails with [`Error::Closed`] once the store is closed, with [`Error::Halted`]
-/// after a failed commit, and with [`Error::Reentrant`] when called from one of its own handlers.
+/// after a failed commit or [`Error::Recovering`] while it [recovers](crate::Options::recover_in_place),
+/// and with [`Error::Reentrant`] when called from one of its own handlers.
 #[derive(Clone)]
 pub struct Store(pub(super) Arc<Open>);
 
@@ -42,6 +44,7 @@ pub(super) struct Open {
     pub volume: Arc<dyn Volume>,
     pub settings: Settings,
     recovery: Recovery,
+    pub is_read_only: bool,
     pub snapshots: Arc<()>,
     pub progress: Option<OnProgress>,
 }
@@ -58,7 +61,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Error::Refused`] if the file is locked, damaged, newer, unreadable or no store.
+    /// [`Error::Refused`] if the file is locked, newer, unreadable, no store, or so damaged that it
+    /// needs a [salvage](crate::Options::salvage).
     /// It is never replaced by an empty one.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::at(path.as_ref(), &Config::default())
@@ -87,7 +91,7 @@ impl Store {
     }
 
     pub(super) fn on(volume: Arc<dyn Volume>, config: &Config) -> Result<Self> {
-        let engine = open(&*volume, config)?;
+        let engine = open(&volume, config)?;
         let recovery = engine.recovery.clone();
         let has_journal = engine.writer.shared.state()?.tables.journal_bytes() > 0;
         let read_only = config.access == Access::ReadOnly;
@@ -102,6 +106,7 @@ impl Store {
             volume,
             settings,
             recovery,
+            is_read_only: read_only,
             snapshots: Arc::default(),
             progress,
         })))
@@ -192,13 +197,13 @@ impl Store {
         })
     }
 
-    /// What the store can say about `id`. It never runs anything or waits for a commit.
+    /// What the store can say about `id`. It never runs anything, and waits only for a recovery.
     ///
     /// # Errors
     ///
     /// [`Error::Damaged`] or [`Error::Io`]. Damage is never reported as "not seen".
     pub fn status(&self, id: &OperationId) -> Result<Status> {
-        status::status(&self.worker()?.shared, id)
+        self.read(|shared| status::status(shared, id))
     }
 
     /// The current state, to read from.
@@ -207,7 +212,7 @@ impl Store {
     ///
     /// Only those that every method has.
     pub fn snapshot(&self) -> Result<Snapshot> {
-        Ok(Snapshot { state: self.worker()?.shared.state()?, _token: self.0.snapshots.clone() })
+        Ok(Snapshot { state: self.read(Shared::state)?, _token: self.0.snapshots.clone() })
     }
 
     /// A new [dated key](crate::DatedKeys): a UUIDv7 of the wall clock, or of the store's time
@@ -271,6 +276,18 @@ impl Store {
     pub(super) fn worker(&self) -> Result<&Arc<Worker>> {
         self.0.worker.lock.check_outside()?;
         Ok(&self.0.worker)
+    }
+
+    /// Reads again if the writer has had a failure or damage to deal with.
+    pub(super) fn read<T>(&self, read: impl Fn(&Shared) -> Result<T>) -> Result<T> {
+        let Worker { shared, lock, .. } = &**self.worker()?;
+        match read(shared) {
+            Err(_) if shared.is_troubled() => {
+                drop(lock.acquire()?);
+                read(shared)
+            }
+            read => read,
+        }
     }
 
     /// A snapshot for a read that passes over the log `passes` times, and reports its progress.

@@ -32,6 +32,16 @@ impl OutboxFeed {
         self.0.with_view(|_| Ok(()))
     }
 
+    /// How often the store has opened its file again. A commit that failed may have shown up since.
+    pub fn recoveries(&self) -> u64 {
+        self.0.recoveries()
+    }
+
+    /// Asks for a repair.
+    pub fn note_damage(&self) {
+        let _already_recovering = self.0.state().map(|state| state.tables.alarms().damage.raise());
+    }
+
     pub fn next_lane(&self, cursor: &mut LaneCursor) -> Result<Option<String>> {
         self.0.with_view(|view| cursor.next_lane(view.state))
     }
@@ -52,6 +62,13 @@ impl OutboxFeed {
 impl Drop for OutboxFeed {
     fn drop(&mut self) {
         *lock(&self.0.relay) = None;
+    }
+}
+
+impl Store {
+    /// Recovers from a failure or from damage, if a try is due.
+    pub(crate) fn recover_if_due(&self) -> Result<()> {
+        self.worker()?.lock.acquire().map(drop)
     }
 }
 

@@ -2,20 +2,17 @@
 
 use std::sync::Arc;
 
-use super::handle::Store;
+use super::handle::{Open, Store};
 use crate::admin::inspect;
 use crate::kind::stats::Stats;
-use crate::kind::verification::Verification;
 use crate::receipts::retention::forecast::forecast;
 use crate::receipts::retention::stage::{Ages, Evaluator};
-use crate::storage::database::Database;
-use crate::storage::settings::Settings;
 use crate::time::timekeeping::ClockReport;
 use crate::types::error::{Error, Result};
 use crate::types::policy::Policy;
 use crate::types::space::Space;
 use crate::types::sweep::SweepReport;
-use crate::upkeep::compaction::{self, Compaction};
+use crate::upkeep::compaction::Compaction;
 use crate::upkeep::full_sweep::FullSweep;
 
 impl Store {
@@ -73,19 +70,12 @@ impl Store {
     /// # Errors
     ///
     /// [`Busy`](crate::Error::Busy), [`Damaged`](crate::Error::Damaged) or
-    /// [`Io`](crate::Error::Io), with the store unharmed; or [`Halted`](crate::Error::Halted),
-    /// after which it has to be reopened. No failure or crash loses anything.
+    /// [`Io`](crate::Error::Io); or [`Invalid`](crate::Error::Invalid) for a rewrite of a file that
+    /// has a redb table of somebody else's. The store goes on as it was, unless the disk has failed for good.
+    /// No failure or crash loses anything.
     pub fn compact(&self, how: Compaction) -> Result<()> {
-        let mut engine = self.worker()?.lock.acquire()?;
-        engine.budget.forget_measurement();
-        engine.scheduler.cancel_lookahead();
-        compaction::compact(
-            &mut engine.writer.flush(),
-            &*self.0.volume,
-            self.0.settings,
-            how,
-            self.0.progress.as_ref(),
-        )
+        let Open { volume, settings, progress, .. } = &*self.0;
+        self.worker()?.lock.acquire()?.compact(&**volume, *settings, how, progress.as_ref())
     }
 
     /// What the store holds, by stage. It reads the open work and what is due for a sweep, and in
@@ -129,22 +119,5 @@ impl Store {
     /// Only [`Reentrant`](crate::Error::Reentrant).
     pub fn clock(&self) -> Result<ClockReport> {
         Ok(self.worker()?.shared.clock_report())
-    }
-
-    /// Checks every record's checksum, and the index against the receipts, on a snapshot.
-    ///
-    /// If the store is read-only or admits shared readers, every page is checked against redb's
-    /// own checksums too. Otherwise that takes [`verify_on_open`](crate::Options::verify_on_open).
-    ///
-    /// # Errors
-    ///
-    /// [`Io`](crate::Error::Io). Damage is a finding, not an error.
-    pub fn verify(&self) -> Result<Verification> {
-        let mut found = inspect::verify(&self.long_read(2)?.state)?;
-        if self.0.settings.shared_readers == Some(true) && found.is_sound() {
-            let checking = Settings { check_pages: true, cache_bytes: 4 << 20, ..self.0.settings };
-            found.note(Database::open_read_only(&*self.0.volume, checking).map(drop))?;
-        }
-        Ok(found)
     }
 }

@@ -18,7 +18,7 @@ use crate::types::receipt::{Epoch, Revision};
 /// The store as one durable commit left it. It never changes and never holds up a commit.
 ///
 /// It does keep the pages that it can see from being reused, so drop it when you are done.
-/// Once the store is closed, its reads may fail with [`Error::Closed`](crate::Error::Closed).
+/// Once the store is closed or has recovered from a failure, its reads may fail with [`Error::Closed`](crate::Error::Closed).
 ///
 /// ```
 /// use counterfoil::{Operation, OperationId, Outcome, Store, Table};

@@ -1,5 +1,7 @@
 //! Moves a store's contents into a new file: backup, restore, upgrade, export and import.
 
+use std::fmt::Debug;
+use std::hash::Hash;
 use std::io;
 use std::path::Path;
 
@@ -183,7 +185,7 @@ impl Options {
 }
 
 /// Publishes what `build` makes, having checked first that it will be allowed to.
-fn write_file(
+pub(super) fn write_file(
     path: &Path,
     overwrite: Overwrite,
     build: impl FnOnce(&dyn Volume) -> Result<Box<dyn Draft>>,

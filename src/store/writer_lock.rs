@@ -65,7 +65,9 @@ impl WriterLock {
         self.waiting.fetch_add(1, SeqCst);
         let engine = self.lock_writer();
         self.waiting.fetch_sub(1, SeqCst);
-        Ok(self.guard(engine))
+        let mut guard = self.guard(engine);
+        guard.recover_if_due();
+        Ok(guard)
     }
 
     fn guard<'a>(&'a self, engine: MutexGuard<'a, Engine>) -> WriterGuard<'a> {

@@ -1,11 +1,14 @@
 //! What can go wrong, and whether a retry can help.
 
 use std::any::Any;
-use std::fmt::{self, Display};
+use std::fmt::{self, Debug, Display};
+use std::hash::Hash;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use super::repair::UntracedIds;
 
 /// The result of a call into the library.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -119,9 +122,13 @@ pub enum Error {
     #[error("the store has halted after a failed commit and must be reopened: {0}")]
     Halted(Arc<Error>),
 
+    /// The store has met this error, and is putting itself right. The call stored nothing.
+    #[error("the store is recovering; retry in a moment: {0}")]
+    Recovering(Arc<Error>),
+
     /// The commit failed with this error, and may be on disk all the same, whole.
-    /// Reopen the store and retry under the same id.
-    #[error("outcome unknown (reopen the store and retry under the same id): {0}")]
+    /// Retry under the same id, after reopening the store unless it is [recovering](Self::Recovering).
+    #[error("outcome unknown ({}retry under the same id): {cause}", if matches!(**.0, Self::Recovering(_)) { "" } else { "reopen the store and " }, cause = .0)]
     OutcomeUnknown(Arc<Error>),
 
     /// The operating system reported an error.
@@ -165,6 +172,9 @@ pub enum Refusal {
     /// The file is a store, but is damaged.
     #[error("the store is damaged: {0}")]
     Damaged(String),
+    /// A [salvage](crate::Options::salvage) would have to let these ids run again.
+    #[error("{0}; their retries would run again")]
+    LostIds(UntracedIds),
     /// The operating system reported an error.
     #[error("{0}")]
     Io(Arc<io::Error>),
@@ -229,7 +239,9 @@ impl Error {
             {
                 Retry::Never
             }
+            Self::OutcomeUnknown(cause) if matches!(**cause, Self::Recovering(_)) => Retry::Later,
             Self::NotAttempted { reason: Blocked::NotSeen, .. }
+            | Self::Recovering(_)
             | Self::Processing
             | Self::Application(_)
             | Self::Panicked(_)

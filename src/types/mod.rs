@@ -12,6 +12,7 @@ pub(crate) mod policy;
 pub(crate) mod progress;
 pub(crate) mod receipt;
 pub(crate) mod recovery;
+pub(crate) mod repair;
 pub(crate) mod reply;
 pub(crate) mod space;
 pub(crate) mod sweep;

@@ -1,6 +1,9 @@
 //! What opening a store had to do.
 
+use std::fmt::Debug;
+
 use super::error::Error;
+use super::repair::Repair;
 
 /// What the store found when it was opened. After a clean close there is nothing to report.
 #[derive(Debug, Clone, Default)]
@@ -16,4 +19,7 @@ pub struct Recovery {
     pub dropped_last_commit: bool,
     /// Why an [upgrade at open](crate::Options::upgrade_on_open) failed, if it did.
     pub upgrade_error: Option<Error>,
+    /// The damage that was met, if the store had to be repaired or
+    /// [salvaged](crate::Options::salvage_on_open) before it could open.
+    pub repair: Option<Repair>,
 }

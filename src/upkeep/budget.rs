@@ -1,15 +1,17 @@
-//! Keeps a store within its disk budget.
+//! Keeps a store within its disk budget, and within its filesystem.
 //!
 //! Space is known exactly only after a checkpoint. So one measurement buys an allowance of growth
 //! that cannot pass the budget, and only when that is spent is there another.
 
 use std::time::Duration;
 
+use super::disk_room::{DiskRoom, OnDisk};
 use super::scheduler::{STEPS_IN_A_ROW, Scheduler, in_background};
 use crate::commit::publisher::Traffic;
 use crate::commit::room::Room;
-use crate::commit::writer::Writer;
+use crate::commit::writer::{COMMITS_TO_FREE_PAGES, Writer};
 use crate::receipts::index::segment::bytes_per_entry;
+use crate::storage::volume::BALLAST_BYTES;
 use crate::time::timestamp::StoreTime;
 use crate::types::error::Result;
 use crate::types::space::Space;
@@ -18,17 +20,34 @@ use crate::types::space::Space;
 const MEASURE_AGAIN_AFTER: Duration = Duration::from_secs(1);
 /// What the last commits leave to be freed by the next, in a store of any size.
 const ORDINARY_HELD_BYTES: u64 = 256 << 10;
-/// redb frees a commit's old pages with the next commit but one.
-const COMMITS_TO_FREE_PAGES: usize = 2;
+/// A budget of up to this size is all for pages.
+const SMALL_BYTES: u64 = 2 << 20;
+/// A filesystem that is nearly full is a budget too, with no more than this in reserve.
+const RESERVE_ON_DISK: u64 = 512 << 10;
 
 pub(crate) struct Budget {
     /// The policy's, kept here to spare each operation a look at the view.
     limit: Option<u64>,
     last: Option<Measurement>,
+    pub disk: DiskRoom,
+}
+
+#[derive(Clone, Copy)]
+struct Limit {
+    bytes: u64,
+    /// The part that is kept for ending open work, for sweeps and for redb's own pages.
+    reserve: u64,
+}
+
+impl Limit {
+    fn of(bytes: u64, most_reserve: u64) -> Self {
+        Self { bytes, reserve: (bytes / 16).max((bytes / 2).min(64 << 10)).min(most_reserve) }
+    }
 }
 
 #[derive(Clone, Copy)]
 struct Measurement {
+    limit: Limit,
     room: Room,
     /// How far the file may grow before the next measurement.
     allowance: u64,
@@ -37,14 +56,9 @@ struct Measurement {
     open_snapshots: usize,
 }
 
-/// The part of a budget that is kept for ending open work, for sweeps and for redb's own pages.
-fn reserve(budget: u64) -> u64 {
-    (budget / 16).max((budget / 2).min(64 << 10))
-}
-
 impl Budget {
     pub fn new(limit: Option<u64>) -> Self {
-        Self { limit, last: None }
+        Self { limit, last: None, disk: DiskRoom::default() }
     }
 
     /// Has the next operation measure again.
@@ -66,7 +80,29 @@ impl Budget {
         scheduler: &mut Scheduler,
         now: StoreTime,
     ) -> Result<Room> {
-        let Some(limit) = self.limit else { return Ok(Room::UNLIMITED) };
+        if writer.is_stalled() {
+            scheduler.catching_up = true;
+            in_background(writer, |writer| scheduler.sweep(writer, STEPS_IN_A_ROW));
+            self.disk.end_stall(writer)?;
+            self.last = None;
+            if writer.is_stalled() {
+                return Ok(Room::Full { has_reserve: false });
+            }
+        }
+        // The ballast is among the file's blocks.
+        let by_policy = self.limit.map(|bytes| {
+            Limit::of(bytes - BALLAST_BYTES.min(bytes.saturating_sub(SMALL_BYTES)), u64::MAX)
+        });
+        let limit = match (self.disk.look(writer, now)?, by_policy) {
+            (OnDisk::Plenty(bytes), None) => return Ok(Room::For(bytes)),
+            (OnDisk::Plenty(_), Some(limit)) => limit,
+            (OnDisk::AtMost(bytes), _) => {
+                let on_disk = Limit::of(bytes, RESERVE_ON_DISK);
+                by_policy
+                    .filter(|it| it.bytes - it.reserve <= on_disk.bytes - on_disk.reserve)
+                    .unwrap_or(on_disk)
+            }
+        };
         let mut steps = 0..STEPS_IN_A_ROW;
         loop {
             let last = match self.last {
@@ -92,8 +128,8 @@ impl Budget {
 }
 
 impl Measurement {
-    fn take(limit: u64, writer: &mut Writer, time: StoreTime) -> Result<Self> {
-        let (mut flushed, reserve) = (writer.flush(), reserve(limit));
+    fn take(taken_for: Limit, writer: &mut Writer, time: StoreTime) -> Result<Self> {
+        let (mut flushed, Limit { bytes: limit, reserve }) = (writer.flush(), taken_for);
         // The tail's ids take no pages yet, but will once it is sealed.
         let state = flushed.shared.state()?;
         let tail = state.tail_span();
@@ -122,20 +158,21 @@ impl Measurement {
         };
         // A write into a full page takes two new ones, so only half of what is left is safe.
         let on_disk = limit.saturating_add(space.journal_bytes).saturating_sub(space.disk_bytes);
-        let allowance = (left.min(spare(space)).min(on_disk) / 2).max(reserve / 4);
+        let allowance = (left.min(spare(space)).min(on_disk) / 2).max(reserve / 4).max(1);
         let (traffic, open_snapshots) = (writer.traffic(), writer.open_snapshots());
-        Ok(Self { room, allowance, time, traffic, open_snapshots })
+        Ok(Self { limit: taken_for, room, allowance, time, traffic, open_snapshots })
     }
 
-    fn still_holds(self, limit: u64, writer: &Writer, now: StoreTime) -> bool {
+    fn still_holds(self, limit: Limit, writer: &Writer, now: StoreTime) -> bool {
         let traffic = writer.traffic_with_group();
         let freed = traffic.freed_bytes - self.traffic.freed_bytes;
         let is_recent = now.since(self.time) < MEASURE_AGAIN_AFTER;
         traffic.most_growth.saturating_sub(self.traffic.most_growth) < self.allowance
+            && limit.bytes.abs_diff(self.limit.bytes) <= limit.reserve / 4
             && match self.room {
                 Room::For(_) => true,
                 Room::Full { .. } => {
-                    freed <= reserve(limit) / 8
+                    freed <= limit.reserve / 8
                         && (is_recent
                             || traffic.added_bytes == self.traffic.added_bytes && freed == 0)
                 }

@@ -1,9 +1,13 @@
 //! Shrinks the file.
 
+use std::fmt::Debug;
+use std::hash::Hash;
+
 use crate::admin::copy::copy;
 use crate::admin::progress::with_progress;
 use crate::commit::writer::Flushed;
 use crate::storage::database::Database;
+use crate::storage::opened::OpenedFile;
 use crate::storage::settings::Settings;
 use crate::storage::volume::Volume;
 use crate::types::error::{Error, Result};
@@ -41,15 +45,13 @@ pub(crate) fn compact(
             let format = state.header.format;
             let draft = copy(&state, format, &state.manifest, volume, settings)?;
             drop(state);
+            // Both files are locked while the name passes from one to the other.
+            let settings = Settings { check_pages: false, ..settings };
+            let new = Database::open(&OpenedFile::of_draft(&*draft)?, settings, Some(format))?;
+            draft.publish(true)?;
             writer.with_file(|database| {
-                // The old file stays locked until the new one has its name.
-                draft.publish(true)?;
-                *database = Database::open(
-                    volume,
-                    Settings { check_pages: false, ..settings },
-                    Some(format),
-                )?;
-                Ok(())
+                *database = new;
+                Ok(volume.sync_name()?)
             })
         }
     }

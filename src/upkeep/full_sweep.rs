@@ -22,6 +22,7 @@ pub(crate) struct FullSweep {
     by_wall_clock: Option<Seq>,
     ages: Ages,
     receipts: u64,
+    resumptions: u32,
     pub report: SweepReport,
 }
 
@@ -44,8 +45,16 @@ impl FullSweep {
             by_wall_clock: (ages == Ages::ByWallClock).then_some(Seq(0)),
             ages,
             receipts: Log(&state).count()?,
+            resumptions: 0,
             report: SweepReport::default(),
         })
+    }
+
+    /// Whether it is to go on now that the store has recovered. A disk that keeps failing ends it.
+    pub fn may_resume(&mut self) -> bool {
+        self.resumptions += 1;
+        self.by_wall_clock = (self.ages == Ages::ByWallClock).then_some(Seq(0));
+        self.resumptions <= 3
     }
 
     /// Takes one step, and says whether there may be more.

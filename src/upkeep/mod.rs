@@ -3,6 +3,7 @@
 
 pub(crate) mod budget;
 pub(crate) mod compaction;
+pub(crate) mod disk_room;
 pub(crate) mod full_sweep;
 mod lookahead;
 pub(crate) mod scheduler;

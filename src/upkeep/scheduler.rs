@@ -1,16 +1,18 @@
 //! Decides when the store seals its tail and sweeps by itself.
 
+use std::fmt::Debug;
+use std::hash::Hash;
 use std::time::Duration;
 
 use super::lookahead::{LOOKAHEAD_STEPS, Lookahead};
 use super::steps::Sweeper;
-use crate::commit::publisher::Traffic;
+use crate::commit::publisher::{Traffic, tell};
 use crate::commit::writer::{Flushed, Writer};
 use crate::events::event;
 use crate::receipts::retention::ageing::{self, STEP_RECEIPTS};
 use crate::receipts::retention::rebuild::Effort;
 use crate::receipts::retention::stage::{Ages, Evaluator};
-use crate::types::error::{Result, catch_panic};
+use crate::types::error::{Error, Result, catch_panic};
 
 /// One step for this many new receipts, so that sweeps can go twice as fast as writes.
 const RECEIPTS_PER_STEP: u64 = STEP_RECEIPTS as u64 / 2;
@@ -79,6 +81,12 @@ impl Scheduler {
                 Some(Lookahead::start(runner, state, writer.traffic(), now, wants_detail));
         }
         Ok(self.lookahead.is_some())
+    }
+
+    /// Forgets all that was planned from a database that has been closed.
+    pub fn start_afresh(&mut self) {
+        (self.lookahead, self.catching_up) = (None, true);
+        self.sweeper.start_afresh();
     }
 
     /// Lets go of the snapshot that a step is being planned from.
@@ -164,15 +172,16 @@ pub(crate) fn in_background(
     upkeep: impl FnOnce(&mut Flushed<'_>) -> Result<bool>,
 ) -> bool {
     let mut writer = writer.flush();
-    // Upkeep would only fill the journal, and the store would halt with no caller to blame.
-    if writer.check_writable().is_err() || writer.is_stalled() {
+    if writer.check_writable().is_err() {
         return false;
     }
     catch_panic(|| upkeep(&mut writer)).unwrap_or_else(|error| {
-        let _nobody_to_tell = catch_panic(|| {
+        tell(|| {
             event!(warn, %error, "upkeep failed");
-            Ok(())
         });
+        if let (Error::Damaged(_), Ok(state)) = (&error, writer.shared.state()) {
+            state.tables.alarms().damage.raise();
+        }
         writer.shared.note_upkeep_error(error);
         false
     })

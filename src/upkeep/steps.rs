@@ -29,6 +29,10 @@ impl Sweeper {
         Self { archive, damaged_segments: Vec::new(), runner, sorting: None }
     }
 
+    pub fn start_afresh(&mut self) {
+        (self.sorting, self.damaged_segments) = (None, Vec::new());
+    }
+
     /// Has a full tail sorted beside the commits, and says whether it is time to seal it.
     pub fn prepare_seal(&mut self, view: &View) -> bool {
         let (tail, capacity) = (&view.index.tail, view.state.header.capacity());

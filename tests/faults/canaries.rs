@@ -1,10 +1,11 @@
 //! Faults planted on purpose. If the auditor missed one, its silence elsewhere would mean nothing.
 
+use counterfoil::testing::Fault;
+use counterfoil::unstable::Lie;
 use counterfoil::unstable::{self, RawRecord};
 use counterfoil::{Error, Verdict};
 
 use crate::daemon::{Action, Daemon, HOUR, Request};
-use crate::disk::{Fault, Lie};
 use crate::setup::{FORMAT_1, JOURNAL, Layout};
 use crate::simulation::Simulation;
 

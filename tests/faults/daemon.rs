@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use counterfoil::unstable::Handle;
 use counterfoil::{
     Ages, Compaction, DatedKeys, Error, Keep, ManualClock, Operation, Options, Outcome, Refusal,
     Store, Sweeping, Timestamp, Transaction, Verdict, unstable,
 };
 
 use crate::auditor::{Auditor, EFFECTS, SHORTEST_WINDOW, id};
-use crate::disk::Handle;
 use crate::setup::Setup;
 
 pub const START: Timestamp = Timestamp::from_unix_millis(1_800_000_000_000);
@@ -151,7 +151,9 @@ impl Daemon {
             self.act_on(&store, action)?;
             // Upkeep has no caller, so an invariant that it breaks shows only here.
             match store.counters().upkeep_error.or(store.recovery().upgrade_error.clone()) {
-                Some(error) if !is_from_the_disk(&error) => bail!("upkeep failed: {error}"),
+                Some(error) if !is_from_the_disk(&error) || self.disk.world().faults == faults => {
+                    bail!("upkeep failed: {error}")
+                }
                 _ => Ok(()),
             }
         });
@@ -248,7 +250,7 @@ impl Daemon {
 fn is_from_the_disk(error: &Error) -> bool {
     match error {
         Error::OutcomeUnknown(cause) | Error::Halted(cause) => is_from_the_disk(cause),
-        Error::Io(_) | Error::Refused { reason: Refusal::Io(_), .. } => true,
+        Error::Io(_) | Error::Full | Error::Refused { reason: Refusal::Io(_), .. } => true,
         _ => false,
     }
 }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use counterfoil::testing::Fault;
 use counterfoil::{CommitMode, Compaction, Verdict};
 
 use crate::daemon::{Action, Daemon, HOUR, Request, START, dated_key};
-use crate::disk::Fault;
 use crate::scale;
 use crate::setup::{FORMAT_1, JOURNAL, Layout, Setup};
 
@@ -123,15 +123,15 @@ fn modes() -> &'static [CommitMode] {
 #[test]
 fn every_fault_at_every_call_with_a_journal() {
     for &mode in modes() {
-        fail_every_call(&history(), (Layout::Journal, mode), &Fault::ALL, 400);
+        fail_every_call(&history(), (Layout::Journal, mode), Fault::ALL, 400);
     }
 }
 
 #[test]
 fn every_fault_at_every_call_without_one() {
     for &mode in modes() {
-        fail_every_call(&history(), (Layout::Format1, mode), &Fault::ALL, 400);
-        let faults = scale(&[Fault::PowerCut][..], &Fault::ALL);
+        fail_every_call(&history(), (Layout::Format1, mode), Fault::ALL, 400);
+        let faults = scale(&[Fault::PowerCut][..], Fault::ALL);
         fail_every_call(&history(), (Layout::NoJournal, mode), faults, 400);
     }
 }
@@ -143,7 +143,7 @@ fn every_fault_at_every_call_under_a_budget() {
         let daemon = run(&history, setup, None).unwrap();
         // The resolution, and the operation that comes after the sweep.
         assert!(daemon.refused > 0 && daemon.resumed == 2, "{} {}", daemon.refused, daemon.resumed);
-        fail_every_call(&history, setup, scale(&[Fault::PowerCut][..], &Fault::ALL), 200);
+        fail_every_call(&history, setup, scale(&[Fault::PowerCut][..], Fault::ALL), 200);
     }
 }
 

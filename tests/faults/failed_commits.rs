@@ -4,13 +4,13 @@ use std::io::ErrorKind;
 use std::sync::Barrier;
 use std::sync::mpsc::channel;
 
+use counterfoil::testing::Fault;
 use counterfoil::unstable::{self, MemoryVolume};
 use counterfoil::{Begun, Error, Lease, Operation, Outcome, Retry, Status, Sweeping, Verdict};
 use futures_executor::block_on;
 
 use crate::auditor::{EFFECTS, id};
 use crate::daemon::{Daemon, HOUR, Request};
-use crate::disk::Fault;
 use crate::gate::{Gate, Gated, hold_next_sync};
 use crate::setup::Layout;
 

@@ -51,6 +51,10 @@ impl Disk for Gated<Arc<dyn Disk>> {
         self.0.lockable()
     }
 
+    fn keeps_locks(&self) -> Option<&std::sync::atomic::AtomicBool> {
+        self.0.keeps_locks()
+    }
+
     fn resize(&self, size: u64) -> io::Result<()> {
         self.0.resize(size)
     }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use counterfoil::testing::Fault;
+use counterfoil::unstable::Lie;
 use counterfoil::unstable::{self, MemoryVolume};
 use counterfoil::{
     Access, CommitMode, Error, Operation, Outcome, Status, Store, Table, Transaction, Verdict,
@@ -9,7 +11,6 @@ use counterfoil::{
 
 use crate::auditor::id;
 use crate::daemon::{Action, Daemon, Request};
-use crate::disk::{Fault, Lie};
 use crate::setup::{BLOCK, JOURNAL, Layout, RING_BLOCKS, RING_START};
 
 fn with_ring(seed: u64, mode: CommitMode, blocks: usize) -> Daemon {
@@ -56,7 +57,7 @@ fn damage_before_the_last_commit_is_never_taken_for_the_end() {
     const COMMITS: usize = 6;
     type Harm = fn(&mut [u8], &[u8]);
     let harms: [(&str, Harm); 3] = [
-        ("a bit", |block, _| block[100] ^= 1),
+        ("two bits", |block, _| block[100] ^= 3),
         ("zeros", |block, _| block.fill(0)),
         ("stale", |block, old| block.copy_from_slice(old)),
     ];
@@ -78,6 +79,26 @@ fn damage_before_the_last_commit_is_never_taken_for_the_end() {
             } else {
                 assert!(matches!(opened, Err(Error::Damaged(_))), "{mode:?}, {commit}, {name}");
             }
+        }
+    }
+}
+
+#[test]
+fn a_flipped_bit_in_the_journal_or_two_swapped_blocks_lose_nothing() {
+    let mut daemon = with_ring(0, CommitMode::OnePhase, 64);
+    send_each(&mut daemon, 0..6);
+    for commit in 0..5 {
+        let mut flipped = daemon.disk.world().bytes();
+        let mut swapped = flipped.clone();
+        slot(&mut flipped, commit + 1)[100] ^= 1;
+        swapped[RING_START + commit * BLOCK..][..2 * BLOCK].rotate_left(BLOCK);
+        for bytes in [flipped, swapped] {
+            assert_eq!(
+                revision(
+                    &unstable::open_on(&daemon.options, MemoryVolume::holding(bytes)).unwrap()
+                ),
+                6
+            );
         }
     }
 }
@@ -123,7 +144,8 @@ fn a_store_with_an_unwritten_checkpoint_opens_and_replays_on_a_full_disk() {
         send_each(&mut daemon, 0..200);
         // The last record is only in the cache, and replaying it makes it an answer.
         daemon.disk.arm(0, Fault::SyncError);
-        daemon.disk.world().has_no_free_blocks = true;
+        counterfoil::unstable::Disk::drop_ballast(&daemon.disk);
+        daemon.disk.world().set_free_bytes(Some(0));
         assert!(!daemon.act(&one(200)).unwrap());
         for _ in 0..3 {
             let store = daemon.open().unwrap();
@@ -134,7 +156,7 @@ fn a_store_with_an_unwritten_checkpoint_opens_and_replays_on_a_full_disk() {
             daemon.disk.world().cut_power();
             daemon.kill();
         }
-        daemon.disk.world().has_no_free_blocks = false;
+        daemon.disk.world().set_free_bytes(None);
         send_each(&mut daemon, 201..210);
         daemon.finish().unwrap();
         assert_eq!(revision(&daemon.open().unwrap()), 210);
@@ -153,25 +175,11 @@ fn recovery_reads_the_journal_and_not_the_whole_file() {
     let before = daemon.disk.world().calls;
     let store = unstable::open_on(&daemon.options, daemon.disk.clone()).unwrap();
     let calls = daemon.disk.world().calls - before;
-    assert!(calls * 3 < store.stats().unwrap().live_bytes / BLOCK as u64, "{calls} calls");
+    assert!(calls * 2 < store.stats().unwrap().live_bytes / BLOCK as u64, "{calls} calls");
 }
 
 #[test]
-fn a_store_with_a_budget_works_on_a_full_disk_while_its_journal_has_room() {
-    let mut daemon = with_ring(0, CommitMode::OnePhase, 512);
-    send_each(&mut daemon, 0..200);
-    assert!(daemon.act(&Action::SetBudget(Some(u64::MAX))).unwrap());
-    daemon.disk.world().has_no_free_blocks = true;
-    daemon.kill();
-    send_each(&mut daemon, 200..210);
-    daemon.disk.world().has_no_free_blocks = false;
-    daemon.finish().unwrap();
-    send_each(&mut daemon, 210..220);
-    assert_eq!(revision(&daemon.open().unwrap()), 220);
-}
-
-#[test]
-fn a_checkpoint_that_meets_a_damaged_page_leaves_a_store_that_opens_and_replays() {
+fn a_checkpoint_that_meets_a_damaged_page_is_written_after_a_repair() {
     std::panic::set_hook(counterfoil::quiet_about_damage(std::panic::take_hook()));
     const NOTES: Table<u8, String> = Table::new("notes");
     let write = |store: &Store, key: &str| {
@@ -187,11 +195,15 @@ fn a_checkpoint_that_meets_a_damaged_page_leaves_a_store_that_opens_and_replays(
     let volume = MemoryVolume::holding(bytes);
     let store = unstable::open_on(&options, volume.clone()).unwrap();
     write(&store, "b").unwrap();
-    assert!(matches!(store.close(), Err(Error::Damaged(_))));
+    store.close().unwrap();
     for access in [Access::ReadOnly, Access::Existing, Access::ReadOnly] {
         let store = unstable::open_on(&options.clone().access(access), volume.clone()).unwrap();
         assert!(["a", "b"].iter().all(|key| write(&store, key).unwrap().is_replay()));
-        assert!(!store.verify().unwrap().is_sound());
+        assert_eq!(
+            store.snapshot().unwrap().get(NOTES, 1).unwrap().unwrap(),
+            "in the damaged page"
+        );
+        assert!(matches!(store.snapshot().unwrap().get(NOTES, 2), Err(Error::Damaged(_))));
     }
 }
 

@@ -1,9 +1,9 @@
 //! A store on the simulated disk, which is opened again after each crash or restore.
 
+use counterfoil::unstable::Handle;
 use counterfoil::unstable::{self, Volume};
 use counterfoil::{DatedKeys, ManualClock, Options, Overwrite, Store, Sweeping};
 
-use crate::disk::Handle;
 use crate::setup::Layout;
 
 pub struct Machine {

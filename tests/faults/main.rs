@@ -6,9 +6,9 @@ mod auditor;
 mod canaries;
 mod daemon;
 mod damage;
-mod disk;
 mod exhaustive;
 mod failed_commits;
+mod full_disk;
 mod gate;
 mod journal;
 #[cfg(feature = "ledger")]
@@ -17,6 +17,7 @@ mod machine;
 mod outside_work;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod readers;
+mod recovery;
 mod setup;
 mod shared_commits;
 mod simulation;

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
+use counterfoil::testing::Fault;
 use counterfoil::{
     Begun, Clock, EffectId, Error, HeldClaim, Lease, ManualClock, Operation, Outcome, ResultType,
     Status,
@@ -12,7 +13,6 @@ use fastrand::Rng;
 
 use crate::auditor::id;
 use crate::daemon::{HOUR, START, dated_key};
-use crate::disk::Fault;
 use crate::machine::Machine;
 use crate::{scale, seeds, with_seed};
 
@@ -233,7 +233,7 @@ impl Simulation {
             if self.random.u8(..6) == 0 {
                 self.machine
                     .disk
-                    .arm(self.random.u64(..40), self.random.choice(Fault::ALL).unwrap());
+                    .arm(self.random.u64(..40), *self.random.choice(Fault::ALL).unwrap());
             }
             self.step()?;
             match step % 150 {
@@ -286,7 +286,7 @@ fn crash_at_every_call(seed: u64) {
     };
     let (calls, delivered) = run(None);
     assert!(delivered > 0 && calls >= 30, "{delivered} effects in {calls} calls");
-    for &fault in scale(&[Fault::PowerCut][..], &Fault::ALL) {
+    for &fault in scale(&[Fault::PowerCut][..], Fault::ALL) {
         (0..calls).for_each(|call| _ = run(Some((call, fault))));
     }
     println!("outside work: each fault at each of {calls} calls");

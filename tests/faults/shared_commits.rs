@@ -3,11 +3,11 @@
 use std::sync::mpsc::channel;
 use std::thread;
 
+use counterfoil::testing::Fault;
 use counterfoil::{Error, Reply, Store, Verdict, unstable};
 
 use crate::auditor::id;
 use crate::daemon::{Action, Daemon, Request};
-use crate::disk::Fault;
 use crate::setup::{JOURNAL, Layout};
 
 const CALLERS: usize = 8;

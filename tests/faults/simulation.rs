@@ -1,11 +1,12 @@
 //! One seed drives callers, clocks, sweeps, policies, faults and reopens.
 
 use anyhow::Result;
+use counterfoil::testing::Fault;
+use counterfoil::unstable::Lie;
 use counterfoil::{Clock, CommitMode, Compaction, Timestamp, Verdict};
 use fastrand::Rng;
 
 use crate::daemon::{Action, Daemon, HOUR, Handler, Request, START, dated_key};
-use crate::disk::{Fault, Lie};
 use crate::setup::Layout;
 use crate::{scale, seeds, whole_run, with_seed};
 
@@ -40,7 +41,7 @@ impl Simulation {
                 let fault = if self.random.bool() {
                     Fault::PowerCut
                 } else {
-                    self.random.choice(Fault::ALL).unwrap()
+                    *self.random.choice(Fault::ALL).unwrap()
                 };
                 // Often during the next recovery, and more often some commits after it.
                 if self.random.u8(..3) == 0 || self.daemon.store.is_some() {

@@ -1,9 +1,9 @@
 //! Faults while a store's format is raised.
 
+use counterfoil::testing::Fault;
 use counterfoil::{Format, Verdict};
 
 use crate::daemon::{Action, HOUR, Request};
-use crate::disk::Fault;
 use crate::exhaustive::{cut_twice, fail_every_call, requests, run};
 use crate::scale;
 use crate::setup::FORMAT_1;
@@ -24,12 +24,7 @@ fn history() -> Vec<Action> {
 
 #[test]
 fn every_fault_at_every_call() {
-    fail_every_call(
-        &history(),
-        FORMAT_1,
-        scale(&[Fault::Error, Fault::Kill][..], &Fault::ALL),
-        250,
-    );
+    fail_every_call(&history(), FORMAT_1, scale(&[Fault::Error, Fault::Kill][..], Fault::ALL), 250);
 }
 
 #[test]
@@ -43,13 +38,13 @@ fn a_second_power_cut_at_every_call_after_one_at_each_step() {
 #[test]
 fn a_store_with_no_room_for_the_copy_opens_in_its_old_format_and_is_raised_later() {
     let mut daemon = run(&history()[..BEFORE_THE_UPGRADE], FORMAT_1, None).unwrap();
-    daemon.disk.world().has_no_free_blocks = true;
+    daemon.disk.world().set_free_bytes(Some(0));
     let store = daemon.open().unwrap();
     let epoch = store.snapshot().unwrap().epoch();
     assert_eq!(store.format().unwrap(), Format::V1);
     assert!(store.recovery().upgrade_error.is_some());
 
-    daemon.disk.world().has_no_free_blocks = false;
+    daemon.disk.world().set_free_bytes(None);
     daemon.finish().unwrap();
     let store = daemon.open().unwrap();
     assert_eq!((store.format().unwrap(), store.snapshot().unwrap().epoch()), (Format::V2, epoch));

@@ -60,13 +60,16 @@ fn a_file_that_cannot_grow_gives_an_error_and_loses_no_answer() {
     let place = Place::new();
     place.write("input", additions(0..40_000));
     let ran =
-        place.run("ulimit -f 10240; inventory apply shop.db input").ended(2, "outcome unknown");
+        place.run("ulimit -f 10240; inventory apply shop.db input").ended(2, "File too large");
+    let (accepted, refused): (Vec<_>, Vec<_>) =
+        ran.lines().into_iter().partition(|it| it["status"] == "accepted");
+    assert!((1..40_000).contains(&accepted.len()));
     assert!(
-        ran.stderr.contains("File too large") && (1..40_000).contains(&ran.lines().len()),
+        refused.iter().all(|it| it["error"].as_str().unwrap().contains("full")),
         "{}",
-        ran.stderr
+        refused[0]
     );
-    assert_resend_replays(&place, 40_000, ran.lines());
+    assert_resend_replays(&place, 40_000, accepted);
 }
 
 /// The syncs (`s`), writes to the store (`w`) and answers (`a`) of one run, with repeats merged,

@@ -247,7 +247,7 @@ fn a_damaged_receipt_fails_only_its_own_line() {
     let mut file = std::fs::read(place.path("shop.db")).unwrap();
     for at in 0..file.len() - 8 {
         if &file[at..at + 8] == b"op-12345" {
-            file[at] ^= 1;
+            file[at] ^= 3;
         }
     }
     place.write("shop.db", file);

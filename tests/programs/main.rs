@@ -17,6 +17,8 @@ mod jetstream;
 mod openapi;
 #[cfg(feature = "http")]
 mod receiver;
+#[cfg(all(feature = "http", feature = "testing", feature = "cli", target_os = "linux"))]
+mod resuming;
 #[cfg(feature = "http")]
 mod sending;
 #[cfg(feature = "http")]
@@ -26,5 +28,7 @@ mod support;
 mod tool;
 #[cfg(feature = "cli")]
 mod tool_open_work;
+#[cfg(feature = "cli")]
+mod tool_salvage;
 #[cfg(feature = "cli")]
 mod tool_transfers;

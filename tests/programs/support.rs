@@ -16,6 +16,7 @@ static EXAMPLES: LazyLock<PathBuf> = LazyLock::new(|| {
         ("cli", cfg!(feature = "cli")),
         ("http", cfg!(feature = "http")),
         ("nats", cfg!(feature = "nats")),
+        ("testing", cfg!(feature = "testing")),
         ("tracing", cfg!(feature = "tracing")),
     ];
     let mut cargo = Command::new(env!("CARGO"));

@@ -211,17 +211,24 @@ fn verify_names_what_is_damaged() {
     place.run("counterfoil compact shop.db").succeeded();
     let sound = std::fs::read(place.path("shop.db")).unwrap();
 
-    // One in a directory, which the store opens with, and one in the tail, which it does not.
-    for position in [12_345, 32_999] {
+    let verify = |position: u64, bits: u8| {
         let (mut damaged, key) = (sound.clone(), format!("op-{position}"));
-        damaged[sound.windows(key.len()).position(|bytes| bytes == key.as_bytes()).unwrap()] ^= 1;
+        damaged[sound.windows(key.len()).position(|bytes| bytes == key.as_bytes()).unwrap()] ^=
+            bits;
         place.write("shop.db", &damaged);
-        let named = format!("damaged:  the receipt at position {position} fails its checksum\n");
-        assert_eq!(place.run("counterfoil verify shop.db").ended(1, "").stdout, named);
-        place.run("counterfoil backup shop.db copy.db").ended(2, "damaged");
-        place.run("counterfoil restore shop.db copy.db").ended(2, "damaged");
-        assert_eq!(place.files(), ["input", "shop.db"]);
-    }
+        let named = place.run("counterfoil verify shop.db").ended(1, "").stdout;
+        assert!(std::fs::read(place.path("shop.db")).unwrap() == damaged);
+        named
+    };
+    assert!(verify(12_345, 1).ends_with("of the log table has a flipped bit\n"));
+    assert!(verify(32_999, 3).contains("ids are lost without trace"));
+    assert!(
+        verify(12_345, 3)
+            .contains("of the log table is damaged, with the records from position 123")
+    );
+    place.run("counterfoil backup shop.db copy.db").ended(2, "damaged");
+    place.run("counterfoil restore shop.db copy.db").ended(2, "damaged");
+    assert_eq!(place.files(), ["input", "shop.db"]);
 }
 
 #[test]

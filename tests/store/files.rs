@@ -132,20 +132,34 @@ fn twenty(path: &Path) {
 }
 
 #[test]
-fn a_store_that_has_lost_part_of_its_index_is_refused() {
+fn a_record_that_has_vanished_is_noticed_at_open() {
     let filter = [0, 0, 0, 0, 0, 0, 0, 1, 1, 0, 0];
-    let lost: [(&str, &[u8]); 4] = [
-        ("log", &17_u64.to_be_bytes()),
-        ("log", &3_u64.to_be_bytes()),
-        ("directories", &filter),
-        ("counterfoil", b"checkpoint"),
+    let lost: [(&str, &[u8], usize); 3] = [
+        ("log", &17_u64.to_be_bytes(), 19),
+        ("log", &3_u64.to_be_bytes(), 19),
+        ("directories", &filter, 20),
     ];
-    for (table, key) in lost {
+    for (table, key, replays) in lost {
         let (_directory, path) = place();
         twenty(&path);
         tamper(&path, table, |table| assert!(table.remove(key).unwrap().is_some()));
-        assert_matches!(refusal(&path), Refusal::Damaged(_));
+        let store = Store::open(&path).unwrap();
+        let answers = Vec::from_iter(numbered("k", 20).map(|key| add(&store, &key)));
+        assert!(store.recovery().repair.is_some());
+        assert!(answers.iter().all(|it| matches!(it, Ok(true) | Err(Error::Damaged(_)))));
+        assert_eq!(answers.iter().flatten().count(), replays);
     }
+}
+
+#[test]
+fn a_store_that_needs_a_salvage_is_refused() {
+    let (_directory, path) = place();
+    twenty(&path);
+    tamper(&path, "counterfoil", |table| {
+        assert!(table.remove(&b"checkpoint"[..]).unwrap().is_some())
+    });
+    assert_matches!(refusal(&path), Refusal::Damaged(_));
+
     let (_directory, path) = place();
     twenty(&path);
     fs::OpenOptions::new().write(true).open(&path).unwrap().set_len(9000).unwrap();
@@ -153,32 +167,40 @@ fn a_store_that_has_lost_part_of_its_index_is_refused() {
 }
 
 #[test]
-fn a_record_that_cannot_be_read_is_an_error_and_never_not_seen() {
-    let entries = [0, 0, 0, 0, 0, 0, 0, 0, 2, 0, 0];
-    let damages: [(&str, &[u8], bool); 3] = [
-        ("log", &3_u64.to_be_bytes(), false),
-        ("directories", &entries, false),
-        ("directories", &entries, true),
-    ];
-    for (table, key, remove) in damages {
-        let (_directory, path) = place();
-        twenty(&path);
-        tamper(&path, table, |table| {
-            assert!(
-                if remove { table.remove(key) } else { table.insert(key, &b"rubbish"[..]) }
-                    .unwrap()
-                    .is_some()
-            );
-        });
-        let store = Store::open(&path).unwrap();
+fn a_receipt_that_cannot_be_read_is_an_error_and_never_not_seen() {
+    let (_directory, path) = place();
+    twenty(&path);
+    tamper(&path, "log", |table| {
+        assert!(table.insert(&3_u64.to_be_bytes()[..], &b"rubbish"[..]).unwrap().is_some())
+    });
+    let store = Store::open(&path).unwrap();
+    assert_matches!(store.compact(Compaction::Rewrite), Err(Error::Damaged(_)));
+    // The first of these has the store repaired, and the loss is noted for good.
+    for _ in 0..2 {
+        assert!(!store.verify().unwrap().is_sound());
         assert_matches!(add(&store, "k-3"), Err(Error::Damaged(_)));
         assert_matches!(store.status(&id("k-3")), Err(Error::Damaged(_)));
         assert!(add(&store, "k-12").unwrap());
         assert_eq!(store.snapshot().unwrap().get(STOCK, "bolt").unwrap(), Some(20));
-        assert!(!store.verify().unwrap().is_sound());
-        if !remove {
-            assert_matches!(store.compact(Compaction::Rewrite), Err(Error::Damaged(_)));
-        }
+        store.compact(Compaction::Rewrite).unwrap();
+    }
+}
+
+#[test]
+fn a_page_of_the_index_that_cannot_be_read_is_built_again() {
+    let entries = &[0, 0, 0, 0, 0, 0, 0, 0, 2, 0, 0][..];
+    for remove in [false, true] {
+        let (_directory, path) = place();
+        twenty(&path);
+        tamper(&path, "directories", |table| {
+            let was =
+                if remove { table.remove(entries) } else { table.insert(entries, &b"rubbish"[..]) };
+            assert!(was.unwrap().is_some());
+        });
+        let store = Store::open(&path).unwrap();
+        assert_matches!(add(&store, "k-3"), Err(Error::Damaged(_)));
+        assert!(!store.verify().unwrap().is_sound() && add(&store, "k-3").unwrap());
+        assert!(store.counters().last_repair.is_some() && store.verify().unwrap().is_sound());
     }
 }
 
@@ -277,6 +299,50 @@ fn a_sweep_passes_over_a_damaged_directory() {
         add(&store, &format!("new-{retired}")).unwrap();
         clock.advance(31 * DAY);
         let report = store.sweep(Ages::ByStoreTime).unwrap();
-        assert_eq!((report.tombstoned, report.damaged), (retired, 1));
+        assert_eq!((report.tombstoned, report.damaged), (retired, 0));
     }
+}
+
+#[test]
+fn a_redb_table_of_somebody_elses_is_never_left_out_in_silence() {
+    const THEIRS: redb::TableDefinition<'_, u64, u64> = redb::TableDefinition::new("theirs");
+    let directory = tempfile::tempdir().unwrap();
+    let (path, options) =
+        (directory.path().join("store"), Options::new().format(counterfoil::Format::V1));
+    options.open(&path).unwrap().close().unwrap();
+    let transaction = redb::Database::open(&path).unwrap().begin_write().unwrap();
+    transaction.open_table(THEIRS).unwrap().insert(1, 2).unwrap();
+    transaction.commit().unwrap();
+
+    let store = options.open(&path).unwrap();
+    let backup = store.backup(directory.path().join("backup"), counterfoil::Overwrite::Never);
+    for refused in [store.compact(counterfoil::Compaction::Rewrite), backup.map(drop)] {
+        assert!(refused.unwrap_err().to_string().contains("a table \"theirs\""));
+    }
+    store.compact(counterfoil::Compaction::InPlace).and_then(|()| store.close()).unwrap();
+    assert!(options.upgrade(&path).is_err());
+    let transaction = redb::Database::open(&path).unwrap().begin_write().unwrap();
+    assert_eq!(transaction.open_table(THEIRS).unwrap().remove(1).unwrap().unwrap().value(), 2);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_rewrite_keeps_the_access_list_and_the_lock() {
+    use rustix::fs::{XattrFlags, getxattr, setxattr};
+    const NAME: &str = "system.posix_acl_access";
+    // The owner and user 0 may read and write, and the group and others may not.
+    let list = hex::decode(
+        "0200000001000600ffffffff020006000000000004000000ffffffff10000600ffffffff20000000ffffffff",
+    )
+    .unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("store");
+    let store = Store::open(&path).unwrap();
+    setxattr(&path, NAME, &list, XattrFlags::empty()).unwrap();
+    store.compact(counterfoil::Compaction::Rewrite).unwrap();
+
+    let mut kept = [0; 100];
+    let length = getxattr(&path, NAME, &mut kept[..]).unwrap();
+    assert_eq!(kept[..length], list);
+    assert!(matches!(Store::open(&path), Err(Error::Refused { reason: Refusal::Locked, .. })));
 }

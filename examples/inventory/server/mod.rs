@@ -5,15 +5,16 @@ mod failure;
 mod form;
 mod forward;
 mod routes;
+#[cfg(feature = "testing")]
+mod simulation;
 mod tokens;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use counterfoil::{Limits, Store};
+use counterfoil::Limits;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
@@ -41,6 +42,10 @@ pub struct Arguments {
     /// Answer 503 while this many operations wait for the disk
     #[arg(long, value_name = "COUNT", default_value_t = Limits::default().queued_operations)]
     max_waiting: usize,
+    /// Keep the store on a simulated disk in memory, whose syncs fail while the file STORE exists
+    #[cfg_attr(feature = "testing", arg(long))]
+    #[cfg_attr(not(feature = "testing"), arg(skip))]
+    simulated_disk: bool,
     #[command(flatten)]
     retention: retention::Flags,
 }
@@ -67,12 +72,17 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
         arguments.forward.as_deref().map(Target::parse).transpose().context("--forward")?;
     let mut limits = Limits::default();
     limits.queued_operations = arguments.max_waiting;
-    let options = arguments.retention.options()?.shared_readers(true).limits(limits);
+    let options =
+        arguments.retention.options()?.shared_readers(true).limits(limits).recover_in_place(true);
     let listener = TcpListener::bind(&arguments.listen).await;
     let listener = listener.with_context(|| format!("cannot listen on {:?}", arguments.listen))?;
     let signal = signal()?;
 
-    let store = options.open(&arguments.store)?;
+    let store = match arguments.simulated_disk {
+        #[cfg(feature = "testing")]
+        true => simulation::open(&options, arguments.store)?,
+        _ => options.open(&arguments.store)?,
+    };
     let app = routes::app(&store, tokens, target.is_some());
     let stop = Stop(watch::Sender::new(false));
     let _nobody_listens = writeln!(io::stdout(), "listening on http://{}", listener.local_addr()?);
@@ -83,8 +93,7 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
     let watching = async {
         tokio::select! {
             () = signal => {}
-            () = halt(&store) => {}
-            () = stop.clone().wait() => {}
+                        () = stop.clone().wait() => {}
         }
         stop.now();
     };
@@ -93,13 +102,6 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
     store.close()?;
     forwarded.context("the relay has ended")?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// A store that has halted has to be reopened, which is the job of whatever restarts the daemon.
-async fn halt(store: &Store) {
-    while store.snapshot().is_ok() {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
 }
 
 #[cfg(unix)]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use counterfoil::Format;
 
-use crate::{claims, outbox, policy};
+use crate::{claims, outbox, policy, salvage};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -97,6 +97,8 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
+    /// Make a sound store of all that can be read in a damaged one, which stays as it is
+    Salvage(salvage::Arguments),
     /// Write the whole store as JSON Lines
     Export {
         /// The store's file

@@ -5,6 +5,7 @@ mod claims;
 mod evidence;
 mod outbox;
 mod policy;
+mod salvage;
 mod session;
 mod stats;
 mod text;
@@ -70,6 +71,7 @@ fn run(command: Command, mut session: Session) -> Result<Ending> {
         Command::Claims(arguments) => claims::run(session, &arguments),
         Command::Backup { store, to, force } => transfer::backup(session, &store, &to, force),
         Command::Restore { from, store, force } => transfer::restore(session, &from, &store, force),
+        Command::Salvage(arguments) => salvage::run(session, &arguments),
         Command::Export { store, output, force } => {
             transfer::export(session, &store, output.as_deref(), force)
         }
@@ -104,7 +106,7 @@ fn advice(error: &anyhow::Error) -> &'static str {
             "\nChoose another name, or give --force to replace it."
         }
         Some(Error::Refused { reason: Refusal::Damaged(_), .. } | Error::Damaged(_)) => {
-            "\nKeep a copy of the file, run `counterfoil verify` on it, and restore a backup."
+            "\n`counterfoil verify` names the damage, and `counterfoil salvage` makes a sound store of the rest."
         }
         _ => "",
     }

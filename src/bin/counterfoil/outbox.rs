@@ -63,7 +63,9 @@ pub fn run(session: &mut Session, Arguments { store, action }: &Arguments) -> Re
         Some(Action::Drop { effects }) => (effects, true),
     };
     let store = session.open_to_write(store)?;
-    let effects = parked(&store, ids)?;
+    let mut effects = parked(&store, ids)?;
+    // With --all, an effect that has lost its body holds up no other.
+    effects.retain(|effect| !(ids.is_empty() && effect.is_lost()));
     let done = if drops {
         store.confirm_effects(&effects).map(|()| "dropped")
     } else {

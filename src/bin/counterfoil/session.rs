@@ -116,6 +116,11 @@ impl Session {
 }
 
 fn report_recovery(store: &Store) {
+    if let Some(repair) = &store.recovery().repair {
+        let damage = text::escaped(&repair.damage.join("; "));
+        let _nowhere_to_report =
+            writeln!(io::stderr(), "counterfoil: going on past damage: {damage}");
+    }
     if store.recovery().dropped_last_commit {
         let _nowhere_to_report = writeln!(
             io::stderr(),

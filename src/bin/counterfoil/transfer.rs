@@ -13,7 +13,7 @@ use crate::Ending;
 use crate::arguments::Import;
 use crate::session::Session;
 
-fn overwrite(force: bool) -> Overwrite {
+pub fn overwrite(force: bool) -> Overwrite {
     if force { Overwrite::Allowed } else { Overwrite::Never }
 }
 

@@ -4,21 +4,14 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
-use counterfoil::{Ages, Compaction, Error, Refusal, SweepReport, Verification};
+use counterfoil::{Ages, Compaction, SweepReport, Verification};
 use serde_json::{Value, json};
 
 use crate::session::Session;
 use crate::{Ending, text};
 
 pub fn verify(session: &mut Session, path: &Path) -> Result<Ending> {
-    let found = match session.open_to_read(path) {
-        Err(Error::Refused { reason: Refusal::Damaged(problem), .. }) => {
-            let mut found = Verification::default();
-            found.problems.push(problem);
-            found
-        }
-        store => store?.verify()?,
-    };
+    let found = session.options().verify(path)?;
     let Verification { receipts, rows, problems, .. } = &found;
     if session.json {
         session.print_json(&json!({ "sound": found.is_sound(), "receipts": receipts, "rows": rows, "problems": problems }))?;

@@ -1,12 +1,12 @@
 //! Errors as responses.
 
-use std::fmt::Display;
+use std::fmt::{Debug, Display};
 
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
 use serde_json::{Map, Value, json};
 
-use crate::types::error::Error;
+use crate::types::error::{Error, Retry};
 
 /// A message may quote the request, which can be long.
 const MAX_MESSAGE_CHARS: usize = 500;
@@ -23,7 +23,7 @@ const MAX_MESSAGE_CHARS: usize = 500;
 /// | `TooLarge` | 413 | `too-large` |
 /// | `Mismatch` | 422 | `mismatch` |
 /// | `NotAttempted` | 424 | `not-attempted` |
-/// | `Overloaded`, `Full`, `Halted` or `Closed` | 503, with `Retry-After` | `overloaded`, `full`, `unavailable` |
+/// | `Overloaded`, `Full`, `Halted`, `Closed`, or any while the store is `Recovering` | 503, with `Retry-After` | `overloaded`, `full`, `unavailable` |
 /// | any other, whose message is not shown | 500 | `internal` |
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -108,6 +108,13 @@ impl From<Error> for Problem {
             Error::Invalid { .. } => told(StatusCode::BAD_REQUEST, "invalid"),
             Error::Processing => told(StatusCode::CONFLICT, "processing").retry_after(1),
             Error::Unsettled => told(StatusCode::CONFLICT, "outcome-unknown"),
+            Error::Recovering(_) | Error::OutcomeUnknown(_) if error.retry() == Retry::Later => {
+                busy(
+                    "unavailable",
+                    "the server's store is recovering; ask again under the same key",
+                )
+                .retry_after(1)
+            }
             Error::Superseded | Error::OutcomeUnknown(_) => unknown(
                 "outcome unknown: the answer could not be recorded; ask again under the same key",
             ),

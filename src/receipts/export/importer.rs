@@ -1,36 +1,32 @@
 //! Rebuilds the log and its index from an export, in bounded memory.
 
-use std::mem::{replace, take};
-
 use super::line::{LinkLine, ReceiptLine, TombstoneLine};
 use crate::kind::import::{Import, ensure_in_order};
+use crate::receipts::index::builder::SegmentBuilder;
 use crate::receipts::index::page::{Entry, Slot};
-use crate::receipts::index::segment::{self, Summary};
 use crate::receipts::links::Link;
 use crate::receipts::log;
 use crate::receipts::pins::Pin;
+use crate::state::header::Header;
 use crate::state::id_hash::IdHash;
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
-use crate::storage::records::Records;
-use crate::time::timestamp::{StoreTime, Timestamp};
+use crate::time::timestamp::Timestamp;
 use crate::types::error::Result;
 
 pub(crate) struct ReceiptImporter {
     last_receipt: Option<Seq>,
-    /// The entries of the next segment.
-    entries: Vec<Entry>,
-    latest_recorded: StoreTime,
+    segments: SegmentBuilder,
 }
 
 impl ReceiptImporter {
-    pub fn new() -> Self {
-        Self { last_receipt: None, entries: Vec::new(), latest_recorded: StoreTime(i64::MIN) }
+    pub fn new(header: Header) -> Self {
+        Self { last_receipt: None, segments: SegmentBuilder::new(header, Seq(0)) }
     }
 
     pub fn add_tombstone(&mut self, line: TombstoneLine, import: &mut Import) {
         let slot = line.dated.map_or(Slot::Tombstone, |dated| {
-            self.latest_recorded = self.latest_recorded.max(dated.recorded_by);
+            self.segments.latest_recorded = self.segments.latest_recorded.max(dated.recorded_by);
             Slot::DatedTombstone(Timestamp::from_unix_millis(dated.issued_at))
         });
         self.add_entry(Entry { hash: IdHash(line.hash.0), slot }, import);
@@ -60,32 +56,13 @@ impl ReceiptImporter {
         Ok(())
     }
 
-    pub fn finish(mut self, import: &mut Import) {
-        self.seal(import.manifest.head.next, import);
+    pub fn finish(mut self, Import { manifest, edits, .. }: &mut Import) {
+        manifest.sealed = manifest.head.next;
+        self.segments.seal(manifest.sealed, manifest, edits);
+        manifest.segments = self.segments.written;
     }
 
     fn add_entry(&mut self, entry: Entry, import: &mut Import) {
-        self.entries.push(entry);
-        if self.entries.len() == import.header.capacity() {
-            self.seal(self.last_receipt.map_or(Seq(0), Seq::next), import);
-        }
-    }
-
-    /// Writes the entries so far as the segment of the log up to `end`.
-    fn seal(&mut self, end: Seq, Import { header, manifest, edits }: &mut Import) {
-        let span = replace(&mut manifest.sealed, end)..end;
-        let mut entries = take(&mut self.entries);
-        if entries.is_empty() {
-            return;
-        }
-        entries.sort_unstable_by_key(|entry| entry.hash);
-        let summary = Summary::of(header.format, span, &entries, self.latest_recorded);
-        let (id, filter) = (manifest.next_segment, segment::filter_of(&entries, header.capacity()));
-        manifest.next_segment = id.next();
-        manifest.segments.push(id);
-        edits.fill(
-            Area::Segments,
-            Records::from_iter(segment::encode(header.format, id, &summary, &filter, &entries)),
-        );
+        self.segments.add(entry, &mut import.manifest, &mut import.edits);
     }
 }

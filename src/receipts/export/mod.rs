@@ -14,14 +14,19 @@ use super::pins;
 use crate::kind::bytes::Hex;
 use crate::kind::lines::LineWriter;
 use crate::state::durable::State;
+use crate::state::seq::Seq;
 use crate::storage::area::Area;
-use crate::types::error::Result;
+use crate::storage::scan::Scan;
+use crate::types::error::{Error, Result};
 use crate::types::outcome::Verdict;
 
 pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
-    tombstones(state, out)?;
+    tombstones(&State { meter: None, ..state.clone() }, out)?;
     let has_links = state.read(Area::Links).count()? > 0;
     Log(state).each_entry(|entry| {
+        if entry.as_ref().is_ok_and(|entry| entry.lost().is_some()) {
+            return Ok(());
+        }
         let (seq, receipt) = entry.and_then(|entry| Ok((entry.seq, entry.to_receipt()?)))?;
         let open_review =
             receipt.outcome.verdict() == Verdict::NeedsReview && pins::review_is_open(state, seq)?;
@@ -39,6 +44,11 @@ pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
 fn tombstones(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
     for &id in &state.manifest.segments {
         let summary = stored::summary(state, id)?;
+        if summary.is_shadow() {
+            return Err(Error::damaged(
+                "only a filter is left of some tombstones, which an export cannot hold; take a backup",
+            ));
+        }
         let recorded_by =
             summary.dated.map_or(state.manifest.timekeeping.time, |it| it.latest_recorded);
         for entry in stored::entries(state, id, &summary)? {
@@ -52,6 +62,10 @@ fn tombstones(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
             out.write("tombstone", &TombstoneLine { hash: Hex(entry.hash.0), dated })?;
         }
     }
+    Log(state).scan(Seq(0)..state.head.next, |entry| {
+        let line = entry.lost().map(|lost| TombstoneLine { hash: Hex(lost.hash.0), dated: None });
+        line.map_or(Ok(()), |line| out.write("tombstone", &line)).map(|()| Scan::Continue)
+    })?;
     state.each_record(Area::Marks, |key, value| {
         marks::decode(key, value)?.into_iter().try_for_each(|mark| {
             let dated = match mark.fate {

@@ -61,7 +61,13 @@ impl Index {
         if let Some(seq) = self.tail.find(hash).filter(|&seq| seq < state.head.next) {
             return follow(state, seq, scope, key, hash);
         }
+        let mut is_shadowed = false;
         for segment in self.segments.candidates(hash) {
+            if segment.summary.is_shadow() {
+                is_shadowed |=
+                    stored::shadowed(state, segment.id, &segment.summary)?.contains(&hash);
+                continue;
+            }
             let Some(page) = segment.summary.page_of(hash) else { continue };
             // A receipt or a mark with this id proves the entry right, which spares the page's checksum.
             let mut replayed = None;
@@ -82,7 +88,7 @@ impl Index {
                 None => {}
             }
         }
-        Ok(None)
+        Ok(is_shadowed.then_some(Recorded::Tombstone))
     }
 
     /// Follows a commit, after which the segments cover the log up to `sealed`.
@@ -111,11 +117,17 @@ fn follow(
     key: &str,
     hash: IdHash,
 ) -> Result<Option<Recorded>> {
-    if let Some(receipt) = Log(state).get(seq)? {
-        if (receipt.id().scope(), receipt.id().key()) != (scope, key) {
-            return Err(Log::damage(seq, "is not the one that the index names"));
+    let found = Log(state).read(seq, |entry| {
+        if entry.lost().is_some_and(|lost| lost.is_expired && lost.hash == hash) {
+            return Ok(Recorded::Tombstone);
         }
-        return Ok(Some(Recorded::Receipt(seq, receipt)));
+        let receipt = entry.to_receipt()?;
+        let is_named = (receipt.id().scope(), receipt.id().key()) == (scope, key);
+        Log::ensure(is_named, seq, "is not the one that the index names")?;
+        Ok(Recorded::Receipt(seq, receipt))
+    })?;
+    if found.is_some() {
+        return Ok(found);
     }
     let marks = marks::in_block(state, marks::block_of(seq))?;
     match marks.iter().find(|mark| (mark.seq, mark.hash) == (seq, hash)).map(|mark| mark.fate) {

@@ -3,6 +3,7 @@
 //! Format 1 gives each entry 19 bytes. Format 2 writes the first byte of a hash once for a run of
 //! entries, and each slot in as few bytes as the segment needs, which for tombstones is none.
 
+use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
 use smallvec::{SmallVec, smallvec};
@@ -96,7 +97,7 @@ fn runs(entries: &[Entry]) -> impl Iterator<Item = &[Entry]> {
 }
 
 /// How many pages a segment of so many entries may have.
-pub(super) fn counts(format: Format, entries: usize) -> RangeInclusive<usize> {
+pub(crate) fn counts(format: Format, entries: usize) -> RangeInclusive<usize> {
     let wide = entries.div_ceil(WIDE_ENTRIES);
     if format == Format::V1 { wide..=wide } else { 1..=2 * wide }
 }

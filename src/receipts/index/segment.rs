@@ -1,7 +1,8 @@
 //! A segment: the ids of one stretch of the log, sorted by hash, with a filter. It is written
 //! once and never changed; a rewrite gets a new id, so that no stale page can pass for its own.
 
-use std::ops::Range;
+use std::fmt::Debug;
+use std::ops::{Range, RangeInclusive};
 
 use bincode::{Decode, Encode};
 
@@ -60,6 +61,12 @@ pub(crate) struct DatedTombstones {
     pub latest_recorded: StoreTime,
 }
 
+const NEVER_FORGOTTEN: DatedTombstones = DatedTombstones {
+    earliest_issued: i64::MAX,
+    median_issued: i64::MAX,
+    latest_recorded: StoreTime(i64::MAX),
+};
+
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Summary {
     /// The stretch of the log that the entries came from. Imported tombstones come from none.
@@ -112,6 +119,17 @@ impl Summary {
         if sound { Ok(summary) } else { Err(frame::malformed(Area::Segments, &key)) }
     }
 
+    /// A **shadow** is the filter of tombstones that damage has taken, and the range of their hashes. An
+    /// id that it may hold and that is found nowhere else is expired. It is dated so that no release merges it.
+    pub fn is_shadow(&self) -> bool {
+        self.dated == Some(NEVER_FORGOTTEN)
+    }
+
+    /// The hashes that a page may have.
+    pub fn hashes_on(&self, page: usize) -> RangeInclusive<IdHash> {
+        self.fences[page]..=self.fences.get(page + 1).copied().unwrap_or(IdHash::MAX)
+    }
+
     pub fn pages(&self) -> usize {
         self.fences.len()
     }
@@ -160,6 +178,27 @@ pub(crate) fn encode(
     filter: &[u8],
     entries: &[Entry],
 ) -> Vec<Record> {
+    encode_parts(id, summary, filter, &page::encode(format, entries))
+}
+
+/// Its one page is its highest hash, which the first release takes for a damaged page.
+pub(crate) fn encode_shadow(
+    id: SegmentId,
+    at: Seq,
+    hashes: RangeInclusive<IdHash>,
+    filter: &[u8],
+) -> Vec<Record> {
+    let summary = Summary {
+        span: at..at,
+        entries: 1,
+        in_log: 0,
+        dated: Some(NEVER_FORGOTTEN),
+        fences: vec![*hashes.start()],
+    };
+    encode_parts(id, &summary, filter, &[hashes.end().0.to_vec()])
+}
+
+fn encode_parts(id: SegmentId, summary: &Summary, filter: &[u8], pages: &[Vec<u8>]) -> Vec<Record> {
     let record = |part, page, body: &[u8]| {
         let key = id.key(part, page);
         (key.to_vec(), frame::seal(Area::Segments, &key, body))
@@ -170,7 +209,7 @@ pub(crate) fn encode(
     records.extend(
         filter.chunks(PAGE_BYTES).enumerate().map(|(page, bits)| record(Part::Filter, page, bits)),
     );
-    for (page, entries) in page::encode(format, entries).iter().enumerate() {
+    for (page, entries) in pages.iter().enumerate() {
         records.push(record(Part::Entries, page, entries));
     }
     records

@@ -1,12 +1,14 @@
 //! Reads the segments of one state.
 
+use std::ops::RangeInclusive;
+
 use super::page::{Entry, Page, Slot};
 use super::segment::{self, Part, Summary};
 use crate::state::durable::State;
 use crate::state::id_hash::IdHash;
 use crate::state::manifest::SegmentId;
 use crate::storage::area::Area;
-use crate::storage::frame;
+use crate::storage::frame::{self, SMALL};
 use crate::storage::records::Records;
 use crate::time::timestamp::StoreTime;
 use crate::types::error::Result;
@@ -52,32 +54,48 @@ pub(super) fn find(
     })
 }
 
-fn page<T>(
-    state: &State,
-    id: SegmentId,
-    page: usize,
-    read: impl FnOnce(Page<'_>) -> Result<T>,
-) -> Result<T> {
+/// The entries on one page.
+pub(crate) fn page(state: &State, id: SegmentId, page: usize) -> Result<Vec<Entry>> {
     let key = id.key(Part::Entries, page);
     state.read(Area::Segments).require(&key, |value| {
-        read(Page::decode(state.header.format, &key, frame::open(Area::Segments, &key, value)?)?)
+        Page::decode(state.header.format, &key, frame::open(Area::Segments, &key, value)?)?
+            .entries()
+            .collect()
     })
 }
 
 /// All of a segment's entries, in order.
 pub(crate) fn entries(state: &State, id: SegmentId, summary: &Summary) -> Result<Vec<Entry>> {
     let mut entries = Vec::with_capacity(summary.entries as usize);
-    for page in 0..summary.pages() {
-        self::page(state, id, page, |page| {
-            page.entries().try_for_each(|it| it.map(|it| entries.push(it)))
-        })?;
+    for number in 0..summary.pages() {
+        entries.extend(page(state, id, number)?);
     }
     Ok(entries)
+}
+
+/// The hashes that a [shadow](Summary::is_shadow) stands for.
+pub(crate) fn shadowed(
+    state: &State,
+    id: SegmentId,
+    summary: &Summary,
+) -> Result<RangeInclusive<IdHash>> {
+    let key = id.key(Part::Entries, 0);
+    let last = |value: &[u8]| frame::open_decoded::<_, SMALL>(Area::Segments, &key, value);
+    Ok(*summary.hashes_on(0).start()..=state.read(Area::Segments).require(&key, last)?)
 }
 
 /// A segment's records as another format has them.
 pub(crate) fn in_format(state: &State, id: SegmentId, format: Format) -> Result<Records> {
     let old = summary(state, id)?;
+    if old.is_shadow() {
+        let records = segment::encode_shadow(
+            id,
+            old.span.start,
+            shadowed(state, id, &old)?,
+            &filter(state, id)?,
+        );
+        return Ok(Records::from_iter(records));
+    }
     let entries = entries(state, id, &old)?;
     if entries.len() != old.entries as usize {
         return Err(frame::damage(Area::Segments, &id.key(Part::Summary, 0), "has lost entries"));

@@ -44,10 +44,8 @@ impl Tail {
             }
             Err(Log::damage(tail.end(), "is missing"))
         };
-        Log(state).each(span.clone(), |seq, receipt| {
-            catch_up_to(&mut tail, seq)?;
-            tail.push(state.header.hash_parts(receipt.intent.scope, receipt.intent.key));
-            Ok(())
+        Log(state).each_id(span.clone(), |seq, hash| {
+            catch_up_to(&mut tail, seq).map(|()| tail.push(hash))
         })?;
         catch_up_to(&mut tail, span.end)?;
         Ok(tail)

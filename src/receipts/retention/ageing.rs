@@ -51,9 +51,8 @@ pub(crate) fn is_overdue(evaluator: Evaluator<'_>) -> Result<bool> {
     let state = evaluator.state;
     for cursor in &state.manifest.cursors {
         let overdue_at = cursor.age + (cursor.age / 64).min(Duration::from_secs(3600));
-        let is_overdue = |first: LogEntry<'_>| {
-            first.decode().map_or(true, |receipt| evaluator.age(&receipt) >= overdue_at)
-        };
+        let is_overdue =
+            |first: LogEntry<'_>| !evaluator.is_younger(first, &first.decode(), overdue_at);
         if Log(state).first(cursor.next..state.head.next, is_overdue)? == Some(true) {
             return Ok(true);
         }
@@ -143,9 +142,7 @@ impl<'a> Ageing<'a> {
         Log(self.evaluator.state).scan(span, |entry| {
             let (seq, receipt) = (entry.seq, entry.decode());
             reached.more = receipts == self.size * STEP_RECEIPTS || bytes >= self.size * STEP_BYTES;
-            if reached.more
-                || receipt.as_ref().is_ok_and(|receipt| self.evaluator.age(receipt) < age)
-            {
+            if reached.more || self.evaluator.is_younger(entry, &receipt, age) {
                 reached.next = seq;
                 return Ok(Scan::Stop);
             }
@@ -154,11 +151,7 @@ impl<'a> Ageing<'a> {
                 Ok((Due::Nothing, _)) => rewrite.keep(entry),
                 Ok((Due::Compact, receipt)) => rewrite.replace(seq, Some(receipt.into_compact())),
                 Ok((Due::Retire(_), _)) => rewrite.replace(seq, None),
-                // It stays as it is: its retries get an error, and the rest go on ageing.
-                Err(Error::Damaged(_)) => {
-                    self.step.report.damaged += 1;
-                    rewrite.keep(entry);
-                }
+                Err(Error::Damaged(_)) => self.pass_unread(entry, &mut rewrite)?,
                 Err(error) => return Err(error),
             }
             Ok(Scan::Continue)
@@ -195,6 +188,23 @@ impl<'a> Ageing<'a> {
         self.step.change.freed_bytes = self.step.report.freed_bytes;
         self.step.change.manifest = Some(self.manifest);
         Ok(Some(self.step))
+    }
+
+    /// Retires a lost receipt whose time is up. Any other stays, and the rest go on ageing.
+    fn pass_unread(&mut self, entry: LogEntry<'_>, rewrite: &mut Rewrite) -> Result<()> {
+        let due = self.evaluator.lost_and_due(entry)?;
+        self.step.report.count_unread(entry, due.is_some());
+        if entry.lost().is_none() {
+            self.evaluator.state.tables.alarms().damage.raise();
+        }
+        match due {
+            Some(hash) => {
+                self.step.index.marked.push(Mark { seq: entry.seq, hash, fate: Fate::Tombstone });
+                rewrite.replace(entry.seq, None);
+            }
+            None => rewrite.keep(entry),
+        }
+        Ok(())
     }
 
     /// Decides what a receipt is due for, and notes all that follows from it but its own bytes.

@@ -27,7 +27,9 @@ pub(crate) fn forecast(evaluator: Evaluator<'_>) -> Result<SweepReport> {
             Ok(())
         });
         match judged {
-            Err(Error::Damaged(_)) => report.damaged += 1,
+            Err(Error::Damaged(_)) => {
+                report.count_unread(entry, evaluator.lost_and_due(entry)?.is_some())
+            }
             judged => judged?,
         }
         Ok(Scan::Continue)
@@ -39,7 +41,9 @@ pub(crate) fn forecast(evaluator: Evaluator<'_>) -> Result<SweepReport> {
     };
     for &id in &state.manifest.segments {
         let summary = stored::summary(state, id)?;
-        let outlived = summary.dated.filter(|it| evaluator.has_outlived(it.latest_recorded));
+        let outlived = summary
+            .dated
+            .filter(|it| !summary.is_shadow() && evaluator.has_outlived(it.latest_recorded));
         let Some(dated) = outlived else { continue };
         let issued = stored::entries(state, id, &summary)?.into_iter().filter_map(|entry| {
             match entry.slot {
@@ -80,7 +84,7 @@ fn each_visited(
     for cursor in &state.manifest.cursors {
         let start = replace(&mut passed, end).max(cursor.next);
         Log(state).scan(start..end, |entry| {
-            if entry.decode().is_ok_and(|receipt| evaluator.age(&receipt) < cursor.age) {
+            if evaluator.is_younger(entry, &entry.decode(), cursor.age) {
                 passed = entry.seq;
                 return Ok(Scan::Stop);
             }

@@ -1,5 +1,6 @@
 //! Writes a segment: from the tail, from one segment and its marks, or from two sparse ones.
 
+use std::fmt::Debug;
 use std::ops::Range;
 
 use super::ageing::Step;
@@ -91,7 +92,8 @@ pub(crate) fn plan(
     while let Some(source) = choose(evaluator, index, effort, damaged) {
         match (rebuild(evaluator, index, &source), source) {
             (Err(Error::Damaged(_)), Source::Segments(sources)) => {
-                damaged.extend(sources.iter().map(|it| it.id))
+                evaluator.state.tables.alarms().damage.raise();
+                damaged.extend(sources.iter().map(|it| it.id));
             }
             (step, _) => return step.map(Some),
         }
@@ -118,7 +120,7 @@ fn choose<'a>(
         return Some(Source::Tail);
     }
     let segments = index.segments.iter();
-    let is_sound = |segment: &Segment| !damaged.contains(&segment.id);
+    let is_sound = |it: &Segment| !damaged.contains(&it.id) && !it.summary.is_shadow();
     if let Some(segment) =
         segments.clone().find(|it| is_sound(it) && is_worth_folding(evaluator, it, effort))
     {

@@ -10,11 +10,13 @@ use crate::receipts::marks::Fate;
 use crate::receipts::pins;
 use crate::receipts::record::ReceiptRef;
 use crate::state::durable::State;
+use crate::state::id_hash::IdHash;
 use crate::state::seq::Seq;
 use crate::time::horizon::{Horizon, Reach};
 use crate::time::timestamp::{Now, StoreTime, Timestamp};
 use crate::types::error::Result;
 use crate::types::id::Issue;
+use crate::types::outcome::Verdict;
 use crate::types::sweep::SweepReport;
 
 /// Which clock a sweep measures ages on.
@@ -31,6 +33,16 @@ pub enum Ages {
 }
 
 impl SweepReport {
+    /// Counts an entry that is no sound receipt.
+    pub(super) fn count_unread(&mut self, entry: LogEntry<'_>, is_retired: bool) {
+        if is_retired {
+            self.tombstoned += 1;
+            self.freed_bytes += entry.stored_bytes();
+        } else {
+            self.damaged += u64::from(entry.lost().is_none_or(|lost| !lost.is_expired));
+        }
+    }
+
     pub(super) fn count(&mut self, due: Due, receipt: &ReceiptRef<'_>, entry: LogEntry<'_>) {
         let whole = entry.stored_bytes();
         let (counter, freed) = match due {
@@ -72,6 +84,29 @@ impl<'a> Evaluator<'a> {
             Ages::ByStoreTime => self.now.store.since(receipt.store_time()),
             Ages::ByWallClock => self.now.wall.since(receipt.recorded_at()),
         }
+    }
+
+    /// Whether a sweep for this `age` stops at an entry. One that is damaged holds up no other.
+    pub(super) fn is_younger(
+        &self,
+        entry: LogEntry<'_>,
+        receipt: &Result<ReceiptRef<'_>>,
+        age: Duration,
+    ) -> bool {
+        match receipt {
+            Ok(receipt) => self.age(receipt) < age,
+            Err(_) => entry.lost().is_some_and(|lost| self.now.store.since(lost.recorded_by) < age),
+        }
+    }
+
+    /// The hash of a lost receipt that is to become a tombstone. Its kind is unknown, so it gets the
+    /// longest window.
+    pub(super) fn lost_and_due(&self, entry: LogEntry<'_>) -> Result<Option<IdHash>> {
+        let lost = entry
+            .lost()
+            .filter(|it| self.now.store.since(it.recorded_by) >= self.reach.longest_window);
+        let Some(lost) = lost else { return Ok(None) };
+        Ok((!pins::is_pinned(self.state, entry.seq, Verdict::Accepted)?).then_some(lost.hash))
     }
 
     /// Grows `horizon` over a dated key that is to be forgotten. The two must commit together.

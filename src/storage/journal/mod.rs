@@ -4,7 +4,7 @@
 //! whole records into redb in one write transaction, and only then are their blocks reused.
 
 mod block;
-mod position;
+pub(super) mod position;
 pub(crate) mod raw;
 pub(super) mod replay;
 mod ring;
@@ -17,15 +17,17 @@ use self::block::blocks_for;
 use self::position::Position;
 use self::replay::Replayed;
 use self::ring::{Ring, RingWrite};
+use super::backend::is_out_of_room;
 use super::btree::Btree;
 use super::edits::Edits;
 use super::layout::RingShape;
 use super::overlay::Overlay;
+use super::packed::PACKED_AREA;
 use super::settings::{CommitMode, Settings};
 use super::snapshot::BtreeSnapshot;
 use super::volume::Disk;
 use crate::task::{Runner, Task};
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 
 /// Kept free beside each record: for its marker, and for the one that a recovery may add.
 const MARKER_BLOCKS: u64 = 2;
@@ -41,7 +43,7 @@ pub(super) struct Journal {
     end: Position,
     /// The checkpoint that is being written, and the position that it will reach.
     running: Option<(Position, Task<Result<()>>)>,
-    /// The checkpoint at open has failed, so none is started until the ring is full.
+    /// The checkpoint at open has failed, so none is started unasked.
     pub is_stalled: bool,
 }
 
@@ -110,16 +112,20 @@ impl Journal {
         let half = u64::from(self.ring.shape.blocks / 2);
         let record = (edits.bytes() as u64 <= self.ring.shape.bytes()).then(|| edits.encode());
         let needed = |record: &Vec<u8>| u64::from(blocks_for(record.len())) + MARKER_BLOCKS;
-        let Some(record) = record.filter(|record| needed(record) <= half) else {
+        let record = record.filter(|record| needed(record) <= half);
+        if self.is_stalled && record.as_ref().is_none_or(|it| self.free_blocks() < needed(it)) {
+            return Err(Error::Full);
+        }
+        let Some(record) = record else {
             return self.commit_past_the_ring(btree, edits);
         };
 
         let is_running = self.running.as_ref().is_some_and(|(_, task)| task.is_running());
         if !is_running || self.free_blocks() < needed(&record) {
-            self.finish_checkpoint()?;
+            self.finish_checkpoint().map_err(before_the_commit)?;
         }
         if self.free_blocks() < needed(&record) {
-            self.checkpoint(btree)?;
+            self.checkpoint(btree).map_err(before_the_commit)?;
         } else if self.free_blocks() <= half && self.running.is_none() && !self.is_stalled {
             self.start_checkpoint(btree, self.settings.runner);
         }
@@ -140,7 +146,7 @@ impl Journal {
         if self.checkpointed != self.end {
             self.start_checkpoint(btree, Runner::Deferred);
         }
-        self.finish_checkpoint()
+        self.finish_checkpoint().inspect(|()| self.is_stalled = false)
     }
 
     /// Waits for the checkpoint that is being written, if there is one, and frees its blocks.
@@ -148,8 +154,19 @@ impl Journal {
         let Some((position, task)) = self.running.take() else { return Ok(()) };
         task.finish()?;
         self.overlay.drop_through(position.number);
-        (self.checkpointed, self.base, self.is_stalled) = (position, None, false);
+        (self.checkpointed, self.base) = (position, None);
         Ok(())
+    }
+
+    /// Takes out of redb what the journal has cleared, ahead of the checkpoint that has no room yet.
+    /// No reader can tell, since the journal hides those records as long as it is replayed.
+    pub fn clear_ahead(&mut self, btree: &Btree, file: &dyn Disk) -> Result<()> {
+        let clears = self.overlay.to_clears();
+        if clears.touches(PACKED_AREA) {
+            file.drop_ballast();
+        }
+        self.base = None;
+        btree.commit(&clears, Edits::default(), CommitMode::QuickRecovery)
     }
 
     pub fn release_snapshot(&mut self) {
@@ -165,7 +182,7 @@ impl Journal {
     /// A commit that is too large for the ring is a checkpoint by itself. It takes a number, and a
     /// marker follows, so that a stale copy of redb's header would show as a hole.
     fn commit_past_the_ring(&mut self, btree: &Arc<Btree>, edits: &Edits) -> Result<Unsynced> {
-        self.checkpoint(btree)?;
+        self.checkpoint(btree).map_err(before_the_commit)?;
         self.end.number += 1;
         write_checkpoint(btree, edits, self.end)?;
         (self.checkpointed, self.base) = (self.end, None);
@@ -184,6 +201,16 @@ impl Journal {
 
     fn free_blocks(&self) -> u64 {
         u64::from(self.ring.shape.blocks).saturating_sub(self.end.blocks - self.checkpointed.blocks)
+    }
+}
+
+/// A checkpoint has failed, and the commit that waited for it was never written. If that was for lack of
+/// room or for damage, the store can go on from its journal.
+fn before_the_commit(error: Error) -> Error {
+    match error {
+        Error::Io(io) if is_out_of_room(&io) => Error::Recovering(Arc::new(Error::Io(io))),
+        Error::Damaged(_) => Error::Recovering(Arc::new(error)),
+        other => other,
     }
 }
 

@@ -6,6 +6,7 @@ use super::block::{Block, blocks_for};
 use super::position::Position;
 use super::ring::{RingWrite, offset_of};
 use super::signals::Signals;
+use crate::storage::bit_flip;
 use crate::storage::btree::Btree;
 use crate::storage::layout::{BLOCK_BYTES, Layout, RING_OFFSET, RingShape};
 use crate::storage::overlay::Overlay;
@@ -24,7 +25,7 @@ pub(in crate::storage) struct Replayed {
     /// Something was written where the next record belongs, and is not whole.
     pub is_torn: bool,
     /// A later record is in the ring, so the next one had been durable and is lost.
-    has_hole: bool,
+    pub has_hole: bool,
 }
 
 impl Replayed {
@@ -90,14 +91,11 @@ impl Replayed {
 
     /// The ring is read before redb. Whatever that later snapshot lacks cannot have been overwritten
     /// in the ring yet, so a writer never laps the read.
-    fn scan(file: &dyn Disk, ring: RingShape, btree: &Btree) -> Result<Self> {
-        let mut bytes = vec![0; ring.bytes() as usize];
-        file.read(RING_OFFSET, &mut bytes)?;
+    pub fn scan(file: &dyn Disk, ring: RingShape, btree: &Btree) -> Result<Self> {
+        let bytes = read_ring(file, ring)?;
         let base = btree.snapshot()?;
         let checkpointed = Position::load(&base)?;
-
-        let decode = |(bytes, slot)| Block::decode(bytes, ring, slot);
-        let blocks: Vec<_> = bytes.chunks(BLOCK_BYTES).zip(0..).map(decode).collect();
+        let blocks = decode_ring(&bytes, ring);
         let (mut records, mut end) = (Vec::new(), checkpointed);
         while let Some(record) = record_at(end, &blocks, ring) {
             end = record.end();
@@ -112,6 +110,57 @@ impl Replayed {
         let lost = self.end().number + 1;
         Error::damaged(format_args!("commit {lost} in the journal is lost, and later ones are not"))
     }
+}
+
+/// More blocks than this are never a matter of single bits, and searching each would take long.
+const MOST_FLIPPED_BLOCKS: usize = 4;
+
+/// Reads the ring, and undoes a flipped bit or two blocks that have changed places.
+fn read_ring(file: &dyn Disk, ring: RingShape) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; ring.bytes() as usize];
+    file.read(RING_OFFSET, &mut bytes)?;
+    let blocks = bytes.as_chunks_mut::<BLOCK_BYTES>().0;
+    let is_sound = |block: &[u8], slot: usize| Block::decode(block, ring, slot as u32).is_some();
+    let bad = Vec::from_iter((0..blocks.len()).filter(|&slot| !is_sound(&blocks[slot], slot)));
+    match bad[..] {
+        [a, b] if is_sound(&blocks[a], b) && is_sound(&blocks[b], a) => blocks.swap(a, b),
+        _ if bad.len() <= MOST_FLIPPED_BLOCKS => {
+            bad.into_iter()
+                .for_each(|slot| _ = bit_flip::undo(&mut blocks[slot], |it| is_sound(it, slot)));
+        }
+        _ => {}
+    }
+    Ok(bytes)
+}
+
+fn decode_ring(bytes: &[u8], ring: RingShape) -> Vec<Option<Block<'_>>> {
+    bytes
+        .chunks(BLOCK_BYTES)
+        .zip(0..)
+        .map(|(bytes, slot)| Block::decode(bytes, ring, slot))
+        .collect()
+}
+
+/// As much of the start of each record after number `after` as can be read, in their order.
+pub(in crate::storage) fn remains(
+    file: &dyn Disk,
+    ring: RingShape,
+    after: u64,
+) -> Result<Vec<Vec<u8>>> {
+    let bytes = read_ring(file, ring)?;
+    let mut blocks = Vec::from_iter(
+        decode_ring(&bytes, ring).into_iter().flatten().filter(|it| it.label.number > after),
+    );
+    blocks.sort_by_key(|block| (block.label.number, block.label.checksum, block.index));
+    let record = |blocks: &[Block<'_>]| {
+        let start = blocks.iter().zip(0..).take_while(|(block, index)| block.index == *index);
+        start
+            .flat_map(|(block, _)| block.body)
+            .take(blocks[0].label.length as usize)
+            .copied()
+            .collect()
+    };
+    Ok(blocks.chunk_by(|a, b| a.label == b.label).map(record).collect())
 }
 
 fn record_at(at: Position, blocks: &[Option<Block<'_>>], ring: RingShape) -> Option<RingWrite> {

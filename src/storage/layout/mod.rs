@@ -4,6 +4,7 @@ mod embedded;
 mod in_use;
 mod superblock;
 
+use std::fmt::Debug;
 use std::io;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -11,6 +12,8 @@ use std::sync::Arc;
 use self::embedded::Embedded;
 use self::in_use::InUse;
 use self::superblock::Superblock;
+use super::alarms::Alarms;
+use super::pages::loose;
 use super::volume::{Disk, Volume};
 use crate::types::error::{Error, Refusal, Result};
 use crate::types::format::Format;
@@ -23,7 +26,7 @@ pub(crate) const DEFAULT_JOURNAL_BYTES: u64 = 4 << 20;
 const RING_BLOCKS: RangeInclusive<u32> = 8..=65_536;
 
 /// The first bytes of every redb file.
-const REDB_MAGIC: &[u8; 9] = b"redb\x1a\x0a\xa9\x0d\x0a";
+pub(super) const REDB_MAGIC: &[u8; 9] = b"redb\x1a\x0a\xa9\x0d\x0a";
 pub(super) const REDB_HEADER_BYTES: usize = 320;
 /// A byte of redb's header, and two of its bits.
 pub(super) const FLAGS: usize = 9;
@@ -80,6 +83,7 @@ pub(super) struct Layout {
     pub file: Arc<dyn Disk>,
     pub btree: Arc<dyn Disk>,
     pub ring: Option<RingShape>,
+    pub alarms: Arc<Alarms>,
 }
 
 impl Layout {
@@ -94,12 +98,19 @@ impl Layout {
             _ => {}
         }
         if in_use::is_marked(magic) || (magic == *REDB_MAGIC && format > Some(Format::V1)) {
-            return Ok(Self { btree: Arc::new(InUse::new(file.clone())), file, ring: None });
+            return Ok(Self { btree: Arc::new(InUse::new(file.clone())), ..Self::plain(file) });
         }
         if magic == *REDB_MAGIC {
             return Ok(Self::plain(file));
         }
-        let (_, superblock) = Superblock::read_latest(&*file)?;
+        let superblock = match Superblock::read_latest(&*file) {
+            Err(Error::Refused { reason: Refusal::NotAStore, .. })
+                if loose::has_records(&*file)? =>
+            {
+                return Err(Error::damaged("the start of the file is lost"));
+            }
+            read => read?.1,
+        };
         let layout = Self::journaled(file, &superblock);
         if layout.btree.size()? == 0 {
             return Err(Error::damaged("the file ends before its tables begin"));
@@ -107,12 +118,55 @@ impl Layout {
         Ok(layout)
     }
 
-    fn plain(file: Arc<dyn Disk>) -> Self {
-        Self { btree: file.clone(), file, ring: None }
+    /// For a copy that is to be salvaged: gives it back a start that is lost, and a length that holds its
+    /// ring and whole pages. `identity_key` is that of the store's header.
+    pub fn restore(file: Arc<dyn Disk>, identity_key: &[u8]) -> Result<Self> {
+        let mut start = [0; REDB_MAGIC.len()];
+        file.resize(file.size()?.max(RING_OFFSET).next_multiple_of(BLOCK_BYTES as u64))?;
+        file.read(0, &mut start)?;
+        let is_plain = start == *REDB_MAGIC || in_use::is_marked(start);
+        let superblock = match Superblock::read_latest(&*file) {
+            _ if is_plain => None,
+            Ok((_, superblock)) => Some(superblock),
+            Err(Error::Damaged(_) | Error::Refused { reason: Refusal::NotAStore, .. }) => {
+                let shift = loose::shift_of_pages(&*file)?.unwrap_or(0);
+                let blocks = (shift / BLOCK_BYTES as u64)
+                    .checked_sub(1)
+                    .and_then(|it| u32::try_from(it).ok());
+                let identity = loose::meta_record(&*file, identity_key)?;
+                blocks
+                    .filter(|it| RING_BLOCKS.contains(it))
+                    .zip(identity)
+                    .map(|(blocks, it)| Superblock::new(blocks, it))
+            }
+            Err(error) => return Err(error),
+        };
+        let Some(superblock) = superblock else {
+            file.write(0, REDB_MAGIC)?;
+            return Ok(Self::plain(file));
+        };
+        file.resize(
+            file.size()?.max(RING_OFFSET + superblock.ring().bytes() + BLOCK_BYTES as u64),
+        )?;
+        (0..2).try_for_each(|copy| superblock.write(&*file, copy))?;
+        Ok(Self::journaled(file, &superblock))
+    }
+
+    /// The superblock's copy of the store's header.
+    pub fn identity(&self) -> Result<Option<Vec<u8>>> {
+        self.ring.map(|_| Ok(Superblock::read_latest(&*self.file)?.1.identity)).transpose()
+    }
+
+    pub fn plain(file: Arc<dyn Disk>) -> Self {
+        Self { btree: file.clone(), file, ring: None, alarms: Arc::default() }
     }
 
     fn journaled(file: Arc<dyn Disk>, superblock: &Superblock) -> Self {
         let ring = superblock.ring();
-        Self { btree: Arc::new(Embedded::new(file.clone(), ring)), file, ring: Some(ring) }
+        Self {
+            btree: Arc::new(Embedded::new(file.clone(), ring)),
+            ring: Some(ring),
+            ..Self::plain(file)
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The first two blocks of a file with a journal. Each is a whole copy of what describes the file,
 //! redb's header included, so either may be torn or damaged.
 
+use std::fmt::Debug;
 use std::io;
 use std::ops::Range;
 
@@ -24,7 +25,7 @@ pub(super) struct Superblock {
     ring_blocks: u32,
     /// Counts the writes of redb's header. The sound copy with the higher one counts.
     pub generation: u64,
-    identity: Vec<u8>,
+    pub identity: Vec<u8>,
     pub redb_header: [u8; REDB_HEADER_BYTES],
 }
 

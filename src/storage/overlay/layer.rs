@@ -100,10 +100,14 @@ impl Layer {
             .then(|| Self { entries, cleared: Arc::new(cleared) })
     }
 
-    pub fn add_edits(&self, area: Area, edits: &mut Edits) {
+    pub fn add_clears(&self, area: Area, edits: &mut Edits) {
         for Cleared { start, end, .. } in self.cleared.iter() {
             edits.clear(area, start.to_vec()..end.to_vec());
         }
+    }
+
+    pub fn add_edits(&self, area: Area, edits: &mut Edits) {
+        self.add_clears(area, edits);
         let (mut puts, mut fills) = (Records::default(), Records::default());
         for entry in self.entries(EVERY_KEY) {
             match entry.value() {

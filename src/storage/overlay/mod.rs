@@ -55,6 +55,13 @@ impl Overlay {
         edits
     }
 
+    /// The part of those edits that only clears ranges.
+    pub fn to_clears(&self) -> Edits {
+        let mut edits = Edits::default();
+        self.layers().for_each(|(area, layer)| layer.add_clears(area, &mut edits));
+        edits
+    }
+
     /// The size of the records that it adds.
     pub fn bytes(&self) -> u64 {
         let entries = self.layers().flat_map(|(_, layer)| layer.entries(EVERY_KEY));

@@ -64,7 +64,7 @@ fn open(key: BlockKey, value: &[u8]) -> Option<(u8, [u32; HEAD_NUMBERS], &[u8])>
 }
 
 /// What the records of a block add up to. Of a damaged block only their number is known.
-pub(super) fn tally(key: BlockKey, value: &[u8]) -> LogTally {
+pub(in crate::storage) fn tally(key: BlockKey, value: &[u8]) -> LogTally {
     let numbers = open(key, value).map(|(_, numbers, _)| numbers).unwrap_or_default();
     let [_, bytes, compact_count, compact_bytes] = numbers.map(u64::from);
     LogTally {

@@ -4,8 +4,10 @@
 use std::io;
 use std::ops::Range;
 
-use super::header::{PAGE_BYTES, RedbHeader};
-use super::tree::{Tree, page_bytes};
+use super::header::RedbHeader;
+use super::node::{ANY_WIDTHS, page_offset};
+use super::node::{PAGE_BYTES, page_bytes};
+use super::tree::{Definition, Pages, Tree};
 use super::{number, offset_at};
 use crate::storage::volume::Disk;
 
@@ -18,21 +20,23 @@ pub(in crate::storage) struct Allocation {
     pub live_bytes: u64,
     /// The pages that commits have replaced, and that a snapshot may still see.
     pub held_bytes: u64,
-    header: RedbHeader,
     map: Tree,
 }
 
 impl Allocation {
     /// `None` if the last commit has not saved the map, or it cannot be read.
     pub fn read(disk: &dyn Disk) -> io::Result<Option<Self>> {
-        let Some(header) = RedbHeader::read(disk)? else { return Ok(None) };
-        let Some(root) = header.system_tables() else { return Ok(None) };
-        let Some(list) = Tree::read(disk, &header, root, [None, None])? else { return Ok(None) };
+        let Some(commit) = RedbHeader::read(disk)?.whole_commit() else { return Ok(None) };
+        let pages = Pages::new(disk)?;
+        let Some(list) = Tree::read(pages, commit.system_tables(), ANY_WIDTHS)? else {
+            return Ok(None);
+        };
         // The one page is the list of the store's tables.
         let (mut own_bytes, mut held_bytes, mut map) =
             (list.bytes + PAGE_BYTES, 0, Tree::default());
         for (name, definition) in &list.records {
-            let Some(table) = Tree::read_table(disk, &header, definition)? else { return Ok(None) };
+            let Definition { root, widths, .. } = Definition::decode(definition);
+            let Some(table) = Tree::read(pages, root, widths)? else { return Ok(None) };
             own_bytes += table.bytes;
             if name.ends_with(b"_pages_unreachable") {
                 held_bytes +=
@@ -41,10 +45,10 @@ impl Allocation {
                 map = table;
             }
         }
-        if map.get(&[TRANSACTION, 0, 0, 0, 0]) != Some(header.transaction()) {
+        if map.get(&[TRANSACTION, 0, 0, 0, 0]) != Some(&commit.transaction().to_le_bytes()) {
             return Ok(None);
         }
-        let mut allocation = Self { live_bytes: 0, held_bytes, header, map };
+        let mut allocation = Self { live_bytes: 0, held_bytes, map };
         let mut free_bytes = 0;
         let all_bytes = allocation.each_free(|run| free_bytes += run.end - run.start);
         Ok(all_bytes.map(|all| {
@@ -75,7 +79,7 @@ impl Allocation {
                 for (&byte, first) in bitmap.get(4..)?.iter().zip((0..).step_by(8)) {
                     let bits = if byte == u8::MAX { 0..0 } else { 0..8 };
                     for page in bits.filter(|bit| byte >> bit & 1 == 0).map(|bit| first + bit) {
-                        let start = self.header.offset(region, page << order);
+                        let start = page_offset(region, page << order);
                         (page < pages)
                             .then(|| visit(start..start.saturating_add(PAGE_BYTES << order)));
                     }

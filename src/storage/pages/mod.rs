@@ -1,11 +1,18 @@
-//! Reads redb's pages directly, for what its API does not tell without reading the whole file.
+//! Reads and writes redb's pages directly, for what its API does not do: measure a file without reading all
+//! of it, check each page as it is read, and go on past one that is damaged.
 //!
 //! The layout used here is that of redb's file format 3, and a file in any other is left to redb.
 //! Every page is checked against the checksum that its parent holds.
 
 pub(crate) mod allocation;
+mod builder;
+pub(super) mod checker;
 mod header;
+pub(super) mod loose;
+pub(crate) mod mend;
+mod node;
 pub(super) mod roots;
+pub(crate) mod survey;
 mod tree;
 
 /// The little-endian number of `width` bytes at `at`.

@@ -1,100 +1,133 @@
-//! Walks one of redb's trees.
+//! Walks one of redb's trees, and goes on past the pages that are damaged.
 
+use std::fmt::Debug;
 use std::io;
 
-use xxhash_rust::xxh3::xxh3_128;
-
-use super::header::{PAGE_BYTES, RedbHeader};
+use super::node::{self, Node, Pointer, RecordRef, Widths};
 use super::{number, offset_at};
 use crate::storage::area::Record;
+use crate::storage::bit_flip;
 use crate::storage::volume::Disk;
 
-const LEAF: u8 = 1;
-const BRANCH: u8 = 2;
-/// The trees that are read here have no page larger than this.
-const MAX_ORDER: u64 = 10;
+/// No tree is this deep.
+const MAX_DEPTH: usize = 32;
 
-/// A page's number, and the checksum that it must have.
+/// Where a page is in its tree.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Place<'a> {
+    /// Its keys come after this one, and reach to that one at most.
+    pub after: Option<&'a [u8]>,
+    pub through: Option<&'a [u8]>,
+    pub depth: usize,
+}
+
+pub(super) enum Seen<'a> {
+    Branch,
+    Leaf(&'a [RecordRef<'a>]),
+    /// The page has a flipped bit, and should be this. It is seen again as a branch or a leaf.
+    Flipped(&'a [u8]),
+    /// That is damage, unless a writer has reused the page.
+    Unreadable,
+}
+
+pub(super) type See<'a> = &'a mut dyn FnMut(Pointer, Place<'_>, Seen<'_>) -> io::Result<()>;
+
+/// redb's part of a file.
 #[derive(Clone, Copy)]
-pub(super) struct Pointer {
-    page: u64,
-    checksum: u128,
+pub(super) struct Pages<'a> {
+    pub disk: &'a dyn Disk,
+    pub size: u64,
 }
 
-impl Pointer {
-    /// The root of a tree, which is its page and then its checksum.
-    pub fn at(bytes: &[u8], at: usize) -> Option<Self> {
-        Self::of(bytes, at, at + 8)
+impl<'a> Pages<'a> {
+    pub fn new(disk: &'a dyn Disk) -> io::Result<Self> {
+        Ok(Self { disk, size: disk.size()? })
     }
 
-    fn of(bytes: &[u8], page: usize, checksum: usize) -> Option<Self> {
-        let checksum = u128::from_le_bytes(*bytes.get(checksum..)?.first_chunk()?);
-        Some(Self { page: number(bytes, page, 8)?, checksum })
+    /// `None` if the bytes are not all in the file.
+    pub fn read(self, offset: u64, length: u64) -> io::Result<Option<Vec<u8>>> {
+        if offset.saturating_add(length) > self.size {
+            return Ok(None);
+        }
+        let mut bytes = vec![0; length as usize];
+        match self.disk.read(offset, &mut bytes) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
+            read => read.map(|()| Some(bytes)),
+        }
+    }
+
+    /// Shows `see` each page under `root`, in the order of their keys.
+    pub fn walk(self, root: Pointer, widths: Widths, see: See<'_>) -> io::Result<()> {
+        self.walk_from(root, Place::default(), widths, see)
+    }
+
+    fn walk_from(
+        self,
+        pointer: Pointer,
+        place: Place<'_>,
+        widths: Widths,
+        see: See<'_>,
+    ) -> io::Result<()> {
+        let page = self.read(pointer.offset(), pointer.length())?;
+        let mut page = page.filter(|_| place.depth < MAX_DEPTH).unwrap_or_default();
+        let is_sound = |page: &[u8]| node::checksum(page, widths) == Some(pointer.checksum);
+        if !is_sound(&page) {
+            if !bit_flip::undo(&mut page, is_sound) {
+                return see(pointer, place, Seen::Unreadable);
+            }
+            see(pointer, place, Seen::Flipped(&page))?;
+        }
+        match Node::decode(&page, widths) {
+            None => see(pointer, place, Seen::Unreadable),
+            Some(Node::Leaf(records)) => see(pointer, place, Seen::Leaf(&records)),
+            Some(Node::Branch { children, keys }) => {
+                see(pointer, place, Seen::Branch)?;
+                children.into_iter().enumerate().try_for_each(|(at, child)| {
+                    let after = at.checked_sub(1).map(|before| keys[before]).or(place.after);
+                    let through = keys.get(at).copied().or(place.through);
+                    self.walk_from(
+                        child,
+                        Place { after, through, depth: place.depth + 1 },
+                        widths,
+                        see,
+                    )
+                })
+            }
+        }
     }
 }
 
-/// The size of the page with this number.
-pub(super) fn page_bytes(page: u64) -> u64 {
-    PAGE_BYTES << (page >> 59)
-}
-
-/// The widths of a tree's keys and values, where they are fixed.
-pub(super) type Widths = [Option<usize>; 2];
-
-/// A whole tree, in memory.
+/// A small tree, in memory.
 #[derive(Default)]
 pub(super) struct Tree {
     pub records: Vec<Record>,
     /// The size of its pages.
     pub bytes: u64,
+    pub has_flipped_bits: bool,
 }
 
 impl Tree {
-    /// `None` if a page fails its checksum. That is damage, unless a writer has reused the page.
+    /// `None` if a page is unreadable. With no root it is empty.
     pub fn read(
-        disk: &dyn Disk,
-        header: &RedbHeader,
-        root: Pointer,
+        pages: Pages<'_>,
+        root: Option<Pointer>,
         widths: Widths,
     ) -> io::Result<Option<Self>> {
-        let (mut tree, mut unread, size) = (Self::default(), vec![root], disk.size()?);
-        while let Some(Pointer { page, checksum }) = unread.pop() {
-            let (order, length) = (page >> 59, page_bytes(page));
-            let offset = header.offset(page >> 20 & 0xf_ffff, (page & 0xf_ffff >> order) << order);
-            tree.bytes += length;
-            if order > MAX_ORDER || offset.saturating_add(length) > size || tree.bytes > size {
-                return Ok(None);
+        let (mut tree, mut is_whole) = (Self::default(), true);
+        let Some(root) = root else { return Ok(Some(tree)) };
+        pages.walk(root, widths, &mut |pointer, _, seen| {
+            match seen {
+                Seen::Branch => tree.bytes += pointer.length(),
+                Seen::Leaf(records) => {
+                    tree.bytes += pointer.length();
+                    tree.records.extend(records.iter().map(|it| (it.0.to_vec(), it.1.to_vec())));
+                }
+                Seen::Flipped(_) => tree.has_flipped_bits = true,
+                Seen::Unreadable => is_whole = false,
             }
-            let mut bytes = vec![0; length as usize];
-            match disk.read(offset, &mut bytes) {
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(None),
-                read => read?,
-            }
-            let used = match bytes[0] {
-                LEAF => read_leaf(&bytes, widths, &mut tree.records),
-                BRANCH => read_branch(&bytes, widths[0], &mut unread),
-                _ => None,
-            };
-            if used.and_then(|used| bytes.get(..used)).map(xxh3_128) != Some(checksum) {
-                return Ok(None);
-            }
-        }
-        Ok(Some(tree))
-    }
-
-    /// Reads the table that a list of tables describes in `definition`.
-    pub fn read_table(
-        disk: &dyn Disk,
-        header: &RedbHeader,
-        definition: &[u8],
-    ) -> io::Result<Option<Self>> {
-        const HAS_ROOT: usize = 9;
-        let is_set = |at: usize| definition.get(at).is_some_and(|&flag| flag != 0);
-        let width = |at| offset_at(definition, at + 1).filter(|_| is_set(at));
-        match Pointer::at(definition, HAS_ROOT + 1).filter(|_| is_set(HAS_ROOT)) {
-            Some(root) => Self::read(disk, header, root, [width(42), width(47)]),
-            None => Ok(Some(Self::default())),
-        }
+            Ok(())
+        })?;
+        Ok(is_whole.then_some(tree))
     }
 
     pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
@@ -102,35 +135,41 @@ impl Tree {
     }
 }
 
-/// Returns how much of the page is used.
-fn read_leaf(page: &[u8], widths: Widths, records: &mut Vec<Record>) -> Option<usize> {
-    let count = number(page, 2, 2)? as usize;
-    let mut listed_ends = (4..).step_by(4).map(|at| offset_at(page, at));
-    let mut end = 4 + 4 * count * widths.iter().filter(|width| width.is_none()).count();
-    let mut parts = Vec::new();
-    for width in widths.into_iter().flat_map(|width| std::iter::repeat_n(width, count)) {
-        let start = end;
-        end = width.map_or_else(|| listed_ends.next()?, |width| start.checked_add(width))?;
-        parts.push(page.get(start..end)?.to_vec());
-    }
-    let values = parts.split_off(count);
-    records.extend(parts.into_iter().zip(values));
-    Some(end)
+/// What a list of tables says of one.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Definition {
+    pub root: Option<Pointer>,
+    pub records: u64,
+    pub widths: Widths,
 }
 
-/// Returns how much of the page is used.
-fn read_branch(
-    page: &[u8],
-    key_width: Option<usize>,
-    children: &mut Vec<Pointer>,
-) -> Option<usize> {
-    let keys = number(page, 2, 2)? as usize;
-    let (pages, after_pages) = (8 + 16 * (keys + 1), 8 + 24 * (keys + 1));
-    for child in (0..=keys).rev() {
-        children.push(Pointer::of(page, pages + 8 * child, 8 + 16 * child)?);
+impl Definition {
+    pub fn decode(stored: &[u8]) -> Self {
+        let is_set = |at: usize| stored.get(at).is_some_and(|&flag| flag != 0);
+        let width = |at| offset_at(stored, at + 1).filter(|_| is_set(at));
+        Self {
+            root: Pointer::at(stored, 10).filter(|_| is_set(9)),
+            records: number(stored, 1, 8).unwrap_or(0),
+            widths: [width(42), width(47)],
+        }
     }
-    match key_width {
-        Some(width) => after_pages.checked_add(width.checked_mul(keys)?),
-        None => offset_at(page, after_pages + 4 * keys.checked_sub(1)?),
+
+    /// As a table of bytes to bytes.
+    pub fn encode(self) -> Vec<u8> {
+        const ORDINARY_TABLE: u8 = 3;
+        const TYPE_NAME: &[u8] = b"\x01&[u8]";
+        let root = self.root.map_or(vec![0; 32], |root| root.encode(self.records));
+        let alignments_and_name_length = [1, 1, TYPE_NAME.len() as u32].map(u32::to_le_bytes);
+        [
+            &[ORDINARY_TABLE][..],
+            &self.records.to_le_bytes(),
+            &[self.root.is_some().into()],
+            &root,
+            &[0; 10],
+            alignments_and_name_length.as_flattened(),
+            TYPE_NAME,
+            TYPE_NAME,
+        ]
+        .concat()
     }
 }

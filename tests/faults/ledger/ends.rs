@@ -7,13 +7,14 @@ use counterfoil::ledger::{
     Answer, Answered, Intent, Ledger, Outgoing, Server, SyncOptions, Synced, Transport,
     TransportError,
 };
+use counterfoil::testing::Fault;
+use counterfoil::unstable::Handle;
 use counterfoil::{
     Clock, Error, ManualClock, Operation, OperationId, Outcome, Status, Store, Table, Transaction,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::daemon::START;
-use crate::disk::{Fault, Handle};
 use crate::machine::Machine;
 
 pub const STOCK: Table<(String, String), i64> = Table::new("stock");

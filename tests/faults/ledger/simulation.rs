@@ -9,12 +9,12 @@ use counterfoil::ledger::{
     Answer, Answered, Intent, Outgoing, Server, ServerReceipt, Standing, SyncOptions, Transport,
     TransportError,
 };
+use counterfoil::testing::Fault;
 use counterfoil::{Clock, ManualClock, OperationId};
 use fastrand::Rng;
 
 use super::ends::{EFFECTS, STOCK, Work, epoch, ledger, serve, status};
 use crate::daemon::{START, dated_key};
-use crate::disk::Fault;
 use crate::machine::Machine;
 use crate::{scale, seeds, with_seed};
 

@@ -1,0 +1,130 @@
+//! Makes up for a header or a manifest that is lost, from old copies and from what the tables hold.
+
+use crate::kind::repairing::{Repairing, unless_damaged};
+use crate::receipts::index::stored;
+use crate::receipts::log::Log;
+use crate::receipts::marks;
+use crate::state::header::{self, Header};
+use crate::state::manifest::{self, Manifest, SegmentId};
+use crate::state::seq::Seq;
+use crate::storage::area::{Area, Record};
+use crate::storage::database::Database;
+use crate::storage::edits::Edits;
+use crate::storage::scan::{ALL, End};
+use crate::storage::tables::Tables;
+use crate::storage::totals;
+use crate::types::error::{Error, Refusal, Result};
+use crate::types::format::Format;
+use crate::types::id::random;
+
+/// See [`Rank`](crate::storage::pages::mend::Rank).
+pub(super) fn rank(meta: &[Record], log_records: u64) -> Option<[u64; 4]> {
+    let get = |key: &[u8]| meta.iter().find(|it| it.0 == key).map(|it| &it.1[..]);
+    let manifest = Manifest::decode(get(manifest::KEY)?).ok()?;
+    let [_, changes, tokens, time] = age(&manifest);
+    Some([
+        totals::receipts_in(meta).unwrap_or(log_records).saturating_add(manifest.retired),
+        changes,
+        tokens,
+        time,
+    ])
+}
+
+fn age(manifest: &Manifest) -> [u64; 4] {
+    let time = manifest.timekeeping.time.0.abs_diff(i64::MIN);
+    [
+        manifest.head.next.0,
+        manifest.retired.saturating_add(manifest.next_segment.0),
+        manifest.tokens,
+        time,
+    ]
+}
+
+/// The store's header, or `None` if no copy of it is left.
+pub(super) fn header(tables: &Tables, identity: Option<&[u8]>) -> Result<Option<Header>> {
+    let stored = tables.read(Area::Meta).get(header::KEY, |it| Ok(it.to_vec()))?;
+    let mut copies = Vec::from_iter(stored.into_iter().chain(identity.map(<[u8]>::to_vec)));
+    tables.each_found(Area::Meta, |key, value| {
+        copies.extend((key == header::KEY).then(|| value.to_vec()));
+        Ok(())
+    })?;
+    copies.iter().find_map(|copy| unless_damaged(Header::decode(copy)).transpose()).transpose()
+}
+
+/// A header under which the receipts can be indexed afresh. All else that went by hashes is of no use.
+pub(super) fn new_header(database: &mut Database) -> Result<Header> {
+    let tables = database.tables()?;
+    let mut key_bytes = tables.read(Log::AREA).end(ALL, End::First)?.map(|it| it.0.len());
+    tables.each_found(Log::AREA, |key, _| {
+        key_bytes.get_or_insert(key.len());
+        Ok(())
+    })?;
+    let format = match key_bytes {
+        None if tables.read(Area::Rows).count()? == 0 => {
+            return Err(Error::refused(Refusal::NotAStore));
+        }
+        Some(bytes) if bytes == size_of::<Seq>() && tables.journal_bytes() == 0 => Format::V1,
+        None if tables.journal_bytes() == 0 => Format::V1,
+        _ => Format::V2,
+    };
+    let mut edits = Edits::default();
+    for area in [Area::Segments, Area::Marks, Area::TailIds] {
+        edits.clear(area, vec![0]..vec![u8::MAX]);
+    }
+    database.commit(&edits)?;
+    Header::new(format, random()?, random()?, Header::DEFAULT_SEGMENT_ENTRIES)
+}
+
+/// The newest manifest in any loose leaf.
+pub(super) fn old_manifest(tables: &Tables) -> Result<Option<Manifest>> {
+    let mut newest = None;
+    tables.each_found(Area::Meta, |key, value| {
+        let found = Manifest::decode(value).ok().filter(|_| key == manifest::KEY);
+        newest = newest.take().into_iter().chain(found).max_by_key(age);
+        Ok(())
+    })?;
+    Ok(newest)
+}
+
+/// Lists the segments that are there in a manifest that may not know them. With `has_gaps`, each stretch
+/// of the log that none covers gets one that cannot be read, which a repair then builds afresh.
+pub(super) fn list_segments(repair: &mut Repairing<'_>, has_gaps: bool) -> Result<()> {
+    let (state, manifest) = (&repair.state, &mut repair.manifest);
+    let (mut found, mut from) = (Vec::new(), SegmentId(0));
+    while let Some((key, _)) = state.read(Area::Segments).end(from.keys().start.., End::First)? {
+        let id = SegmentId(key.first_chunk().map_or(u64::MAX, |id| u64::from_be_bytes(*id)));
+        if id.next() <= from.max(id) {
+            break;
+        }
+        found.extend(
+            unless_damaged(stored::summary(state, id))?.map(|it| (it.span.start, it.span.end, id)),
+        );
+        from = id.next();
+    }
+    found.sort_unstable();
+    (manifest.segments, manifest.next_segment) = (Vec::new(), manifest.next_segment.max(from));
+
+    let last =
+        state.read(Log::AREA).end(ALL, End::Last)?.map(|it| Seq::from_key(&it.0)).transpose()?;
+    let mut covered = Seq(0);
+    let end = last.filter(|_| has_gaps).map(|last| (last.next(), last.next(), None));
+    for (start, end, id) in
+        found.into_iter().map(|(start, end, id)| (start, end, Some(id))).chain(end)
+    {
+        if has_gaps && covered < start {
+            manifest.segments.push(manifest.next_segment);
+            manifest.next_segment = manifest.next_segment.next();
+        }
+        manifest.segments.extend(id);
+        covered = covered.max(end);
+    }
+    // Segments whose ids were all forgotten have left no trace of how far they reached.
+    let receipt = Log(state).first(covered..Seq::LIMIT, |entry| entry.seq)?;
+    let marks = unless_damaged(marks::in_span(state, covered..receipt.unwrap_or(Seq::LIMIT)))?
+        .unwrap_or_default();
+    manifest.sealed =
+        marks.first().map(|mark| mark.seq).or(receipt).unwrap_or(covered.max(manifest.head.next));
+    manifest.head.next =
+        manifest.head.next.max(marks.last().map_or(manifest.sealed, |mark| mark.seq.next()));
+    Ok(())
+}

@@ -1,0 +1,117 @@
+//! Repairs a store in its own file: first the pages, and then what their loss means for the records.
+
+use std::sync::Arc;
+
+use super::KINDS;
+use crate::kind::repairing::Repairing;
+use crate::receipts::log::Log;
+use crate::receipts::packing::PACKER;
+use crate::rows::lost;
+use crate::state::durable::State;
+use crate::state::header::{self, Header};
+use crate::state::losses::{Doubt, Losses};
+use crate::state::manifest::{self, Manifest};
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
+use crate::storage::database::Database;
+use crate::storage::edits::Edits;
+use crate::storage::gap::{Gap, KeySpan};
+use crate::storage::mending;
+use crate::storage::opened::OpenedFile;
+use crate::storage::scan::ALL;
+use crate::storage::settings::Settings;
+use crate::storage::tables::Tables;
+use crate::time::timekeeping::Timekeeping;
+use crate::time::timestamp::Now;
+use crate::types::error::Result;
+use crate::types::format::Format;
+use crate::types::repair::Repair;
+
+/// Reads the clocks, given what the store has saved of its time.
+pub(crate) type ReadClocks<'a> = &'a dyn Fn(&Timekeeping) -> Now;
+
+/// Repairs a file that no database is open on. It reads all of it, and fails where only a salvage can
+/// go on: if the store's own records are lost, or a commit in the midst of the journal.
+pub(crate) fn repair_in_place(
+    file: &OpenedFile,
+    settings: Settings,
+    clocks: ReadClocks<'_>,
+) -> Result<Repair> {
+    let damage = mending::mend(file)?;
+    let mut database = Database::open(file, Settings { check_pages: false, ..settings }, None)?;
+    let (header, manifest) = own_records(&database.tables()?)?;
+    let mut repair = begin(&mut database, header, manifest, clocks)?;
+    repair.report.damage = damage;
+    repair_records(&mut repair)?;
+    let report = finish(repair)?;
+    database.checkpoint().and_then(|()| database.close()).map(|()| report)
+}
+
+/// The records that no repair can do without.
+pub(crate) fn own_records(tables: &Tables) -> Result<(Header, Manifest)> {
+    let header = tables.read(Area::Meta).require(header::KEY, Header::decode)?;
+    Ok((header, tables.read(Area::Meta).require(manifest::KEY, Manifest::decode)?))
+}
+
+pub(super) fn read_gaps(tables: &Tables) -> Result<Vec<Gap>> {
+    let mut gaps = Vec::new();
+    tables
+        .read(Area::Gaps)
+        .each(ALL, |key, value| Gap::from_record(key, value).map(|gap| gaps.push(gap)))?;
+    Ok(gaps)
+}
+
+pub(super) fn begin<'a>(
+    database: &'a mut Database,
+    header: Header,
+    manifest: Manifest,
+    clocks: ReadClocks<'_>,
+) -> Result<Repairing<'a>> {
+    let tables = Arc::new(database.tables()?);
+    let mut repair = Repairing {
+        gaps: read_gaps(&tables)?,
+        now: clocks(&manifest.timekeeping),
+        state: State {
+            tables,
+            header,
+            manifest: Arc::new(manifest.clone()),
+            head: manifest.head,
+            losses: Arc::default(),
+            meter: None,
+        },
+        database,
+        manifest,
+        edits: Edits::default(),
+        losses: Losses::default(),
+        is_salvage: false,
+        report: Repair::default(),
+    };
+    let mut losses = Losses::default();
+    repair.remove_damaged(Area::Losses, |key, value| losses.add_record(key, value))?;
+    (repair.state.losses, repair.losses) = (Arc::new(losses.clone()), losses);
+    if repair.gaps_in(Area::Losses).next().is_some() {
+        lost::add(&mut repair, vec![KeySpan::default()]);
+        repair.add_doubt(Doubt::new(0, None, repair.latest_time()));
+    }
+    Ok(repair)
+}
+
+pub(super) fn repair_records(repair: &mut Repairing<'_>) -> Result<()> {
+    KINDS.iter().try_for_each(|kind| kind.repair(repair))
+}
+
+pub(super) fn finish(mut repair: Repairing<'_>) -> Result<Repair> {
+    repair.database.drop_found()?;
+    if repair.state.header.format > Format::V1 {
+        repair.database.recount(PACKER)?;
+    }
+    let receipts = repair.database.tables()?.read(Log::AREA).count()?;
+    repair.manifest.retired = repair.manifest.head.next.0.saturating_sub(receipts);
+    // A pin that asked a sweep to come back may be lost, and a receipt that had left may be back.
+    repair.manifest.cursors.iter_mut().for_each(|cursor| cursor.next = Seq(0));
+    if !repair.gaps.is_empty() {
+        repair.edits.clear(Area::Gaps, vec![0]..vec![u8::MAX]);
+    }
+    repair.commit()?;
+    Ok(repair.report)
+}

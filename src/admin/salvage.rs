@@ -1,0 +1,175 @@
+//! Makes a sound store of all that can be read in a damaged one: a repair of a copy, which stops at nothing.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::inspect::ensure_sound;
+use super::lost_meta;
+use super::repair::{self, ReadClocks};
+use crate::kind::repairing::{Repairing, unless_damaged};
+use crate::receipts::index::tail_ids;
+use crate::receipts::log::{Log, LogEntry};
+use crate::receipts::packing::PACKER;
+use crate::rows::lost;
+use crate::state::header;
+use crate::state::id_hash::IdHash;
+use crate::state::losses::Doubt;
+use crate::state::manifest::{self, Manifest};
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
+use crate::storage::gap::KeySpan;
+use crate::storage::mending;
+use crate::storage::opened::FileLock;
+use crate::storage::settings::Settings;
+use crate::storage::volume::{Draft, Volume};
+use crate::time::clock::Clock;
+use crate::time::origin::Origin;
+use crate::types::error::{Error, Refusal, Result};
+use crate::types::format::Format;
+use crate::types::id::random;
+use crate::types::receipt::Epoch;
+use crate::types::repair::{LostIds, LostRows, Repair};
+
+/// Leaves `from` as it is, and keeps writers out of it until the lock that is returned is dropped.
+pub(crate) fn salvage(
+    from: &dyn Volume,
+    to: &dyn Volume,
+    lost_ids: LostIds,
+    settings: Settings,
+    clock: &dyn Clock,
+    clocks: ReadClocks<'_>,
+) -> Result<(Box<dyn Draft>, Repair, FileLock)> {
+    let source = from.open(false)?.ok_or(Error::refused(Refusal::Missing))?;
+    let lock = FileLock::new(&*source, true)?;
+    if let Err(error @ Error::Refused { .. }) = mending::recognise(from) {
+        return Err(error);
+    }
+    let draft = to.draft()?;
+    let mut copy =
+        mending::mend_a_copy(&*source, draft.disk(), header::KEY, lost_meta::rank, settings)?;
+
+    let (tables, database) = (copy.database.tables()?, &mut copy.database);
+    let known_header = lost_meta::header(&tables, copy.identity.as_deref())?;
+    let stored = unless_damaged(tables.read(Area::Meta).require(manifest::KEY, Manifest::decode))?;
+    let (is_current, known) = (
+        stored.is_some(),
+        stored.map_or_else(|| lost_meta::old_manifest(&tables), |it| Ok(Some(it)))?,
+    );
+    drop(tables);
+    let header = known_header.map_or_else(|| lost_meta::new_header(database), Ok)?;
+    if header.format > Format::V1 && unless_damaged(database.tables()?.is_packed())? != Some(true) {
+        database.recount(PACKER)?;
+    }
+    let manifest = known
+        .clone()
+        .map_or_else(|| random().map(|it| Manifest::new(Epoch(it), clock.wall())), Ok)?;
+
+    let mut repair = repair::begin(database, header, manifest, clocks)?;
+    (repair.is_salvage, repair.report.damage) = (true, copy.problems);
+    repair.edits.put(Area::Meta, header.encode());
+    if !is_current || known_header.is_none() {
+        let kept = if known.is_some() { "an older one" } else { "the default" };
+        repair.note_damage(format!("the manifest is lost, so the policy is {kept}"));
+        let has_gaps = known_header.is_none() || repair.gaps_in(Area::Segments).next().is_some();
+        if !has_gaps || known_header.and(known).is_none() {
+            lost_meta::list_segments(&mut repair, has_gaps)?;
+        }
+    }
+    if !is_current || known_header.is_none() || copy.has_lost_commits {
+        repair.add_doubt(Doubt::new(0, None, repair.latest_time()));
+    }
+    repair.commit()?;
+    give_up_commits(&mut repair, &copy.unapplied)?;
+    repair::repair_records(&mut repair)?;
+    settle(&mut repair, lost_ids, copy.is_end_in_doubt)?;
+    let report = repair::finish(repair)?;
+    ensure_sound(&Log::load_state(database.tables()?)?)?;
+    database.close()?;
+    Ok((draft, report, lock))
+}
+
+/// Nothing of a commit after a lost one is applied. But its ids have run, and the rows that it wrote
+/// are stale as they stand.
+fn give_up_commits(
+    repair: &mut Repairing<'_>,
+    edits: &BTreeMap<(Area, Vec<u8>), Option<Vec<u8>>>,
+) -> Result<()> {
+    let (state, header) = (repair.state.clone(), repair.state.header);
+    let (mut ids, mut claims, mut rows) = (BTreeMap::new(), Vec::new(), Vec::new());
+    for ((area, key), value) in edits {
+        if state.read(*area).get(key, |stored| Ok(stored.to_vec()))? == *value {
+            continue;
+        }
+        match (*area, value) {
+            (Area::Log, Some(value)) => {
+                ids.extend(
+                    LogEntry::new(key, value).and_then(|it| Ok((it.seq, it.hash(&header)?))),
+                );
+            }
+            (Area::Rows, _) => {
+                repair.edits.remove(Area::Rows, key.clone());
+                rows.push(KeySpan::only(key));
+            }
+            (Area::Outbox, Some(value)) => {
+                repair.report.lost_effects.extend(crate::outbox::repair::name(&header, key, value))
+            }
+            (Area::Claims, _) => {
+                let stored = state.read(*area).get(key, |it| Ok(it.to_vec()))?;
+                claims.extend(
+                    value
+                        .iter()
+                        .chain(&stored)
+                        .find_map(|it| crate::claims::record::decode(key, it).ok()),
+                );
+            }
+            _ => {}
+        }
+    }
+    lost::add(repair, rows);
+
+    // As second traces of receipts that are missing, they come to be expired.
+    let mut traces = unless_damaged(tail_ids::all(&state))?.unwrap_or_default();
+    traces.extend(ids.split_off(&state.manifest.sealed));
+    let traced = HashSet::<IdHash>::from_iter(traces.values().copied());
+    for (hash, claim) in claims {
+        crate::claims::record::add_edits(header.format, hash, None, &mut repair.edits);
+        if !traced.contains(&hash) {
+            let next =
+                traces.last_key_value().map_or(Seq(0), |(seq, _)| seq.next()).max(state.head.next);
+            traces.insert(next, hash);
+        }
+        repair.report.lost_claims.push(claim.intent.id);
+    }
+    if !edits.is_empty() {
+        repair.edits.clear(Area::TailIds, Seq(0).key().to_vec()..Seq::LIMIT.key().to_vec());
+        traces.into_iter().for_each(|(seq, hash)| tail_ids::add(seq, &[hash], &mut repair.edits));
+    }
+    repair.commit()
+}
+
+/// Has somebody agree to the ids that are in doubt, and starts an epoch if anything is lost.
+fn settle(repair: &mut Repairing<'_>, lost_ids: LostIds, is_end_in_doubt: bool) -> Result<()> {
+    let Repairing { report, losses, manifest, .. } = repair;
+    report.untraced_ids = None;
+    report.lost_rows = losses.rows.iter().map(LostRows::from).collect();
+    let mut doubts = Vec::from_iter(losses.doubts.iter_mut().filter(|doubt| !doubt.is_accepted));
+    // What could be counted says best when the loss began.
+    let is_counted = doubts.iter().any(|doubt| doubt.count > 0);
+    for doubt in &mut doubts {
+        if doubt.count > 0 || !is_counted {
+            report.add_untraced(doubt.count, doubt.since());
+        }
+        doubt.is_accepted = true;
+    }
+    if let Some(ids) = report.untraced_ids {
+        if lost_ids == LostIds::Refuse {
+            return Err(Error::refused(Refusal::LostIds(ids)));
+        }
+        manifest.origin = Origin::Restored;
+    }
+    if is_end_in_doubt || *report != (Repair { damage: report.damage.clone(), ..Repair::default() })
+    {
+        manifest.epoch = Epoch(random()?);
+        report.new_epoch = Some(manifest.epoch);
+    }
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! Repairs the end of the log, which no segment covers.
+
+use std::collections::BTreeMap;
+
+use super::giving_up::GivingUp;
+use crate::kind::repairing::Repairing;
+use crate::receipts::index::tail_ids;
+use crate::receipts::log::Log;
+use crate::receipts::marks;
+use crate::state::losses::Doubt;
+use crate::state::manifest::Head;
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
+use crate::storage::scan::Scan;
+use crate::types::error::{Error, Result};
+use crate::types::format::Format;
+use crate::types::receipt::Revision;
+
+/// No tail is longer, so a manifest that says so is wrong.
+const MOST_POSITIONS: u64 = 1 << 22;
+
+/// Where the log ended by its count, if nothing else is left that says so.
+pub(super) fn noted_end(repair: &Repairing<'_>) -> Result<Seq> {
+    let at_the_end = |area| repair.gaps_in(area).find(|gap| gap.keys.end.is_none());
+    let noted = match (repair.state.header.format, at_the_end(Area::Log)) {
+        (Format::V1, Some(gap)) => gap.noted_records,
+        (_, Some(_)) if at_the_end(Area::TailIds).is_some() => Log(&repair.state).count()?,
+        _ => return Ok(Seq(0)),
+    };
+    Ok(Seq(noted.saturating_add(repair.manifest.retired)))
+}
+
+/// Brings the manifest's head and time up to all that there is a trace of.
+pub(super) fn find_the_end(repair: &mut Repairing<'_>, noted: Seq) -> Result<()> {
+    let (state, manifest) = (&repair.state, &mut repair.manifest);
+    let (mut counted, mut end) = (manifest.head, noted.max(manifest.head.next));
+    Log(state).scan(manifest.head.next..Seq::LIMIT, |entry| {
+        if let Ok(receipt) = entry.decode() {
+            counted = Head { next: entry.seq.next(), revision: receipt.store_revision() };
+            manifest.timekeeping.time = manifest.timekeeping.time.max(receipt.store_time());
+        }
+        end = end.max(entry.seq.next());
+        Ok(Scan::Continue)
+    })?;
+    end = end.max(tail_ids::all(state)?.last_key_value().map_or(end, |(seq, _)| seq.next()));
+    if end >= Seq::LIMIT || end.0 - counted.next.0 > MOST_POSITIONS {
+        return Err(Error::damaged("the end of the log cannot be found"));
+    }
+    // Each of the last receipts that are lost may have taken a revision, and none is given twice.
+    let revision = Revision::new(counted.revision.get().saturating_add(end.0 - counted.next.0));
+    manifest.head = Head { next: end, revision };
+    repair.now.store = repair.now.store.max(manifest.timekeeping.time);
+    repair.commit()
+}
+
+pub(super) fn repair(repair: &mut Repairing<'_>) -> Result<()> {
+    let (state, mut giving_up) = (repair.state.clone(), GivingUp::new(repair));
+    let (span, traces) = (state.tail_span(), tail_ids::all(&state)?);
+    if span.end.0 - span.start.0 > MOST_POSITIONS {
+        return Err(Error::damaged("the end of the log cannot be found"));
+    }
+    let marks = BTreeMap::from_iter(
+        marks::in_span(&state, span.clone())?.into_iter().map(|it| (it.seq, it.hash)),
+    );
+    let mut receipts = BTreeMap::new();
+    Log(&state).scan(span.clone(), |entry| {
+        receipts.insert(
+            entry.seq,
+            (entry.hash(&state.header).ok(), entry.decode().ok().map(|it| it.recorded_at())),
+        );
+        Ok(Scan::Continue)
+    })?;
+
+    let (mut hashes, mut doubt, mut previous) = (Vec::new(), None::<Doubt>, None);
+    for seq in (span.start.0..span.end.0).map(Seq) {
+        let (receipt, trace) = (receipts.get(&seq), traces.get(&seq).copied());
+        previous = receipt.and_then(|it| it.1).or(previous);
+        hashes.push(match (marks.get(&seq), receipt.and_then(|it| it.0)) {
+            (Some(&marked), _) => {
+                receipt.inspect(|_| repair.edits.remove(Area::Log, seq.key().to_vec()));
+                marked
+            }
+            (None, Some(hash)) if trace.is_none_or(|it| it == hash) => hash,
+            (None, _) => {
+                // No id has this hash, since no scope is empty.
+                let hash = trace.unwrap_or_else(|| state.header.hash_parts("", &seq.to_string()));
+                let until = giving_up.give_up(seq, hash, repair)?;
+                if trace.is_none() {
+                    let doubt = doubt.get_or_insert(Doubt::new(0, previous, until));
+                    (doubt.count, doubt.until) =
+                        (doubt.count + 1, doubt.until.max(until.unix_millis()));
+                    repair.report.lost_receipts -= 1;
+                }
+                hash
+            }
+        });
+    }
+    doubt.into_iter().for_each(|doubt| repair.add_doubt(doubt));
+    if state.header.format > Format::V1 {
+        repair.edits.clear(Area::TailIds, Seq(0).key().to_vec()..Seq::LIMIT.key().to_vec());
+        tail_ids::add(span.start, &hashes, &mut repair.edits);
+    }
+    repair.commit()
+}

@@ -1,0 +1,171 @@
+//! One page of a tree: a leaf of records, or a branch that points at other pages.
+
+use std::fmt::Debug;
+use std::hash::Hash;
+use std::iter::repeat_n;
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::{number, offset_at};
+
+pub(super) const PAGE_BYTES: u64 = 4096;
+/// A file is cut into regions of this many pages, after the page of its header.
+pub(super) const REGION_PAGES: u64 = 1 << 20;
+
+const LEAF: u8 = 1;
+const BRANCH: u8 = 2;
+
+/// A page's number, and the checksum that it must have.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Pointer {
+    pub page: u64,
+    pub checksum: u128,
+}
+
+impl Pointer {
+    /// The root of a tree, which is its page and then its checksum.
+    pub fn at(bytes: &[u8], at: usize) -> Option<Self> {
+        Self::of(bytes, at, at + 8)
+    }
+
+    fn of(bytes: &[u8], page: usize, checksum: usize) -> Option<Self> {
+        let checksum = u128::from_le_bytes(*bytes.get(checksum..)?.first_chunk()?);
+        Some(Self { page: number(bytes, page, 8)?, checksum })
+    }
+
+    /// The page of `length` bytes at `offset`, if redb could have put one there.
+    pub fn to(offset: u64, length: u64, checksum: u128) -> Option<Self> {
+        let (index, order) =
+            ((offset / PAGE_BYTES).checked_sub(1)?, u64::from((length / PAGE_BYTES).ilog2()));
+        let page = order << 59 | (index / REGION_PAGES) << 20 | (index % REGION_PAGES) >> order;
+        index.is_multiple_of(1 << order).then_some(Self { page, checksum })
+    }
+
+    pub fn offset(self) -> u64 {
+        let order = self.page >> 59;
+        page_offset(self.page >> 20 & 0xf_ffff, (self.page & 0xf_ffff >> order) << order)
+    }
+
+    pub fn length(self) -> u64 {
+        page_bytes(self.page)
+    }
+
+    /// As the root of a tree of `records`.
+    pub fn encode(self, records: u64) -> Vec<u8> {
+        [&self.page.to_le_bytes()[..], &self.checksum.to_le_bytes(), &records.to_le_bytes()]
+            .concat()
+    }
+}
+
+/// Where a page of 4 KiB lies.
+pub(super) fn page_offset(region: u64, page: u64) -> u64 {
+    region.saturating_mul(REGION_PAGES).saturating_add(1 + page).saturating_mul(PAGE_BYTES)
+}
+
+/// The size of the page with this number.
+pub(super) fn page_bytes(page: u64) -> u64 {
+    PAGE_BYTES << (page >> 59)
+}
+
+/// The widths of a tree's keys and values, where they are fixed.
+pub(super) type Widths = [Option<usize>; 2];
+pub(super) const ANY_WIDTHS: Widths = [None, None];
+
+pub(super) type RecordRef<'a> = (&'a [u8], &'a [u8]);
+
+pub(super) enum Node<'a> {
+    Leaf(Vec<RecordRef<'a>>),
+    /// A key is the highest that the child before it may lead to.
+    Branch {
+        children: Vec<Pointer>,
+        keys: Vec<&'a [u8]>,
+    },
+}
+
+/// Where a page lists the ends of its parts, and how many it has of each width.
+struct Shape {
+    ends: usize,
+    runs: [(Option<usize>, usize); 2],
+}
+
+impl Shape {
+    fn of(page: &[u8], [key, value]: Widths) -> Option<Self> {
+        let count = Some(number(page, 2, 2)? as usize).filter(|&count| count > 0)?;
+        match page[0] {
+            LEAF => Some(Self { ends: 4, runs: [(key, count), (value, count)] }),
+            BRANCH => Some(Self { ends: 8 + 24 * (count + 1), runs: [(key, count), (Some(0), 0)] }),
+            _ => None,
+        }
+    }
+
+    fn start(&self) -> usize {
+        self.ends
+            + 4 * self.runs.iter().filter(|run| run.0.is_none()).map(|run| run.1).sum::<usize>()
+    }
+}
+
+/// How much of a page is in use. Only its start need be given.
+pub(super) fn used_bytes(page: &[u8], widths: Widths) -> Option<usize> {
+    let shape = Shape::of(page, widths)?;
+    let (mut end, mut listed) = (shape.start(), shape.ends);
+    for (width, count) in shape.runs {
+        listed += if width.is_none() { 4 * count } else { 0 };
+        end = width.map_or_else(
+            || offset_at(page, listed - 4),
+            |it| end.checked_add(it.checked_mul(count)?),
+        )?;
+    }
+    Some(end)
+}
+
+/// The checksum that a page's parent holds.
+pub(super) fn checksum(page: &[u8], widths: Widths) -> Option<u128> {
+    page.get(..used_bytes(page, widths)?).map(xxh3_128)
+}
+
+pub(super) fn is_leaf(page: &[u8]) -> bool {
+    page.first() == Some(&LEAF)
+}
+
+impl<'a> Node<'a> {
+    pub fn decode(page: &'a [u8], widths: Widths) -> Option<Self> {
+        let shape = Shape::of(page, widths)?;
+        let mut listed_ends = (shape.ends..).step_by(4).map(|at| offset_at(page, at));
+        let (mut end, mut keys, count) = (shape.start(), Vec::new(), shape.runs[0].1);
+        for width in shape.runs.into_iter().flat_map(|(width, count)| repeat_n(width, count)) {
+            let start = end;
+            end = width.map_or_else(|| listed_ends.next()?, |width| start.checked_add(width))?;
+            keys.push(page.get(start..end)?);
+        }
+        if is_leaf(page) {
+            let values = keys.split_off(count);
+            return Some(Self::Leaf(keys.into_iter().zip(values).collect()));
+        }
+        let child = |at| Pointer::of(page, 8 + 16 * (count + 1) + 8 * at, 8 + 16 * at);
+        Some(Self::Branch { children: (0..=count).map(child).collect::<Option<_>>()?, keys })
+    }
+
+    /// The bytes in use of a page whose keys and values have any width.
+    pub fn encode(&self) -> Vec<u8> {
+        let (mut page, parts): (Vec<u8>, Vec<&[u8]>) = match self {
+            Self::Leaf(records) => (
+                [[LEAF, 0], (records.len() as u16).to_le_bytes()].concat(),
+                records.iter().map(|it| it.0).chain(records.iter().map(|it| it.1)).collect(),
+            ),
+            Self::Branch { children, keys } => {
+                let mut page =
+                    [[BRANCH, 0], (keys.len() as u16).to_le_bytes(), [0; 2], [0; 2]].concat();
+                page.extend(children.iter().flat_map(|it| it.checksum.to_le_bytes()));
+                page.extend(children.iter().flat_map(|it| it.page.to_le_bytes()));
+                (page, keys.clone())
+            }
+        };
+        let mut end = page.len() + 4 * parts.len();
+        for part in &parts {
+            end += part.len();
+            page.extend((end as u32).to_le_bytes());
+        }
+        page.extend(parts.concat());
+        page
+    }
+}

@@ -1,0 +1,144 @@
+//! The store's handle: finding damage, and getting past it.
+
+use std::path::Path;
+
+use super::handle::Store;
+use super::options::Options;
+use super::transfer::{Overwrite, write_file};
+use crate::admin::inspect;
+use crate::admin::salvage::salvage;
+use crate::engine::open::Access;
+use crate::kind::verification::Verification;
+use crate::storage::database::Database;
+use crate::storage::filesystem::FileVolume;
+use crate::storage::mending;
+use crate::storage::volume::{Draft, Volume};
+use crate::time::timekeeping::Timekeeping;
+use crate::types::error::{Error, Refusal, Result};
+use crate::types::repair::{LostIds, LostRows, Repair};
+
+impl Store {
+    /// Checks every page and every record, and the index against the receipts, while work goes on.
+    ///
+    /// A store that is open for writing then repairs what was found, with its next call or within a second. So a
+    /// daemon that calls this now and then finds damage while the second trace is still there.
+    ///
+    /// # Errors
+    ///
+    /// [`Io`](crate::Error::Io). Damage is a finding, not an error.
+    pub fn verify(&self) -> Result<Verification> {
+        let (mut found, state) = (Verification::default(), self.long_read(2)?.state);
+        let roots = {
+            let mut engine = self.worker()?.lock.acquire()?;
+            let mut writer = engine.writer.flush();
+            if writer.check_writable().is_ok() {
+                writer.checkpoint()?;
+            }
+            // Only with the writer at rest do redb's own pages stay where they are.
+            match Database::check_roots(&engine.writer.file(), false) {
+                Err(Error::Refused { reason: Refusal::Locked, .. }) => {}
+                checked => found.note(checked)?,
+            }
+            state.tables.roots()?
+        };
+        let at_open = self
+            .recovery()
+            .repair
+            .iter()
+            .filter(|_| self.0.is_read_only)
+            .flat_map(|it| it.damage.clone());
+        for problem in at_open.chain(roots.problems()?) {
+            found.note(Err(Error::Damaged(problem)))?;
+        }
+        inspect::verify_into(&state, &mut found)?;
+        if !found.is_sound() {
+            state.tables.alarms().damage.raise();
+        }
+        found.problems.extend(inspect::losses(&state, &found));
+        Ok(found)
+    }
+
+    /// The ranges in which damage has taken rows. A row that is not there reads as
+    /// [`Damaged`](crate::Error::Damaged) in them, as does a scan across one. Writing a row is allowed.
+    ///
+    /// # Errors
+    ///
+    /// Only those that every method has.
+    pub fn lost_rows(&self) -> Result<Vec<LostRows>> {
+        Ok(self.snapshot()?.state.losses.rows.iter().map(LostRows::from).collect())
+    }
+
+    /// Lets the rows that are not there read as absent again, in one of the [ranges](Self::lost_rows).
+    /// First write back those that you can get from elsewhere.
+    ///
+    /// # Errors
+    ///
+    /// [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
+    pub fn clear_lost_rows(&self, rows: &LostRows) -> Result<()> {
+        self.worker()?.lock.acquire()?.clear_lost_rows(rows)
+    }
+}
+
+impl Options {
+    /// As [`Store::verify`], for a store that need not open. It repairs nothing.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Refused`] if the file is missing, locked, newer, unreadable or no store.
+    pub fn verify(&self, path: impl AsRef<Path>) -> Result<Verification> {
+        let (path, mut options) =
+            (path.as_ref(), self.clone().access(Access::ReadOnly).verify_on_open(false));
+        options.0.update_policy = None;
+        let problem = match options.open(path) {
+            Err(Error::Refused { reason: Refusal::Damaged(problem), .. }) => problem,
+            store => return store?.verify(),
+        };
+        let mut found = Verification::default();
+        let pages = mending::damaged_pages(&FileVolume::new(path)?).unwrap_or_default();
+        pages
+            .into_iter()
+            .chain([problem])
+            .try_for_each(|it| found.note(Err(Error::Damaged(it))))?;
+        Ok(found)
+    }
+
+    /// Writes a sound store at `to` with all that can be read of the one at `from`, however damaged, and
+    /// changes nothing in that. The new store has the same format, and a new epoch if anything is lost.
+    ///
+    /// An id that may have run is expired. It needs room for a copy of the file.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Refused`]: with [`Refusal::LostIds`] unless those are accepted; or if `from` is missing, in use
+    /// or no store, or `to` exists or is in use. Then `to` is as it was.
+    pub fn salvage(
+        &self,
+        from: impl AsRef<Path>,
+        to: impl AsRef<Path>,
+        overwrite: Overwrite,
+        lost_ids: LostIds,
+    ) -> Result<Repair> {
+        let (from, mut report) = (from.as_ref(), Repair::default());
+        let source = FileVolume::new(from).map_err(|error| Error::from(error).opening(from))?;
+        write_file(to.as_ref(), overwrite, |volume| {
+            let salvaged = self.salvage_between(&source, volume, lost_ids);
+            let draft;
+            (draft, report) = salvaged.map_err(|error| {
+                if matches!(error, Error::Io(_)) { error } else { error.opening(from) }
+            })?;
+            Ok(draft)
+        })?;
+        Ok(report)
+    }
+
+    pub(crate) fn salvage_between(
+        &self,
+        from: &dyn Volume,
+        to: &dyn Volume,
+        lost_ids: LostIds,
+    ) -> Result<(Box<dyn Draft>, Repair)> {
+        let clocks = |saved: &Timekeeping| self.0.read_clocks(saved);
+        salvage(from, to, lost_ids, self.0.settings, &*self.0.clock, &clocks)
+            .map(|(draft, report, _)| (draft, report))
+    }
+}

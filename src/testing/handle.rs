@@ -1,0 +1,214 @@
+//! A simulated filesystem as one process sees it.
+#![expect(missing_docs, reason = "only this project's tests use it")]
+
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use super::fault::{Fault, Lie};
+use super::file::{File, Unsynced, blocks};
+use super::world::{Call, World};
+use crate::storage::layout::BLOCK_BYTES;
+use crate::storage::volume::{Disk, Draft, Volume};
+use crate::sync::lock;
+
+const BALLAST_BLOCKS: usize = 64;
+/// Where the ring starts, and where the smallest one ends.
+const RING: Range<usize> = 2 * BLOCK_BYTES..10 * BLOCK_BYTES;
+
+fn succeeds(whole: bool) -> io::Result<()> {
+    if whole { Ok(()) } else { Err(io::Error::other("a simulated fault")) }
+}
+
+/// One process's way to the world: the volume, a file on it, or a draft.
+#[derive(Clone)]
+pub struct Handle {
+    world: Arc<Mutex<World>>,
+    process: u64,
+    file: usize,
+}
+
+impl Handle {
+    pub fn new(seed: u64) -> Self {
+        Self::to(World::new(seed))
+    }
+
+    pub fn to(world: World) -> Self {
+        Self { process: world.process, world: Arc::new(Mutex::new(world)), file: 0 }
+    }
+
+    pub fn world(&self) -> MutexGuard<'_, World> {
+        lock(&self.world)
+    }
+
+    /// Kills the process that had this handle, and gives the next one its own.
+    pub fn restart(&mut self) {
+        self.world().restart();
+        self.process += 1;
+    }
+
+    /// The handle of the process that is running now.
+    pub(super) fn current(&self) -> Self {
+        Self { process: self.world().process, ..self.clone() }
+    }
+
+    /// Makes `fault` strike once `calls` more calls have gone by.
+    pub fn arm(&self, calls: u64, fault: Fault) {
+        let mut world = self.world();
+        world.armed = Some((world.calls + calls, fault));
+    }
+
+    fn enter(&self, call: Call) -> io::Result<MutexGuard<'_, World>> {
+        let mut world = self.world();
+        succeeds(world.call(self.process, call)?)?;
+        Ok(world)
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "simulated file {}", self.file)
+    }
+}
+
+impl Disk for Handle {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.enter(Call::Read)?.files[self.file].cached.len() as u64)
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        let world = self.enter(Call::Read)?;
+        let bytes = world.files[self.file]
+            .cached
+            .get(offset as usize..)
+            .and_then(|rest| rest.get(..out.len()));
+        out.copy_from_slice(bytes.ok_or(ErrorKind::UnexpectedEof)?);
+        Ok(())
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let mut world = self.world();
+        let whole = world.call(self.process, Call::Write)?;
+        let (free, needed) = (world.free_blocks(), blocks(offset as usize, bytes.len()));
+        let allocated = &mut world.files[self.file].allocated;
+        if free
+            .is_some_and(|free| needed.clone().filter(|it| !allocated.contains(it)).count() > free)
+        {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        allocated.extend(needed);
+        world.written_bytes += bytes.len();
+        let length = if whole { bytes.len() } else { world.random.usize(..=bytes.len()) };
+        world.files[self.file].change(Unsynced::Write(offset as usize, bytes[..length].to_vec()));
+        succeeds(whole)
+    }
+
+    fn resize(&self, size: u64) -> io::Result<()> {
+        let file = &mut self.enter(Call::Write)?.files[self.file];
+        file.change(Unsynced::Resize(size as usize));
+        file.allocated.retain(|&block| block * BLOCK_BYTES < size as usize);
+        Ok(())
+    }
+
+    fn allocated_bytes(&self) -> io::Result<u64> {
+        let world = self.world();
+        Ok(((world.files[self.file].allocated.len() + world.ballast) * BLOCK_BYTES) as u64)
+    }
+
+    fn release(&self, bytes: Range<u64>) -> io::Result<()> {
+        let file = &mut self.enter(Call::Read)?.files[self.file];
+        for block in blocks(bytes.start as usize, (bytes.end - bytes.start) as usize) {
+            if file.allocated.remove(&block) {
+                file.change(Unsynced::Write(block * BLOCK_BYTES, vec![0; BLOCK_BYTES]));
+            }
+        }
+        Ok(())
+    }
+
+    fn free_bytes(&self) -> Option<u64> {
+        self.world().free_blocks().map(|blocks| (blocks * BLOCK_BYTES) as u64)
+    }
+
+    fn hold_ballast(&self) {
+        let mut world = self.world();
+        if world.free_blocks().is_none_or(|free| free >= 2 * BALLAST_BLOCKS) {
+            world.ballast = BALLAST_BLOCKS;
+        }
+    }
+
+    fn drop_ballast(&self) {
+        self.world().ballast = 0;
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let world = &mut *self.world();
+        let whole = world.call(self.process, Call::Sync)?;
+        let lie = world.lie.filter(|_| world.name == Some(self.file));
+        let file = &mut world.files[self.file];
+        let starts_in = |change: &Unsynced, span: Range<usize>| matches!(change, Unsynced::Write(offset, _) if span.contains(offset));
+        let in_ring = |it: &Unsynced| starts_in(it, 0..RING.end);
+        world.syncs += 1;
+        match lie {
+            _ if !whole => file.scatter(&mut world.random, false, lie),
+            Some(Lie::IgnoresSyncs) => {}
+            Some(Lie::IgnoresSyncsOfTheRing)
+                if file.unsynced.iter().all(in_ring)
+                    && file.unsynced.last().is_some_and(|it| !starts_in(it, 0..RING.start)) => {}
+            _ => {
+                let is_held_back = |it: &Unsynced| {
+                    lie == Some(Lie::LosesCheckpoints) && starts_in(it, 0..RING.start)
+                };
+                let synced = file.unsynced.extract_if(.., |change| !is_held_back(change));
+                synced.for_each(|change| change.apply(&mut file.durable));
+            }
+        }
+        succeeds(whole)
+    }
+
+    fn drop_cache(&self) {
+        let mut world = self.world();
+        if world.lie != Some(Lie::KeepsCacheAfterFailedSync) && world.process == self.process {
+            world.files[self.file].drop_cache();
+        }
+    }
+}
+
+impl Volume for Handle {
+    fn open(&self, _writable: bool) -> io::Result<Option<Arc<dyn Disk>>> {
+        let name = self.enter(Call::Read)?.name;
+        Ok(name.map(|file| Self { file, ..self.clone() }.disk()))
+    }
+
+    fn draft(&self) -> io::Result<Box<dyn Draft>> {
+        let mut world = self.enter(Call::Write)?;
+        world.files.push(File::default());
+        Ok(Box::new(Self { file: world.files.len() - 1, ..self.clone() }))
+    }
+
+    fn sync_name(&self) -> io::Result<()> {
+        let mut world = self.enter(Call::Sync)?;
+        if world.lie != Some(Lie::IgnoresSyncsOfNames) {
+            world.durable_name = world.name;
+        }
+        Ok(())
+    }
+}
+
+impl Draft for Handle {
+    fn disk(&self) -> Arc<dyn Disk> {
+        Arc::new(self.clone())
+    }
+
+    fn publish(self: Box<Self>, replace: bool) -> io::Result<()> {
+        let mut world = self.enter(Call::Write)?;
+        if world.name.is_some() && !replace {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
+        // The file that loses its name keeps its bytes until that is durable, and stops counting.
+        if let Some(old) = world.name.replace(self.file) {
+            world.files[old].allocated.clear();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,131 @@
+//! All that a simulated filesystem holds, and the faults that are to come.
+#![expect(missing_docs, missing_debug_implementations, reason = "only this project's tests use it")]
+
+use std::io::{self, ErrorKind};
+
+use fastrand::Rng;
+
+use super::fault::{Fault, Lie};
+use super::file::File;
+use crate::storage::layout::BLOCK_BYTES;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Call {
+    Read,
+    Write,
+    Sync,
+}
+
+#[derive(Clone)]
+pub struct World {
+    pub(super) random: Rng,
+    pub(super) files: Vec<File>,
+    pub(super) name: Option<usize>,
+    pub(super) durable_name: Option<usize>,
+    /// Handles from an earlier process are dead.
+    pub(super) process: u64,
+    is_down: bool,
+    is_full: bool,
+    /// The fault to come, and the number of the first call that it may strike.
+    pub armed: Option<(u64, Fault)>,
+    pub lie: Option<Lie>,
+    /// The blocks that the filesystem has. Once all are taken they can be overwritten but not added to.
+    pub(super) capacity: Option<usize>,
+    pub(super) ballast: usize,
+    pub fails_syncs: bool,
+    pub written_bytes: usize,
+    pub syncs: u64,
+    pub calls: u64,
+    pub faults: u64,
+    pub power_cuts: u64,
+}
+
+impl World {
+    pub(super) fn new(seed: u64) -> Self {
+        Self {
+            random: Rng::with_seed(seed),
+            files: Vec::new(),
+            name: None,
+            durable_name: None,
+            process: 0,
+            is_down: false,
+            is_full: false,
+            armed: None,
+            lie: None,
+            capacity: None,
+            ballast: 0,
+            fails_syncs: false,
+            written_bytes: 0,
+            syncs: 0,
+            calls: 0,
+            faults: 0,
+            power_cuts: 0,
+        }
+    }
+
+    /// `None` makes the room endless.
+    pub fn set_free_bytes(&mut self, bytes: Option<u64>) {
+        self.capacity =
+            bytes.map(|bytes| self.used_blocks().saturating_add(bytes as usize / BLOCK_BYTES));
+    }
+
+    pub(super) fn free_blocks(&self) -> Option<usize> {
+        self.capacity.map(|capacity| capacity.saturating_sub(self.used_blocks()))
+    }
+
+    fn used_blocks(&self) -> usize {
+        self.ballast + self.files.iter().map(|file| file.allocated.len()).sum::<usize>()
+    }
+
+    pub fn cut_power(&mut self) {
+        self.power_cuts += 1;
+        self.is_down = true;
+        if self.random.bool() {
+            self.name = self.durable_name;
+        }
+        self.durable_name = self.name;
+        for (number, file) in self.files.iter_mut().enumerate() {
+            if Some(number) == self.name {
+                file.scatter(&mut self.random, true, self.lie);
+                file.drop_cache();
+            } else {
+                *file = File::default();
+            }
+        }
+    }
+
+    /// Starts a new process, with room on the disk.
+    pub fn restart(&mut self) {
+        (self.process, self.is_down, self.is_full) = (self.process + 1, false, false);
+    }
+
+    /// The file as a reader would see it now.
+    pub fn bytes(&self) -> Vec<u8> {
+        self.name.map(|name| self.files[name].cached.clone()).unwrap_or_default()
+    }
+
+    /// Counts a call, and fails it if it is to fail. `Ok(false)` asks for a partial failure.
+    pub(super) fn call(&mut self, process: u64, call: Call) -> io::Result<bool> {
+        if process != self.process || self.is_down {
+            return Err(io::Error::other("the process is gone"));
+        }
+        self.calls += 1;
+        let is_due = |&mut (at, fault): &mut _| {
+            self.calls > at && (fault != Fault::SyncError || call == Call::Sync)
+        };
+        if let Some((_, fault)) = self.armed.take_if(is_due) {
+            self.faults += 1;
+            match fault {
+                Fault::Error | Fault::SyncError => return Ok(false),
+                Fault::DiskFull => self.is_full = true,
+                Fault::Kill => self.is_down = true,
+                Fault::PowerCut => self.cut_power(),
+            }
+        }
+        match self.is_down {
+            true => Err(io::Error::other("the process is gone")),
+            false if self.is_full && call == Call::Write => Err(ErrorKind::StorageFull.into()),
+            false => Ok(!(self.fails_syncs && call == Call::Sync)),
+        }
+    }
+}

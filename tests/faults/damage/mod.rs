@@ -1,0 +1,34 @@
+//! Files that are damaged at rest, and what becomes of them.
+
+mod campaign;
+mod cases;
+mod harm;
+mod large;
+mod original;
+
+use counterfoil::unstable::{self, MemoryVolume};
+use counterfoil::{Error, LostIds, Options, Refusal, Repair, Result, Store};
+
+fn quiet() {
+    std::panic::set_hook(counterfoil::quiet_about_damage(std::panic::take_hook()));
+}
+
+fn open(options: &Options, bytes: &[u8]) -> Result<(Store, MemoryVolume)> {
+    let volume = MemoryVolume::holding(bytes.to_vec());
+    unstable::open_on(options, volume.clone()).map(|store| (store, volume))
+}
+
+/// Salvages with consent only if that is asked for, and checks that the source stays as it is.
+fn salvage(options: &Options, bytes: &[u8]) -> Result<(Repair, MemoryVolume)> {
+    let (from, to) = (MemoryVolume::holding(bytes.to_vec()), MemoryVolume::default());
+    let report = match unstable::salvage_on(options, &from, &to, LostIds::Refuse) {
+        Err(Error::Refused { reason: Refusal::LostIds(_), .. }) => {
+            assert!(to.bytes().is_empty());
+            unstable::salvage_on(options, &from, &to, LostIds::Accept)
+                .inspect(|it| assert!(it.untraced_ids.is_some()))
+        }
+        salvaged => salvaged.inspect(|it| assert!(it.untraced_ids.is_none())),
+    };
+    assert!(from.bytes() == bytes, "a salvage has changed its source");
+    Ok((report?, to))
+}

@@ -1,0 +1,112 @@
+//! Daemons on disks that fill up or fail, with nobody to restart them.
+
+use std::fs;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::daemon::{Server, eventually};
+use crate::support::Place;
+
+const CLIENTS: u64 = 8;
+
+/// Clients send each operation until it is accepted. `trouble` is called once they are under way and
+/// returns what ends it, which is called once they have been turned away for a while.
+fn every_operation_applies_once<End: FnOnce()>(server: &Server, trouble: impl FnOnce() -> End) {
+    let [sent, refused, last] = [0, 0, u64::MAX].map(AtomicU64::new);
+    let client = || {
+        while let Ok(number) =
+            sent.fetch_update(SeqCst, SeqCst, |it| (it < last.load(SeqCst)).then_some(it + 1))
+        {
+            eventually(|| {
+                let answer = server
+                    .post(&format!("key-{number}"), r#"{"kind":"adjust","item":"bolt","delta":1}"#);
+                assert!(
+                    answer.status < 300
+                        || (answer.status == 503 && answer.headers.contains_key("retry-after")),
+                    "{answer:?}"
+                );
+                refused.fetch_add((answer.status == 503).into(), SeqCst);
+                answer.status < 300
+            });
+        }
+    };
+    std::thread::scope(|scope| {
+        (0..CLIENTS).for_each(|_| drop(scope.spawn(client)));
+        eventually(|| sent.load(SeqCst) > 200);
+        let end = trouble();
+        eventually(|| refused.load(SeqCst) > 100);
+        end();
+        last.store(sent.load(SeqCst) + 200, SeqCst);
+    });
+    assert_eq!(server.get("/v1/items/bolt").body["quantity"], sent.load(SeqCst));
+}
+
+#[test]
+fn serve_resumes_after_a_spell_of_failing_syncs() {
+    let place = Place::new();
+    let server = Server::start(&place, "failing --simulated-disk");
+    every_operation_applies_once(&server, || {
+        place.write("failing", "");
+        || fs::remove_file(place.path("failing")).unwrap()
+    });
+    assert_eq!(server.terminate(), Some(0));
+}
+
+/// Runs a test of this file again, where it may mount filesystems that nobody else sees. Says whether this
+/// is that run.
+fn may_mount(test: &str) -> bool {
+    if std::env::var_os("MAY_MOUNT").is_some() {
+        return true;
+    }
+    let mut again = std::process::Command::new("unshare");
+    again
+        .arg("-rm")
+        .arg(std::env::current_exe().unwrap())
+        .args(["--ignored", "--exact", test])
+        .env("MAY_MOUNT", "1");
+    let ran = crate::support::Ran::of(&mut again);
+    assert!(ran.stdout.contains("1 passed"), "{ran:?}");
+    false
+}
+
+#[test]
+#[ignore = "needs unshare, and leave to mount"]
+fn with_mounts_serve_resumes_after_its_filesystem_has_been_full() {
+    if !may_mount("resuming::with_mounts_serve_resumes_after_its_filesystem_has_been_full") {
+        return;
+    }
+    for place in [Place::new(), Place::with_format_1()] {
+        place.run("mkdir small && mount -t tmpfs -o size=12m tmpfs small && { mv shop.db small; true; }").succeeded();
+        let server = Server::start(&place, "small/shop.db");
+        every_operation_applies_once(&server, || {
+            place.run("cat /dev/zero > small/filler").ended(1, "No space left");
+            || fs::remove_file(place.path("small/filler")).unwrap()
+        });
+        assert_eq!(server.terminate(), Some(0));
+        place.run("counterfoil verify small/shop.db && umount small").succeeded();
+    }
+}
+
+#[test]
+#[ignore = "needs unshare, and leave to mount"]
+fn with_mounts_a_file_that_cannot_be_replaced_fails_only_its_compaction() {
+    if !may_mount("resuming::with_mounts_a_file_that_cannot_be_replaced_fails_only_its_compaction")
+    {
+        return;
+    }
+    let place = Place::with_format_1();
+    place.run("touch bound.db && mount --bind shop.db bound.db").succeeded();
+    let store = counterfoil::Store::open(place.path("bound.db")).unwrap();
+    assert!(matches!(
+        store.compact(counterfoil::Compaction::Rewrite),
+        Err(counterfoil::Error::Io(_))
+    ));
+    store.compact(counterfoil::Compaction::InPlace).and_then(|()| store.close()).unwrap();
+    assert_eq!(place.files(), ["bound.db", "shop.db"]);
+    place.run("umount bound.db").succeeded();
+}
+
+#[test]
+fn the_example_of_the_simulated_disk_runs() {
+    assert!(Place::new().run("power_cuts").succeeded().stdout.contains("each top-up counted once"));
+}
