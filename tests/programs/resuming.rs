@@ -103,6 +103,7 @@ fn with_mounts_a_file_that_cannot_be_replaced_fails_only_its_compaction() {
     ));
     store.compact(counterfoil::Compaction::InPlace).and_then(|()| store.close()).unwrap();
     assert_eq!(place.files(), ["bound.db", "shop.db"]);
+    drop(store);
     place.run("umount bound.db").succeeded();
 }
 
