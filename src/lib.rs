@@ -129,7 +129,7 @@ pub use store::pending::Pending;
 pub use store::snapshot::Snapshot;
 pub use store::transfer::Overwrite;
 pub use time::clock::{Clock, ManualClock};
-pub use time::timekeeping::ClockReport;
+pub use time::report::{ClockReport, DateDoubt};
 pub use time::timestamp::Timestamp;
 pub use types::backoff::Backoff;
 pub use types::encoded::Encoded;
@@ -154,6 +154,7 @@ pub use upkeep::scheduler::Sweeping;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/operations.md")]
 #[doc = include_str!("../docs/retention.md")]
+#[doc = include_str!("../docs/time.md")]
 #[doc = include_str!("../docs/outbox.md")]
 #[doc = include_str!("../docs/claims.md")]
 #[doc = include_str!("../docs/upgrades.md")]

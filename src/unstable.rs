@@ -4,6 +4,7 @@
 use std::fmt::Debug;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::receipts::packing::PACKER;
 use crate::receipts::record;
@@ -20,6 +21,7 @@ use crate::storage::settings::Settings;
 use crate::storage::totals::LogTally;
 use crate::store::handle::Store;
 use crate::store::options::Options;
+use crate::time::timestamp::Timestamp;
 use crate::types::error::{Error, Result};
 use crate::types::receipt::Receipt;
 use crate::types::repair::{LostIds, Repair};
@@ -163,4 +165,10 @@ fn open_raw(volume: &dyn Volume) -> Result<Database> {
 fn area(table: &str) -> Result<Area> {
     let area = Area::ALL.into_iter().find(|area| area.name() == table);
     area.ok_or_else(|| Error::invalid("table", "a store has none of that name"))
+}
+
+/// Whether the store's date makes work that was issued then too old for this window.
+#[must_use]
+pub fn is_stale(store: &Store, issued: Timestamp, window: Duration) -> bool {
+    store.is_stale(issued, window)
 }

@@ -55,7 +55,7 @@ pub(crate) fn copy(
             // These come last, so that a copy that is cut short is no store.
             let mut edits = Edits::default();
             edits.put(Area::Meta, header.encode());
-            edits.put(Area::Meta, Manifest { head: state.head, ..manifest.clone() }.encode());
+            Manifest { head: state.head, ..manifest.clone() }.add_edits(&mut edits);
             database.commit(&edits)
         },
     )

@@ -10,7 +10,8 @@ use crate::kind::bytes::Hex;
 use crate::kind::lines::LineWriter;
 use crate::state::durable::State;
 use crate::state::losses::Losses;
-use crate::time::timekeeping::Timekeeping;
+use crate::time::ranges::Ranges;
+use crate::time::saved::{Reckoning, Timekeeping};
 use crate::time::timestamp::Timestamp;
 use crate::types::error::{Error, Result};
 use crate::types::outcome::Verdict;
@@ -35,9 +36,10 @@ pub(crate) fn export(state: &State, to: &mut dyn Write) -> Result<()> {
             next_position: state.head.next.0,
             tokens: manifest.tokens,
             policy: (&manifest.policy).into(),
-            horizon: manifest.horizon.0.clone(),
+            horizon: manifest.horizon.clone(),
             forgot_opaque_until: manifest.forgot_opaque_until.map(Timestamp::unix_millis),
             clock: manifest.timekeeping.clone(),
+            calendar: manifest.reckoning.clone(),
         },
     )?;
     KINDS.iter().try_for_each(|kind| kind.export(state, &mut out))?;
@@ -53,9 +55,11 @@ pub(super) struct StoreLine {
     pub next_position: u64,
     pub tokens: u64,
     pub policy: PolicyLine,
-    pub horizon: Vec<(i64, i64)>,
+    pub horizon: Ranges,
     pub forgot_opaque_until: Option<i64>,
     pub clock: Timekeeping,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calendar: Option<Reckoning>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,6 +69,8 @@ pub(super) struct PolicyLine {
     dated_keys: String,
     late_retries_run_again: bool,
     archive_required: bool,
+    #[serde(default)]
+    vouched_date_required: bool,
     disk_budget: Option<u64>,
 }
 
@@ -94,6 +100,7 @@ impl From<&Policy> for PolicyLine {
             dated_keys: DATED_KEYS[policy.dated_keys() as usize].1.to_owned(),
             late_retries_run_again: policy.late_retries_run_again(),
             archive_required: policy.archive_required(),
+            vouched_date_required: policy.vouched_date_required(),
             disk_budget: policy.disk_budget(),
         }
     }
@@ -107,6 +114,7 @@ impl PolicyLine {
             .with_dated_keys(dated_keys.ok_or_else(|| unknown(&self.dated_keys))?.0)
             .with_late_retries_running_again(self.late_retries_run_again)
             .with_archive_required(self.archive_required)
+            .with_vouched_date_required(self.vouched_date_required)
             .with_disk_budget(self.disk_budget);
         for Rule { kind, outcome, full, window } in self.rules {
             let verdict = |name: String| {

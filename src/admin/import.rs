@@ -24,7 +24,6 @@ use crate::storage::edits::Edits;
 use crate::storage::key::StoredKey;
 use crate::storage::settings::Settings;
 use crate::storage::volume::{Draft, Volume};
-use crate::time::horizon::Horizon;
 use crate::time::origin::Origin;
 use crate::time::timestamp::Timestamp;
 use crate::types::error::{Error, Result};
@@ -120,9 +119,10 @@ impl<'a> Builder<'a> {
             origin: Origin::Restored,
             tokens: store.tokens,
             retired: store.next_position,
-            horizon: Horizon(store.horizon),
+            horizon: store.horizon,
             forgot_opaque_until: store.forgot_opaque_until.map(Timestamp::from_unix_millis),
             timekeeping: store.clock,
+            reckoning: store.calendar,
             ..Manifest::new(epoch, Timestamp::from_unix_millis(0))
         };
         manifest.set_policy(store.policy.into_policy()?);
@@ -154,7 +154,7 @@ impl<'a> Builder<'a> {
         let Self { database, mut import, receipts, .. } = self;
         receipts.finish(&mut import);
         import.edits.put(Area::Meta, import.header.encode());
-        import.edits.put(Area::Meta, import.manifest.encode());
+        import.manifest.add_edits(&mut import.edits);
         database.commit(&import.edits)?;
         ensure_sound(&Log::load_state(database.tables()?)?)
     }

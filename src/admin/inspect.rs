@@ -6,8 +6,8 @@ use crate::kind::verification::Verification;
 use crate::state::durable::State;
 use crate::storage::area::Area;
 use crate::storage::frame;
-use crate::time::timekeeping::ClockReport;
-use crate::time::timestamp::Now;
+use crate::time::now::Now;
+use crate::time::report::ClockReport;
 use crate::types::error::{Error, Result};
 use crate::types::repair::UntracedIds;
 use crate::types::sweep::SweepReport;
@@ -59,7 +59,7 @@ pub(crate) fn stats(state: &State, now: Now, clock: ClockReport) -> Result<Stats
         pinned_since: None,
         oldest_receipt: None,
         due: SweepReport::default(),
-        horizon: state.manifest.horizon.ranges(),
+        horizon: state.manifest.horizon.to_vec(),
         clock,
         live_bytes: state.tables.space_by_any_means()?.live_bytes,
         file_bytes: 0,

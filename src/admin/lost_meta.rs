@@ -10,6 +10,7 @@ use crate::state::seq::Seq;
 use crate::storage::area::{Area, Record};
 use crate::storage::database::Database;
 use crate::storage::edits::Edits;
+use crate::storage::pages::mend::Age;
 use crate::storage::scan::{ALL, End};
 use crate::storage::tables::Tables;
 use crate::storage::totals;
@@ -18,26 +19,21 @@ use crate::types::format::Format;
 use crate::types::id::random;
 
 /// See [`Rank`](crate::storage::pages::mend::Rank).
-pub(super) fn rank(meta: &[Record], log_records: u64) -> Option<[u64; 4]> {
+pub(super) fn rank(meta: &[Record], log_records: u64) -> Option<Age> {
     let get = |key: &[u8]| meta.iter().find(|it| it.0 == key).map(|it| &it.1[..]);
     let manifest = Manifest::decode(get(manifest::KEY)?).ok()?;
-    let [_, changes, tokens, time] = age(&manifest);
-    Some([
-        totals::receipts_in(meta).unwrap_or(log_records).saturating_add(manifest.retired),
-        changes,
-        tokens,
-        time,
-    ])
+    let positions =
+        totals::receipts_in(meta).unwrap_or(log_records).saturating_add(manifest.retired);
+    Some(Age { positions, ..age(&manifest) })
 }
 
-fn age(manifest: &Manifest) -> [u64; 4] {
-    let time = manifest.timekeeping.time.0.abs_diff(i64::MIN);
-    [
-        manifest.head.next.0,
-        manifest.retired.saturating_add(manifest.next_segment.0),
-        manifest.tokens,
-        time,
-    ]
+fn age(manifest: &Manifest) -> Age {
+    Age {
+        positions: manifest.head.next.0,
+        upkeep: manifest.retired.saturating_add(manifest.next_segment.0),
+        claims: manifest.tokens,
+        time: manifest.timekeeping.time.0.abs_diff(i64::MIN),
+    }
 }
 
 /// The store's header, or `None` if no copy of it is left.

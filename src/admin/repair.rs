@@ -10,7 +10,7 @@ use crate::rows::lost;
 use crate::state::durable::State;
 use crate::state::header::{self, Header};
 use crate::state::losses::{Doubt, Losses};
-use crate::state::manifest::{self, Manifest};
+use crate::state::manifest::Manifest;
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
 use crate::storage::database::Database;
@@ -21,14 +21,13 @@ use crate::storage::opened::OpenedFile;
 use crate::storage::scan::ALL;
 use crate::storage::settings::Settings;
 use crate::storage::tables::Tables;
-use crate::time::timekeeping::Timekeeping;
-use crate::time::timestamp::Now;
+use crate::time::now::Now;
 use crate::types::error::Result;
 use crate::types::format::Format;
 use crate::types::repair::Repair;
 
 /// Reads the clocks, given what the store has saved of its time.
-pub(crate) type ReadClocks<'a> = &'a dyn Fn(&Timekeeping) -> Now;
+pub(crate) type ReadClocks<'a> = &'a dyn Fn(&Manifest) -> Now;
 
 /// Repairs a file that no database is open on. It reads all of it, and fails where only a salvage can
 /// go on: if the store's own records are lost, or a commit in the midst of the journal.
@@ -50,7 +49,7 @@ pub(crate) fn repair_in_place(
 /// The records that no repair can do without.
 pub(crate) fn own_records(tables: &Tables) -> Result<(Header, Manifest)> {
     let header = tables.read(Area::Meta).require(header::KEY, Header::decode)?;
-    Ok((header, tables.read(Area::Meta).require(manifest::KEY, Manifest::decode)?))
+    Ok((header, Manifest::load(tables)?))
 }
 
 pub(super) fn read_gaps(tables: &Tables) -> Result<Vec<Gap>> {
@@ -70,7 +69,7 @@ pub(super) fn begin<'a>(
     let tables = Arc::new(database.tables()?);
     let mut repair = Repairing {
         gaps: read_gaps(&tables)?,
-        now: clocks(&manifest.timekeeping),
+        now: clocks(&manifest),
         state: State {
             tables,
             header,

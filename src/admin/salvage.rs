@@ -13,7 +13,7 @@ use crate::rows::lost;
 use crate::state::header;
 use crate::state::id_hash::IdHash;
 use crate::state::losses::Doubt;
-use crate::state::manifest::{self, Manifest};
+use crate::state::manifest::Manifest;
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
 use crate::storage::gap::KeySpan;
@@ -49,7 +49,7 @@ pub(crate) fn salvage(
 
     let (tables, database) = (copy.database.tables()?, &mut copy.database);
     let known_header = lost_meta::header(&tables, copy.identity.as_deref())?;
-    let stored = unless_damaged(tables.read(Area::Meta).require(manifest::KEY, Manifest::decode))?;
+    let stored = unless_damaged(Manifest::load(&tables))?;
     let (is_current, known) = (
         stored.is_some(),
         stored.map_or_else(|| lost_meta::old_manifest(&tables), |it| Ok(Some(it)))?,

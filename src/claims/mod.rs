@@ -15,7 +15,7 @@ use crate::kind::{Kind, Upgraded};
 use crate::state::durable::State;
 use crate::storage::area::Area;
 use crate::storage::frame;
-use crate::time::timestamp::Now;
+use crate::time::now::Now;
 use crate::types::error::{Error, Result};
 use crate::types::format::Format;
 

@@ -3,16 +3,18 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::clocks::Clocks;
 use super::group::{Group, Targets};
 use super::lookup::named_id_is_too_old;
 use super::room::Room;
+use super::shared::Shared;
 use super::transaction::{Decision, Transaction};
 use super::view::{Found, View};
 use crate::events::event;
 use crate::fingerprint::operation::Prepared;
 use crate::receipts::log::USUAL_RECEIPT_BYTES;
 use crate::state::id_hash::IdHash;
-use crate::time::timestamp::Now;
+use crate::time::now::Now;
 use crate::types::encoded::Encoded;
 use crate::types::error::{Error, Result};
 use crate::types::id::Issue;
@@ -27,13 +29,21 @@ pub(crate) struct Execution<'a> {
     pub view: &'a View,
     pub group: &'a mut Group,
     pub limits: &'a Limits,
+    pub clocks: &'a Clocks,
     pub now: Now,
     pub room: Room,
 }
 
 impl<'a> Execution<'a> {
-    pub(super) fn new(view: &'a View, group: &'a mut Group, limits: &'a Limits, now: Now) -> Self {
-        Self { view, group, limits, now, room: Room::UNLIMITED }
+    pub(super) fn new(view: &'a View, group: &'a mut Group, shared: &'a Shared, now: Now) -> Self {
+        Self {
+            view,
+            group,
+            limits: &shared.limits,
+            clocks: &shared.clocks,
+            now,
+            room: Room::UNLIMITED,
+        }
     }
 
     pub fn run<T: Serialize + DeserializeOwned>(
@@ -74,7 +84,7 @@ impl<'a> Execution<'a> {
         let state = &self.view.state;
         let revision = self.group.head.revision.next();
         let mut transaction =
-            Transaction::new(state, self.group, self.limits, &operation.intent.id, self.now.wall);
+            Transaction::new(state, self.group, self.limits, &operation.intent.id, self.now);
         let decision = handler(&mut transaction);
         let mut written = transaction.finish()?;
         let decision = decision.map_err(|error| Error::Application(error.into()))?;
@@ -117,8 +127,8 @@ impl<'a> Execution<'a> {
         let limits = Limits { write_bytes: usize::MAX, ..*self.limits };
         let (state, nobody) =
             (&self.view.state, crate::types::id::OperationId::new("counterfoil", "bookkeeping")?);
-        let mut transaction = Transaction::new(state, self.group, &limits, &nobody, self.now.wall)
-            .taking_no_revision();
+        let mut transaction =
+            Transaction::new(state, self.group, &limits, &nobody, self.now).taking_no_revision();
         let done = write(&mut transaction)?;
         let written = transaction.finish()?;
         self.group.add_writes(written);

@@ -4,12 +4,13 @@
 //! None of this can fail because of stored bytes or input: each check relates what this process
 //! has planned to the state that it planned from.
 
+use super::plan::Purpose;
 use super::view::View;
 use crate::receipts::index::lookup::IndexChange;
 use crate::state::durable::State;
 
 /// Checks a commit that leads from `before` to `after`.
-pub(super) fn check_commit(before: &State, after: &State, index: &IndexChange) {
+pub(super) fn check_commit(before: &State, after: &State, index: &IndexChange, purpose: Purpose) {
     let (old, new) = (&before.manifest, &after.manifest);
     assert_eq!(
         before.head.next.plus(index.appended.len()),
@@ -28,7 +29,10 @@ pub(super) fn check_commit(before: &State, after: &State, index: &IndexChange) {
         (old.sealed..=after.head.next).contains(&new.sealed),
         "the sealed part of the log only grows, and never past the log"
     );
-    assert!(new.horizon.includes(&old.horizon), "the horizon only grows");
+    assert!(
+        matches!(purpose, Purpose::Lift) || new.horizon.includes(&old.horizon),
+        "the horizon only grows, unless somebody lifts dates"
+    );
 }
 
 /// Checks the indexes in memory once they have followed a commit.

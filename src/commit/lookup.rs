@@ -13,7 +13,7 @@ use crate::fingerprint::operation::Prepared;
 use crate::state::durable::State;
 use crate::state::id_hash::{IdHash, Prehashed};
 use crate::state::manifest::Manifest;
-use crate::time::timestamp::Now;
+use crate::time::now::Now;
 use crate::types::error::{Blocked, Error, Result};
 use crate::types::id::{Issue, OperationId};
 use crate::types::outcome::Verdict;
@@ -102,8 +102,8 @@ fn is_too_old(
     now: Now,
 ) -> bool {
     match id.issue(manifest.policy.reads_dates()) {
-        Issue::Dated(issued) if manifest.horizon.covers(issued) => true,
-        Issue::Dated(issued) | Issue::Stated(issued) => now.age_of(issued) >= window(),
+        Issue::Dated(issued) if manifest.horizon.contains(issued) => true,
+        Issue::Dated(issued) | Issue::Stated(issued) => now.is_stale(issued, window()),
         Issue::Unknown => false,
     }
 }

@@ -5,6 +5,7 @@
 //! commit that it joins), `writer` (when that ends) and `publisher` (the sync, and what readers
 //! see).
 
+pub(crate) mod clocks;
 pub(crate) mod counters;
 pub(crate) mod execution;
 mod group;

@@ -25,6 +25,8 @@ pub(crate) enum Purpose {
         log_bytes: usize,
     },
     Sweep(SweepReport),
+    /// The horizon loses dates.
+    Lift,
     #[default]
     OtherUpkeep,
 }

@@ -144,14 +144,13 @@ impl Publisher {
         if let Purpose::Group { head, .. } = purpose {
             state.head = head;
         }
-        let time_is_due =
-            self.shared.time_has_moved(&state.manifest.timekeeping, SAVE_TIME_WITH_COMMIT);
+        let time_is_due = self.shared.clocks.have_moved(&state.manifest, SAVE_TIME_WITH_COMMIT);
         let manifest =
             change.manifest.take().or_else(|| time_is_due.then(|| (*state.manifest).clone()));
         if let Some(manifest) = manifest {
-            let manifest =
-                Manifest { head: state.head, timekeeping: self.shared.timekeeping(), ..manifest };
-            change.edits.put(Area::Meta, manifest.encode());
+            let mut manifest = Manifest { head: state.head, ..manifest };
+            self.shared.clocks.save_into(&mut manifest);
+            manifest.add_edits(&mut change.edits);
             state.manifest = Arc::new(manifest);
         }
 
@@ -162,7 +161,7 @@ impl Publisher {
             }
         }
         if cfg!(debug_assertions) {
-            invariants::check_commit(before, &state, &index);
+            invariants::check_commit(before, &state, &index, purpose);
         }
 
         let mut database = self.database();
@@ -179,6 +178,9 @@ impl Publisher {
         }
         let unsynced = unsynced.map(|unsynced| (unsynced, Arc::<AtomicBool>::default()));
 
+        if !Arc::ptr_eq(&state.manifest, &before.manifest) {
+            self.shared.clocks.follow(&state.manifest);
+        }
         let receipts = index.appended.len();
         if let Ok(view) = &mut *write(&self.shared.view) {
             view.advance(state, index, claims, unsynced.as_ref().map(|it| it.1.clone()));
@@ -208,7 +210,7 @@ impl Publisher {
                 event!(trace, ?report, "sweep step");
                 lock(&self.shared.counters).count_sweep_step(report);
             }
-            Purpose::OtherUpkeep => lock(&self.shared.counters).upkeep_commits += 1,
+            Purpose::Lift | Purpose::OtherUpkeep => lock(&self.shared.counters).upkeep_commits += 1,
         }
     }
 
@@ -301,6 +303,7 @@ impl Publisher {
         self.is_stalled.store(database.is_stalled(), SeqCst);
         *self.database() = database;
         lock(&self.interruption).take().into_iter().for_each(|it| it.locks.hand_over());
+        self.shared.clocks.follow(&view.state.manifest);
         *write(&self.shared.view) = Ok(view);
         self.shared.is_interrupted.store(false, SeqCst);
         lock(&self.shared.counters).recoveries += 1;

@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, RwLock};
 use std::time::Duration;
 
+use super::clocks::Clocks;
 use super::counters::Counters;
 use super::view::{DurableView, View};
 use crate::claims::claim::Begun;
 use crate::state::durable::State;
 use crate::sync::{lock, read};
 use crate::time::clock::Clock;
-use crate::time::timekeeping::{ClockReport, Timekeeping};
-use crate::time::timestamp::{Now, millis};
+use crate::time::now::Now;
 use crate::types::error::{Error, Result};
 use crate::types::limits::Limits;
 use crate::types::repair::Repair;
@@ -28,31 +28,21 @@ pub(crate) struct Shared {
     /// The database is closed, and is to be opened again.
     pub(super) is_interrupted: AtomicBool,
     pub limits: Limits,
-    pub clock: Arc<dyn Clock>,
-    gap_limit: Duration,
-    time: Mutex<Time>,
+    pub clocks: Clocks,
 }
 
 type WakeRelay = Box<dyn Fn(Vec<String>) + Send>;
 
-struct Time {
-    kept: Timekeeping,
-    elapsed_millis: i64,
-}
-
 impl Shared {
     pub fn new(view: View, limits: Limits, clock: Arc<dyn Clock>, gap_limit: Duration) -> Self {
-        let kept = view.state.manifest.timekeeping.clone();
-        let time = Mutex::new(Time { kept, elapsed_millis: millis(clock.elapsed()) });
+        let clocks = Clocks::new(clock, gap_limit, view.state.manifest.clone());
         Self {
             view: RwLock::new(Ok(view)),
             counters: Mutex::default(),
             relay: Mutex::default(),
             is_interrupted: AtomicBool::default(),
             limits,
-            clock,
-            gap_limit,
-            time,
+            clocks,
         }
     }
 
@@ -92,23 +82,7 @@ impl Shared {
     }
 
     pub fn now(&self) -> Now {
-        let mut time = lock(&self.time);
-        let elapsed = millis(self.clock.elapsed()).max(time.elapsed_millis);
-        let passed = elapsed - std::mem::replace(&mut time.elapsed_millis, elapsed);
-        time.kept.read(self.clock.wall(), passed, self.gap_limit)
-    }
-
-    pub fn clock_report(&self) -> ClockReport {
-        let wall = self.now().wall;
-        lock(&self.time).kept.report(wall)
-    }
-
-    pub fn timekeeping(&self) -> Timekeeping {
-        lock(&self.time).kept.clone()
-    }
-
-    pub fn time_has_moved(&self, saved: &Timekeeping, by: Duration) -> bool {
-        lock(&self.time).kept.has_moved(saved, by)
+        self.clocks.now()
     }
 
     pub fn counters(&self) -> Counters {

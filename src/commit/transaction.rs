@@ -13,6 +13,7 @@ use crate::rows::layers::{Layers, Rows};
 use crate::rows::table::{AsKey, Row, Table, TableKey};
 use crate::state::durable::State;
 use crate::storage::key::StoredKey;
+use crate::time::now::Now;
 use crate::time::timestamp::Timestamp;
 use crate::types::encoded::Encoded;
 use crate::types::error::{BoxError, Error, Result};
@@ -59,7 +60,7 @@ pub struct Transaction<'a> {
     limits: &'a Limits,
     operation: &'a OperationId,
     revision: Revision,
-    now: Timestamp,
+    now: Now,
     written: Written,
     fault: OnceLock<Error>,
 }
@@ -70,7 +71,7 @@ impl<'a> Transaction<'a> {
         group: &'a Group,
         limits: &'a Limits,
         operation: &'a OperationId,
-        now: Timestamp,
+        now: Now,
     ) -> Self {
         let (written, fault) = Default::default();
         let revision = group.head.revision.next();
@@ -167,7 +168,7 @@ impl<'a> Transaction<'a> {
             lane: lane.to_owned(),
             order: (self.group.head.next, position),
             operation,
-            recorded_at: self.now,
+            recorded_at: self.now.wall,
             body,
             parked: None,
             is_lost: false,
@@ -181,10 +182,16 @@ impl<'a> Transaction<'a> {
         self.revision
     }
 
-    /// The time that its receipt will record.
+    /// The time that its receipt will record: the wall clock, however wrong.
     #[must_use]
     pub fn now(&self) -> Timestamp {
-        self.now
+        self.now.wall
+    }
+
+    /// The store's [best date](crate::ClockReport::date). After a boot in 1970 it goes on from the last good one.
+    #[must_use]
+    pub fn date(&self) -> Timestamp {
+        self.now.date
     }
 
     /// What was written, unless a read or a write has failed.

@@ -1,12 +1,13 @@
 //! The one writer of a store: it gathers a group and commits it.
 
 use std::mem::{replace, take};
+use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 
 use super::execution::Execution;
 use super::group::Group;
 use super::lookup::{Mismatches, Replay, check_dependencies, decide};
-use super::plan::Plan;
+use super::plan::{Plan, Purpose};
 use super::publisher::{Publisher, Staged, Traffic};
 use super::shared::Shared;
 use super::view::View;
@@ -16,7 +17,8 @@ use crate::state::manifest::Manifest;
 use crate::storage::database::Database;
 use crate::storage::opened::OpenedFile;
 use crate::storage::volume::Disk;
-use crate::time::timestamp::Now;
+use crate::time::now::Now;
+use crate::time::timestamp::Timestamp;
 use crate::types::error::{Error, Result, catch_panic};
 use crate::types::space::Space;
 
@@ -114,7 +116,7 @@ impl Writer {
         act: impl FnOnce(Execution<'_>) -> Result<A>,
     ) -> Result<A> {
         let Self { shared, group, .. } = self;
-        shared.with_latest(|view| act(Execution::new(view, group, &shared.limits, now)))
+        shared.with_latest(|view| act(Execution::new(view, group, shared, now)))
     }
 
     /// Holds back an answer until the group is durable. Even a mismatch or an error may tell of
@@ -255,6 +257,13 @@ impl Flushed<'_> {
         let mut manifest = (*self.shared.state()?.manifest).clone();
         edit(&mut manifest);
         self.publish(manifest)
+    }
+
+    /// Takes dates out of the horizon, which nothing else may do.
+    pub fn lift_horizon(&mut self, dates: &RangeInclusive<Timestamp>) -> Result<()> {
+        let mut manifest = (*self.shared.state()?.manifest).clone();
+        manifest.horizon.remove(dates);
+        self.publish(Plan { purpose: Purpose::Lift, ..manifest.into() })
     }
 
     /// Empties the journal, which is when the pages of what has been removed become free.

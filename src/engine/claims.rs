@@ -9,16 +9,13 @@ use super::{Engine, Work};
 use crate::claims::claim::{Begun, Claim, HeldClaim, Lease, LeaseState};
 use crate::commit::execution::Execution;
 use crate::commit::lookup::Mismatches;
-use crate::commit::shared::Shared;
 use crate::commit::transaction::{Decision, Transaction};
-use crate::commit::writer::{Flushed, Provisional};
+use crate::commit::writer::Provisional;
 use crate::events::event;
 use crate::fingerprint::operation::Prepared;
 use crate::state::id_hash::IdHash;
-use crate::time::origin::Origin;
-use crate::time::timestamp::Now;
 use crate::types::error::{Error, Result};
-use crate::types::id::Issue;
+use crate::types::intent::Intent;
 use crate::types::receipt::ResultType;
 use crate::types::reply::Reply;
 
@@ -29,9 +26,6 @@ impl Engine {
         lease: Lease,
     ) -> Provisional<Begun<T>> {
         self.provisionally(|engine, now| {
-            if corrected_origin(&engine.writer.shared, now)?.is_some() {
-                date_restore(&mut engine.writer.flush())?;
-            }
             match engine.writer.look_up(&operation, &mut Mismatches::default(), now) {
                 Ok((_, Some(replay))) => replay.read(&operation).map(Begun::Answered),
                 Ok((hash, None)) => {
@@ -96,7 +90,7 @@ impl Engine {
             let claim = claim?;
             let window = state.manifest.policy.window_of(&claim.intent.kind);
             let is_stale =
-                claim.intent.issue.time().is_none_or(|issued| now.age_of(issued) >= window);
+                claim.intent.issue.time().is_none_or(|issued| now.is_stale(issued, window));
             let hash = state.header.hash(&claim.intent.id);
             let record = match claim.lease {
                 LeaseState::Until(_) => Some(Claim { lease: LeaseState::Lapsed, ..claim }),
@@ -137,16 +131,6 @@ impl Engine {
     }
 }
 
-/// Corrects the time of a restore that a wrong clock has dated.
-pub(super) fn date_restore(writer: &mut Flushed<'_>) -> Result<()> {
-    let corrected = corrected_origin(writer.shared, writer.shared.now())?;
-    corrected.map_or(Ok(()), |origin| writer.update_manifest(|manifest| manifest.origin = origin))
-}
-
-fn corrected_origin(shared: &Shared, now: Now) -> Result<Option<Origin>> {
-    shared.with_view(|view| Ok(view.state.manifest.origin.corrected(now.wall)))
-}
-
 fn lapsed(claim: Claim) -> Result<Claim> {
     if claim.is_processing() { Err(Error::Processing) } else { Ok(claim) }
 }
@@ -163,7 +147,7 @@ impl Execution<'_> {
             self.room.check()?;
         }
         let was_released = self.group.claim(self.view, hash)?.is_some();
-        let is_in_doubt = !was_released && self.may_have_been_lost(operation.intent.issue);
+        let is_in_doubt = !was_released && self.may_have_been_lost(&operation.intent);
         if let (targets, Some(rejection)) = self.follow_links(&operation)?
             && !is_in_doubt
         {
@@ -228,13 +212,12 @@ impl Execution<'_> {
     }
 
     fn free(self, hash: IdHash, claim: Claim) {
-        let is_worth_knowing = self.may_have_been_lost(claim.intent.issue);
+        let is_worth_knowing = self.may_have_been_lost(&claim.intent);
         let released = Claim { lease: LeaseState::Released, detail: None, ..claim };
         self.group.set_claim(hash, is_worth_knowing.then_some(released));
     }
 
-    fn may_have_been_lost(&self, issue: Issue) -> bool {
-        let origin = self.view.state.manifest.origin;
-        issue.time().is_some_and(|issued| origin.may_have_lost(issued))
+    fn may_have_been_lost(&self, intent: &Intent) -> bool {
+        intent.issue.time().is_some_and(|issued| self.clocks.may_have_lost(intent.id.key(), issued))
     }
 }

@@ -11,12 +11,12 @@ use crate::commit::view::View;
 use crate::events::event;
 use crate::receipts::log::Log;
 use crate::state::durable::State;
+use crate::state::manifest::Manifest;
 use crate::storage::database::Database;
 use crate::storage::opened::OpenedFile;
 use crate::storage::scratch::Scratch;
 use crate::storage::settings::Settings;
 use crate::storage::volume::Volume;
-use crate::time::timekeeping::Timekeeping;
 use crate::types::error::{Error, Refusal, Result};
 use crate::types::repair::{LostIds, Repair};
 
@@ -49,7 +49,7 @@ pub(super) fn whatever_the_damage(
         }
         loaded => return loaded,
     };
-    let clocks = |saved: &Timekeeping| config.read_clocks(saved);
+    let clocks = |saved: &Manifest| config.read_clocks(saved);
     let (draft, mut report, lock) =
         salvage(volume, volume, lost_ids, config.settings, &*config.clock, &clocks)?;
     draft.publish(true)?;
@@ -59,7 +59,7 @@ pub(super) fn whatever_the_damage(
 }
 
 fn repaired(volume: &dyn Volume, config: &Config) -> Result<(Database, View)> {
-    let clocks = |saved: &Timekeeping| config.read_clocks(saved);
+    let clocks = |saved: &Manifest| config.read_clocks(saved);
     if config.access != Access::ReadOnly {
         // A file that is sure to be refused keeps every byte.
         if let Ok(Some(mut database)) = Database::open_read_only(volume, config.settings) {

@@ -1,6 +1,7 @@
 //! All that can change a store, one call at a time: the writer, with its upkeep and its budget.
 
 mod claims;
+mod date;
 mod load;
 pub(crate) mod open;
 mod outbox;
@@ -23,7 +24,7 @@ use crate::state::losses::Losses;
 use crate::storage::backend::is_out_of_room;
 use crate::storage::settings::Settings;
 use crate::storage::volume::Volume;
-use crate::time::timestamp::Now;
+use crate::time::now::Now;
 use crate::types::error::{Error, Result, catch_panic};
 use crate::types::policy::Policy;
 use crate::types::progress::OnProgress;
@@ -181,7 +182,7 @@ impl Engine {
         }
         in_background(&mut self.writer, |writer| {
             let more = self.scheduler.sweep(writer, 1)?;
-            claims::date_restore(writer)?;
+
             save_time(writer, SAVE_TIME_WHEN_IDLE)?;
             Ok(more)
         })

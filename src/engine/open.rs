@@ -6,7 +6,6 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::claims::date_restore;
 use super::recovery::Recoverer;
 use super::{Engine, load};
 use crate::admin::upgrade::upgrade;
@@ -14,6 +13,7 @@ use crate::commit::shared::Shared;
 use crate::commit::writer::Writer;
 use crate::events::event;
 use crate::receipts::packing::PACKER;
+use crate::state::durable::State;
 use crate::state::header::Header;
 use crate::state::manifest::Manifest;
 use crate::storage::area::Area;
@@ -23,9 +23,8 @@ use crate::storage::layout::ring_blocks;
 use crate::storage::settings::Settings;
 use crate::storage::volume::Volume;
 use crate::time::clock::{Clock, SystemClock};
+use crate::time::now::Now;
 use crate::time::origin::Origin;
-use crate::time::timekeeping::Timekeeping;
-use crate::time::timestamp::Now;
 use crate::types::error::Result;
 use crate::types::format::Format;
 use crate::types::id::random;
@@ -85,7 +84,7 @@ impl Default for Config {
             recovers: false,
             salvages: None,
             limits: Limits::default(),
-            clock: Arc::new(SystemClock::new()),
+            clock: Arc::new(SystemClock),
             gap_limit: Duration::from_secs(24 * 60 * 60),
             sweeping: Sweeping::default(),
             archive: None,
@@ -104,8 +103,8 @@ impl Config {
     }
 
     /// The clocks as a store would read them if it were opened now.
-    pub fn read_clocks(&self, saved: &Timekeeping) -> Now {
-        saved.clone().read(self.clock.wall(), 0, self.gap_limit)
+    pub fn read_clocks(&self, saved: &Manifest) -> Now {
+        saved.timekeeper(self.gap_limit).read(self.clock.wall(), Duration::ZERO)
     }
 }
 
@@ -135,10 +134,10 @@ pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<E
         ),
         budget: Budget::new(shared.state()?.manifest.policy.disk_budget()),
     };
-    shared.now();
     if config.access != Access::ReadOnly {
         resume(&mut engine)?;
     }
+    shared.now();
     // Before any sweep, which would go by the old policy.
     if let Some(update) = &config.update_policy {
         engine.update_policy(&**update)?;
@@ -153,13 +152,14 @@ pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<E
 
 /// Takes the file over from whoever wrote it last, or from a restore.
 fn resume(engine: &mut Engine) -> Result<()> {
-    let Manifest { origin, epoch, .. } = *engine.writer.shared.state()?.manifest;
-    let is_restored = matches!(origin, Origin::Backup | Origin::Restored);
-    engine.lapse_claims(is_restored)?;
-    let mut writer = engine.writer.flush();
-    if !is_restored {
-        return date_restore(&mut writer);
+    let State { header, manifest, .. } = engine.writer.shared.state()?;
+    let Manifest { origin, epoch, .. } = *manifest;
+    if !origin.is_yet_to_resume() {
+        return engine.lapse_claims(false);
     }
+    engine.writer.shared.clocks.resume(header.format);
+    engine.lapse_claims(true)?;
+    let mut writer = engine.writer.flush();
     let now = writer.shared.now();
     let epoch = if origin == Origin::Backup { Epoch(random()?) } else { epoch };
     writer.update_manifest(|manifest| {
@@ -179,7 +179,7 @@ fn create(volume: &dyn Volume, config: &Config) -> Result<()> {
     let blueprint = header.blueprint(config.settings.journal_bytes)?;
     let mut edits = Edits::default();
     edits.put(Area::Meta, header.encode());
-    edits.put(Area::Meta, Manifest::new(Epoch(epoch), config.clock.wall()).encode());
+    Manifest::new(Epoch(epoch), config.clock.wall()).add_edits(&mut edits);
     match Database::build(volume, blueprint, config.settings, |database| database.commit(&edits))?
         .publish(false)
     {

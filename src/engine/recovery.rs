@@ -73,7 +73,7 @@ impl Engine {
         if !has_failed && (!is_damaged || self.writer.check_writable().is_err()) {
             return false;
         }
-        let now = shared.clock.elapsed();
+        let now = shared.clocks.source.elapsed();
         if now < recoverer.next_try || (!has_failed && now < recoverer.next_repair) {
             return false;
         }
@@ -122,7 +122,7 @@ impl Engine {
     /// Says whether it was done.
     fn repair(&mut self, file: &OpenedFile) -> bool {
         let (recoverer, shared) = (&mut self.recoverer, &self.writer.shared);
-        if shared.clock.elapsed() < recoverer.next_repair {
+        if shared.clocks.source.elapsed() < recoverer.next_repair {
             return false;
         }
         let repaired = repair_in_place(file, recoverer.settings, &|_| shared.now());
@@ -133,7 +133,7 @@ impl Engine {
             Err(Error::Io(io)) if !is_out_of_room(io) => Duration::ZERO,
             _ => REPAIR_AGAIN_AFTER,
         };
-        recoverer.next_repair = shared.clock.elapsed() + rest;
+        recoverer.next_repair = shared.clocks.source.elapsed() + rest;
         let repaired = repaired.inspect(|_repair| {
             tell(|| {
                 event!(warn, damage = ?_repair.damage, "repaired");

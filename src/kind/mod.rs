@@ -18,7 +18,7 @@ use crate::kind::repairing::Repairing;
 use crate::state::durable::State;
 use crate::storage::area::Area;
 use crate::storage::records::Records;
-use crate::time::timestamp::Now;
+use crate::time::now::Now;
 use crate::types::error::Result;
 use crate::types::format::Format;
 

@@ -14,7 +14,8 @@ use crate::storage::database::Database;
 use crate::storage::edits::Edits;
 use crate::storage::gap::{Gap, KeySpan, key_after};
 use crate::storage::scan::ALL;
-use crate::time::timestamp::{Now, Timestamp};
+use crate::time::now::Now;
+use crate::time::timestamp::Timestamp;
 use crate::types::error::{Error, Result};
 use crate::types::repair::Repair;
 
@@ -37,7 +38,7 @@ pub(crate) struct Repairing<'a> {
 impl Repairing<'_> {
     pub fn commit(&mut self) -> Result<()> {
         let (mut edits, manifest) = (std::mem::take(&mut self.edits), self.manifest.clone());
-        edits.put(Area::Meta, manifest.encode());
+        manifest.add_edits(&mut edits);
         if self.losses != *self.state.losses {
             self.losses.add_edits(&mut edits);
         }
@@ -116,9 +117,9 @@ impl Repairing<'_> {
         self.losses.doubts.push(doubt);
     }
 
-    /// No key that the store has seen was issued later than this, by either of its clocks.
+    /// No key that the store has seen was issued later than this, by any of its clocks.
     pub fn latest_time(&self) -> Timestamp {
-        self.now.wall.max(self.now.store.as_timestamp())
+        self.now.date.max(self.now.store.as_timestamp())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::time::timekeeping::ClockReport;
+use crate::time::report::ClockReport;
 use crate::time::timestamp::Timestamp;
 use crate::types::format::Format;
 use crate::types::receipt::{Epoch, Revision};

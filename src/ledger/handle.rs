@@ -276,9 +276,9 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
         self.store.write_without_receipt(Work::Open, |tx| Books::with(tx, scope, act))
     }
 
-    /// The later of the two clocks, as in a generated key.
+    /// The store's best date, as in a generated key.
     pub(super) fn now(&self) -> Result<Timestamp> {
-        self.store.clock().map(|clock| clock.wall.max(clock.store_time))
+        self.store.clock().map(|clock| clock.date)
     }
 }
 

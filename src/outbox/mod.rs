@@ -16,7 +16,7 @@ use crate::receipts::log::Log;
 use crate::receipts::pins::Pin;
 use crate::state::durable::State;
 use crate::storage::area::Area;
-use crate::time::timestamp::Now;
+use crate::time::now::Now;
 use crate::types::error::Result;
 use crate::types::receipt::Receipt;
 
@@ -66,7 +66,7 @@ fn check_effect(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
     let (seq, (pin_key, pin)) = (effect.order.0, record::encode_pin(&effect));
     let is_its_receipt = |it: Receipt| *it.id() == effect.operation && it.revision().is_some();
     let agrees = state.read(Area::Pins).get(&pin_key, |value| Ok(value == pin))? == Some(true)
-        && Log(state).has(seq)?
+        && (Log(state).has(seq)? || crate::receipts::may_have_vanished(state)?)
         && Log(state).get(seq)?.is_none_or(is_its_receipt);
     Log::ensure(agrees, seq, "does not agree with its effect")
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::lost::LostReceipt;
 use super::packing::PACKER;
-use super::record::{self, ReceiptRef};
+use super::record::ReceiptRef;
 use crate::kind::stats::Usage;
 use crate::state::durable::State;
 use crate::state::header::Header;
@@ -225,7 +225,7 @@ impl Appended {
 /// Adds a receipt that comes after all that the log and `edits` have.
 #[cfg(feature = "export")]
 pub(crate) fn append(seq: Seq, receipt: &Receipt, edits: &mut Edits) {
-    edits.append(Log::AREA, &seq.key(), &record::encode(seq, receipt));
+    edits.append(Log::AREA, &seq.key(), &super::record::encode(seq, receipt));
 }
 
 /// Clears the stretch from the first changed receipt to the last, and fills it with what is left.

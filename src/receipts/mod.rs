@@ -26,7 +26,7 @@ use crate::receipts::index::tail::Tail;
 use crate::receipts::index::tail_ids;
 use crate::state::durable::State;
 use crate::storage::area::Area;
-use crate::time::timestamp::Now;
+use crate::time::now::Now;
 use crate::types::error::Result;
 use crate::types::format::Format;
 
@@ -64,4 +64,13 @@ impl Kind for ReceiptRecords {
     fn export(&self, state: &State, out: &mut crate::kind::lines::LineWriter<'_>) -> Result<()> {
         export::write(state, out)
     }
+}
+
+/// Whether damage has taken both a receipt and its entry, so that nothing stands in its place.
+pub(crate) fn may_have_vanished(state: &State) -> Result<bool> {
+    let mut may = !state.losses.doubts.is_empty();
+    for &id in &state.manifest.segments {
+        may |= index::stored::summary(state, id)?.is_shadow();
+    }
+    Ok(may)
 }

@@ -12,7 +12,8 @@ use crate::state::durable::State;
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
 use crate::storage::scan::{ALL, Scan};
-use crate::time::timestamp::{Now, Timestamp};
+use crate::time::now::Now;
+use crate::time::timestamp::Timestamp;
 use crate::types::error::Result;
 
 pub(super) fn measure(state: &State, now: Now, stats: &mut Stats) -> Result<()> {

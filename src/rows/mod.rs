@@ -17,7 +17,7 @@ use crate::state::durable::State;
 use crate::storage::area::Area;
 use crate::storage::frame;
 use crate::storage::totals::Tally;
-use crate::time::timestamp::Now;
+use crate::time::now::Now;
 use crate::types::encoded;
 use crate::types::error::Result;
 use crate::types::receipt::Revision;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::header::{self, Header};
 use super::losses::Losses;
-use super::manifest::{self, Head, Manifest};
+use super::manifest::{Head, Manifest};
 use super::seq::Seq;
 use crate::storage::area::Area;
 use crate::storage::scan::ALL;
@@ -35,7 +35,7 @@ impl State {
         if !tables.read(Area::Gaps).is_surely_empty()? {
             return Err(Error::damaged("a repair was cut short"));
         }
-        let manifest = Arc::new(tables.read(Area::Meta).require(manifest::KEY, Manifest::decode)?);
+        let manifest = Arc::new(Manifest::load(&tables)?);
         let losses = Arc::new(Losses::load(&tables)?);
         Ok(Self {
             tables: Arc::new(tables),

@@ -12,15 +12,12 @@ use crate::storage::frame::{self, LARGE};
 use crate::storage::gap::KeySpan;
 use crate::storage::scan::ALL;
 use crate::storage::tables::Tables;
-use crate::time::timestamp::Timestamp;
+use crate::time::timestamp::{CLIENTS_AHEAD_BY, Timestamp};
 use crate::types::error::{Error, Result};
 use crate::types::id::Issue;
 
 const ROWS: u8 = 0;
 const DOUBT: u8 = 1;
-
-/// A client's clock may be this far ahead of the store's, and date its keys so.
-const CLIENTS_AHEAD_BY: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Losses {

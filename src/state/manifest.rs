@@ -1,4 +1,4 @@
-//! The one record that holds all of a store's own changing state.
+//! A store's own changing state.
 //!
 //! An ordinary commit leaves it alone, since the log's last receipt says where the store stands.
 
@@ -8,10 +8,14 @@ use bincode::{Decode, Encode};
 
 use super::seq::Seq;
 use crate::storage::area::{Area, Record};
+use crate::storage::edits::Edits;
 use crate::storage::frame::{self, SMALL};
-use crate::time::horizon::Horizon;
+use crate::storage::tables::Tables;
+use crate::time::limits::TimeLimits;
 use crate::time::origin::Origin;
-use crate::time::timekeeping::Timekeeping;
+use crate::time::ranges::Ranges;
+use crate::time::saved::{Reckoning, Timekeeping};
+use crate::time::timekeeper::Timekeeper;
 use crate::time::timestamp::Timestamp;
 use crate::types::error::Result;
 use crate::types::outcome::Verdict;
@@ -20,6 +24,9 @@ use crate::types::receipt::{Epoch, Revision};
 
 /// Format 1 stored the manifest under this name, so the name stays.
 pub(crate) const KEY: &[u8] = b"checkpoint";
+
+/// What the first release does not know goes beside it.
+const CALENDAR_KEY: &[u8] = b"calendar";
 
 /// Names a segment of the index. It is never reused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
@@ -57,10 +64,12 @@ pub(crate) struct Manifest {
     pub policy: Policy,
     /// One for each age in the policy, the oldest age first.
     pub cursors: Vec<SweepCursor>,
-    pub horizon: Horizon,
+    /// The issue times of the dated keys that have been forgotten.
+    pub horizon: Ranges,
     /// When the newest opaque key that left no tombstone was recorded.
     pub forgot_opaque_until: Option<Timestamp>,
     pub timekeeping: Timekeeping,
+    pub reckoning: Option<Reckoning>,
 }
 
 impl Manifest {
@@ -77,9 +86,10 @@ impl Manifest {
             next_segment: SegmentId(0),
             cursors: cursors_at_start(&policy),
             policy,
-            horizon: Horizon::default(),
+            horizon: Ranges::default(),
             forgot_opaque_until: None,
             timekeeping: Timekeeping::starting_at(wall),
+            reckoning: None,
         }
     }
 
@@ -90,7 +100,38 @@ impl Manifest {
         self.policy = policy;
     }
 
-    pub fn encode(&self) -> Record {
+    /// Takes over the saved time, as a store is opened.
+    pub fn timekeeper(&self, gap_limit: Duration) -> Timekeeper {
+        let limits = TimeLimits { gap: gap_limit, window: self.policy.longest_finite_window() };
+        Timekeeper::new(&self.timekeeping, self.reckoning.as_ref(), self.origin, limits)
+    }
+
+    pub fn add_edits(&self, edits: &mut Edits) {
+        let calendar = (self.policy.vouched_date_required(), &self.reckoning);
+        if calendar != (false, &None) {
+            let value = frame::seal_encoded(Area::Meta, CALENDAR_KEY, 256, &calendar);
+            edits.put(Area::Meta, (CALENDAR_KEY.to_vec(), value));
+        }
+        edits.put(Area::Meta, self.encode());
+    }
+
+    pub fn load(tables: &Tables) -> Result<Self> {
+        let manifest = tables.read(Area::Meta).require(KEY, Self::decode)?;
+        let decode =
+            |value: &[u8]| frame::open_decoded::<_, SMALL>(Area::Meta, CALENDAR_KEY, value);
+        let (is_required, reckoning): (bool, Option<Reckoning>) =
+            tables.read(Area::Meta).get(CALENDAR_KEY, decode)?.unwrap_or_default();
+        if !reckoning.iter().all(Reckoning::is_well_formed) {
+            return Err(frame::malformed(Area::Meta, CALENDAR_KEY));
+        }
+        Ok(Self {
+            policy: manifest.policy.with_vouched_date_required(is_required),
+            reckoning,
+            ..manifest
+        })
+    }
+
+    fn encode(&self) -> Record {
         let stored = Stored {
             epoch: self.epoch.0,
             origin: self.origin,
@@ -110,6 +151,7 @@ impl Manifest {
         (KEY.to_vec(), frame::seal_encoded(Area::Meta, KEY, 256, &stored))
     }
 
+    /// Reads the record under [`KEY`] alone.
     pub fn decode(value: &[u8]) -> Result<Self> {
         let stored: Stored = frame::open_decoded::<_, SMALL>(Area::Meta, KEY, value)?;
         stored.checked().ok_or_else(|| frame::malformed(Area::Meta, KEY))
@@ -133,7 +175,7 @@ struct Stored {
     next_segment: SegmentId,
     policy: StoredPolicy,
     cursors: Vec<Seq>,
-    horizon: Horizon,
+    horizon: Ranges,
     forgot_opaque_until: Option<i64>,
     timekeeping: Timekeeping,
 }
@@ -165,6 +207,7 @@ impl Stored {
             horizon: self.horizon,
             forgot_opaque_until: self.forgot_opaque_until.map(Timestamp::from_unix_millis),
             timekeeping: self.timekeeping,
+            reckoning: None,
         })
     }
 }

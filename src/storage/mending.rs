@@ -58,7 +58,7 @@ pub(crate) fn mend_a_copy(
 ) -> Result<MendedCopy> {
     copy_bytes(from, &*to)?;
     let layout = Layout::restore(to, identity_key)?;
-    let mut problems = mend::mend_by_any_means(&layout, rank)?;
+    let (mut problems, is_outdated) = mend::mend_by_any_means(&layout, rank)?;
     let settings = Settings { commit_mode: CommitMode::OnePhase, check_pages: false, ..settings };
     let (mut btree, identity) = (Btree::open(&layout, settings)?, layout.identity()?);
     let (mut unapplied, mut has_lost_commits) = (BTreeMap::new(), false);
@@ -93,6 +93,8 @@ pub(crate) fn mend_a_copy(
         }
         btree.commit(&Edits::default(), format_ring(&*layout.file, ring)?, CommitMode::OnePhase)?;
     }
+    // With a journal, a lost checkpoint shows as a hole.
+    has_lost_commits |= is_outdated && layout.ring.is_none();
     let database = Database::new(btree, layout, settings);
     Ok(MendedCopy { database, problems, identity, unapplied, has_lost_commits, is_end_in_doubt })
 }

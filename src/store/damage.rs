@@ -9,11 +9,11 @@ use crate::admin::inspect;
 use crate::admin::salvage::salvage;
 use crate::engine::open::Access;
 use crate::kind::verification::Verification;
+use crate::state::manifest::Manifest;
 use crate::storage::database::Database;
 use crate::storage::filesystem::FileVolume;
 use crate::storage::mending;
 use crate::storage::volume::{Draft, Volume};
-use crate::time::timekeeping::Timekeeping;
 use crate::types::error::{Error, Refusal, Result};
 use crate::types::repair::{LostIds, LostRows, Repair};
 
@@ -137,7 +137,7 @@ impl Options {
         to: &dyn Volume,
         lost_ids: LostIds,
     ) -> Result<(Box<dyn Draft>, Repair)> {
-        let clocks = |saved: &Timekeeping| self.0.read_clocks(saved);
+        let clocks = |saved: &Manifest| self.0.read_clocks(saved);
         salvage(from, to, lost_ids, self.0.settings, &*self.0.clock, &clocks)
             .map(|(draft, report, _)| (draft, report))
     }

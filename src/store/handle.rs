@@ -24,7 +24,7 @@ use crate::storage::settings::Settings;
 use crate::storage::volume::{Disk, Volume};
 use crate::types::error::{Error, Result};
 use crate::types::format::Format;
-use crate::types::id::{OperationId, generate_key};
+use crate::types::id::OperationId;
 use crate::types::limits::Limits;
 use crate::types::progress::OnProgress;
 use crate::types::recovery::Recovery;
@@ -40,7 +40,7 @@ use crate::upkeep::scheduler::Sweeping;
 pub struct Store(pub(super) Arc<Open>);
 
 pub(super) struct Open {
-    worker: Arc<Worker>,
+    pub worker: Arc<Worker>,
     pub volume: Arc<dyn Volume>,
     pub settings: Settings,
     recovery: Recovery,
@@ -213,17 +213,6 @@ impl Store {
     /// Only those that every method has.
     pub fn snapshot(&self) -> Result<Snapshot> {
         Ok(Snapshot { state: self.read(Shared::state)?, _token: self.0.snapshots.clone() })
-    }
-
-    /// A new [dated key](crate::DatedKeys): a UUIDv7 of the wall clock, or of the store's time
-    /// if that is later. If both read before 2020 it is an opaque UUIDv4, which no store will
-    /// take for stale.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Io`] if the system has no randomness.
-    pub fn generate_key(&self) -> Result<String> {
-        generate_key(self.0.worker.shared.now())
     }
 
     /// What the store has done since it was opened.

@@ -89,6 +89,6 @@ impl Store {
 
     /// The clock that the store was opened with.
     pub(crate) fn clock_source(&self) -> Result<Arc<dyn crate::time::clock::Clock>> {
-        Ok(self.worker()?.shared.clock.clone())
+        Ok(self.worker()?.shared.clocks.source.clone())
     }
 }

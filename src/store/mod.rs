@@ -2,6 +2,7 @@
 
 pub(crate) mod batch;
 mod claims;
+mod clock;
 mod damage;
 pub(crate) mod handle;
 pub(crate) mod internal;

@@ -7,7 +7,6 @@ use crate::admin::inspect;
 use crate::kind::stats::Stats;
 use crate::receipts::retention::forecast::forecast;
 use crate::receipts::retention::stage::{Ages, Evaluator};
-use crate::time::timekeeping::ClockReport;
 use crate::types::error::{Error, Result};
 use crate::types::policy::Policy;
 use crate::types::space::Space;
@@ -88,7 +87,7 @@ impl Store {
     pub fn stats(&self) -> Result<Stats> {
         let open_snapshots = Arc::strong_count(&self.0.snapshots) - 1;
         let (snapshot, shared) = (self.long_read(1)?, &self.worker()?.shared);
-        let stats = inspect::stats(&snapshot.state, shared.now(), shared.clock_report())?;
+        let stats = inspect::stats(&snapshot.state, shared.now(), shared.clocks.report())?;
         Ok(Stats { file_bytes: self.disk()?.size()?, open_snapshots, ..stats })
     }
 
@@ -110,14 +109,5 @@ impl Store {
             Err(Error::ReadOnly) => self.snapshot()?.state.tables.space_by_any_means(),
             measured => measured,
         }
-    }
-
-    /// The store's time beside the wall clock, and whether that has misbehaved.
-    ///
-    /// # Errors
-    ///
-    /// Only [`Reentrant`](crate::Error::Reentrant).
-    pub fn clock(&self) -> Result<ClockReport> {
-        Ok(self.worker()?.shared.clock_report())
     }
 }

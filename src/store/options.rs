@@ -132,7 +132,7 @@ impl Options {
     }
 
     /// Sets the most that a forward gap in the wall clock, such as a spell with the store
-    /// closed, adds to the store's time. Default: 24 hours.
+    /// closed, adds to the store's time. No receipt expires more than twice this early. Default: 24 hours.
     pub fn gap_limit(mut self, limit: Duration) -> Self {
         self.0.gap_limit = limit;
         self

@@ -56,7 +56,7 @@ impl Snapshot {
     /// The issue times at which a dated key with no record is expired.
     #[must_use]
     pub fn horizon(&self) -> Vec<RangeInclusive<Timestamp>> {
-        self.state.manifest.horizon.ranges()
+        self.state.manifest.horizon.to_vec()
     }
 
     /// The value under `key`.

@@ -42,9 +42,10 @@ impl Store {
     /// store is; [`Error::Io`].
     pub fn backup(&self, to: impl AsRef<Path>, overwrite: Overwrite) -> Result<Revision> {
         let snapshot = self.long_read(1)?;
-        let (state, timekeeping) = (&snapshot.state, self.worker()?.shared.timekeeping());
-        let manifest =
-            Manifest { origin: Origin::Backup, timekeeping, ..(*state.manifest).clone() };
+        let (state, shared) = (&snapshot.state, &self.worker()?.shared);
+        let mut manifest = Manifest { origin: Origin::Backup, ..(*state.manifest).clone() };
+        shared.now();
+        shared.clocks.save_into(&mut manifest);
         write_file(to.as_ref(), overwrite, |volume| {
             copy(state, state.header.format, &manifest, volume, self.0.settings)
         })?;

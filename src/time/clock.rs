@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::SeqCst};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use super::timestamp::{Timestamp, millis};
 
@@ -12,26 +12,29 @@ pub trait Clock: Debug + Send + Sync + 'static {
     /// The wall clock. It may be wrong, and may jump either way.
     fn wall(&self) -> Timestamp;
 
-    /// The time since any fixed moment. It must never go back or run fast.
+    /// The time since any fixed moment. It must never go back or run fast, and should go on while the machine sleeps.
     fn elapsed(&self) -> Duration;
 }
 
 #[derive(Debug)]
-pub(crate) struct SystemClock(Instant);
-
-impl SystemClock {
-    pub fn new() -> Self {
-        Self(Instant::now())
-    }
-}
+pub(crate) struct SystemClock;
 
 impl Clock for SystemClock {
     fn wall(&self) -> Timestamp {
         SystemTime::now().into()
     }
 
+    /// Unlike `Instant`, this counts the time for which the machine was suspended.
+    #[cfg(target_os = "linux")]
     fn elapsed(&self) -> Duration {
-        self.0.elapsed()
+        rustix::time::clock_gettime(rustix::time::ClockId::Boottime).try_into().unwrap_or_default()
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn elapsed(&self) -> Duration {
+        static START: std::sync::LazyLock<std::time::Instant> =
+            std::sync::LazyLock::new(std::time::Instant::now);
+        START.elapsed()
     }
 }
 

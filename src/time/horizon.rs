@@ -1,29 +1,51 @@
-//! The issue times of the dated keys that have been forgotten.
+//! How the horizon grows: the issue times of the dated keys that have been forgotten.
+//!
+//! One high-water mark would be simpler, but a store that was made in 2099 would then expire the present.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::ranges::Ranges;
 use super::timestamp::Timestamp;
 
-/// With no room for another range, a key keeps its tombstone.
+/// With no room for another range, the two closest become one.
 const MAX_RANGES: usize = 128;
-
-/// Sorted, disjoint, inclusive ranges of milliseconds. They only ever grow.
-///
-/// One high-water mark would be simpler, but a month spent in 2099 would then expire the present.
-#[derive(Debug, Clone, Default, PartialEq, Eq, bincode::Encode, bincode::Decode)]
-pub(crate) struct Horizon(pub Vec<(i64, i64)>);
 
 /// What limits the horizon's growth at one moment.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Reach {
-    pub wall: Timestamp,
+    /// The latest issue time that is surely stale.
+    pub until: Option<Timestamp>,
     pub longest_window: Duration,
 }
 
 impl Reach {
+    pub fn can_cover(self, horizon: &Ranges, issued: Timestamp) -> bool {
+        horizon.contains(issued)
+            || (self.is_old(issued.unix_millis())
+                && (horizon.0.len() < MAX_RANGES || self.is_old(horizon.0[0].1)))
+    }
+
+    /// Grows the horizon over `issued` if it may, and says whether that is covered.
+    pub fn cover(self, horizon: &mut Ranges, issued: Timestamp) -> bool {
+        if horizon.contains(issued) || !self.can_cover(horizon, issued) {
+            return horizon.contains(issued);
+        }
+        let (time, at) = (issued.unix_millis(), horizon.position(issued.unix_millis()));
+        let start = horizon.0[..at].last().map(|it| it.1).filter(|&end| self.bridges(end, time));
+        let end = horizon.0.get(at).map(|it| it.0).filter(|&start| self.bridges(time, start));
+        horizon.add(start.unwrap_or(time)..=end.unwrap_or(time));
+
+        if horizon.0.len() > MAX_RANGES {
+            let gaps = horizon.0.windows(2).map(|pair| (pair[0].1, pair[1].0));
+            let narrowest =
+                gaps.filter(|gap| self.is_old(gap.1)).min_by_key(|gap| gap.1.abs_diff(gap.0));
+            narrowest.into_iter().for_each(|(start, end)| horizon.add(start..=end));
+        }
+        true
+    }
+
     fn is_old(self, millis: i64) -> bool {
-        self.wall.since(Timestamp::from_unix_millis(millis)) >= self.longest_window
+        Some(Timestamp::from_unix_millis(millis)) <= self.until
     }
 
     fn bridges(self, from: i64, to: i64) -> bool {
@@ -32,73 +54,19 @@ impl Reach {
     }
 }
 
-impl Horizon {
-    pub fn covers(&self, issued: Timestamp) -> bool {
-        let time = issued.unix_millis();
-        self.0.get(self.position(time)).is_some_and(|&(start, _)| start <= time)
-    }
-
-    pub fn can_cover(&self, issued: Timestamp, reach: Reach) -> bool {
-        self.covers(issued) || self.growth(issued.unix_millis(), reach).is_some()
-    }
-
-    /// Grows to cover `issued` if it may, and says whether it is covered.
-    pub fn cover(&mut self, issued: Timestamp, reach: Reach) -> bool {
-        if self.covers(issued) {
-            return true;
-        }
-        let Some((replaced, range)) = self.growth(issued.unix_millis(), reach) else {
-            return false;
-        };
-        self.0.splice(replaced, [range]);
-        true
-    }
-
-    pub fn ranges(&self) -> Vec<RangeInclusive<Timestamp>> {
-        let time = Timestamp::from_unix_millis;
-        self.0.iter().map(|&(start, end)| time(start)..=time(end)).collect()
-    }
-
-    pub fn includes(&self, other: &Self) -> bool {
-        other
-            .0
-            .iter()
-            .all(|&(start, end)| self.0.get(self.position(end)).is_some_and(|it| it.0 <= start))
-    }
-
-    pub fn is_well_formed(&self) -> bool {
-        self.0.iter().all(|(start, end)| start <= end) && self.0.is_sorted_by(|a, b| a.1 < b.0)
-    }
-
-    /// The range that would cover `time`, and the neighbours that it would replace.
-    fn growth(&self, time: i64, reach: Reach) -> Option<(std::ops::Range<usize>, (i64, i64))> {
-        let at = self.position(time);
-        let before = self.0[..at].last().filter(|&&(_, end)| reach.bridges(end, time));
-        let after = self.0.get(at).filter(|&&(start, _)| reach.bridges(time, start));
-        let replaced = at - usize::from(before.is_some())..at + usize::from(after.is_some());
-        let fits = !replaced.is_empty() || self.0.len() < MAX_RANGES;
-        let range = (before.map_or(time, |it| it.0), after.map_or(time, |it| it.1));
-        (fits && reach.is_old(time)).then_some((replaced, range))
-    }
-
-    fn position(&self, time: i64) -> usize {
-        self.0.partition_point(|&(_, end)| end < time)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn cover(horizon: &mut Horizon, issued: i64, wall: i64) -> bool {
-        let wall = Timestamp::from_unix_millis(wall);
-        let reach = Reach { wall, longest_window: Duration::from_millis(10) };
-        horizon.cover(Timestamp::from_unix_millis(issued), reach)
+    fn cover(horizon: &mut Ranges, issued: i64, until: i64) -> bool {
+        let until = Some(Timestamp::from_unix_millis(until));
+        let reach = Reach { until, longest_window: Duration::from_millis(10) };
+        reach.cover(horizon, Timestamp::from_unix_millis(issued))
     }
 
     #[test]
     fn bridges_a_gap_of_one_window_and_no_longer() {
-        let mut horizon = Horizon::default();
+        let mut horizon = Ranges::default();
         for issued in [100, 110, 121] {
             assert!(cover(&mut horizon, issued, 1000));
         }
@@ -109,18 +77,18 @@ mod tests {
 
     #[test]
     fn never_grows_over_the_window_or_the_future() {
-        let mut horizon = Horizon(vec![(95, 200)]);
-        assert!(!cover(&mut horizon, 91, 100));
-        assert!(!cover(&mut horizon, 201, 100));
-        assert!(cover(&mut horizon, 90, 100));
+        let mut horizon = Ranges(vec![(95, 200)]);
+        assert!(!cover(&mut horizon, 91, 90));
+        assert!(!cover(&mut horizon, 201, 90));
+        assert!(cover(&mut horizon, 90, 90));
         assert_eq!(horizon.0, [(90, 90), (95, 200)]);
     }
 
     #[test]
-    fn a_full_horizon_still_extends_its_ranges() {
-        let mut horizon = Horizon((0..128).map(|n| (n * 100, n * 100)).collect());
-        assert!(!cover(&mut horizon, 50, 1_000_000));
-        assert!(cover(&mut horizon, 5, 1_000_000));
-        assert_eq!((horizon.0.len(), horizon.0[0]), (128, (0, 5)));
+    fn a_full_horizon_closes_its_narrowest_gap_in_the_past() {
+        let mut horizon = Ranges((0..128).map(|n| (n * 100, n * 100)).collect());
+        assert!(!cover(&mut horizon, -50, -1));
+        assert!(cover(&mut horizon, 170, 1_000_000));
+        assert_eq!((horizon.0.len(), horizon.0[2]), (128, (170, 200)));
     }
 }

@@ -5,6 +5,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 /// The start of 2020. A clock that reads less has not been set.
 pub(crate) const EARLIEST_PLAUSIBLE: Timestamp = Timestamp::from_unix_millis(1_577_836_800_000);
 
+/// A client's clock may be this far ahead of the store's, and date its keys so.
+pub(crate) const CLIENTS_AHEAD_BY: Duration = Duration::from_secs(60 * 60);
+
 /// A reading of a wall clock, in milliseconds since 1970.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(i64);
@@ -26,6 +29,10 @@ impl Timestamp {
     #[must_use]
     pub fn since(self, earlier: Self) -> Duration {
         span(earlier.0, self.0)
+    }
+
+    pub(crate) fn less(self, duration: Duration) -> Option<Self> {
+        self.0.checked_sub(duration.as_millis().try_into().ok()?).map(Self)
     }
 }
 
@@ -68,21 +75,6 @@ impl StoreTime {
     /// What the wall clock would read if it had never misbehaved.
     pub fn as_timestamp(self) -> Timestamp {
         Timestamp(self.0)
-    }
-}
-
-/// Both clocks, read together.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Now {
-    pub wall: Timestamp,
-    pub store: StoreTime,
-}
-
-impl Now {
-    /// The age of an issue time by the clock that makes it youngest, so that one wrong clock
-    /// cannot turn work away.
-    pub fn age_of(self, issued: Timestamp) -> Duration {
-        self.wall.min(self.store.as_timestamp()).since(issued)
     }
 }
 

@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use uuid::{Builder, Uuid, Variant, Version};
 
 use super::error::{Error, Result};
-use crate::time::timestamp::{EARLIEST_PLAUSIBLE, Now, Timestamp};
+use crate::time::timestamp::Timestamp;
 
 pub(crate) const MAX_NAME_BYTES: usize = 255;
 
@@ -132,13 +132,13 @@ fn time_in_key(key: &str) -> Option<Timestamp> {
     dated.then(|| Timestamp::from_unix_millis((uuid.as_u128() >> 80) as i64))
 }
 
-/// A UUIDv7 of the later clock, or a UUIDv4 if neither clock has been set.
-pub(crate) fn generate_key(now: Now) -> Result<String> {
-    let time = now.wall.max(now.store.as_timestamp());
-    let builder = if time < EARLIEST_PLAUSIBLE {
-        Builder::from_random_bytes(random()?)
-    } else {
-        Builder::from_unix_timestamp_millis(time.unix_millis().unsigned_abs(), &random()?)
+/// A UUIDv7 of a date from 1970 on, or a UUIDv4.
+pub(crate) fn generate_key(date: Option<Timestamp>) -> Result<String> {
+    let builder = match date {
+        Some(date) => {
+            Builder::from_unix_timestamp_millis(date.unix_millis().unsigned_abs(), &random()?)
+        }
+        None => Builder::from_random_bytes(random()?),
     };
     Ok(builder.into_uuid().to_string())
 }

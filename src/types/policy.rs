@@ -124,6 +124,7 @@ pub struct Policy {
     dated_keys: DatedKeys,
     reruns_late_retries: bool,
     requires_archive: bool,
+    requires_vouched_date: bool,
     disk_budget: Option<u64>,
 }
 
@@ -170,6 +171,13 @@ impl Policy {
     #[must_use]
     pub fn with_archive_required(self, requires_archive: bool) -> Self {
         Self { requires_archive, ..self }
+    }
+
+    /// Forgets a dated key only once it is stale by a date that was [vouched for](crate::Store::vouch_for_date),
+    /// and the time that the store has been open since. Then no wrong clock can block a date that is yet to come.
+    #[must_use]
+    pub fn with_vouched_date_required(self, requires_vouched_date: bool) -> Self {
+        Self { requires_vouched_date, ..self }
     }
 
     /// Sets the bytes that the file may take beside its journal, a reserve included. Near that, new
@@ -219,6 +227,12 @@ impl Policy {
         self.requires_archive
     }
 
+    /// Whether dated keys are forgotten only under a date that was vouched for.
+    #[must_use]
+    pub fn vouched_date_required(&self) -> bool {
+        self.requires_vouched_date
+    }
+
     /// The disk budget in bytes.
     #[must_use]
     pub fn disk_budget(&self) -> Option<u64> {
@@ -229,6 +243,14 @@ impl Policy {
     #[must_use]
     pub fn longest_window(&self) -> Duration {
         self.rules.values().map(|keep| keep.window).fold(self.keep.window, Duration::max)
+    }
+
+    pub(crate) fn longest_finite_window(&self) -> Duration {
+        self.keeps()
+            .map(Keep::window)
+            .filter(|&window| window != Duration::MAX)
+            .max()
+            .unwrap_or_default()
     }
 
     pub(crate) fn reads_dates(&self) -> bool {

@@ -8,7 +8,7 @@ use crate::receipts::log::Log;
 use crate::receipts::retention::rebuild::Effort;
 use crate::receipts::retention::stage::Ages;
 use crate::state::seq::Seq;
-use crate::time::timestamp::Now;
+use crate::time::now::Now;
 use crate::types::error::Result;
 use crate::types::progress::Progress;
 use crate::types::sweep::SweepReport;

@@ -8,7 +8,7 @@ use crate::receipts::retention::stage::{Ages, Evaluator};
 use crate::state::durable::State;
 use crate::state::manifest::Manifest;
 use crate::task::{Runner, Task};
-use crate::time::timestamp::Now;
+use crate::time::now::Now;
 use crate::types::error::Result;
 
 /// Nobody waits while it is planned, so one commit can stand for this many ordinary steps.

@@ -190,7 +190,7 @@ pub(crate) fn in_background(
 /// Saves the store's time if it has moved on by `by`, so that a restart does not lose it.
 pub(crate) fn save_time(writer: &mut Flushed<'_>, by: Duration) -> Result<()> {
     let saved = writer.shared.state()?.manifest;
-    if writer.check_writable().is_ok() && writer.shared.time_has_moved(&saved.timekeeping, by) {
+    if writer.check_writable().is_ok() && writer.shared.clocks.have_moved(&saved, by) {
         writer.update_manifest(|_| {})?;
     }
     Ok(())

@@ -10,7 +10,7 @@ use crate::receipts::retention::stage::{Ages, Evaluator};
 use crate::state::durable::State;
 use crate::state::manifest::SegmentId;
 use crate::task::{Runner, Task};
-use crate::time::timestamp::Now;
+use crate::time::now::Now;
 use crate::types::error::{BoxError, Error, Result, catch_panic};
 use crate::types::receipt::Receipt;
 use crate::types::sweep::SweepReport;

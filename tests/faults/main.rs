@@ -4,6 +4,7 @@
 
 mod auditor;
 mod canaries;
+mod clocks;
 mod daemon;
 mod damage;
 mod exhaustive;
@@ -43,10 +44,20 @@ fn whole_run(count: u64) -> Option<u64> {
 
 /// Runs one seed, and on any failure or panic says how to repeat it.
 fn with_seed<T>(test: &str, seed: u64, run: impl FnOnce() -> anyhow::Result<T>) -> T {
+    try_seed(test, seed, run).unwrap_or_else(|failure| panic!("{failure}"))
+}
+
+fn try_seed<T>(
+    test: &str,
+    seed: u64,
+    run: impl FnOnce() -> anyhow::Result<T>,
+) -> Result<T, String> {
     let failure = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)) {
-        Ok(Ok(done)) => return done,
+        Ok(Ok(done)) => return Ok(done),
         Ok(Err(error)) => format!("{error:#}"),
         Err(_) => "a panic".to_owned(),
     };
-    panic!("{failure}\nrepeat with: SEED={seed} cargo test --test faults {test}");
+    Err(format!(
+        "{failure}\nrepeat with: SEED={seed} cargo test --all-features --test faults {test}"
+    ))
 }

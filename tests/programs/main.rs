@@ -27,6 +27,8 @@ mod support;
 #[cfg(feature = "cli")]
 mod tool;
 #[cfg(feature = "cli")]
+mod tool_clock;
+#[cfg(feature = "cli")]
 mod tool_open_work;
 #[cfg(feature = "cli")]
 mod tool_salvage;

@@ -56,10 +56,10 @@ fn a_month_in_2099_does_not_expire_the_present() {
     shop.reopen_at(YEAR_2099);
     let from_2099 = shop.store.generate_key().unwrap();
     shop.adjust(&from_2099, 1).unwrap();
-    assert_eq!(shop.age(31 * DAY).forgotten, 2);
+    assert_eq!((shop.age(31 * DAY).forgotten, shop.stages()), (1, [0, 0, 1]));
 
     shop.reopen_at(after(PRESENT, 31 * DAY));
-    assert_eq!(shop.store.stats().unwrap().horizon, [PRESENT..=PRESENT, YEAR_2099..=YEAR_2099]);
+    assert_eq!(shop.store.stats().unwrap().horizon, [PRESENT..=PRESENT]);
     assert_matches!(shop.adjust(&from_2099, 1), Err(Error::Expired));
     shop.adjust(&dated_key(shop.clock.wall(), 1), 1).unwrap();
     assert_eq!((shop.age(30 * DAY).forgotten, shop.runs()), (1, 3));

@@ -5,6 +5,7 @@ mod blocks;
 mod budget;
 mod claims;
 mod clock;
+mod dates;
 #[cfg(feature = "tracing")]
 mod events;
 mod files;

@@ -225,11 +225,9 @@ impl Run {
         window: Duration,
         horizon: &[std::ops::RangeInclusive<Timestamp>],
     ) -> bool {
-        let (dated, clocks) = (self.issue_time(key), self.store.clock().unwrap());
+        let dated = self.issue_time(key);
         dated.is_some_and(|time| horizon.iter().any(|range| range.contains(&time)))
-            || dated.or(stated).is_some_and(|time| {
-                clocks.wall.since(time) >= window && clocks.store_time.since(time) >= window
-            })
+            || dated.or(stated).is_some_and(|time| unstable::is_stale(&self.store, time, window))
     }
 
     /// Checks one answer and takes it into the model. Says whether the handler should have run.

@@ -131,12 +131,21 @@ impl Shop {
         effects.map(|effect| String::from_utf8(effect.unwrap().body().to_vec()).unwrap()).collect()
     }
 
-    /// A shop that starts from a backup of this one.
-    pub fn restored(&self) -> Self {
+    pub fn backup(&self) -> Vec<u8> {
         let directory = tempfile::tempdir().unwrap();
         let backup = directory.path().join("backup");
         self.store.backup(&backup, Overwrite::Never).unwrap();
-        let volume = MemoryVolume::holding(std::fs::read(backup).unwrap());
+        std::fs::read(backup).unwrap()
+    }
+
+    /// A shop that starts from a backup of this one.
+    pub fn restored(&self) -> Self {
+        self.restored_from(self.backup())
+    }
+
+    /// A shop that shares this one's clock.
+    pub fn restored_from(&self, file: Vec<u8>) -> Self {
+        let volume = MemoryVolume::holding(file);
         let store = unstable::open_on(&self.options, volume.clone()).unwrap();
         let (clock, options) = (self.clock.clone(), self.options.clone());
         Self { store, clock, volume, options, runs: AtomicU64::new(0) }

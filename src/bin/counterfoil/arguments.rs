@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use counterfoil::Format;
 
-use crate::{claims, outbox, policy, salvage};
+use crate::{claims, clock, outbox, policy, salvage};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -58,6 +58,8 @@ pub enum Command {
         #[arg(long)]
         trust_clock: bool,
     },
+    /// Show what the store makes of the date; vouch for it, or lift dates that a fast clock has blocked
+    Clock(clock::Arguments),
     /// Shrink the file, by rewriting it without anything that sweeps have dropped
     Compact {
         /// The store's file

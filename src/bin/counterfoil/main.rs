@@ -2,6 +2,7 @@
 
 mod arguments;
 mod claims;
+mod clock;
 mod evidence;
 mod outbox;
 mod policy;
@@ -65,6 +66,7 @@ fn run(command: Command, mut session: Session) -> Result<Ending> {
         Command::Sweep { store, dry_run, trust_clock } => {
             upkeep::sweep(session, &store, dry_run, trust_clock)
         }
+        Command::Clock(arguments) => clock::run(session, &arguments),
         Command::Compact { store, in_place } => upkeep::compact(session, &store, in_place),
         Command::Upgrade { store } => transfer::upgrade(session, &store),
         Command::Outbox(arguments) => outbox::run(session, &arguments),

@@ -59,6 +59,9 @@ struct Change {
     /// Drop no detail unless the application's archive takes it
     #[arg(long, value_name = "BOOL")]
     require_archive: Option<bool>,
+    /// Forget dated keys only under a date that somebody has vouched for
+    #[arg(long, value_name = "BOOL")]
+    require_vouched_date: Option<bool>,
     /// UNSAFE: keep no tombstones, so that a retry after the window is applied a second time
     #[arg(long, value_name = "BOOL")]
     late_retries_run_again: Option<bool>,
@@ -109,6 +112,9 @@ impl Change {
             })
             .with_disk_budget(self.disk_budget.map_or(policy.disk_budget(), |budget| budget.0))
             .with_archive_required(self.require_archive.unwrap_or(policy.archive_required()))
+            .with_vouched_date_required(
+                self.require_vouched_date.unwrap_or(policy.vouched_date_required()),
+            )
             .with_late_retries_running_again(
                 self.late_retries_run_again.unwrap_or(policy.late_retries_run_again()),
             );
@@ -157,15 +163,19 @@ pub fn as_json(policy: &Policy) -> Value {
             "keep_compact_seconds": seconds(keep.window()),
         })
     });
-    json!({
+    let mut json = json!({
         "keep_full_seconds": seconds(policy.keep().full()),
         "keep_compact_seconds": seconds(policy.keep().window()),
         "rules": rules.collect::<Value>(),
         "dated_keys": dated_keys(policy),
         "disk_budget": policy.disk_budget(),
         "require_archive": policy.archive_required(),
-        "late_retries_run_again": policy.late_retries_run_again(),
-    })
+                "late_retries_run_again": policy.late_retries_run_again(),
+    });
+    if policy.vouched_date_required() {
+        json["require_vouched_date"] = true.into();
+    }
+    json
 }
 
 fn print(session: &mut Session, policy: &Policy) -> Result<()> {
@@ -193,6 +203,10 @@ fn print(session: &mut Session, policy: &Policy) -> Result<()> {
         ("dated keys", dated_keys(policy)),
         ("late retries", late_retries.to_owned()),
         ("archive", if policy.archive_required() { "required" } else { "not required" }.to_owned()),
+        (
+            "vouched date",
+            if policy.vouched_date_required() { "required" } else { "not required" }.to_owned(),
+        ),
         ("disk budget", policy.disk_budget().map_or("none".to_owned(), text::size)),
     ])
 }

@@ -2,14 +2,13 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::Result;
-use counterfoil::{ClockReport, Policy, Stats, Usage};
+use counterfoil::{Policy, Stats, Usage};
 use serde_json::{Value, json};
 
 use crate::session::Session;
-use crate::{Ending, policy, text, upkeep};
+use crate::{Ending, clock, policy, text, upkeep};
 
 pub fn run(session: &mut Session, path: &Path) -> Result<Ending> {
     let store = session.open_to_read(path)?;
@@ -24,13 +23,11 @@ pub fn run(session: &mut Session, path: &Path) -> Result<Ending> {
 
 fn as_json(stats: &Stats, policy: &Policy) -> Value {
     let by_stage = |of: fn(Usage) -> u64| json!({ "full": of(stats.full), "compact": of(stats.compact), "tombstone": of(stats.tombstones) });
-    let span = |from, to| json!({ "from": text::time(from), "to": text::time(to) });
-    let clock = &stats.clock;
     json!({
         "format": stats.format.version(),
         "revision": stats.revision.get(),
         "epoch": stats.epoch.to_string(),
-        "horizon": stats.horizon.iter().map(|range| span(*range.start(), *range.end())).collect::<Value>(),
+        "horizon": stats.horizon.iter().map(clock::span_as_json).collect::<Value>(),
         "file_bytes": stats.file_bytes,
         "journal_bytes": stats.journal_bytes,
         "live_bytes": stats.live_bytes,
@@ -43,13 +40,7 @@ fn as_json(stats: &Stats, policy: &Policy) -> Value {
         "outbox": { "count": stats.effects.count, "bytes": stats.effects.bytes, "parked": stats.parked_effects },
         "claims": { "count": stats.claims.count, "bytes": stats.claims.bytes, "outcome_unknown": stats.unsettled_claims },
         "next_sweep": upkeep::report_as_json(stats.due),
-        "clock": {
-            "wall": text::time(clock.wall),
-            "store_time": text::time(clock.store_time),
-            "lag_seconds": clock.lag.as_secs(),
-            "jumps": clock.jumps,
-            "last_jump": clock.last_jump.map(|(from, to)| span(from, to)),
-        },
+        "clock": clock::as_json(&stats.clock),
         "policy": policy::as_json(policy),
     })
 }
@@ -115,34 +106,11 @@ fn print(session: &mut Session, stats: &Stats, policy: &Policy) -> Result<()> {
             ),
         ),
         ("next sweep", upkeep::report_as_text(stats.due)),
-        ("clock", describe_clock(&stats.clock)),
     ];
-    let ranges = stats
-        .horizon
-        .iter()
-        .map(|it| ("horizon", format!("{} to {}", text::time(*it.start()), text::time(*it.end()))));
+    let ranges = stats.horizon.iter().map(|it| ("horizon", text::span(it)));
     let no_horizon =
         stats.horizon.is_empty().then(|| ("horizon", "no dated key has been forgotten".to_owned()));
-    session.print_fields(fields.into_iter().chain(ranges).chain(no_horizon))
-}
-
-fn describe_clock(clock: &ClockReport) -> String {
-    let whole_seconds = |age: Duration| text::age(Duration::from_secs(age.as_secs()));
-    let offset = match (clock.lag.as_secs(), clock.store_time.since(clock.wall)) {
-        (1.., _) => {
-            format!("the store's time is {} behind the wall clock", whole_seconds(clock.lag))
-        }
-        (_, lead) if lead.as_secs() > 0 => {
-            format!("the store's time is {} ahead of the wall clock", whole_seconds(lead))
-        }
-        _ => "the store's time agrees with the wall clock".to_owned(),
-    };
-    clock.last_jump.map_or(format!("{offset}; no jumps"), |(from, to)| {
-        format!(
-            "{offset}; jumps: {}, the last from {} to {}",
-            clock.jumps,
-            text::time(from),
-            text::time(to)
-        )
-    })
+    session.print_fields(
+        fields.into_iter().chain(clock::as_fields(&stats.clock)).chain(ranges).chain(no_horizon),
+    )
 }

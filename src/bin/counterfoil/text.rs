@@ -94,3 +94,7 @@ fn from_cbor(value: Cbor) -> Value {
 fn hex(bytes: &[u8]) -> Value {
     json!(format!("0x{}", data_encoding::HEXLOWER.encode(bytes)))
 }
+
+pub fn span(span: &std::ops::RangeInclusive<Timestamp>) -> String {
+    format!("{} to {}", time(*span.start()), time(*span.end()))
+}

@@ -14,7 +14,7 @@ use crate::types::error::Result;
 /// Gives up receipts in the order of the log, and dates each by the next one that is sound.
 pub(crate) struct GivingUp {
     state: State,
-    /// That receipt's position, the store's time then, and the later of its two clocks.
+    /// That receipt's position, the store's time then, and the latest date that it may have been.
     next_sound: Option<(Seq, StoreTime, Timestamp)>,
 }
 
@@ -39,7 +39,12 @@ impl GivingUp {
                     next = (
                         entry.seq,
                         it.store_time(),
-                        it.recorded_at().max(it.store_time().as_timestamp()),
+                        it.recorded_at().max(
+                            repair
+                                .latest_time()
+                                .less(repair.now.store.since(it.store_time()))
+                                .unwrap_or(next.2),
+                        ),
                     );
                     Ok(Scan::Stop)
                 })?;

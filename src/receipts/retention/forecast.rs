@@ -36,8 +36,9 @@ pub(crate) fn forecast(evaluator: Evaluator<'_>) -> Result<SweepReport> {
     })?;
 
     let mut forget = |issued: Timestamp, recorded| {
-        report.tombstones_forgotten +=
-            u64::from(evaluator.has_outlived(recorded) && horizon.cover(issued, evaluator.reach));
+        report.tombstones_forgotten += u64::from(
+            evaluator.has_outlived(recorded) && evaluator.reach.cover(&mut horizon, issued),
+        );
     };
     for &id in &state.manifest.segments {
         let summary = stored::summary(state, id)?;

@@ -18,7 +18,7 @@ use crate::state::manifest::{Manifest, SegmentId};
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
 use crate::storage::records::Records;
-use crate::time::horizon::Horizon;
+use crate::time::ranges::Ranges;
 use crate::time::timestamp::{StoreTime, Timestamp};
 use crate::types::error::{Error, Result};
 use crate::types::format::Format;
@@ -283,12 +283,12 @@ impl Folding {
     }
 
     /// Drops the dated tombstones that the horizon can grow over, and counts them.
-    fn forget(&mut self, evaluator: Evaluator<'_>, horizon: &mut Horizon) -> u64 {
+    fn forget(&mut self, evaluator: Evaluator<'_>, horizon: &mut Ranges) -> u64 {
         let before = self.dated.len();
         // In order of time, so that each extends a range instead of starting one.
         self.dated.sort_unstable_by_key(|&(issued, ..)| issued);
         self.dated.retain(|&(issued, recorded, _)| {
-            !(evaluator.has_outlived(recorded) && horizon.cover(issued, evaluator.reach))
+            !(evaluator.has_outlived(recorded) && evaluator.reach.cover(horizon, issued))
         });
         (before - self.dated.len()) as u64
     }

@@ -12,8 +12,10 @@ use crate::receipts::record::ReceiptRef;
 use crate::state::durable::State;
 use crate::state::id_hash::IdHash;
 use crate::state::seq::Seq;
-use crate::time::horizon::{Horizon, Reach};
-use crate::time::timestamp::{Now, StoreTime, Timestamp};
+use crate::time::horizon::Reach;
+use crate::time::now::Now;
+use crate::time::ranges::Ranges;
+use crate::time::timestamp::{StoreTime, Timestamp};
 use crate::types::error::Result;
 use crate::types::id::Issue;
 use crate::types::outcome::Verdict;
@@ -74,9 +76,14 @@ pub(crate) struct Evaluator<'a> {
 
 impl<'a> Evaluator<'a> {
     pub fn new(state: &'a State, now: Now, ages: Ages) -> Self {
-        let reach =
-            Reach { wall: now.wall, longest_window: state.manifest.policy.longest_window() };
-        Self { state, now, ages, reach }
+        let policy = &state.manifest.policy;
+        let (longest_window, requires_vouching) =
+            (policy.longest_window(), policy.vouched_date_required());
+        let until = match ages {
+            Ages::ByWallClock if !requires_vouching => now.wall.less(longest_window),
+            _ => now.forgettable(longest_window, requires_vouching),
+        };
+        Self { state, now, ages, reach: Reach { until, longest_window } }
     }
 
     pub(super) fn age(&self, receipt: &ReceiptRef<'_>) -> Duration {
@@ -114,7 +121,7 @@ impl<'a> Evaluator<'a> {
         &self,
         seq: Seq,
         receipt: &ReceiptRef<'_>,
-        horizon: &mut Horizon,
+        horizon: &mut Ranges,
     ) -> Result<Due> {
         let policy = &self.state.manifest.policy;
         let keep = policy.keep_for(receipt.intent.kind, receipt.verdict());
@@ -130,7 +137,7 @@ impl<'a> Evaluator<'a> {
         }
         Ok(Due::Retire(match receipt.intent.issue() {
             Issue::Dated(issued)
-                if age >= self.reach.longest_window && horizon.cover(issued, self.reach) =>
+                if age >= self.reach.longest_window && self.reach.cover(horizon, issued) =>
             {
                 Fate::Forgotten
             }
@@ -152,7 +159,7 @@ impl<'a> Evaluator<'a> {
 
     pub(super) fn can_forget(&self, issued: i64, recorded: StoreTime) -> bool {
         let issued = Timestamp::from_unix_millis(issued);
-        self.has_outlived(recorded) && self.state.manifest.horizon.can_cover(issued, self.reach)
+        self.has_outlived(recorded) && self.reach.can_cover(&self.state.manifest.horizon, issued)
     }
 
     pub(super) fn are_young(&self, dated: Option<DatedTombstones>) -> bool {

@@ -49,26 +49,60 @@ pub(in crate::storage) fn mend(layout: &Layout) -> Result<Vec<String>> {
     Ok(survey.problems)
 }
 
-/// As [`mend`], whatever is lost. `rank` orders the meta areas of old and new commits by their age.
-pub(in crate::storage) fn mend_by_any_means(layout: &Layout, rank: Rank) -> Result<Vec<String>> {
+/// As [`mend`], whatever is lost. `rank` orders the meta areas of old and new commits by their age. Also says
+/// whether a later commit than the one that it has kept has left traces.
+pub(in crate::storage) fn mend_by_any_means(
+    layout: &Layout,
+    rank: Rank,
+) -> Result<(Vec<String>, bool)> {
     let pages = Pages::new(&*layout.btree)?;
     let header = RedbHeader::read(pages.disk)?;
     if let Some((slot, survey)) = survey::last_whole(pages, &header)? {
         rebuild(pages, header, slot, &survey)?;
-        return Ok(survey.problems);
+        return Ok((survey.problems, false));
     }
-    let mut survey = newest_commit(pages, rank)?;
+    let (mut survey, furthest) = newest_commit(pages, rank)?;
+    let is_outdated = has_later_leaves(pages, &survey.reached, rank, furthest)?;
     survey.problems.insert(0, HEADER_IS_LOST.to_owned());
     rebuild(pages, RedbHeader::with_only(Slot::new(None, 0, 0), pages.size), 0, &survey)?;
-    Ok(survey.problems)
+    Ok((survey.problems, is_outdated))
 }
 
-/// Takes the records of a meta area and the number of records in the log. No commit lowers the result.
-pub(crate) type Rank = fn(&[Record], u64) -> Option<[u64; 4]>;
+/// How far a store has come. No commit lowers it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Age {
+    /// The next position in the log.
+    pub positions: u64,
+    pub upkeep: u64,
+    pub claims: u64,
+    pub time: u64,
+}
+
+/// Takes the records of a meta area and the number of records in the log.
+pub(crate) type Rank = fn(&[Record], u64) -> Option<Age>;
+
+/// Whether a commit whose list of tables is lost has left receipts or claims that came after `age`.
+fn has_later_leaves(pages: Pages<'_>, reached: &PageSet, rank: Rank, age: Age) -> io::Result<bool> {
+    let mut is_found = false;
+    loose::each_leaf(pages, reached, |_, _, records| {
+        let last = records[records.len() - 1];
+        is_found = match loose::area_of(last) {
+            Some(Area::Log) => last.0 >= &age.positions.to_be_bytes()[..],
+            Some(Area::Meta) => {
+                let meta = Vec::from_iter(records.iter().map(|it| (it.0.to_vec(), it.1.to_vec())));
+                rank(&meta, 0)
+                    .is_some_and(|it| it.positions > age.positions || it.claims > age.claims)
+            }
+            _ => false,
+        };
+        Ok(if is_found { Scan::Stop } else { Scan::Continue })
+    })?;
+    Ok(is_found)
+}
 
 /// Without a header, the last commit is the one that has come furthest. The rows of two that have come
 /// equally far may differ, and then there is no telling which are stale.
-fn newest_commit(pages: Pages<'_>, rank: Rank) -> io::Result<Survey> {
+fn newest_commit(pages: Pages<'_>, rank: Rank) -> io::Result<(Survey, Age)> {
     let mut commits = Vec::new();
     for list in loose::lists(pages)? {
         let tables = Tree::read(pages, Some(list), ANY_WIDTHS)?.unwrap_or_default();
@@ -94,7 +128,7 @@ fn newest_commit(pages: Pages<'_>, rank: Rank) -> io::Result<Survey> {
         survey.tables.remove(Area::Rows.name().as_bytes());
         survey.gaps.push(Gap::new(Area::Rows, KeySpan::default(), 0));
     }
-    Ok(survey)
+    Ok((survey, furthest.unwrap_or_default()))
 }
 
 fn rebuild(pages: Pages<'_>, mut header: RedbHeader, slot: usize, survey: &Survey) -> Result<()> {

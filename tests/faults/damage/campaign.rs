@@ -16,7 +16,7 @@ use super::{open, quiet, salvage};
 use crate::auditor::EFFECTS;
 use crate::daemon::{HOUR, Request};
 use crate::setup::Layout;
-use crate::{scale, seeds, whole_run, with_seed};
+use crate::{scale, seeds, try_seed, whole_run};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Ending {
@@ -162,7 +162,7 @@ impl Life<'_> {
     /// If a receipt and its entry are both lost, only its filter is left, and that says "expired".
     fn has_lost_an_entry_too(&self) -> bool {
         let repair = self.store.counters().last_repair.as_deref().cloned();
-        [&repair, &self.store.recovery().repair]
+        [&repair, &self.store.recovery().repair, &self.salvage]
             .into_iter()
             .flatten()
             .flat_map(|it| &it.damage)
@@ -181,7 +181,7 @@ impl Life<'_> {
                     is_taken = false
                 }
                 // A shadow's false hit.
-                Err(Error::Expired) if self.has_errors => {}
+                Err(Error::Expired) if self.has_errors || self.has_lost_an_entry_too() => {}
                 other => bail!("{} got {other:?}", request.key),
             }
         }
@@ -284,17 +284,19 @@ fn damage_files(layouts: &[Layout], test: &str, unaided_percent: u64) {
             (&mut Rng::with_seed(seed), &originals[seed as usize % originals.len()]);
         let (harm, mut bytes) = (random.choice(Harm::ALL).unwrap(), original.bytes.clone());
         harm.apply(&mut bytes, &original.earlier, random);
-        let ending = with_seed(test, seed, || {
+        let ending = try_seed(test, seed, || {
             if random.u8(..5) == 0 {
                 check(original, &bytes, true).with_context(|| format!("{harm:?}, salvaged"))?;
             }
             check(original, &bytes, false).with_context(|| format!("{harm:?}"))
         });
-        *endings.entry(ending).or_insert(0) += 1;
+        // A long run names all of its failures.
+        *endings.entry(ending.inspect_err(|failure| println!("{failure}")).ok()).or_insert(0) += 1;
     }
     println!("{layouts:?}: damaged files by ending: {endings:?}");
+    assert_eq!(endings.get(&None), None, "files that broke a promise");
     let Some(files) = whole_run(files) else { return };
-    let count = |ending| endings.get(&ending).copied().unwrap_or(0);
+    let count = |ending| endings.get(&Some(ending)).copied().unwrap_or(0);
     // The damage must bite, and the store must not get by on refusing.
     assert!(
         [Ending::Local, Ending::SalvagedWithConsent].into_iter().all(|it| count(it) * 50 >= files)

@@ -1,0 +1,130 @@
+//! `clock`, and the clock's part of `stats`.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use counterfoil::{ClockReport, DateDoubt, Timestamp};
+use serde_json::{Value, json};
+
+use crate::session::Session;
+use crate::{Ending, text};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The store's file
+    store: PathBuf,
+    /// Tell the store that this machine's clock is right
+    #[arg(long)]
+    vouch: bool,
+    /// Also let new work run under the dates that a fast clock has blocked; needs --force
+    #[arg(long, requires = "vouch")]
+    lift: bool,
+    /// Lift them although keys that the fast clock dated may then run again
+    #[arg(long, requires = "lift")]
+    force: bool,
+}
+
+pub fn run(
+    session: &mut Session,
+    Arguments { store, vouch, lift, force }: &Arguments,
+) -> Result<Ending> {
+    let store = if *vouch { session.open_to_write(store)? } else { session.open_to_read(store)? };
+    let blocked = store.clock()?.blocked_dates;
+    ensure!(
+        !lift || *force || blocked.is_empty(),
+        "the store has forgotten or lost keys that were dated {}. Once those dates are lifted, a retry of \
+         such a key runs again. Nothing was changed; to go on, give --force",
+        Vec::from_iter(blocked.iter().map(text::span)).join(" and ")
+    );
+    if *vouch {
+        store.vouch_for_date()?;
+    }
+    if *lift {
+        blocked.into_iter().try_for_each(|dates| store.lift_dates(dates))?;
+    }
+    let clock = store.clock()?;
+    store.close()?;
+    if session.json {
+        session.print_json(&as_json(&clock))?
+    } else {
+        session.print_fields(as_fields(&clock))?
+    }
+    Ok(Ending::Done)
+}
+
+pub fn span_as_json(span: &RangeInclusive<Timestamp>) -> Value {
+    json!({ "from": text::time(*span.start()), "to": text::time(*span.end()) })
+}
+
+pub fn as_json(clock: &ClockReport) -> Value {
+    json!({
+        "wall": text::time(clock.wall),
+        "store_time": text::time(clock.store_time),
+        "lag_seconds": clock.lag.as_secs(),
+        "jumps": clock.jumps,
+        "last_jump": clock.last_jump.map(|(from, to)| span_as_json(&(from..=to))),
+        "date": text::time(clock.date),
+        "doubt": clock.doubt.map(|doubt| doubt.to_string()),
+        "vouched": clock.is_vouched,
+        "blocked_dates": clock.blocked_dates.iter().map(span_as_json).collect::<Value>(),
+    })
+}
+
+pub fn as_fields(clock: &ClockReport) -> Vec<(&'static str, String)> {
+    let blocked = clock.blocked_dates.iter().map(|dates| {
+        (
+            "blocked",
+            format!(
+                "new work will not run from {}; see `counterfoil clock --help`",
+                text::span(dates)
+            ),
+        )
+    });
+    [("clock", describe_time(clock)), ("date", describe_date(clock))]
+        .into_iter()
+        .chain(blocked)
+        .collect()
+}
+
+fn describe_date(clock: &ClockReport) -> String {
+    let (date, vouch) =
+        (text::time(clock.date), "if it is right, run `counterfoil clock STORE --vouch`");
+    match clock.doubt {
+        None if clock.is_vouched => format!("{date}, vouched for"),
+        None => date,
+        Some(DateDoubt::NotSet) => format!("{date}, in doubt: the wall clock is not set"),
+        Some(DateDoubt::JumpedAhead) => {
+            format!("{date}, in doubt: the wall clock has jumped ahead; {vouch}")
+        }
+        Some(DateDoubt::JumpedBack) => {
+            format!(
+                "{date}, in doubt: the wall clock has gone back to {}; {vouch}",
+                text::time(clock.wall)
+            )
+        }
+        Some(_) => format!("{date}, in doubt: nobody has vouched for the wall clock; {vouch}"),
+    }
+}
+
+fn describe_time(clock: &ClockReport) -> String {
+    let whole_seconds = |age: Duration| text::age(Duration::from_secs(age.as_secs()));
+    let offset = match (clock.lag.as_secs(), clock.store_time.since(clock.wall)) {
+        (1.., _) => {
+            format!("the store's time is {} behind the wall clock", whole_seconds(clock.lag))
+        }
+        (_, lead) if lead.as_secs() > 0 => {
+            format!("the store's time is {} ahead of the wall clock", whole_seconds(lead))
+        }
+        _ => "the store's time agrees with the wall clock".to_owned(),
+    };
+    clock.last_jump.map_or(format!("{offset}; no jumps"), |(from, to)| {
+        format!(
+            "{offset}; jumps: {}, the last from {} to {}",
+            clock.jumps,
+            text::time(from),
+            text::time(to)
+        )
+    })
+}
