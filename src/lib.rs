@@ -106,6 +106,7 @@ pub mod unstable;
 
 pub use claims::claim::{Begun, Claim, FencingToken, HeldClaim, Lease};
 pub use commit::counters::Counters;
+pub use commit::migration::Migration;
 pub use commit::status::{Evidence, Status};
 pub use commit::transaction::{Decision, Transaction};
 pub use engine::open::Access;
@@ -118,8 +119,11 @@ pub use receipts::history::{Cursor, HistoryPage};
 pub use receipts::retention::stage::Ages;
 pub use relay::handle::{Relay, RunningRelay};
 pub use relay::sink::{AsyncSink, Failure, FailureKind, Sink};
-pub use rows::layers::Rows;
-pub use rows::table::{AsKey, Row, Table, TableKey};
+pub use rows::key::{AsKey, KeyPrefix, TableKey};
+pub use rows::keys::Keys;
+pub use rows::listing::TableInfo;
+pub use rows::scan::Rows;
+pub use rows::table::{Row, Table};
 pub use storage::failure::quiet_about_damage;
 pub use storage::settings::CommitMode;
 pub use store::batch::{Answers, Batch};
@@ -157,7 +161,9 @@ pub use upkeep::scheduler::Sweeping;
 #[doc = include_str!("../docs/time.md")]
 #[doc = include_str!("../docs/outbox.md")]
 #[doc = include_str!("../docs/claims.md")]
+#[doc = include_str!("../docs/tables.md")]
 #[doc = include_str!("../docs/upgrades.md")]
+#[doc = include_str!("../docs/from-redb.md")]
 #[cfg_attr(feature = "http-server", doc = include_str!("../docs/serving.md"))]
 #[cfg_attr(feature = "ledger", doc = include_str!("../docs/sending.md"))]
 struct CodeInTheDocs;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use crate::receipts::packing::PACKER;
 use crate::receipts::record;
+pub use crate::rows::key::Sealed;
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
 use crate::storage::database::Database;
@@ -15,6 +16,7 @@ use crate::storage::edits::Edits;
 use crate::storage::filesystem::FileVolume;
 use crate::storage::frame;
 use crate::storage::journal::raw;
+pub use crate::storage::key::StoredKey;
 use crate::storage::packed::block::{self, BlockKey};
 use crate::storage::scan::ALL;
 use crate::storage::settings::Settings;

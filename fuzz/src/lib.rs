@@ -8,6 +8,9 @@ pub mod receipt;
 pub mod records;
 mod sample;
 mod usage;
+#[cfg(test)]
+#[path = "../../tests/store/values.rs"]
+mod values;
 
 pub struct Target {
     pub name: &'static str,

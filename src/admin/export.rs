@@ -10,6 +10,7 @@ use crate::kind::bytes::Hex;
 use crate::kind::lines::LineWriter;
 use crate::state::durable::State;
 use crate::state::losses::Losses;
+use crate::state::schema::Schema;
 use crate::time::ranges::Ranges;
 use crate::time::saved::{Reckoning, Timekeeping};
 use crate::time::timestamp::Timestamp;
@@ -40,6 +41,7 @@ pub(crate) fn export(state: &State, to: &mut dyn Write) -> Result<()> {
             forgot_opaque_until: manifest.forgot_opaque_until.map(Timestamp::unix_millis),
             clock: manifest.timekeeping.clone(),
             calendar: manifest.reckoning.clone(),
+            schema: Schema::clone(&manifest.schema),
         },
     )?;
     KINDS.iter().try_for_each(|kind| kind.export(state, &mut out))?;
@@ -60,6 +62,8 @@ pub(super) struct StoreLine {
     pub clock: Timekeeping,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub calendar: Option<Reckoning>,
+    #[serde(default)]
+    pub schema: Schema,
 }
 
 #[derive(Serialize, Deserialize)]

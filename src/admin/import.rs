@@ -114,6 +114,9 @@ impl<'a> Builder<'a> {
         epoch: Epoch,
         database: &'a mut Database,
     ) -> Result<Self> {
+        if store.schema.needs_format_2() {
+            header.format.ensure_2("migrations, rows with versions or writes without an id")?;
+        }
         let mut manifest = Manifest {
             head: Head { next: Seq(store.next_position), revision: Revision::new(store.revision) },
             origin: Origin::Restored,
@@ -123,6 +126,7 @@ impl<'a> Builder<'a> {
             forgot_opaque_until: store.forgot_opaque_until.map(Timestamp::from_unix_millis),
             timekeeping: store.clock,
             reckoning: store.calendar,
+            schema: store.schema.into(),
             ..Manifest::new(epoch, Timestamp::from_unix_millis(0))
         };
         manifest.set_policy(store.policy.into_policy()?);

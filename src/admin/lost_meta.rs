@@ -1,11 +1,14 @@
 //! Makes up for a header or a manifest that is lost, from old copies and from what the tables hold.
 
+use std::sync::Arc;
+
 use crate::kind::repairing::{Repairing, unless_damaged};
 use crate::receipts::index::stored;
 use crate::receipts::log::Log;
 use crate::receipts::marks;
 use crate::state::header::{self, Header};
 use crate::state::manifest::{self, Manifest, SegmentId};
+use crate::state::schema::{self, Schema};
 use crate::state::seq::Seq;
 use crate::storage::area::{Area, Record};
 use crate::storage::database::Database;
@@ -73,13 +76,16 @@ pub(super) fn new_header(database: &mut Database) -> Result<Header> {
 
 /// The newest manifest in any loose leaf.
 pub(super) fn old_manifest(tables: &Tables) -> Result<Option<Manifest>> {
-    let mut newest = None;
+    let (mut newest, mut schema) = (None, Schema::default());
     tables.each_found(Area::Meta, |key, value| {
+        let found = Schema::decode(value).ok().filter(|_| key == schema::KEY);
+        let progress = |it: &Schema| (it.version, it.has_writes_without_ids, it.tables.len());
+        found.filter(|it| progress(it) > progress(&schema)).into_iter().for_each(|it| schema = it);
         let found = Manifest::decode(value).ok().filter(|_| key == manifest::KEY);
         newest = newest.take().into_iter().chain(found).max_by_key(age);
         Ok(())
     })?;
-    Ok(newest)
+    Ok(newest.map(|manifest| Manifest { schema: Arc::new(schema), ..manifest }))
 }
 
 /// Lists the segments that are there in a manifest that may not know them. With `has_gaps`, each stretch

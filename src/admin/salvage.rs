@@ -1,6 +1,7 @@
 //! Makes a sound store of all that can be read in a damaged one: a repair of a copy, which stops at nothing.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use super::inspect::ensure_sound;
 use super::lost_meta;
@@ -67,8 +68,13 @@ pub(crate) fn salvage(
     (repair.is_salvage, repair.report.damage) = (true, copy.problems);
     repair.edits.put(Area::Meta, header.encode());
     if !is_current || known_header.is_none() {
-        let kept = if known.is_some() { "an older one" } else { "the default" };
-        repair.note_damage(format!("the manifest is lost, so the policy is {kept}"));
+        // An older schema may not know that some revisions have no receipt.
+        Arc::make_mut(&mut repair.manifest.schema).has_writes_without_ids =
+            header.format > Format::V1;
+        let kept = if known.is_some() { "older ones" } else { "the defaults" };
+        repair.note_damage(format!(
+            "the manifest is lost, so the policy and the schema version are {kept}"
+        ));
         let has_gaps = known_header.is_none() || repair.gaps_in(Area::Segments).next().is_some();
         if !has_gaps || known_header.and(known).is_none() {
             lost_meta::list_segments(&mut repair, has_gaps)?;
@@ -78,6 +84,10 @@ pub(crate) fn salvage(
         repair.add_doubt(Doubt::new(0, None, repair.latest_time()));
     }
     repair.commit()?;
+    for KeySpan { start, end } in copy.uncleared_rows.clone() {
+        repair.edits.clear(Area::Rows, start..end.unwrap_or_default());
+    }
+    lost::add(&mut repair, copy.uncleared_rows);
     give_up_commits(&mut repair, &copy.unapplied)?;
     repair::repair_records(&mut repair)?;
     settle(&mut repair, lost_ids, copy.is_end_in_doubt)?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::time::timestamp::{StoreTime, Timestamp};
 use crate::types::encoded::Encoded;
+use crate::types::error::{Error, Result};
 use crate::types::id::OperationId;
 use crate::types::intent::Intent;
 use crate::types::receipt::Epoch;
@@ -82,6 +83,7 @@ pub struct Claim {
     pub(crate) lease: LeaseState,
     /// An earlier holder may have done the work, which this holder's release cannot undo.
     pub(crate) is_rerun: bool,
+    pub(crate) has_reserved: bool,
 }
 
 impl Claim {
@@ -132,6 +134,22 @@ impl Claim {
     #[must_use]
     pub fn result_version(&self) -> u32 {
         self.result_version
+    }
+
+    /// Whether the handler of [`begin_with`](crate::Store::begin_with) has written anything for it.
+    #[must_use]
+    pub fn has_reserved(&self) -> bool {
+        self.has_reserved
+    }
+
+    pub(crate) fn ensure_nothing_reserved(&self) -> Result<()> {
+        match self.has_reserved {
+            true => Err(Error::invalid(
+                "claim",
+                "it has reserved state, so it can end only with a handler that returns that",
+            )),
+            false => Ok(()),
+        }
     }
 
     pub(crate) fn is_open(&self) -> bool {

@@ -33,6 +33,8 @@ pub(crate) struct ClaimLine {
     token: u64,
     begun_at: i64,
     rerun: bool,
+    #[serde(default)]
+    reserved: bool,
 }
 
 impl From<Claim> for ClaimLine {
@@ -45,6 +47,7 @@ impl From<Claim> for ClaimLine {
             token: claim.token.number,
             begun_at: claim.begun_at.unix_millis(),
             rerun: claim.is_rerun,
+            reserved: claim.has_reserved,
         }
     }
 }
@@ -59,6 +62,7 @@ impl ClaimLine {
             begun_at: Timestamp::from_unix_millis(self.begun_at),
             lease: LeaseState::Lapsed,
             is_rerun: self.rerun,
+            has_reserved: self.reserved,
         };
         let Import { header, edits, .. } = import;
         record::add_edits(header.format, header.hash(claim.id()), Some(&claim), edits);

@@ -10,7 +10,7 @@ use crate::state::durable::State;
 use crate::state::id_hash::IdHash;
 use crate::storage::area::{Area, Record};
 use crate::storage::edits::Edits;
-use crate::storage::frame::{self, LARGE};
+use crate::storage::frame;
 use crate::storage::scan::End;
 use crate::time::timestamp::Timestamp;
 use crate::types::encoded::Encoded;
@@ -49,7 +49,11 @@ pub(super) fn encode(area: Area, hash: IdHash, claim: &Claim) -> Record {
         lease: claim.lease,
         is_rerun: claim.is_rerun,
     };
-    (hash.0.to_vec(), frame::seal_encoded(area, &hash.0, 160, &stored))
+    let value = match claim.has_reserved {
+        true => frame::seal_encoded(area, &hash.0, 160, &(stored, true)),
+        false => frame::seal_encoded(area, &hash.0, 160, &stored),
+    };
+    (hash.0.to_vec(), value)
 }
 
 pub(crate) fn decode(key: &[u8], value: &[u8]) -> Result<(IdHash, Claim)> {
@@ -57,7 +61,7 @@ pub(crate) fn decode(key: &[u8], value: &[u8]) -> Result<(IdHash, Claim)> {
 }
 
 pub(super) fn decode_in(area: Area, key: &[u8], value: &[u8]) -> Result<(IdHash, Claim)> {
-    let stored: Stored<'_> = frame::open_decoded::<_, LARGE>(area, key, value)?;
+    let (stored, has_reserved) = frame::open_extended::<Stored<'_>, bool>(area, key, value)?;
     let (Ok(hash), Some(intent)) = (key.try_into(), stored.intent.to_intent()) else {
         return Err(frame::malformed(area, key));
     };
@@ -69,6 +73,7 @@ pub(super) fn decode_in(area: Area, key: &[u8], value: &[u8]) -> Result<(IdHash,
         begun_at: Timestamp::from_unix_millis(stored.begun_at),
         lease: stored.lease,
         is_rerun: stored.is_rerun,
+        has_reserved: has_reserved.unwrap_or(false),
     };
     Ok((IdHash(hash), claim))
 }

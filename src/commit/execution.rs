@@ -4,11 +4,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::clocks::Clocks;
-use super::group::{Group, Targets};
+use super::group::{Group, Targets, Written};
 use super::lookup::named_id_is_too_old;
 use super::room::Room;
 use super::shared::Shared;
-use super::transaction::{Decision, Transaction};
+use super::transaction::{Decision, Transaction, no_effects};
 use super::view::{Found, View};
 use crate::events::event;
 use crate::fingerprint::operation::Prepared;
@@ -16,14 +16,25 @@ use crate::receipts::log::USUAL_RECEIPT_BYTES;
 use crate::state::id_hash::IdHash;
 use crate::time::now::Now;
 use crate::types::encoded::Encoded;
-use crate::types::error::{Error, Result};
+use crate::types::error::{BoxError, Error, Result};
+use crate::types::format::Format;
 use crate::types::id::Issue;
+use crate::types::id::OperationId;
 use crate::types::intent::Intent;
 use crate::types::limits::{self, Limits};
 use crate::types::outcome::{Outcome, Rejection, Verdict};
 use crate::types::policy::DatedKeys;
-use crate::types::receipt::Receipt;
+use crate::types::receipt::{Receipt, Revision};
 use crate::types::reply::Reply;
+
+/// Who writes without an id.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Writing {
+    Application,
+    Migration,
+    #[cfg(feature = "ledger")]
+    Ledger,
+}
 
 pub(crate) struct Execution<'a> {
     pub view: &'a View,
@@ -73,7 +84,6 @@ impl<'a> Execution<'a> {
         Ok(())
     }
 
-    /// The group changes only at the very end, so an error or a panic leaves no trace in it.
     pub fn record<T: Serialize + DeserializeOwned>(
         self,
         operation: Prepared<T>,
@@ -81,16 +91,47 @@ impl<'a> Execution<'a> {
         targets: &Targets,
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
     ) -> Result<Reply<T>> {
-        let state = &self.view.state;
-        let revision = self.group.head.revision.next();
-        let mut transaction =
-            Transaction::new(state, self.group, self.limits, &operation.intent.id, self.now);
-        let decision = handler(&mut transaction);
-        let mut written = transaction.finish()?;
-        let decision = decision.map_err(|error| Error::Application(error.into()))?;
-        let (stored, outcome) = encode(decision, self.limits.result_bytes)?;
+        let decided = self.transact(Some(&operation.intent.id), handler)?;
+        self.conclude(operation, hash, targets, decided, false)
+    }
 
+    /// Runs a handler, whose writes would take the next revision, and changes nothing.
+    pub fn transact<A>(
+        &self,
+        operation: Option<&OperationId>,
+        handler: impl FnOnce(&mut Transaction<'_>) -> Result<A, BoxError>,
+    ) -> Result<(A, Written)> {
+        self.transact_as((operation, self.group.head.revision.next()), self.limits, handler)
+    }
+
+    fn transact_as<A>(
+        &self,
+        author: (Option<&OperationId>, Revision),
+        limits: &Limits,
+        handler: impl FnOnce(&mut Transaction<'_>) -> Result<A, BoxError>,
+    ) -> Result<(A, Written)> {
+        let mut transaction =
+            Transaction::new(&self.view.state, self.group, limits, author, self.now);
+        let done = handler(&mut transaction);
+        let written = transaction.finish()?;
+        Ok((done.map_err(|error| Error::Application(error.into()))?, written))
+    }
+
+    /// Records what a handler has decided. One that `ends_reservation` keeps its writes whatever that is.
+    /// The group changes only at the very end, so an error or a panic leaves no trace in it.
+    pub fn conclude<T: Serialize + DeserializeOwned>(
+        self,
+        operation: Prepared<T>,
+        hash: IdHash,
+        targets: &Targets,
+        (decision, mut written): (Outcome<T>, Written),
+        ends_reservation: bool,
+    ) -> Result<Reply<T>> {
+        let state = &self.view.state;
+        let (stored, outcome) = encode(decision, state.header.format, self.limits.result_bytes)?;
         let is_accepted = outcome.verdict() == Verdict::Accepted;
+        let keeps_writes = is_accepted || (ends_reservation && !written.rows.is_empty());
+        let revision = self.group.head.revision;
         let detail_bytes = operation.detail.as_ref().map_or(0, |detail| detail.as_bytes().len());
         let receipt_bytes = USUAL_RECEIPT_BYTES + stored.size() + detail_bytes;
         if !is_accepted {
@@ -101,7 +142,7 @@ impl<'a> Execution<'a> {
         let receipt = Box::new(Receipt {
             intent: operation.intent,
             epoch: state.manifest.epoch,
-            store_revision: outcome.accepted().map_or(self.group.head.revision, |_| revision),
+            store_revision: if keeps_writes { revision.next() } else { revision },
             recorded_at: self.now.wall,
             store_time: self.now.store,
             result_version: operation.result_type.version,
@@ -111,28 +152,59 @@ impl<'a> Execution<'a> {
         });
         // The subscriber may panic, so it comes before the group changes.
         event!(debug, id = ?receipt.id(), kind = ?receipt.kind(), outcome = %outcome.verdict(), "first seen");
-        self.group.append(self.view, hash, &receipt, is_accepted.then_some((written, targets)));
+        let accepted = is_accepted.then(|| (std::mem::take(&mut written), targets));
+        if keeps_writes && !is_accepted {
+            self.group.add_revision(state, Written { effects: Vec::new(), ..written });
+        }
+        self.group.append(self.view, hash, &receipt, accepted);
         Ok(Reply { epoch: receipt.epoch, receipt, outcome, replay: None })
     }
 
-    /// Adds all that `write` does to the group, or nothing. It is no operation, so it leaves no
-    /// receipt and takes no revision.
-    #[cfg(feature = "ledger")]
-    pub fn write_without_receipt<A>(
-        self,
-        write: impl FnOnce(&mut Transaction<'_>) -> Result<A>,
+    /// Adds all that `write` does to the group, or nothing. It is no operation, so it leaves no receipt.
+    pub fn write<A>(
+        &mut self,
+        writing: Writing,
+        write: impl FnOnce(&mut Transaction<'_>) -> Result<A, BoxError>,
     ) -> Result<A> {
-        self.room.check()?;
-        // The callers bound what they write, and must not be stuck on the application's limit.
-        let limits = Limits { write_bytes: usize::MAX, ..*self.limits };
-        let (state, nobody) =
-            (&self.view.state, crate::types::id::OperationId::new("counterfoil", "bookkeeping")?);
-        let mut transaction =
-            Transaction::new(state, self.group, &limits, &nobody, self.now).taking_no_revision();
-        let done = write(&mut transaction)?;
-        let written = transaction.finish()?;
-        self.group.add_writes(written);
+        let (state, head) = (&self.view.state, self.group.head.revision);
+        // To the first release, a revision without a receipt is damage.
+        let takes_revision = state.header.format > Format::V1
+            && matches!(writing, Writing::Application | Writing::Migration);
+        // The library bounds its own writes, and must not be stuck on the application's limit.
+        let write_bytes =
+            if writing == Writing::Application { self.limits.write_bytes } else { usize::MAX };
+        let limits = Limits { write_bytes, ..*self.limits };
+        let (done, mut written) = self.transact_as(
+            (None, if takes_revision { head.next() } else { head }),
+            &limits,
+            write,
+        )?;
+        if written.rows.is_empty() {
+            self.group.add_writes(written);
+            return Ok(done);
+        }
+        self.room.check_writes(state, self.group, &mut written, 0)?;
+        if takes_revision {
+            self.group.add_revision(state, written)
+        } else {
+            self.group.add_writes(written)
+        }
         Ok(done)
+    }
+
+    /// Adds what a claim's handler has reserved, and says whether that is anything.
+    pub fn reserve(&mut self, mut written: Written) -> Result<bool> {
+        if !written.effects.is_empty() {
+            return Err(no_effects());
+        }
+        if written.rows.is_empty() {
+            return Ok(false);
+        }
+        let state = &self.view.state;
+        state.header.format.ensure_2("a claim that reserves")?;
+        self.room.check_writes(state, self.group, &mut written, USUAL_RECEIPT_BYTES)?;
+        self.group.add_revision(state, written);
+        Ok(true)
     }
 
     /// The receipts that the links lead to, and the store's own rejection if one leads nowhere.
@@ -173,11 +245,12 @@ impl<'a> Execution<'a> {
 /// The outcome as it is stored, and as it reads back: the first answer must equal every replay.
 fn encode<T: Serialize + DeserializeOwned>(
     decision: Outcome<T>,
+    format: Format,
     limit: usize,
 ) -> Result<(Outcome<Encoded>, Outcome<T>)> {
     let (stored, outcome) = match decision {
         Outcome::Accepted(result) => {
-            let (stored, result) = Encoded::round_trip("the result", &result, limit)?;
+            let (stored, result) = Encoded::round_trip("the result", &result, format, limit)?;
             (Outcome::Accepted(stored), Outcome::Accepted(result))
         }
         Outcome::Rejected(it) => (Outcome::Rejected(it.clone()), Outcome::Rejected(it)),

@@ -1,6 +1,7 @@
 //! The operations that will share the next commit.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use super::plan::{Plan, Purpose};
 use super::view::{Found, View};
@@ -10,10 +11,11 @@ use crate::outbox::effect::Effect;
 use crate::receipts::links::Link;
 use crate::receipts::log::Appended;
 use crate::receipts::pins::{self, Pin};
-use crate::rows::layers::{self, Writes};
+use crate::rows::writes::Writes;
 use crate::state::durable::State;
 use crate::state::id_hash::{IdHash, Prehashed};
 use crate::state::manifest::{Head, Manifest};
+use crate::state::schema::Schema;
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
 use crate::storage::edits::most_growth;
@@ -37,6 +39,7 @@ pub(crate) struct Targets {
 pub(crate) struct Written {
     pub rows: Writes,
     pub effects: Vec<Effect>,
+    pub schema: Option<Arc<Schema>>,
     pub bytes: usize,
     /// Worked out only when the store is full.
     pub freed_bytes: usize,
@@ -55,6 +58,8 @@ pub(crate) struct Group {
     claims: ClaimWrites,
     /// How many fencing tokens it has issued.
     tokens: u64,
+    /// Set if the schema has changed, or the manifest has to save a revision that no receipt has.
+    schema: Option<Arc<Schema>>,
     plan: Plan,
 }
 
@@ -64,7 +69,7 @@ impl Group {
         Self {
             start: head.next,
             head,
-            rows: Writes::new(),
+            rows: Writes::default(),
             bytes: 0,
             turns: 0,
             log: Appended::with_capacity(receipts),
@@ -72,6 +77,7 @@ impl Group {
             resolved: HashSet::new(),
             claims: HashMap::default(),
             tokens: 0,
+            schema: None,
             plan: Plan::default(),
         }
     }
@@ -81,7 +87,7 @@ impl Group {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.len() == 0 && self.claims.is_empty() && self.rows.is_empty()
+        self.len() == 0 && self.claims.is_empty() && self.rows.is_empty() && self.schema.is_none()
     }
 
     pub fn is_full(&self) -> bool {
@@ -89,7 +95,10 @@ impl Group {
     }
 
     pub fn most_growth(&self) -> u64 {
-        most_growth(self.bytes, self.rows.len() + self.claims.len() + self.plan.woken_lanes.len())
+        most_growth(
+            self.bytes,
+            self.rows.rows.len() + self.claims.len() + self.plan.woken_lanes.len(),
+        )
     }
 
     /// What the store will hold for an id once this group has committed.
@@ -164,7 +173,23 @@ impl Group {
         }
     }
 
+    pub fn schema<'a>(&'a self, before: &'a State) -> &'a Arc<Schema> {
+        self.schema.as_ref().unwrap_or(&before.manifest.schema)
+    }
+
+    /// Adds writes that take a revision of their own.
+    pub fn add_revision(&mut self, before: &State, written: Written) {
+        self.add_writes(written);
+        self.head.revision = self.head.revision.next();
+        let mut schema = self.schema(before).clone();
+        if !schema.has_writes_without_ids {
+            Arc::make_mut(&mut schema).has_writes_without_ids = true;
+        }
+        self.schema = Some(schema);
+    }
+
     pub fn add_writes(&mut self, written: Written) {
+        self.schema = written.schema.or(self.schema.take());
         self.rows.extend(written.rows);
         self.bytes += written.bytes;
         self.plan.change.freed_bytes += written.freed_bytes as u64;
@@ -192,12 +217,13 @@ impl Group {
     /// The manifest is read only now, so that the group never holds a copy that could go stale.
     pub fn into_plan(self, durable: &State) -> Plan {
         debug_assert_eq!(self.start, durable.head.next, "a group starts where the log ends");
-        let Self { head, log, rows, claims, tokens, mut plan, .. } = self;
+        let Self { head, log, rows, claims, tokens, schema, mut plan, .. } = self;
         let purpose = Purpose::Group { head, log_bytes: log.bytes() };
         log.into_edits(&mut plan.change.edits);
         crate::claims::index::add_edits(durable.header.format, &claims, &mut plan.change);
-        layers::add_edits(rows, &mut plan.change);
-        plan.change.manifest = (tokens > 0).then(|| Manifest {
+        rows.add_edits(&mut plan.change);
+        plan.change.manifest = (tokens > 0 || schema.is_some()).then(|| Manifest {
+            schema: schema.unwrap_or_else(|| durable.manifest.schema.clone()),
             tokens: durable.manifest.tokens.saturating_add(tokens),
             ..(*durable.manifest).clone()
         });

@@ -16,6 +16,7 @@ use crate::state::manifest::Manifest;
 use crate::time::now::Now;
 use crate::types::error::{Blocked, Error, Result};
 use crate::types::id::{Issue, OperationId};
+use crate::types::intent::Intent;
 use crate::types::outcome::Verdict;
 use crate::types::receipt::{Epoch, Receipt};
 use crate::types::reply::{ReplayAge, Reply};
@@ -65,10 +66,8 @@ pub(super) fn decide<T>(
                 Error::Unsettled
             })
         }
-        Found::Receipt(..) | Found::Claim(_) => {
-            event!(warn, id = ?operation.intent.id, "mismatch");
-            Err(Error::Mismatch)
-        }
+        Found::Receipt(_, receipt) => Err(difference(&receipt.intent, &operation.intent)),
+        Found::Claim(claim) => Err(difference(&claim.intent, &operation.intent)),
         Found::Nothing
             if !is_too_old(
                 &operation.intent.id,
@@ -84,6 +83,16 @@ pub(super) fn decide<T>(
             Err(Error::Expired)
         }
     }
+}
+
+/// Says why an intent does not match the one that its id was recorded for.
+fn difference(recorded: &Intent, sent: &Intent) -> Error {
+    let (later, known) = (recorded.payload_version, sent.payload_version);
+    if recorded.kind == sent.kind && later > known {
+        return Error::Newer(format!("this id has payload version {later}, not {known}"));
+    }
+    event!(warn, id = ?sent.id, "mismatch");
+    Error::Mismatch
 }
 
 /// Fails if an id that has no record may be one that damage has taken.

@@ -150,7 +150,7 @@ impl Publisher {
         if let Some(manifest) = manifest {
             let mut manifest = Manifest { head: state.head, ..manifest };
             self.shared.clocks.save_into(&mut manifest);
-            manifest.add_edits(&mut change.edits);
+            manifest.add_edits_since(&before.manifest.schema, &mut change.edits);
             state.manifest = Arc::new(manifest);
         }
 

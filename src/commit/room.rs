@@ -1,7 +1,6 @@
 //! What the disk budget lets an operation write.
 
 use super::group::{Group, Written};
-use crate::rows::layers;
 use crate::state::durable::State;
 use crate::types::error::{Error, Result};
 
@@ -42,15 +41,16 @@ impl Room {
         let fits = match self {
             Self::For(_) if written.bytes + receipt_bytes < LARGE_WRITE_BYTES => true,
             Self::For(room) => {
-                let rows = written.rows.values().flatten().map(Vec::len);
+                let rows = written.rows.rows.values().flatten().map(Vec::len);
                 let values = rows.chain(written.effects.iter().map(|effect| effect.body.len()));
                 // redb gives a large value a power of two of pages.
                 values.chain([receipt_bytes]).map(|it| it.next_power_of_two() as u64).sum::<u64>()
                     <= room
             }
             Self::Full { has_reserve } => {
-                let replaced = layers::replaced_bytes(state, &group.rows, &written.rows)?;
+                let replaced = written.rows.replaced_bytes(state, &group.rows)?;
                 let kept = written
+                    .rows
                     .rows
                     .iter()
                     .filter_map(|(key, it)| Some(key.len() + it.as_ref()?.len()));

@@ -14,6 +14,7 @@ use crate::sync::{lock, read};
 use crate::time::clock::Clock;
 use crate::time::now::Now;
 use crate::types::error::{Error, Result};
+use crate::types::format::Format;
 use crate::types::limits::Limits;
 use crate::types::repair::Repair;
 use crate::types::reply::Reply;
@@ -28,6 +29,7 @@ pub(crate) struct Shared {
     /// The database is closed, and is to be opened again.
     pub(super) is_interrupted: AtomicBool,
     pub limits: Limits,
+    pub format: Format,
     pub clocks: Clocks,
 }
 
@@ -37,6 +39,7 @@ impl Shared {
     pub fn new(view: View, limits: Limits, clock: Arc<dyn Clock>, gap_limit: Duration) -> Self {
         let clocks = Clocks::new(clock, gap_limit, view.state.manifest.clone());
         Self {
+            format: view.state.header.format,
             view: RwLock::new(Ok(view)),
             counters: Mutex::default(),
             relay: Mutex::default(),

@@ -2,21 +2,24 @@
 
 use std::fmt;
 use std::ops::RangeBounds;
-use std::sync::OnceLock;
+use std::sync::Arc;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::group::{Group, Written};
 use crate::outbox::effect::{Effect, EffectId, check_lane};
-use crate::rows::layers::{Layers, Rows};
-use crate::rows::table::{AsKey, Row, Table, TableKey};
+use crate::rows::key::{AsKey, TableKey};
+use crate::rows::keys::Keys;
+use crate::rows::layers::{Layers, Notes};
+use crate::rows::scan::Rows;
+use crate::rows::table::{Row, Table};
 use crate::state::durable::State;
-use crate::storage::key::StoredKey;
+use crate::state::schema::Schema;
+use crate::sync::lock;
 use crate::time::now::Now;
 use crate::time::timestamp::Timestamp;
-use crate::types::encoded::Encoded;
 use crate::types::error::{BoxError, Error, Result};
+use crate::types::format::Format;
 use crate::types::id::OperationId;
 use crate::types::limits::{self, Limits};
 use crate::types::outcome::Outcome;
@@ -57,12 +60,13 @@ pub type Decision<T> = Result<Outcome<T>, BoxError>;
 pub struct Transaction<'a> {
     state: &'a State,
     group: &'a Group,
-    limits: &'a Limits,
-    operation: &'a OperationId,
+    pub(super) limits: &'a Limits,
+    /// There is none for a write without an id.
+    operation: Option<&'a OperationId>,
     revision: Revision,
     now: Now,
-    written: Written,
-    fault: OnceLock<Error>,
+    pub(crate) written: Written,
+    pub(super) notes: Notes,
 }
 
 impl<'a> Transaction<'a> {
@@ -70,25 +74,18 @@ impl<'a> Transaction<'a> {
         state: &'a State,
         group: &'a Group,
         limits: &'a Limits,
-        operation: &'a OperationId,
+        (operation, revision): (Option<&'a OperationId>, Revision),
         now: Now,
     ) -> Self {
-        let (written, fault) = Default::default();
-        let revision = group.head.revision.next();
-        Self { state, group, limits, operation, revision, now, written, fault }
-    }
-
-    /// For writes that no receipt goes with.
-    #[cfg(feature = "ledger")]
-    pub(super) fn taking_no_revision(self) -> Self {
-        Self { revision: self.group.head.revision, ..self }
+        let (written, notes) = Default::default();
+        Self { state, group, limits, operation, revision, now, written, notes }
     }
 
     /// The value under `key`.
     ///
     /// # Errors
     ///
-    /// [`Error::Unreadable`] if the stored value is not a `V`; [`Error::Damaged`] or
+    /// [`Error::Unreadable`] if the stored value is not a `V`, or the table has another form of key; [`Error::Newer`]; [`Error::Damaged`] or
     /// [`Error::Io`].
     pub fn get<K: TableKey, V: DeserializeOwned>(
         &self,
@@ -117,36 +114,12 @@ impl<'a> Transaction<'a> {
         table: Table<K, V>,
         keys: impl RangeBounds<K>,
     ) -> Rows<'_, K, V> {
-        self.layers().range(table, keys)
+        self.scan(table, Keys::within(keys))
     }
 
-    /// Sets the value under `key`.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::TooLarge`] past the limit on one operation's writes; [`Error::Invalid`] if the
-    /// value would not read back.
-    pub fn put<K: TableKey, V: Serialize + DeserializeOwned>(
-        &mut self,
-        table: Table<K, V>,
-        key: impl AsKey<K>,
-        value: &V,
-    ) -> Result<()> {
-        let key = table.stored_key(&key);
-        let encoded = Encoded::round_trip::<V>("a row", value, self.limits.write_bytes);
-        let stored = encoded.map(|(value, _)| {
-            Some(crate::rows::record::encode(&key, self.revision, value.as_bytes()))
-        });
-        self.write(key, stored)
-    }
-
-    /// Removes the row under `key`, if there is one.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::TooLarge`] past the limit on one operation's writes.
-    pub fn remove<K: TableKey, V>(&mut self, table: Table<K, V>, key: impl AsKey<K>) -> Result<()> {
-        self.write(table.stored_key(&key), Ok(None))
+    /// As [`range`](Self::range), by a prefix or with borrowed bounds.
+    pub fn scan<K: TableKey, V>(&self, table: Table<K, V>, keys: Keys<K>) -> Rows<'_, K, V> {
+        Rows::new(self.layers(), table, keys.in_table(table.name))
     }
 
     /// Adds an effect to the outbox, to commit with the receipt if the operation is accepted.
@@ -155,10 +128,11 @@ impl<'a> Transaction<'a> {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] for a blank lane; [`Error::TooLarge`] for one of more than 1,024 bytes,
+    /// [`Error::Invalid`] for a blank lane, or where no receipt will be written; [`Error::TooLarge`] for one of more than 1,024 bytes,
     /// or past the limit on one operation's writes.
     pub fn emit(&mut self, lane: &str, body: impl Into<Vec<u8>>) -> Result<EffectId> {
-        let (body, operation) = (body.into(), self.operation.clone());
+        let operation = self.layers().noted(self.operation.cloned().ok_or_else(no_effects))?;
+        let body = body.into();
         let names = 2 * lane.len() + operation.scope().len() + operation.key().len();
         self.charge(check_lane(lane).map(|()| body.len() + names + EFFECT_OVERHEAD_BYTES))?;
         let position = self.written.effects.len() as u32;
@@ -196,29 +170,43 @@ impl<'a> Transaction<'a> {
 
     /// What was written, unless a read or a write has failed.
     pub(super) fn finish(self) -> Result<Written> {
-        self.fault.into_inner().map_or(Ok(self.written), Err)
-    }
-
-    fn write(&mut self, key: StoredKey, stored: Result<Option<Vec<u8>>>) -> Result<()> {
-        let bytes = |stored: &Option<Vec<u8>>| key.len() + stored.as_ref().map_or(0, Vec::len);
-        self.charge(stored.as_ref().map(bytes).map_err(Clone::clone))?;
-        self.written.rows.insert(key, stored?);
-        Ok(())
+        let Self { mut written, notes, group, .. } = self;
+        if !written.rows.is_empty() {
+            written.rows.clear_passed(&lock(&notes.empty), &group.rows);
+        }
+        notes.fault.into_inner().map_or(Ok(written), Err)
     }
 
     /// Counts a write against the limit. One that fails, there or before, fails the operation.
-    fn charge(&mut self, bytes: Result<usize>) -> Result<()> {
+    pub(super) fn charge(&mut self, bytes: Result<usize>) -> Result<()> {
         let charged = bytes.and_then(|bytes| {
             self.written.bytes = self.written.bytes.saturating_add(bytes);
             let limit = self.limits.write_bytes;
             limits::check("what one operation writes", self.written.bytes, limit, "bytes")
         });
-        charged.inspect_err(|error| drop(self.fault.set(error.clone())))
+        charged.inspect_err(|error| drop(self.notes.fault.set(error.clone())))
     }
 
-    fn layers(&self) -> Layers<'_> {
-        Layers::pending(self.state, &self.written.rows, &self.group.rows, &self.fault)
+    pub(crate) fn format(&self) -> Format {
+        self.state.header.format
     }
+
+    pub(super) fn schema(&self) -> &Arc<Schema> {
+        self.written.schema.as_ref().unwrap_or(self.group.schema(self.state))
+    }
+
+    pub(super) fn layers(&self) -> Layers<'_> {
+        Layers::pending(
+            self.state,
+            self.schema(),
+            [&self.written.rows, &self.group.rows],
+            &self.notes,
+        )
+    }
+}
+
+pub(super) fn no_effects() -> Error {
+    Error::invalid("effect", "only an accepted operation can emit one")
 }
 
 impl fmt::Debug for Transaction<'_> {

@@ -7,15 +7,16 @@ use serde::de::DeserializeOwned;
 
 use super::{Engine, Work};
 use crate::claims::claim::{Begun, Claim, HeldClaim, Lease, LeaseState};
-use crate::commit::execution::Execution;
+use crate::commit::execution::{Execution, Writing};
 use crate::commit::lookup::Mismatches;
 use crate::commit::transaction::{Decision, Transaction};
 use crate::commit::writer::Provisional;
 use crate::events::event;
 use crate::fingerprint::operation::Prepared;
 use crate::state::id_hash::IdHash;
-use crate::types::error::{Error, Result};
+use crate::types::error::{BoxError, Error, Result};
 use crate::types::intent::Intent;
+use crate::types::outcome::Outcome;
 use crate::types::receipt::ResultType;
 use crate::types::reply::Reply;
 
@@ -24,15 +25,16 @@ impl Engine {
         &mut self,
         operation: Prepared<T>,
         lease: Lease,
+        reserve: impl FnOnce(&mut Transaction<'_>) -> Result<Option<Outcome<T>>, BoxError>,
     ) -> Provisional<Begun<T>> {
         self.provisionally(|engine, now| {
             match engine.writer.look_up(&operation, &mut Mismatches::default(), now) {
                 Ok((_, Some(replay))) => replay.read(&operation).map(Begun::Answered),
                 Ok((hash, None)) => {
-                    engine.stage(Work::New, now, |run| run.begin(operation, hash, lease))
+                    engine.stage(Work::New, now, |run| run.begin(operation, hash, lease, reserve))
                 }
                 Err(Error::Unsettled) if lease.reruns => {
-                    engine.stage(Work::Open, now, |run| run.take_over(&operation, lease))
+                    engine.stage(Work::Open, now, |run| run.take_over(operation, lease, reserve))
                 }
                 Err(error) => Err(error),
             }
@@ -55,14 +57,17 @@ impl Engine {
         self.with_claim(held, |run, hash, claim| run.complete(hash, claim, handler))
     }
 
-    pub fn release(&mut self, held: &Claim) -> Provisional<()> {
+    pub fn release(
+        &mut self,
+        held: &Claim,
+        undo: impl FnOnce(&mut Transaction<'_>) -> Result<(), BoxError>,
+    ) -> Provisional<()> {
         self.with_claim(held, |run, hash, claim| {
             if claim.is_rerun {
                 run.group.set_claim(hash, Some(Claim { lease: LeaseState::Lapsed, ..claim }));
-            } else {
-                run.free(hash, claim);
+                return Ok(());
             }
-            Ok(())
+            run.free(hash, claim, undo)
         })
     }
 
@@ -77,8 +82,12 @@ impl Engine {
         })
     }
 
-    pub fn settle_nothing_happened(&mut self, listed: &Claim) -> Provisional<()> {
-        self.with_claim(listed, |run, hash, claim| lapsed(claim).map(|claim| run.free(hash, claim)))
+    pub fn settle_nothing_happened(
+        &mut self,
+        listed: &Claim,
+        undo: impl FnOnce(&mut Transaction<'_>) -> Result<(), BoxError>,
+    ) -> Provisional<()> {
+        self.with_claim(listed, |run, hash, claim| run.free(hash, lapsed(claim)?, undo))
     }
 
     /// Ends the leases that an earlier process held, and drops what is no longer worth knowing
@@ -141,6 +150,7 @@ impl Execution<'_> {
         mut operation: Prepared<T>,
         hash: IdHash,
         lease: Lease,
+        reserve: impl FnOnce(&mut Transaction<'_>) -> Result<Option<Outcome<T>>, BoxError>,
     ) -> Result<Begun<T>> {
         self.admit(&mut operation.intent)?;
         if operation.intent.resolves.is_none() {
@@ -155,23 +165,29 @@ impl Execution<'_> {
             return reply.map(Begun::Answered);
         }
         let claim = Claim {
-            intent: operation.intent,
+            intent: operation.intent.clone(),
             result_version: operation.result_type.version,
-            detail: operation.detail,
+            detail: operation.detail.clone(),
             token: self.group.issue_token(&self.view.state.manifest),
             begun_at: self.now.wall,
             lease: LeaseState::Until(self.now.store.plus(lease.duration)),
             is_rerun: is_in_doubt,
+            has_reserved: false,
         };
         if is_in_doubt && !lease.reruns {
             // Stored, so that it can be listed and settled.
             self.group.set_claim(hash, Some(Claim { lease: LeaseState::Lapsed, ..claim }));
             return Err(Error::Unsettled);
         }
-        Ok(self.hand_out(hash, claim))
+        self.hand_out(operation, hash, claim, reserve)
     }
 
-    fn take_over<T>(self, operation: &Prepared<T>, lease: Lease) -> Result<Begun<T>> {
+    fn take_over<T: Serialize + DeserializeOwned>(
+        self,
+        operation: Prepared<T>,
+        lease: Lease,
+        reserve: impl FnOnce(&mut Transaction<'_>) -> Result<Option<Outcome<T>>, BoxError>,
+    ) -> Result<Begun<T>> {
         let hash = self.view.state.header.hash(&operation.intent.id);
         let earlier = self.group.claim(self.view, hash)?.ok_or(Error::Superseded)?;
         let claim = Claim {
@@ -182,13 +198,31 @@ impl Execution<'_> {
             is_rerun: true,
             ..earlier
         };
-        Ok(self.hand_out(hash, claim))
+        self.hand_out(operation, hash, claim, reserve)
     }
 
-    fn hand_out<T>(self, hash: IdHash, claim: Claim) -> Begun<T> {
+    fn hand_out<T: Serialize + DeserializeOwned>(
+        mut self,
+        operation: Prepared<T>,
+        hash: IdHash,
+        mut claim: Claim,
+        reserve: impl FnOnce(&mut Transaction<'_>) -> Result<Option<Outcome<T>>, BoxError>,
+    ) -> Result<Begun<T>> {
+        let (outcome, written) = match claim.has_reserved {
+            true => Default::default(),
+            false => self.transact(Some(claim.id()), reserve)?,
+        };
+        if let Some(outcome) = outcome {
+            let (targets, _) = self.follow_links(&operation)?;
+            return self
+                .conclude(operation, hash, &targets, (outcome, written), false)
+                .map(Begun::Answered);
+        }
+        // The subscriber may panic, so it comes before the group changes.
         event!(debug, id = ?claim.intent.id, token = %claim.token, "claimed");
+        claim.has_reserved |= self.reserve(written)?;
         self.group.set_claim(hash, Some(claim.clone()));
-        Begun::Claimed(HeldClaim::new(claim))
+        Ok(Begun::Claimed(HeldClaim::new(claim)))
     }
 
     fn complete<T: Serialize + DeserializeOwned>(
@@ -208,13 +242,24 @@ impl Execution<'_> {
         let (targets, _) = self.follow_links(&operation)?;
         // But a review that another operation has resolved is not resolved again.
         operation.intent.resolves.take_if(|_| targets.resolves.is_none());
-        self.record(operation, hash, &targets, handler)
+        let decided = self.transact(Some(&operation.intent.id), handler)?;
+        self.conclude(operation, hash, &targets, decided, claim.has_reserved)
     }
 
-    fn free(self, hash: IdHash, claim: Claim) {
+    fn free(
+        mut self,
+        hash: IdHash,
+        claim: Claim,
+        undo: impl FnOnce(&mut Transaction<'_>) -> Result<(), BoxError>,
+    ) -> Result<()> {
+        if claim.has_reserved {
+            self.write(Writing::Application, undo)?;
+        }
         let is_worth_knowing = self.may_have_been_lost(&claim.intent);
-        let released = Claim { lease: LeaseState::Released, detail: None, ..claim };
+        let released =
+            Claim { lease: LeaseState::Released, detail: None, has_reserved: false, ..claim };
         self.group.set_claim(hash, is_worth_knowing.then_some(released));
+        Ok(())
     }
 
     fn may_have_been_lost(&self, intent: &Intent) -> bool {

@@ -25,11 +25,11 @@ pub(super) fn whatever_the_damage(
     volume: &dyn Volume,
     config: &Config,
 ) -> Result<(Database, View)> {
-    let loaded = match load_with(volume, config.access, config.settings) {
+    let loaded = match load_with(volume, config.access, config.settings).map_err(cut_short) {
         // Whoever asks for verification wants to be told.
         Err(damage @ Error::Damaged(_)) if !config.settings.check_pages => repaired(volume, config)
-            .map_err(|error| match error {
-                Error::Io(_) | Error::Refused { reason: Refusal::Locked, .. }
+            .map_err(|error| match cut_short(error) {
+                error @ (Error::Io(_) | Error::Refused { reason: Refusal::Locked, .. })
                     if config.access != Access::ReadOnly =>
                 {
                     error
@@ -56,6 +56,15 @@ pub(super) fn whatever_the_damage(
     drop(lock);
     report.damage.extend(earlier.into_iter().flat_map(|it| it.damage));
     load_with(volume, config.access, config.settings).map(|loaded| reporting(loaded, report))
+}
+
+fn cut_short(error: Error) -> Error {
+    match error {
+        Error::Io(io) if io.kind() == std::io::ErrorKind::UnexpectedEof => {
+            Error::damaged("the file is cut short")
+        }
+        other => other,
+    }
 }
 
 fn repaired(volume: &dyn Volume, config: &Config) -> Result<(Database, View)> {

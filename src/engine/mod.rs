@@ -3,6 +3,7 @@
 mod claims;
 mod date;
 mod load;
+mod migrate;
 pub(crate) mod open;
 mod outbox;
 mod recovery;
@@ -13,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::recovery::Recoverer;
-use crate::commit::execution::Execution;
+use crate::commit::execution::{Execution, Writing};
 use crate::commit::lookup::Mismatches;
 use crate::commit::plan::Plan;
 use crate::commit::room::Room;
@@ -25,7 +26,7 @@ use crate::storage::backend::is_out_of_room;
 use crate::storage::settings::Settings;
 use crate::storage::volume::Volume;
 use crate::time::now::Now;
-use crate::types::error::{Error, Result, catch_panic};
+use crate::types::error::{BoxError, Error, Result, catch_panic};
 use crate::types::policy::Policy;
 use crate::types::progress::OnProgress;
 use crate::types::recovery::Recovery;
@@ -77,6 +78,16 @@ impl Engine {
                 (_, Some(replay)) => replay.read(&operation),
                 (hash, None) => engine.stage(Work::New, now, |it| it.run(operation, hash, handler)),
             }
+        })
+    }
+
+    /// Adds a write without an id to the group.
+    pub fn write<A>(
+        &mut self,
+        write: impl FnOnce(&mut Transaction<'_>) -> Result<A, BoxError>,
+    ) -> Provisional<A> {
+        self.provisionally(|engine, now| {
+            engine.stage(Work::New, now, |mut run| run.write(Writing::Application, write))
         })
     }
 

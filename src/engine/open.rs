@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::recovery::Recoverer;
-use super::{Engine, load};
+use super::{Engine, load, migrate};
 use crate::admin::upgrade::upgrade;
+use crate::commit::migration::Migration;
 use crate::commit::shared::Shared;
 use crate::commit::writer::Writer;
 use crate::events::event;
@@ -67,6 +68,9 @@ pub(crate) struct Config {
     pub gap_limit: Duration,
     pub sweeping: Sweeping,
     pub archive: Option<Archive>,
+    pub initial_policy: Policy,
+    /// `None` takes a store of any schema as it is.
+    pub migrations: Option<Arc<[Migration]>>,
     pub update_policy: Option<Arc<dyn Fn(Policy) -> Policy + Send + Sync>>,
     pub progress: Option<OnProgress>,
     pub segment_entries: u32,
@@ -88,6 +92,8 @@ impl Default for Config {
             gap_limit: Duration::from_secs(24 * 60 * 60),
             sweeping: Sweeping::default(),
             archive: None,
+            initial_policy: Policy::default(),
+            migrations: Some(Arc::default()),
             update_policy: None,
             progress: None,
             segment_entries: Header::DEFAULT_SEGMENT_ENTRIES,
@@ -99,6 +105,8 @@ impl Default for Config {
 impl Config {
     pub fn validate(&self) -> Result<()> {
         ring_blocks(self.settings.journal_bytes.unwrap_or(0))?;
+        self.initial_policy.validate()?;
+        self.migrations.as_deref().map_or(Ok(()), migrate::validate)?;
         self.limits.validate()
     }
 
@@ -119,6 +127,9 @@ pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<E
         .then(|| upgrade(volume, config.settings, config.progress.as_ref()).err())
         .flatten();
     let (database, view) = load::whatever_the_damage(volume, config)?;
+    if let Some(migrations) = &config.migrations {
+        migrate::check(&view.state.manifest.schema, migrations)?;
+    }
     let recoverer = Recoverer::new(shared_volume.clone(), config, &view.state);
     let shared = Arc::new(Shared::new(view, config.limits, config.clock.clone(), config.gap_limit));
     if database.recovery.dropped_last_commit {
@@ -142,6 +153,7 @@ pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<E
     if let Some(update) = &config.update_policy {
         engine.update_policy(&**update)?;
     }
+    engine.migrate(config.migrations.as_deref().unwrap_or_default(), config.progress.as_ref())?;
     in_background(&mut engine.writer, |writer| {
         engine.scheduler.seal_full_tails(writer)?;
         engine.scheduler.sweep(writer, STEPS_IN_A_ROW)
@@ -175,11 +187,16 @@ fn create(volume: &dyn Volume, config: &Config) -> Result<()> {
         }
         None => (random()?, random()?, random()?),
     };
+    if config.migrations.as_ref().is_some_and(|it| !it.is_empty()) {
+        config.format.ensure_2("migrations")?;
+    }
     let header = Header::new(config.format, store_id, salt, config.segment_entries)?;
     let blueprint = header.blueprint(config.settings.journal_bytes)?;
     let mut edits = Edits::default();
     edits.put(Area::Meta, header.encode());
-    Manifest::new(Epoch(epoch), config.clock.wall()).add_edits(&mut edits);
+    let mut manifest = Manifest::new(Epoch(epoch), config.clock.wall());
+    manifest.set_policy(config.initial_policy.clone());
+    manifest.add_edits(&mut edits);
     match Database::build(volume, blueprint, config.settings, |database| database.commit(&edits))?
         .publish(false)
     {

@@ -25,8 +25,17 @@ struct Item {
     end: usize,
 }
 
+/// The first release left the sets in an unordered map as they came, and its receipts must still match.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum SetsInMaps {
+    NoneMet,
+    Sorted,
+    AsTheyCome,
+}
+
 pub(super) struct Canonical<'a> {
     pub bytes: Vec<u8>,
+    pub sets_in_maps: SetsInMaps,
     /// The items of every open container that will be sorted, the innermost last.
     items: Vec<Item>,
     depth: usize,
@@ -35,8 +44,22 @@ pub(super) struct Canonical<'a> {
 }
 
 impl<'a> Canonical<'a> {
-    pub fn new(limits: &'a Limits) -> Self {
-        Self { bytes: Vec::with_capacity(192), items: Vec::new(), depth: 0, size: 0, limits }
+    pub fn new(limits: &'a Limits, sets_in_maps: SetsInMaps) -> Self {
+        Self {
+            sets_in_maps,
+            bytes: Vec::with_capacity(192),
+            items: Vec::new(),
+            depth: 0,
+            size: 0,
+            limits,
+        }
+    }
+
+    pub fn sorts_inside_maps(&mut self) -> bool {
+        if self.sets_in_maps == SetsInMaps::NoneMet {
+            self.sets_in_maps = SetsInMaps::Sorted;
+        }
+        self.sets_in_maps == SetsInMaps::Sorted
     }
 
     /// Counts input against the limit, before any memory is spent on it.

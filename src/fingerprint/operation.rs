@@ -5,10 +5,11 @@ use std::fmt;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::canonical::{Canonical, NULL, STRING};
+use super::canonical::{Canonical, NULL, STRING, SetsInMaps};
 use super::typed;
 use crate::types::encoded::Encoded;
 use crate::types::error::Result;
+use crate::types::format::Format;
 use crate::types::id::{OperationId, check_name};
 use crate::types::intent::{Fingerprint, Intent};
 use crate::types::limits::{self, Limits};
@@ -26,6 +27,8 @@ const CANONICAL_VERSION: u8 = 1;
 /// [`RawBytes`](crate::RawBytes). Only its fingerprint is stored. The order of map entries and
 /// struct fields and the width of integers do not matter, and a field that is `None` counts as
 /// absent. The order of a sequence matters: see [`unordered`](crate::unordered) for a `HashSet`.
+/// In a patch, an `Option<Option<T>>` tells absent from null, unless it is serialized by serde_with's
+/// `double_option`; use that as `deserialize_with` alone.
 /// Keep transport details, such as the time of the attempt, out of it with
 /// `#[serde(skip_serializing)]`.
 ///
@@ -129,16 +132,19 @@ impl<'a, T> Operation<'a, T> {
     /// for a blank or overlong name, broken JSON, a duplicated member, a NaN or an infinity.
     pub fn fingerprint(&self, limits: &Limits) -> Result<Fingerprint> {
         limits.validate()?;
-        self.fingerprint_as(self.payload_version, &*self.payload, limits)
+        Ok(self
+            .fingerprint_as(self.payload_version, &*self.payload, SetsInMaps::NoneMet, limits)?
+            .0)
     }
 
     fn fingerprint_as(
         &self,
         version: u32,
         payload: &dyn Erased,
+        sets: SetsInMaps,
         limits: &Limits,
-    ) -> Result<Fingerprint> {
-        let mut out = Canonical::new(limits);
+    ) -> Result<(Fingerprint, SetsInMaps)> {
+        let mut out = Canonical::new(limits, sets);
         out.bytes.push(CANONICAL_VERSION);
         check_name("kind", &self.kind)?;
         out.sized(STRING, self.kind.as_bytes());
@@ -153,20 +159,30 @@ impl<'a, T> Operation<'a, T> {
             }
         }
         payload.write_canonical(&mut out)?;
-        Ok(Fingerprint(Sha256::digest(&out.bytes).into()))
+        Ok((Fingerprint(Sha256::digest(&out.bytes).into()), out.sets_in_maps))
     }
 
     /// Does the checking, hashing and encoding that needs no lock.
-    pub(crate) fn prepare(self, limits: &Limits) -> Result<Prepared<T>> {
+    pub(crate) fn prepare(self, limits: &Limits, format: Format) -> Result<Prepared<T>> {
         limits::check("an operation", self.after.len(), limits.batch_operations, "dependencies")?;
         self.after.iter().try_for_each(|key| check_name("key of a dependency", key))?;
-        let older = self.older_payloads.iter();
-        let fingerprint = self.fingerprint(limits)?;
+        let mut older_fingerprints = Vec::new();
+        let mut take = |version, payload: &dyn Erased| {
+            let (fingerprint, sets) =
+                self.fingerprint_as(version, payload, SetsInMaps::NoneMet, limits)?;
+            if sets == SetsInMaps::Sorted {
+                older_fingerprints
+                    .push(self.fingerprint_as(version, payload, SetsInMaps::AsTheyCome, limits)?.0);
+            }
+            Ok(fingerprint)
+        };
+        let fingerprint = take(self.payload_version, &*self.payload)?;
+        let older = self.older_payloads.iter().map(|(version, payload)| take(*version, &**payload));
+        let older = older.collect::<Result<Vec<_>>>()?;
+        older_fingerprints.extend(older);
         Ok(Prepared {
-            older_fingerprints: older
-                .map(|(version, payload)| self.fingerprint_as(*version, &**payload, limits))
-                .collect::<Result<_>>()?,
-            detail: self.detail.map(|detail| detail.encode_detail(limits)).transpose()?,
+            older_fingerprints,
+            detail: self.detail.map(|detail| detail.encode_detail(limits, format)).transpose()?,
             intent: Intent {
                 issue: self.id.issue(false),
                 id: self.id,
@@ -193,7 +209,7 @@ impl<T> fmt::Debug for Operation<'_, T> {
 /// A `Serialize` value without its type, kept until a store's limits are known.
 trait Erased: Send {
     fn write_canonical(&self, out: &mut Canonical<'_>) -> Result<()>;
-    fn encode_detail(&self, limits: &Limits) -> Result<Encoded>;
+    fn encode_detail(&self, limits: &Limits, format: Format) -> Result<Encoded>;
 }
 
 impl<V: Serialize + Send> Erased for V {
@@ -201,8 +217,8 @@ impl<V: Serialize + Send> Erased for V {
         typed::write(out, self)
     }
 
-    fn encode_detail(&self, limits: &Limits) -> Result<Encoded> {
-        Encoded::new("the detail", self, limits.detail_bytes)
+    fn encode_detail(&self, limits: &Limits, format: Format) -> Result<Encoded> {
+        Encoded::new("the detail", self, format, limits.detail_bytes)
     }
 }
 

@@ -34,7 +34,8 @@ impl<B: AsRef<[u8]>> Serialize for RawBytes<B> {
 /// Makes the order of a collection's elements no part of the intent.
 ///
 /// serde shows a `HashSet` as a sequence in an order that differs between processes, so without
-/// this a retry would be a mismatch. Maps and `BTreeSet` need nothing.
+/// this a retry would be a mismatch. Maps and `BTreeSet` need nothing. On a map, this applies to the
+/// sets or lists that are its values.
 ///
 /// ```
 /// #[derive(serde::Serialize)]

@@ -45,6 +45,8 @@ enum Hint {
     Plain,
     JsonText,
     Unordered,
+    /// A value of a map that is unordered. A tuple there keeps its order.
+    InUnordered,
 }
 
 struct Value<'a, 'l> {
@@ -97,7 +99,7 @@ impl<'a, 'l> Value<'a, 'l> {
             Shape::Map | Shape::MapOrFlattened => Some(self.out.open_map()?),
             Shape::JsonText => None,
         };
-        Ok(Container { out: self.out, shape, open, variant, key_start: 0 })
+        Ok(Container { out: self.out, shape, open, variant, key_start: 0, values: Hint::Plain })
     }
 }
 
@@ -212,16 +214,18 @@ impl<'a, 'l> Serializer for Value<'a, 'l> {
     }
 
     fn serialize_seq(self, _: Option<usize>) -> Result<Container<'a, 'l>> {
+        let is_sorted = self.hint == Hint::Unordered
+            || (self.hint == Hint::InUnordered && self.out.sorts_inside_maps());
+        self.container(if is_sorted { Shape::Unordered } else { Shape::Sequence }, None)
+    }
+
+    fn serialize_tuple(self, _: usize) -> Result<Container<'a, 'l>> {
         let shape = if self.hint == Hint::Unordered { Shape::Unordered } else { Shape::Sequence };
         self.container(shape, None)
     }
 
-    fn serialize_tuple(self, _: usize) -> Result<Container<'a, 'l>> {
-        self.serialize_seq(None)
-    }
-
-    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Result<Container<'a, 'l>> {
-        self.serialize_seq(None)
+    fn serialize_tuple_struct(self, _: &'static str, length: usize) -> Result<Container<'a, 'l>> {
+        self.serialize_tuple(length)
     }
 
     fn serialize_tuple_variant(
@@ -236,7 +240,11 @@ impl<'a, 'l> Serializer for Value<'a, 'l> {
     }
 
     fn serialize_map(self, length: Option<usize>) -> Result<Container<'a, 'l>> {
-        self.container(if length.is_some() { Shape::Map } else { Shape::MapOrFlattened }, None)
+        let is_unordered =
+            matches!(self.hint, Hint::Unordered | Hint::InUnordered) && length.is_some();
+        let map = self
+            .container(if length.is_some() { Shape::Map } else { Shape::MapOrFlattened }, None)?;
+        Ok(Container { values: if is_unordered { Hint::InUnordered } else { Hint::Plain }, ..map })
     }
 
     fn serialize_struct(self, name: &'static str, _: usize) -> Result<Container<'a, 'l>> {
@@ -272,6 +280,7 @@ struct Container<'a, 'l> {
     open: Option<Open>,
     variant: Option<Open>,
     key_start: usize,
+    values: Hint,
 }
 
 impl Container<'_, '_> {
@@ -291,7 +300,7 @@ impl Container<'_, '_> {
 
     fn value(&mut self, value: &(impl Serialize + ?Sized), is_field: bool) -> Result<()> {
         let (start, key_end) = (take(&mut self.key_start), self.out.bytes.len());
-        if value.serialize(Value::new(self.out))? == Wrote::None && is_field {
+        if value.serialize(Value { out: self.out, hint: self.values })? == Wrote::None && is_field {
             self.out.bytes.truncate(start);
         } else {
             self.out.item(start, key_end);

@@ -10,23 +10,23 @@ use crate::types::id::OperationId;
 
 type ScopeAnd<K> = (String, K);
 
-pub(super) const ACCOUNTS: Table<String, Account> = Table::new("counterfoil.ledger.accounts");
+pub(super) const ACCOUNTS: Table<String, Account> = Table::reserved("counterfoil.ledger.accounts");
 pub(super) const ENTRIES: Table<ScopeAnd<String>, Record> =
-    Table::new("counterfoil.ledger.entries");
+    Table::reserved("counterfoil.ledger.entries");
 /// The keys of the entries that are to be sent, by their serial numbers.
-pub(super) const QUEUE: Table<ScopeAnd<u64>, String> = Table::new("counterfoil.ledger.queue");
+pub(super) const QUEUE: Table<ScopeAnd<u64>, String> = Table::reserved("counterfoil.ledger.queue");
 /// The same, by their subjects.
 pub(super) const ON_TOP: Table<(String, String, u64), String> =
-    Table::new("counterfoil.ledger.on-top");
+    Table::reserved("counterfoil.ledger.on-top");
 
 /// Apart from the entries, so that a change of standing does not write them again.
 pub(super) const fn payloads<P>() -> Table<ScopeAnd<String>, P> {
-    Table::new("counterfoil.ledger.payloads")
+    Table::reserved("counterfoil.ledger.payloads")
 }
 
 /// By subject.
 pub(super) const fn states<S>() -> Table<ScopeAnd<String>, State<S>> {
-    Table::new("counterfoil.ledger.states")
+    Table::reserved("counterfoil.ledger.states")
 }
 
 /// What is known of one scope and its server.

@@ -28,8 +28,11 @@ impl Books<'_, '_> {
                 if is_from_earlier_epoch && confirmed.revision > offered.revision =>
             {
                 if confirmed.standby.as_deref().is_none_or(replaces) {
-                    confirmed.standby =
-                        Some(Box::new(Encoded::new("a state", &offered, MAX_BYTES)?.decode()?));
+                    confirmed.standby = Some(Box::new(
+                        Encoded::round_trip("a state", &offered, self.tx.format(), MAX_BYTES)?
+                            .0
+                            .decode()?,
+                    ));
                 }
                 self.tx.put(states(), subject, &confirmed)
             }

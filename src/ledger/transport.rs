@@ -125,7 +125,9 @@ impl TryFrom<Error> for Answer {
             Error::Invalid { .. } | Error::TooLarge { .. } => Self::Invalid(error.to_string()),
             Error::NotAttempted { blocked_by, reason } => Self::NotAttempted(blocked_by, reason),
             Error::Full | Error::HeldBySnapshot | Error::Overloaded => Self::Unavailable,
-            Error::Processing | Error::Unsettled | Error::OutcomeUnknown(_) => Self::Unknown,
+            Error::Processing | Error::Unsettled | Error::Newer(_) | Error::OutcomeUnknown(_) => {
+                Self::Unknown
+            }
             _ => return Err(error),
         })
     }

@@ -10,7 +10,7 @@ use crate::receipts::pins::Pin;
 use crate::state::header::Header;
 use crate::state::seq::Seq;
 use crate::storage::area::{Area, Record};
-use crate::storage::frame::{self, LARGE, SMALL};
+use crate::storage::frame::{self, SMALL};
 use crate::storage::key::{StoredKey, read_escaped, write_escaped};
 use crate::time::timestamp::Timestamp;
 use crate::types::error::Result;
@@ -59,9 +59,7 @@ pub(super) fn encode(effect: &Effect) -> Record {
 }
 
 pub(super) fn decode(header: &Header, key: &[u8], value: &[u8]) -> Result<Effect> {
-    let whole = frame::open_decoded::<_, LARGE>(Area::Outbox, key, value).map(|it| (it, false));
-    let (stored, is_lost): (Stored<'_>, bool) =
-        whole.or_else(|_| frame::open_decoded::<_, LARGE>(Area::Outbox, key, value))?;
+    let (stored, is_lost) = frame::open_extended::<Stored<'_>, bool>(Area::Outbox, key, value)?;
     let (lane, order) = decode_key(key)?;
     let operation = OperationId::new(stored.scope, stored.key)
         .map_err(|_| frame::malformed(Area::Outbox, key))?;
@@ -73,7 +71,7 @@ pub(super) fn decode(header: &Header, key: &[u8], value: &[u8]) -> Result<Effect
         recorded_at: Timestamp::from_unix_millis(stored.recorded_at),
         body: stored.body.to_vec(),
         parked: stored.parked.map(str::to_owned),
-        is_lost,
+        is_lost: is_lost.unwrap_or(false),
     })
 }
 

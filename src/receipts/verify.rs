@@ -92,7 +92,9 @@ fn check_receipt(
     if let Some((next, previous, time)) = before {
         let least = if receipt.verdict() == Verdict::Accepted { previous.next() } else { previous };
         Log::ensure(
-            revision == least || (revision > least && seq > next),
+            revision == least
+                || (revision > least
+                    && (seq > next || state.manifest.schema.has_writes_without_ids)),
             seq,
             "has a revision out of sequence",
         )?;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::record;
+use super::record::{self, Stored};
 use crate::kind::bytes::Base64;
 use crate::kind::import::{Import, ensure_in_order};
 use crate::kind::lines::LineWriter;
@@ -20,15 +20,26 @@ pub(crate) struct RowLine {
     key: Base64,
     revision: u64,
     value: Base64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    version: Option<u32>,
 }
 
 pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
     state.each_record(Area::Rows, |key, stored| {
-        let ((revision, value), mut rest) = (record::decode(key, stored)?, key);
+        let (Stored { revision, version, value }, mut rest) = (record::decode(key, stored)?, key);
         let table = read_escaped(&mut rest).and_then(|name| String::from_utf8(name).ok());
         let table = table.ok_or_else(|| frame::damage(Area::Rows, key, "belongs to no table"))?;
         let (key, value) = (Base64(rest.to_vec()), Base64(value.to_vec()));
-        out.write("row", &RowLine { table, key, revision: revision.get(), value })
+        out.write(
+            "row",
+            &RowLine {
+                table,
+                key,
+                revision: revision.get(),
+                value,
+                version: (version != 1).then_some(version),
+            },
+        )
     })
 }
 
@@ -38,7 +49,14 @@ impl RowLine {
         let mut key = StoredKey::new();
         write_escaped(self.table.as_bytes(), &mut key);
         key.extend(self.key.0);
-        let stored = record::encode(&key, Revision::new(self.revision), &self.value.0);
+        let stored = record::encode(
+            &key,
+            Stored {
+                revision: Revision::new(self.revision),
+                version: self.version.unwrap_or(1),
+                value: &self.value.0,
+            },
+        );
         ensure_in_order(last.as_ref().is_none_or(|last| *last < key))?;
         import.edits.append(Area::Rows, last.insert(key), &stored);
         Ok(())

@@ -1,89 +1,52 @@
 //! Reads the application's rows through the writes that are not committed yet.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::ops::{Bound, RangeBounds};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use serde::de::DeserializeOwned;
 
-use super::table::{AsKey, Row, Table, TableKey};
-use super::{lost, record};
-use crate::state::change::Change;
+use super::key::{AsKey, TableKey};
+use super::lost;
+use super::span::{self, Span, Spans};
+use super::table::{Row, Table};
+use super::writes::Writes;
 use crate::state::durable::State;
-use crate::state::losses::Losses;
+use crate::state::schema::Schema;
 use crate::storage::area::Area;
-use crate::storage::gap::key_after;
 use crate::storage::key::StoredKey;
-use crate::storage::records::Records;
 use crate::storage::scan::End;
-use crate::storage::tables::Reader;
-use crate::types::encoded;
+use crate::sync::lock;
 use crate::types::error::{Error, Result};
 
-/// Stored bytes by key, where `None` removes the row.
-pub(crate) type Writes = BTreeMap<StoredKey, Option<Vec<u8>>>;
-
-pub(crate) fn add_edits(writes: Writes, change: &mut Change) {
-    let mut rows = Records::default();
-    for (key, stored) in writes {
-        match stored {
-            Some(stored) => rows.push(&key, &stored),
-            None => {
-                change.freed_bytes += key.len() as u64;
-                change.edits.remove(Area::Rows, key.into_vec());
-            }
-        }
-    }
-    change.edits.put_all(Area::Rows, rows);
+/// What a handler's reads leave behind.
+#[derive(Default)]
+pub(crate) struct Notes {
+    /// A failure to read or write, whatever the handler does with the error.
+    pub fault: OnceLock<Error>,
+    /// Where scans have passed removed rows and found no other, so that none passes them again.
+    pub empty: Mutex<Spans>,
 }
-
-/// The size of the rows that `writes` replace or remove, as they stand after `earlier` writes.
-pub(crate) fn replaced_bytes(state: &State, earlier: &Writes, writes: &Writes) -> Result<usize> {
-    let size = |key: &StoredKey| {
-        let old = match earlier.get(key) {
-            Some(stored) => stored.as_ref().map(Vec::len),
-            None => state.read(Area::Rows).get(key, |stored| Ok(stored.len()))?,
-        };
-        Ok(old.map_or(0, |bytes| key.len() + bytes))
-    };
-    writes.keys().map(size).sum()
-}
-
-type KeyRange = (Bound<StoredKey>, Bound<StoredKey>);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Layers<'a> {
-    durable: Reader<'a>,
-    losses: &'a Losses,
+    state: &'a State,
+    schema: &'a Schema,
     /// The handler's own writes, then its group's.
     writes: [Option<&'a Writes>; 2],
-    /// Where a handler's failure to read is noted, whatever the handler does with the error.
-    fault: Option<&'a OnceLock<Error>>,
+    notes: Option<&'a Notes>,
 }
 
 impl<'a> Layers<'a> {
     pub fn durable(state: &'a State) -> Self {
-        Self {
-            durable: state.read(Area::Rows),
-            losses: &state.losses,
-            writes: [None, None],
-            fault: None,
-        }
+        Self { state, schema: &state.manifest.schema, writes: [None, None], notes: None }
     }
 
-    pub(crate) fn pending(
+    pub fn pending(
         state: &'a State,
-        own: &'a Writes,
-        group: &'a Writes,
-        fault: &'a OnceLock<Error>,
+        schema: &'a Schema,
+        writes: [&'a Writes; 2],
+        notes: &'a Notes,
     ) -> Self {
-        Self {
-            durable: state.read(Area::Rows),
-            losses: &state.losses,
-            writes: [Some(own), Some(group)],
-            fault: Some(fault),
-        }
+        Self { state, schema, writes: writes.map(Some), notes: Some(notes) }
     }
 
     pub fn row<K: TableKey, V: DeserializeOwned>(
@@ -92,132 +55,152 @@ impl<'a> Layers<'a> {
         key: &impl AsKey<K>,
     ) -> Result<Option<Row<V>>> {
         let key = table.stored_key(key);
-        self.noted(match self.layers().find_map(|writes| writes.get(&key)) {
-            Some(written) => written.as_ref().map(|stored| decode(&key, stored)).transpose(),
-            None => {
-                self.durable.get(&key, |stored| decode(&key, stored)).and_then(|row| match row {
-                    None if !self.losses.rows.is_empty() => {
-                        lost::check(self.losses, &key, &key_after(&key)).map(|()| None)
-                    }
-                    row => Ok(row),
-                })
+        self.noted(self.check_key_form(table).and_then(|()| {
+            let row = self.get(&key, |stored| table.read_row(&key, stored))?;
+            if row.is_none()
+                && !self.state.losses.rows.is_empty()
+                && self.layers().all(|it| it.get(&key).is_none())
+            {
+                lost::check(&self.state.losses, &key, &span::after(&key))?;
             }
-        })
+            Ok(row)
+        }))
     }
 
-    pub fn range<K: TableKey, V>(
-        self,
-        table: Table<K, V>,
-        keys: impl RangeBounds<K>,
-    ) -> Rows<'a, K, V> {
-        Rows { layers: self, table, left: Some(table.stored_range(keys)) }
+    /// A row that damage may have taken counts as absent here.
+    pub fn get<T>(self, key: &[u8], read: impl FnOnce(&[u8]) -> Result<T>) -> Result<Option<T>> {
+        match self.layers().find_map(|writes| writes.get(key)) {
+            Some(written) => written.map(read).transpose(),
+            None => self.state.read(Area::Rows).get(key, read),
+        }
+    }
+
+    /// Fails if the table has rows under keys of another form.
+    pub fn check_key_form<K: TableKey, V>(self, table: Table<K, V>) -> Result<()> {
+        let (noted, form) = (self.schema.tables.get(table.name), table.key_form());
+        if table.is_reserved || noted.is_some_and(|it| it.key_form.as_bytes() == &form[..]) {
+            return Ok(());
+        }
+        // The first release noted nothing, so its tables are judged by their keys.
+        for end in [End::First, End::Last] {
+            match self.find(&mut span::of_table(table.name), end)? {
+                Some((key, _)) if noted.is_some() || table.read_key(&key).is_err() => {}
+                _ => return Ok(()),
+            }
+        }
+        let noted =
+            noted.map_or("another form".to_owned(), |it| format!("the form {:?}", it.key_form));
+        Err(Error::Unreadable(format!(
+            "table {:?} has keys of {noted}, not \"{}\"",
+            table.name,
+            form.escape_ascii()
+        )))
     }
 
     /// Takes the row at one end of `keys`, and narrows `keys` past it.
-    fn take(self, keys: &mut KeyRange, end: End) -> Result<Option<(StoredKey, Vec<u8>)>> {
-        while !is_empty(keys) {
-            let written = self.layers().filter_map(|writes| {
-                let mut rows = writes.range::<StoredKey, _>((keys.0.as_ref(), keys.1.as_ref()));
-                let (key, stored) = if end == End::First { rows.next() } else { rows.next_back() }?;
-                Some((key.clone(), stored.clone()))
-            });
-            let durable = self.durable.end::<StoredKey>((keys.0.as_ref(), keys.1.as_ref()), end)?;
-            // Of equal keys `min_by` takes the first, which is the newest layer.
-            let nearest = written
-                .chain(durable.map(|(key, stored)| (key.into(), Some(stored))))
-                .min_by(|a, b| if end == End::First { a.0.cmp(&b.0) } else { b.0.cmp(&a.0) });
-            if !self.losses.rows.is_empty() {
-                // The keys that are passed over have no row, which must not be because it is lost.
-                let (start, past) = lost::half_open(keys);
-                match (&nearest, end) {
-                    (None, _) => lost::check(self.losses, &start, &past)?,
-                    (Some((key, _)), End::First) => lost::check(self.losses, &start, key)?,
-                    (Some((key, _)), End::Last) => {
-                        lost::check(self.losses, &key_after(key), &past)?
+    pub fn take(self, keys: &mut Span, end: End) -> Result<Option<(StoredKey, Vec<u8>)>> {
+        if self.state.losses.rows.is_empty() {
+            return self.noted(self.find(keys, end));
+        }
+        let before = keys.clone();
+        self.noted(self.find(keys, end).and_then(|found| {
+            // The keys that were passed over have no row, which must not be because it is lost.
+            let Span { start, end } = passed(before, found.as_ref().map(|it| &it.0), end);
+            lost::check(&self.state.losses, &start, &end).map(|()| found)
+        }))
+    }
+
+    /// As [`take`](Self::take), but a row that damage may have taken counts as absent.
+    pub fn find(self, keys: &mut Span, end: End) -> Result<Option<(StoredKey, Vec<u8>)>> {
+        let mut empty = self.notes.map(|notes| lock(&notes.empty));
+        let (mut first_passed, mut found) = (None, None);
+        while found.is_none() && !keys.is_empty() {
+            let known = |empty: &Spans| {
+                if end == End::First { empty.around(&keys.start) } else { empty.up_to(&keys.end) }
+            };
+            let passing = match empty.as_deref().and_then(known) {
+                Some(known) => known,
+                None => match self.nearest(keys, end)? {
+                    None => break,
+                    Some((key, Some(stored))) => {
+                        narrow(keys, key.clone()..span::after(&key), end);
+                        found = Some((key, stored));
+                        break;
                     }
+                    Some((key, None)) => {
+                        let removed = || key.clone()..span::after(&key);
+                        empty.as_deref().and_then(|it| it.around(&key)).unwrap_or_else(removed)
+                    }
+                },
+            };
+            first_passed.get_or_insert_with(|| keys.clone());
+            narrow(keys, passing, end);
+        }
+        if let Some((empty, before)) = empty.as_mut().zip(first_passed) {
+            empty.add(passed(before, found.as_ref().map(|it| &it.0), end));
+        }
+        Ok(found)
+    }
+
+    /// The first key from one end that any layer has, with what the newest of them has there.
+    fn nearest(self, keys: &Span, end: End) -> Result<Option<(StoredKey, Option<Vec<u8>>)>> {
+        let (mut keys, mut nearest) = (keys.clone(), None);
+        for depth in 0..=self.layers().count() {
+            let mut left = keys.clone();
+            while !left.is_empty() {
+                let found = match self.layers().nth(depth) {
+                    Some(writes) => end
+                        .take(&mut writes.rows.range(left.clone()))
+                        .map(|(key, it)| (key.clone(), it.clone())),
+                    None => self
+                        .state
+                        .read(Area::Rows)
+                        .end(&left.start[..]..&left.end[..], end)?
+                        .map(|(key, it)| (key.into(), Some(it))),
+                };
+                let Some((key, stored)) = found else { break };
+                if let Some(cleared) =
+                    self.layers().take(depth).find_map(|newer| newer.cleared.around(&key))
+                {
+                    narrow(&mut left, cleared, end);
+                    continue;
                 }
-            }
-            let Some((key, stored)) = nearest else { break };
-            *(if end == End::First { &mut keys.0 } else { &mut keys.1 }) =
-                Bound::Excluded(key.clone());
-            if let Some(stored) = stored {
-                return Ok(Some((key, stored)));
+                // An older layer counts only if it has a nearer key.
+                keys = passed(keys, Some(&key), end);
+                nearest = Some((key, stored));
+                break;
             }
         }
-        Ok(None)
+        Ok(nearest)
+    }
+
+    pub fn noted<T>(self, read: Result<T>) -> Result<T> {
+        match (&read, self.notes) {
+            // Asking for the wrong type or version is the handler's own affair.
+            (Ok(_) | Err(Error::Unreadable(_) | Error::Newer(_)), _) | (_, None) => {}
+            (Err(error), Some(notes)) => drop(notes.fault.set(error.clone())),
+        }
+        read
     }
 
     fn layers(self) -> impl Iterator<Item = &'a Writes> {
         self.writes.into_iter().flatten()
     }
+}
 
-    fn noted<T>(self, read: Result<T>) -> Result<T> {
-        match (&read, self.fault) {
-            // Asking for the wrong type is the handler's own affair.
-            (Ok(_) | Err(Error::Unreadable(_)), _) | (_, None) => {}
-            (Err(error), Some(fault)) => drop(fault.set(error.clone())),
-        }
-        read
+/// Moves one end of `keys` past `span`.
+fn narrow(keys: &mut Span, span: Span, end: End) {
+    match end {
+        End::First => keys.start = span.end,
+        End::Last => keys.end = span.start,
     }
 }
 
-/// A map panics on a range that ends before it starts.
-fn is_empty(keys: &KeyRange) -> bool {
-    match keys {
-        (Bound::Included(start), Bound::Included(end)) => start > end,
-        (
-            Bound::Included(start) | Bound::Excluded(start),
-            Bound::Included(end) | Bound::Excluded(end),
-        ) => start >= end,
-        _ => false,
-    }
-}
-
-fn decode<V: DeserializeOwned>(key: &[u8], stored: &[u8]) -> Result<Row<V>> {
-    let (revision, value) = record::decode(key, stored)?;
-    Ok(Row { value: encoded::decode(value)?, revision })
-}
-
-/// The rows in a range of one table, in the order of their keys. It ends after an error.
-#[must_use]
-pub struct Rows<'a, K, V> {
-    layers: Layers<'a>,
-    table: Table<K, V>,
-    left: Option<KeyRange>,
-}
-
-impl<K: TableKey, V: DeserializeOwned> Rows<'_, K, V> {
-    fn take_from(&mut self, end: End) -> Option<Result<(K, Row<V>)>> {
-        let record = self.layers.take(self.left.as_mut()?, end).transpose();
-        let row = record.map(|record| {
-            self.layers.noted(record.and_then(|(key, stored)| {
-                let row = decode(&key, &stored)?;
-                Ok((self.table.read_key(&key)?, row))
-            }))
-        });
-        if !matches!(row, Some(Ok(_))) {
-            self.left = None;
-        }
-        row
-    }
-}
-
-impl<K: TableKey, V: DeserializeOwned> Iterator for Rows<'_, K, V> {
-    type Item = Result<(K, Row<V>)>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.take_from(End::First)
-    }
-}
-
-impl<K: TableKey, V: DeserializeOwned> DoubleEndedIterator for Rows<'_, K, V> {
-    fn next_back(&mut self) -> Option<Self::Item> {
-        self.take_from(End::Last)
-    }
-}
-
-impl<K, V> fmt::Debug for Rows<'_, K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Rows").field("table", &self.table).finish_non_exhaustive()
+/// The keys that a scan from one end passes before it meets `found`.
+fn passed(keys: Span, found: Option<&StoredKey>, end: End) -> Span {
+    match (found, end) {
+        (None, _) => keys,
+        (Some(key), End::First) => keys.start..key.clone(),
+        (Some(key), End::Last) => span::after(key)..keys.end,
     }
 }

@@ -1,13 +1,14 @@
 //! The ranges of rows that damage has taken.
 
 use std::fmt;
-use std::ops::Bound;
 
-use super::table::{AsKey, Table, TableKey};
+use super::key::{AsKey, TableKey};
+use super::span;
+use super::table::Table;
 use crate::kind::repairing::Repairing;
 use crate::state::losses::Losses;
-use crate::storage::gap::{KeySpan, key_after};
-use crate::storage::key::{END, StoredKey};
+use crate::storage::gap::KeySpan;
+use crate::storage::key::END;
 use crate::types::error::{Error, Result};
 use crate::types::repair::LostRows;
 
@@ -39,23 +40,13 @@ impl LostRows {
     /// Whether any row of `table` may lie in the range.
     #[must_use]
     pub fn touches<K: TableKey, V>(&self, table: Table<K, V>) -> bool {
-        let (start, end) = half_open(&table.stored_range(..));
-        self.start < end && self.to_span().reaches_past(&start)
+        let keys = span::of_table(table.name);
+        self.start[..] < keys.end[..] && self.to_span().reaches_past(&keys.start)
     }
 
     pub(crate) fn to_span(&self) -> KeySpan {
         KeySpan { start: self.start.clone(), end: self.end.clone() }
     }
-}
-
-/// The first key of a range within one table, and the first after it.
-pub(super) fn half_open((start, end): &(Bound<StoredKey>, Bound<StoredKey>)) -> (Vec<u8>, Vec<u8>) {
-    let key = |bound: &Bound<StoredKey>, is_after: bool| match bound {
-        Bound::Included(key) | Bound::Excluded(key) if is_after => key_after(key),
-        Bound::Included(key) | Bound::Excluded(key) => key.to_vec(),
-        Bound::Unbounded => Vec::new(),
-    };
-    (key(start, matches!(start, Bound::Excluded(_))), key(end, matches!(end, Bound::Included(_))))
 }
 
 /// Names the table and the bytes of the key at each end, with all but printable ASCII escaped.

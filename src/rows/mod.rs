@@ -2,10 +2,16 @@
 
 #[cfg(feature = "export")]
 pub(crate) mod export;
+pub(crate) mod key;
+pub(crate) mod keys;
 pub(crate) mod layers;
+pub(crate) mod listing;
 pub(crate) mod lost;
 pub(crate) mod record;
+pub(crate) mod scan;
+pub(crate) mod span;
 pub(crate) mod table;
+pub(crate) mod writes;
 
 use serde::de::IgnoredAny;
 
@@ -69,8 +75,8 @@ const NOT_OURS: &str = "is no row that this store wrote";
 
 /// Returns the row's revision.
 fn check(key: &[u8], stored: &[u8]) -> Result<Revision> {
-    let (revision, value) = record::decode(key, stored)?;
-    encoded::decode::<IgnoredAny>(value)
+    let record::Stored { revision, value, .. } = record::decode(key, stored)?;
+    encoded::read::<IgnoredAny>(value)
         .map(|_| revision)
         .map_err(|_| frame::damage(Area::Rows, key, NOT_OURS))
 }

@@ -1,18 +1,25 @@
-//! Typed tables, and keys whose bytes sort as the keys do.
+//! Typed tables.
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Bound, RangeBounds};
 
-use crate::storage::key::{END, StoredKey, read_escaped, write_escaped};
-use crate::types::error::{Error, Result};
-use crate::types::receipt::Revision;
+use serde::de::DeserializeOwned;
+
+use super::key::{self, AsKey, SEALED, TableKey};
+use super::{record, span};
+use crate::storage::key::{StoredKey, read_escaped};
+use crate::types::encoded::{self, Encoded};
+use crate::types::error::{BoxError, Error, Result};
+use crate::types::receipt::{Revision, Upgrade};
+
+/// A longer key is cut short in a message.
+const SHOWN_CHARACTERS: usize = 100;
 
 /// Names a table of the application's state, with keys `K` and values `V`.
 ///
-/// A table exists once it has a row. Values are any type that serde can write and read back.
-/// The types are not stored, so a value type may grow in the ways that serde allows; a key type
-/// must never change. Names that start with `counterfoil.` are the library's own.
+/// A table exists while it has a row. The store notes the form of its keys, and refuses another; a
+/// [`Migration`](crate::Migration) can change it. Values are any type that serde can write and read back, and may grow
+/// in the ways that they could in JSON. Names that start with `counterfoil.` are the library's own.
 ///
 /// ```
 /// use counterfoil::Table;
@@ -21,52 +28,110 @@ use crate::types::receipt::Revision;
 /// const READINGS: Table<(String, i64), f64> = Table::new("readings");
 /// ```
 pub struct Table<K, V> {
-    name: &'static str,
-    types: PhantomData<fn() -> (K, V)>,
+    pub(crate) name: &'static str,
+    pub(crate) version: u32,
+    upgrade: Option<Upgrade<V>>,
+    /// The library itself has named it.
+    pub(crate) is_reserved: bool,
+    key: PhantomData<fn() -> K>,
 }
 
 impl<K: TableKey, V> Table<K, V> {
-    /// The table with this name.
+    /// The table with this name, whose rows have version 1.
     #[must_use]
     pub const fn new(name: &'static str) -> Self {
-        Self { name, types: PhantomData }
+        Self { name, version: 1, upgrade: None, is_reserved: false, key: PhantomData }
     }
 
-    /// All tables share one tree, so a row's stored key starts with its table's name.
+    /// Writes rows with this version, and reads older ones through `upgrade`, which is told theirs. A release
+    /// that knows only an older version then gets [`Error::Newer`] for those rows, and cannot overwrite or remove them.
+    /// That needs format 2.
+    ///
+    /// ```
+    /// use counterfoil::Table;
+    ///
+    /// #[derive(serde::Serialize, serde::Deserialize)]
+    /// struct Wallet { cents: u64, limit: u64 }
+    ///
+    /// const WALLETS: Table<String, Wallet> =
+    ///     Table::new("wallets").version(2, |_, old| Ok(Wallet { cents: old.decode()?, limit: 5000 }));
+    /// ```
+    #[must_use]
+    pub const fn version(
+        self,
+        version: u32,
+        upgrade: fn(u32, &Encoded) -> Result<V, BoxError>,
+    ) -> Self {
+        Self { version, upgrade: Some(upgrade), ..self }
+    }
+
+    #[cfg(feature = "ledger")]
+    pub(crate) const fn reserved(name: &'static str) -> Self {
+        Self::new(name).renamed(name)
+    }
+
+    /// The same rows under a name of the library's own.
+    pub(crate) const fn renamed(self, name: &'static str) -> Self {
+        Self { name, is_reserved: true, ..self }
+    }
+
     pub(crate) fn stored_key(self, key: &impl AsKey<K>) -> StoredKey {
-        let mut stored = self.prefix();
-        key.write(&mut stored, Sealed);
+        let mut stored = span::prefix_of(self.name);
+        key.write(&mut stored, SEALED);
         stored
     }
 
-    pub(crate) fn stored_range(
-        self,
-        keys: impl RangeBounds<K>,
-    ) -> (Bound<StoredKey>, Bound<StoredKey>) {
-        let stored = |bound: Bound<&K>, or_else| match bound {
-            Bound::Unbounded => or_else,
-            bound => bound.map(|key| self.stored_key(key)),
-        };
-        let mut past_table = self.prefix();
-        past_table.pop();
-        past_table.push(END + 1);
-        (
-            stored(keys.start_bound(), Bound::Included(self.prefix())),
-            stored(keys.end_bound(), Bound::Excluded(past_table)),
-        )
+    pub(crate) fn key_form(self) -> StoredKey {
+        let mut form = StoredKey::new();
+        K::write_form(&mut form, SEALED);
+        form
     }
 
-    pub(crate) fn read_key(self, mut stored: &[u8]) -> Result<K> {
-        let key = read_escaped(&mut stored).and_then(|_name| K::read(&mut stored, Sealed));
-        key.filter(|_| stored.is_empty()).ok_or_else(|| {
-            Error::Unreadable(format!("table {:?} holds a key of another type", self.name))
+    pub(crate) fn read_key(self, stored: &[u8]) -> Result<K> {
+        let mut rest = stored;
+        let key = read_escaped(&mut rest).and_then(|_name| K::read(&mut rest, SEALED));
+        key.filter(|_| rest.is_empty()).ok_or_else(|| {
+            Error::Unreadable(format!("{} has a key of another type", self.describe(stored)))
         })
     }
 
-    fn prefix(self) -> StoredKey {
-        let mut prefix = StoredKey::new();
-        write_escaped(self.name.as_bytes(), &mut prefix);
-        prefix
+    /// Fails if a newer release has written the row.
+    pub(crate) fn check_version(self, key: &[u8], version: u32) -> Result<()> {
+        if version > self.version {
+            return Err(Error::Newer(format!(
+                "{} has version {version}, not {}",
+                self.describe(key),
+                self.version
+            )));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn read_row(self, key: &[u8], stored: &[u8]) -> Result<Row<V>>
+    where
+        V: DeserializeOwned,
+    {
+        let record::Stored { revision, version, value } = record::decode(key, stored)?;
+        self.check_version(key, version)?;
+        let value = match self.upgrade.filter(|_| version < self.version) {
+            Some(upgrade) => {
+                upgrade(version, &Encoded(value.into())).map_err(|error| error.to_string())
+            }
+            None => encoded::read(value),
+        };
+        let value =
+            value.map_err(|why| Error::Unreadable(format!("{}: {why}", self.describe(key))))?;
+        Ok(Row { value, revision })
+    }
+
+    pub(crate) fn describe(self, mut stored: &[u8]) -> String {
+        read_escaped(&mut stored);
+        let key = key::show(&String::from_utf8_lossy(&self.key_form()), stored);
+        format!(
+            "the row {} of table {:?}",
+            String::from_iter(key.chars().take(SHOWN_CHARACTERS)),
+            self.name
+        )
     }
 }
 
@@ -93,92 +158,3 @@ pub struct Row<V> {
     /// The revision of the operation that last wrote the row.
     pub revision: Revision,
 }
-
-/// Cannot be named outside the crate, which seals the traits whose methods take it: the bytes
-/// of a key are part of the stored format.
-#[derive(Debug, Clone, Copy)]
-pub struct Sealed;
-
-/// A type that can be the key of a [`Table`]: `String`, `Vec<u8>`, an integer of a fixed width,
-/// or a tuple of two or three of these. Rows are ordered as their keys are.
-///
-/// It is sealed, as [`AsKey`] is, because the bytes of a key are part of the stored format.
-pub trait TableKey: AsKey<Self> + Sized {
-    #[doc(hidden)]
-    fn read(stored: &mut &[u8], sealed: Sealed) -> Option<Self>;
-}
-
-/// A key `K` or a borrowed form of it, such as `&str` for `String`.
-pub trait AsKey<K> {
-    #[doc(hidden)]
-    fn write(&self, stored: &mut StoredKey, sealed: Sealed);
-}
-
-impl<K, Q: AsKey<K> + ?Sized> AsKey<K> for &Q {
-    fn write(&self, stored: &mut StoredKey, sealed: Sealed) {
-        (**self).write(stored, sealed);
-    }
-}
-
-macro_rules! escaped_keys {
-    ($($form:ty => $key:ty),*) => {$(
-        impl AsKey<$key> for $form {
-            fn write(&self, stored: &mut StoredKey, _: Sealed) {
-                write_escaped(self.as_ref(), stored);
-            }
-        }
-    )*};
-}
-
-escaped_keys!(str => String, String => String, [u8] => Vec<u8>, Vec<u8> => Vec<u8>);
-
-impl TableKey for String {
-    fn read(stored: &mut &[u8], _: Sealed) -> Option<Self> {
-        Self::from_utf8(read_escaped(stored)?).ok()
-    }
-}
-
-impl TableKey for Vec<u8> {
-    fn read(stored: &mut &[u8], _: Sealed) -> Option<Self> {
-        read_escaped(stored)
-    }
-}
-
-// Flipping the sign bit (MIN is 0 for unsigned types) puts negative numbers first.
-macro_rules! integer_keys {
-    ($($key:ty),*) => {$(
-        impl AsKey<$key> for $key {
-            fn write(&self, stored: &mut StoredKey, _: Sealed) {
-                stored.extend_from_slice(&(self ^ Self::MIN).to_be_bytes());
-            }
-        }
-
-        impl TableKey for $key {
-            fn read(stored: &mut &[u8], _: Sealed) -> Option<Self> {
-                let bytes = stored.split_off(..size_of::<Self>())?.try_into().ok()?;
-                Some(Self::from_be_bytes(bytes) ^ Self::MIN)
-            }
-        }
-    )*};
-}
-
-integer_keys!(u8, u16, u32, u64, u128, i8, i16, i32, i64, i128);
-
-macro_rules! tuple_key {
-    ($($index:tt $key:ident $form:ident),*) => {
-        impl<$($key, $form: AsKey<$key>),*> AsKey<($($key,)*)> for ($($form,)*) {
-            fn write(&self, stored: &mut StoredKey, sealed: Sealed) {
-                $(self.$index.write(stored, sealed);)*
-            }
-        }
-
-        impl<$($key: TableKey),*> TableKey for ($($key,)*) {
-            fn read(stored: &mut &[u8], sealed: Sealed) -> Option<Self> {
-                Some(($($key::read(stored, sealed)?,)*))
-            }
-        }
-    };
-}
-
-tuple_key!(0 A P, 1 B Q);
-tuple_key!(0 A P, 1 B Q, 2 C R);

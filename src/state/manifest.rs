@@ -2,10 +2,12 @@
 //!
 //! An ordinary commit leaves it alone, since the log's last receipt says where the store stands.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bincode::{Decode, Encode};
 
+use super::schema::{self, Schema};
 use super::seq::Seq;
 use crate::storage::area::{Area, Record};
 use crate::storage::edits::Edits;
@@ -70,6 +72,7 @@ pub(crate) struct Manifest {
     pub forgot_opaque_until: Option<Timestamp>,
     pub timekeeping: Timekeeping,
     pub reckoning: Option<Reckoning>,
+    pub schema: Arc<Schema>,
 }
 
 impl Manifest {
@@ -90,6 +93,7 @@ impl Manifest {
             forgot_opaque_until: None,
             timekeeping: Timekeeping::starting_at(wall),
             reckoning: None,
+            schema: Arc::default(),
         }
     }
 
@@ -107,6 +111,14 @@ impl Manifest {
     }
 
     pub fn add_edits(&self, edits: &mut Edits) {
+        self.add_edits_since(&Arc::default(), edits);
+    }
+
+    /// Leaves out the schema if that is stored already.
+    pub fn add_edits_since(&self, stored: &Arc<Schema>, edits: &mut Edits) {
+        if self.schema != *stored {
+            edits.put(Area::Meta, self.schema.to_record());
+        }
         let calendar = (self.policy.vouched_date_required(), &self.reckoning);
         if calendar != (false, &None) {
             let value = frame::seal_encoded(Area::Meta, CALENDAR_KEY, 256, &calendar);
@@ -124,7 +136,10 @@ impl Manifest {
         if !reckoning.iter().all(Reckoning::is_well_formed) {
             return Err(frame::malformed(Area::Meta, CALENDAR_KEY));
         }
+        let schema =
+            Arc::new(tables.read(Area::Meta).get(schema::KEY, Schema::decode)?.unwrap_or_default());
         Ok(Self {
+            schema,
             policy: manifest.policy.with_vouched_date_required(is_required),
             reckoning,
             ..manifest
@@ -208,6 +223,7 @@ impl Stored {
             forgot_opaque_until: self.forgot_opaque_until.map(Timestamp::from_unix_millis),
             timekeeping: self.timekeeping,
             reckoning: None,
+            schema: Arc::default(),
         })
     }
 }

@@ -7,4 +7,5 @@ pub(crate) mod header;
 pub(crate) mod id_hash;
 pub(crate) mod losses;
 pub(crate) mod manifest;
+pub(crate) mod schema;
 pub(crate) mod seq;

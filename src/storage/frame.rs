@@ -87,6 +87,24 @@ pub(crate) fn unchecked_body(value: &[u8]) -> &[u8] {
     value.get(1..value.len().saturating_sub(4)).unwrap_or_default()
 }
 
+/// Decodes a body that may have one more field than the first release knows.
+pub(crate) fn open_extended<'a, T: BorrowDecode<'a, ()>, Added: BorrowDecode<'a, ()>>(
+    area: Area,
+    key: &[u8],
+    value: &'a [u8],
+) -> Result<(T, Option<Added>)> {
+    let (body, config) = (open(area, key, value)?, config::standard().with_limit::<LARGE>());
+    let decoded =
+        bincode::borrow_decode_from_slice(body, config).ok().and_then(|(decoded, read)| {
+            if read == body.len() {
+                return Some((decoded, None));
+            }
+            let (added, more) = bincode::borrow_decode_from_slice(&body[read..], config).ok()?;
+            (read + more == body.len()).then_some((decoded, Some(added)))
+        });
+    decoded.ok_or_else(|| malformed(area, key))
+}
+
 pub(crate) fn open_decoded<'a, T: BorrowDecode<'a, ()>, const LIMIT: usize>(
     area: Area,
     key: &[u8],

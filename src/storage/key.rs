@@ -1,7 +1,7 @@
 //! Strings inside keys, written so that keys sort as their strings do.
 
 /// A key in the file. Most are short, and those stay off the heap.
-pub(crate) type StoredKey = smallvec::SmallVec<[u8; 40]>;
+pub type StoredKey = smallvec::SmallVec<[u8; 40]>;
 
 pub(crate) const END: u8 = 0;
 const ESCAPE: u8 = 1;

@@ -8,6 +8,7 @@ use super::area::Area;
 use super::btree::Btree;
 use super::database::Database;
 use super::edits::{Edits, EncodedEdit, Verb};
+use super::gap::KeySpan;
 use super::journal::format_ring;
 use super::journal::replay::{Replayed, remains};
 use super::layout::{BLOCK_BYTES, Layout};
@@ -42,6 +43,8 @@ pub(crate) struct MendedCopy {
     pub identity: Option<Vec<u8>>,
     /// The last edit to each key by the commits that could not be replayed, where `None` removes it.
     pub unapplied: BTreeMap<(Area, Vec<u8>), Option<Vec<u8>>>,
+    /// The spans of rows that those commits cleared.
+    pub uncleared_rows: Vec<KeySpan>,
     /// Commits that had been answered may be among those, or gone altogether.
     pub has_lost_commits: bool,
     /// The last commit may be one that nobody was told of, or one before the last.
@@ -61,7 +64,8 @@ pub(crate) fn mend_a_copy(
     let (mut problems, is_outdated) = mend::mend_by_any_means(&layout, rank)?;
     let settings = Settings { commit_mode: CommitMode::OnePhase, check_pages: false, ..settings };
     let (mut btree, identity) = (Btree::open(&layout, settings)?, layout.identity()?);
-    let (mut unapplied, mut has_lost_commits) = (BTreeMap::new(), false);
+    let (mut unapplied, mut uncleared_rows, mut has_lost_commits) =
+        (BTreeMap::new(), Vec::new(), false);
     let mut is_end_in_doubt = problems.first().is_some_and(|it| it == HEADER_IS_LOST);
     if let Some(ring) = layout.ring {
         if btree.snapshot()?.totals().ok().flatten().is_none() {
@@ -89,17 +93,29 @@ pub(crate) fn mend_a_copy(
         if has_lost_commits {
             remains(&*layout.file, ring, replayed_to)?
                 .iter()
-                .for_each(|it| note_edits(it, &mut unapplied));
+                .for_each(|it| note_edits(it, &mut unapplied, &mut uncleared_rows));
         }
         btree.commit(&Edits::default(), format_ring(&*layout.file, ring)?, CommitMode::OnePhase)?;
     }
     // With a journal, a lost checkpoint shows as a hole.
     has_lost_commits |= is_outdated && layout.ring.is_none();
     let database = Database::new(btree, layout, settings);
-    Ok(MendedCopy { database, problems, identity, unapplied, has_lost_commits, is_end_in_doubt })
+    Ok(MendedCopy {
+        database,
+        problems,
+        identity,
+        unapplied,
+        uncleared_rows,
+        has_lost_commits,
+        is_end_in_doubt,
+    })
 }
 
-fn note_edits(record: &[u8], edits: &mut BTreeMap<(Area, Vec<u8>), Option<Vec<u8>>>) {
+fn note_edits(
+    record: &[u8],
+    edits: &mut BTreeMap<(Area, Vec<u8>), Option<Vec<u8>>>,
+    cleared_rows: &mut Vec<KeySpan>,
+) {
     let mut at = 0;
     while let Some(EncodedEdit { area, verb, key, value }) = EncodedEdit::decode(record, at) {
         at = value.end;
@@ -108,6 +124,9 @@ fn note_edits(record: &[u8], edits: &mut BTreeMap<(Area, Vec<u8>), Option<Vec<u8
                 (area, record[key].to_vec()),
                 (verb != Verb::Remove).then(|| record[value].to_vec()),
             );
+        } else if area == Area::Rows {
+            cleared_rows
+                .push(KeySpan { start: record[key].to_vec(), end: Some(record[value].to_vec()) });
         }
     }
 }

@@ -24,7 +24,7 @@ impl End {
         if self == Self::First { a < b } else { a > b }
     }
 
-    pub(super) fn take<I: DoubleEndedIterator>(self, items: &mut I) -> Option<I::Item> {
+    pub fn take<I: DoubleEndedIterator>(self, items: &mut I) -> Option<I::Item> {
         if self == Self::First { items.next() } else { items.next_back() }
     }
 }

@@ -222,7 +222,7 @@ impl Reader<'_> {
         let show = |entry: &OverlayEntry, visit: Visit<'_>| {
             entry.value().map_or(Ok(Scan::Continue), |value| visit(entry.key(), value))
         };
-        let mut gaps = layer.uncleared(keys).into_iter();
+        let mut gaps = layer.uncleared(keys);
         while let Some(gap) = from.take(&mut gaps) {
             let merge = &mut |key: &[u8], value: &[u8]| {
                 while let Some(entry) = newer.next_if(|it| !from.meets_first(key, it.key())) {

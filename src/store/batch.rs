@@ -14,7 +14,7 @@ use crate::commit::writer::Provisional;
 use crate::engine::Engine;
 use crate::fingerprint::operation::{Operation, Prepared};
 use crate::types::error::Result;
-use crate::types::limits::{self, Limits};
+use crate::types::limits;
 use crate::types::reply::Reply;
 
 /// One answer for each operation, in their order.
@@ -41,7 +41,7 @@ impl Batch<'_> {
         handler: impl FnMut(usize, &mut Transaction<'_>) -> Decision<T>,
     ) -> Result<Answers<T>> {
         let worker = self.store.worker()?;
-        let operations = prepare(operations, &worker.shared.limits)?;
+        let operations = prepare(operations, &worker.shared)?;
         let answers =
             apply(&mut *worker.lock.acquire()?, operations, &mut self.mismatches, handler);
         Ok(confirm(answers, &worker.shared))
@@ -109,7 +109,7 @@ impl Store {
     ) -> Pending<Answers<T>> {
         Pending::new(|sender| {
             let worker = self.worker()?;
-            let operations = prepare(operations, &worker.shared.limits)?;
+            let operations = prepare(operations, &worker.shared)?;
             worker.submit(
                 operations.len().max(1),
                 Box::new(move |engine| {
@@ -129,7 +129,7 @@ impl Store {
 
 fn prepare<'a, T>(
     operations: impl IntoIterator<Item = Operation<'a, T>>,
-    limits: &Limits,
+    Shared { limits, format, .. }: &Shared,
 ) -> Result<Vec<Result<Prepared<T>>>> {
     let check = |count| limits::check("a batch", count, limits.batch_operations, "operations");
     let operations = operations.into_iter();
@@ -137,7 +137,7 @@ fn prepare<'a, T>(
     let mut prepared = Vec::with_capacity(operations.size_hint().0);
     for operation in operations {
         check(prepared.len() + 1)?;
-        prepared.push(operation.prepare(limits));
+        prepared.push(operation.prepare(limits, *format));
     }
     Ok(prepared)
 }

@@ -55,9 +55,7 @@ impl Store {
         operation: Operation<'_, T>,
         lease: Lease,
     ) -> Result<Begun<T>> {
-        let shared = &self.worker()?.shared;
-        let operation = operation.prepare(&shared.limits);
-        shared.answer_begun(operation.and_then(|it| self.step(|engine| engine.begin(it, lease))))
+        self.begin_with(operation, lease, |_| Ok(None))
     }
 
     /// Lets the lease run for `duration` from now, even if it has lapsed. Zero ends it, which
@@ -92,9 +90,10 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// As [`renew`](Self::renew).
+    /// As [`renew`](Self::renew); and [`Invalid`](crate::Error::Invalid) if the claim [has reserved](Claim::has_reserved).
     pub fn release<T>(&self, held: &HeldClaim<T>) -> Result<()> {
-        self.step(|engine| engine.release(held.claim()))
+        held.claim().ensure_nothing_reserved()?;
+        self.release_with(held, |_| Ok(()))
     }
 
     /// Ends a claim whose outcome is unknown with the receipt that `handler` decides, and
@@ -122,9 +121,10 @@ impl Store {
     /// # Errors
     ///
     /// [`Processing`](crate::Error::Processing) while its lease runs; and as
-    /// [`renew`](Self::renew).
+    /// [`release`](Self::release).
     pub fn settle_nothing_happened(&self, claim: &Claim) -> Result<()> {
-        self.step(|engine| engine.settle_nothing_happened(claim))
+        claim.ensure_nothing_reserved()?;
+        self.settle_nothing_happened_with(claim, |_| Ok(()))
     }
 
     /// The open claims of all scopes, in no order, from one snapshot. It ends after an error.
@@ -146,24 +146,7 @@ impl Store {
         operation: Operation<'_, T>,
         lease: Lease,
     ) -> Pending<Begun<T>> {
-        Pending::new(|sender| {
-            let worker = self.worker()?;
-            let (operation, weak) =
-                (operation.prepare(&worker.shared.limits)?, Arc::downgrade(worker));
-            let undo = move |begun| {
-                if let (Begun::<T>::Claimed(held), Some(worker)) = (begun, weak.upgrade()) {
-                    let claim = held.claim().clone();
-                    drop(step_async(Ok(&worker), move |engine| engine.release(&claim), |_, it| it));
-                }
-            };
-            worker.submit(
-                1,
-                Box::new(move |engine| {
-                    let begun = engine.begin(operation, lease);
-                    Box::new(|shared| sender.send_or_undo(shared.answer_begun(begun.wait()), undo))
-                }),
-            )
-        })
+        self.begin_with_async(operation, lease, |_| Ok(None))
     }
 
     /// As [`renew`](Self::renew), on the store's own thread. It is never overloaded.
@@ -184,8 +167,33 @@ impl Store {
 
     /// As [`release`](Self::release), on the store's own thread. It is never overloaded.
     pub fn release_async<T>(&self, held: &HeldClaim<T>) -> Pending<()> {
-        let claim = held.claim().clone();
-        step_async(self.worker(), move |engine| engine.release(&claim), |_, it| it)
+        match held.claim().ensure_nothing_reserved() {
+            Ok(()) => self.release_with_async(held, |_| Ok(())),
+            Err(error) => Pending::new(|_| Err(error)),
+        }
+    }
+
+    /// As [`settle`](Self::settle), on the store's own thread. It is never overloaded.
+    pub fn settle_async<T: Serialize + DeserializeOwned + Send + 'static>(
+        &self,
+        claim: &Claim,
+        result_type: ResultType<T>,
+        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T> + Send + 'static,
+    ) -> Pending<Reply<T>> {
+        let claim = claim.clone();
+        step_async(
+            self.worker(),
+            move |engine| engine.settle(&claim, result_type.version, handler),
+            Shared::answer,
+        )
+    }
+
+    /// As [`settle_nothing_happened`](Self::settle_nothing_happened), on the store's own thread. It is never overloaded.
+    pub fn settle_nothing_happened_async(&self, claim: &Claim) -> Pending<()> {
+        match claim.ensure_nothing_reserved() {
+            Ok(()) => self.settle_nothing_happened_with_async(claim, |_| Ok(())),
+            Err(error) => Pending::new(|_| Err(error)),
+        }
     }
 
     pub(super) fn step<A>(&self, step: impl FnOnce(&mut Engine) -> Provisional<A>) -> Result<A> {
@@ -195,7 +203,7 @@ impl Store {
 }
 
 /// A step for work that is open already, which the limit on the queue does not turn away.
-fn step_async<A: Send + 'static>(
+pub(super) fn step_async<A: Send + 'static>(
     worker: Result<&Arc<Worker>>,
     step: impl FnOnce(&mut Engine) -> Provisional<A> + Send + 'static,
     count: fn(&Shared, Result<A>) -> Result<A>,

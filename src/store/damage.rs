@@ -86,8 +86,10 @@ impl Options {
     ///
     /// [`Error::Refused`] if the file is missing, locked, newer, unreadable or no store.
     pub fn verify(&self, path: impl AsRef<Path>) -> Result<Verification> {
-        let (path, mut options) =
-            (path.as_ref(), self.clone().access(Access::ReadOnly).verify_on_open(false));
+        let (path, mut options) = (
+            path.as_ref(),
+            self.clone().any_schema().access(Access::ReadOnly).verify_on_open(false),
+        );
         options.0.update_policy = None;
         let problem = match options.open(path) {
             Err(Error::Refused { reason: Refusal::Damaged(problem), .. }) => problem,

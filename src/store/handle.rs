@@ -151,7 +151,7 @@ impl Store {
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
     ) -> Result<Reply<T>> {
         let Worker { shared, lock, .. } = &**self.worker()?;
-        let operation = match operation.prepare(&shared.limits) {
+        let operation = match operation.prepare(&shared.limits, shared.format) {
             Ok(operation) => operation,
             Err(error) => return shared.answer(Err(error)),
         };
@@ -186,7 +186,7 @@ impl Store {
     ) -> Pending<Reply<T>> {
         Pending::new(|sender| {
             let worker = self.worker()?;
-            let operation = operation.prepare(&worker.shared.limits)?;
+            let operation = operation.prepare(&worker.shared.limits, worker.shared.format)?;
             worker.submit(
                 1,
                 Box::new(move |engine| {

@@ -80,9 +80,19 @@ impl Store {
         work: crate::engine::Work,
         write: impl FnOnce(&mut crate::commit::transaction::Transaction<'_>) -> Result<A>,
     ) -> Result<A> {
+        use crate::commit::execution::Writing;
+        use crate::commit::transaction::Transaction;
+
         self.step(|engine| {
             engine.provisionally(|engine, now| {
-                engine.stage(work, now, |it| it.write_without_receipt(write))
+                engine.stage(work, now, |mut run| {
+                    run.room.check()?;
+                    let mut failure = None;
+                    let write = |tx: &mut Transaction<'_>| {
+                        write(tx).map_err(|error| failure.insert(error).clone().into())
+                    };
+                    run.write(Writing::Ledger, write).map_err(|error| failure.unwrap_or(error))
+                })
             })
         })
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::handle::Store;
+use crate::commit::migration::Migration;
 use crate::engine::open::{Access, Config};
 use crate::storage::database::Database;
 use crate::storage::memory::MemoryVolume;
@@ -143,6 +144,28 @@ impl Options {
         self.0.sweeping = sweeping;
         self.0.settings.runner =
             if sweeping == Sweeping::BetweenCommits { Runner::Deferred } else { Runner::Thread };
+        self
+    }
+
+    /// Sets the policy of a store that is created. One that exists keeps its own, with whatever an operator has changed.
+    pub fn initial_policy(mut self, policy: Policy) -> Self {
+        self.0.initial_policy = policy;
+        self
+    }
+
+    /// Gives all of the application's migrations, oldest first. Those that the store has not had are made as it opens,
+    /// and each step reports its [progress](Self::progress). That needs format 2. Default: none.
+    ///
+    /// A store that has had a later one is [refused](crate::Refusal::NewerSchema), unless that is
+    /// [compatible](Migration::compatible).
+    pub fn migrations(mut self, migrations: impl IntoIterator<Item = Migration>) -> Self {
+        self.0.migrations = Some(migrations.into_iter().collect());
+        self
+    }
+
+    /// Opens a store whatever migrations it has had, and makes none. This is for tools that touch no rows.
+    pub fn any_schema(mut self) -> Self {
+        self.0.migrations = None;
         self
     }
 

@@ -7,8 +7,12 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 use crate::receipts::history::{Cursor, HistoryPage, history};
-use crate::rows::layers::{Layers, Rows};
-use crate::rows::table::{AsKey, Row, Table, TableKey};
+use crate::rows::key::{AsKey, TableKey};
+use crate::rows::keys::Keys;
+use crate::rows::layers::Layers;
+use crate::rows::listing::{self, TableInfo};
+use crate::rows::scan::Rows;
+use crate::rows::table::{Row, Table};
 use crate::state::durable::State;
 use crate::time::timestamp::Timestamp;
 use crate::types::error::Result;
@@ -41,7 +45,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// The revision of the last accepted operation that the snapshot shows.
+    /// The revision of the last accepted operation or other write that the snapshot shows.
     #[must_use]
     pub fn revision(&self) -> Revision {
         self.state.head.revision
@@ -92,7 +96,27 @@ impl Snapshot {
         table: Table<K, V>,
         keys: impl RangeBounds<K>,
     ) -> Rows<'_, K, V> {
-        Layers::durable(&self.state).range(table, keys)
+        self.scan(table, Keys::within(keys))
+    }
+
+    /// As [`range`](Self::range), by a prefix or with borrowed bounds.
+    pub fn scan<K: TableKey, V>(&self, table: Table<K, V>, keys: Keys<K>) -> Rows<'_, K, V> {
+        Rows::new(Layers::durable(&self.state), table, keys.in_table(table.name))
+    }
+
+    /// The tables that have rows, by name. It reads every row.
+    ///
+    /// # Errors
+    ///
+    /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
+    pub fn tables(&self) -> Result<Vec<TableInfo>> {
+        listing::tables(&self.state)
+    }
+
+    /// The version of the last [`Migration`](crate::Migration) that is done, or 0.
+    #[must_use]
+    pub fn schema_version(&self) -> u32 {
+        self.state.manifest.schema.version
     }
 
     /// Up to `limit` (at least one) of a scope's receipts, in the order recorded.

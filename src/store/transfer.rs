@@ -124,7 +124,8 @@ impl Options {
     ) -> Result<Epoch> {
         let epoch = Epoch(random()?);
         write_file(to.as_ref(), overwrite, |volume| {
-            let mut options = self.clone().access(Access::ReadOnly).verify_on_open(true);
+            let mut options =
+                self.clone().any_schema().access(Access::ReadOnly).verify_on_open(true);
             options.0.update_policy = None;
             let backup = options.open(from)?;
             let state = backup.long_read(1)?.state;

@@ -1,6 +1,6 @@
 //! How much of a forward gap in the wall clock counts towards the store's time.
 //!
-//! An **era** is a stretch in which the wall clock ran on. If the clock is right at some time in each session, from
+//! An **era** is a stretch in which the wall clock ran on. If the clock is right at some time in each boot, from
 //! an open to its close, then one era of each is the right one. The store cannot tell which. So each era has the
 //! credit that it has **earned** if it is right, and the store takes at most one gap limit more than the poorest
 //! has. What it has taken too much, later gaps pay off.
@@ -51,31 +51,31 @@ impl Era {
 pub(super) struct Gaps {
     /// The store's time less its uptime.
     pub credit: Millis,
-    credit_before_session: Millis,
-    this_session: Vec<Era>,
-    last_session: Vec<Era>,
-    /// For a clock that comes back after a session in which it was never right.
+    credit_before_boot: Millis,
+    this_boot: Vec<Era>,
+    last_boot: Vec<Era>,
+    /// For a clock that comes back after a boot in which it was never right.
     older: Vec<Era>,
 }
 
 impl Gaps {
     pub fn new(reading: Reading, credit: Millis) -> Self {
-        let this_session = vec![Era::new(reading, credit, false)];
+        let this_boot = vec![Era::new(reading, credit, false)];
         Self {
             credit,
-            credit_before_session: credit,
-            this_session,
-            last_session: Vec::new(),
+            credit_before_boot: credit,
+            this_boot,
+            last_boot: Vec::new(),
             older: Vec::new(),
         }
     }
 
-    pub fn start_session(&mut self) {
-        self.credit_before_session = self.credit;
+    pub fn start_boot(&mut self) {
+        self.credit_before_boot = self.credit;
         let (strays, others): (Vec<_>, _) =
-            take(&mut self.this_session).into_iter().partition(|era| era.is_stray);
+            take(&mut self.this_boot).into_iter().partition(|era| era.is_stray);
         for eras in [strays, others].into_iter().filter(|eras| !eras.is_empty()) {
-            self.older.extend(std::mem::replace(&mut self.last_session, eras));
+            self.older.extend(std::mem::replace(&mut self.last_boot, eras));
         }
         self.older.drain(..self.older.len().saturating_sub(MAX_ERAS));
     }
@@ -83,23 +83,19 @@ impl Gaps {
     /// Takes in a reading, and raises the credit if that follows a gap.
     pub fn read(&mut self, reading: Reading, limit: Millis) {
         let offset = reading.offset();
-        if self.this_session.last().is_some_and(|era| era.most_offset.distance(offset) <= JITTER) {
+        if self.this_boot.last().is_some_and(|era| era.most_offset.distance(offset) <= JITTER) {
             return;
         }
         // A clock that runs on is not taken for an old glitch whose date it has reached.
         let runs_on =
-            self.last_session.iter().any(|era| era.gap_to(offset).is_some_and(|gap| gap <= limit));
-        let earlier = self.last_session.iter().chain(self.older.iter().filter(|_| !runs_on));
+            self.last_boot.iter().any(|era| era.gap_to(offset).is_some_and(|gap| gap <= limit));
+        let earlier = self.last_boot.iter().chain(self.older.iter().filter(|_| !runs_on));
         let earned = earlier.filter_map(|era| Some(era.earned + era.gap_to(offset)?)).min();
 
-        let rivals =
-            self.last_session.iter().chain(self.this_session.iter().filter(|era| !era.is_stray));
+        let rivals = self.last_boot.iter().chain(self.this_boot.iter().filter(|era| !era.is_stray));
         let poorest = rivals.map(|era| era.earned).min().unwrap_or(self.credit);
-        let most = if self.starts_over(reading) {
-            self.credit
-        } else {
-            self.credit_before_session + limit
-        };
+        let most =
+            if self.starts_over(reading) { self.credit } else { self.credit_before_boot + limit };
         let era = Era::new(
             reading,
             earned.unwrap_or(poorest.min(self.credit)).max(self.credit - limit).min(most),
@@ -107,21 +103,20 @@ impl Gaps {
         );
         self.credit = self.credit.max(era.earned.min(poorest + limit));
         self.make_room();
-        self.this_session.push(era);
+        self.this_boot.push(era);
     }
 
     /// The clock is right, so no other era counts.
     pub fn vouch(&mut self, reading: Reading) {
-        let earned =
-            self.this_session.last().map_or(self.credit, |era| era.earned.min(self.credit));
+        let earned = self.this_boot.last().map_or(self.credit, |era| era.earned.min(self.credit));
         let eras = vec![Era::new(reading, earned, false)];
-        self.credit_before_session = self.credit;
-        (self.this_session, self.last_session, self.older) = (eras.clone(), eras, Vec::new());
+        self.credit_before_boot = self.credit;
+        (self.this_boot, self.last_boot, self.older) = (eras.clone(), eras, Vec::new());
     }
 
     /// Whether the clock has started from this very moment before, as one without a battery does.
     fn starts_over(&self, reading: Reading) -> bool {
-        let mut eras = self.this_session.iter().chain(&self.last_session).chain(&self.older);
+        let mut eras = self.this_boot.iter().chain(&self.last_boot).chain(&self.older);
         eras.any(|era| {
             era.first_wall.distance(reading.wall) <= Millis::SLACK
                 && era.gap_to(reading.offset()).is_none()
@@ -130,7 +125,7 @@ impl Gaps {
 
     /// Merges the two closest eras into one that earns no more than either.
     fn make_room(&mut self) {
-        let eras = &mut self.this_session;
+        let eras = &mut self.this_boot;
         if eras.len() < MAX_ERAS {
             return;
         }

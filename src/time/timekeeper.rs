@@ -34,7 +34,7 @@ impl Timekeeper {
         limits: TimeLimits,
     ) -> Self {
         let mut kept = saved.reckoning(reckoning, origin, limits);
-        kept.gaps.start_session();
+        kept.gaps.start_boot();
         Self { limits, kept, jumps: saved.jumps, last_jump: saved.last_jump }
     }
 

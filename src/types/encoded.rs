@@ -1,18 +1,17 @@
 //! The application's values, in a form that can be read without their types (CBOR).
 
-use std::{fmt, io};
+use std::fmt;
 
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
+use super::cbor::{self, Bytes, Form, TwoForms};
 use super::error::{Error, Result};
-
-/// Many values are a number or two. This keeps those off the heap, and is no larger than a vector.
-type Bytes = smallvec::SmallVec<[u8; 16]>;
+use super::format::Format;
 
 /// A value of the application's as the store keeps it: one item of CBOR (RFC 8949).
 ///
-/// As in JSON, `Some(None)` and `Some(())` read back as `None`, in the first answer too.
+/// It reads back at least as faithfully as through JSON. As there, `Some(None)` and `Some(())` read back as `None`, in the first answer too.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Encoded(pub(crate) Bytes);
 
@@ -23,7 +22,7 @@ impl Encoded {
     ///
     /// [`Error::Unreadable`] if it is not one.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
-        decode(&self.0)
+        read(&self.0).map_err(Error::Unreadable)
     }
 
     /// The stored bytes.
@@ -32,29 +31,63 @@ impl Encoded {
         &self.0
     }
 
-    /// Encodes `value` and reads it back as a `T`, so that nothing is stored that only fails
-    /// once it is needed.
-    pub(crate) fn round_trip<T: DeserializeOwned>(
+    /// Encodes `value` and reads it back, so that nothing is stored that only fails or changes once it is needed.
+    pub(crate) fn round_trip<T: Serialize + DeserializeOwned>(
         what: &'static str,
-        value: &(impl Serialize + ?Sized),
+        value: &T,
+        format: Format,
         limit: usize,
     ) -> Result<(Self, T)> {
-        let mut sink = Bounded { bytes: Bytes::new(), limit };
-        ciborium::into_writer(value, &mut sink).map_err(|error| match error {
-            ciborium::ser::Error::Io(_) => Error::TooLarge { what, limit, unit: "bytes" },
-            ciborium::ser::Error::Value(reason) => {
-                Error::invalid("value", format!("{what} cannot be encoded: {reason}"))
+        let unreadable =
+            |why| Error::invalid("value", format!("{what} would not read back: {why}"));
+        let (readable, two_forms) = write(what, value, Form::Readable, limit)?;
+        if two_forms == TwoForms::Nowhere {
+            let read = cbor::read(&readable).map_err(unreadable)?;
+            return Ok((Self(readable), read));
+        }
+
+        // What the readable form gives is what JSON would. Hash maps and sets come in any order.
+        let contents = |value: &T| {
+            let mut bytes = cbor::write(value, Form::Readable, limit).ok()?.0;
+            bytes.sort_unstable();
+            Some(bytes)
+        };
+        let expected = cbor::read_as::<T>(&readable, Form::Readable).map(|it| contents(&it));
+        // The first release reads every value as compact.
+        let (forms, read): (_, fn(&[u8]) -> _) = match format {
+            Format::V1 => {
+                ([Form::Compact, Form::Readable], |bytes| cbor::read_as(bytes, Form::Compact))
             }
-        })?;
-        let read = read(&sink.bytes).map_err(|reason| {
-            Error::invalid("value", format!("{what} would not read back: {reason}"))
-        })?;
-        Ok((Self(sink.bytes), read))
+            _ => ([Form::Readable, Form::Compact], cbor::read),
+        };
+        for form in forms {
+            let (bytes, _) = write(what, value, form, limit)?;
+            let is_faithful = |read: &T| expected.as_ref().map_or(true, |it| *it == contents(read));
+            if let Some(read) = read(&bytes).ok().filter(is_faithful) {
+                return Ok((Self(bytes), read));
+            }
+        }
+        expected.map_err(unreadable)?;
+        format.ensure_2(&format!("{what} without changing it"))?;
+        Err(unreadable("it would change".to_owned()))
     }
 
     /// Encodes a value whose type the reader will choose.
-    pub(crate) fn new(what: &'static str, value: &impl Serialize, limit: usize) -> Result<Self> {
-        Ok(Self::round_trip::<serde::de::IgnoredAny>(what, value, limit)?.0)
+    pub(crate) fn new(
+        what: &'static str,
+        value: &impl Serialize,
+        format: Format,
+        limit: usize,
+    ) -> Result<Self> {
+        let bytes = match write(what, value, Form::Readable, limit)? {
+            (_, TwoForms::Somewhere) if format == Format::V1 => {
+                write(what, value, Form::Compact, limit)?.0
+            }
+            (readable, _) => readable,
+        };
+        cbor::read::<IgnoredAny>(&bytes)
+            .map_err(|why| Error::invalid("value", format!("{what} would not read back: {why}")))?;
+        Ok(Self(bytes))
     }
 }
 
@@ -65,43 +98,20 @@ impl fmt::Debug for Encoded {
     }
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    read(bytes).map_err(Error::Unreadable)
+pub(crate) fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    cbor::read(bytes)
 }
 
-fn read<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<T, String> {
-    use ciborium::de::Error::{Io, RecursionLimitExceeded, Semantic, Syntax};
-    // No string in the value is longer than the value, and most values are short.
-    let (mut short, mut long) = ([0; 128], Vec::new());
-    let scratch = short.get_mut(..bytes.len().max(4)).unwrap_or_else(|| {
-        long.resize(bytes.len().min(4096), 0);
-        &mut long
-    });
-    match ciborium::de::from_reader_with_buffer(&mut bytes, scratch) {
-        Ok(value) if bytes.is_empty() => Ok(value),
-        Ok(_) => Err("the type reads only a part of it".into()),
-        Err(Semantic(_, reason)) => Err(reason.escape_debug().to_string()),
-        Err(RecursionLimitExceeded) => Err("it nests deeper than 256 levels".into()),
-        Err(Io(_) | Syntax(_)) => Err("it is not well-formed CBOR".into()),
-    }
-}
-
-/// Stops an encoder at the limit, before it has built the whole value.
-struct Bounded {
-    bytes: Bytes,
+fn write(
+    what: &'static str,
+    value: &impl Serialize,
+    form: Form,
     limit: usize,
-}
-
-impl io::Write for Bounded {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if bytes.len() > self.limit - self.bytes.len() {
-            return Err(io::ErrorKind::FileTooLarge.into());
+) -> Result<(Bytes, TwoForms)> {
+    cbor::write(value, form, limit).map_err(|error| match error {
+        ciborium::ser::Error::Io(_) => Error::TooLarge { what, limit, unit: "bytes" },
+        ciborium::ser::Error::Value(reason) => {
+            Error::invalid("value", format!("{what} cannot be encoded: {reason}"))
         }
-        self.bytes.extend_from_slice(bytes);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+    })
 }

@@ -93,6 +93,11 @@ pub enum Error {
     #[error("cannot read a stored value: {0}")]
     Unreadable(String),
 
+    /// A newer release of the application has recorded this id under a later payload version, or has written this row
+    /// with a later version. The operation may well have been accepted, so keep it until that release is back.
+    #[error("a newer release of the application has been here: {0}")]
+    Newer(String),
+
     /// The store has used its disk budget and refuses new work.
     #[error("the store is full: raise its disk budget or wait for receipts to age out")]
     Full,
@@ -163,6 +168,17 @@ pub enum Refusal {
     /// A later release wrote the file, in the format with this version.
     #[error("the store has format version {0}, which needs a newer release of Counterfoil")]
     NewerFormat(u32),
+    /// The store has had a [`Migration`](crate::Migration) that this release of the application lacks.
+    #[error(
+        "the migration to schema version {version} ({migration:?}) needs a newer release of the application"
+    )]
+    #[non_exhaustive]
+    NewerSchema {
+        /// The version that it led to.
+        version: u32,
+        /// Its name.
+        migration: String,
+    },
     /// The file would have been overwritten.
     #[error("the file already exists")]
     Exists,
@@ -242,6 +258,7 @@ impl Error {
             Self::OutcomeUnknown(cause) if matches!(**cause, Self::Recovering(_)) => Retry::Later,
             Self::NotAttempted { reason: Blocked::NotSeen, .. }
             | Self::Recovering(_)
+            | Self::Newer(_)
             | Self::Processing
             | Self::Application(_)
             | Self::Panicked(_)

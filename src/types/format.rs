@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::error::{Error, Result};
+
 /// The format of a store's file. A store keeps its format until it is
 /// [upgraded](crate::Options::upgrade), so that firmware can be rolled back.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,6 +27,17 @@ impl Format {
     #[must_use]
     pub fn from_version(version: u32) -> Option<Self> {
         [Self::V1, Self::V2].into_iter().find(|format| format.version() == version)
+    }
+
+    /// Refuses in format 1 what the first release would go wrong with.
+    pub(crate) fn ensure_2(self, what: &str) -> Result<()> {
+        match self {
+            Self::V1 => Err(Error::invalid(
+                "format",
+                format_args!("format 1 cannot hold {what}; upgrade the store first"),
+            )),
+            Self::V2 => Ok(()),
+        }
     }
 }
 

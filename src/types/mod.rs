@@ -1,6 +1,7 @@
 //! Values that many modules share, most of them public. Nothing here does I/O on a store.
 
 pub(crate) mod backoff;
+mod cbor;
 pub(crate) mod encoded;
 pub(crate) mod error;
 pub(crate) mod format;

@@ -181,11 +181,9 @@ impl Receipt {
         let unreadable = |why: &dyn fmt::Display| {
             Error::Unreadable(format!("the result has version {stored}, not {known}: {why}"))
         };
-        if stored > known {
-            return Err(unreadable(&"a newer release of the application wrote it"));
-        }
         self.outcome.try_map(|result| match result_type.upgrade {
             _ if stored == known => result.decode(),
+            _ if stored > known => Err(unreadable(&"a newer release of the application wrote it")),
             Some(upgrade) => upgrade(stored, result).map_err(|error| unreadable(&error)),
             None => Err(unreadable(&"no upgrade was supplied")),
         })
@@ -193,7 +191,7 @@ impl Receipt {
 }
 
 /// Turns a result of the given older version into today's type.
-type Upgrade<T> = fn(u32, &Encoded) -> Result<T, BoxError>;
+pub(crate) type Upgrade<T> = fn(u32, &Encoded) -> Result<T, BoxError>;
 
 /// The version of a result type, and how to read its older versions. The default is version 1.
 ///

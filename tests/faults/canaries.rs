@@ -49,7 +49,10 @@ fn a_ring_that_is_reused_before_its_checkpoint_is_durable() {
 fn a_record_of_an_old_lap_that_is_replayed() {
     let mut daemon = Daemon::new(0, JOURNAL, 64);
     assert!(daemon.act(&Action::SetPolicy(HOUR)).unwrap());
-    assert!(daemon.act(&accepted(&["a"])).unwrap());
+    // The first write to a table carries the manifest too, whose return the store notices itself.
+    for key in ["first", "a"] {
+        assert!(daemon.act(&accepted(&[key])).unwrap());
+    }
     let old = unstable::journal_records(&daemon.fork().disk).unwrap().pop().unwrap();
     for action in [Action::Wait(9 * HOUR), Action::Sweep, accepted(&["b"]), Action::Close] {
         assert!(daemon.act(&action).unwrap());
@@ -57,7 +60,7 @@ fn a_record_of_an_old_lap_that_is_replayed() {
     daemon.fork().finish().unwrap();
     unstable::append_to_journal(&daemon.disk, &old).unwrap();
     let finding = daemon.finish().unwrap_err().to_string();
-    assert!(finding.contains("3 receipts were recorded"), "{finding}");
+    assert!(finding.contains("4 receipts were recorded"), "{finding}");
 }
 
 /// Format 1 keeps redb's header in one block, so it is refused. It gives no wrong answer.

@@ -22,6 +22,7 @@ mod recovery;
 mod setup;
 mod shared_commits;
 mod simulation;
+mod state;
 mod upgrade;
 
 /// Picks a size for the quick run or for the full one.

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
-use counterfoil::Options;
+use counterfoil::{Options, Store, Table};
 
 use crate::support::{Place, additions};
 use crate::tool::json_of;
@@ -79,6 +79,25 @@ fn a_store_of_format_1_goes_back_and_forth_between_releases() {
         place.run(&format!("counterfoil compact shop.db && counterfoil clock shop.db --vouch && {old_tool} verify shop.db")).succeeded();
         assert_eq!((format_of(&place, "shop.db"), place.total("shop.db")), (1, end));
     }
+}
+
+#[test]
+#[ignore = "needs the first release's programs"]
+fn the_first_releases_tables_refuse_another_key_and_it_takes_back_writes_without_ids() {
+    let (place, (old_inventory, old_tool)) = (Place::new(), first_release());
+    place.write("input", additions(0..10));
+    place.run(&format!("{old_inventory} apply shop.db input")).succeeded();
+
+    let store = Store::open(place.path("shop.db")).unwrap();
+    let name = store.snapshot().unwrap().tables().unwrap().remove(0).name.leak();
+    let refusal = store.snapshot().unwrap().get(Table::<u64, i64>::new(name), 1).unwrap_err();
+    assert!(refusal.to_string().contains("has keys of another form"), "{refusal}");
+    store.write(|tx| Ok(tx.put(Table::<u8, u8>::new("tariffs"), 1, &1)?)).unwrap();
+    drop(store);
+
+    place.run(&format!("{old_tool} verify shop.db")).succeeded();
+    place.run(&format!("counterfoil export shop.db | {old_tool} import new.db -")).succeeded();
+    assert_eq!(place.total("new.db"), 10);
 }
 
 #[test]

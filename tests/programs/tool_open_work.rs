@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use counterfoil::{Begun, Error, Lease, Operation, OperationId, Outcome, Store};
+use counterfoil::{Begun, Error, Lease, Operation, OperationId, Outcome, Store, Table};
 use serde_json::json;
+use uuid::Uuid;
 
 use crate::support::{Place, additions};
 use crate::tool::json_of;
@@ -66,4 +67,30 @@ fn unknown_outcomes_are_listed_and_settled() {
     );
     assert!(matches!(begin("b"), Ok(Begun::Answered(it)) if it.outcome().accepted().is_none()));
     assert!(matches!((begin("c"), begin("d")), (Ok(Begun::Claimed(_)), Err(Error::Unsettled))));
+}
+
+#[test]
+fn a_settled_uuid_reads_and_a_reservation_is_left_to_the_application() {
+    let place = Place::new();
+    let begin = |key, reserves: bool| {
+        let operation = Operation::<Uuid>::new(OperationId::new("s", key).unwrap(), "order", ());
+        let store = Store::open(place.path("shop.db")).unwrap();
+        if !reserves {
+            return store.begin(operation, Lease::new(Duration::ZERO));
+        }
+        store.begin_with(operation, Lease::new(Duration::ZERO), |tx| {
+            Ok(tx.put(Table::<u8, u8>::new("held"), 1, &1).map(|()| None)?)
+        })
+    };
+    drop((begin("a", false).unwrap(), begin("b", true).unwrap()));
+
+    let (settle, uuid) = ("counterfoil claims shop.db settle s", Uuid::from_u128(7));
+    place.run(&format!("{settle} a --accepted '\"{uuid}\"'")).ended(0, "no handler ran");
+    assert!(
+        matches!(begin("a", false), Ok(Begun::Answered(it)) if *it.outcome() == Outcome::Accepted(uuid))
+    );
+    for finding in ["--nothing-happened", "--rejected declined"] {
+        place.run(&format!("{settle} b {finding}")).ended(2, "has reserved state");
+    }
+    assert!(matches!(begin("b", true), Err(Error::Unsettled)));
 }

@@ -241,3 +241,42 @@ fn what_has_no_canonical_form_is_refused() {
         );
     }
 }
+
+#[test]
+fn the_sets_in_an_unordered_map_are_sorted_and_old_receipts_still_match() {
+    #[derive(serde::Serialize)]
+    struct Unordered<T: serde::Serialize>(#[serde(serialize_with = "counterfoil::unordered")] T);
+    let shop = crate::support::Shop::new();
+    let send =
+        |key: &str, payload: &dyn Fn(counterfoil::OperationId) -> Operation<'static, i64>| {
+            shop.execute(payload(crate::support::id(key)), 1).map(|it| it.is_replay()).ok()
+        };
+    let sets = |set: [u8; 2]| std::collections::BTreeMap::from([("a", set.to_vec())]);
+    let answers = [[2, 1], [1, 2]]
+        .map(|set| send("new", &|id| Operation::new(id, "k", Unordered(sets(set)))));
+    assert_eq!(answers, [Some(false), Some(true)]);
+
+    // The first release fingerprinted such a map as if it had no wrapper.
+    send("old", &|id| Operation::new(id, "k", sets([2, 1])));
+    assert_eq!(send("old", &|id| Operation::new(id, "k", Unordered(sets([2, 1])))), Some(true));
+
+    let pairs = |pair: (u8, u8)| Unordered(std::collections::BTreeMap::from([("a", pair)]));
+    assert_eq!(
+        [(2, 1), (1, 2)].map(|it| send("pair", &|id| Operation::new(id, "k", pairs(it)))),
+        [Some(false), None]
+    );
+}
+
+#[test]
+fn a_double_option_tells_absent_from_null() {
+    #[derive(serde::Serialize)]
+    struct Patch {
+        limit: Option<Option<u8>>,
+    }
+    let [absent, null] = [None, Some(None)].map(|limit| {
+        Operation::<()>::new(crate::support::id("a"), "k", Patch { limit })
+            .fingerprint(&counterfoil::Limits::default())
+            .unwrap()
+    });
+    assert_ne!(absent, null);
+}

@@ -25,8 +25,10 @@ mod model;
 mod outbox;
 mod properties;
 mod relay;
+mod releases;
 mod results;
 mod retention;
+mod scans;
 #[cfg(target_os = "linux")]
 mod space;
 mod support;
@@ -34,3 +36,4 @@ mod sweeping;
 mod tables;
 mod threads;
 mod transfers;
+mod values;

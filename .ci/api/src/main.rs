@@ -15,7 +15,7 @@ const UNPROMISED: [&str; 5] =
 fn main() -> Result<()> {
     let here = Path::new(env!("CARGO_MANIFEST_DIR"));
     let file = here.join("released.txt");
-    let released: Listing = std::fs::read_to_string(&file)?.lines().map(str::to_owned).collect();
+    let released: Listing = std::fs::read_to_string(&file)?.lines().map(normalised).collect();
     let current = current(&here.join("../.."))?;
 
     let added: Vec<_> = current.difference(&released).collect();
@@ -42,8 +42,17 @@ fn current(root: &Path) -> Result<Listing> {
     // For this crate alone, so that no dependency is built again.
     ensure!(rustdoc.env("RUSTC_BOOTSTRAP", "counterfoil").current_dir(root).status()?.success());
     let api = public_api::Builder::from_rustdoc_json(target.join("doc/counterfoil.json"));
-    let items = api.omit_blanket_impls(true).build()?.into_items().map(|item| item.to_string());
+    let items = api
+        .omit_blanket_impls(true)
+        .build()?
+        .into_items()
+        .map(|item| normalised(&item.to_string()));
     Ok(items.filter(|item| !UNPROMISED.iter().any(|name| item.contains(name))).collect())
+}
+
+/// Whether an `impl` block names its lifetime makes no difference to a caller.
+fn normalised(item: &str) -> String {
+    item.replace("<'a>::", "<'_>::")
 }
 
 /// Whether this is a new variant of an enum that programs match in full, or a new method of a trait
@@ -58,7 +67,9 @@ fn extends_something_closed(item: &str, released: &Listing) -> bool {
     let declares = |line: &String| {
         let rest =
             parent.as_ref().and_then(|parent| line.strip_prefix(&format!("pub {kind} {parent}")));
-        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['<', ':', ' ']))
+        rest.is_some_and(|rest| {
+            rest.is_empty() || rest.starts_with(['<', ' ']) || rest.starts_with(": ")
+        })
     };
     released.iter().any(declares)
 }

@@ -48,7 +48,7 @@ struct Finding {
     /// The work was not done, so a retry may run
     #[arg(long)]
     nothing_happened: bool,
-    /// The work was done; retries get this result, which must fit the application's type
+    /// The work was done; retries get this result, which must fit the application's type. No table changes
     #[arg(long, value_name = "JSON", value_parser = |text: &str| text.parse::<Value>(), allow_negative_numbers = true)]
     accepted: Option<Value>,
     /// The work was refused; retries are rejected under this rule
@@ -76,6 +76,10 @@ pub fn run(session: &mut Session, Arguments { store, action }: &Arguments) -> Re
     let Status::OutcomeUnknown(claim) = store.status(&id)? else {
         bail!(NotFound(format!("{key:?} in {scope:?} has no claim whose outcome is unknown")));
     };
+    ensure!(
+        !claim.has_reserved(),
+        "this claim has reserved state, which only the application can spend or return"
+    );
     let outcome = match (&finding.accepted, &finding.rejected) {
         (Some(result), _) => Some(Outcome::Accepted(result.clone())),
         (_, Some(rule)) => Some(Outcome::rejected(rule, ())?),
@@ -89,6 +93,10 @@ pub fn run(session: &mut Session, Arguments { store, action }: &Arguments) -> Re
             r#"this is an HTTP request, so give its response: --accepted '{{"status": 201, "body": "..."}}'"#
         );
         store.settle(&claim, ResultType::new(claim.result_version()), |_| Ok(outcome))?;
+        let _nowhere_to_warn = writeln!(
+            std::io::stderr(),
+            "counterfoil: no handler ran, so the application's tables are as they were"
+        );
     } else {
         store.settle_nothing_happened(&claim)?;
     }

@@ -41,7 +41,7 @@ impl Session {
     /// Options that never create a store, and never sweep one unasked.
     pub fn options(&self) -> Options {
         let bar = self.progress.clone();
-        Options::new().access(Access::Existing).sweeping(Sweeping::Never).progress(
+        Options::new().any_schema().access(Access::Existing).sweeping(Sweeping::Never).progress(
             move |progress| {
                 bar.set_length(progress.total);
                 bar.set_position(progress.done);

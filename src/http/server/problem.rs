@@ -129,6 +129,11 @@ impl From<Error> for Problem {
                 members: vec![("blocked_by", blocked_by.clone()), ("reason", reason.to_string())],
                 ..told(StatusCode::FAILED_DEPENDENCY, "not-attempted")
             },
+            Error::Newer(_) => busy(
+                "unavailable",
+                "a newer release of the server has recorded this; ask again later",
+            )
+            .retry_after(3600),
             Error::Overloaded => busy("overloaded", "the server is overloaded").retry_after(1),
             Error::Full | Error::HeldBySnapshot => {
                 busy("full", "the server's store is full").retry_after(60)

@@ -51,20 +51,20 @@ impl Layer {
     }
 
     /// The parts of `keys` in which redb's records still count, in order.
-    pub fn uncleared<'a>(&'a self, keys: Keys<'a>) -> Vec<Keys<'a>> {
-        let (mut start, mut gaps) = (keys.0, Vec::new());
-        let first = self.cleared.partition_point(|it| is_before(&it.end, keys.0));
-        for cleared in &self.cleared[first..] {
-            if !is_within((Bound::Unbounded, keys.1), &cleared.start) {
-                break;
+    pub fn uncleared<'a>(&'a self, keys: Keys<'a>) -> impl DoubleEndedIterator<Item = Keys<'a>> {
+        let later = &self.cleared[self.cleared.partition_point(|it| is_before(&it.end, keys.0))..];
+        let within =
+            &later[..later.partition_point(|it| is_within((Bound::Unbounded, keys.1), &it.start))];
+        (0..=within.len()).filter_map(move |at| {
+            let start =
+                at.checked_sub(1).map_or(keys.0, |before| Included(&within[before].end[..]));
+            match within.get(at) {
+                Some(next) => {
+                    (!is_before(&next.start, start)).then_some((start, Excluded(&next.start[..])))
+                }
+                None => Some((start, keys.1)),
             }
-            if !is_before(&cleared.start, start) {
-                gaps.push((start, Excluded(&cleared.start[..])));
-            }
-            start = Included(&cleared.end);
-        }
-        gaps.push((start, keys.1));
-        gaps
+        })
     }
 
     pub fn insert(&mut self, entry: OverlayEntry) {

@@ -1,4 +1,4 @@
-//! One seeded history: sessions under all sorts of clocks, and then a right clock for good.
+//! One seeded history: boots under all sorts of clocks, and then a right clock for good.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -42,7 +42,7 @@ struct History {
     canary: Option<Canary>,
     window: i64,
     requires_vouching: bool,
-    is_right_in_each_session: bool,
+    is_right_in_each_boot: bool,
     ran: BTreeMap<String, Work>,
     backup: Option<Backup>,
     /// The claims that must stay unknown, now that a restore has lost them.
@@ -61,15 +61,15 @@ struct History {
     met_lost_claim: bool,
 }
 
-/// Says whether it met a lost claim, a lift, a doubt, and a right clock in each session.
+/// Says whether it met a lost claim, a lift, a doubt, and a right clock in each boot.
 pub fn run(seed: u64, canary: Option<Canary>) -> Result<[bool; 4]> {
     let mut history = History::new(seed, canary)?;
-    for session in 0..history.random.u8(1..8) {
-        history.session(session == 0).with_context(|| format!("session {session}"))?;
+    for boot in 0..history.random.u8(1..8) {
+        history.boot(boot == 0).with_context(|| format!("boot {boot}"))?;
     }
-    let (is_right_in_each_session, [is_lifted, was_in_doubt]) =
-        (history.is_right_in_each_session, history.end()?);
-    Ok([history.met_lost_claim, is_lifted, was_in_doubt, is_right_in_each_session])
+    let (is_right_in_each_boot, [is_lifted, was_in_doubt]) =
+        (history.is_right_in_each_boot, history.end()?);
+    Ok([history.met_lost_claim, is_lifted, was_in_doubt, is_right_in_each_boot])
 }
 
 fn span(random: &mut Rng, scales: &[i64]) -> i64 {
@@ -105,7 +105,7 @@ impl History {
         let lead = any_lead(&mut random, START.unix_millis());
         Ok(Self {
             device: Device::new(unstable::with_directory_entries(options, 16), lead)?,
-            is_right_in_each_session: random.bool(),
+            is_right_in_each_boot: random.bool(),
             random,
             canary,
             window,
@@ -145,7 +145,7 @@ impl History {
         self.leads.push(lead);
     }
 
-    fn session(&mut self, is_first: bool) -> Result<()> {
+    fn boot(&mut self, is_first: bool) -> Result<()> {
         let mut off = 0;
         if !is_first {
             off = span(&mut self.random, &[MINUTE, 14 * HOUR, 4 * DAY, 25 * DAY, 2 * YEAR]);
@@ -163,7 +163,7 @@ impl History {
                 self.device.set_lead(any_lead(&mut self.random, self.device.now));
             }
             self.spell(std::mem::take(&mut off))?;
-            if spell == right && self.is_right_in_each_session {
+            if spell == right && self.is_right_in_each_boot {
                 self.device.set_lead(0);
                 self.spell(0)?;
             }
@@ -255,7 +255,7 @@ impl History {
         let lead = self.device.store.clock()?.store_time.unix_millis() - self.device.now;
         let early_by = lead.saturating_sub(self.least_lead);
         ensure!(
-            !self.is_right_in_each_session || early_by <= 2 * GAP_LIMIT,
+            !self.is_right_in_each_boot || early_by <= 2 * GAP_LIMIT,
             "rule 3: ageing is {early_by} ms ahead"
         );
         for (key, work) in self.ran.iter().filter(|_| self.random.u8(..4) == 0) {
@@ -263,7 +263,7 @@ impl History {
             ensure!(answer != Answer::Ran, "rule 1: {key} ran again");
             let is_young = self.device.now - work.ran_at < self.window - 2 * GAP_LIMIT;
             ensure!(
-                !self.is_right_in_each_session || !is_young || answer == Answer::Replayed,
+                !self.is_right_in_each_boot || !is_young || answer == Answer::Replayed,
                 "rule 3: {key} is {answer:?}"
             );
         }

@@ -18,7 +18,7 @@ fn the_four_rules_hold_whatever_the_clock_does() {
             .for_each(|(count, seen)| *count += u64::from(seen));
     }
     println!(
-        "histories that met a lost claim, a lift, a doubt and a right clock in each session: {met:?}"
+        "histories that met a lost claim, a lift, a doubt and a right clock in each boot: {met:?}"
     );
     assert_eq!(failures, 0);
     assert!(

@@ -1,0 +1,122 @@
+//! Brings the application's tables up to its latest migration.
+
+use super::{Engine, Work};
+use crate::commit::execution::Writing;
+use crate::commit::migration::Migration;
+use crate::commit::transaction::Transaction;
+use crate::rows::span::Span;
+use crate::state::schema::{Bookmark, Schema};
+use crate::storage::area::Area;
+use crate::types::error::{BoxError, Error, Refusal, Result};
+use crate::types::progress::{OnProgress, Progress};
+
+const ROWS_IN_A_COMMIT: u64 = 4096;
+const BYTES_IN_A_COMMIT: usize = 512 << 10;
+
+pub(super) fn validate(migrations: &[Migration]) -> Result<()> {
+    let versions = [0].into_iter().chain(migrations.iter().map(|it| it.version));
+    match versions.is_sorted_by(|a, b| a < b) {
+        true => Ok(()),
+        false => Err(Error::invalid("migrations", "their versions must ascend from 1")),
+    }
+}
+
+/// Refuses a release that is too old for the store.
+pub(super) fn check(schema: &Schema, migrations: &[Migration]) -> Result<()> {
+    let known = migrations.last().map_or(0, |it| it.version);
+    match schema.requires.clone().filter(|(version, _)| *version > known) {
+        Some((version, migration)) => {
+            Err(Error::refused(Refusal::NewerSchema { version, migration }))
+        }
+        None => Ok(()),
+    }
+}
+
+impl Engine {
+    pub(super) fn migrate(
+        &mut self,
+        migrations: &[Migration],
+        progress: Option<&OnProgress>,
+    ) -> Result<()> {
+        let (mut rows_done, mut rows_in_all) = (0, None);
+        loop {
+            let state = self.writer.shared.state()?;
+            let schema = &state.manifest.schema;
+            let Some(migration) = migrations.iter().find(|it| it.version > schema.version) else {
+                return Ok(());
+            };
+            state.header.format.ensure_2("migrations")?;
+            let start = || Bookmark { version: migration.version, ..Bookmark::default() };
+            let bookmark = schema.under_way.clone().unwrap_or_else(start);
+            if bookmark.version != migration.version {
+                let why = format!(
+                    "the one to version {} is half done, and is not the next among them",
+                    bookmark.version
+                );
+                return Err(Error::invalid("migrations", why));
+            }
+            if progress.is_some() && (rows_in_all.is_none() || bookmark.next_key.is_empty()) {
+                let mut rows = 0;
+                state.read(Area::Rows).each(keys_left(migration, &bookmark), |_, _| {
+                    rows += 1;
+                    Ok(())
+                })?;
+                (rows_done, rows_in_all) = (0, Some(rows));
+            }
+            drop(state);
+
+            let advanced = self.provisionally(|engine, now| {
+                engine.stage(Work::Open, now, |mut run| {
+                    run.write(Writing::Migration, |tx| advance(migration, bookmark, tx))
+                })
+            });
+            self.writer.flush();
+            rows_done += advanced.wait()?;
+            if let Some((report, total)) = progress.zip(rows_in_all.filter(|&rows| rows > 0)) {
+                report(Progress { done: rows_done.min(total), total });
+            }
+        }
+    }
+}
+
+fn keys_left(migration: &Migration, bookmark: &Bookmark) -> Span {
+    let Span { start, end } =
+        migration.steps.get(bookmark.step as usize).map(|it| it.keys.clone()).unwrap_or_default();
+    start.max(bookmark.next_key[..].into()).min(end.clone())..end
+}
+
+/// Does one commit's share of a step, and says how many rows that was.
+fn advance(
+    migration: &Migration,
+    bookmark: Bookmark,
+    tx: &mut Transaction<'_>,
+) -> Result<u64, BoxError> {
+    let Migration { version, name, steps, .. } = migration;
+    let (mut keys, mut rows, mut has_more) = (keys_left(migration, &bookmark), 0, false);
+    while let Some(step) = steps
+        .get(bookmark.step as usize)
+        .filter(|_| rows < ROWS_IN_A_COMMIT && tx.written.bytes < BYTES_IN_A_COMMIT)
+    {
+        has_more = (step.advance)(tx, &mut keys)
+            .map_err(|error| format!("migration {version} ({name:?}): {error}"))?;
+        if !has_more {
+            break;
+        }
+        rows += 1;
+    }
+    let next = match has_more {
+        true => Bookmark { next_key: keys.start.into_vec(), ..bookmark },
+        false => {
+            Bookmark { step: bookmark.step.saturating_add(1), next_key: Vec::new(), ..bookmark }
+        }
+    };
+    let schema = tx.schema_mut();
+    schema.under_way = Some(next).filter(|it| (it.step as usize) < steps.len());
+    if schema.under_way.is_none() {
+        schema.version = *version;
+    }
+    if !migration.is_compatible {
+        schema.requires = Some((*version, name.clone()));
+    }
+    Ok(rows)
+}

@@ -1,0 +1,62 @@
+//! What the store knows of the application's tables, and of its migrations.
+
+use std::collections::BTreeMap;
+
+use bincode::{Decode, Encode};
+
+use crate::storage::area::{Area, Record};
+use crate::storage::frame::{self, SMALL};
+use crate::types::error::Result;
+
+pub(crate) const KEY: &[u8] = b"schema";
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode)]
+#[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct Schema {
+    /// That of the last migration that is done.
+    pub version: u32,
+    /// The version and the name of the latest migration that older releases cannot work with.
+    pub requires: Option<(u32, String)>,
+    pub under_way: Option<Bookmark>,
+    /// Some revisions have no receipt.
+    pub has_writes_without_ids: bool,
+    /// A table that only the first release has written is not among them.
+    pub tables: BTreeMap<String, Shape>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
+#[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct Shape {
+    /// The names of its key's parts, with commas between.
+    pub key_form: String,
+    /// No row has a higher version.
+    pub row_version: u32,
+}
+
+/// Where a migration goes on.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode)]
+#[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct Bookmark {
+    pub version: u32,
+    pub step: u32,
+    /// The step is done with the stored keys before this one.
+    pub next_key: Vec<u8>,
+}
+
+impl Schema {
+    pub fn to_record(&self) -> Record {
+        (KEY.to_vec(), frame::seal_encoded(Area::Meta, KEY, 256, self))
+    }
+
+    pub fn decode(value: &[u8]) -> Result<Self> {
+        frame::open_decoded::<_, SMALL>(Area::Meta, KEY, value)
+    }
+
+    /// Whether the first release would go wrong in a store that has it.
+    #[cfg(feature = "export")]
+    pub fn needs_format_2(&self) -> bool {
+        self.has_writes_without_ids
+            || self.version > 0
+            || self.tables.values().any(|it| it.row_version != 1)
+    }
+}

@@ -1,0 +1,92 @@
+//! The application's values as CBOR.
+//!
+//! Some types, such as addresses and UUIDs, have a **compact** form and a **readable** one. The first release stored
+//! the compact form, but serde asks for the readable one wherever it buffers: in a flattened field, and in an enum that
+//! is untagged or internally tagged. So a value may be stored in either, and a reader tries both.
+
+mod de;
+mod numbers;
+mod ser;
+
+use std::cell::Cell;
+use std::io;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Many values are a number or two. This keeps those off the heap, and is no larger than a vector.
+pub(super) type Bytes = smallvec::SmallVec<[u8; 16]>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    Compact,
+    Readable,
+}
+
+/// Where a value has a part with two forms.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum TwoForms {
+    Nowhere,
+    Somewhere,
+    /// In a map of unknown length, as a struct with a flattened field is.
+    PerhapsFlattened,
+}
+
+pub(super) fn write(
+    value: &(impl Serialize + ?Sized),
+    form: Form,
+    limit: usize,
+) -> Result<(Bytes, TwoForms), ciborium::ser::Error<io::Error>> {
+    let (mut sink, seen) = (Bounded { bytes: Bytes::new(), limit }, Cell::new(TwoForms::Nowhere));
+    ciborium::into_writer(&ser::Context::new(form, &seen).around(value), &mut sink)?;
+    Ok((numbers::unwrapped(&sink.bytes).map_or(sink.bytes, Bytes::from), seen.get()))
+}
+
+/// Reads a value of either form.
+pub(super) fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    read_as(bytes, Form::Compact).or_else(|error| read_as(bytes, Form::Readable).map_err(|_| error))
+}
+
+pub(super) fn read_as<T: DeserializeOwned>(bytes: &[u8], form: Form) -> Result<T, String> {
+    use ciborium::de::Error::{Io, RecursionLimitExceeded, Semantic, Syntax};
+    use ciborium::de::from_reader_with_buffer as from_reader;
+    let unwrapped = numbers::unwrapped(bytes);
+    let mut bytes = unwrapped.as_deref().unwrap_or(bytes);
+    // No string in the value is longer than the value, and most values are short.
+    let (mut short, mut long) = ([0; 128], Vec::new());
+    let scratch = short.get_mut(..bytes.len().max(4)).unwrap_or_else(|| {
+        long = vec![0; bytes.len()];
+        &mut long
+    });
+    let read = match form {
+        Form::Compact => from_reader(&mut bytes, scratch).map(|it: de::Adapted<T, false>| it.0),
+        Form::Readable => from_reader(&mut bytes, scratch).map(|it: de::Adapted<T, true>| it.0),
+    };
+    match read {
+        Ok(value) if bytes.is_empty() => Ok(value),
+        Ok(_) => Err("the type reads only a part of it".into()),
+        Err(Semantic(_, reason)) => Err(reason.escape_debug().to_string()),
+        Err(RecursionLimitExceeded) => Err("it nests deeper than 256 levels".into()),
+        Err(Io(_) | Syntax(_)) => Err("it is not well-formed CBOR".into()),
+    }
+}
+
+/// Stops an encoder at the limit, before it has built the whole value.
+struct Bounded {
+    bytes: Bytes,
+    limit: usize,
+}
+
+impl io::Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if bytes.len() > self.limit - self.bytes.len() {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.bytes.extend_from_slice(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
