@@ -62,7 +62,39 @@ fn main() -> Result<()> {
         };
         runtime.spawn(axum::serve(listener, axum::Router::new().fallback(take)).into_future());
         Ok(sink)
-    })
+    })?;
+    [0, effects / 10].into_iter().try_for_each(measure_beside_parked)
+}
+
+/// Delivers 80 effects a second.
+fn measure_beside_parked(parked: u64) -> Result<()> {
+    let directory = support::scratch_directory();
+    let store = Store::open(directory.path().join("store"))?;
+    let emit = |numbers: std::ops::Range<u64>| {
+        store.execute_batch(numbers.clone().map(|number| operation(number, None)), |at, tx| {
+            let number = numbers.start + at as u64;
+            tx.emit(&format!("lane-{number}"), [b'x'; 100])?;
+            Adjust::numbered(number).handle(tx)
+        })
+    };
+    for first in (0..parked).step_by(GROUP as usize) {
+        emit(first..parked.min(first + GROUP))?;
+    }
+    for effect in store.lanes()?.collect::<counterfoil::Result<Vec<_>>>()? {
+        store.park_effect(&effect, "refused")?;
+    }
+    let relay = Relay::new(&store).spawn(|_: &Effect| Ok(()))?;
+    std::thread::sleep(OUTAGE / 5);
+    let (before, started) = (processor_time(), Instant::now());
+    for number in parked..parked + 800 {
+        emit(number..number + 1)?;
+        std::thread::sleep(OUTAGE / 800);
+    }
+    let share = (processor_time() - before).as_secs_f64() / started.elapsed().as_secs_f64();
+    relay.stop()?;
+    ensure!(store.effect_count()? <= parked + 1);
+    println!("80 effects a second beside {parked} parked lanes: {:.1}% of a core", share * 100.0);
+    Ok(())
 }
 
 fn measure<S: Sink>(

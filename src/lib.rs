@@ -104,7 +104,7 @@ pub mod testing;
 #[doc(hidden)]
 pub mod unstable;
 
-pub use claims::claim::{Begun, Claim, FencingToken, HeldClaim, Lease};
+pub use claims::claim::{Begun, Claim, FencingToken, HeldClaim, Lease, Settlement};
 pub use commit::counters::Counters;
 pub use commit::migration::Migration;
 pub use commit::status::{Evidence, Status};

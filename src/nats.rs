@@ -90,6 +90,22 @@ impl JetStreamSink {
         Self { options: self.options.add_root_certificates(path.into()).require_tls(true), ..self }
     }
 
+    /// Requires TLS, and shows the server the certificates and the private key in these PEM files.
+    #[must_use]
+    pub fn client_certificate_files(
+        self,
+        chain: impl Into<PathBuf>,
+        key: impl Into<PathBuf>,
+    ) -> Self {
+        Self {
+            options: self
+                .options
+                .add_client_certificate(chain.into(), key.into())
+                .require_tls(true),
+            ..self
+        }
+    }
+
     /// Sets the wait for a connection, and for an acknowledgement. Default: 5 seconds.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
@@ -115,7 +131,12 @@ impl AsyncSink for JetStreamSink {
         let message = PublishMessage::build().message_id(effect.id().to_string());
         let message = message.payload(effect.body().to_vec().into());
         let sent = context.send_publish(self.subject.clone(), message).await.map_err(judge)?;
-        sent.await.map(drop).map_err(judge)
+        // A replicated stream of server 2.10 notes an id before it stores the message. Until the duplicate window ends, it
+        // then calls every attempt a duplicate of sequence 0, even if it has refused the message or lost it in an election.
+        match sent.await.map_err(judge)?.sequence {
+            0 => Err(Failure::ambiguous("the stream knows the id, but has not stored the message")),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -124,7 +145,14 @@ fn judge(error: PublishError) -> Failure {
     let is_too_large = error.kind() == PublishErrorKind::MaxPayloadExceeded
         || from_server
             .is_some_and(|it| it.error_code() == ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM);
-    if is_too_large { Failure::refused(error) } else { Failure::unreachable(error) }
+    match error.kind() {
+        _ if is_too_large => Failure::refused(error),
+        PublishErrorKind::StreamNotFound | PublishErrorKind::BrokenPipe => {
+            Failure::unreachable(error)
+        }
+        // A stream that is full for one message may have room for a smaller one.
+        _ => Failure::ambiguous(error),
+    }
 }
 
 /// Leaves out the credentials.

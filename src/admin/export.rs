@@ -75,6 +75,8 @@ pub(super) struct PolicyLine {
     archive_required: bool,
     #[serde(default)]
     vouched_date_required: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    unknown_outcomes_expire_after: Option<u64>,
     disk_budget: Option<u64>,
 }
 
@@ -105,6 +107,7 @@ impl From<&Policy> for PolicyLine {
             late_retries_run_again: policy.late_retries_run_again(),
             archive_required: policy.archive_required(),
             vouched_date_required: policy.vouched_date_required(),
+            unknown_outcomes_expire_after: policy.unknown_outcomes_expire_after().and_then(millis),
             disk_budget: policy.disk_budget(),
         }
     }
@@ -119,6 +122,9 @@ impl PolicyLine {
             .with_late_retries_running_again(self.late_retries_run_again)
             .with_archive_required(self.archive_required)
             .with_vouched_date_required(self.vouched_date_required)
+            .with_unknown_outcomes_expiring_after(
+                self.unknown_outcomes_expire_after.map(Duration::from_millis),
+            )
             .with_disk_budget(self.disk_budget);
         for Rule { kind, outcome, full, window } in self.rules {
             let verdict = |name: String| {

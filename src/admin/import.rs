@@ -130,6 +130,7 @@ impl<'a> Builder<'a> {
             ..Manifest::new(epoch, Timestamp::from_unix_millis(0))
         };
         manifest.set_policy(store.policy.into_policy()?);
+        manifest.policy.ensure_fits(header.format)?;
         let import = Import { header, manifest, edits: Edits::default() };
         Ok(Self { database, import, receipts: ReceiptImporter::new(header), last_row: None })
     }

@@ -9,6 +9,7 @@ use crate::types::encoded::Encoded;
 use crate::types::error::{Error, Result};
 use crate::types::id::OperationId;
 use crate::types::intent::Intent;
+use crate::types::outcome::Outcome;
 use crate::types::receipt::Epoch;
 use crate::types::reply::Reply;
 
@@ -65,8 +66,9 @@ impl fmt::Display for FencingToken {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 pub(crate) enum LeaseState {
-    /// The lease runs until then.
+    /// The lease runs until then, or has ended then.
     Until(StoreTime),
+    /// It has ended, at a time that is not stored.
     Lapsed,
     /// Nothing happened. The record stays only to say so of an id from before a restore.
     Released,
@@ -205,4 +207,16 @@ pub enum Begun<T> {
     Claimed(HeldClaim<T>),
     /// The operation has its receipt, so there is nothing to do.
     Answered(Reply<T>),
+}
+
+/// What became of a claim whose outcome was unknown. See [`Store::settle_all`](crate::Store::settle_all).
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Settlement<T> {
+    /// The work was done or refused, and retries get this.
+    Decided(Outcome<T>),
+    /// The work was not done and never will be by an earlier holder, so a retry may run.
+    NothingHappened,
+    /// Nobody will find out. Retries get [`Error::Expired`], and never run. It needs format 2.
+    Expired,
 }

@@ -84,7 +84,12 @@ pub(crate) fn get(state: &State, hash: IdHash) -> Result<Option<Claim>> {
 
 /// Every record of a claim, open or not.
 pub(crate) fn all(state: State) -> impl Iterator<Item = Result<Claim>> {
-    let mut from = Bound::Unbounded;
+    after(state, None)
+}
+
+/// The same in the order of their hashes, from the one that follows `hash`.
+pub(crate) fn after(state: State, hash: Option<IdHash>) -> impl Iterator<Item = Result<Claim>> {
+    let mut from = hash.map_or(Bound::Unbounded, |hash| Bound::Excluded(hash.0.to_vec()));
     until_error(move || {
         let keys = (from.as_ref(), Bound::Unbounded);
         let Some((key, value)) = state.read(Area::Claims).end::<Vec<u8>>(keys, End::First)? else {

@@ -32,8 +32,7 @@ use crate::types::reply::Reply;
 pub(crate) enum Writing {
     Application,
     Migration,
-    #[cfg(feature = "ledger")]
-    Ledger,
+    Library,
 }
 
 pub(crate) struct Execution<'a> {

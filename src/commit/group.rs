@@ -109,7 +109,7 @@ impl Group {
                 None => view.find(scope, key, hash),
             };
         };
-        self.log.get(at).map(|(seq, receipt)| Found::Receipt(seq, receipt))
+        self.log.get(at).map(|(seq, receipt)| Found::of_receipt(seq, receipt))
     }
 
     /// The record of an id's claim, open or not, once this group has committed.

@@ -8,7 +8,7 @@
 pub(crate) mod clocks;
 pub(crate) mod counters;
 pub(crate) mod execution;
-mod group;
+pub(crate) mod group;
 mod invariants;
 pub(crate) mod lookup;
 pub(crate) mod migration;

@@ -9,6 +9,7 @@ use super::clocks::Clocks;
 use super::counters::Counters;
 use super::view::{DurableView, View};
 use crate::claims::claim::Begun;
+use crate::outbox::attempts::Attempts;
 use crate::state::durable::State;
 use crate::sync::{lock, read};
 use crate::time::clock::Clock;
@@ -26,6 +27,8 @@ pub(crate) struct Shared {
     pub(super) counters: Mutex<Counters>,
     /// Called with the lanes that a commit has added to, and with none when the store stops.
     pub relay: Mutex<Option<WakeRelay>>,
+    /// Those of the relay that is running, if one is.
+    pub attempts: Mutex<Option<Attempts>>,
     /// The database is closed, and is to be opened again.
     pub(super) is_interrupted: AtomicBool,
     pub limits: Limits,
@@ -43,6 +46,7 @@ impl Shared {
             view: RwLock::new(Ok(view)),
             counters: Mutex::default(),
             relay: Mutex::default(),
+            attempts: Mutex::default(),
             is_interrupted: AtomicBool::default(),
             limits,
             clocks,

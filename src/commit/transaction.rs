@@ -146,6 +146,7 @@ impl<'a> Transaction<'a> {
             body,
             parked: None,
             is_lost: false,
+            failures: None,
         });
         Ok(id)
     }
@@ -205,7 +206,7 @@ impl<'a> Transaction<'a> {
     }
 }
 
-pub(super) fn no_effects() -> Error {
+pub(crate) fn no_effects() -> Error {
     Error::invalid("effect", "only an accepted operation can emit one")
 }
 

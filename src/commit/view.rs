@@ -12,6 +12,7 @@ use crate::state::durable::State;
 use crate::state::id_hash::IdHash;
 use crate::state::seq::Seq;
 use crate::types::error::Result;
+use crate::types::outcome::{Outcome, Rejection};
 use crate::types::receipt::Receipt;
 
 /// What the store holds for an id.
@@ -27,6 +28,14 @@ pub(crate) enum Found {
 }
 
 impl Found {
+    pub fn of_receipt(seq: Seq, receipt: Receipt) -> Self {
+        match &receipt.outcome {
+            // The work may have been done, so nobody may take this for a refusal.
+            Outcome::Rejected(it) if it.rule() == Rejection::EXPIRED => Self::Tombstone,
+            _ => Self::Receipt(seq, receipt),
+        }
+    }
+
     pub fn of_claim(claim: Option<Claim>) -> Self {
         claim.filter(Claim::is_open).map_or(Self::Nothing, |claim| Self::Claim(Box::new(claim)))
     }
@@ -35,7 +44,7 @@ impl Found {
 impl From<Recorded> for Found {
     fn from(recorded: Recorded) -> Self {
         match recorded {
-            Recorded::Receipt(seq, receipt) => Self::Receipt(seq, receipt),
+            Recorded::Receipt(seq, receipt) => Self::of_receipt(seq, receipt),
             Recorded::Tombstone => Self::Tombstone,
         }
     }

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use super::{Engine, Work};
 use crate::claims::claim::{Begun, Claim, HeldClaim, Lease, LeaseState};
 use crate::commit::execution::{Execution, Writing};
+use crate::commit::group::Written;
 use crate::commit::lookup::Mismatches;
 use crate::commit::transaction::{Decision, Transaction};
 use crate::commit::writer::Provisional;
@@ -27,6 +28,7 @@ impl Engine {
         lease: Lease,
         reserve: impl FnOnce(&mut Transaction<'_>) -> Result<Option<Outcome<T>>, BoxError>,
     ) -> Provisional<Begun<T>> {
+        self.expire_claims_beside_work();
         self.provisionally(|engine, now| {
             match engine.writer.look_up(&operation, &mut Mismatches::default(), now) {
                 Ok((_, Some(replay))) => replay.read(&operation).map(Begun::Answered),
@@ -44,7 +46,7 @@ impl Engine {
     pub fn renew(&mut self, held: &Claim, duration: Duration) -> Provisional<()> {
         self.with_claim(held, |run, hash, claim| {
             let lease = LeaseState::Until(run.now.store.plus(duration));
-            run.group.set_claim(hash, Some(Claim { lease, ..claim }.at(run.now.store)));
+            run.group.set_claim(hash, Some(Claim { lease, ..claim }));
             Ok(())
         })
     }
@@ -64,7 +66,7 @@ impl Engine {
     ) -> Provisional<()> {
         self.with_claim(held, |run, hash, claim| {
             if claim.is_rerun {
-                run.group.set_claim(hash, Some(Claim { lease: LeaseState::Lapsed, ..claim }));
+                run.lapse(hash, claim);
                 return Ok(());
             }
             run.free(hash, claim, undo)
@@ -102,9 +104,11 @@ impl Engine {
                 claim.intent.issue.time().is_none_or(|issued| now.is_stale(issued, window));
             let hash = state.header.hash(&claim.intent.id);
             let record = match claim.lease {
-                LeaseState::Until(_) => Some(Claim { lease: LeaseState::Lapsed, ..claim }),
+                LeaseState::Until(end) if end > now.store => {
+                    Some(Claim { lease: LeaseState::Until(now.store), ..claim })
+                }
                 LeaseState::Released if after_restore || is_stale => None,
-                LeaseState::Lapsed | LeaseState::Released => continue,
+                LeaseState::Until(_) | LeaseState::Lapsed | LeaseState::Released => continue,
             };
             changes.push((hash, record));
         }
@@ -176,7 +180,7 @@ impl Execution<'_> {
         };
         if is_in_doubt && !lease.reruns {
             // Stored, so that it can be listed and settled.
-            self.group.set_claim(hash, Some(Claim { lease: LeaseState::Lapsed, ..claim }));
+            self.lapse(hash, claim);
             return Err(Error::Unsettled);
         }
         self.hand_out(operation, hash, claim, reserve)
@@ -225,11 +229,27 @@ impl Execution<'_> {
         Ok(Begun::Claimed(HeldClaim::new(claim)))
     }
 
+    /// Ends the lease now, from when the outcome counts as unknown.
+    pub(super) fn lapse(self, hash: IdHash, claim: Claim) {
+        self.group
+            .set_claim(hash, Some(Claim { lease: LeaseState::Until(self.now.store), ..claim }));
+    }
+
     fn complete<T: Serialize + DeserializeOwned>(
         self,
         hash: IdHash,
         claim: Claim,
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
+    ) -> Result<Reply<T>> {
+        let decided = self.transact(Some(claim.id()), handler)?;
+        self.conclude_claim(hash, claim, decided)
+    }
+
+    pub(super) fn conclude_claim<T: Serialize + DeserializeOwned>(
+        self,
+        hash: IdHash,
+        claim: Claim,
+        decided: (Outcome<T>, Written),
     ) -> Result<Reply<T>> {
         let mut operation = Prepared {
             intent: claim.intent,
@@ -242,7 +262,6 @@ impl Execution<'_> {
         let (targets, _) = self.follow_links(&operation)?;
         // But a review that another operation has resolved is not resolved again.
         operation.intent.resolves.take_if(|_| targets.resolves.is_none());
-        let decided = self.transact(Some(&operation.intent.id), handler)?;
         self.conclude(operation, hash, &targets, decided, claim.has_reserved)
     }
 
@@ -255,11 +274,15 @@ impl Execution<'_> {
         if claim.has_reserved {
             self.write(Writing::Application, undo)?;
         }
+        self.forget(hash, claim);
+        Ok(())
+    }
+
+    pub(super) fn forget(self, hash: IdHash, claim: Claim) {
         let is_worth_knowing = self.may_have_been_lost(&claim.intent);
         let released =
             Claim { lease: LeaseState::Released, detail: None, has_reserved: false, ..claim };
         self.group.set_claim(hash, is_worth_knowing.then_some(released));
-        Ok(())
     }
 
     fn may_have_been_lost(&self, intent: &Intent) -> bool {

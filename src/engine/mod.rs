@@ -7,6 +7,7 @@ mod migrate;
 pub(crate) mod open;
 mod outbox;
 mod recovery;
+pub(crate) mod settling;
 
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::recovery::Recoverer;
+use self::settling::Expiry;
 use crate::commit::execution::{Execution, Writing};
 use crate::commit::lookup::Mismatches;
 use crate::commit::plan::Plan;
@@ -57,6 +59,7 @@ pub(crate) struct Engine {
     pub budget: Budget,
     pub recovery: Recovery,
     recoverer: Recoverer,
+    expiry: Expiry,
 }
 
 impl Engine {
@@ -160,6 +163,7 @@ impl Engine {
         let mut writer = self.writer.flush();
         let stored = &writer.shared.state()?.manifest.policy.clone();
         let policy = catch_panic(|| update(stored.clone()).succeeding(stored))?;
+        policy.ensure_fits(writer.shared.format)?;
         if policy != *stored {
             writer.update_manifest(|manifest| manifest.set_policy(policy.clone()))?;
             self.budget = Budget::new(policy.disk_budget());
@@ -191,12 +195,12 @@ impl Engine {
         if self.writer.disk().free_bytes().is_some() {
             let _still_no_room = self.budget.disk.end_stall(&mut self.writer);
         }
-        in_background(&mut self.writer, |writer| {
-            let more = self.scheduler.sweep(writer, 1)?;
-
-            save_time(writer, SAVE_TIME_WHEN_IDLE)?;
-            Ok(more)
-        })
+        self.expire_claims_if_due()
+            | in_background(&mut self.writer, |writer| {
+                let more = self.scheduler.sweep(writer, 1)?;
+                save_time(writer, SAVE_TIME_WHEN_IDLE)?;
+                Ok(more)
+            })
     }
 
     pub fn close(&mut self) -> Result<()> {

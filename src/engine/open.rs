@@ -139,6 +139,7 @@ pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<E
         recovery: Recovery { upgrade_error, ..database.recovery.clone() },
         writer: Writer::new(shared.clone(), database, config.recovers)?,
         recoverer,
+        expiry: Default::default(),
         scheduler: Scheduler::new(
             config.sweeping,
             Sweeper::new(config.archive.clone(), config.settings.runner),
@@ -190,6 +191,7 @@ fn create(volume: &dyn Volume, config: &Config) -> Result<()> {
     if config.migrations.as_ref().is_some_and(|it| !it.is_empty()) {
         config.format.ensure_2("migrations")?;
     }
+    config.initial_policy.ensure_fits(config.format)?;
     let header = Header::new(config.format, store_id, salt, config.segment_entries)?;
     let blueprint = header.blueprint(config.settings.journal_bytes)?;
     let mut edits = Edits::default();

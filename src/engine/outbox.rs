@@ -6,13 +6,17 @@ use crate::commit::plan::Plan;
 use crate::outbox::effect::Effect;
 use crate::outbox::lanes;
 use crate::state::durable::State;
+use crate::sync::lock;
 use crate::types::error::{Error, Result};
 
 impl Engine {
     pub fn confirm_effects(&mut self, effects: &[Effect]) -> Result<()> {
+        let shared = self.writer.shared.clone();
         self.change_effects(effects, |state, effect, plan| {
             crate::outbox::edits::remove(state, &effect, &mut plan.change);
-            if effect.parked.is_some() {
+            let had_failed =
+                lock(&shared.attempts).as_mut().is_some_and(|it| it.forget_effect(&effect));
+            if had_failed || effect.parked.is_some() {
                 plan.woken_lanes.push(effect.lane);
             }
         })

@@ -233,6 +233,17 @@ pub(crate) struct Prepared<T> {
 }
 
 impl<T> Prepared<T> {
+    /// About what it holds beyond its own size.
+    pub fn heap_bytes(&self) -> usize {
+        let Intent { id, kind, resolves, corrects, .. } = &self.intent;
+        let names = self.after.iter().chain(resolves).chain(corrects).chain([kind]);
+        let detail = self.detail.as_ref().map_or(0, |detail| detail.as_bytes().len());
+        names.map(|name| size_of::<String>() + name.len()).sum::<usize>()
+            + id.scope().len()
+            + id.key().len()
+            + detail
+    }
+
     /// The fingerprint covers the kind and the version, so nothing else needs comparing.
     pub fn matches(&self, stored: Fingerprint) -> bool {
         self.intent.fingerprint == stored || self.older_fingerprints.contains(&stored)

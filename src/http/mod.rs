@@ -10,18 +10,23 @@
 
 #![cfg_attr(not(feature = "http"), allow(rustdoc::broken_intra_doc_links))]
 
+#[cfg(feature = "http-client")]
+mod client;
+mod headers;
 #[cfg(feature = "http-server")]
 mod server;
-#[cfg(feature = "http-client")]
-mod sink;
 
+#[cfg(feature = "http-client")]
+pub use client::{
+    proxy::proxy_for,
+    sink::{HttpSink, retry_after},
+};
 #[cfg(feature = "http-server")]
 pub use server::{
     body::{BodyReader, RequestBytes},
     key::{IDEMPOTENCY_KEY, IDEMPOTENT_REPLAYED, mark_replay, operation_id},
-    layer::{Idempotency, IdempotencyLayer, NothingHappened},
+    layer::{IdempotencyLayer, NothingHappened},
     problem::Problem,
     response::ResponseBody,
+    service::Idempotency,
 };
-#[cfg(feature = "http-client")]
-pub use sink::{HttpSink, retry_after};

@@ -121,6 +121,7 @@ impl<P: Serialize + DeserializeOwned + Sync> Intent<P> {
             issued_at: self.issued_at.map(Timestamp::unix_millis),
             recorded_at: 0,
             unanswered: self.was_sent.into(),
+            lone_failures: None,
             hold: None,
             receipt: None,
             vouched_by: None,

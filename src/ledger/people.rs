@@ -103,6 +103,7 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
             let record = Record {
                 issued_at: None,
                 unanswered: 0,
+                lone_failures: None,
                 other_receipts: Vec::new(),
                 ..old.clone()
             };

@@ -4,6 +4,7 @@
 use ciborium::Value;
 use serde::{Deserialize, Serialize};
 
+use super::pace::Pace;
 use crate::rows::table::Table;
 use crate::time::timestamp::Timestamp;
 use crate::types::id::OperationId;
@@ -38,6 +39,11 @@ pub(super) struct Account {
     /// While receipts from an earlier epoch are being rechecked: the last key that has been.
     pub rechecked_to: Option<String>,
     pub apply_failures: u64,
+    #[serde(default)]
+    pub pace: Pace,
+    /// The serial number of the suspect that was last tried in its turn.
+    #[serde(default)]
+    pub probed_to: u64,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -54,6 +60,9 @@ pub(super) struct Record {
     pub recorded_at: i64,
     /// Sends that got no answer. One is counted before it leaves, in case the process dies.
     pub unanswered: u32,
+    /// How often it has failed in a batch of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lone_failures: Option<u8>,
     pub hold: Option<Held>,
     pub receipt: Option<Receipt>,
     /// The server's epoch when it last showed that receipt.
@@ -65,6 +74,11 @@ pub(super) struct Record {
 impl Record {
     pub fn is_queued(&self) -> bool {
         self.receipt.is_none() && self.hold.is_none() && self.closed.is_none()
+    }
+
+    /// Whether it may be what makes batches fail. One failure is too little, since any answer can be lost.
+    pub fn is_suspect(&self) -> bool {
+        self.lone_failures >= Some(2)
     }
 
     pub fn stating_time(&self, id: OperationId) -> OperationId {

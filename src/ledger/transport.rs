@@ -256,7 +256,8 @@ impl TransportError {
         Self::new(Kind::Unauthorized, reason)
     }
 
-    /// The server ran none of it, and never will as things are. The sync ends.
+    /// The server ran none of it, and never will as things are. The sync ends, once it has sent in smaller batches
+    /// what the server does take.
     pub fn refused(reason: impl Display) -> Self {
         Self::new(Kind::Refused, reason)
     }

@@ -50,8 +50,16 @@ impl fmt::Debug for EffectId {
 /// among that operation's effects.
 pub(crate) type Order = (Seq, u32);
 
+/// What a relay has noted of an effect that it could not deliver.
+#[derive(Clone)]
+pub(crate) struct Failures {
+    pub order: Order,
+    pub count: u32,
+    pub last_error: String,
+}
+
 /// An effect that is in the outbox.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Effect {
     pub(crate) id: EffectId,
     pub(crate) lane: String,
@@ -61,6 +69,7 @@ pub struct Effect {
     pub(crate) body: Vec<u8>,
     pub(crate) parked: Option<String>,
     pub(crate) is_lost: bool,
+    pub(crate) failures: Option<Failures>,
 }
 
 impl Effect {
@@ -105,7 +114,31 @@ impl Effect {
     pub fn parked(&self) -> Option<&str> {
         self.parked.as_deref()
     }
+
+    /// How often a relay has tried it in vain, unless it is parked. That is saved only now and then, so after a crash and
+    /// in another process it may be less.
+    #[must_use]
+    pub fn attempts(&self) -> u32 {
+        self.failures.as_ref().map_or(0, |it| it.count)
+    }
+
+    /// Why the last of those attempts failed, or why it was parked.
+    #[must_use]
+    pub fn last_error(&self) -> Option<&str> {
+        self.parked().or(self.failures.as_ref().map(|it| &*it.last_error))
+    }
 }
+
+/// Leaves out the attempts, which are no part of the effect.
+impl PartialEq for Effect {
+    fn eq(&self, other: &Self) -> bool {
+        let fixed = |it: &Self| (it.id, it.order, it.recorded_at, it.is_lost);
+        fixed(self) == fixed(other)
+            && (&self.lane, &self.body, &self.parked) == (&other.lane, &other.body, &other.parked)
+    }
+}
+
+impl Eq for Effect {}
 
 /// Leaves out the body, which may be private.
 impl fmt::Debug for Effect {

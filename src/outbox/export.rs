@@ -62,6 +62,7 @@ impl EffectLine {
             body: self.body.0,
             parked: self.parked,
             is_lost: self.lost,
+            failures: None,
         };
         edits::add(&effect, &mut import.edits);
         Ok(())

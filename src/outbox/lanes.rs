@@ -12,9 +12,11 @@ use crate::types::error::{Result, until_error};
 pub(crate) struct LaneCursor(Vec<u8>);
 
 impl LaneCursor {
-    /// The name of the next lane that has any effect.
-    pub fn next_lane(&mut self, state: &State) -> Result<Option<String>> {
-        self.next_record(state)?.map(|(key, _)| Ok(record::decode_key(&key)?.0)).transpose()
+    /// The name of the next lane that has any effect, and whether that is parked.
+    pub fn next_lane(&mut self, state: &State) -> Result<Option<(String, bool)>> {
+        self.next_record(state)?
+            .map(|(key, value)| record::decode_standing(&key, &value))
+            .transpose()
     }
 
     fn next_record(&mut self, state: &State) -> Result<Option<Record>> {

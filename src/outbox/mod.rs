@@ -1,5 +1,6 @@
 //! The outbox: effects that were committed with their receipts and wait to be delivered.
 
+pub(crate) mod attempts;
 pub(crate) mod edits;
 pub(crate) mod effect;
 #[cfg(feature = "export")]

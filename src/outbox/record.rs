@@ -72,7 +72,15 @@ pub(super) fn decode(header: &Header, key: &[u8], value: &[u8]) -> Result<Effect
         body: stored.body.to_vec(),
         parked: stored.parked.map(str::to_owned),
         is_lost: is_lost.unwrap_or(false),
+        failures: None,
     })
+}
+
+/// The lane of an effect, and whether it is parked. The body is not copied.
+pub(super) fn decode_standing(key: &[u8], value: &[u8]) -> Result<(String, bool)> {
+    let stored = frame::open_extended::<Stored<'_>, bool>(Area::Outbox, key, value);
+    // Damage is for the read of the lane to meet.
+    Ok((decode_key(key)?.0, stored.is_ok_and(|it| it.0.parked.is_some())))
 }
 
 pub(super) fn decode_key(key: &[u8]) -> Result<(String, Order)> {

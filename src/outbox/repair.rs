@@ -64,6 +64,7 @@ fn give_up(repair: &mut Repairing<'_>, lane: &str, order: Order) -> Result<()> {
         body: Vec::new(),
         parked: Some(REASON.to_owned()),
         is_lost: true,
+        failures: None,
     };
     repair.edits.put(Area::Outbox, record::encode(&effect));
     Ok(())

@@ -28,13 +28,27 @@ const CONFIRM_AFTER: Duration = Duration::from_millis(50);
 /// The wait between calls to a store that is recovering.
 const PATIENCE: Duration = Duration::from_millis(20);
 
-pub(super) type OnFailure = Arc<dyn Fn(&Effect, &Failure) + Send + Sync>;
+/// A pass reads this many lanes between two looks at the inbox.
+const PASS_LANES: usize = 256;
+/// The wait before attempts are saved doubles between these while any effect keeps failing.
+const SAVE_AFTER: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(900)];
+
+type OnFailure = Arc<dyn Fn(&Effect, &Failure) + Send + Sync>;
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub concurrency: usize,
+    pub backoff: Backoff,
+    pub on_failure: Option<OnFailure>,
+    pub max_attempts: Option<u32>,
+    pub max_age: Option<Duration>,
+}
 
 pub(super) struct Dispatcher {
     store: Store,
     feed: OutboxFeed,
     pub inbox: Arc<Inbox>,
-    on_failure: Option<OnFailure>,
+    settings: Settings,
     schedule: Schedule,
     started: Instant,
     /// Where a pass over all lanes goes on, if one is under way.
@@ -44,20 +58,23 @@ pub(super) struct Dispatcher {
     /// The last unconfirmed effect of each lane, after which it goes on.
     reached: HashMap<String, Order>,
     recoveries: u64,
+    save_by: Option<Duration>,
+    save_after: Duration,
 }
 
 impl Dispatcher {
-    pub fn new(store: Store, backoff: Backoff, on_failure: Option<OnFailure>) -> Result<Self> {
+    pub fn new(store: Store, settings: Settings) -> Result<Self> {
         let inbox = Arc::new(Inbox::default());
         let woken = inbox.clone();
         let feed = OutboxFeed::new(&store, move |lanes| woken.wake(lanes))?;
-        let (schedule, started) = (Schedule::new(backoff), Instant::now());
+        let (schedule, started) =
+            (Schedule::new(settings.backoff, settings.concurrency), Instant::now());
         let (pass, unconfirmed, confirm_by, reached) = Default::default();
         Ok(Self {
             store,
             feed,
             inbox,
-            on_failure,
+            settings,
             schedule,
             started,
             pass,
@@ -65,6 +82,8 @@ impl Dispatcher {
             confirm_by,
             reached,
             recoveries: 0,
+            save_by: None,
+            save_after: SAVE_AFTER[0],
         })
     }
 
@@ -74,12 +93,14 @@ impl Dispatcher {
         loop {
             self.patiently(|| self.feed.check_running())?;
             let recoveries = self.feed.recoveries();
-            self.schedule.has_overflowed |=
-                std::mem::replace(&mut self.recoveries, recoveries) != recoveries;
+            if std::mem::replace(&mut self.recoveries, recoveries) != recoveries {
+                self.schedule.ask_for_pass();
+            }
             let is_stopping = self.inbox.is_stopping();
             if is_stopping && idle.len() == carriers.len() {
-                return self.confirm();
+                return self.confirm().map(|()| self.save_attempts());
             }
+            self.look_for_lanes()?;
             while let Some(&carrier) = idle.last().filter(|_| !is_stopping) {
                 let Some(stretch) = self.next_stretch(carrier)? else { break };
                 carriers[carrier](stretch);
@@ -91,11 +112,24 @@ impl Dispatcher {
                 self.confirm()?;
             }
 
-            let lane_due = self.schedule.next_due().filter(|_| !idle.is_empty() && !is_stopping);
-            let due = lane_due.into_iter().chain(self.confirm_by).min().unwrap_or(Duration::MAX);
+            if self.save_by.is_some_and(|due| due <= self.started.elapsed()) {
+                self.save_attempts();
+            }
+
+            let lane_due = self.schedule.next_due().filter(|_| !idle.is_empty());
+            let work_due = lane_due.into_iter().chain(self.pass_due()).filter(|_| !is_stopping);
+            let due =
+                work_due.chain(self.confirm_by).chain(self.save_by).min().unwrap_or(Duration::MAX);
             let mail = self.inbox.collect(due.saturating_sub(self.started.elapsed()));
-            self.schedule.has_overflowed |= mail.has_overflowed;
-            mail.lanes.into_iter().for_each(|lane| self.schedule.offer(lane));
+            if mail.has_overflowed {
+                self.schedule.ask_for_pass();
+            }
+            for lane in mail.lanes {
+                if !self.feed.attempts(|it| it.has(&lane)) {
+                    self.schedule.end_rest(&lane);
+                }
+                self.schedule.wake(&lane);
+            }
             for report in mail.reports {
                 idle.push(report.carrier);
                 self.take_in(report)?;
@@ -105,16 +139,19 @@ impl Dispatcher {
 
     fn next_stretch(&mut self, carrier: usize) -> Result<Option<Stretch>> {
         while !self.inbox.is_stopping() {
-            self.look_for_lanes()?;
             let Some(lane) = self.schedule.take(self.started.elapsed()) else { break };
-            // At once, so that lanes which come back for more cannot starve the pass.
-            self.look_for_lanes()?;
             let effects = self.past_damage(|| self.read(&lane))?;
             if effects.is_empty() {
                 self.schedule.finish(&lane);
+                self.forget_attempts(&lane);
                 continue;
             }
-            let report = Some(Report { carrier, lane, delivered: Vec::new(), failed: None });
+            let report = Some(Report {
+                carrier,
+                lane: lane.to_string(),
+                delivered: Vec::new(),
+                failed: None,
+            });
             return Ok(Some(Stretch {
                 inbox: self.inbox.clone(),
                 effects: effects.into_iter(),
@@ -124,15 +161,26 @@ impl Dispatcher {
         Ok(None)
     }
 
-    /// Goes on with the pass over all lanes while the schedule has room for them.
+    fn pass_due(&self) -> Option<Duration> {
+        match self.pass {
+            Some(_) => self.schedule.has_room_for_pass().then_some(Duration::ZERO),
+            None => self.schedule.pass_due(),
+        }
+    }
+
+    /// Goes on for a while with the pass over all lanes, if one is due.
     fn look_for_lanes(&mut self) -> Result<()> {
-        while self.schedule.has_room() {
-            if self.pass.is_none() && self.schedule.takes_a_pass(self.started.elapsed()) {
-                self.pass = Some(LaneCursor::default());
+        let now = self.started.elapsed();
+        for _ in 0..PASS_LANES {
+            if self.pass_due().is_none_or(|due| now < due) {
+                break;
             }
-            let Some(mut from) = self.pass.take() else { break };
-            if let Some(lane) = self.past_damage(|| self.feed.next_lane(&mut from))? {
-                self.schedule.offer(lane);
+            let mut from = self.pass.take().unwrap_or_else(|| {
+                self.schedule.begin_pass(now);
+                LaneCursor::default()
+            });
+            if let Some((lane, is_parked)) = self.past_damage(|| self.feed.next_lane(&mut from))? {
+                self.schedule.find(&lane, is_parked);
                 self.pass = Some(from);
             }
         }
@@ -150,38 +198,69 @@ impl Dispatcher {
             effects.push(effect);
             effects.len() < STRETCH_EFFECTS && bytes < STRETCH_BYTES
         })?;
-        Ok(effects)
+        Ok(self
+            .feed
+            .attempts(|attempts| effects.into_iter().map(|it| attempts.annotate(it)).collect()))
     }
 
     fn take_in(&mut self, Report { lane, delivered, failed, .. }: Report) -> Result<()> {
         let now = self.started.elapsed();
         if let Some(last) = delivered.last() {
-            self.schedule.note_answer(&lane);
+            self.schedule.note_delivery(&lane);
+            self.forget_attempts(&lane);
             self.reached.insert(lane.clone(), last.order);
             self.confirm_by.get_or_insert(now + CONFIRM_AFTER);
             self.unconfirmed
                 .extend(delivered.into_iter().map(|it| Effect { body: Vec::new(), ..it }));
         }
-        let Some((effect, failure)) = failed else {
-            self.schedule.requeue(lane);
+        let Some((mut effect, failure)) = failed else {
+            self.schedule.finish(&lane);
+            self.schedule.wake(&lane);
             return Ok(());
         };
-        match failure.kind {
-            FailureKind::Unreachable => self.schedule.rest_all(lane, failure.retry_after, now),
-            FailureKind::Later => self.schedule.rest_lane(lane, failure.retry_after, now),
-            FailureKind::Refused => {
-                // First, so that a parked effect is always the first of its lane.
-                self.confirm()?;
-                self.patiently(|| self.store.park_effect(&effect, &failure.reason))?;
-                self.schedule.note_answer(&lane);
-                self.schedule.finish(&lane);
-            }
+        self.feed.attempts(|it| it.note_failure(&mut effect, &failure.reason));
+        self.save_by.get_or_insert(now + self.save_after);
+        let reason = match self.schedule.fail(&lane, &failure, now) {
+            true => Some(failure.reason.clone()),
+            false => self.limit_passed(&effect, &failure)?,
+        };
+        if let Some(reason) = reason {
+            self.schedule.end_rest(&lane);
+            // First, so that a parked effect is always the first of its lane.
+            self.confirm()?;
+            self.patiently(|| self.store.park_effect(&effect, &reason))?;
+            self.forget_attempts(&lane);
+            effect.parked = Some(reason);
         }
         let _contained = catch_panic(|| {
-            self.on_failure.iter().for_each(|tell| tell(&effect, &failure));
+            self.settings.on_failure.iter().for_each(|tell| tell(&effect, &failure));
             Ok(())
         });
         Ok(())
+    }
+
+    /// The reason to park an effect that is past a limit on attempts or age.
+    fn limit_passed(&self, effect: &Effect, failure: &Failure) -> Result<Option<String>> {
+        let Settings { max_attempts, max_age, .. } = self.settings;
+        let age = max_age.map(|_| self.past_damage(|| self.feed.age(effect))).transpose()?;
+        let is_past = max_attempts.is_some_and(|max| effect.attempts() >= max) || age > max_age;
+        let reason =
+            || format!("given up after {} attempts: {}", effect.attempts(), failure.reason);
+        Ok((is_past && failure.kind != FailureKind::Unreachable).then(reason))
+    }
+
+    fn forget_attempts(&mut self, lane: &str) {
+        if self.feed.attempts(|it| it.forget(lane)) {
+            self.save_by.get_or_insert(self.started.elapsed() + self.save_after);
+        }
+    }
+
+    fn save_attempts(&mut self) {
+        let _only_for_show = self.feed.save_attempts(&self.store);
+        let [least, most] = SAVE_AFTER;
+        let is_failing = self.feed.attempts(|it| !it.is_empty());
+        (self.save_by, self.save_after) =
+            (None, if is_failing { most.min(self.save_after * 2) } else { least });
     }
 
     fn confirm(&mut self) -> Result<()> {

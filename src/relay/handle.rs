@@ -4,11 +4,12 @@ use std::fmt;
 use std::pin::pin;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use futures_util::future::{Either, join_all, select};
 
 use super::carrier::{Carrier, Stretch, carry_each};
-use super::dispatcher::{Dispatcher, OnFailure};
+use super::dispatcher::{Dispatcher, Settings};
 use super::inbox::Inbox;
 use super::sink::{AsyncSink, Failure, Sink};
 use crate::outbox::effect::Effect;
@@ -42,30 +43,51 @@ const MAX_CONCURRENCY: usize = 1024;
 #[must_use]
 pub struct Relay {
     store: Store,
-    concurrency: usize,
-    backoff: Backoff,
-    on_failure: Option<OnFailure>,
+    settings: Settings,
 }
 
 impl Relay {
     /// A relay for this store, which it keeps open while it runs.
     pub fn new(store: &Store) -> Self {
-        Self { store: store.clone(), concurrency: 8, backoff: Backoff::default(), on_failure: None }
+        let settings = Settings {
+            concurrency: 8,
+            backoff: Backoff::default(),
+            on_failure: None,
+            max_attempts: None,
+            max_age: None,
+        };
+        Self { store: store.clone(), settings }
     }
 
     /// Sets how many lanes are delivered at once, from 1 to 1,024. Default: 8.
     pub fn concurrency(self, lanes: usize) -> Self {
-        Self { concurrency: lanes.clamp(1, MAX_CONCURRENCY), ..self }
+        Self {
+            settings: Settings { concurrency: lanes.clamp(1, MAX_CONCURRENCY), ..self.settings },
+            ..self
+        }
     }
 
     /// Sets the waits between attempts. They pass in real time, whatever the store's clock.
     pub fn backoff(self, backoff: Backoff) -> Self {
-        Self { backoff, ..self }
+        Self { settings: Settings { backoff, ..self.settings }, ..self }
     }
 
-    /// Calls `tell` on the relay's thread after each attempt that fails, such as to log it.
+    /// Parks an effect once it has failed this often. A receiver that is [unreachable](Failure::unreachable) parks
+    /// nothing, but one that answers errors for long enough parks everything. Default: no limit.
+    pub fn park_after_attempts(self, attempts: u32) -> Self {
+        Self { settings: Settings { max_attempts: Some(attempts), ..self.settings }, ..self }
+    }
+
+    /// As [`park_after_attempts`](Self::park_after_attempts), for an effect that fails when it is older than this, by
+    /// the store's time.
+    pub fn park_after(self, age: Duration) -> Self {
+        Self { settings: Settings { max_age: Some(age), ..self.settings }, ..self }
+    }
+
+    /// Calls `tell` on the relay's thread after each attempt that fails, such as to log it. The effect says whether it
+    /// is now [parked](Effect::parked).
     pub fn on_failure(self, tell: impl Fn(&Effect, &Failure) + Send + Sync + 'static) -> Self {
-        Self { on_failure: Some(Arc::new(tell)), ..self }
+        Self { settings: Settings { on_failure: Some(Arc::new(tell)), ..self.settings }, ..self }
     }
 
     /// Starts delivering on threads of its own.
@@ -74,7 +96,7 @@ impl Relay {
     ///
     /// [`Error::Invalid`] if the store has a relay running; [`Error::ReadOnly`]; [`Error::Io`].
     pub fn spawn(self, sink: impl Sink) -> Result<RunningRelay> {
-        let dispatcher = Dispatcher::new(self.store, self.backoff, self.on_failure)?;
+        let dispatcher = Dispatcher::new(self.store, self.settings.clone())?;
         let inbox = dispatcher.inbox.clone();
         let thread = named_thread().spawn(move || {
             thread::scope(|scope| {
@@ -84,8 +106,11 @@ impl Relay {
                     named_thread().spawn_scoped(scope, carry)?;
                     Ok(Box::new(move |stretch| drop(sender.send(stretch))) as Carrier)
                 };
-                dispatcher
-                    .run(&(0..self.concurrency).map(start_carrier).collect::<Result<Vec<_>>>()?)
+                dispatcher.run(
+                    &(0..self.settings.concurrency)
+                        .map(start_carrier)
+                        .collect::<Result<Vec<_>>>()?,
+                )
             })
         })?;
         Ok(RunningRelay { _stop: StopOnDrop(inbox), thread: Joined(Some(thread)) })
@@ -99,9 +124,9 @@ impl Relay {
     ///
     /// As [`spawn`](Self::spawn) and [`RunningRelay::stop`].
     pub async fn run(self, sink: impl AsyncSink, shutdown: impl Future<Output = ()>) -> Result<()> {
-        let dispatcher = Dispatcher::new(self.store, self.backoff, self.on_failure)?;
+        let dispatcher = Dispatcher::new(self.store, self.settings.clone())?;
         let stop = StopOnDrop(dispatcher.inbox.clone());
-        let (carriers, carrying): (Vec<_>, Vec<_>) = (0..self.concurrency)
+        let (carriers, carrying): (Vec<_>, Vec<_>) = (0..self.settings.concurrency)
             .map(|_| {
                 let (sender, stretches) = futures_channel::mpsc::unbounded::<Stretch>();
                 let carrier: Carrier =
@@ -124,8 +149,8 @@ impl Relay {
 impl fmt::Debug for Relay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Relay")
-            .field("concurrency", &self.concurrency)
-            .field("backoff", &self.backoff)
+            .field("concurrency", &self.settings.concurrency)
+            .field("backoff", &self.settings.backoff)
             .finish_non_exhaustive()
     }
 }

@@ -6,7 +6,11 @@
 
 mod carrier;
 mod dispatcher;
+mod evidence;
+mod gate;
 pub(crate) mod handle;
 mod inbox;
-mod schedule;
+pub(crate) mod schedule;
+#[cfg(test)]
+mod simulation;
 pub(crate) mod sink;

@@ -1,188 +1,269 @@
 //! Which lane is next, and which have to wait. It does no I/O and reads no clock, and its memory
 //! is bounded however many lanes there are.
+//!
+//! Lanes wait in classes, by what is known of them. The classes take turns, and each has a [`Gate`] that its own
+//! failures close and any delivery opens. So bad lanes slow only each other, and a receiver that is down slows all.
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::evidence::{Case, Evidence};
+use super::gate::Gate;
+use super::sink::{Failure, FailureKind};
 use crate::types::backoff::Backoff;
 
-/// Lanes beyond this are left for a pass over the outbox to find.
+/// A class leaves lanes beyond this for a pass over the outbox to find.
 pub(super) const MAX_READY: usize = 4096;
-/// Failing lanes beyond this are left for a later pass, and each holds up all others for a moment,
-/// so that a receiver which fails them all is not flooded.
-const MAX_FAILING: usize = 1024;
-const MOMENT: Duration = Duration::from_millis(10);
+/// Failing lanes beyond this are left for a later pass.
+const MAX_FAILING_BYTES: usize = 4 << 20;
+/// About what a lane takes beside its name.
+const LANE_BYTES: usize = 192;
+/// A pass is followed by a rest of this for each lane that it read in vain, so that it takes a small share of the time.
+const REST_PER_LANE: Duration = Duration::from_micros(100);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Class {
+    /// It has delivered lately.
+    Trusted,
+    /// A commit has added to it.
+    Woken,
+    /// A pass has found it.
+    Found,
+    /// It has failed, but was trusted, and no other has done better since.
+    Stalled,
+    /// It has failed otherwise.
+    Suspect,
+    /// The receiver has put off its effect.
+    PutOff,
+}
+
+impl Class {
+    const ALL: [Self; 6] =
+        [Self::Trusted, Self::Woken, Self::Found, Self::Stalled, Self::Suspect, Self::PutOff];
+
+    fn has_failed(self) -> bool {
+        matches!(self, Self::Stalled | Self::Suspect | Self::PutOff)
+    }
+}
+
+#[derive(Default)]
+struct Queue {
+    /// Those that have failed least come first, and then the oldest.
+    ready: BTreeSet<(u32, u64, Arc<str>)>,
+    carried: usize,
+    gate: Gate,
+    /// After a failure the other end is tried, since bad lanes often come in a row.
+    takes_newest: bool,
+}
+
+struct Lane {
+    class: Class,
+    failures: u32,
+    case: Case,
+    rests_until: Option<Duration>,
+}
 
 /// Times are since the relay started.
 #[derive(Default)]
-pub(super) struct Schedule {
+pub(crate) struct Schedule {
     backoff: Backoff,
-    ready: VecDeque<String>,
+    carriers: usize,
     /// The lanes that are ready, being carried or resting.
-    known: HashSet<String>,
-    carried: usize,
-    resting: BTreeSet<(Duration, String)>,
-    failures: HashMap<String, u32>,
-    /// While the receiver is unreachable: its failures in a row, and when to try it again.
-    outage: Option<(u32, Duration)>,
-    /// When to look again for the failing lanes that were left.
+    lanes: HashMap<Arc<str>, Lane>,
+    queues: [Queue; Class::ALL.len()],
+    turn: usize,
+    serials: u64,
+    resting: BTreeSet<(Duration, Arc<str>)>,
+    failing_bytes: usize,
+    evidence: Evidence,
+    /// Closed while the receiver is unreachable.
+    reach: Gate,
+    /// The outbox has more than is known here, which is to be looked for then.
     next_pass: Option<Duration>,
-    /// A lane was turned away, so the outbox has more than is known here.
-    pub has_overflowed: bool,
+    pass_rests_until: Duration,
 }
 
 impl Schedule {
-    pub fn new(backoff: Backoff) -> Self {
-        Self { backoff, has_overflowed: true, ..Self::default() }
+    pub fn new(backoff: Backoff, carriers: usize) -> Self {
+        Self { backoff, carriers, next_pass: Some(Duration::ZERO), ..Self::default() }
     }
 
-    pub fn has_room(&self) -> bool {
-        self.ready.len() < MAX_READY
+    /// Says that the outbox may have lanes that are not known here.
+    pub fn ask_for_pass(&mut self) {
+        self.next_pass = Some(Duration::ZERO);
     }
 
-    /// Whether a pass over the outbox is to begin.
-    pub fn takes_a_pass(&mut self, now: Duration) -> bool {
-        std::mem::take(&mut self.has_overflowed)
-            | self.next_pass.take_if(|due| *due <= now).is_some()
+    /// When the next pass over the outbox is to begin, once all that the last one found have been tried.
+    pub fn pass_due(&self) -> Option<Duration> {
+        let due = self.next_pass.filter(|_| self.queues[Class::Found as usize].ready.is_empty());
+        due.map(|due| due.max(self.pass_rests_until))
+    }
+
+    pub fn begin_pass(&mut self, now: Duration) {
+        (self.next_pass, self.pass_rests_until) = (None, now);
+    }
+
+    pub fn has_room_for_pass(&self) -> bool {
+        self.has_room(Class::Found)
+    }
+
+    /// Takes a lane that the pass has come to.
+    pub fn find(&mut self, lane: &str, is_parked: bool) {
+        if is_parked || self.lanes.contains_key(lane) {
+            self.pass_rests_until += REST_PER_LANE;
+        } else {
+            self.offer(lane, Class::Found);
+        }
     }
 
     /// Notes that a lane may have something to deliver.
-    pub fn offer(&mut self, lane: String) {
-        if self.known.contains(&lane) {
-            return;
-        }
-        if self.has_room() {
-            self.known.insert(lane.clone());
-            self.ready.push_back(lane);
-        } else {
-            self.has_overflowed = true;
+    pub fn wake(&mut self, lane: &str) {
+        if !self.lanes.contains_key(lane) {
+            self.offer(lane, Class::Woken);
         }
     }
 
-    /// The next lane to carry. The caller reports how that ends with one of the methods below.
-    pub fn take(&mut self, now: Duration) -> Option<String> {
-        if self.outage.is_some_and(|(_, until)| now < until || self.carried > 0) {
-            return None;
+    /// Ends a lane's rest, since the effect that failed is gone.
+    pub fn end_rest(&mut self, lane: &str) {
+        if let Some(until) = self.lanes.get(lane).and_then(|it| it.rests_until) {
+            self.resting.remove(&(until, lane.into()));
+            self.forget(lane);
         }
+    }
+
+    /// The next lane to carry. The caller then calls [`finish`](Self::finish) or [`fail`](Self::fail).
+    pub fn take(&mut self, now: Duration) -> Option<Arc<str>> {
         while self.resting.first().is_some_and(|(until, _)| *until <= now) {
-            self.ready.extend(self.resting.pop_first().map(|(_, lane)| lane));
+            self.resting.pop_first().into_iter().for_each(|(_, lane)| self.enqueue(lane));
         }
-        self.ready.pop_front().inspect(|_| self.carried += 1)
+        let turns = (1..=Class::ALL.len()).map(|step| (self.turn + step) % Class::ALL.len());
+        self.turn = turns
+            .into_iter()
+            .find(|&turn| self.opens_at(Class::ALL[turn]).is_some_and(|at| at <= now))?;
+        let queue = &mut self.queues[self.turn];
+        let next =
+            if queue.takes_newest { queue.ready.pop_last() } else { queue.ready.pop_first() };
+        queue.carried += 1;
+        next.map(|(_, _, lane)| lane)
     }
 
-    /// When a lane that cannot be taken now will be due, unless that rests on one being carried.
+    /// When a lane that cannot be taken now may be due, unless that rests on one being carried.
     pub fn next_due(&self) -> Option<Duration> {
-        let rested =
-            self.resting.first().map(|(until, _)| *until).into_iter().chain(self.next_pass).min();
-        let first = if self.ready.is_empty() { rested } else { Some(Duration::ZERO) };
-        match self.outage {
-            Some(_) if self.carried > 0 => None,
-            Some((_, until)) => first.map(|first| first.max(until)),
-            None => first,
+        let opening = Class::ALL.into_iter().filter_map(|class| self.opens_at(class));
+        opening.chain(self.resting.first().map(|(until, _)| *until)).min()
+    }
+
+    /// The receiver has taken effects of this lane, so earlier failures no longer count.
+    pub fn note_delivery(&mut self, name: &str) {
+        let Some(lane) = self.lanes.get_mut(name) else { return };
+        lane.failures = 0;
+        self.evidence.note_delivery(name, std::mem::take(&mut lane.case));
+        self.reach = Gate::default();
+        for queue in &mut self.queues {
+            (queue.gate, queue.takes_newest) = (Gate::default(), false);
         }
     }
 
-    /// The receiver has answered for this lane, so earlier failures no longer count.
-    pub fn note_answer(&mut self, lane: &str) {
-        self.outage = None;
-        self.failures.remove(lane);
-    }
-
-    /// The lane has nothing more that can be delivered.
-    pub fn finish(&mut self, lane: &str) {
-        self.carried -= 1;
-        self.known.remove(lane);
-        self.failures.remove(lane);
-    }
-
-    /// The lane may have more, and goes behind the others.
-    pub fn requeue(&mut self, lane: String) {
-        self.finish(&lane);
-        self.offer(lane);
-    }
-
-    pub fn rest_lane(&mut self, lane: String, asked: Option<Duration>, now: Duration) {
-        if self.failures.len() >= MAX_FAILING && !self.failures.contains_key(&lane) {
-            self.next_pass.get_or_insert(now + self.backoff.wait(u32::MAX, asked));
-            let (_, until) = self.outage.get_or_insert_default();
-            *until = (now + MOMENT).max(*until);
-            return self.finish(&lane);
+    /// Takes back a lane that was carried without a failure.
+    pub fn finish(&mut self, name: &str) {
+        if let Some(lane) = self.forget(name) {
+            self.queues[lane.class as usize].carried -= 1;
         }
-        let failures = self.failures.entry(lane.clone()).or_default();
-        *failures = failures.saturating_add(1);
-        self.carried -= 1;
-        self.resting.insert((now + self.backoff.wait(*failures, asked), lane));
     }
 
-    pub fn rest_all(&mut self, lane: String, asked: Option<Duration>, now: Duration) {
-        let (failures, until) = self.outage.unwrap_or_default();
-        // Lanes that were carried side by side have met one failure, not several.
-        let failures = failures.saturating_add((now >= until).into());
-        self.outage = Some((failures, until.max(now + self.backoff.wait(failures, asked))));
-        self.requeue(lane);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const SECOND: Duration = Duration::from_secs(1);
-
-    fn schedule(lanes: usize) -> Schedule {
-        let mut schedule = Schedule::new(Backoff::new(SECOND, 60 * SECOND));
-        (0..lanes).for_each(|lane| schedule.offer(lane.to_string()));
-        schedule
-    }
-
-    /// Fails every attempt for an hour, eight at a time, and counts them.
-    fn attempts(
-        mut schedule: Schedule,
-        fail: fn(&mut Schedule, String, Option<Duration>, Duration),
-    ) -> usize {
-        let (mut now, mut attempts) = (Duration::ZERO, 0);
-        while now < 3600 * SECOND {
-            let lanes: Vec<_> = std::iter::from_fn(|| schedule.take(now)).take(8).collect();
-            attempts += lanes.len();
-            lanes.into_iter().for_each(|lane| fail(&mut schedule, lane, None, now));
-            now = now.max(schedule.next_due().unwrap());
-            assert!(schedule.known.len() <= MAX_READY + MAX_FAILING);
+    /// Takes back a lane whose effect has failed, and says whether that is to be parked.
+    pub fn fail(&mut self, name: &str, failure: &Failure, now: Duration) -> bool {
+        let Some(mut lane) = self.forget(name) else { return false };
+        let (queue, asked) = (&mut self.queues[lane.class as usize], failure.retry_after);
+        queue.carried -= 1;
+        if failure.kind == FailureKind::Unreachable {
+            self.reach.back_off(self.backoff, asked, now);
+            self.rest(name, lane, now, now);
+            return false;
         }
-        attempts
-    }
-
-    #[test]
-    fn an_unreachable_receiver_gets_one_attempt_a_wait_however_many_lanes_there_are() {
-        assert!((60..140).contains(&attempts(schedule(100_000), Schedule::rest_all)));
-    }
-
-    #[test]
-    fn failing_lanes_back_off_each_by_itself() {
-        assert!((600..1300).contains(&attempts(schedule(10), Schedule::rest_lane)));
-    }
-
-    #[test]
-    fn a_crowd_of_failing_lanes_neither_starves_the_last_nor_is_forgotten() {
-        let (mut schedule, mut now) = (schedule(2000), Duration::ZERO);
-        assert!(schedule.takes_a_pass(now));
-        loop {
-            match schedule.take(now) {
-                Some(lane) if lane == "1999" => break,
-                Some(lane) => schedule.rest_lane(lane, None, now),
-                None => now = schedule.next_due().unwrap(),
+        self.reach = Gate::default();
+        lane.failures = lane.failures.saturating_add(1);
+        lane.class = match failure.kind {
+            FailureKind::Refused => return true,
+            FailureKind::Ambiguous => {
+                if lane.class.has_failed() {
+                    queue.gate.back_off(self.backoff, None, now);
+                } else {
+                    queue.gate.slow_down(self.backoff, asked.is_some(), now);
+                    queue.takes_newest ^= true;
+                }
+                self.evidence.note_failure(name, &mut lane.case);
+                if self.evidence.trusts(name) { Class::Stalled } else { Class::Suspect }
             }
+            FailureKind::Later | FailureKind::Unreachable => Class::PutOff,
+        };
+        if failure.may_be_refusal && lane.case.is_proven() {
+            return true;
         }
-        assert_eq!(now, MOMENT * (1999 - MAX_FAILING as u32));
-        assert!(!schedule.takes_a_pass(now) && schedule.takes_a_pass(60 * SECOND));
+        let until = now + self.backoff.wait(lane.failures, asked);
+        self.rest(name, lane, until, now);
+        false
     }
 
-    #[test]
-    fn a_resting_lane_holds_up_no_other_and_waits_as_long_as_it_was_asked_to() {
-        let mut schedule = schedule(2);
-        let first = schedule.take(Duration::ZERO).unwrap();
-        schedule.rest_lane(first.clone(), Some(90 * SECOND), Duration::ZERO);
-        schedule.offer(first);
-        let taken = [0, 89, 90].map(|seconds| schedule.take(seconds * SECOND));
-        assert_eq!(taken, [Some("1".into()), None, Some("0".into())]);
+    fn rest(&mut self, name: &str, lane: Lane, until: Duration, now: Duration) {
+        if lane.class.has_failed() {
+            if self.failing_bytes >= MAX_FAILING_BYTES {
+                self.next_pass.get_or_insert(until.max(now + self.backoff.cap()));
+                return;
+            }
+            self.failing_bytes += LANE_BYTES + name.len();
+        }
+        let name = Arc::<str>::from(name);
+        self.resting.insert((until, name.clone()));
+        self.lanes.insert(name, Lane { rests_until: Some(until), ..lane });
+    }
+
+    fn forget(&mut self, name: &str) -> Option<Lane> {
+        let lane = self.lanes.remove(name)?;
+        self.failing_bytes -= if lane.class.has_failed() { LANE_BYTES + name.len() } else { 0 };
+        Some(lane)
+    }
+
+    fn has_room(&self, class: Class) -> bool {
+        self.queues[class as usize].ready.len() < MAX_READY
+    }
+
+    fn offer(&mut self, name: &str, otherwise: Class) {
+        let is_trusted = self.evidence.trusts(name) && self.has_room(Class::Trusted);
+        let class = if is_trusted { Class::Trusted } else { otherwise };
+        if !self.has_room(class) {
+            return self.ask_for_pass();
+        }
+        let name = Arc::<str>::from(name);
+        let lane = Lane { class, failures: 0, case: Case::default(), rests_until: None };
+        self.lanes.insert(name.clone(), lane);
+        self.enqueue(name);
+    }
+
+    fn enqueue(&mut self, name: Arc<str>) {
+        let Some(lane) = self.lanes.get_mut(&name) else { return };
+        (lane.rests_until, self.serials) = (None, self.serials + 1);
+        self.queues[lane.class as usize].ready.insert((lane.failures, self.serials, name));
+    }
+
+    fn opens_at(&self, class: Class) -> Option<Duration> {
+        let carried = |counts: fn(Class) -> bool| -> usize {
+            let classes = Class::ALL.into_iter().filter(|&it| counts(it));
+            classes.map(|it| self.queues[it as usize].carried).sum()
+        };
+        // A bad lane may hold its carrier until the sink gives up, so some are kept for better ones.
+        let has_carrier = match class {
+            Class::Trusted => true,
+            _ if self.failing_bytes == 0 => true,
+            _ if class.has_failed() && carried(Class::has_failed) >= self.carriers.div_ceil(2) => {
+                false
+            }
+            _ => carried(|it| it != Class::Trusted) < (self.carriers - 1).max(1),
+        };
+        let queue = &self.queues[class as usize];
+        let own =
+            queue.gate.opens_at(queue.carried).filter(|_| has_carrier && !queue.ready.is_empty());
+        Some(own?.max(self.reach.opens_at(carried(|_| true))?))
     }
 }

@@ -50,6 +50,7 @@ pub struct Failure {
     pub(super) kind: FailureKind,
     pub(super) reason: String,
     pub(super) retry_after: Option<Duration>,
+    pub(super) may_be_refusal: bool,
 }
 
 /// What a relay does about a [`Failure`].
@@ -62,6 +63,9 @@ pub enum FailureKind {
     Later,
     /// The effect is parked, and its lane waits for a person.
     Refused,
+    /// The effect may be at fault, or the receiver. This lane waits, and others are tried. If they fail too, the
+    /// relay slows to a trickle until one gets through.
+    Ambiguous,
 }
 
 impl Failure {
@@ -78,6 +82,17 @@ impl Failure {
     /// The receiver will not take this effect.
     pub fn refused(reason: impl Display) -> Self {
         Self::new(FailureKind::Refused, reason)
+    }
+
+    /// This may be an outage, or may happen to this effect alone, as with a 502. It is tried for as long as it takes.
+    pub fn ambiguous(reason: impl Display) -> Self {
+        Self::new(FailureKind::Ambiguous, reason)
+    }
+
+    /// This may be an outage, or a refusal of this effect, as with a 403. The effect is parked once it has failed eight
+    /// times while other lanes delivered, with no sign that the receiver fails any for a while only.
+    pub fn ambiguous_refusal(reason: impl Display) -> Self {
+        Self { may_be_refusal: true, ..Self::ambiguous(reason) }
     }
 
     /// Waits at least this long, up to an hour, before the next attempt.
@@ -99,6 +114,6 @@ impl Failure {
     }
 
     fn new(kind: FailureKind, reason: impl Display) -> Self {
-        Self { kind, reason: reason.to_string(), retry_after: None }
+        Self { kind, reason: reason.to_string(), retry_after: None, may_be_refusal: false }
     }
 }

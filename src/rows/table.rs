@@ -65,7 +65,6 @@ impl<K: TableKey, V> Table<K, V> {
         Self { version, upgrade: Some(upgrade), ..self }
     }
 
-    #[cfg(feature = "ledger")]
     pub(crate) const fn reserved(name: &'static str) -> Self {
         Self::new(name).renamed(name)
     }

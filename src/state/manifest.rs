@@ -18,7 +18,7 @@ use crate::time::origin::Origin;
 use crate::time::ranges::Ranges;
 use crate::time::saved::{Reckoning, Timekeeping};
 use crate::time::timekeeper::Timekeeper;
-use crate::time::timestamp::Timestamp;
+use crate::time::timestamp::{Timestamp, millis};
 use crate::types::error::Result;
 use crate::types::outcome::Verdict;
 use crate::types::policy::{DatedKeys, Keep, Policy};
@@ -119,8 +119,10 @@ impl Manifest {
         if self.schema != *stored {
             edits.put(Area::Meta, self.schema.to_record());
         }
-        let calendar = (self.policy.vouched_date_required(), &self.reckoning);
-        if calendar != (false, &None) {
+        let expiry =
+            self.policy.unknown_outcomes_expire_after().map(|age| millis(age).unsigned_abs());
+        let calendar = (self.policy.vouched_date_required(), expiry, &self.reckoning);
+        if calendar != (false, None, &None) {
             let value = frame::seal_encoded(Area::Meta, CALENDAR_KEY, 256, &calendar);
             edits.put(Area::Meta, (CALENDAR_KEY.to_vec(), value));
         }
@@ -131,7 +133,7 @@ impl Manifest {
         let manifest = tables.read(Area::Meta).require(KEY, Self::decode)?;
         let decode =
             |value: &[u8]| frame::open_decoded::<_, SMALL>(Area::Meta, CALENDAR_KEY, value);
-        let (is_required, reckoning): (bool, Option<Reckoning>) =
+        let (is_required, expiry, reckoning): (bool, Option<u64>, Option<Reckoning>) =
             tables.read(Area::Meta).get(CALENDAR_KEY, decode)?.unwrap_or_default();
         if !reckoning.iter().all(Reckoning::is_well_formed) {
             return Err(frame::malformed(Area::Meta, CALENDAR_KEY));
@@ -140,7 +142,10 @@ impl Manifest {
             Arc::new(tables.read(Area::Meta).get(schema::KEY, Schema::decode)?.unwrap_or_default());
         Ok(Self {
             schema,
-            policy: manifest.policy.with_vouched_date_required(is_required),
+            policy: manifest
+                .policy
+                .with_vouched_date_required(is_required)
+                .with_unknown_outcomes_expiring_after(expiry.map(Duration::from_millis)),
             reckoning,
             ..manifest
         })

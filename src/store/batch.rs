@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::handle::Store;
 use super::pending::Pending;
+use super::worker::Load;
 use crate::commit::lookup::Mismatches;
 use crate::commit::shared::Shared;
 use crate::commit::transaction::{Decision, Transaction};
@@ -110,8 +111,9 @@ impl Store {
         Pending::new(|sender| {
             let worker = self.worker()?;
             let operations = prepare(operations, &worker.shared)?;
+            let bytes = operations.iter().flatten().map(Prepared::heap_bytes).sum();
             worker.submit(
-                operations.len().max(1),
+                Load { operations: operations.len().max(1), bytes },
                 Box::new(move |engine| {
                     let answers = apply(engine, operations, &mut Mismatches::default(), handler);
                     Box::new(move |shared| sender.send(Ok(confirm(answers, shared))))

@@ -8,14 +8,15 @@ use serde::de::DeserializeOwned;
 
 use super::handle::Store;
 use super::pending::Pending;
-use super::worker::Worker;
-use crate::claims::claim::{Begun, Claim, HeldClaim, Lease};
+use super::worker::{Load, Worker};
+use crate::claims::claim::{Begun, Claim, HeldClaim, Lease, Settlement};
 use crate::commit::shared::Shared;
 use crate::commit::transaction::{Decision, Transaction};
 use crate::commit::writer::Provisional;
 use crate::engine::Engine;
+use crate::engine::settling::{Page, Walk};
 use crate::fingerprint::operation::Operation;
-use crate::types::error::Result;
+use crate::types::error::{BoxError, Result};
 use crate::types::receipt::ResultType;
 use crate::types::reply::Reply;
 
@@ -127,6 +128,34 @@ impl Store {
         self.settle_nothing_happened_with(claim, |_| Ok(()))
     }
 
+    /// Calls `handler` for every claim whose outcome is unknown, and settles it so, or leaves it if that is `None`. Many
+    /// share a commit, and other work gets in between. It returns how many it has settled.
+    ///
+    /// The handler's writes commit as for [`settle`](Self::settle) and
+    /// [`settle_nothing_happened_with`](Self::settle_nothing_happened_with); [`Settlement::Expired`] counts as a rejection.
+    ///
+    /// ```
+    /// use counterfoil::{ResultType, Settlement};
+    ///
+    /// # let store = counterfoil::Store::open_in_memory()?;
+    /// let settled = store.settle_all(ResultType::<()>::default(), |claim, _| {
+    ///     Ok((claim.kind() == "print").then_some(Settlement::NothingHappened))
+    /// })?;
+    /// # assert_eq!(settled, 0);
+    /// # Ok::<(), counterfoil::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// It stops at the first failure of the handler or of a commit. What was settled before that stands.
+    pub fn settle_all<T: Serialize + DeserializeOwned>(
+        &self,
+        result_type: ResultType<T>,
+        mut handler: impl FnMut(&Claim, &mut Transaction<'_>) -> Result<Option<Settlement<T>>, BoxError>,
+    ) -> Result<u64> {
+        self.walk_claims(|engine, walk| engine.settle_page(walk, result_type.version, &mut handler))
+    }
+
     /// The open claims of all scopes, in no order, from one snapshot. It ends after an error.
     ///
     /// # Errors
@@ -196,6 +225,19 @@ impl Store {
         }
     }
 
+    pub(super) fn walk_claims(
+        &self,
+        mut visit: impl FnMut(&mut Engine, &mut Walk) -> Result<Page>,
+    ) -> Result<u64> {
+        let (lock, mut walk, mut settled) = (&self.worker()?.lock, Walk::default(), 0);
+        while !walk.is_over {
+            let page = visit(&mut *lock.acquire()?, &mut walk)?;
+            settled += page.into_iter().map(|it| it.wait().map(u64::from)).sum::<Result<u64>>()?;
+            lock.give_way();
+        }
+        Ok(settled)
+    }
+
     pub(super) fn step<A>(&self, step: impl FnOnce(&mut Engine) -> Provisional<A>) -> Result<A> {
         let answer = step(&mut *self.worker()?.lock.acquire()?);
         answer.wait()
@@ -210,7 +252,7 @@ pub(super) fn step_async<A: Send + 'static>(
 ) -> Pending<A> {
     Pending::new(|sender| {
         worker?.submit(
-            0,
+            Load::default(),
             Box::new(move |engine| {
                 let answer = step(engine);
                 Box::new(move |shared| sender.send(count(shared, answer.wait())))

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::pending::Pending;
 use super::snapshot::Snapshot;
-use super::worker::Worker;
+use super::worker::{Load, Worker};
 use crate::admin::progress::with_progress;
 use crate::commit::counters::Counters;
 use crate::commit::lookup::{self, Mismatches};
@@ -188,7 +188,7 @@ impl Store {
             let worker = self.worker()?;
             let operation = operation.prepare(&worker.shared.limits, worker.shared.format)?;
             worker.submit(
-                1,
+                Load::one(operation.heap_bytes()),
                 Box::new(move |engine| {
                     let answer = engine.apply(operation, &mut Mismatches::default(), handler);
                     Box::new(move |shared| sender.send(shared.answer(answer.wait())))

@@ -1,11 +1,18 @@
 //! All that the relay and the ledger may use of a store beyond its public API.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::handle::Store;
+use crate::commit::execution::Writing;
 use crate::commit::shared::Shared;
+use crate::commit::transaction::Transaction;
+use crate::engine::Work;
+use crate::outbox::attempts::{Attempts, SAVED};
 use crate::outbox::effect::{Effect, Order};
 use crate::outbox::lanes::{self, LaneCursor};
+use crate::receipts::log::Log;
+use crate::state::seq::Seq;
 use crate::storage::scan::Scan;
 use crate::sync::lock;
 use crate::types::error::{Error, Result};
@@ -24,7 +31,36 @@ impl OutboxFeed {
             Some(_) => return Err(Error::invalid("relay", "the store has one running already")),
             relay => *relay = Some(Box::new(wake)),
         }
-        Ok(Self(worker.shared.clone()))
+        let (feed, mut saved) = (Self(worker.shared.clone()), store.saved_attempts());
+        saved.retain(|(lane, receipt, position, ..)| {
+            let found =
+                feed.0.with_view(|view| lanes::get(view.state, lane, (Seq(*receipt), *position)));
+            matches!(found, Ok(Some(effect)) if effect.parked.is_none())
+        });
+        *lock(&feed.0.attempts) = Some(Attempts::from_saved(saved));
+        Ok(feed)
+    }
+
+    pub fn attempts<T>(&self, act: impl FnOnce(&mut Attempts) -> T) -> T {
+        act(lock(&self.0.attempts).get_or_insert_default())
+    }
+
+    /// Saves the attempts if they have changed.
+    pub fn save_attempts(&self, store: &Store) -> Result<()> {
+        let latest = self.attempts(|it| it.to_saved());
+        if latest == store.saved_attempts() {
+            return Ok(());
+        }
+        store.write_without_receipt(Work::New, |tx| match latest.is_empty() {
+            true => tx.remove(SAVED, 0),
+            false => tx.put(SAVED, 0, &latest),
+        })
+    }
+
+    /// How long ago an effect was emitted, by the store's time.
+    pub fn age(&self, effect: &Effect) -> Result<Duration> {
+        let receipt = self.0.with_view(|view| Log(view.state).get(effect.order.0))?;
+        Ok(receipt.map(|it| self.0.now().store.since(it.store_time)).unwrap_or_default())
     }
 
     /// Fails if the store has been closed or has halted.
@@ -42,7 +78,7 @@ impl OutboxFeed {
         let _already_recovering = self.0.state().map(|state| state.tables.alarms().damage.raise());
     }
 
-    pub fn next_lane(&self, cursor: &mut LaneCursor) -> Result<Option<String>> {
+    pub fn next_lane(&self, cursor: &mut LaneCursor) -> Result<Option<(String, bool)>> {
         self.0.with_view(|view| cursor.next_lane(view.state))
     }
 
@@ -61,6 +97,7 @@ impl OutboxFeed {
 
 impl Drop for OutboxFeed {
     fn drop(&mut self) {
+        *lock(&self.0.attempts) = None;
         *lock(&self.0.relay) = None;
     }
 }
@@ -70,19 +107,13 @@ impl Store {
     pub(crate) fn recover_if_due(&self) -> Result<()> {
         self.worker()?.lock.acquire().map(drop)
     }
-}
 
-#[cfg(feature = "ledger")]
-impl Store {
     /// Commits all that `write` does, or nothing. It leaves no receipt and takes no revision.
     pub(crate) fn write_without_receipt<A>(
         &self,
-        work: crate::engine::Work,
-        write: impl FnOnce(&mut crate::commit::transaction::Transaction<'_>) -> Result<A>,
+        work: Work,
+        write: impl FnOnce(&mut Transaction<'_>) -> Result<A>,
     ) -> Result<A> {
-        use crate::commit::execution::Writing;
-        use crate::commit::transaction::Transaction;
-
         self.step(|engine| {
             engine.provisionally(|engine, now| {
                 engine.stage(work, now, |mut run| {
@@ -91,13 +122,14 @@ impl Store {
                     let write = |tx: &mut Transaction<'_>| {
                         write(tx).map_err(|error| failure.insert(error).clone().into())
                     };
-                    run.write(Writing::Ledger, write).map_err(|error| failure.unwrap_or(error))
+                    run.write(Writing::Library, write).map_err(|error| failure.unwrap_or(error))
                 })
             })
         })
     }
 
     /// The clock that the store was opened with.
+    #[cfg(feature = "ledger")]
     pub(crate) fn clock_source(&self) -> Result<Arc<dyn crate::time::clock::Clock>> {
         Ok(self.worker()?.shared.clocks.source.clone())
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::handle::{Open, Store};
 use crate::admin::inspect;
+use crate::engine::Engine;
 use crate::kind::stats::Stats;
 use crate::receipts::retention::forecast::forecast;
 use crate::receipts::retention::stage::{Ages, Evaluator};
@@ -44,6 +45,7 @@ impl Store {
     /// Those of the [archive](crate::Options::archive), or of a read or a commit. The steps
     /// before the error stand, and the store is sound.
     pub fn sweep(&self, ages: Ages) -> Result<SweepReport> {
+        self.walk_claims(Engine::expire_page)?;
         let lock = &self.worker()?.lock;
         let mut sweep = FullSweep::begin(&lock.acquire()?.writer.flush(), ages)?;
         while lock.acquire()?.continue_sweep(&mut sweep)? {

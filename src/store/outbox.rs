@@ -1,8 +1,12 @@
 //! The store's handle: the outbox. A [`Relay`](crate::Relay) does the delivering.
 
+use std::sync::Arc;
+
 use super::handle::Store;
+use crate::outbox::attempts::{Attempts, SAVED, Saved};
 use crate::outbox::effect::Effect;
 use crate::outbox::lanes;
+use crate::sync::lock;
 use crate::types::error::Result;
 
 impl Store {
@@ -22,7 +26,8 @@ impl Store {
     ///
     /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io), as an item.
     pub fn lanes(&self) -> Result<impl Iterator<Item = Result<Effect>> + Send + use<>> {
-        Ok(lanes::first_effects(self.snapshot()?.state))
+        let annotate = self.annotator()?;
+        Ok(lanes::first_effects(self.snapshot()?.state).map(move |it| it.map(&annotate)))
     }
 
     /// The effects of one lane, in order, from one snapshot. It ends after an error.
@@ -34,7 +39,8 @@ impl Store {
         &self,
         lane: &str,
     ) -> Result<impl Iterator<Item = Result<Effect>> + Send + use<>> {
-        Ok(lanes::effects(self.snapshot()?.state, lane.to_owned()))
+        let annotate = self.annotator()?;
+        Ok(lanes::effects(self.snapshot()?.state, lane.to_owned()).map(move |it| it.map(&annotate)))
     }
 
     /// Takes effects out of the outbox in one commit, because they were delivered or are given
@@ -66,5 +72,23 @@ impl Store {
     /// As [`confirm_effects`](Self::confirm_effects).
     pub fn retry_effect(&self, effect: &Effect) -> Result<()> {
         self.worker()?.lock.acquire()?.set_parked(effect, None)
+    }
+
+    /// Adds its attempts to an effect: those of the running relay, or else the saved ones.
+    fn annotator(&self) -> Result<impl Fn(Effect) -> Effect + Send + use<>> {
+        let shared = &self.worker()?.shared;
+        let is_live = lock(&shared.attempts).is_some();
+        let saved =
+            Attempts::from_saved(if is_live { Saved::new() } else { self.saved_attempts() });
+        let shared = Arc::downgrade(shared);
+        Ok(move |effect| match shared.upgrade().as_ref().map(|it| lock(&it.attempts)).as_deref() {
+            Some(Some(live)) => live.annotate(effect),
+            _ => saved.annotate(effect),
+        })
+    }
+
+    /// They are only for show, so if they cannot be read there are none.
+    pub(super) fn saved_attempts(&self) -> Saved {
+        self.snapshot().and_then(|it| it.get(SAVED, 0)).ok().flatten().unwrap_or_default()
     }
 }

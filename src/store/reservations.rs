@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use super::claims::step_async;
 use super::handle::Store;
 use super::pending::Pending;
+use super::worker::Load;
 use crate::claims::claim::{Begun, Claim, HeldClaim, Lease};
 use crate::commit::transaction::Transaction;
 use crate::engine::Engine;
@@ -92,7 +93,7 @@ impl Store {
                 }
             };
             worker.submit(
-                1,
+                Load::one(operation.heap_bytes()),
                 Box::new(move |engine| {
                     let begun = engine.begin(operation, lease, reserve);
                     Box::new(|shared| sender.send_or_undo(shared.answer_begun(begun.wait()), undo))

@@ -13,7 +13,7 @@ use crate::commit::shared::Shared;
 use crate::engine::Engine;
 use crate::sync::lock;
 use crate::types::error::{Error, Result, catch_panic};
-use crate::types::limits;
+use crate::types::limits::{self, Limits};
 
 /// How often an idle store looks for work that has fallen due.
 const TICK: Duration = Duration::from_secs(1);
@@ -26,13 +26,34 @@ const MAX_THREADS: usize = 2;
 pub(crate) type Job = Box<dyn FnOnce(&mut Engine) -> Completion + Send>;
 pub(crate) type Completion = Box<dyn FnOnce(&Shared)>;
 
+/// What jobs count for against the limits on the queue.
+#[derive(Default, Clone, Copy)]
+pub(crate) struct Load {
+    pub operations: usize,
+    pub bytes: usize,
+}
+
+impl Load {
+    pub fn one(bytes: usize) -> Self {
+        Self { operations: 1, bytes }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self { operations: self.operations + other.operations, bytes: self.bytes + other.bytes }
+    }
+
+    fn less(self, other: Self) -> Self {
+        Self { operations: self.operations - other.operations, bytes: self.bytes - other.bytes }
+    }
+}
+
 #[derive(Default)]
 struct Inbox {
     jobs: Vec<Job>,
-    /// The operations in `jobs`.
-    queued: usize,
-    /// The operations in the jobs that are running.
-    running: usize,
+    /// That of `jobs`.
+    queued: Load,
+    /// That of the jobs that are running.
+    running: Load,
     /// The threads that are running jobs, or waiting for their commit.
     busy: usize,
     /// A thread is on its way to take `jobs`.
@@ -64,15 +85,17 @@ impl Worker {
         Ok(worker)
     }
 
-    pub fn submit(self: &Arc<Self>, operations: usize, job: Job) -> Result<()> {
-        let limit = self.shared.limits.queued_operations;
-        limits::check("a batch", operations, limit, "operations that may wait")?;
+    pub fn submit(self: &Arc<Self>, load: Load, job: Job) -> Result<()> {
+        let Limits { queued_operations, queued_bytes, .. } = self.shared.limits;
+        limits::check("a batch", load.operations, queued_operations, "operations that may wait")?;
         // Declared after `job`, so that a refused job is dropped with the lock released.
         let mut inbox = lock(&self.inbox);
         if inbox.closed {
             return Err(Error::Closed);
         }
-        if inbox.queued + inbox.running + operations > limit {
+        let total = inbox.queued.plus(inbox.running).plus(load);
+        let is_too_heavy = total.bytes > queued_bytes.max(load.bytes);
+        if load.operations > 0 && (total.operations > queued_operations || is_too_heavy) {
             return Err(Error::Overloaded);
         }
         if inbox.thread_ids.is_empty() {
@@ -83,7 +106,7 @@ impl Worker {
         if inbox.jobs.is_empty() && inbox.asleep > 0 {
             self.woken.notify_one();
         }
-        inbox.queued += operations;
+        inbox.queued = inbox.queued.plus(load);
         inbox.jobs.push(job);
         Ok(())
     }
@@ -157,8 +180,8 @@ impl Worker {
         let engine = self.lock.acquire();
         // They are taken under the writer lock, so that they run in the order of their calls.
         let mut inbox = lock(&self.inbox);
-        let (jobs, operations) = (take(&mut inbox.jobs), take(&mut inbox.queued));
-        (inbox.running, inbox.is_claimed) = (inbox.running + operations, false);
+        let (jobs, load) = (take(&mut inbox.jobs), take(&mut inbox.queued));
+        (inbox.running, inbox.is_claimed) = (inbox.running.plus(load), false);
         inbox.busy += 1;
         drop(inbox);
         // Dropping a handler or waking a task runs the application's code, which may panic.
@@ -169,7 +192,7 @@ impl Worker {
             Err(_) => Vec::new(),
         };
         let mut inbox = lock(&self.inbox);
-        (inbox.running, inbox.busy) = (inbox.running - operations, inbox.busy - 1);
+        (inbox.running, inbox.busy) = (inbox.running.less(load), inbox.busy - 1);
         drop(inbox);
         for complete in completions {
             let _contained = catch_panic(|| {

@@ -2,6 +2,7 @@
 
 use super::handle::Store;
 use super::pending::Pending;
+use super::worker::Load;
 use crate::commit::transaction::Transaction;
 use crate::types::error::{BoxError, Result};
 
@@ -39,7 +40,7 @@ impl Store {
     ) -> Pending<A> {
         Pending::new(|sender| {
             self.worker()?.submit(
-                1,
+                Load::one(0),
                 Box::new(move |engine| {
                     let answer = engine.write(write);
                     Box::new(move |_| sender.send(answer.wait()))

@@ -21,6 +21,10 @@ impl Backoff {
         Self { first: bounded(first), cap: bounded(cap) }
     }
 
+    pub(crate) fn cap(self) -> Duration {
+        self.cap
+    }
+
     /// The wait after this many failures in a row, or what the other side `asked` for if that is
     /// longer. It is not believed beyond an hour.
     pub(crate) fn wait(self, failures: u32, asked: Option<Duration>) -> Duration {

@@ -14,7 +14,8 @@ pub(crate) const MAX_NAME_BYTES: usize = 255;
 ///
 /// The **scope** is the authenticated tenant, account or device. Never use a credential, which
 /// may be rotated between attempts, or anything read from the request's body. The **key** is
-/// chosen once for an intent and sent again with every retry.
+/// chosen once for an intent and sent again with every retry. Both are bytes: a UUID in upper case is another key
+/// than in lower case.
 ///
 /// Two ids are equal if their scopes and keys are; a stated issue time does not count.
 #[derive(Clone)]

@@ -38,6 +38,9 @@ pub struct Limits {
     /// The asynchronous operations that may wait before callers get [`Error::Overloaded`].
     /// Blocking callers wait instead. Default: 16,384.
     pub queued_operations: usize,
+    /// The same, for the bytes of their ids, dependencies and details. What a handler has captured is not counted, and a
+    /// single call may be larger. Default: 64 MiB.
+    pub queued_bytes: usize,
 }
 
 impl Default for Limits {
@@ -50,6 +53,7 @@ impl Default for Limits {
             batch_operations: 10_000,
             write_bytes: 16 * MIB,
             queued_operations: 16_384,
+            queued_bytes: 64 * MIB,
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::error::{Error, Result};
+use super::format::Format;
 use super::id::check_name;
 use super::limits;
 use super::outcome::Verdict;
@@ -125,6 +126,7 @@ pub struct Policy {
     reruns_late_retries: bool,
     requires_archive: bool,
     requires_vouched_date: bool,
+    unknown_outcomes_expire_after: Option<Duration>,
     disk_budget: Option<u64>,
 }
 
@@ -180,6 +182,14 @@ impl Policy {
         Self { requires_vouched_date, ..self }
     }
 
+    /// Lets a claim [expire](crate::Settlement::Expired) once its outcome has been unknown for this long, so that such claims
+    /// do not pile up. One that has reserved state stays. It needs format 2. Default: they stay until they are settled.
+    #[must_use]
+    pub fn with_unknown_outcomes_expiring_after(self, age: Option<Duration>) -> Self {
+        let age = age.map(|age| Keep::new(age, age).window).filter(|&age| age != Duration::MAX);
+        Self { unknown_outcomes_expire_after: age, ..self }
+    }
+
     /// Sets the bytes that the file may take beside its journal, a reserve included. Near that, new
     /// work gets [`Error::Full`] or [`Error::HeldBySnapshot`], unless it frees space.
     #[must_use]
@@ -231,6 +241,12 @@ impl Policy {
     #[must_use]
     pub fn vouched_date_required(&self) -> bool {
         self.requires_vouched_date
+    }
+
+    /// How long an outcome may be unknown before its claim expires.
+    #[must_use]
+    pub fn unknown_outcomes_expire_after(&self) -> Option<Duration> {
+        self.unknown_outcomes_expire_after
     }
 
     /// The disk budget in bytes.
@@ -289,6 +305,11 @@ impl Policy {
             return Err(Error::invalid("policy", "detail cannot be kept longer than the window"));
         }
         Ok(())
+    }
+
+    pub(crate) fn ensure_fits(&self, format: Format) -> Result<()> {
+        self.unknown_outcomes_expire_after
+            .map_or(Ok(()), |_| format.ensure_2("unknown outcomes that expire"))
     }
 
     /// This policy as it may follow `stored`.

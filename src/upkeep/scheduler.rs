@@ -49,6 +49,10 @@ impl Scheduler {
         Self { sweeper, sweeping, work_done: 0, groups_seen: 0, catching_up: true, lookahead: None }
     }
 
+    pub fn sweeps(&self) -> bool {
+        self.sweeping != Sweeping::Never
+    }
+
     /// Whether the latest groups call for [upkeep](Self::after_commits), which has to wait for them.
     pub fn is_due(&mut self, writer: &Writer) -> bool {
         let Traffic { groups, sweep_work, .. } = writer.traffic();

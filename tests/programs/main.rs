@@ -1,6 +1,8 @@
 //! The `inventory` example and the `counterfoil` tool, as real processes on real files.
 #![cfg(unix)]
 
+#[cfg(feature = "http")]
+mod clients;
 mod crashes;
 #[cfg(feature = "http")]
 mod daemon;
@@ -16,7 +18,11 @@ mod jetstream;
 #[cfg(feature = "http")]
 mod openapi;
 #[cfg(feature = "http")]
+mod proxies;
+#[cfg(feature = "http")]
 mod receiver;
+#[cfg(all(feature = "http", feature = "nats"))]
+mod replicas;
 #[cfg(all(feature = "http", feature = "testing", feature = "cli", target_os = "linux"))]
 mod resuming;
 #[cfg(feature = "http")]

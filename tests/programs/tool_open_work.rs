@@ -28,15 +28,18 @@ fn parked_effects_are_listed_retried_and_dropped() {
     assert!(table("").contains(r"parked: 422 \u001b[31m") && !table("").contains("quantity"));
     assert!(table("list --detail").contains("quantity"));
 
-    place
-        .run(&format!("counterfoil outbox shop.db drop {} {}", ids[0], ids[1]))
-        .ended(1, "no parked effect");
+    place.run(&format!("counterfoil outbox shop.db drop {} other", ids[0])).ended(1, "no effect");
     assert_eq!(list("").column("id"), ids);
     list(&format!("drop {}", ids[0]));
     assert_eq!(json_of(&place, "outbox shop.db retry --all"), json!({ "retried": 1 }));
     assert_eq!(
         (&list("").column("id")[..], list("list --parked").stdout),
         (&ids[1..], String::new())
+    );
+    list(&format!("drop {}", ids[1]));
+    assert_eq!(
+        (&list("").column("id")[..], &list("").lines()[0]["attempts"]),
+        (&ids[2..], &json!(0))
     );
 }
 
@@ -67,6 +70,19 @@ fn unknown_outcomes_are_listed_and_settled() {
     );
     assert!(matches!(begin("b"), Ok(Begun::Answered(it)) if it.outcome().accepted().is_none()));
     assert!(matches!((begin("c"), begin("d")), (Ok(Begun::Claimed(_)), Err(Error::Unsettled))));
+
+    assert_eq!(json_of(&place, "claims shop.db settle-all --kind other --expired")["left"], 2);
+    assert_eq!(
+        json_of(&place, "claims shop.db settle-all --scope s --expired"),
+        json!({ "settled": "expired", "claims": 2, "left": 0 })
+    );
+    assert!(matches!((begin("c"), begin("d")), (Err(Error::Expired), Err(Error::Expired))));
+
+    place.run("counterfoil policy shop.db --keep-unknown 1h && counterfoil export shop.db -o all && counterfoil import new.db all").succeeded();
+    assert_eq!(json_of(&place, "policy new.db")["keep_unknown_seconds"], 3600.0);
+    assert!(
+        json_of(&place, "policy new.db --keep-unknown forever")["keep_unknown_seconds"].is_null()
+    );
 }
 
 #[test]

@@ -107,3 +107,28 @@ fn a_limit_that_the_store_cannot_keep_is_refused() {
         Err(Error::TooLarge { limit: 512, .. })
     );
 }
+
+#[test]
+fn the_queue_is_bounded_in_bytes_and_takes_work_again_once_it_has_drained() {
+    let shop = shop(|limits| limits.queued_bytes = 10_500);
+    let heavy = |key: &str, bytes| adjustment(key, 1).detail("x".repeat(bytes));
+    let (open, gate) = std::sync::mpsc::channel::<()>();
+    let blocker = shop.store.write_async(move |_| Ok(gate.recv().is_err()));
+    let queued = Vec::from_iter(
+        (0..20).map(|n| shop.store.execute_async(heavy(&n.to_string(), 2000), |tx| adjust(tx, 1))),
+    );
+    let batch = shop.store.execute_batch_async([heavy("batch", 2000)], |_, tx| adjust(tx, 1));
+    let claim = shop
+        .store
+        .begin_async(heavy("claim", 2000), counterfoil::Lease::new(std::time::Duration::ZERO));
+    drop((open, blocker));
+    use futures_executor::block_on;
+    assert_matches!(
+        (block_on(batch), block_on(claim)),
+        (Err(Error::Overloaded), Err(Error::Overloaded))
+    );
+    let refused =
+        queued.into_iter().map(block_on).filter(|it| matches!(it, Err(Error::Overloaded)));
+    assert_eq!((refused.count(), shop.receipts()), (15, 5));
+    block_on(shop.store.execute_async(heavy("alone", 20_000), |tx| adjust(tx, 1))).unwrap();
+}

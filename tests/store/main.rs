@@ -14,10 +14,6 @@ mod fingerprints;
 mod fixtures;
 mod golden;
 mod handlers;
-#[cfg(feature = "http-server")]
-mod http_keys;
-#[cfg(feature = "http-server")]
-mod http_layer;
 mod limits;
 mod links;
 mod lookup;
@@ -29,6 +25,9 @@ mod releases;
 mod results;
 mod retention;
 mod scans;
+#[cfg(feature = "http-server")]
+mod serving;
+mod settling;
 #[cfg(target_os = "linux")]
 mod space;
 mod support;

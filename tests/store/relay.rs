@@ -201,3 +201,68 @@ fn a_store_has_one_relay_which_ends_when_it_closes() {
     store.close().unwrap();
     assert_matches!(second.stop(), Err(Error::Closed));
 }
+
+#[test]
+fn a_failing_effect_shows_its_attempts_without_a_write_for_each_and_can_be_dropped() {
+    let mut shop = Shop::new();
+    shop.emit("a", &[("one", "A"), ("one", "B")]);
+    let judge =
+        |it: &Effect| if it.body() == b"A" { Err(Failure::ambiguous("500 Oops")) } else { Ok(()) };
+    let (commits, running) = (shop.store.counters().commits, Running::start(&shop, judge));
+    let attempts = running.next(40).len() + running.stop().len();
+    assert!(shop.store.counters().commits - commits < 10);
+
+    shop.reopen();
+    let first = shop.store.lanes().unwrap().next().unwrap().unwrap();
+    assert_eq!(
+        (first.attempts() as usize, first.last_error(), first.parked()),
+        (attempts, Some("500 Oops"), None)
+    );
+    let running = Running::start(&shop, judge);
+    assert_eq!(running.next(1), ["!A"]);
+    assert!(shop.store.lanes().unwrap().next().unwrap().unwrap().attempts() as usize > attempts);
+    shop.store.confirm_effects(&[first]).unwrap();
+    while running.next(1) != ["B"] {}
+    running.stop();
+    assert!(shop.outbox().is_empty());
+}
+
+#[test]
+fn a_limit_on_attempts_or_age_parks_an_effect_unless_the_receiver_is_unreachable() {
+    type Limit = fn(Relay) -> Relay;
+    for (limit, parked_at) in
+        [(|it: Relay| it.park_after_attempts(3)) as Limit, |it| it.park_after(MINUTE)]
+            .into_iter()
+            .zip([5, 7])
+    {
+        let (shop, (tell, told)) = (Shop::new(), channel());
+        shop.emit("a", &[("one", "A")]);
+        let clock = shop.clock.clone();
+        let relay = limit(Relay::new(&shop.store)).backoff(Backoff::new(MILLISECOND, MILLISECOND));
+        let relay = relay
+            .on_failure(move |it, _| tell.send((it.attempts(), it.parked().is_some())).unwrap());
+        let _running = relay.spawn(move |it: &Effect| {
+            clock.advance(MINUTE / 6);
+            Err(if it.attempts() < 4 {
+                Failure::unreachable("down")
+            } else {
+                Failure::later("busy")
+            })
+        });
+        assert_eq!(told.iter().find(|it| it.1), Some((parked_at, true)));
+    }
+}
+
+#[test]
+fn a_receiver_that_refuses_everything_for_a_while_parks_nothing() {
+    let (shop, attempts) = (Shop::new(), AtomicU32::new(0));
+    for n in 0..50 {
+        shop.emit(&n.to_string(), &[(&n.to_string(), "A")]);
+    }
+    let running = Running::start(&shop, move |_| match attempts.fetch_add(1, SeqCst) {
+        ..150 => Err(Failure::ambiguous_refusal("403")),
+        _ => Ok(()),
+    });
+    assert_eq!(running.next(200).iter().filter(|it| *it == "A").count(), 50);
+    assert_eq!((running.stop(), shop.outbox()), (vec![], vec![]));
+}

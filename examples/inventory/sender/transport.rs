@@ -3,8 +3,8 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use counterfoil::http::retry_after;
+use anyhow::Context;
+use counterfoil::http::{proxy_for, retry_after};
 use counterfoil::ledger::{
     Answer, Answered, Outgoing, Server, ServerReceipt, Transport, TransportError,
 };
@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use ureq::http::{HeaderValue, Response, Uri};
-use ureq::{Agent, Body, Timeout};
+use ureq::{Agent, Body, Proxy, Timeout};
 
 use super::books::Line;
 use crate::answer::{self, Status};
@@ -29,16 +29,23 @@ pub struct Http {
 
 impl Http {
     pub fn new(server: &str, token: &str, timeout: Duration) -> anyhow::Result<Self> {
-        let is_http =
-            server.parse::<Uri>().is_ok_and(|it| matches!(it.scheme_str(), Some("http" | "https")));
-        ensure!(is_http, "--server must be a URL that starts with http:// or https://");
+        let url = server
+            .parse::<Uri>()
+            .ok()
+            .filter(|it| matches!(it.scheme_str(), Some("http" | "https")));
+        let url = url.context("--server must be a URL that starts with http:// or https://")?;
+        let proxy = proxy_for(&url)
+            .map(|it| Proxy::new(&it))
+            .transpose()
+            .context("the environment's proxy")?;
         let bearer = format!("Bearer {}", token.trim())
             .parse()
             .context("--token cannot be sent in a header")?;
         #[allow(deprecated, reason = "it is the provider that the library brings")]
         let _one_will_do = rustls::crypto::ring::default_provider().install_default();
         let timeout = timeout.min(Duration::from_secs(86_400));
-        let config = Agent::config_builder().http_status_as_error(false).max_redirects(0);
+        let config =
+            Agent::config_builder().proxy(proxy).http_status_as_error(false).max_redirects(0);
         let config = config.timeout_global(Some(timeout)).timeout_connect(Some(timeout / 2));
         Ok(Self {
             agent: config.build().into(),

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use counterfoil::http::HttpSink;
-use counterfoil::{Backoff, FailureKind, Relay, Store};
+use counterfoil::{Backoff, Relay, Store};
 use tokio::time::timeout;
 
 use super::Stop;
 
 pub enum Target {
-    Http(HttpSink),
+    Http(Box<HttpSink>),
     #[cfg(feature = "nats")]
     JetStream(Box<counterfoil::nats::JetStreamSink>),
 }
@@ -39,7 +39,7 @@ impl Target {
                     "it must start with http://, https:// or nats://"
                 );
                 let sink = HttpSink::new(url)?.header("Content-Type", "application/json")?;
-                Ok(Self::Http(sink.timeout(Duration::from_secs(10))))
+                Ok(Self::Http(sink.timeout(Duration::from_secs(10)).into()))
             }
         }
     }
@@ -48,13 +48,13 @@ impl Target {
     pub async fn deliver(self, store: &Store, stop: Stop) -> Result<()> {
         let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
         let relay = Relay::new(store).backoff(backoff).on_failure(|effect, failure| {
-            let next = if failure.kind() == FailureKind::Refused { "is parked" } else { "waits" };
+            let next = if effect.parked().is_some() { "is parked" } else { "waits" };
             let _nowhere_to_report =
                 writeln!(io::stderr(), "effect {} {next}: {failure}", effect.id());
         });
         match self {
             Self::Http(sink) => {
-                let relay = relay.spawn(sink)?;
+                let relay = relay.spawn(*sink)?;
                 let is_told =
                     async || timeout(Duration::from_secs(1), stop.clone().wait()).await.is_ok();
                 while !relay.has_ended() && !is_told().await {}

@@ -93,7 +93,7 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
     let watching = async {
         tokio::select! {
             () = signal => {}
-                        () = stop.clone().wait() => {}
+            () = stop.clone().wait() => {}
         }
         stop.now();
     };

@@ -17,6 +17,7 @@ use counterfoil::{Error, OperationId, Store};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::failure::Failure;
 use super::form;
@@ -27,6 +28,8 @@ use crate::request::{Request, Source, issue_time};
 use crate::stock::STOCK;
 
 const BODY_BYTES: usize = 4 << 20;
+/// A batch takes many times the memory of its text once it is parsed, so the others wait as text.
+const BATCHES_AT_ONCE: usize = 4;
 
 type Result<T = Json<Value>> = std::result::Result<T, Failure>;
 
@@ -34,6 +37,7 @@ type Result<T = Json<Value>> = std::result::Result<T, Failure>;
 struct App {
     store: Store,
     bodies: BodyReader,
+    batches: Arc<Semaphore>,
     forwards: bool,
 }
 
@@ -56,11 +60,16 @@ pub fn app(store: &Store, tokens: Tokens, forwards: bool) -> Router {
             )
         })
         .layer(middleware::from_fn_with_state(tokens, authenticate))
-        .with_state(App { store: store.clone(), bodies, forwards })
+        .with_state(App {
+            store: store.clone(),
+            bodies,
+            batches: Arc::new(Semaphore::new(BATCHES_AT_ONCE)),
+            forwards,
+        })
 }
 
 async fn operation(
-    State(App { store, bodies, forwards }): State<App>,
+    State(App { store, bodies, forwards, .. }): State<App>,
     Extension(Scope(scope)): Extension<Scope>,
     headers: HeaderMap,
     body: Body,
@@ -90,7 +99,7 @@ async fn operation(
 }
 
 async fn batch(
-    State(App { store, bodies, forwards }): State<App>,
+    State(App { store, bodies, batches, forwards }): State<App>,
     Extension(Scope(scope)): Extension<Scope>,
     body: Body,
 ) -> Result {
@@ -101,6 +110,7 @@ async fn batch(
         operations: Vec<&'a RawValue>,
     }
     let body = bodies.read(body).await?;
+    let _turn = batches.acquire().await?;
     let Batch { operations } =
         serde_json::from_slice(without_byte_order_mark(&body)).map_err(Failure::invalid)?;
     let limit = store.limits().batch_operations;

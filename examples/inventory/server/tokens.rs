@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
-use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use axum::http::header::AUTHORIZATION;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use counterfoil::OperationId;
@@ -58,8 +58,7 @@ pub async fn authenticate(
 ) -> Response {
     let Some(scope) = tokens.scope_of(&request) else {
         let message = "send Authorization: Bearer, with a token that this server knows";
-        let failure = Failure::new(StatusCode::UNAUTHORIZED, "unauthorized", message);
-        return ([(WWW_AUTHENTICATE, "Bearer")], failure).into_response();
+        return Failure::new(StatusCode::UNAUTHORIZED, "unauthorized", message).into_response();
     };
     request.extensions_mut().insert(scope);
     next.run(request).await

@@ -1,10 +1,11 @@
 //! `claims`.
 
+use std::collections::BTreeSet;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use counterfoil::{Claim, OperationId, Outcome, ResultType, Status};
+use counterfoil::{Claim, OperationId, Outcome, ResultType, Settlement, Status, Store};
 use serde_json::{Value, json};
 
 use crate::session::Session;
@@ -13,7 +14,8 @@ use crate::{Ending, NotFound, text};
 pub const EXAMPLES: &str = r#"Examples:
   counterfoil claims shop.db list --detail
   counterfoil claims shop.db settle shop-1 refund-7 --nothing-happened
-  counterfoil claims shop.db settle shop-1 refund-7 --accepted '{"status": 201}'"#;
+  counterfoil claims shop.db settle shop-1 refund-7 --accepted '{"status": 201}'
+  counterfoil claims shop.db settle-all --kind counterfoil.http --expired"#;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -40,6 +42,17 @@ enum Action {
         #[command(flatten)]
         finding: Finding,
     },
+    /// Record the same for every claim whose outcome is unknown, except those that have reserved state
+    SettleAll {
+        /// Only in this scope
+        #[arg(long)]
+        scope: Option<String>,
+        /// Only of this kind
+        #[arg(long)]
+        kind: Option<String>,
+        #[command(flatten)]
+        finding: Finding,
+    },
 }
 
 #[derive(clap::Args)]
@@ -54,55 +67,118 @@ struct Finding {
     /// The work was refused; retries are rejected under this rule
     #[arg(long, value_name = "RULE")]
     rejected: Option<String>,
+    /// Nobody will find out; retries are told that the id has expired
+    #[arg(long)]
+    expired: bool,
+}
+
+impl Finding {
+    fn name(&self) -> &'static str {
+        match self {
+            Self { accepted: Some(_), .. } => "accepted",
+            Self { rejected: Some(_), .. } => "rejected",
+            Self { expired: true, .. } => "expired",
+            _ => "nothing-happened",
+        }
+    }
+
+    fn outcome(&self) -> Result<Option<Outcome<Value>>> {
+        let rejection =
+            self.rejected.as_ref().map(|rule| Outcome::rejected(rule, ())).transpose()?;
+        Ok(self.accepted.clone().map(Outcome::Accepted).or(rejection))
+    }
+
+    fn ensure_fits(&self, claim: &Claim) -> Result<()> {
+        let is_response = |it: Outcome<Value>| {
+            matches!(it.accepted().and_then(|result| result["status"].as_u64()), Some(200..600))
+        };
+        ensure!(
+            claim.kind() != "counterfoil.http" || self.outcome()?.is_none_or(is_response),
+            r#"this is an HTTP request, so give its response: --accepted '{{"status": 201, "body": "..."}}'"#
+        );
+        Ok(())
+    }
+
+    /// Settles the claims that are wanted, each under its own version of the result, and counts them.
+    fn record(&self, store: &Store, is_wanted: impl Fn(&Claim) -> bool) -> Result<u64> {
+        let (mut versions, mut count) = (BTreeSet::new(), 0);
+        for claim in store.claims()? {
+            let claim = claim?;
+            if is_wanted(&claim) {
+                self.ensure_fits(&claim)?;
+                versions.insert(claim.result_version());
+            }
+        }
+        let undecided =
+            if self.expired { Settlement::Expired } else { Settlement::NothingHappened };
+        let settlement = self.outcome()?.map_or(undecided, Settlement::Decided);
+        for version in versions {
+            count += store.settle_all(ResultType::new(version), |claim, _| {
+                Ok((claim.result_version() == version && is_wanted(claim))
+                    .then(|| settlement.clone()))
+            })?;
+        }
+        if self.outcome()?.is_some() {
+            let _nowhere_to_warn = writeln!(
+                std::io::stderr(),
+                "counterfoil: no handler ran, so the application's tables are as they were"
+            );
+        }
+        Ok(count)
+    }
 }
 
 pub fn run(session: &mut Session, Arguments { store, action }: &Arguments) -> Result<Ending> {
-    let Some(Action::Settle { scope, key, finding }) = action else {
-        let with_detail = matches!(action, Some(Action::List { detail: true }));
-        let (store, mut count) = (session.open_to_read(store)?, 0);
-        for claim in store.claims()? {
-            if count > 0 && !session.json {
-                writeln!(session.out())?;
-            }
-            print(session, &claim?, with_detail)?;
-            count += 1;
+    match action {
+        Some(Action::Settle { scope, key, finding }) => {
+            let (id, store) = (OperationId::new(scope, key)?, session.open_to_write(store)?);
+            let Status::OutcomeUnknown(claim) = store.status(&id)? else {
+                bail!(NotFound(format!(
+                    "{key:?} in {scope:?} has no claim whose outcome is unknown"
+                )));
+            };
+            ensure!(
+                !claim.has_reserved(),
+                "this claim has reserved state, which only the application can spend or return"
+            );
+            finding.record(&store, |it| (it.id().scope(), it.id().key()) == (scope, key))?;
+            store.close()?;
+            let settled = finding.name();
+            session
+                .summarise(&json!({ "settled": settled }), format_args!("settled: {settled}"))?;
         }
-        if count == 0 && !session.json {
-            writeln!(session.out(), "no open claims")?;
+        Some(Action::SettleAll { scope, kind, finding }) => {
+            let store = session.open_to_write(store)?;
+            let count = finding.record(&store, |it| {
+                let fits =
+                    |filter: &Option<String>, name| filter.as_deref().is_none_or(|it| it == name);
+                !it.has_reserved() && fits(scope, it.id().scope()) && fits(kind, it.kind())
+            })?;
+            let (left, settled) = (store.claims()?.count(), finding.name());
+            store.close()?;
+            session.summarise(
+                &json!({ "settled": settled, "claims": count, "left": left }),
+                format_args!("settled {count} as {settled}; {left} left"),
+            )?;
         }
-        return Ok(Ending::Done);
-    };
-    let (id, store) = (OperationId::new(scope, key)?, session.open_to_write(store)?);
-    let Status::OutcomeUnknown(claim) = store.status(&id)? else {
-        bail!(NotFound(format!("{key:?} in {scope:?} has no claim whose outcome is unknown")));
-    };
-    ensure!(
-        !claim.has_reserved(),
-        "this claim has reserved state, which only the application can spend or return"
-    );
-    let outcome = match (&finding.accepted, &finding.rejected) {
-        (Some(result), _) => Some(Outcome::Accepted(result.clone())),
-        (_, Some(rule)) => Some(Outcome::rejected(rule, ())?),
-        (None, None) => None,
-    };
-    let settled = outcome.as_ref().map_or("nothing-happened".into(), |it| it.verdict().to_string());
-    if let Some(outcome) = outcome {
-        let status = outcome.accepted().and_then(|result| result["status"].as_u64());
-        ensure!(
-            claim.kind() != "counterfoil.http" || matches!(status, Some(200..600)),
-            r#"this is an HTTP request, so give its response: --accepted '{{"status": 201, "body": "..."}}'"#
-        );
-        store.settle(&claim, ResultType::new(claim.result_version()), |_| Ok(outcome))?;
-        let _nowhere_to_warn = writeln!(
-            std::io::stderr(),
-            "counterfoil: no handler ran, so the application's tables are as they were"
-        );
-    } else {
-        store.settle_nothing_happened(&claim)?;
+        listing => list(session, store, matches!(listing, Some(Action::List { detail: true })))?,
     }
-    store.close()?;
-    session.summarise(&json!({ "settled": settled }), format_args!("settled: {settled}"))?;
     Ok(Ending::Done)
+}
+
+fn list(session: &mut Session, store: &Path, with_detail: bool) -> Result<()> {
+    let (store, mut count) = (session.open_to_read(store)?, 0);
+    for claim in store.claims()? {
+        if count > 0 && !session.json {
+            writeln!(session.out())?;
+        }
+        print(session, &claim?, with_detail)?;
+        count += 1;
+    }
+    if count == 0 && !session.json {
+        writeln!(session.out(), "no open claims")?;
+    }
+    Ok(())
 }
 
 pub fn print(session: &mut Session, claim: &Claim, with_detail: bool) -> Result<()> {

@@ -37,7 +37,7 @@ enum Action {
         #[arg(long, conflicts_with = "effects")]
         all: bool,
     },
-    /// Give up parked effects for good, so that their lanes go on
+    /// Give up effects for good, so that their lanes go on
     Drop {
         /// Their ids
         #[arg(required = true)]
@@ -63,7 +63,7 @@ pub fn run(session: &mut Session, Arguments { store, action }: &Arguments) -> Re
         Some(Action::Drop { effects }) => (effects, true),
     };
     let store = session.open_to_write(store)?;
-    let mut effects = parked(&store, ids)?;
+    let mut effects = if drops { named(&store, ids)? } else { parked(&store, ids)? };
     // With --all, an effect that has lost its body holds up no other.
     effects.retain(|effect| !(ids.is_empty() && effect.is_lost()));
     let done = if drops {
@@ -73,24 +73,41 @@ pub fn run(session: &mut Session, Arguments { store, action }: &Arguments) -> Re
     }?;
     store.close()?;
     let count = effects.len();
-    session.summarise(&json!({ done: count }), format_args!("parked effects {done}: {count}"))?;
+    session.summarise(&json!({ done: count }), format_args!("effects {done}: {count}"))?;
     Ok(Ending::Done)
+}
+
+fn has_id(effect: &Effect, id: &str) -> bool {
+    effect.id().to_string().eq_ignore_ascii_case(id)
+}
+
+fn ensure_all_found(effects: &[Effect], ids: &[String], what: &str) -> Result<()> {
+    for id in ids {
+        ensure!(
+            effects.iter().any(|it| has_id(it, id)),
+            NotFound(format!("no {what} has the id {id:?}"))
+        );
+    }
+    Ok(())
+}
+
+fn named(store: &Store, ids: &[String]) -> Result<Vec<Effect>> {
+    let mut effects = Vec::new();
+    for first in store.lanes()? {
+        for effect in store.effects(first?.lane())? {
+            effects.extend(Some(effect?).filter(|it| ids.iter().any(|id| has_id(it, id))));
+        }
+    }
+    ensure_all_found(&effects, ids, "effect").map(|()| effects)
 }
 
 /// The parked effects with these ids, or all of them if there are no ids.
 fn parked(store: &Store, ids: &[String]) -> Result<Vec<Effect>> {
-    let has_id = |effect: &Effect, id: &String| effect.id().to_string().eq_ignore_ascii_case(id);
     let is_named = |effect: &Effect| ids.is_empty() || ids.iter().any(|id| has_id(effect, id));
     let is_wanted = |effect: &Effect| effect.parked().is_some() && is_named(effect);
     let effects = store.lanes()?.filter(|first| first.as_ref().map_or(true, is_wanted));
     let effects = effects.collect::<counterfoil::Result<Vec<_>>>()?;
-    for id in ids {
-        ensure!(
-            effects.iter().any(|it| has_id(it, id)),
-            NotFound(format!("no parked effect has the id {id:?}"))
-        );
-    }
-    Ok(effects)
+    ensure_all_found(&effects, ids, "parked effect").map(|()| effects)
 }
 
 /// Prints as it reads, so the columns have fixed widths.
@@ -121,11 +138,19 @@ fn print(session: &mut Session, effect: &Effect, with_body: bool) -> Result<()> 
             "recorded_at": recorded_at,
             "bytes": effect.body().len(),
             "parked": effect.parked(),
+            "attempts": effect.attempts(),
+            "last_error": effect.last_error(),
         });
         body.into_iter().for_each(|body| shown["body"] = body);
         return session.print_json(&shown);
     }
-    let state = effect.parked().map_or("waiting".to_owned(), |reason| format!("parked: {reason}"));
+    let state = match (effect.parked(), effect.last_error()) {
+        (Some(reason), _) => format!("parked: {reason}"),
+        (None, Some(error)) => {
+            format!("waiting, attempts: {}, last error: {error}", effect.attempts())
+        }
+        (None, None) => "waiting".to_owned(),
+    };
     let rest = body
         .as_ref()
         .and_then(|it| it.as_str())

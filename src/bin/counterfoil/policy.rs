@@ -62,6 +62,9 @@ struct Change {
     /// Forget dated keys only under a date that somebody has vouched for
     #[arg(long, value_name = "BOOL")]
     require_vouched_date: Option<bool>,
+    /// Let a claim expire once its outcome has been unknown for this long, such as 7d or forever
+    #[arg(long, value_name = "AGE", value_parser = parse_age)]
+    keep_unknown: Option<Duration>,
     /// UNSAFE: keep no tombstones, so that a retry after the window is applied a second time
     #[arg(long, value_name = "BOOL")]
     late_retries_run_again: Option<bool>,
@@ -114,6 +117,9 @@ impl Change {
             .with_archive_required(self.require_archive.unwrap_or(policy.archive_required()))
             .with_vouched_date_required(
                 self.require_vouched_date.unwrap_or(policy.vouched_date_required()),
+            )
+            .with_unknown_outcomes_expiring_after(
+                self.keep_unknown.or(policy.unknown_outcomes_expire_after()),
             )
             .with_late_retries_running_again(
                 self.late_retries_run_again.unwrap_or(policy.late_retries_run_again()),
@@ -170,10 +176,13 @@ pub fn as_json(policy: &Policy) -> Value {
         "dated_keys": dated_keys(policy),
         "disk_budget": policy.disk_budget(),
         "require_archive": policy.archive_required(),
-                "late_retries_run_again": policy.late_retries_run_again(),
+        "late_retries_run_again": policy.late_retries_run_again(),
     });
     if policy.vouched_date_required() {
         json["require_vouched_date"] = true.into();
+    }
+    if let Some(age) = policy.unknown_outcomes_expire_after() {
+        json["keep_unknown_seconds"] = seconds(age).into();
     }
     json
 }
@@ -206,6 +215,10 @@ fn print(session: &mut Session, policy: &Policy) -> Result<()> {
         (
             "vouched date",
             if policy.vouched_date_required() { "required" } else { "not required" }.to_owned(),
+        ),
+        (
+            "keep unknown",
+            text::age(policy.unknown_outcomes_expire_after().unwrap_or(Duration::MAX)),
         ),
         ("disk budget", policy.disk_budget().map_or("none".to_owned(), text::size)),
     ])

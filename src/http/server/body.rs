@@ -26,7 +26,7 @@ const LARGE_BODIES: usize = 16;
 /// Clones share a budget of sixteen times that size for whatever is past a body's first 64 KiB.
 #[derive(Debug, Clone)]
 pub struct BodyReader {
-    max_bytes: usize,
+    pub(super) max_bytes: usize,
     timeout: Duration,
     budget: Arc<Semaphore>,
 }

@@ -1,27 +1,24 @@
-//! One request under a claim, from its fingerprint to its receipt.
+//! One request under a claim, from the service's call to its receipt.
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::time::Duration;
 
-use axum::extract::OriginalUri;
+use bytes::Bytes;
 use futures_util::FutureExt;
-use http::header::CONTENT_TYPE;
-use http::request::Parts;
+use http::header::RETRY_AFTER;
+use http::response::Parts;
 use http::{HeaderName, Response, StatusCode};
-use serde::Serialize;
+use tokio::time::timeout;
 
 use super::kept::Kept;
-use super::response::ResponseBody;
+use super::response::{Reader, ResponseBody};
 use crate::claims::claim::HeldClaim;
-use crate::fingerprint::operation::Operation;
-use crate::fingerprint::payload::{JsonText, RawBytes};
 use crate::store::handle::Store;
 use crate::types::error::{Error, Result};
-use crate::types::id::OperationId;
-use crate::types::limits::Limits;
 
-pub(super) const KIND: &str = "counterfoil.http";
+/// A body that is not whole after this is a stream, and its caller gets it as it comes.
+const STREAM_AFTER: Duration = Duration::from_millis(20);
 
 /// Marks a response, as an extension, to say that the request had no effect. The layer then
 /// stores nothing, and a retry runs.
@@ -37,101 +34,109 @@ pub(super) struct Rules {
     pub nothing_happened: Vec<StatusCode>,
 }
 
-/// Its shape is part of the stored format.
-#[derive(Serialize)]
-struct Payload<'a> {
-    method: &'a str,
-    path: &'a str,
-    query: &'a str,
-    json: Option<JsonText<&'a str>>,
-    bytes: Option<RawBytes<&'a [u8]>>,
-}
-
-pub(super) fn operation<'a>(
-    id: &OperationId,
-    request: &'a Parts,
-    body: &'a [u8],
-    limits: &Limits,
-) -> Operation<'a, Kept> {
-    // A nested router strips its prefix, and that may be what names the account.
-    let uri = request.extensions.get::<OriginalUri>().map_or(&request.uri, |original| &original.0);
-    let (method, path) = (request.method.as_str(), uri.path());
-    let with = |json: Option<&'a str>| {
-        let (query, bytes) = (uri.query().unwrap_or(""), json.is_none().then_some(RawBytes(body)));
-        let payload = Payload { method, path, query, json: json.map(JsonText), bytes };
-        // The query is left out of the detail, since it may hold a secret.
-        Operation::new(id.clone(), KIND, payload).detail(format!("{method} {path}"))
-    };
-    // Broken JSON is the service's to answer, so it counts as bytes.
-    let json = str::from_utf8(body).ok().filter(|_| says_json(request));
-    with(json.filter(|&json| with(Some(json)).fingerprint(limits).is_ok()))
-}
-
-fn says_json(request: &Parts) -> bool {
-    let media_type = request.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-    let essence =
-        media_type.unwrap_or("").split(';').next().unwrap_or("").trim().to_ascii_lowercase();
-    essence == "application/json" || essence.ends_with("+json")
-}
-
-/// Runs `call` to its end while keeping the lease alive, and ends the claim as its answer says.
-/// The outer error is the store's, and the inner one the service's.
-pub(super) async fn run<E>(
-    store: &Store,
-    rules: &Rules,
-    claim: &HeldClaim<Kept>,
-    call: impl Future<Output = Result<Response<ResponseBody>, E>>,
-) -> Result<Result<Response<ResponseBody>, E>> {
-    let mut call = pin!(AssertUnwindSafe(call_and_read(rules, call)).catch_unwind());
-    let ended = loop {
-        match tokio::time::timeout(rules.lease / 3, &mut call).await {
-            Ok(ended) => break ended,
-            // If this fails the lease lapses, which is safe, and the end still reports it.
-            Err(_) => drop(store.renew_async(claim, rules.lease)),
-        }
-    };
-    let (answer, ending) = ended.unwrap_or((None, Ending::Unknown));
-    match ending {
-        Ending::NothingHappened => store.release_async(claim).await?,
-        Ending::Unknown => store.renew_async(claim, Duration::ZERO).await?,
-        Ending::Done(kept) => complete(store, claim, kept).await?,
+impl Rules {
+    fn says_nothing_happened(&self, head: &Parts) -> bool {
+        head.extensions.get::<NothingHappened>().is_some()
+            || self.nothing_happened.contains(&head.status)
+            || (head.status.is_client_error() && head.headers.contains_key(RETRY_AFTER))
     }
-    answer.ok_or(Error::Unsettled)
 }
 
-enum Ending {
-    NothingHappened,
-    Unknown,
-    Done(Kept),
+/// The service's answer, or its error.
+pub(super) type Answer<E> = Result<Response<ResponseBody>, E>;
+
+pub(super) struct Call<'a> {
+    pub store: &'a Store,
+    pub rules: &'a Rules,
+    pub claim: HeldClaim<Kept>,
 }
 
-async fn call_and_read<E>(
-    rules: &Rules,
-    call: impl Future<Output = Result<Response<ResponseBody>, E>>,
-) -> (Option<Result<Response<ResponseBody>, E>>, Ending) {
-    let (head, mut body) = match call.await {
-        Ok(response) => response.into_parts(),
-        Err(error) => return (Some(Err(error)), Ending::Unknown),
-    };
-    let is_marked = head.extensions.get::<NothingHappened>().is_some();
-    let ending = if is_marked || rules.nothing_happened.contains(&head.status) {
-        Ending::NothingHappened
-    } else if head.status.is_server_error() || head.status == StatusCode::REQUEST_TIMEOUT {
-        Ending::Unknown
-    } else {
-        let whole = body.read_ahead(rules.response_bytes, rules.response_timeout).await;
-        Ending::Done(Kept::new(&head, whole, &rules.kept_headers))
-    };
-    (Some(Ok(Response::from_parts(head, body))), ending)
+/// A response that is on its way to its caller, and whose claim is still open.
+pub(super) struct Stream<'a> {
+    call: Call<'a>,
+    kept: Kept,
+    reader: Reader,
 }
 
-async fn complete(store: &Store, claim: &HeldClaim<Kept>, kept: Kept) -> Result<()> {
-    let mut completed = Ok(());
-    for form in kept.forms() {
-        completed = store.complete_async(claim, |_| Ok(form.into_outcome()?)).await.map(drop);
-        if !matches!(completed, Err(Error::TooLarge { .. })) {
-            break;
+impl<'a> Call<'a> {
+    /// Runs the service to its end, and ends the claim as its answer says, unless that is left to a stream.
+    pub async fn run<E>(
+        self,
+        service: impl Future<Output = Answer<E>>,
+    ) -> Result<(Answer<E>, Option<Stream<'a>>)> {
+        let (head, body) = match self.under_lease(service).await? {
+            Ok(response) => response.into_parts(),
+            failed => return self.give_up().await.map(|()| (failed, None)),
+        };
+        let is_void = self.rules.says_nothing_happened(&head);
+        if is_void || head.status.is_server_error() || head.status == StatusCode::REQUEST_TIMEOUT {
+            if is_void {
+                self.store.release_async(&self.claim).await?
+            } else {
+                self.give_up().await?
+            }
+            return Ok((Ok(Response::from_parts(head, body)), None));
+        }
+        let (kept, (mut reader, body)) = (
+            Kept::new(&head, &self.rules.kept_headers),
+            Reader::new(body, self.rules.response_bytes),
+        );
+        let patience = STREAM_AFTER.min(self.rules.response_timeout);
+        let Ok(whole) = self.under_lease(timeout(patience, reader.read())).await? else {
+            return Ok((
+                Ok(Response::from_parts(head, body)),
+                Some(Stream { call: self, kept, reader }),
+            ));
+        };
+        self.complete(kept, whole.clone()).await?;
+        reader.hand_over();
+        Ok((Ok(Response::from_parts(head, whole.map_or(body, ResponseBody::whole))), None))
+    }
+
+    /// Keeps the lease alive meanwhile. A panic leaves the outcome unknown.
+    async fn under_lease<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        let mut work = pin!(AssertUnwindSafe(work).catch_unwind());
+        loop {
+            match timeout(self.rules.lease / 3, &mut work).await {
+                Ok(Ok(done)) => return Ok(done),
+                Ok(Err(_)) => break,
+                // If this fails the lease lapses, which is safe, and the end still reports it.
+                Err(_) => drop(self.store.renew_async(&self.claim, self.rules.lease)),
+            }
+        }
+        self.give_up().await.and(Err(Error::Unsettled))
+    }
+
+    async fn give_up(&self) -> Result<()> {
+        self.store.renew_async(&self.claim, Duration::ZERO).await
+    }
+
+    async fn complete(&self, kept: Kept, body: Option<Bytes>) -> Result<()> {
+        let mut completed = Ok(());
+        for form in kept.with_body(body.map(Vec::from)).forms() {
+            completed = self
+                .store
+                .complete_async(&self.claim, |_| Ok(form.into_outcome()?))
+                .await
+                .map(drop);
+            if !matches!(completed, Err(Error::TooLarge { .. })) {
+                break;
+            }
+        }
+        completed
+    }
+}
+
+impl Stream<'_> {
+    /// Its caller sees the end of the body only once the receipt is durable.
+    pub async fn finish(self) {
+        let Self { call, kept, mut reader } = self;
+        let Ok(whole) = call.under_lease(timeout(call.rules.response_timeout, reader.read())).await
+        else {
+            return;
+        };
+        if call.complete(kept, whole.ok().flatten()).await.is_ok() {
+            reader.hand_over();
         }
     }
-    completed
 }

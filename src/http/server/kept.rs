@@ -1,13 +1,19 @@
 //! A response as the result on a receipt. `docs/format.md` describes it.
 
+use std::io::Cursor;
+
+use bytes::Bytes;
 use ciborium::Value;
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use http::response::Parts;
-use http::{HeaderName, HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use serde::{Deserialize, Serialize};
 
+use super::coding;
 use super::key::mark_replay;
 use super::problem::Problem;
 use super::response::ResponseBody;
+use crate::http::headers::ORIGINAL_STATUS;
 use crate::types::error::{Error, Result};
 use crate::types::outcome::Outcome;
 
@@ -22,14 +28,14 @@ pub(super) struct Kept {
 }
 
 impl Kept {
-    pub fn new(response: &Parts, body: Option<Vec<u8>>, allowed: &[HeaderName]) -> Self {
+    pub fn new(response: &Parts, allowed: &[HeaderName]) -> Self {
         let headers = response.headers.iter().filter(|(name, _)| allowed.contains(name));
         let headers = headers.map(|(name, it)| (name.to_string(), stored(it.as_bytes().to_vec())));
-        Self {
-            status: response.status.as_u16(),
-            headers: headers.collect(),
-            body: body.map(stored),
-        }
+        Self { status: response.status.as_u16(), headers: headers.collect(), body: None }
+    }
+
+    pub fn with_body(self, body: Option<Vec<u8>>) -> Self {
+        Self { body: body.map(stored), ..self }
     }
 
     /// This, and ever smaller forms of it for a store whose limit it is past.
@@ -47,37 +53,77 @@ impl Kept {
         }
     }
 
-    pub fn replay(outcome: Outcome<Self>) -> Result<Response<ResponseBody>> {
+    /// The response for a retry with these headers.
+    pub fn replay(outcome: Outcome<Self>, request: &HeaderMap) -> Result<Response<ResponseBody>> {
         let kept = match outcome {
             Outcome::Accepted(kept) => Some(kept),
             Outcome::Rejected(rejection) => Some(rejection.help().decode()?),
             Outcome::NeedsReview(_) => None,
         };
-        let response = kept.and_then(Self::into_response);
+        let response = kept.and_then(|kept| kept.into_response(request));
         let mut response = response.ok_or_else(|| Error::Unreadable("it is no response".into()))?;
         mark_replay(response.headers_mut(), true);
         Ok(response)
     }
 
-    fn into_response(self) -> Option<Response<ResponseBody>> {
-        let (status, has_body) = (StatusCode::from_u16(self.status).ok()?, self.body.is_some());
-        let mut response = match self.body {
-            Some(body) => Response::new(bytes(body)?.into()),
-            None => {
-                let message = "the request was done, but the body of its response was not kept";
-                Problem::new(status, "body-not-kept", message).into_response()
-            }
-        };
-        *response.status_mut() = status;
+    fn into_response(self, request: &HeaderMap) -> Option<Response<ResponseBody>> {
+        let status = StatusCode::from_u16(self.status).ok()?;
+        let is_empty = matches!(status, StatusCode::NO_CONTENT | StatusCode::RESET_CONTENT);
+        let body = self.body.or(is_empty.then(|| stored(Vec::new())));
+        let mut headers = HeaderMap::new();
         for (name, value) in self.headers {
-            if has_body || !(name.starts_with("content-") || name == "etag") {
-                let (name, value) =
-                    (HeaderName::try_from(name), HeaderValue::try_from(bytes(value)?));
-                response.headers_mut().append(name.ok()?, value.ok()?);
+            let describes_body =
+                name.starts_with("content-") || matches!(&*name, "etag" | "cache-control");
+            if body.is_some() || !describes_body {
+                headers
+                    .try_append(
+                        HeaderName::try_from(name).ok()?,
+                        HeaderValue::try_from(bytes(value)?).ok()?,
+                    )
+                    .ok()?;
             }
         }
+        let mut response = match body {
+            Some(body) => {
+                let mut response =
+                    Response::new(readable(bytes(body)?.into(), &mut headers, request));
+                *response.status_mut() = status;
+                response
+            }
+            None => not_kept(status),
+        };
+        response.headers_mut().extend(headers);
         Some(response)
     }
+}
+
+/// Undoes the codings that the retry has not asked for.
+fn readable(body: Bytes, headers: &mut HeaderMap, request: &HeaderMap) -> ResponseBody {
+    let codings = coding::of(headers);
+    let is_readable = body.is_empty() || codings.iter().all(|it| coding::is_accepted(request, it));
+    match (!is_readable)
+        .then(|| coding::decoder(&codings, Cursor::new(body.clone()), u64::MAX))
+        .flatten()
+    {
+        Some(decoded) => {
+            headers.remove(CONTENT_ENCODING);
+            headers.remove(CONTENT_LENGTH);
+            ResponseBody::read_from(decoded)
+        }
+        None => ResponseBody::whole(body),
+    }
+}
+
+/// Under a status of success, a client would take the problem for the answer.
+fn not_kept(original: StatusCode) -> Response<ResponseBody> {
+    let status = if original.is_success() { StatusCode::GONE } else { original };
+    let message = format!(
+        "the request was done and answered {}, but the body of that answer was not kept",
+        original.as_u16()
+    );
+    let mut response = Problem::new(status, "body-not-kept", message).into_response();
+    response.headers_mut().insert(ORIGINAL_STATUS, original.as_u16().into());
+    response
 }
 
 /// Text where it is text, so that the tool shows it readably.

@@ -13,16 +13,25 @@ pub const IDEMPOTENT_REPLAYED: HeaderName = HeaderName::from_static("idempotent-
 /// The id that a request names within `scope`, which must come from its authentication.
 ///
 /// The key is a structured-field string (`"a1"`), as the IETF draft has it, or bare (`a1`), as
-/// Stripe's clients send it. Both spell the same key.
+/// Stripe's clients send it. Both spell the same key. Keys are bytes, so a UUID in upper case is another key
+/// than in lower case.
 ///
 /// # Errors
 ///
 /// A problem with status 400 if the header is missing or repeated, starts with a quote and is no
 /// such string, or holds a key that is blank or longer than 255 bytes.
 pub fn operation_id(scope: &str, headers: &HeaderMap) -> Result<OperationId, Problem> {
-    let mut values = headers.get_all(IDEMPOTENCY_KEY).iter();
+    id_in(&IDEMPOTENCY_KEY, scope, headers)
+}
+
+pub(super) fn id_in(
+    header: &HeaderName,
+    scope: &str,
+    headers: &HeaderMap,
+) -> Result<OperationId, Problem> {
+    let mut values = headers.get_all(header).iter();
     let text = match (values.next(), values.next()) {
-        (None, _) => return Err(Problem::missing_key()),
+        (None, _) => return Err(Problem::missing_key(header)),
         (Some(value), None) => value.as_bytes().trim_ascii(),
         (Some(_), Some(_)) => return Err(Problem::bad_key("the header is given more than once")),
     };

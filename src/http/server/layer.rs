@@ -1,31 +1,22 @@
-//! The tower layer.
+//! The tower layer's settings.
 
 use std::fmt;
-use std::mem::{replace, take};
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, Request, Response, StatusCode, Version, header};
-use http_body::Body;
+use http::{HeaderName, HeaderValue, Response, StatusCode, header};
 use tokio::sync::Semaphore;
-use tower_layer::Layer;
-use tower_service::Service;
 
-use super::body::{BodyReader, RequestBytes};
+use super::body::BodyReader;
 pub use super::call::NothingHappened;
-use super::call::{self, Rules};
+use super::call::Rules;
+use super::intent::{self, Choices};
 use super::kept::Kept;
-use super::key::{IDEMPOTENCY_KEY, operation_id};
-use super::problem::Problem;
-use super::response::ResponseBody;
-use crate::claims::claim::{Begun, Claim, Lease};
+use super::key::IDEMPOTENCY_KEY;
+use crate::claims::claim::Claim;
 use crate::store::handle::Store;
-use crate::types::error::{BoxError, Error};
-use crate::types::id::OperationId;
+use crate::types::error::Error;
 use crate::types::receipt::ResultType;
 
 type ScopeOf = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
@@ -34,20 +25,26 @@ type ScopeOf = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
 /// [claim](Store::begin). It needs a tokio runtime. Put it inside authentication and
 /// authorization, so that those run first, on replays too.
 ///
-/// A retry must repeat the method, path, query and body, where a JSON body is compared as
-/// [JSON text](crate::JsonText). Safe methods such as GET pass through. The service runs to its
+/// Safe methods such as GET pass through. The service runs to its
 /// end even if the client hangs up, and finds its [`Claim`] in the request's
 /// extensions. The path is the whole one even in a nested router of axum 0.8; with any other router
 /// that strips a prefix, put the layer outside it.
 ///
+/// A retry must repeat the method, the path, the query, the media type, the body, and the headers that change what a
+/// request means: `If-Match`, `If-None-Match`, `If-Unmodified-Since`, `Content-Range`, `Content-Disposition`,
+/// `Content-Language`, WebDAV's, those that override the method, and [yours](Self::intent_header). Percent-encoding, the
+/// order of different fields, multipart boundaries, the spelling of [JSON](crate::JsonText) and the codings gzip,
+/// deflate, br and zstd make no difference.
+///
 /// | The service | A retry |
 /// |---|---|
-/// | answers 401, 403, 429 or 503, or with [`NothingHappened`] | runs |
+/// | answers 307, 308, 401, 403, 425, 429, 503, a 4xx with `Retry-After`, or with [`NothingHappened`] | runs |
 /// | answers 408 or another 5xx, fails or panics | gets 409: the outcome is unknown |
-/// | answers anything else | gets the status, the body and the kept headers again |
+/// | answers anything else | gets the status, the body and the kept headers again, decoded if it has not asked for the coding |
 ///
-/// A body that is too large or slow, fails or has trailers goes to the first caller as it comes.
-/// A retry then gets the status, with the [`Problem`] `body-not-kept` as its body.
+/// A body that is not whole within 20 ms goes to the first caller as it comes, and ends once its receipt is durable. One
+/// that is too large or slow, fails or has trailers is not kept. A retry then gets the [`Problem`](super::problem::Problem)
+/// `body-not-kept`, under 410 in place of a 2xx, with the first status in `Idempotent-Original-Status`.
 ///
 /// ```
 /// use axum::{Router, routing::post};
@@ -66,17 +63,21 @@ type ScopeOf = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
 #[derive(Clone)]
 #[must_use]
 pub struct IdempotencyLayer {
-    store: Store,
-    scope_of: ScopeOf,
-    requires_key: bool,
-    bodies: BodyReader,
-    running: Arc<Semaphore>,
-    rules: Rules,
+    pub(super) store: Store,
+    pub(super) scope_of: ScopeOf,
+    pub(super) challenge: Option<HeaderValue>,
+    pub(super) key_header: HeaderName,
+    pub(super) requires_key: bool,
+    pub(super) choices: Choices,
+    pub(super) duplicate_wait: Duration,
+    pub(super) bodies: BodyReader,
+    pub(super) running: Arc<Semaphore>,
+    pub(super) rules: Rules,
 }
 
 impl IdempotencyLayer {
     /// The [kind](Claim::kind) of the layer's operations. Their detail is the method and the path.
-    pub const KIND: &str = call::KIND;
+    pub const KIND: &str = intent::KIND;
 
     /// `scope_of` names the tenant, account or device that a request was authenticated as. A
     /// request for which it has none gets 401.
@@ -89,6 +90,7 @@ impl IdempotencyLayer {
             response_bytes: 512 << 10,
             response_timeout: Duration::from_secs(10),
             kept_headers: vec![
+                header::CACHE_CONTROL,
                 header::CONTENT_DISPOSITION,
                 header::CONTENT_ENCODING,
                 header::CONTENT_LANGUAGE,
@@ -98,10 +100,14 @@ impl IdempotencyLayer {
                 header::LAST_MODIFIED,
                 header::LINK,
                 header::LOCATION,
+                header::VARY,
             ],
             nothing_happened: vec![
+                StatusCode::TEMPORARY_REDIRECT,
+                StatusCode::PERMANENT_REDIRECT,
                 StatusCode::UNAUTHORIZED,
                 StatusCode::FORBIDDEN,
+                StatusCode::TOO_EARLY,
                 StatusCode::TOO_MANY_REQUESTS,
                 StatusCode::SERVICE_UNAVAILABLE,
             ],
@@ -109,7 +115,11 @@ impl IdempotencyLayer {
         Self {
             store: store.clone(),
             scope_of: Arc::new(scope_of),
+            challenge: None,
+            key_header: IDEMPOTENCY_KEY,
             requires_key: true,
+            choices: Choices::default(),
+            duplicate_wait: Duration::ZERO,
             bodies: BodyReader::default(),
             running: Arc::new(Semaphore::new(1024)),
             rules,
@@ -121,7 +131,39 @@ impl IdempotencyLayer {
         Self { requires_key, ..self }
     }
 
-    /// Sets the bounds on request bodies. The store's limit on payloads also holds.
+    /// Takes the key from this header. Default: `Idempotency-Key`.
+    pub fn key_header(self, key_header: HeaderName) -> Self {
+        Self { key_header, ..self }
+    }
+
+    /// Makes this header part of the intent. **Any header that changes what your service does must be**, such as one that
+    /// picks an account or a version of the API, or else a request for one gets the answer for another. A request that
+    /// had it before this was set is a mismatch when it is retried.
+    pub fn intent_header(mut self, name: HeaderName) -> Self {
+        self.choices.headers.push(name);
+        self
+    }
+
+    /// Leaves this field of the query, a form or JSON out of the intent, such as a trace id. In JSON, dots lead into
+    /// objects and the elements of lists: `meta.trace_id`. A request that had it before this was set is a mismatch when it
+    /// is retried.
+    pub fn ignore_field(mut self, name: impl Into<String>) -> Self {
+        self.choices.ignored_fields.push(name.into());
+        self
+    }
+
+    /// Lets a duplicate wait this long for a request that is still running, before it gets 409. It counts as
+    /// [running](Self::max_running) meanwhile. Default: no wait.
+    pub fn wait_for_duplicates(self, duplicate_wait: Duration) -> Self {
+        Self { duplicate_wait, ..self }
+    }
+
+    /// Sets the `WWW-Authenticate` of the layer's own 401. Default: `Bearer`.
+    pub fn challenge(self, challenge: HeaderValue) -> Self {
+        Self { challenge: Some(challenge), ..self }
+    }
+
+    /// Sets the bounds on request bodies, both as they are sent and decoded. The store's limits on payloads also hold.
     pub fn request_bodies(self, bodies: BodyReader) -> Self {
         Self { bodies, ..self }
     }
@@ -139,13 +181,13 @@ impl IdempotencyLayer {
     }
 
     /// Also keeps and replays this header. The default ones are `Location`, `Link`, `ETag`,
-    /// `Last-Modified` and those that describe the content.
+    /// `Last-Modified`, `Cache-Control`, `Vary` and those that describe the content.
     pub fn keep_header(mut self, name: HeaderName) -> Self {
         self.rules.kept_headers.push(name);
         self
     }
 
-    /// Sets the statuses by which the service means that nothing happened.
+    /// Sets the statuses by which the service means that nothing happened. A 4xx with `Retry-After` always does.
     pub fn nothing_happened(mut self, statuses: impl IntoIterator<Item = StatusCode>) -> Self {
         self.rules.nothing_happened = statuses.into_iter().collect();
         self
@@ -162,117 +204,13 @@ impl IdempotencyLayer {
             return Err(Error::invalid("claim", "the layer did not begin it"));
         }
         let (head, body) = response.into_parts();
-        let kept = Kept::new(&head, Some(body), &self.rules.kept_headers);
+        let kept = Kept::new(&head, &self.rules.kept_headers).with_body(Some(body));
         self.store.settle(claim, ResultType::default(), |_| Ok(kept.into_outcome()?)).map(drop)
-    }
-
-    async fn read(
-        &self,
-        head: &Parts,
-        body: impl Body,
-    ) -> Result<(OperationId, RequestBytes), Problem> {
-        let scope = (self.scope_of)(head).ok_or_else(|| {
-            Problem::new(
-                StatusCode::UNAUTHORIZED,
-                "unauthorized",
-                "the request is not authenticated",
-            )
-        })?;
-        Ok((operation_id(&scope, &head.headers)?, self.bodies.read(body).await?))
-    }
-
-    async fn guard<S, B, R>(
-        self: Arc<Self>,
-        mut inner: S,
-        request: Request<B>,
-    ) -> Result<Result<Response<ResponseBody>, S::Error>, Problem>
-    where
-        S: Service<Request<B>, Response = Response<R>, Error: Send, Future: Send> + Send + 'static,
-        B: Body<Data: Send, Error: Send> + From<Vec<u8>> + Send + 'static,
-        R: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-    {
-        let (mut head, body) = request.into_parts();
-        let closes = head.version <= Version::HTTP_11 && !body.is_end_stream();
-        let (id, mut body) = match self.read(&head, body).await {
-            Ok(read) => read,
-            Err(problem) => {
-                // A server may close a connection with a body left unread. A client that is not
-                // told would lose its next request.
-                let mut response = problem.into_response();
-                let close = (header::CONNECTION, HeaderValue::from_static("close"));
-                response.headers_mut().extend(closes.then_some(close));
-                return Ok(Ok(response));
-            }
-        };
-        // Only now, so that a slow client takes nobody's place.
-        let place = self.running.clone().try_acquire_owned().or(Err(Error::Overloaded))?;
-
-        let task = tokio::spawn(async move {
-            let (store, _place) = (&self.store, place);
-            let operation = call::operation(&id, &head, &body, &store.limits());
-            let claim = match store.begin_async(operation, Lease::new(self.rules.lease)).await? {
-                Begun::Answered(reply) => return Kept::replay(reply.into_outcome()).map(Ok),
-                Begun::Claimed(claim) => claim,
-            };
-            head.extensions.insert(claim.claim().clone());
-            let request = Request::from_parts(head, take(&mut body.bytes).into());
-            let call = async move { Ok(inner.call(request).await?.map(ResponseBody::unread)) };
-            call::run(store, &self.rules, &claim, call).await
-        });
-        Ok(task.await.or(Err(Error::Unsettled))??)
-    }
-}
-
-impl<S> Layer<S> for IdempotencyLayer {
-    type Service = Idempotency<S>;
-
-    fn layer(&self, inner: S) -> Idempotency<S> {
-        Idempotency { inner, layer: Arc::new(self.clone()) }
     }
 }
 
 impl fmt::Debug for IdempotencyLayer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("IdempotencyLayer").field("rules", &self.rules).finish_non_exhaustive()
-    }
-}
-
-/// A service inside an [`IdempotencyLayer`].
-#[derive(Debug, Clone)]
-pub struct Idempotency<S> {
-    inner: S,
-    layer: Arc<IdempotencyLayer>,
-}
-
-impl<S, B, R> Service<Request<B>> for Idempotency<S>
-where
-    S: Service<Request<B>, Response = Response<R>, Error: Send, Future: Send>
-        + Clone
-        + Send
-        + 'static,
-    B: Body<Data: Send, Error: Send> + From<Vec<u8>> + Send + 'static,
-    R: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-{
-    type Response = Response<ResponseBody>;
-    type Error = S::Error;
-    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, S::Error>> + Send>>;
-
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.inner.poll_ready(context)
-    }
-
-    fn call(&mut self, request: Request<B>) -> Self::Future {
-        // The service that was polled is the one that is ready.
-        let (unpolled, layer) = (self.inner.clone(), self.layer.clone());
-        let mut inner = replace(&mut self.inner, unpolled);
-        let is_guarded = layer.requires_key || request.headers().contains_key(IDEMPOTENCY_KEY);
-        Box::pin(async move {
-            // The layer may be on both a router and one that is nested in it.
-            let is_claimed = request.extensions().get::<Claim>().is_some();
-            if request.method().is_safe() || !is_guarded || is_claimed {
-                return Ok(inner.call(request).await?.map(ResponseBody::unread));
-            }
-            layer.guard(inner, request).await.unwrap_or_else(|problem| Ok(problem.into_response()))
-        })
     }
 }

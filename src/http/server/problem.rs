@@ -2,8 +2,8 @@
 
 use std::fmt::{Debug, Display};
 
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderValue, Response, StatusCode};
+use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderName, HeaderValue, Response, StatusCode};
 use serde_json::{Map, Value, json};
 
 use crate::types::error::{Error, Retry};
@@ -54,13 +54,13 @@ impl Problem {
         self.name
     }
 
-    /// The response, with a body of any type that can be made from bytes.
+    /// The response, with a body of any type that can be made from bytes. A 401 has `WWW-Authenticate: Bearer`.
     #[must_use]
     pub fn into_response<B: From<Vec<u8>>>(self) -> Response<B> {
         let Self { status, name, message, retry_after_seconds, members } = self;
         let family = match name {
             "mismatch" | "missing-key" | "bad-key" | "expired" | "processing"
-            | "outcome-unknown" => "idempotency_error",
+            | "outcome-unknown" | "body-not-kept" => "idempotency_error",
             _ if status.is_client_error() => "invalid_request_error",
             _ => "api_error",
         };
@@ -81,11 +81,17 @@ impl Problem {
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
         headers.extend(retry_after_seconds.map(|seconds| (RETRY_AFTER, seconds.into())));
+        if status == StatusCode::UNAUTHORIZED {
+            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
         response
     }
 
-    pub(super) fn missing_key() -> Self {
-        let message = "this request needs an Idempotency-Key header";
+    pub(super) fn missing_key(header: &HeaderName) -> Self {
+        let message = match header.as_str() {
+            "idempotency-key" => "this request needs an Idempotency-Key header".to_owned(),
+            other => format!("this request needs a key in the header {other}"),
+        };
         Self::new(StatusCode::BAD_REQUEST, "missing-key", message)
     }
 

@@ -26,7 +26,7 @@ fn work_goes_with_or_after_its_dependencies_and_leaves_out_those_that_are_accept
     ] {
         pair.record(intent);
     }
-    assert_eq!(pair.sync(), ["a b<a", "c"]);
+    assert_eq!(pair.sync(), ["a c<a b<a"]);
     assert_eq!(
         [pair.standing("x"), pair.standing("y")],
         [r#"pending, blocked by "y""#, r#"pending, blocked by "x""#]
@@ -173,7 +173,7 @@ fn expired_work_that_was_never_in_doubt_is_issued_anew_and_its_dependents_follow
     let new = pair.ledger().reissue(&id(&old), None).unwrap().unwrap();
     assert!(matches!(pair.ledger().reissue(&id(&old), None), Err(Error::Invalid { .. })));
     pair.ledger().retry(&id("b")).unwrap();
-    assert_eq!(pair.sync(), [new.key(), "b"]);
+    assert_eq!(pair.sync(), [format!("{0} b<{0}", new.key())]);
     assert_eq!(
         pair.seen(),
         Seen { effects: 2, receipts: 2, confirmed: 3, shown: 3, ..Seen::default() }

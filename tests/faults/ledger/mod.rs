@@ -2,5 +2,6 @@
 
 mod care;
 mod ends;
+mod links;
 mod matrix;
 mod simulation;

@@ -1,102 +1,20 @@
-//! The tower layer, around services that count their calls.
+//! Which requests run under the layer, and which are refused.
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::{AppendHeaders, IntoResponse, Response};
-use axum::routing::any;
 use axum::{Extension, Router};
 use counterfoil::http::{BodyReader, IdempotencyLayer, NothingHappened};
 use futures_util::{StreamExt, stream};
-use http::{HeaderMap, Request, StatusCode, Version};
-use http_body_util::BodyExt;
-use serde_json::Value;
+use http::{HeaderName, HeaderValue, Request, StatusCode, Version};
 use tokio::sync::Semaphore;
-use tower::ServiceExt;
 
-use crate::support::{MINUTE, Shop};
-
-const KEPT_BYTES: usize = 1000;
-
-struct Site {
-    shop: Shop,
-    app: Router,
-    calls: Arc<AtomicUsize>,
-}
-
-struct Answer {
-    status: u16,
-    headers: HeaderMap,
-    body: Vec<u8>,
-    is_whole: bool,
-}
-
-impl Answer {
-    /// The status, with the problem's name or else `replay` or `first`.
-    fn gist(&self) -> String {
-        let problem = serde_json::from_slice::<Value>(&self.body).unwrap_or_default();
-        let fallback =
-            if self.headers.contains_key("idempotent-replayed") { "replay" } else { "first" };
-        format!("{} {}", self.status, problem["error"]["code"].as_str().unwrap_or(fallback))
-    }
-}
-
-fn post(uri: &str) -> http::request::Builder {
-    Request::post(uri).header("idempotency-key", "k").header("authorization", "ann:1")
-}
-
-impl Site {
-    /// `service` is told how often it was called before. A token is a scope, a colon and a secret.
-    fn new<R: IntoResponse + 'static, F: Future<Output = R> + Send + 'static>(
-        configure: impl FnOnce(IdempotencyLayer) -> IdempotencyLayer,
-        service: impl Fn(usize) -> F + Clone + Send + Sync + 'static,
-    ) -> Self {
-        let (shop, calls) = (Shop::new(), Arc::new(AtomicUsize::new(0)));
-        let layer = IdempotencyLayer::new(&shop.store, |request| {
-            Some(request.headers.get("authorization")?.to_str().ok()?.split_once(':')?.0.to_owned())
-        });
-        let layer = configure(layer.response_bodies(KEPT_BYTES, MINUTE));
-        let counted = calls.clone();
-        let route = any(move || service(counted.fetch_add(1, SeqCst)));
-        Self { shop, app: Router::new().route("/{path}", route).layer(layer), calls }
-    }
-
-    fn answering(respond: impl Fn(usize) -> Response + Clone + Send + Sync + 'static) -> Self {
-        Self::new(|layer| layer, move |call| std::future::ready(respond(call)))
-    }
-
-    /// Reads no more than ten times what is kept.
-    async fn send(&self, request: http::request::Builder, body: impl Into<Body>) -> Answer {
-        let response = self.app.clone().oneshot(request.body(body.into()).unwrap()).await.unwrap();
-        let (head, mut frames) = response.into_parts();
-        let (mut body, mut is_whole) = (Vec::new(), false);
-        while body.len() < 10 * KEPT_BYTES {
-            match frames.frame().await {
-                Some(Ok(frame)) => body.extend(frame.into_data().unwrap()),
-                ended => {
-                    is_whole = ended.is_none();
-                    break;
-                }
-            }
-        }
-        Answer { status: head.status.as_u16(), headers: head.headers, body, is_whole }
-    }
-
-    async fn retry(&self) -> String {
-        self.send(post("/a"), "").await.gist()
-    }
-
-    fn calls_and_receipts(&self) -> (usize, u64) {
-        (self.calls.load(SeqCst), self.shop.receipts())
-    }
-}
-
-fn status(code: u16) -> Response {
-    StatusCode::from_u16(code).unwrap().into_response()
-}
+use super::site::{KEPT_BYTES, Site, post, status};
+use crate::support::MINUTE;
 
 #[tokio::test]
 async fn the_intent_is_the_method_the_path_the_query_and_the_body() {
@@ -213,9 +131,9 @@ async fn a_response_is_never_truncated_and_never_made_twice() {
     let cases: [Case; 7] = [
         (|| vec![b'x'; KEPT_BYTES - 1].into(), KEPT_BYTES - 1, true, "200 replay"),
         (|| vec![b'x'; KEPT_BYTES].into(), KEPT_BYTES, true, "200 replay"),
-        (|| vec![b'x'; KEPT_BYTES + 1].into(), KEPT_BYTES + 1, true, "200 body-not-kept"),
+        (|| vec![b'x'; KEPT_BYTES + 1].into(), KEPT_BYTES + 1, true, "410 body-not-kept"),
         (|| Body::from_stream(chunks(5)), 500, true, "200 replay"),
-        (|| Body::from_stream(chunks(50)), 5000, true, "200 body-not-kept"),
+        (|| Body::from_stream(chunks(50)), 5000, true, "410 body-not-kept"),
         (
             || {
                 Body::from_stream(
@@ -224,9 +142,9 @@ async fn a_response_is_never_truncated_and_never_made_twice() {
             },
             500,
             false,
-            "200 body-not-kept",
+            "410 body-not-kept",
         ),
-        (|| Body::from_stream(chunks(usize::MAX)), 10 * KEPT_BYTES, false, "200 body-not-kept"),
+        (|| Body::from_stream(chunks(usize::MAX)), 10 * KEPT_BYTES, false, "410 body-not-kept"),
     ];
     for (body, bytes, is_whole, gist) in cases {
         let site = Site::answering(move |_| Response::new(body()));
@@ -325,4 +243,102 @@ async fn the_prefix_of_a_nested_router_is_part_of_the_intent() {
     site.app = site.app.layer(IdempotencyLayer::new(&site.shop.store, |_| Some("bob".into())));
     assert_eq!(site.send(post("/accounts/2/a"), "").await.gist(), "200 first");
     assert_eq!(site.calls_and_receipts(), (2, 2));
+}
+
+#[tokio::test]
+async fn a_redirect_that_repeats_the_request_or_an_invitation_to_retry_lets_it_run() {
+    let inviting = |code| ([("retry-after", "1")], status(code)).into_response();
+    for (code, invites, runs) in [
+        (307, false, true),
+        (308, false, true),
+        (425, false, true),
+        (409, true, true),
+        (423, true, true),
+        (301, false, false),
+        (302, false, false),
+        (303, false, false),
+        (303, true, false),
+        (409, false, false),
+        (202, true, false),
+    ] {
+        let site = Site::answering(move |call| {
+            if call > 0 {
+                status(201)
+            } else if invites {
+                inviting(code)
+            } else {
+                status(code)
+            }
+        });
+        assert_eq!(site.retry().await, format!("{code} first"));
+        let again =
+            site.send(post(if runs && code < 400 { "/moved" } else { "/a" }), "").await.gist();
+        let expected =
+            if runs { ("201 first".into(), (2, 1)) } else { (format!("{code} replay"), (1, 1)) };
+        assert_eq!((again, site.calls_and_receipts()), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_duplicate_waits_for_the_original_within_a_bound() {
+    for (wait, first, gists, counts) in [
+        (MINUTE, 201, ["201 first", "201 replay"], (1, 1)),
+        (MINUTE, 503, ["503 first", "201 first"], (2, 1)),
+        (MINUTE, 500, ["500 first", "409 outcome-unknown"], (1, 0)),
+        (Duration::from_millis(10), 201, ["201 first", "409 processing"], (1, 1)),
+    ] {
+        let (entered, gate) = (Arc::new(Semaphore::new(0)), Arc::new(Semaphore::new(0)));
+        let signals = (entered.clone(), gate.clone());
+        let site = Site::new(
+            |layer| layer.wait_for_duplicates(wait),
+            move |call| {
+                let (entered, gate) = signals.clone();
+                async move {
+                    entered.add_permits(1);
+                    drop(gate.acquire().await);
+                    status(if call == 0 { first } else { 201 })
+                }
+            },
+        );
+        let duplicate = async {
+            drop(entered.acquire().await);
+            let mut retry = std::pin::pin!(site.retry());
+            let early = tokio::time::timeout(
+                if wait < MINUTE { MINUTE } else { MINUTE / 2000 },
+                &mut retry,
+            )
+            .await;
+            gate.add_permits(1);
+            match early {
+                Ok(gist) => gist,
+                Err(_) => retry.await,
+            }
+        };
+        assert_eq!(<[String; 2]>::from(tokio::join!(site.retry(), duplicate)), gists);
+        assert_eq!(site.calls_and_receipts(), counts);
+    }
+}
+
+#[tokio::test]
+async fn the_key_may_come_from_another_header_and_its_case_counts() {
+    let site =
+        Site::new(|layer| layer.key_header(HeaderName::from_static("x-request-id")), async |_| ());
+    let uuid = "0b1e7c52-9d3a-4f6e-8a41-c5d2e7f90ab3";
+    for (key, gist) in
+        [(uuid, "200 first"), (uuid, "200 replay"), (&uuid.to_uppercase(), "200 first")]
+    {
+        assert_eq!(site.send(post("/a").header("x-request-id", key), "").await.gist(), gist);
+    }
+    assert!(
+        String::from_utf8(site.send(post("/a"), "").await.body).unwrap().contains("x-request-id")
+    );
+    assert_eq!(site.calls_and_receipts(), (2, 2));
+}
+
+#[tokio::test]
+async fn a_request_without_a_credential_is_challenged() {
+    let own = Site::new(|layer| layer.challenge(HeaderValue::from_static("Basic")), async |_| ());
+    for (site, challenge) in [(Site::answering(|_| status(200)), "Bearer"), (own, "Basic")] {
+        assert_eq!(site.send(Request::post("/a"), "").await.headers["www-authenticate"], challenge);
+    }
 }

@@ -1,0 +1,193 @@
+//! Ends many unknown outcomes, a page of claims at a time: as a handler says, or by their age.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Engine, Work};
+use crate::claims::claim::{Claim, LeaseState, Settlement};
+use crate::claims::record;
+use crate::commit::execution::Execution;
+use crate::commit::group::Written;
+use crate::commit::transaction::{Transaction, no_effects};
+use crate::commit::writer::Provisional;
+use crate::state::id_hash::IdHash;
+use crate::time::timestamp::StoreTime;
+use crate::types::error::{BoxError, Result};
+use crate::types::outcome::{Outcome, Rejection};
+
+const PAGE_CLAIMS: usize = 1024;
+/// A busy store reads a page for this many claims that it begins, so that they cannot outgrow its walk.
+const BEGUN_PER_PAGE: u32 = PAGE_CLAIMS as u32 / 4;
+/// A walk starts again after this share of the age at which claims expire.
+const WALKS_PER_AGE: u32 = 8;
+
+/// A walk through all claims.
+#[derive(Default, Clone, Copy)]
+pub(crate) struct Walk {
+    last: Option<IdHash>,
+    pub is_over: bool,
+}
+
+/// For each claim that was looked at, whether it was settled.
+pub(crate) type Page = Vec<Provisional<bool>>;
+
+/// The walk that the store takes by itself.
+#[derive(Default)]
+pub(super) struct Expiry {
+    walk: Walk,
+    rests_since: Option<StoreTime>,
+    begun: u32,
+}
+
+impl Engine {
+    pub fn settle_page<T: Serialize + DeserializeOwned>(
+        &mut self,
+        walk: &mut Walk,
+        result_version: u32,
+        mut handler: impl FnMut(&Claim, &mut Transaction<'_>) -> Result<Option<Settlement<T>>, BoxError>,
+    ) -> Result<Page> {
+        self.visit_page(
+            walk,
+            |_| true,
+            |run, hash, claim| {
+                let claim = claim.at(run.now.store);
+                match run.transact(Some(claim.id()), |tx| handler(&claim, tx))? {
+                    (Some(it), written) => run
+                        .settle(hash, Claim { result_version, ..claim }, it, written)
+                        .map(|()| true),
+                    (None, _) => Ok(false),
+                }
+            },
+        )
+    }
+
+    pub fn expire_page(&mut self, walk: &mut Walk) -> Result<Page> {
+        let Some(age) = self.age_of_expiry() else {
+            walk.is_over = true;
+            return Ok(Page::new());
+        };
+        let now = self.writer.shared.now().store;
+        let is_due = |claim: &Claim| match claim.lease {
+            _ if claim.has_reserved => false,
+            LeaseState::Until(end) => now.since(end) >= age,
+            _ => true,
+        };
+        self.visit_page(walk, is_due, |run, hash, claim| match claim.lease {
+            LeaseState::Until(_) => run
+                .settle(hash, claim, Settlement::<()>::Expired, Written::default())
+                .map(|()| true),
+            // Its age counts from now.
+            _ => {
+                run.lapse(hash, claim);
+                Ok(false)
+            }
+        })
+    }
+
+    pub(super) fn expire_claims_beside_work(&mut self) {
+        if self.expiry.begun == 0 {
+            self.expire_claims_if_due();
+        }
+        self.expiry.begun = (self.expiry.begun + 1) % BEGUN_PER_PAGE;
+    }
+
+    /// Goes on with the store's own walk, and says whether there may be more.
+    pub(super) fn expire_claims_if_due(&mut self) -> bool {
+        let Some(age) = self
+            .age_of_expiry()
+            .filter(|_| self.scheduler.sweeps() && self.writer.check_writable().is_ok())
+        else {
+            return false;
+        };
+        let (now, mut walk) = (self.writer.shared.now().store, self.expiry.walk);
+        if self.expiry.rests_since.is_some_and(|since| now.since(since) < age / WALKS_PER_AGE) {
+            return false;
+        }
+        // A claim whose commit fails is met again by the next walk.
+        if let Err(error) = self.expire_page(&mut walk) {
+            self.writer.shared.note_upkeep_error(error);
+            walk.is_over = true;
+        }
+        self.expiry.rests_since = walk.is_over.then_some(now);
+        self.expiry.walk = if walk.is_over { Walk::default() } else { walk };
+        !walk.is_over
+    }
+
+    fn age_of_expiry(&self) -> Option<Duration> {
+        self.writer
+            .with_view(|view| Ok(view.state.manifest.policy.unknown_outcomes_expire_after()))
+            .ok()?
+    }
+
+    /// Acts on those of the next claims that are wanted and whose outcome is unknown, until that fails.
+    fn visit_page(
+        &mut self,
+        walk: &mut Walk,
+        is_wanted: impl Fn(&Claim) -> bool,
+        mut act: impl FnMut(Execution<'_>, IdHash, Claim) -> Result<bool>,
+    ) -> Result<Page> {
+        self.recover_if_due();
+        let (state, mut hashes, mut count) = (self.writer.shared.state()?, Vec::new(), 0);
+        for claim in record::after(state.clone(), walk.last).take(PAGE_CLAIMS) {
+            let claim = claim?;
+            (walk.last, count) = (Some(state.header.hash(claim.id())), count + 1);
+            hashes.extend(walk.last.filter(|_| is_wanted(&claim)));
+        }
+        walk.is_over = count < PAGE_CLAIMS;
+        // A repair in one of these steps would close the snapshot.
+        drop(state);
+
+        let mut page = Page::new();
+        for hash in hashes {
+            let mut has_failed = true;
+            page.push(self.provisionally(|engine, now| {
+                let settled = engine.stage(Work::Open, now, |run| {
+                    let is_unknown = |it: &Claim| {
+                        it.is_open()
+                            && !matches!(it.lease, LeaseState::Until(end) if end > now.store)
+                    };
+                    let claim = run
+                        .group
+                        .claim(run.view, hash)?
+                        .filter(|it| is_unknown(it) && is_wanted(it));
+                    claim.map_or(Ok(false), |claim| act(run, hash, claim))
+                });
+                has_failed = settled.is_err();
+                settled
+            }));
+            if has_failed {
+                break;
+            }
+        }
+        Ok(page)
+    }
+}
+
+impl Execution<'_> {
+    fn settle<T: Serialize + DeserializeOwned>(
+        mut self,
+        hash: IdHash,
+        claim: Claim,
+        settlement: Settlement<T>,
+        written: Written,
+    ) -> Result<()> {
+        let outcome = match settlement {
+            Settlement::Decided(outcome) => outcome,
+            Settlement::Expired => {
+                self.view.state.header.format.ensure_2("an unknown outcome that has expired")?;
+                Outcome::rejected(Rejection::EXPIRED, ())?
+            }
+            Settlement::NothingHappened if !written.effects.is_empty() => return Err(no_effects()),
+            Settlement::NothingHappened => {
+                if claim.has_reserved {
+                    self.reserve(written)?;
+                }
+                self.forget(hash, claim);
+                return Ok(());
+            }
+        };
+        self.conclude_claim(hash, claim, (outcome, written)).map(drop)
+    }
+}

@@ -1,0 +1,7 @@
+//! The header that both ends know.
+
+use http::HeaderName;
+
+/// On the problem `body-not-kept`: the status that the first caller got.
+pub(super) const ORIGINAL_STATUS: HeaderName =
+    HeaderName::from_static("idempotent-original-status");

@@ -1,0 +1,115 @@
+//! The fields of a query, a form or a multipart body, without their spelling.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+
+use bytes::Bytes;
+use futures_util::{FutureExt, stream};
+use http::header::CONTENT_LENGTH;
+use percent_encoding::percent_decode;
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
+
+/// A text with more is compared as it is spelled, since a field takes far more memory than its text.
+const MAX_FIELDS: usize = 10_000;
+
+/// Text where it is UTF-8, and otherwise bytes.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Octets(pub Vec<u8>);
+
+impl Serialize for Octets {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match str::from_utf8(&self.0) {
+            Ok(text) => serializer.serialize_str(text),
+            Err(_) => serializer.serialize_bytes(&self.0),
+        }
+    }
+}
+
+impl Octets {
+    pub fn percent_decoded(text: &[u8]) -> Self {
+        Self(percent_decode(text).collect())
+    }
+}
+
+/// By name. Those with one name keep their order.
+#[derive(Default, Serialize)]
+#[serde(transparent)]
+pub(super) struct Fields(BTreeMap<Octets, Vec<Vec<Octets>>>);
+
+impl Fields {
+    /// Parsers of forms replace what is not UTF-8, which would make different values equal.
+    pub fn of_form(text: &[u8], ignored: &[String]) -> Option<Self> {
+        let decode = |text: &[u8]| {
+            Octets::percent_decoded(&Vec::from_iter(
+                text.iter().map(|&it| if it == b'+' { b' ' } else { it }),
+            ))
+        };
+        let (mut fields, mut pairs) =
+            (Self::default(), text.split(|&it| it == b'&').filter(|it| !it.is_empty()));
+        for pair in pairs.by_ref().take(MAX_FIELDS) {
+            let mut halves = pair.splitn(2, |&it| it == b'=').map(decode);
+            fields.add(&halves.next()?.0, halves.filter(|value| !value.0.is_empty()), ignored);
+        }
+        pairs.next().is_none().then_some(fields)
+    }
+
+    /// Parts without a name, as in `multipart/mixed`, all keep their order.
+    pub fn of_multipart(
+        body: &[u8],
+        boundary: &str,
+        is_form: bool,
+        ignored: &[String],
+    ) -> Option<Self> {
+        let whole = stream::iter([Ok::<_, Infallible>(Bytes::copy_from_slice(body))]);
+        let (mut fields, mut parts) = (Self::default(), multer::Multipart::new(whole, boundary));
+        for _ in 0..=MAX_FIELDS {
+            let Some(part) = parts.next_field().now_or_never()?.ok()? else { return Some(fields) };
+            let headers = part.headers().iter().filter(|(name, _)| *name != CONTENT_LENGTH);
+            let mut values = Vec::from_iter(headers.map(|(name, it)| {
+                Octets([name.as_str().as_bytes(), b":", it.as_bytes()].concat())
+            }));
+            values.sort();
+            let name = part.name().filter(|_| is_form).unwrap_or("").to_owned();
+            values.push(Octets(part.bytes().now_or_never()?.ok()?.into()));
+            fields.add(name.as_bytes(), values, ignored);
+        }
+        None
+    }
+
+    /// The order of `a[][x]` and `a[][y]` says which element they are in, so they count as one name.
+    fn add(&mut self, name: &[u8], values: impl IntoIterator<Item = Octets>, ignored: &[String]) {
+        if ignored.iter().all(|it| it.as_bytes() != name) {
+            let (list, rest) =
+                name.split_at(name.windows(2).position(|it| it == b"[]").unwrap_or(name.len()));
+            let field = [Octets(rest.to_vec())].into_iter().chain(values).collect();
+            self.0.entry(Octets(list.to_vec())).or_default().push(field);
+        }
+    }
+}
+
+/// Valid JSON without the member at a path of names joined by dots, which leads through each element of a list on its way.
+/// `None` if it has no such member.
+pub(super) fn without_member(json: &str, path: &str) -> Option<String> {
+    let Ok(elements) = serde_json::from_str::<Vec<&RawValue>>(json) else {
+        return without_own_member(json, path);
+    };
+    let mut rest = String::from("[");
+    for (at, element) in elements.iter().enumerate() {
+        rest += if at == 0 { "" } else { "," };
+        rest += without_own_member(element.get(), path).as_deref().unwrap_or(element.get());
+    }
+    Some(rest + "]")
+}
+
+fn without_own_member(json: &str, path: &str) -> Option<String> {
+    let mut members: BTreeMap<String, &RawValue> = serde_json::from_str(json).ok()?;
+    let inner;
+    if members.remove(path).is_none() {
+        let (name, rest) = path.split_once('.')?;
+        let member = members.get_mut(name)?;
+        inner = RawValue::from_string(without_member(member.get(), rest)?).ok()?;
+        *member = &inner;
+    }
+    serde_json::to_string(&members).ok()
+}

@@ -1,0 +1,8 @@
+//! The serving end of HTTP.
+
+mod codings;
+mod intent;
+mod keys;
+mod layer;
+mod replays;
+mod site;
