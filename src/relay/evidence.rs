@@ -32,7 +32,7 @@ pub(super) struct Case {
 }
 
 impl Case {
-    /// Whether the effect is at fault beyond reasonable doubt.
+    /// Whether the effect itself is refused, beyond reasonable doubt.
     pub fn is_proven(self) -> bool {
         self.singled_out >= CONVICTING_FAILURES
     }
@@ -54,11 +54,16 @@ impl Evidence {
         self.delivered[0].insert(xxh3_64(lane.as_bytes()));
     }
 
-    pub fn note_failure(&mut self, lane: &str, case: &mut Case) {
+    pub fn note_failure(&mut self, lane: &str, case: &mut Case, may_be_refusal: bool) {
+        // Otherwise the first refusal of an outage would park an effect that has only met errors.
+        if !may_be_refusal {
+            case.singled_out = 0;
+        }
         let Some(earlier) = case.at_last_failure.replace(self.tally) else { return };
         if self.tally.deliveries > earlier.deliveries {
             let is_steady = self.tally.recoveries == earlier.recoveries;
-            case.singled_out = if is_steady { case.singled_out.saturating_add(1) } else { 0 };
+            case.singled_out =
+                if is_steady { case.singled_out + u32::from(may_be_refusal) } else { 0 };
             self.delivered.iter_mut().for_each(|lanes| _ = lanes.remove(&xxh3_64(lane.as_bytes())));
         }
     }

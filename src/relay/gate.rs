@@ -10,6 +10,9 @@ const FREE_FAILURES: u32 = 64;
 const STEP: Duration = Duration::from_millis(5);
 /// A failure that asks for a pause counts for this many, and ends the free ones.
 const ASKING_WEIGHT: u32 = 10;
+/// Lanes that have failed get one attempt in each pause for every so many of them, up to a limit.
+const LANES_PER_SHARE: usize = 10;
+const MAX_SHARES: usize = 8;
 
 /// The default is open.
 #[derive(Default, Clone, Copy)]
@@ -27,10 +30,20 @@ impl Gate {
 
     /// Doubles the pause.
     pub fn back_off(&mut self, backoff: Backoff, asked: Option<Duration>, now: Duration) {
+        self.close(now, |failures| backoff.wait(failures, asked));
+    }
+
+    /// Doubles the pause, but keeps it shorter while many lanes wait, since each may be the one that works.
+    pub fn back_off_among(&mut self, lanes: usize, backoff: Backoff, now: Duration) {
+        let shares = (lanes / LANES_PER_SHARE).clamp(1, MAX_SHARES) as u32;
+        self.close(now, |failures| backoff.wait(failures, None) / shares);
+    }
+
+    fn close(&mut self, now: Duration, pause: impl FnOnce(u32) -> Duration) {
         let until = self.closed_until.unwrap_or_default();
         // Lanes that were carried side by side have met one failure, not several.
         self.failures = self.failures.saturating_add((now >= until).into());
-        self.closed_until = Some(until.max(now + backoff.wait(self.failures, asked)));
+        self.closed_until = Some(until.max(now + pause(self.failures)));
     }
 
     /// Lengthens the pause a little.

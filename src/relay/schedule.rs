@@ -21,6 +21,8 @@ const MAX_FAILING_BYTES: usize = 4 << 20;
 const LANE_BYTES: usize = 192;
 /// A pass is followed by a rest of this for each lane that it read in vain, so that it takes a small share of the time.
 const REST_PER_LANE: Duration = Duration::from_micros(100);
+/// Lanes that have failed this often or more take equal turns, or one that sat out a long outage would wait for all later ones.
+const RANKED_FAILURES: u32 = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Class {
@@ -188,12 +190,12 @@ impl Schedule {
             FailureKind::Refused => return true,
             FailureKind::Ambiguous => {
                 if lane.class.has_failed() {
-                    queue.gate.back_off(self.backoff, None, now);
+                    queue.gate.back_off_among(queue.ready.len(), self.backoff, now);
                 } else {
                     queue.gate.slow_down(self.backoff, asked.is_some(), now);
                     queue.takes_newest ^= true;
                 }
-                self.evidence.note_failure(name, &mut lane.case);
+                self.evidence.note_failure(name, &mut lane.case, failure.may_be_refusal);
                 if self.evidence.trusts(name) { Class::Stalled } else { Class::Suspect }
             }
             FailureKind::Later | FailureKind::Unreachable => Class::PutOff,
@@ -244,7 +246,11 @@ impl Schedule {
     fn enqueue(&mut self, name: Arc<str>) {
         let Some(lane) = self.lanes.get_mut(&name) else { return };
         (lane.rests_until, self.serials) = (None, self.serials + 1);
-        self.queues[lane.class as usize].ready.insert((lane.failures, self.serials, name));
+        self.queues[lane.class as usize].ready.insert((
+            lane.failures.min(RANKED_FAILURES),
+            self.serials,
+            name,
+        ));
     }
 
     fn opens_at(&self, class: Class) -> Option<Duration> {

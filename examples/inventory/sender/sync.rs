@@ -50,6 +50,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
     let mut summary =
         Vec::from_iter(synced.stopped.as_ref().map(|stop| format!("stopped: {stop}")));
+    summary
+        .extend(synced.failing.as_ref().map(|key| format!("fails even when sent alone: {key:?}")));
     if let (Some(scope), Some(it)) = (&synced.scope, &handover) {
         summary.push(format!(
             "{scope:?}: {} accepted, {} rejected, {} in review, {} pending, {} unknown",

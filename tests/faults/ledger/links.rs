@@ -136,7 +136,7 @@ fn after_an_outage_the_order_holds_and_no_suspect_waits_for_good() {
                 .then(|| TransportError::unanswered("500"))
         };
         for _ in 0..=poisons.len() {
-            pair.sync_judged(8, &judge);
+            let _judged_by_what_is_applied = pair.sync_judged(8, &judge);
         }
         let mut applied = pair.applied();
         applied.sort_by_key(|&it| if poisons.is_empty() { 0 } else { it });
