@@ -131,7 +131,7 @@ impl Effect {
 
 /// Leaves out the attempts, which are no part of the effect.
 impl PartialEq for Effect {
-    fn eq(&self, other: &Self) -> bool {
+    fn eq(&self, other: &Effect) -> bool {
         let fixed = |it: &Self| (it.id, it.order, it.recorded_at, it.is_lost);
         fixed(self) == fixed(other)
             && (&self.lane, &self.body, &self.parked) == (&other.lane, &other.body, &other.parked)

@@ -50,9 +50,9 @@ fn current(root: &Path) -> Result<Listing> {
     Ok(items.filter(|item| !UNPROMISED.iter().any(|name| item.contains(name))).collect())
 }
 
-/// Whether an `impl` block names its lifetime makes no difference to a caller.
+/// Whether an `impl` block names its lifetime, or a struct its private field, makes no difference to a caller.
 fn normalised(item: &str) -> String {
-    item.replace("<'a>::", "<'_>::")
+    item.replace("<'a>::", "<'_>::").trim_end_matches("(_)").to_owned()
 }
 
 /// Whether this is a new variant of an enum that programs match in full, or a new method of a trait

@@ -26,7 +26,7 @@ use super::response::ResponseBody;
 use crate::claims::claim::{Begun, Claim, Lease};
 use crate::commit::status::Status;
 use crate::store::pending::Pending;
-use crate::types::error::{BoxError, Error, Result};
+use crate::types::error::{BoxError, Error};
 use crate::types::id::OperationId;
 
 /// A duplicate that waits looks at the store after an eighth of the time that it has waited, within these bounds.
@@ -166,7 +166,7 @@ impl IdempotencyLayer {
         head: &Parts,
         body: &[u8],
         has_hung_up: impl Fn() -> bool,
-    ) -> Result<Begun<Kept>> {
+    ) -> Result<Begun<Kept>, Error> {
         let started = Instant::now();
         loop {
             match self.begin(id, head, body)?.await {
@@ -186,7 +186,12 @@ impl IdempotencyLayer {
         }
     }
 
-    fn begin(&self, id: &OperationId, head: &Parts, body: &[u8]) -> Result<Pending<Begun<Kept>>> {
+    fn begin(
+        &self,
+        id: &OperationId,
+        head: &Parts,
+        body: &[u8],
+    ) -> Result<Pending<Begun<Kept>>, Error> {
         let request =
             intent::Request { id, head, body, choices: &self.choices, limits: self.store.limits() };
         let payload = match request.payload(self.bodies.max_bytes) {
