@@ -43,6 +43,8 @@
 //! | back up, restore or check a store | [`Store::backup`], [`Options::restore`], [`Store::verify`] |
 //! | go on after damage or a failing disk | [`Options::recover_in_place`], [`Options::salvage`], [`Store::lost_rows`] |
 //! | keep or raise the format of a file | [`Format`], [`Options::upgrade`] |
+//! | say why a retry was refused | [`Options::explain_refusals`], [`Store::explain`], [`Store::refusals`] |
+//! | watch a running store | [`Store::health`], [`Store::counters`] |
 //! | handle a failure | [`Error`], [`Error::retry`] |
 //! | test an application | [`Options::open_in_memory`], [`Options::open_copy_in_memory`], [`ManualClock`] |
 //!
@@ -79,6 +81,7 @@ mod rows;
 
 mod claims;
 mod outbox;
+mod refusals;
 
 mod admin;
 
@@ -115,19 +118,24 @@ pub use fingerprint::payload::{JsonText, RawBytes, unordered};
 pub use kind::stats::{Stats, Usage};
 pub use kind::verification::Verification;
 pub use outbox::effect::{Effect, EffectId};
-pub use receipts::history::{Cursor, HistoryPage};
+pub use receipts::history::{Cursor, HistoryPage, HistoryQuery};
 pub use receipts::retention::stage::Ages;
+pub use receipts::scopes::ScopeInfo;
+pub use refusals::refused::{RefusedAs, RefusedRetry};
 pub use relay::handle::{Relay, RunningRelay};
 pub use relay::sink::{AsyncSink, Failure, FailureKind, Sink};
 pub use rows::key::{AsKey, KeyPrefix, TableKey};
 pub use rows::keys::Keys;
 pub use rows::listing::TableInfo;
+pub use rows::parts::KeyPart;
 pub use rows::scan::Rows;
 pub use rows::table::{Row, Table};
+pub use rows::untyped::UntypedRow;
 pub use storage::failure::quiet_about_damage;
 pub use storage::settings::CommitMode;
 pub use store::batch::{Answers, Batch};
 pub use store::handle::Store;
+pub use store::health::{Condition, Health};
 pub use store::options::Options;
 pub use store::pending::Pending;
 pub use store::snapshot::Snapshot;
@@ -136,11 +144,13 @@ pub use time::clock::{Clock, ManualClock};
 pub use time::report::{ClockReport, DateDoubt};
 pub use time::timestamp::Timestamp;
 pub use types::backoff::Backoff;
+pub use types::difference::Difference;
 pub use types::encoded::Encoded;
 pub use types::error::{Blocked, BoxError, Error, Refusal, Result, Retry};
 pub use types::format::Format;
 pub use types::id::OperationId;
 pub use types::intent::Fingerprint;
+pub use types::latency::Latency;
 pub use types::limits::Limits;
 pub use types::outcome::{Outcome, Rejection, Review, Verdict};
 pub use types::policy::{DatedKeys, Keep, Policy};

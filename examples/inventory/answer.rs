@@ -1,7 +1,7 @@
 //! The line that is printed for each operation.
 
 use anyhow::{Context, Result};
-use counterfoil::{Answers, Error, OperationId, Outcome, Reply, ResultType, Timestamp};
+use counterfoil::{Answers, Error, OperationId, Outcome, Reply, ResultType, Store, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -30,6 +30,8 @@ pub enum Status {
     NeedsReview(Receipt),
     Mismatch {
         error: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        differs: Vec<String>,
     },
     Expired {
         error: String,
@@ -64,13 +66,21 @@ impl Answer {
         Self { scope: id.map(|id| id.scope().into()), id: id.map(|id| id.key().into()), status }
     }
 
-    /// One for each line, given the store's answers to the valid ones.
-    pub fn each(lines: Vec<Parsed>, answers: Answers<Level>) -> impl Iterator<Item = Result<Self>> {
+    /// One for each line, given the store's answers to the valid ones. With an `explainer`, a mismatch says what differs.
+    pub fn each(
+        lines: Vec<Parsed>,
+        answers: Answers<Level>,
+        explainer: Option<&Store>,
+    ) -> impl Iterator<Item = Result<Self>> {
         let mut answers = answers.into_iter();
         lines.into_iter().map(move |Parsed { line, request }| match request {
             Ok(request) => {
                 let answer = answers.next().context("an operation got no answer")?;
-                let status = Status::of(answer, line).with_context(|| format!("line {line}"))?;
+                let mut status =
+                    Status::of(answer, line).with_context(|| format!("line {line}"))?;
+                if let (Status::Mismatch { differs, .. }, Some(store)) = (&mut status, explainer) {
+                    *differs = request.differences(store).iter().map(ToString::to_string).collect();
+                }
                 Ok(Self::new(Some(&request.id), status))
             }
             Err(Invalid { id, error }) => Ok(Self::new(id.as_ref(), Status::invalid(line, &error))),
@@ -89,7 +99,7 @@ impl Status {
     /// Fails if the error is the store's and not the line's.
     pub fn of_error(error: Error, line: u64) -> Result<Self, Error> {
         Ok(match error {
-            Error::Mismatch => Self::Mismatch { error: error.to_string() },
+            Error::Mismatch => Self::Mismatch { error: error.to_string(), differs: Vec::new() },
             Error::Expired => Self::Expired { error: error.to_string() },
             Error::Full | Error::HeldBySnapshot | Error::Processing | Error::Unsettled => {
                 Self::Unavailable { error: error.to_string(), is_damage: false }

@@ -5,22 +5,22 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use counterfoil::{Batch, Options};
+use counterfoil::{Batch, Options, Store};
 
 use crate::answer::{Answer, Status};
 use crate::input::{Input, Parsed};
 use crate::output::write_line;
-use crate::request::{Request, Source};
+use crate::request::{Extras, Request, Source};
 
-pub fn run(options: &Options, store: &Path, file: &Path, forwards: bool) -> Result<ExitCode> {
+pub fn run(options: Options, store: &Path, file: &Path, extras: Extras) -> Result<ExitCode> {
     let unreadable = || format!("cannot read {file:?}");
     let mut input = Input::open(file).with_context(unreadable)?;
-    let store = options.open(store)?;
+    let store = options.explain_refusals(extras.explains).open(store)?;
     let (mut batch, mut tally) = (store.batch(), Tally::default());
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let parse = |text: &[u8]| Request::parse(text, Source::File);
     while let Some(group) = input.next_group(parse).with_context(unreadable)? {
-        let answered = answer_group(&mut batch, group, forwards, &mut tally, &mut out);
+        let answered = answer_group(&mut batch, group, extras, &store, &mut tally, &mut out);
         out.flush()?;
         answered?;
     }
@@ -33,14 +33,15 @@ pub fn run(options: &Options, store: &Path, file: &Path, forwards: bool) -> Resu
 fn answer_group(
     batch: &mut Batch<'_>,
     group: Vec<Parsed>,
-    forwards: bool,
+    Extras { forwards, explains }: Extras,
+    store: &Store,
     tally: &mut Tally,
     out: &mut impl Write,
 ) -> Result<()> {
     let requests: Vec<_> = group.iter().filter_map(|parsed| parsed.request.as_ref().ok()).collect();
     let operations = requests.iter().map(|request| request.operation());
     let answers = batch.execute(operations, |at, tx| requests[at].apply(tx, forwards))?;
-    for answer in Answer::each(group, answers) {
+    for answer in Answer::each(group, answers, explains.then_some(store)) {
         let answer = answer?;
         tally.count(&answer.status);
         write_line(out, &answer)?;

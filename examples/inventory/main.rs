@@ -21,6 +21,7 @@ use clap::Parser;
 use counterfoil::{Access, Options};
 
 use crate::output::write_line;
+use crate::request::Extras;
 
 /// Keeps stock levels. An operation that is sent twice is applied once.
 #[derive(Parser)]
@@ -40,6 +41,9 @@ enum Command {
         /// Queue an effect for each accepted operation, for `serve --forward` to deliver
         #[arg(long, value_name = "URL", help_heading = None)]
         forward: Option<String>,
+        /// Have a mismatch say what differs, and keep a record of refusals
+        #[arg(long, help_heading = None)]
+        explain: bool,
         /// In format 1 too, let other processes read the store meanwhile; each commit syncs twice
         #[arg(long, help_heading = None)]
         shared_readers: bool,
@@ -63,11 +67,12 @@ fn main() -> ExitCode {
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
     std::panic::set_hook(counterfoil::quiet_about_damage(std::panic::take_hook()));
     let done = match Command::parse() {
-        Command::Apply { store, file, retention, forward, shared_readers } => {
+        Command::Apply { store, file, retention, forward, explain, shared_readers } => {
             let options = retention
                 .options()
                 .map(|it| if shared_readers { it.shared_readers(true) } else { it });
-            options.and_then(|options| apply::run(&options, &store, &file, forward.is_some()))
+            let extras = Extras { forwards: forward.is_some(), explains: explain };
+            options.and_then(|options| apply::run(options, &store, &file, extras))
         }
         Command::Show { store } => show(&store),
         #[cfg(feature = "http")]

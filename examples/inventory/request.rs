@@ -1,7 +1,9 @@
 //! Turns one line of JSON into an operation.
 
 use anyhow::{Context, Result, bail, ensure};
-use counterfoil::{Decision, JsonText, Operation, OperationId, Timestamp, Transaction};
+use counterfoil::{
+    Decision, Difference, JsonText, Operation, OperationId, Store, Timestamp, Transaction,
+};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
@@ -46,6 +48,13 @@ pub enum Source<'a> {
     Batch(&'a str),
     /// A request whose headers name this id.
     Single(&'a OperationId),
+}
+
+/// What the flags add to each operation.
+#[derive(Clone, Copy)]
+pub struct Extras {
+    pub forwards: bool,
+    pub explains: bool,
 }
 
 pub struct Invalid {
@@ -130,6 +139,11 @@ impl Request {
             stock::announce(tx, &self.id, &self.item, self.change, level)?;
         }
         Ok(outcome)
+    }
+
+    /// The mismatch stands even if it cannot be explained.
+    pub fn differences(&self, store: &Store) -> Vec<Difference> {
+        store.explain(self.operation()).unwrap_or_default()
     }
 
     pub fn operation(&self) -> Operation<'_, Level> {

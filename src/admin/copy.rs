@@ -3,6 +3,7 @@
 use std::mem::take;
 
 use super::KINDS;
+use crate::receipts::setbacks::Setbacks;
 use crate::state::durable::State;
 use crate::state::header::Header;
 use crate::state::manifest::Manifest;
@@ -54,6 +55,9 @@ pub(crate) fn copy(
             }
             // These come last, so that a copy that is cut short is no store.
             let mut edits = Edits::default();
+            let is_upgrade = format != state.header.format;
+            let setbacks = if is_upgrade { Setbacks::find(state) } else { Setbacks::load(state) };
+            setbacks?.add_edits(format, &mut edits);
             edits.put(Area::Meta, header.encode());
             Manifest { head: state.head, ..manifest.clone() }.add_edits(&mut edits);
             database.commit(&edits)

@@ -16,8 +16,9 @@ use crate::claims::ClaimRecords;
 use crate::kind::Kind;
 use crate::outbox::OutboxRecords;
 use crate::receipts::ReceiptRecords;
+use crate::refusals::RefusalRecords;
 use crate::rows::RowRecords;
 
 /// In the order of an export.
-pub(crate) const KINDS: [&dyn Kind; 4] =
-    [&ReceiptRecords, &RowRecords, &OutboxRecords, &ClaimRecords];
+pub(crate) const KINDS: [&dyn Kind; 5] =
+    [&ReceiptRecords, &RowRecords, &OutboxRecords, &ClaimRecords, &RefusalRecords];

@@ -6,6 +6,7 @@ use super::KINDS;
 use crate::kind::repairing::Repairing;
 use crate::receipts::log::Log;
 use crate::receipts::packing::PACKER;
+use crate::receipts::setbacks::Setbacks;
 use crate::rows::lost;
 use crate::state::durable::State;
 use crate::state::header::{self, Header};
@@ -76,6 +77,7 @@ pub(super) fn begin<'a>(
             manifest: Arc::new(manifest.clone()),
             head: manifest.head,
             losses: Arc::default(),
+            last_recorded_at: None,
             meter: None,
         },
         database,
@@ -108,6 +110,9 @@ pub(super) fn finish(mut repair: Repairing<'_>) -> Result<Repair> {
     repair.manifest.retired = repair.manifest.head.next.0.saturating_sub(receipts);
     // A pin that asked a sweep to come back may be lost, and a receipt that had left may be back.
     repair.manifest.cursors.iter_mut().for_each(|cursor| cursor.next = Seq(0));
+    let state = State { tables: Arc::new(repair.database.tables()?), ..repair.state.clone() };
+    Setbacks::find(&state)?.add_edits(state.header.format, &mut repair.edits);
+    drop(state);
     if !repair.gaps.is_empty() {
         repair.edits.clear(Area::Gaps, vec![0]..vec![u8::MAX]);
     }

@@ -154,8 +154,21 @@ impl Claim {
         }
     }
 
+    pub(crate) fn without_detail(self) -> Self {
+        Self { intent: Intent { outline: None, ..self.intent }, detail: None, ..self }
+    }
+
     pub(crate) fn is_open(&self) -> bool {
         self.lease != LeaseState::Released
+    }
+
+    /// When its lease ends or has ended, unless it is released.
+    pub(crate) fn lease_end(&self) -> Option<StoreTime> {
+        match self.lease {
+            LeaseState::Until(end) => Some(end),
+            LeaseState::Lapsed => Some(StoreTime(i64::MIN)),
+            LeaseState::Released => None,
+        }
     }
 
     /// The claim as it stands at `now`.

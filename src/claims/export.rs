@@ -55,7 +55,7 @@ impl From<Claim> for ClaimLine {
 impl ClaimLine {
     pub fn import(self, import: &mut Import) -> Result<()> {
         let claim = Claim {
-            intent: self.intent.into_intent()?,
+            intent: self.intent.into_intent(import.header.format)?,
             result_version: self.result_version,
             detail: self.detail.map(|detail| Encoded(detail.0.into())),
             token: FencingToken { epoch: Epoch(self.epoch.0), number: self.token },

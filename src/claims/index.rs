@@ -1,6 +1,7 @@
 //! Knows which ids have the record of a claim, so that a lost record cannot pass for "not seen".
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound::{Excluded, Unbounded};
 
 use super::claim::Claim;
 use super::record;
@@ -8,6 +9,7 @@ use crate::state::change::Change;
 use crate::state::durable::State;
 use crate::state::id_hash::{IdHash, Prehashed};
 use crate::storage::area::Area;
+use crate::time::timestamp::StoreTime;
 use crate::types::error::Result;
 use crate::types::format::Format;
 
@@ -17,20 +19,33 @@ pub(crate) const USUAL_CLAIM_BYTES: usize = 160;
 /// Records of claims that are not committed yet, where `None` removes one.
 pub(crate) type ClaimWrites = HashMap<IdHash, Option<Claim>, Prehashed>;
 
-pub(crate) struct ClaimIndex(HashSet<IdHash, Prehashed>);
+#[derive(Default)]
+pub(crate) struct ClaimIndex {
+    /// With the end of the lease, for one that is open.
+    records: HashMap<IdHash, Option<StoreTime>, Prehashed>,
+    /// How many leases end at each time. Few are still running, so the others are counted without a visit.
+    lease_ends: BTreeMap<StoreTime, u64>,
+    open: u64,
+}
 
 impl ClaimIndex {
     pub fn load(state: &State) -> Result<Self> {
-        let mut hashes = HashSet::default();
+        let mut index = Self::default();
         state.each_record(Area::Claims, |key, value| {
-            hashes.insert(record::decode(key, value)?.0);
+            let (hash, claim) = record::decode(key, value)?;
+            index.set(hash, Some(&claim));
             Ok(())
         })?;
-        Ok(Self(hashes))
+        Ok(index)
     }
 
     pub fn contains(&self, hash: IdHash) -> bool {
-        self.0.contains(&hash)
+        self.records.contains_key(&hash)
+    }
+
+    /// How many claims have an unknown outcome at `now`.
+    pub fn lapsed_by(&self, now: StoreTime) -> u64 {
+        self.open - self.lease_ends.range((Excluded(now), Unbounded)).map(|it| it.1).sum::<u64>()
     }
 
     /// The record of an id's claim, open or not.
@@ -39,10 +54,26 @@ impl ClaimIndex {
         self.contains(hash).then(|| state.read(Area::Claims).require(&hash.0, decode)).transpose()
     }
 
-    pub fn apply(&mut self, writes: &ClaimWrites) {
-        for (&hash, claim) in writes {
-            let _changed = if claim.is_some() { self.0.insert(hash) } else { self.0.remove(&hash) };
+    /// Returns the ends of the leases that it has replaced.
+    pub fn apply(&mut self, writes: &ClaimWrites) -> Vec<StoreTime> {
+        writes.iter().filter_map(|(&hash, claim)| self.set(hash, claim.as_ref())).collect()
+    }
+
+    fn set(&mut self, hash: IdHash, claim: Option<&Claim>) -> Option<StoreTime> {
+        if let Some(end) = claim.and_then(Claim::lease_end) {
+            *self.lease_ends.entry(end).or_default() += 1;
+            self.open += 1;
         }
+        let replaced = match claim {
+            Some(claim) => self.records.insert(hash, claim.lease_end()),
+            None => self.records.remove(&hash),
+        }??;
+        match self.lease_ends.get_mut(&replaced) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = self.lease_ends.remove(&replaced),
+        }
+        self.open -= 1;
+        Some(replaced)
     }
 }
 

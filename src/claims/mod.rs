@@ -50,8 +50,7 @@ impl Kind for ClaimRecords {
         let claims = found.check_area(state, Area::Claims, check)?;
         let copies = found.check_area(state, Area::ClaimCopies, |key, value| {
             let (hash, copy) = record::decode_in(Area::ClaimCopies, key, value)?;
-            let agrees =
-                record::get(state, hash)?.is_some_and(|it| Claim { detail: None, ..it } == copy);
+            let agrees = record::get(state, hash)?.is_some_and(|it| it.without_detail() == copy);
             if agrees {
                 Ok(())
             } else {

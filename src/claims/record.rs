@@ -29,6 +29,13 @@ struct Stored<'a> {
     is_rerun: bool,
 }
 
+/// What format 2 adds, to a claim that has any of it.
+#[derive(Default, PartialEq, Encode, BorrowDecode)]
+struct Added<'a> {
+    has_reserved: bool,
+    outline: Option<&'a [u8]>,
+}
+
 /// Writes or removes a claim. Format 2 keeps a copy of it elsewhere, without its detail.
 pub(crate) fn add_edits(format: Format, hash: IdHash, claim: Option<&Claim>, edits: &mut Edits) {
     for &area in &[Area::Claims, Area::ClaimCopies][..if format == Format::V1 { 1 } else { 2 }] {
@@ -49,9 +56,11 @@ pub(super) fn encode(area: Area, hash: IdHash, claim: &Claim) -> Record {
         lease: claim.lease,
         is_rerun: claim.is_rerun,
     };
-    let value = match claim.has_reserved {
-        true => frame::seal_encoded(area, &hash.0, 160, &(stored, true)),
-        false => frame::seal_encoded(area, &hash.0, 160, &stored),
+    let outline = claim.intent.outline.as_ref().filter(|_| area == Area::Claims);
+    let added = Added { has_reserved: claim.has_reserved, outline: outline.map(|it| &*it.0) };
+    let value = match added == Added::default() {
+        true => frame::seal_encoded(area, &hash.0, 160, &stored),
+        false => frame::seal_encoded(area, &hash.0, 160, &(stored, added)),
     };
     (hash.0.to_vec(), value)
 }
@@ -61,8 +70,9 @@ pub(crate) fn decode(key: &[u8], value: &[u8]) -> Result<(IdHash, Claim)> {
 }
 
 pub(super) fn decode_in(area: Area, key: &[u8], value: &[u8]) -> Result<(IdHash, Claim)> {
-    let (stored, has_reserved) = frame::open_extended::<Stored<'_>, bool>(area, key, value)?;
-    let (Ok(hash), Some(intent)) = (key.try_into(), stored.intent.to_intent()) else {
+    let (stored, added) = frame::open_extended::<Stored<'_>, Added<'_>>(area, key, value)?;
+    let Added { has_reserved, outline } = added.unwrap_or_default();
+    let (Ok(hash), Some(intent)) = (key.try_into(), stored.intent.to_intent(outline)) else {
         return Err(frame::malformed(area, key));
     };
     let claim = Claim {
@@ -73,7 +83,7 @@ pub(super) fn decode_in(area: Area, key: &[u8], value: &[u8]) -> Result<(IdHash,
         begun_at: Timestamp::from_unix_millis(stored.begun_at),
         lease: stored.lease,
         is_rerun: stored.is_rerun,
-        has_reserved: has_reserved.unwrap_or(false),
+        has_reserved,
     };
     Ok((IdHash(hash), claim))
 }

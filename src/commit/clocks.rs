@@ -59,6 +59,11 @@ impl Clocks {
         kept.manifest = manifest.clone();
     }
 
+    /// The latest manifest, which is known even while the file is closed.
+    pub fn manifest(&self) -> Arc<Manifest> {
+        lock(&self.kept).manifest.clone()
+    }
+
     pub fn now(&self) -> Now {
         self.read().1
     }

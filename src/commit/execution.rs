@@ -11,7 +11,7 @@ use super::shared::Shared;
 use super::transaction::{Decision, Transaction, no_effects};
 use super::view::{Found, View};
 use crate::events::event;
-use crate::fingerprint::operation::Prepared;
+use crate::fingerprint::prepared::Prepared;
 use crate::receipts::log::USUAL_RECEIPT_BYTES;
 use crate::state::id_hash::IdHash;
 use crate::time::now::Now;

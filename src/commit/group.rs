@@ -11,6 +11,7 @@ use crate::outbox::effect::Effect;
 use crate::receipts::links::Link;
 use crate::receipts::log::Appended;
 use crate::receipts::pins::{self, Pin};
+use crate::receipts::setbacks::SetbackFinder;
 use crate::rows::writes::Writes;
 use crate::state::durable::State;
 use crate::state::id_hash::{IdHash, Prehashed};
@@ -53,6 +54,7 @@ pub(crate) struct Group {
     /// How often it has passed from one caller to the next.
     pub turns: usize,
     log: Appended,
+    times: SetbackFinder,
     positions: HashMap<IdHash, usize, Prehashed>,
     resolved: HashSet<Seq>,
     claims: ClaimWrites,
@@ -73,6 +75,7 @@ impl Group {
             bytes: 0,
             turns: 0,
             log: Appended::with_capacity(receipts),
+            times: SetbackFinder::default(),
             positions: HashMap::with_capacity_and_hasher(receipts, Prehashed::default()),
             resolved: HashSet::new(),
             claims: HashMap::default(),
@@ -165,6 +168,7 @@ impl Group {
         let before = self.log.bytes();
         self.positions.insert(hash, self.log.count());
         self.log.push(seq, &receipt.into());
+        self.times.push(seq, receipt.recorded_at);
         self.bytes += self.log.bytes() - before;
         self.plan.index.appended.push(hash);
         self.head = Head { next: seq.next(), revision: receipt.store_revision };
@@ -217,8 +221,9 @@ impl Group {
     /// The manifest is read only now, so that the group never holds a copy that could go stale.
     pub fn into_plan(self, durable: &State) -> Plan {
         debug_assert_eq!(self.start, durable.head.next, "a group starts where the log ends");
-        let Self { head, log, rows, claims, tokens, schema, mut plan, .. } = self;
-        let purpose = Purpose::Group { head, log_bytes: log.bytes() };
+        let Self { head, log, times, rows, claims, tokens, schema, mut plan, .. } = self;
+        let purpose = Purpose::Group { head, log_bytes: log.bytes(), last_recorded_at: times.last };
+        times.add_edits_after(durable, &mut plan.change.edits);
         log.into_edits(&mut plan.change.edits);
         crate::claims::index::add_edits(durable.header.format, &claims, &mut plan.change);
         rows.add_edits(&mut plan.change);

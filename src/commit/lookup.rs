@@ -9,11 +9,14 @@ use super::group::Group;
 use super::shared::Shared;
 use super::view::{Found, View};
 use crate::events::event;
-use crate::fingerprint::operation::Prepared;
+use crate::fingerprint::prepared::Prepared;
+use crate::refusals::refused::RefusedAs;
 use crate::state::durable::State;
 use crate::state::id_hash::{IdHash, Prehashed};
 use crate::state::manifest::Manifest;
+use crate::sync::lock;
 use crate::time::now::Now;
+use crate::types::difference::Difference;
 use crate::types::error::{Blocked, Error, Result};
 use crate::types::id::{Issue, OperationId};
 use crate::types::intent::Intent;
@@ -50,6 +53,7 @@ pub(super) fn decide<T>(
     found: Found,
     operation: &Prepared<T>,
     state: &State,
+    shared: &Shared,
     now: Now,
 ) -> Result<Option<Replay>> {
     let (manifest, policy) = (&state.manifest, &state.manifest.policy);
@@ -66,8 +70,8 @@ pub(super) fn decide<T>(
                 Error::Unsettled
             })
         }
-        Found::Receipt(_, receipt) => Err(difference(&receipt.intent, &operation.intent)),
-        Found::Claim(claim) => Err(difference(&claim.intent, &operation.intent)),
+        Found::Receipt(_, receipt) => Err(refuse(&receipt.intent, operation, shared, now)),
+        Found::Claim(claim) => Err(refuse(&claim.intent, operation, shared, now)),
         Found::Nothing
             if !is_too_old(
                 &operation.intent.id,
@@ -76,23 +80,48 @@ pub(super) fn decide<T>(
                 now,
             ) =>
         {
-            check_unseen(&operation.intent.id, state).map(|()| None)
+            match check_unseen(&operation.intent.id, state) {
+                Err(Error::Expired) => Err(expire(&operation.intent, shared, now)),
+                checked => checked.map(|()| None),
+            }
         }
-        Found::Nothing | Found::Tombstone => {
-            event!(warn, id = ?operation.intent.id, "expired");
-            Err(Error::Expired)
-        }
+        Found::Nothing | Found::Tombstone => Err(expire(&operation.intent, shared, now)),
     }
 }
 
-/// Says why an intent does not match the one that its id was recorded for.
-fn difference(recorded: &Intent, sent: &Intent) -> Error {
+fn expire(sent: &Intent, shared: &Shared, now: Now) -> Error {
+    event!(warn, id = ?sent.id, "expired");
+    if shared.explains {
+        lock(&shared.refusals).note(sent, RefusedAs::Expired, Vec::new(), now);
+    }
+    Error::Expired
+}
+
+/// Answers an intent that is not the one that its id was recorded for.
+fn refuse<T>(recorded: &Intent, operation: &Prepared<T>, shared: &Shared, now: Now) -> Error {
+    let sent = &operation.intent;
     let (later, known) = (recorded.payload_version, sent.payload_version);
     if recorded.kind == sent.kind && later > known {
         return Error::Newer(format!("this id has payload version {later}, not {known}"));
     }
     event!(warn, id = ?sent.id, "mismatch");
+    if shared.explains {
+        let differs = operation.differences(recorded);
+        lock(&shared.refusals).note(sent, RefusedAs::Mismatch, differs, now);
+    }
     Error::Mismatch
+}
+
+/// How an operation differs from its id's durable record, if there is one.
+pub(crate) fn differences<T>(shared: &Shared, operation: &Prepared<T>) -> Result<Vec<Difference>> {
+    let id = &operation.intent.id;
+    let found =
+        shared.with_view(|view| view.find(id.scope(), id.key(), view.state.header.hash(id)))?;
+    Ok(match found {
+        Found::Receipt(_, receipt) => operation.differences(&receipt.intent),
+        Found::Claim(claim) => operation.differences(&claim.intent),
+        Found::Nothing | Found::Tombstone => Vec::new(),
+    })
 }
 
 /// Fails if an id that has no record may be one that damage has taken.
@@ -170,7 +199,7 @@ pub(crate) fn answer_if_recorded<T: DeserializeOwned>(
         match view.find(id.scope(), id.key(), view.state.header.hash(id))? {
             // It may be in a pending group, so only the writer can say that it is new or too old.
             Found::Nothing => Ok(None),
-            found => decide(found, operation, view.state, shared.now()),
+            found => decide(found, operation, view.state, shared, shared.now()),
         }
     });
     // The writer first puts right what it can.

@@ -8,6 +8,7 @@
 pub(crate) mod clocks;
 pub(crate) mod counters;
 pub(crate) mod execution;
+pub(crate) mod gauges;
 pub(crate) mod group;
 mod invariants;
 pub(crate) mod lookup;

@@ -5,6 +5,8 @@ use crate::receipts::index::lookup::IndexChange;
 use crate::receipts::retention::ageing::Step;
 use crate::state::change::Change;
 use crate::state::manifest::{Head, Manifest};
+use crate::time::timestamp::Timestamp;
+use crate::types::id::OperationId;
 use crate::types::sweep::SweepReport;
 
 #[derive(Default)]
@@ -15,6 +17,7 @@ pub(crate) struct Plan {
     pub claims: ClaimWrites,
     /// The lanes that may have something new to deliver.
     pub woken_lanes: Vec<String>,
+    pub losing_outline: Vec<OperationId>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -23,6 +26,7 @@ pub(crate) enum Purpose {
     Group {
         head: Head,
         log_bytes: usize,
+        last_recorded_at: Option<Timestamp>,
     },
     Sweep(SweepReport),
     /// The horizon loses dates.
@@ -38,7 +42,7 @@ impl From<Manifest> for Plan {
 }
 
 impl From<Step> for Plan {
-    fn from(Step { change, index, report, .. }: Step) -> Self {
-        Self { purpose: Purpose::Sweep(report), change, index, ..Self::default() }
+    fn from(Step { change, index, report, losing_outline, .. }: Step) -> Self {
+        Self { purpose: Purpose::Sweep(report), change, index, losing_outline, ..Self::default() }
     }
 }

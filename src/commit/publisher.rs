@@ -22,14 +22,18 @@ use crate::state::manifest::Manifest;
 use crate::storage::area::Area;
 use crate::storage::backend::is_out_of_room;
 use crate::storage::database::Database;
+use crate::storage::edits::Edits;
 use crate::storage::journal::Unsynced;
 use crate::storage::opened::{KeptLocks, OpenedFile};
 use crate::sync::{lock, write};
 use crate::types::error::{Error, Result, catch_panic};
 use crate::types::format::Format;
+use crate::types::id::OperationId;
 
 /// An ordinary commit saves the store's time once this much would otherwise be lost in a crash.
 const SAVE_TIME_WITH_COMMIT: Duration = Duration::from_secs(600);
+/// With a lone receipt, this much still fits into one block of the journal.
+const REFUSAL_BYTES_WITH_COMMIT: usize = 1024;
 
 /// Running totals since the store was opened, which pace its upkeep.
 #[derive(Clone, Copy, Default)]
@@ -70,6 +74,8 @@ pub(super) struct Staged {
     purpose: Purpose,
     receipts: usize,
     woken_lanes: Vec<String>,
+    /// By the monotonic clock.
+    began: Duration,
 }
 
 impl Publisher {
@@ -110,12 +116,14 @@ impl Publisher {
 
     /// Syncs a commit, and shows it to readers.
     pub fn complete(&self, staged: Staged) -> Result<()> {
-        let Staged { unsynced, purpose, receipts, woken_lanes } = staged;
+        let Staged { unsynced, purpose, receipts, woken_lanes, began } = staged;
         self.halting(|| {
             if let Some((unsynced, is_durable)) = unsynced {
                 unsynced.sync()?;
                 is_durable.store(true, SeqCst);
             }
+            let took = self.shared.clocks.source.elapsed().saturating_sub(began);
+            lock(&self.shared.gauges.commit_latency).add(took);
             if !woken_lanes.is_empty() {
                 self.shared.wake_relay(woken_lanes);
             }
@@ -127,23 +135,28 @@ impl Publisher {
     /// Any failure or panic in a commit stops the store, since the file and the indexes in memory
     /// may then disagree.
     fn halting<T>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
-        catch_panic(step).map_err(|error| match error {
-            // With these two, nothing of the commit has been written.
-            Error::Full => Error::Full,
-            Error::Recovering(cause) => self.fail_outside_a_commit((*cause).clone()),
-            error => match self.fail(error) {
-                Error::Halted(cause) => Error::OutcomeUnknown(cause),
-                recovering => Error::OutcomeUnknown(Arc::new(recovering)),
+        catch_panic(step).inspect_err(|_| lock(&self.shared.refusals).doubt_saved()).map_err(
+            |error| match error {
+                // With these two, nothing of the commit has been written.
+                Error::Full => Error::Full,
+                Error::Recovering(cause) => self.fail_outside_a_commit((*cause).clone()),
+                error => match self.fail(error) {
+                    Error::Halted(cause) => Error::OutcomeUnknown(cause),
+                    recovering => Error::OutcomeUnknown(Arc::new(recovering)),
+                },
             },
-        })
+        )
     }
 
     fn commit(&self, plan: Plan, before: &State, traffic: &mut Traffic) -> Result<Staged> {
         let mut state = before.clone();
-        let Plan { purpose, mut change, index, claims, woken_lanes } = plan;
-        if let Purpose::Group { head, .. } = purpose {
+        let Plan { purpose, mut change, index, claims, woken_lanes, losing_outline } = plan;
+        let began = self.shared.clocks.source.elapsed();
+        if let Purpose::Group { head, last_recorded_at, .. } = purpose {
             state.head = head;
+            state.last_recorded_at = last_recorded_at.or(before.last_recorded_at);
         }
+        self.carry_refusals(purpose, &losing_outline, before, &mut change.edits);
         let time_is_due = self.shared.clocks.have_moved(&state.manifest, SAVE_TIME_WITH_COMMIT);
         let manifest =
             change.manifest.take().or_else(|| time_is_due.then(|| (*state.manifest).clone()));
@@ -197,7 +210,22 @@ impl Publisher {
             traffic.groups += 1;
             traffic.sweep_work += ageing::sweep_work(receipts, log_bytes);
         }
-        Ok(Staged { unsynced, purpose, receipts, woken_lanes })
+        Ok(Staged { unsynced, purpose, receipts, woken_lanes, began })
+    }
+
+    /// Refusals cause no commit of their own, so that a bad client cannot wear the flash.
+    fn carry_refusals(
+        &self,
+        purpose: Purpose,
+        losing_outline: &[OperationId],
+        before: &State,
+        edits: &mut Edits,
+    ) {
+        if let Purpose::Sweep(_) = purpose {
+            let ages = (self.shared.now().store, before.manifest.policy.keep().window());
+            lock(&self.shared.refusals).sweep(losing_outline, ages, edits);
+        }
+        lock(&self.shared.refusals).save(REFUSAL_BYTES_WITH_COMMIT, edits);
     }
 
     fn count(&self, purpose: Purpose, receipts: usize) {
@@ -304,6 +332,7 @@ impl Publisher {
         *self.database() = database;
         lock(&self.interruption).take().into_iter().for_each(|it| it.locks.hand_over());
         self.shared.clocks.follow(&view.state.manifest);
+        lock(&self.shared.refusals).doubt_saved();
         *write(&self.shared.view) = Ok(view);
         self.shared.is_interrupted.store(false, SeqCst);
         lock(&self.shared.counters).recoveries += 1;

@@ -7,9 +7,13 @@ use std::time::Duration;
 
 use super::clocks::Clocks;
 use super::counters::Counters;
+use super::gauges::Gauges;
 use super::view::{DurableView, View};
 use crate::claims::claim::Begun;
+use crate::fingerprint::operation::Operation;
+use crate::fingerprint::prepared::Prepared;
 use crate::outbox::attempts::Attempts;
+use crate::refusals::recent::RecentRefusals;
 use crate::state::durable::State;
 use crate::sync::{lock, read};
 use crate::time::clock::Clock;
@@ -31,6 +35,10 @@ pub(crate) struct Shared {
     pub attempts: Mutex<Option<Attempts>>,
     /// The database is closed, and is to be opened again.
     pub(super) is_interrupted: AtomicBool,
+    pub refusals: Mutex<RecentRefusals>,
+    pub gauges: Gauges,
+    /// Whether payloads are outlined and refusals noted.
+    pub explains: bool,
     pub limits: Limits,
     pub format: Format,
     pub clocks: Clocks,
@@ -39,10 +47,19 @@ pub(crate) struct Shared {
 type WakeRelay = Box<dyn Fn(Vec<String>) + Send>;
 
 impl Shared {
-    pub fn new(view: View, limits: Limits, clock: Arc<dyn Clock>, gap_limit: Duration) -> Self {
+    pub fn new(
+        view: View,
+        limits: Limits,
+        clock: Arc<dyn Clock>,
+        gap_limit: Duration,
+        explains: bool,
+    ) -> Self {
         let clocks = Clocks::new(clock, gap_limit, view.state.manifest.clone());
         Self {
             format: view.state.header.format,
+            refusals: Mutex::new(RecentRefusals::load(&view.state)),
+            gauges: Gauges::default(),
+            explains,
             view: RwLock::new(Ok(view)),
             counters: Mutex::default(),
             relay: Mutex::default(),
@@ -51,6 +68,10 @@ impl Shared {
             limits,
             clocks,
         }
+    }
+
+    pub fn prepare<T>(&self, operation: Operation<'_, T>) -> Result<Prepared<T>> {
+        operation.prepare(&self.limits, self.format, self.explains)
     }
 
     /// The next commit cannot be staged until `look` has returned.

@@ -11,6 +11,7 @@ use crate::receipts::index::lookup::{Index, IndexChange, Recorded};
 use crate::state::durable::State;
 use crate::state::id_hash::IdHash;
 use crate::state::seq::Seq;
+use crate::time::timestamp::StoreTime;
 use crate::types::error::Result;
 use crate::types::outcome::{Outcome, Rejection};
 use crate::types::receipt::Receipt;
@@ -62,6 +63,8 @@ pub(crate) struct View {
 struct Syncing {
     before: State,
     claims: ClaimWrites,
+    /// When the leases of those claims ended before.
+    replaced_leases: Vec<StoreTime>,
     is_durable: Arc<AtomicBool>,
 }
 
@@ -70,20 +73,29 @@ struct Syncing {
 pub(crate) struct DurableView<'a> {
     pub state: &'a State,
     view: &'a View,
-    /// The claims whose records have changed since `state`.
-    changed_claims: Option<&'a ClaimWrites>,
+    /// What has changed since `state`.
+    syncing: Option<&'a Syncing>,
 }
 
 impl DurableView<'_> {
     pub fn find(self, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
-        let claim = match self.changed_claims {
-            Some(changed) if changed.contains_key(&hash) => record::get(self.state, hash)?,
+        let claim = match self.syncing {
+            Some(changed) if changed.claims.contains_key(&hash) => record::get(self.state, hash)?,
             _ => self.view.claims.get(self.state, hash)?,
         };
         if claim.is_some() {
             return Ok(Found::of_claim(claim));
         }
         Ok(self.view.index.find(self.state, scope, key, hash)?.map_or(Found::Nothing, Found::from))
+    }
+
+    pub fn unknown_outcomes(self, now: StoreTime) -> u64 {
+        let latest = self.view.claims.lapsed_by(now);
+        let Some(Syncing { claims, replaced_leases, .. }) = self.syncing else { return latest };
+        let written =
+            claims.values().flatten().filter_map(Claim::lease_end).filter(|&end| end <= now);
+        let replaced = replaced_leases.iter().filter(|&&end| end <= now);
+        latest - written.count() as u64 + replaced.count() as u64
     }
 }
 
@@ -110,22 +122,23 @@ impl View {
         claims: ClaimWrites,
         is_durable: Option<Arc<AtomicBool>>,
     ) {
-        debug_assert!(self.durable().changed_claims.is_none(), "one group syncs at a time");
+        debug_assert!(self.durable().syncing.is_none(), "one group syncs at a time");
         debug_assert!(is_durable.is_none() || index.only_appends(), "readers can look past it");
         self.index.apply(index, state.manifest.sealed);
-        self.claims.apply(&claims);
+        let replaced_leases = self.claims.apply(&claims);
         let before = std::mem::replace(&mut self.state, state);
-        self.syncing = is_durable.map(|is_durable| Syncing { before, claims, is_durable });
+        self.syncing =
+            is_durable.map(|is_durable| Syncing { before, claims, replaced_leases, is_durable });
     }
 
     pub fn durable(&self) -> DurableView<'_> {
         let syncing = self.syncing.as_ref().filter(|it| !it.is_durable.load(SeqCst));
         let state = syncing.map_or(&self.state, |it| &it.before);
-        DurableView { state, view: self, changed_claims: syncing.map(|it| &it.claims) }
+        DurableView { state, view: self, syncing }
     }
 
     pub fn find(&self, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
-        DurableView { state: &self.state, view: self, changed_claims: None }.find(scope, key, hash)
+        DurableView { state: &self.state, view: self, syncing: None }.find(scope, key, hash)
     }
 
     /// The record of an id's claim, open or not.

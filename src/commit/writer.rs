@@ -11,12 +11,13 @@ use super::plan::{Plan, Purpose};
 use super::publisher::{Publisher, Staged, Traffic};
 use super::shared::Shared;
 use super::view::View;
-use crate::fingerprint::operation::Prepared;
+use crate::fingerprint::prepared::Prepared;
 use crate::state::id_hash::IdHash;
 use crate::state::manifest::Manifest;
 use crate::storage::database::Database;
 use crate::storage::opened::OpenedFile;
 use crate::storage::volume::Disk;
+use crate::sync::lock;
 use crate::time::now::Now;
 use crate::time::timestamp::Timestamp;
 use crate::types::error::{Error, Result, catch_panic};
@@ -97,11 +98,12 @@ impl Writer {
             let id = &operation.intent.id;
             let hash = view.state.header.hash(id);
             let found = self.group.find(view, id.scope(), id.key(), hash)?;
-            let replay = decide(found, operation, &view.state, now).inspect_err(|error| {
-                if matches!(error, Error::Mismatch) {
-                    mismatches.insert(hash);
-                }
-            })?;
+            let replay =
+                decide(found, operation, &view.state, &self.shared, now).inspect_err(|error| {
+                    if matches!(error, Error::Mismatch) {
+                        mismatches.insert(hash);
+                    }
+                })?;
             if replay.is_none() {
                 check_dependencies(operation, view, &self.group, mismatches, now)?;
             }
@@ -259,6 +261,13 @@ impl Flushed<'_> {
         self.publish(manifest)
     }
 
+    /// Commits the refusals that no other commit has carried.
+    pub fn save_refusals(&mut self) -> Result<()> {
+        let mut plan = Plan::default();
+        lock(&self.shared.refusals).save(usize::MAX, &mut plan.change.edits);
+        if plan.change.edits.is_empty() { Ok(()) } else { self.publish(plan) }
+    }
+
     /// Takes dates out of the horizon, which nothing else may do.
     pub fn lift_horizon(&mut self, dates: &RangeInclusive<Timestamp>) -> Result<()> {
         let mut manifest = (*self.shared.state()?.manifest).clone();
@@ -290,12 +299,10 @@ impl Flushed<'_> {
     /// The space that the store takes once its journal is empty, if that can be done.
     pub fn measure(&mut self) -> Result<Space> {
         self.check_writable()?;
-        if self.is_stalled() {
-            return self.shared.state()?.tables.space_by_any_means();
-        }
         self.checkpoint()?;
         let space = self.shared.state()?.tables.space()?;
-        space.map_or_else(|| self.measure_again(), Ok)
+        let space = space.map_or_else(|| self.measure_again(), Ok)?;
+        Ok(*lock(&self.shared.gauges.measured_space).insert(space))
     }
 
     /// As [`measure`](Self::measure), after freeing the pages that no snapshot needs any more.

@@ -13,7 +13,7 @@ use crate::commit::lookup::Mismatches;
 use crate::commit::transaction::{Decision, Transaction};
 use crate::commit::writer::Provisional;
 use crate::events::event;
-use crate::fingerprint::operation::Prepared;
+use crate::fingerprint::prepared::Prepared;
 use crate::state::id_hash::IdHash;
 use crate::types::error::{BoxError, Error, Result};
 use crate::types::intent::Intent;
@@ -253,7 +253,7 @@ impl Execution<'_> {
     ) -> Result<Reply<T>> {
         let mut operation = Prepared {
             intent: claim.intent,
-            older_fingerprints: Vec::new(),
+            older_spellings: Vec::new(),
             after: Vec::new(),
             detail: claim.detail,
             result_type: ResultType::new(claim.result_version),
@@ -281,7 +281,7 @@ impl Execution<'_> {
     pub(super) fn forget(self, hash: IdHash, claim: Claim) {
         let is_worth_knowing = self.may_have_been_lost(&claim.intent);
         let released =
-            Claim { lease: LeaseState::Released, detail: None, has_reserved: false, ..claim };
+            Claim { lease: LeaseState::Released, has_reserved: false, ..claim.without_detail() };
         self.group.set_claim(hash, is_worth_knowing.then_some(released));
     }
 

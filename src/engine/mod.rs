@@ -22,7 +22,7 @@ use crate::commit::plan::Plan;
 use crate::commit::room::Room;
 use crate::commit::transaction::{Decision, Transaction};
 use crate::commit::writer::{Provisional, Writer};
-use crate::fingerprint::operation::Prepared;
+use crate::fingerprint::prepared::Prepared;
 use crate::state::losses::Losses;
 use crate::storage::backend::is_out_of_room;
 use crate::storage::settings::Settings;
@@ -156,6 +156,7 @@ impl Engine {
             self.recoverer.alarms = state.tables.alarms().clone();
         }
         self.recover_if_due();
+        self.budget.review_if_full(&mut self.writer, &mut self.scheduler);
         compacted
     }
 
@@ -166,7 +167,7 @@ impl Engine {
         policy.ensure_fits(writer.shared.format)?;
         if policy != *stored {
             writer.update_manifest(|manifest| manifest.set_policy(policy.clone()))?;
-            self.budget = Budget::new(policy.disk_budget());
+            self.budget = Budget::of(&self.writer.shared)?;
         }
         Ok(policy)
     }
@@ -186,6 +187,7 @@ impl Engine {
         let more = stepped?;
         if !more {
             self.budget.forget_measurement();
+            self.budget.review_if_full(&mut self.writer, &mut self.scheduler);
         }
         Ok(more)
     }
@@ -195,6 +197,7 @@ impl Engine {
         if self.writer.disk().free_bytes().is_some() {
             let _still_no_room = self.budget.disk.end_stall(&mut self.writer);
         }
+        self.budget.review_if_full(&mut self.writer, &mut self.scheduler);
         self.expire_claims_if_due()
             | in_background(&mut self.writer, |writer| {
                 let more = self.scheduler.sweep(writer, 1)?;
@@ -206,6 +209,7 @@ impl Engine {
     pub fn close(&mut self) -> Result<()> {
         self.scheduler.cancel_lookahead();
         in_background(&mut self.writer, |writer| self.scheduler.seal_full_tails(writer));
+        in_background(&mut self.writer, |writer| writer.save_refusals().map(|()| false));
         // Damage that the last checkpoint meets is repaired now, and not left for the next open.
         if !self.writer.is_stalled() && self.writer.check_writable().is_ok() {
             match self.writer.flush().checkpoint() {

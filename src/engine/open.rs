@@ -62,6 +62,7 @@ pub(crate) struct Config {
     pub format: Format,
     pub upgrades: bool,
     pub recovers: bool,
+    pub explains: bool,
     pub salvages: Option<LostIds>,
     pub limits: Limits,
     pub clock: Arc<dyn Clock>,
@@ -86,6 +87,7 @@ impl Default for Config {
             format: Format::default(),
             upgrades: false,
             recovers: false,
+            explains: false,
             salvages: None,
             limits: Limits::default(),
             clock: Arc::new(SystemClock),
@@ -131,7 +133,13 @@ pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<E
         migrate::check(&view.state.manifest.schema, migrations)?;
     }
     let recoverer = Recoverer::new(shared_volume.clone(), config, &view.state);
-    let shared = Arc::new(Shared::new(view, config.limits, config.clock.clone(), config.gap_limit));
+    let shared = Arc::new(Shared::new(
+        view,
+        config.limits,
+        config.clock.clone(),
+        config.gap_limit,
+        config.explains,
+    ));
     if database.recovery.dropped_last_commit {
         event!(warn, "the journal ended in an incomplete commit, which was dropped");
     }
@@ -144,7 +152,7 @@ pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<E
             config.sweeping,
             Sweeper::new(config.archive.clone(), config.settings.runner),
         ),
-        budget: Budget::new(shared.state()?.manifest.policy.disk_budget()),
+        budget: Budget::of(&shared)?,
     };
     if config.access != Access::ReadOnly {
         resume(&mut engine)?;

@@ -6,5 +6,7 @@ mod canonical;
 mod json;
 mod number;
 pub(crate) mod operation;
+mod outline;
 pub(crate) mod payload;
+pub(crate) mod prepared;
 mod typed;

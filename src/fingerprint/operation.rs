@@ -1,4 +1,4 @@
-//! An operation as the caller describes it, and as the engine takes it.
+//! An operation as the caller describes it.
 
 use std::fmt;
 
@@ -6,7 +6,8 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::canonical::{Canonical, NULL, STRING, SetsInMaps};
-use super::typed;
+use super::prepared::{Prepared, Spelling};
+use super::{outline, typed};
 use crate::types::encoded::Encoded;
 use crate::types::error::Result;
 use crate::types::format::Format;
@@ -132,23 +133,23 @@ impl<'a, T> Operation<'a, T> {
     /// for a blank or overlong name, broken JSON, a duplicated member, a NaN or an infinity.
     pub fn fingerprint(&self, limits: &Limits) -> Result<Fingerprint> {
         limits.validate()?;
-        Ok(self
-            .fingerprint_as(self.payload_version, &*self.payload, SetsInMaps::NoneMet, limits)?
-            .0)
+        let (version, payload) = (self.payload_version, &*self.payload);
+        Ok(self.spell(version, payload, SetsInMaps::NoneMet, limits, false)?.0.fingerprint)
     }
 
-    fn fingerprint_as(
+    fn spell(
         &self,
-        version: u32,
+        payload_version: u32,
         payload: &dyn Erased,
         sets: SetsInMaps,
         limits: &Limits,
-    ) -> Result<(Fingerprint, SetsInMaps)> {
+        outlines: bool,
+    ) -> Result<(Spelling, SetsInMaps)> {
         let mut out = Canonical::new(limits, sets);
         out.bytes.push(CANONICAL_VERSION);
         check_name("kind", &self.kind)?;
         out.sized(STRING, self.kind.as_bytes());
-        out.bytes.extend(version.to_be_bytes());
+        out.bytes.extend(payload_version.to_be_bytes());
         for link in [&self.resolves, &self.corrects] {
             match link {
                 Some(key) => {
@@ -158,30 +159,43 @@ impl<'a, T> Operation<'a, T> {
                 None => out.bytes.push(NULL),
             }
         }
+        let start = out.bytes.len();
         payload.write_canonical(&mut out)?;
-        Ok((Fingerprint(Sha256::digest(&out.bytes).into()), out.sets_in_maps))
+        let spelling = Spelling {
+            payload_version,
+            fingerprint: Fingerprint(Sha256::digest(&out.bytes).into()),
+            outline: outlines.then(|| outline::draw(&self.id, &out.bytes[start..])),
+        };
+        Ok((spelling, out.sets_in_maps))
     }
 
     /// Does the checking, hashing and encoding that needs no lock.
-    pub(crate) fn prepare(self, limits: &Limits, format: Format) -> Result<Prepared<T>> {
+    pub(crate) fn prepare(
+        self,
+        limits: &Limits,
+        format: Format,
+        explains: bool,
+    ) -> Result<Prepared<T>> {
         limits::check("an operation", self.after.len(), limits.batch_operations, "dependencies")?;
         self.after.iter().try_for_each(|key| check_name("key of a dependency", key))?;
-        let mut older_fingerprints = Vec::new();
+        // To the first release, a receipt with an outline is damage.
+        let outlines = explains && format > Format::V1;
+        let mut unsorted = Vec::new();
         let mut take = |version, payload: &dyn Erased| {
-            let (fingerprint, sets) =
-                self.fingerprint_as(version, payload, SetsInMaps::NoneMet, limits)?;
+            let (spelling, sets) =
+                self.spell(version, payload, SetsInMaps::NoneMet, limits, outlines)?;
             if sets == SetsInMaps::Sorted {
-                older_fingerprints
-                    .push(self.fingerprint_as(version, payload, SetsInMaps::AsTheyCome, limits)?.0);
+                unsorted
+                    .push(self.spell(version, payload, SetsInMaps::AsTheyCome, limits, false)?.0);
             }
-            Ok(fingerprint)
+            Ok(spelling)
         };
-        let fingerprint = take(self.payload_version, &*self.payload)?;
+        let Spelling { fingerprint, outline, .. } = take(self.payload_version, &*self.payload)?;
         let older = self.older_payloads.iter().map(|(version, payload)| take(*version, &**payload));
-        let older = older.collect::<Result<Vec<_>>>()?;
-        older_fingerprints.extend(older);
+        let mut older_spellings = older.collect::<Result<Vec<_>>>()?;
+        older_spellings.extend(unsorted);
         Ok(Prepared {
-            older_fingerprints,
+            older_spellings,
             detail: self.detail.map(|detail| detail.encode_detail(limits, format)).transpose()?,
             intent: Intent {
                 issue: self.id.issue(false),
@@ -191,6 +205,7 @@ impl<'a, T> Operation<'a, T> {
                 fingerprint,
                 resolves: self.resolves,
                 corrects: self.corrects,
+                outline,
             },
             after: self.after,
             result_type: self.result_type,
@@ -219,33 +234,5 @@ impl<V: Serialize + Send> Erased for V {
 
     fn encode_detail(&self, limits: &Limits, format: Format) -> Result<Encoded> {
         Encoded::new("the detail", self, format, limits.detail_bytes)
-    }
-}
-
-/// A valid operation that borrows nothing.
-pub(crate) struct Prepared<T> {
-    /// Its issue time is only the stated one, until a store has read the key under its policy.
-    pub intent: Intent,
-    pub older_fingerprints: Vec<Fingerprint>,
-    pub after: Vec<String>,
-    pub detail: Option<Encoded>,
-    pub result_type: ResultType<T>,
-}
-
-impl<T> Prepared<T> {
-    /// About what it holds beyond its own size.
-    pub fn heap_bytes(&self) -> usize {
-        let Intent { id, kind, resolves, corrects, .. } = &self.intent;
-        let names = self.after.iter().chain(resolves).chain(corrects).chain([kind]);
-        let detail = self.detail.as_ref().map_or(0, |detail| detail.as_bytes().len());
-        names.map(|name| size_of::<String>() + name.len()).sum::<usize>()
-            + id.scope().len()
-            + id.key().len()
-            + detail
-    }
-
-    /// The fingerprint covers the kind and the version, so nothing else needs comparing.
-    pub fn matches(&self, stored: Fingerprint) -> bool {
-        self.intent.fingerprint == stored || self.older_fingerprints.contains(&stored)
     }
 }

@@ -41,10 +41,14 @@ pub(crate) trait Kind {
     /// Makes its records agree again with one another, and notes what is lost.
     fn repair(&self, repair: &mut Repairing<'_>) -> Result<()>;
 
-    /// Fills in its part of `stats`.
-    fn measure(&self, state: &State, now: Now, stats: &mut Stats) -> Result<()>;
+    /// Fills in its part of `stats`, if it has one.
+    fn measure(&self, _state: &State, _now: Now, _stats: &mut Stats) -> Result<()> {
+        Ok(())
+    }
 
-    /// Writes its lines of an export.
+    /// Writes its lines of an export, if it has any.
     #[cfg(feature = "export")]
-    fn export(&self, state: &State, out: &mut LineWriter<'_>) -> Result<()>;
+    fn export(&self, _state: &State, _out: &mut LineWriter<'_>) -> Result<()> {
+        Ok(())
+    }
 }

@@ -2,9 +2,12 @@
 
 use super::effect::{Effect, Order};
 use super::record;
+use crate::receipts::log::{Log, LogEntry};
+use crate::receipts::pins::Pin;
 use crate::state::durable::State;
 use crate::storage::area::{Area, Record};
 use crate::storage::scan::{End, Scan};
+use crate::time::timestamp::StoreTime;
 use crate::types::error::{Result, until_error};
 
 /// How far a pass over all lanes has come. The default is its start.
@@ -27,6 +30,20 @@ impl LaneCursor {
 
 pub(crate) fn count(state: &State) -> Result<u64> {
     state.read(Area::Outbox).count()
+}
+
+/// When the oldest effect was recorded. Pins are in the order of the log, so it reads only the first.
+pub(crate) fn oldest(state: &State) -> Result<Option<StoreTime>> {
+    let Some((key, value)) = state.read(Area::Pins).end(Pin::Effect.keys(), End::First)? else {
+        return Ok(None);
+    };
+    // If damage has taken its receipt, the next one is about as old.
+    let recorded = |entry: LogEntry<'_>| {
+        entry
+            .lost()
+            .map_or_else(|| entry.decode().map(|it| it.store_time()), |it| Ok(it.recorded_by))
+    };
+    Log(state).first(Pin::decode(&key, &value)?.1..state.head.next, recorded)?.transpose()
 }
 
 pub(crate) fn get(state: &State, lane: &str, order: Order) -> Result<Option<Effect>> {

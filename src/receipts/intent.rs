@@ -5,6 +5,7 @@ use bincode::{BorrowDecode, Encode};
 use crate::time::timestamp::Timestamp;
 use crate::types::id::{Issue, OperationId};
 use crate::types::intent::{Fingerprint, Intent};
+use crate::types::outline::Outline;
 
 #[derive(Encode, BorrowDecode)]
 pub(crate) struct IntentRef<'a> {
@@ -24,7 +25,7 @@ impl IntentRef<'_> {
     }
 
     /// Returns `None` if the id is not a valid one.
-    pub fn to_intent(&self) -> Option<Intent> {
+    pub fn to_intent(&self, outline: Option<&[u8]>) -> Option<Intent> {
         Some(Intent {
             id: OperationId::new(self.scope, self.key).ok()?,
             issue: self.issue(),
@@ -33,6 +34,7 @@ impl IntentRef<'_> {
             fingerprint: Fingerprint(self.fingerprint),
             resolves: self.resolves.map(str::to_owned),
             corrects: self.corrects.map(str::to_owned),
+            outline: outline.map(|it| Outline(it.into())),
         })
     }
 }

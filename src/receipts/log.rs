@@ -20,6 +20,7 @@ use crate::storage::records::Records;
 use crate::storage::scan::{ALL, End, Scan};
 use crate::storage::tables::Tables;
 use crate::storage::totals::{LogTally, Tally, Total as _};
+use crate::time::timestamp::Timestamp;
 use crate::types::error::{Error, Result};
 use crate::types::receipt::Receipt;
 
@@ -88,6 +89,9 @@ impl Log<'_> {
             }
             let time = &mut Arc::make_mut(&mut state.manifest).timekeeping.time;
             *time = last.store_time().max(*time);
+            state.last_recorded_at = Some(last.recorded_at());
+        } else if !state.read(Self::AREA).is_surely_empty()? {
+            state.last_recorded_at = Some(Timestamp::from_unix_millis(i64::MAX));
         }
         // Nothing else would notice a log that has lost its end, and those ids would run again.
         let accounted = Log(&state).count()?.saturating_add(state.manifest.retired);
@@ -162,9 +166,22 @@ impl Log<'_> {
     pub fn scan(
         self,
         span: Range<Seq>,
+        visit: impl FnMut(LogEntry<'_>) -> Result<Scan>,
+    ) -> Result<()> {
+        self.scan_from(span, End::First, visit)
+    }
+
+    /// Visits the receipts in `span`, from either end.
+    pub fn scan_from(
+        self,
+        span: Range<Seq>,
+        from: End,
         mut visit: impl FnMut(LogEntry<'_>) -> Result<Scan>,
     ) -> Result<()> {
-        self.0.read(Self::AREA).scan(span.start.key()..span.end.key(), |key, value| {
+        if span.is_empty() {
+            return Ok(());
+        }
+        self.0.read(Self::AREA).scan_from(span.start.key()..span.end.key(), from, |key, value| {
             self.0.meter.iter().for_each(|meter| meter.tick());
             visit(LogEntry::new(key, value)?)
         })

@@ -14,6 +14,8 @@ pub(crate) mod pins;
 pub(crate) mod record;
 pub(crate) mod repair;
 pub(crate) mod retention;
+pub(crate) mod scopes;
+pub(crate) mod setbacks;
 mod stats;
 mod verify;
 

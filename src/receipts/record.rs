@@ -60,6 +60,7 @@ pub(super) enum StoredDetail<'a> {
     None,
     Kept(&'a [u8]),
     Compact,
+    Outlined { detail: Option<&'a [u8]>, outline: &'a [u8] },
 }
 
 impl<'a> ReceiptRef<'a> {
@@ -95,11 +96,24 @@ impl<'a> ReceiptRef<'a> {
         matches!(self.detail, StoredDetail::Compact)
     }
 
-    pub fn detail_bytes(&self) -> usize {
+    pub fn detail(&self) -> Option<&'a [u8]> {
         match self.detail {
-            StoredDetail::Kept(detail) => detail.len(),
-            StoredDetail::None | StoredDetail::Compact => 0,
+            StoredDetail::Kept(detail) => Some(detail),
+            StoredDetail::Outlined { detail, .. } => detail,
+            StoredDetail::None | StoredDetail::Compact => None,
         }
+    }
+
+    pub fn outline(&self) -> Option<&'a [u8]> {
+        match self.detail {
+            StoredDetail::Outlined { outline, .. } => Some(outline),
+            StoredDetail::None | StoredDetail::Kept(_) | StoredDetail::Compact => None,
+        }
+    }
+
+    /// What making it compact frees.
+    pub fn detail_bytes(&self) -> usize {
+        self.detail().into_iter().chain(self.outline()).map(<[u8]>::len).sum()
     }
 
     pub fn into_compact(self) -> Self {
@@ -111,7 +125,7 @@ impl<'a> ReceiptRef<'a> {
         Ok(Receipt {
             intent: self
                 .intent
-                .to_intent()
+                .to_intent(self.outline())
                 .ok_or_else(|| frame::malformed(Area::Log, &seq.key()))?,
             epoch: Epoch(self.epoch),
             store_revision: self.store_revision(),
@@ -131,10 +145,7 @@ impl<'a> ReceiptRef<'a> {
                     })
                 }
             },
-            detail: match self.detail {
-                StoredDetail::Kept(detail) => Some(encoded(detail)),
-                StoredDetail::None | StoredDetail::Compact => None,
-            },
+            detail: self.detail().map(encoded),
             compact: self.is_compact(),
         })
     }
@@ -163,10 +174,12 @@ impl<'a> From<&'a Receipt> for ReceiptRef<'a> {
                     ),
                 },
             },
-            detail: match &receipt.detail {
-                Some(detail) => StoredDetail::Kept(&detail.0),
-                None if receipt.compact => StoredDetail::Compact,
-                None => StoredDetail::None,
+            detail: match (receipt.detail.as_ref().map(Encoded::as_bytes), &receipt.intent.outline)
+            {
+                (detail, Some(outline)) => StoredDetail::Outlined { detail, outline: &outline.0 },
+                (Some(detail), None) => StoredDetail::Kept(detail),
+                (None, None) if receipt.compact => StoredDetail::Compact,
+                (None, None) => StoredDetail::None,
             },
         }
     }

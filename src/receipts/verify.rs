@@ -12,6 +12,7 @@ use super::log::Log;
 use super::marks;
 use super::pins::{self, Pin};
 use super::record::ReceiptRef;
+use super::setbacks::Setbacks;
 use crate::kind::verification::Verification;
 use crate::state::durable::State;
 use crate::state::id_hash::IdHash;
@@ -28,6 +29,9 @@ use crate::types::receipt::Revision;
 
 pub(super) fn check(state: &State, found: &mut Verification) -> Result<()> {
     let mut previous = Some((Seq(0), Revision::default(), StoreTime(i64::MIN)));
+    let mut setbacks = None;
+    found.note(Setbacks::load(state).map(|loaded| setbacks = Some(loaded)))?;
+    let mut last_recorded = None;
     let scanned = Log(state).each_entry(|entry| {
         let before = previous.take();
         if let Some(lost) = entry.as_ref().ok().and_then(|entry| entry.lost()) {
@@ -38,7 +42,11 @@ pub(super) fn check(state: &State, found: &mut Verification) -> Result<()> {
         found.note(entry.and_then(|entry| {
             let receipt = entry.decode()?;
             previous = Some((entry.seq.next(), receipt.store_revision(), receipt.store_time()));
-            check_receipt(state, entry.seq, &receipt, before)
+            check_receipt(state, entry.seq, &receipt, before)?;
+            let earlier = last_recorded.replace((entry.seq, receipt.recorded_at()));
+            let set_back = earlier.filter(|it| it.1 > receipt.recorded_at()).zip(setbacks.as_ref());
+            let is_hidden = set_back.is_some_and(|(it, known)| known.has_in_order(it.0, entry.seq));
+            Log::ensure(!is_hidden, entry.seq, "follows a setback of the clock that is not noted")
         }))
     });
     found.note(scanned)?;

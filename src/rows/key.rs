@@ -1,7 +1,5 @@
 //! Keys whose bytes sort as the keys do.
 
-use std::fmt::Write;
-
 use uuid::Uuid;
 
 use crate::storage::key::{StoredKey, read_escaped, write_escaped};
@@ -162,13 +160,6 @@ macro_rules! integer_keys {
         }
 
         table_key!($key, stringify!($key), |stored| Some(Self::from_be_bytes(TableKey::read(stored, SEALED)?) ^ Self::MIN));)*
-
-        fn show_integer(form: &str, stored: &mut &[u8]) -> Option<String> {
-            match form {
-                $(stringify!($key) => <$key>::read(stored, SEALED).map(|it| it.to_string()),)*
-                _ => None,
-            }
-        }
     };
 }
 
@@ -213,32 +204,3 @@ macro_rules! tuple_keys {
 }
 
 tuple_keys!([] [0 A P 1 B Q 2 C R 3 D S 4 E T 5 F U]);
-
-/// A key as it is spelled in Rust, if it has this form, and otherwise its bytes.
-pub(super) fn show(form: &str, key: &[u8]) -> String {
-    let mut stored = key;
-    let parts =
-        form.split(',').map(|part| show_part(part, &mut stored)).collect::<Option<Vec<_>>>();
-    match parts.filter(|_| stored.is_empty()).as_deref() {
-        Some([part]) => part.clone(),
-        Some(parts) => format!("({})", parts.join(", ")),
-        None => format!("b\"{}\"", key.escape_ascii()),
-    }
-}
-
-fn show_part(form: &str, stored: &mut &[u8]) -> Option<String> {
-    let hex = |bytes: &[u8]| {
-        bytes.iter().fold("0x".to_owned(), |mut text, byte| {
-            let _cannot_fail = write!(text, "{byte:02x}");
-            text
-        })
-    };
-    match (form, form.strip_prefix("array")) {
-        ("string", _) => String::read(stored, SEALED).map(|it| format!("{it:?}")),
-        ("bytes", _) => read_escaped(stored).map(|it| hex(&it)),
-        ("uuid", _) => Uuid::read(stored, SEALED).map(|it| it.to_string()),
-        ("time", _) => show_integer("i64", stored),
-        (_, Some(length)) => stored.split_off(..length.parse().ok()?).map(hex),
-        _ => show_integer(form, stored),
-    }
-}

@@ -40,10 +40,7 @@ impl<K: TableKey> Keys<K> {
     pub fn prefix(prefix: impl KeyPrefix<K>) -> Self {
         let mut start = StoredKey::new();
         prefix.write_prefix(&mut start, SEALED);
-        let end = start
-            .iter()
-            .rposition(|&byte| byte < u8::MAX)
-            .map(|last| start[..last].iter().copied().chain([start[last] + 1]).collect());
+        let end = span::past_prefix(&start);
         Self { start, end, key: PhantomData }
     }
 

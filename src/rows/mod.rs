@@ -7,10 +7,12 @@ pub(crate) mod keys;
 pub(crate) mod layers;
 pub(crate) mod listing;
 pub(crate) mod lost;
+pub(crate) mod parts;
 pub(crate) mod record;
 pub(crate) mod scan;
 pub(crate) mod span;
 pub(crate) mod table;
+pub(crate) mod untyped;
 pub(crate) mod writes;
 
 use serde::de::IgnoredAny;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::ops::Range;
 
-use crate::storage::key::{END, StoredKey, write_escaped};
+use crate::storage::key::{StoredKey, write_escaped};
 
 pub(crate) type Span = Range<StoredKey>;
 
@@ -21,11 +21,19 @@ pub(crate) fn prefix_of(table: &str) -> StoredKey {
 }
 
 pub(crate) fn of_table(table: &str) -> Span {
-    let start = prefix_of(table);
-    let mut end = start.clone();
-    end.pop();
-    end.push(END + 1);
+    starting_with(prefix_of(table))
+}
+
+/// The keys that have this start, which has a whole table's name in it.
+pub(crate) fn starting_with(start: StoredKey) -> Span {
+    let end = past_prefix(&start).unwrap_or_default();
     start..end
+}
+
+/// The least key that comes after all with this start, if any does.
+pub(crate) fn past_prefix(start: &[u8]) -> Option<StoredKey> {
+    let last = start.iter().rposition(|&byte| byte < u8::MAX)?;
+    Some(start[..last].iter().copied().chain([start[last] + 1]).collect())
 }
 
 /// A set of keys, as spans that do not touch.

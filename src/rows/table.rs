@@ -5,7 +5,8 @@ use std::marker::PhantomData;
 
 use serde::de::DeserializeOwned;
 
-use super::key::{self, AsKey, SEALED, TableKey};
+use super::key::{AsKey, SEALED, TableKey};
+use super::parts;
 use super::{record, span};
 use crate::storage::key::{StoredKey, read_escaped};
 use crate::types::encoded::{self, Encoded};
@@ -125,7 +126,7 @@ impl<K: TableKey, V> Table<K, V> {
 
     pub(crate) fn describe(self, mut stored: &[u8]) -> String {
         read_escaped(&mut stored);
-        let key = key::show(&String::from_utf8_lossy(&self.key_form()), stored);
+        let key = parts::show(&String::from_utf8_lossy(&self.key_form()), stored);
         format!(
             "the row {} of table {:?}",
             String::from_iter(key.chars().take(SHOWN_CHARACTERS)),

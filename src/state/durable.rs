@@ -10,6 +10,7 @@ use super::seq::Seq;
 use crate::storage::area::Area;
 use crate::storage::scan::ALL;
 use crate::storage::tables::{Reader, Tables};
+use crate::time::timestamp::Timestamp;
 use crate::types::error::{Error, Refusal, Result};
 use crate::types::progress::Meter;
 
@@ -20,6 +21,8 @@ pub(crate) struct State {
     pub header: Header,
     pub manifest: Arc<Manifest>,
     pub head: Head,
+    /// The time on the log's last receipt, or a later one if that is not known.
+    pub last_recorded_at: Option<Timestamp>,
     pub losses: Arc<Losses>,
     /// Is told of each receipt and row that a long read passes.
     pub meter: Option<Arc<Meter>>,
@@ -43,6 +46,7 @@ impl State {
             header,
             head: manifest.head,
             manifest,
+            last_recorded_at: None,
             meter: None,
         })
     }

@@ -20,10 +20,11 @@ pub(crate) enum Area {
     ClaimCopies = 10,
     Losses = 11,
     Gaps = 12,
+    Refusals = 13,
 }
 
 impl Area {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Meta,
         Self::Log,
         Self::Segments,
@@ -37,6 +38,7 @@ impl Area {
         Self::ClaimCopies,
         Self::Losses,
         Self::Gaps,
+        Self::Refusals,
     ];
 
     /// Whether its table is made only when it gets a record. The first release knows none of these.
@@ -59,6 +61,7 @@ impl Area {
             Self::ClaimCopies => "counterfoil.claims",
             Self::Losses => "counterfoil.losses",
             Self::Gaps => "counterfoil.gaps",
+            Self::Refusals => "counterfoil.refusals",
         }
     }
 }

@@ -138,13 +138,21 @@ impl Draft for FileDraft {
     fn publish(self: Box<Self>, replace: bool) -> io::Result<()> {
         let file = if replace {
             keep_access(&self.volume, self.file.as_file())?;
-            self.file.persist(&self.volume.path)?
+            replace_even_if_open(self.file, &self.volume.path)?
         } else {
             self.file.persist_noclobber(&self.volume.path)?
         };
         let _ = file.unlock();
         Ok(())
     }
+}
+
+/// On Windows, `persist` fails if the old file is open, as a store's is until the new one has its name. The standard
+/// library's rename does not.
+fn replace_even_if_open(draft: NamedTempFile, path: &Path) -> io::Result<File> {
+    let (file, draft) = draft.keep()?;
+    fs::rename(&draft, path).inspect_err(|_| drop(fs::remove_file(&draft)))?;
+    Ok(file)
 }
 
 /// An administrator who rewrites a daemon's store must leave it the daemon's.

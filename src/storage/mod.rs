@@ -21,6 +21,7 @@ pub(crate) mod key;
 pub(crate) mod layout;
 pub(crate) mod memory;
 pub(crate) mod mending;
+pub(crate) mod metered;
 pub(crate) mod opened;
 mod overlay;
 pub(crate) mod packed;

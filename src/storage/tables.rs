@@ -133,9 +133,19 @@ impl Reader<'_> {
     pub fn scan<K: AsRef<[u8]>>(
         self,
         keys: impl RangeBounds<K>,
+        visit: impl FnMut(&[u8], &[u8]) -> Result<Scan>,
+    ) -> Result<()> {
+        self.scan_from(keys, End::First, visit)
+    }
+
+    /// Visits records from either end.
+    pub fn scan_from<K: AsRef<[u8]>>(
+        self,
+        keys: impl RangeBounds<K>,
+        from: End,
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<Scan>,
     ) -> Result<()> {
-        self.walk(borrowed(&keys), End::First, &mut visit).map(drop)
+        self.walk(borrowed(&keys), from, &mut visit).map(drop)
     }
 
     /// Visits every record in a range.

@@ -13,7 +13,8 @@ use crate::commit::shared::Shared;
 use crate::commit::transaction::{Decision, Transaction};
 use crate::commit::writer::Provisional;
 use crate::engine::Engine;
-use crate::fingerprint::operation::{Operation, Prepared};
+use crate::fingerprint::operation::Operation;
+use crate::fingerprint::prepared::Prepared;
 use crate::types::error::Result;
 use crate::types::limits;
 use crate::types::reply::Reply;
@@ -131,15 +132,16 @@ impl Store {
 
 fn prepare<'a, T>(
     operations: impl IntoIterator<Item = Operation<'a, T>>,
-    Shared { limits, format, .. }: &Shared,
+    shared: &Shared,
 ) -> Result<Vec<Result<Prepared<T>>>> {
-    let check = |count| limits::check("a batch", count, limits.batch_operations, "operations");
+    let check =
+        |count| limits::check("a batch", count, shared.limits.batch_operations, "operations");
     let operations = operations.into_iter();
     check(operations.size_hint().0)?;
     let mut prepared = Vec::with_capacity(operations.size_hint().0);
     for operation in operations {
         check(prepared.len() + 1)?;
-        prepared.push(operation.prepare(limits, *format));
+        prepared.push(shared.prepare(operation));
     }
     Ok(prepared)
 }

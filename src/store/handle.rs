@@ -20,6 +20,7 @@ use crate::engine::open::{Access, Config, open};
 use crate::fingerprint::operation::Operation;
 use crate::storage::filesystem::FileVolume;
 use crate::storage::memory::MemoryVolume;
+use crate::storage::metered::{Metered, Written};
 use crate::storage::settings::Settings;
 use crate::storage::volume::{Disk, Volume};
 use crate::types::error::{Error, Result};
@@ -46,6 +47,7 @@ pub(super) struct Open {
     recovery: Recovery,
     pub is_read_only: bool,
     pub snapshots: Arc<()>,
+    pub written: Written,
     pub progress: Option<OnProgress>,
 }
 
@@ -91,6 +93,8 @@ impl Store {
     }
 
     pub(super) fn on(volume: Arc<dyn Volume>, config: &Config) -> Result<Self> {
+        let written = Written::default();
+        let volume: Arc<dyn Volume> = Arc::new(Metered(volume, written.clone()));
         let engine = open(&volume, config)?;
         let recovery = engine.recovery.clone();
         let has_journal = engine.writer.shared.state()?.tables.journal_bytes() > 0;
@@ -108,6 +112,7 @@ impl Store {
             recovery,
             is_read_only: read_only,
             snapshots: Arc::default(),
+            written,
             progress,
         })))
     }
@@ -151,7 +156,7 @@ impl Store {
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
     ) -> Result<Reply<T>> {
         let Worker { shared, lock, .. } = &**self.worker()?;
-        let operation = match operation.prepare(&shared.limits, shared.format) {
+        let operation = match shared.prepare(operation) {
             Ok(operation) => operation,
             Err(error) => return shared.answer(Err(error)),
         };
@@ -186,7 +191,7 @@ impl Store {
     ) -> Pending<Reply<T>> {
         Pending::new(|sender| {
             let worker = self.worker()?;
-            let operation = operation.prepare(&worker.shared.limits, worker.shared.format)?;
+            let operation = worker.shared.prepare(operation)?;
             worker.submit(
                 Load::one(operation.heap_bytes()),
                 Box::new(move |engine| {

@@ -120,6 +120,17 @@ impl Options {
         self
     }
 
+    /// Keeps what it takes to say why a retry was refused. Default: off.
+    ///
+    /// Each new receipt and claim then keeps an **outline** of its payload, from which [`Store::explain`] names the
+    /// fields that differ: their names, and a 32-bit hash of each value. A value that can be guessed can be checked
+    /// against its hash, so an outline is as private as [detail](crate::Operation::detail), and is dropped with it.
+    /// Format 1 keeps none. The store also notes its latest [refusals](Store::refusals).
+    pub fn explain_refusals(mut self, explain: bool) -> Self {
+        self.0.explains = explain;
+        self
+    }
+
     /// Sets the limits on input.
     pub fn limits(mut self, limits: Limits) -> Self {
         self.0.limits = limits;

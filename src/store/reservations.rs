@@ -35,7 +35,7 @@ impl Store {
         reserve: impl FnOnce(&mut Transaction<'_>) -> Result<Option<Outcome<T>>, BoxError>,
     ) -> Result<Begun<T>> {
         let shared = &self.worker()?.shared;
-        let operation = operation.prepare(&shared.limits, shared.format);
+        let operation = shared.prepare(operation);
         shared.answer_begun(
             operation.and_then(|it| self.step(|engine| engine.begin(it, lease, reserve))),
         )
@@ -80,7 +80,7 @@ impl Store {
     ) -> Pending<Begun<T>> {
         Pending::new(|sender| {
             let worker = self.worker()?;
-            let operation = operation.prepare(&worker.shared.limits, worker.shared.format)?;
+            let operation = worker.shared.prepare(operation)?;
             let weak = Arc::downgrade(worker);
             let undo = move |begun| {
                 if let (Begun::<T>::Claimed(held), Some(worker)) = (begun, weak.upgrade()) {

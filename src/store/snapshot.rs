@@ -6,17 +6,18 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use crate::receipts::history::{Cursor, HistoryPage, history};
+use crate::receipts::history::{Cursor, HistoryPage, HistoryQuery, search};
+use crate::receipts::scopes::{ScopeInfo, scopes};
 use crate::rows::key::{AsKey, TableKey};
 use crate::rows::keys::Keys;
 use crate::rows::layers::Layers;
 use crate::rows::listing::{self, TableInfo};
 use crate::rows::scan::Rows;
 use crate::rows::table::{Row, Table};
+use crate::rows::untyped::{self, UntypedRow};
 use crate::state::durable::State;
 use crate::time::timestamp::Timestamp;
 use crate::types::error::Result;
-use crate::types::id::check_name;
 use crate::types::receipt::{Epoch, Revision};
 
 /// The store as one durable commit left it. It never changes and never holds up a commit.
@@ -113,6 +114,23 @@ impl Snapshot {
         listing::tables(&self.state)
     }
 
+    /// The rows of any table, in the order of their keys, for a tool that does not know its types. It ends after an error.
+    ///
+    /// `prefix` has the first parts of their keys as text: numbers in decimal, bytes in hex, and times in milliseconds since
+    /// 1970. Its last part may be only the start of a string or of bytes.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid`](crate::Error::Invalid) if the table's keys cannot start so;
+    /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io), as an item.
+    pub fn untyped_rows(
+        &self,
+        table: &str,
+        prefix: &[&str],
+    ) -> Result<impl Iterator<Item = Result<UntypedRow>> + Send + use<'_>> {
+        untyped::rows(&self.state, table, prefix)
+    }
+
     /// The version of the last [`Migration`](crate::Migration) that is done, or 0.
     #[must_use]
     pub fn schema_version(&self) -> u32 {
@@ -129,8 +147,46 @@ impl Snapshot {
     /// [`Invalid`](crate::Error::Invalid) for a blank or overlong scope;
     /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
     pub fn history(&self, scope: &str, from: Cursor, limit: usize) -> Result<HistoryPage> {
-        check_name("scope", scope)?;
-        history(&self.state, scope, from, limit)
+        self.search(&HistoryQuery::new().scope(scope), Some(from), limit)
+    }
+
+    /// As [`history`](Self::history), for the receipts that `query` asks for. The first page is `from` no cursor.
+    ///
+    /// In format 2 it reads only the part of the log that lies between the query's times, wherever the
+    /// clock has been. Format 1 has to read all of it.
+    ///
+    /// ```
+    /// use counterfoil::{HistoryQuery, Store, Verdict};
+    ///
+    /// let store = Store::open_in_memory()?;
+    /// let snapshot = store.snapshot()?;
+    /// let query = HistoryQuery::new().verdict(Verdict::Rejected).newest_first();
+    /// let mut page = snapshot.search(&query, None, 100)?;
+    /// while page.receipts.is_empty() && !page.is_last {
+    ///     page = snapshot.search(&query, Some(page.next), 100)?;
+    /// }
+    /// # Ok::<(), counterfoil::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`history`](Self::history).
+    pub fn search(
+        &self,
+        query: &HistoryQuery,
+        from: Option<Cursor>,
+        limit: usize,
+    ) -> Result<HistoryPage> {
+        search(&self.state, query, from, limit)
+    }
+
+    /// The scopes that have receipts, by name. It reads every receipt.
+    ///
+    /// # Errors
+    ///
+    /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
+    pub fn scopes(&self) -> Result<Vec<ScopeInfo>> {
+        scopes(&self.state)
     }
 }
 

@@ -128,6 +128,11 @@ impl Worker {
         true
     }
 
+    pub fn queued_operations(&self) -> usize {
+        let inbox = lock(&self.inbox);
+        inbox.queued.plus(inbox.running).operations
+    }
+
     pub fn close(&self) -> Result<()> {
         self.lock.acquire()?.close()
     }

@@ -24,6 +24,7 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 #[non_exhaustive]
 pub enum Error {
     /// The id has a receipt for another intent. That receipt is untouched and is not shown.
+    /// [`Store::explain`](crate::Store::explain) says what differs.
     #[error("this id was already used for a different intent")]
     Mismatch,
 

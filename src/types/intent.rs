@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use super::error::{Error, Result};
 use super::id::{Issue, OperationId};
+use super::outline::Outline;
 
 /// An id, and all that is kept of the intent that it names. An operation, its claim and its
 /// receipt each hold one.
@@ -17,6 +18,8 @@ pub(crate) struct Intent {
     pub fingerprint: Fingerprint,
     pub resolves: Option<String>,
     pub corrects: Option<String>,
+    /// It is kept for as long as the detail is.
+    pub outline: Option<Outline>,
 }
 
 /// The SHA-256 of an intent: its kind, payload version, links and payload. It displays as hex.

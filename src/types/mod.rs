@@ -2,13 +2,16 @@
 
 pub(crate) mod backoff;
 mod cbor;
+pub(crate) mod difference;
 pub(crate) mod encoded;
 pub(crate) mod error;
 pub(crate) mod format;
 pub(crate) mod id;
 pub(crate) mod intent;
+pub(crate) mod latency;
 pub(crate) mod limits;
 pub(crate) mod outcome;
+pub(crate) mod outline;
 pub(crate) mod policy;
 pub(crate) mod progress;
 pub(crate) mod receipt;

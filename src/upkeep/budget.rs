@@ -3,17 +3,20 @@
 //! Space is known exactly only after a checkpoint. So one measurement buys an allowance of growth
 //! that cannot pass the budget, and only when that is spent is there another.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::disk_room::{DiskRoom, OnDisk};
 use super::scheduler::{STEPS_IN_A_ROW, Scheduler, in_background};
 use crate::commit::publisher::Traffic;
 use crate::commit::room::Room;
+use crate::commit::shared::Shared;
 use crate::commit::writer::{COMMITS_TO_FREE_PAGES, Writer};
 use crate::receipts::index::segment::bytes_per_entry;
+use crate::state::durable::State;
 use crate::storage::volume::BALLAST_BYTES;
 use crate::time::timestamp::StoreTime;
-use crate::types::error::Result;
+use crate::types::error::{Error, Result, catch_panic};
 use crate::types::space::Space;
 
 /// A store that has no room measures again at most this often, unless it has freed much.
@@ -43,6 +46,18 @@ impl Limit {
     fn of(bytes: u64, most_reserve: u64) -> Self {
         Self { bytes, reserve: (bytes / 16).max((bytes / 2).min(64 << 10)).min(most_reserve) }
     }
+
+    /// The ballast is among the file's blocks.
+    fn of_policy(bytes: u64) -> Self {
+        Self::of(bytes - BALLAST_BYTES.min(bytes.saturating_sub(SMALL_BYTES)), u64::MAX)
+    }
+
+    /// What live pages may take. The tail's ids take none yet, but will once it is sealed.
+    fn usable(self, state: &State) -> u64 {
+        let tail = state.tail_span();
+        let unsealed = (tail.end.0 - tail.start.0) * bytes_per_entry(state.header.format);
+        (self.bytes - self.reserve).saturating_sub(unsealed)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -57,8 +72,30 @@ struct Measurement {
 }
 
 impl Budget {
-    pub fn new(limit: Option<u64>) -> Self {
-        Self { limit, last: None, disk: DiskRoom::default() }
+    /// Takes the policy's budget, and tells at a glance whether that is spent. Only new work measures exactly.
+    pub fn of(shared: &Shared) -> Result<Self> {
+        let state = shared.state()?;
+        let limit = state.manifest.policy.disk_budget();
+        let is_spent = limit.map(Limit::of_policy).is_some_and(|limit| {
+            matches!(state.tables.space(), Ok(Some(it)) if it.live_bytes >= limit.usable(&state))
+        });
+        shared.gauges.is_full.store(is_spent, Relaxed);
+        Ok(Self { limit, last: None, disk: DiskRoom::default() })
+    }
+
+    /// Keeps a store that has room again from calling itself full until new work comes.
+    pub fn review_if_full(&mut self, writer: &mut Writer, scheduler: &mut Scheduler) {
+        // To measure takes commits, which an idle store must not make for as long as a snapshot lasts.
+        let is_still_held = self.last.is_some_and(|last| {
+            last.room == Room::HeldBySnapshot && writer.open_snapshots() >= last.open_snapshots
+        });
+        if writer.shared.gauges.is_full.load(Relaxed)
+            && writer.check_writable().is_ok()
+            && !is_still_held
+        {
+            let _noted_in_the_gauge =
+                catch_panic(|| self.make_room(writer, scheduler, writer.shared.now().store));
+        }
     }
 
     /// Has the next operation measure again.
@@ -80,6 +117,19 @@ impl Budget {
         scheduler: &mut Scheduler,
         now: StoreTime,
     ) -> Result<Room> {
+        let room = self.find_room(writer, scheduler, now);
+        let is_full =
+            matches!(room, Ok(Room::Full { .. } | Room::HeldBySnapshot) | Err(Error::Full));
+        writer.shared.gauges.is_full.store(is_full, Relaxed);
+        room
+    }
+
+    fn find_room(
+        &mut self,
+        writer: &mut Writer,
+        scheduler: &mut Scheduler,
+        now: StoreTime,
+    ) -> Result<Room> {
         if writer.is_stalled() {
             scheduler.catching_up = true;
             in_background(writer, |writer| scheduler.sweep(writer, STEPS_IN_A_ROW));
@@ -89,10 +139,7 @@ impl Budget {
                 return Ok(Room::Full { has_reserve: false });
             }
         }
-        // The ballast is among the file's blocks.
-        let by_policy = self.limit.map(|bytes| {
-            Limit::of(bytes - BALLAST_BYTES.min(bytes.saturating_sub(SMALL_BYTES)), u64::MAX)
-        });
+        let by_policy = self.limit.map(Limit::of_policy);
         let limit = match (self.disk.look(writer, now)?, by_policy) {
             (OnDisk::Plenty(bytes), None) => return Ok(Room::For(bytes)),
             (OnDisk::Plenty(_), Some(limit)) => limit,
@@ -130,12 +177,7 @@ impl Budget {
 impl Measurement {
     fn take(taken_for: Limit, writer: &mut Writer, time: StoreTime) -> Result<Self> {
         let (mut flushed, Limit { bytes: limit, reserve }) = (writer.flush(), taken_for);
-        // The tail's ids take no pages yet, but will once it is sealed.
-        let state = flushed.shared.state()?;
-        let tail = state.tail_span();
-        let unsealed = (tail.end.0 - tail.start.0) * bytes_per_entry(state.header.format);
-        let usable = (limit - reserve).saturating_sub(unsealed);
-        drop(state);
+        let usable = taken_for.usable(&flushed.shared.state()?);
 
         let most_in_use = usable.saturating_add(reserve.max(ORDINARY_HELD_BYTES));
         let spare = |space: Space| most_in_use.saturating_sub(space.live_bytes + space.held_bytes);

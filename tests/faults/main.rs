@@ -11,6 +11,7 @@ mod exhaustive;
 mod failed_commits;
 mod full_disk;
 mod gate;
+mod health;
 mod journal;
 #[cfg(feature = "ledger")]
 mod ledger;

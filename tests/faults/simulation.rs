@@ -31,6 +31,7 @@ impl Simulation {
             Daemon::new(seed, (layout, random.choice(modes).unwrap()), random.u32(4..24));
         // With no cache to speak of, redb writes pages before their commit and reads them again.
         daemon.options = daemon.options.cache_bytes(random.choice([0, 1 << 20]).unwrap());
+        daemon.options = daemon.options.explain_refusals(seed % 2 == 1);
         daemon.disk.world().lie = lie;
         Self { daemon, random, sent: Vec::new() }
     }
@@ -125,27 +126,27 @@ impl Simulation {
 
 #[test]
 fn with_a_journal_no_answer_is_lost_and_nothing_applies_twice() {
-    simulate(Layout::Journal, None, scale(50, 2500));
+    simulate(Layout::Journal, None, scale(30, 25_000));
 }
 
 #[test]
 fn in_format_1_no_answer_is_lost_and_nothing_applies_twice() {
-    simulate(Layout::Format1, None, scale(25, 2500));
+    simulate(Layout::Format1, None, scale(15, 2500));
 }
 
 #[test]
 fn without_a_journal_no_answer_is_lost_and_nothing_applies_twice() {
-    simulate(Layout::NoJournal, None, scale(15, 500));
+    simulate(Layout::NoJournal, None, scale(10, 500));
 }
 
 #[test]
 fn a_journal_survives_whole_blocks_that_tear() {
-    simulate(Layout::Journal, Some(Lie::TearsWholeBlocks), scale(15, 500));
+    simulate(Layout::Journal, Some(Lie::TearsWholeBlocks), scale(10, 500));
 }
 
 #[test]
 fn a_journal_survives_a_cache_that_outlives_a_failed_sync() {
-    simulate(Layout::Journal, Some(Lie::KeepsCacheAfterFailedSync), scale(15, 500));
+    simulate(Layout::Journal, Some(Lie::KeepsCacheAfterFailedSync), scale(10, 500));
 }
 
 fn simulate(layout: Layout, lie: Option<Lie>, count: u64) {

@@ -108,7 +108,9 @@ impl Server {
                 .insert(name.parse::<ureq::http::HeaderName>().unwrap(), value.parse().unwrap());
         }
         let (head, mut body) = self.agent.run(request.body(body).unwrap()).unwrap().into_parts();
-        let body = serde_json::from_slice(&body.read_to_vec().unwrap()).unwrap();
+        let (is_text, text) =
+            (body.mime_type() == Some("text/plain"), body.read_to_string().unwrap());
+        let body = if is_text { text.into() } else { text.parse().unwrap() };
         Answer { status: head.status.as_u16(), headers: head.headers, body }
     }
 

@@ -19,6 +19,8 @@ mod jetstream;
 mod openapi;
 #[cfg(feature = "http")]
 mod proxies;
+#[cfg(all(feature = "http", feature = "cli"))]
+mod questions;
 #[cfg(feature = "http")]
 mod receiver;
 #[cfg(all(feature = "http", feature = "nats"))]

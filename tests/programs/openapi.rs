@@ -32,7 +32,7 @@ fn the_description_fits_every_route() {
             .begin(claimed, Lease::new(Duration::ZERO))
             .unwrap(),
     );
-    let server = Server::start(&place, "shop.db");
+    let server = Server::start(&place, "shop.db --explain");
     let with = |members: Value| {
         let mut operation = json!({ "kind": "adjust", "item": "bolt", "delta": 1 });
         operation.as_object_mut().unwrap().extend(members.as_object().unwrap().clone());
@@ -73,11 +73,13 @@ fn the_description_fits_every_route() {
         (status, "g", Value::Null, 404),
         (status, "g?issued_at=2001-01-01T00:00:00Z", Value::Null, 410),
         ("GET /v1/policy", "", Value::Null, 200),
+        ("GET /metrics", "", Value::Null, 200),
         (item, "bolt", Value::Null, 200),
         (item, "%FF", Value::Null, 400),
     ];
     cases.extend(
-        [one, batch, status, item, "GET /v1/policy"].map(|route| (route, "a", Value::Null, 401)),
+        [one, batch, status, item, "GET /v1/policy", "GET /metrics"]
+            .map(|route| (route, "a", Value::Null, 401)),
     );
 
     let mut seen = BTreeSet::new();
@@ -95,7 +97,13 @@ fn the_description_fits_every_route() {
         let own = format!("{operation}/responses/{expected}");
         let shared =
             description.pointer(&own).unwrap()["$ref"].as_str().map(|it| it[1..].to_owned());
-        let media_type = answer.headers["content-type"].to_str().unwrap().replace('/', "~1");
+        let media_type = answer.headers["content-type"]
+            .to_str()
+            .unwrap()
+            .split(';')
+            .next()
+            .unwrap()
+            .replace('/', "~1");
         assert_fits(
             &description,
             &format!("{}/content/{media_type}/schema", shared.unwrap_or(own)),

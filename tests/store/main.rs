@@ -8,12 +8,14 @@ mod clock;
 mod dates;
 #[cfg(feature = "tracing")]
 mod events;
+mod explaining;
 mod files;
 mod fingerprints;
-#[cfg(all(feature = "export", feature = "http"))]
+#[cfg(all(feature = "export", feature = "http-server", feature = "ledger"))]
 mod fixtures;
 mod golden;
 mod handlers;
+mod history;
 mod limits;
 mod links;
 mod lookup;
@@ -35,4 +37,5 @@ mod sweeping;
 mod tables;
 mod threads;
 mod transfers;
+mod untyped;
 mod values;

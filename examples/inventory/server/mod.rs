@@ -4,6 +4,7 @@ mod connections;
 mod failure;
 mod form;
 mod forward;
+mod metrics;
 mod routes;
 #[cfg(feature = "testing")]
 mod simulation;
@@ -20,6 +21,7 @@ use tokio::sync::watch;
 
 use self::forward::Target;
 use self::tokens::Tokens;
+use crate::request::Extras;
 use crate::retention;
 
 #[derive(clap::Args)]
@@ -36,6 +38,9 @@ pub struct Arguments {
     /// Deliver an effect for each accepted operation to http(s)://... or nats://HOST[/SUBJECT]
     #[arg(long, value_name = "URL")]
     forward: Option<String>,
+    /// Have a mismatch say what differs, and keep a record of refusals
+    #[arg(long)]
+    explain: bool,
     /// Answer 503 on further connections
     #[arg(long, value_name = "COUNT", default_value_t = 900)]
     max_connections: u16,
@@ -72,8 +77,13 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
         arguments.forward.as_deref().map(Target::parse).transpose().context("--forward")?;
     let mut limits = Limits::default();
     limits.queued_operations = arguments.max_waiting;
-    let options =
-        arguments.retention.options()?.shared_readers(true).limits(limits).recover_in_place(true);
+    let options = arguments
+        .retention
+        .options()?
+        .shared_readers(true)
+        .limits(limits)
+        .recover_in_place(true)
+        .explain_refusals(arguments.explain);
     let listener = TcpListener::bind(&arguments.listen).await;
     let listener = listener.with_context(|| format!("cannot listen on {:?}", arguments.listen))?;
     let signal = signal()?;
@@ -83,7 +93,11 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
         true => simulation::open(&options, arguments.store)?,
         _ => options.open(&arguments.store)?,
     };
-    let app = routes::app(&store, tokens, target.is_some());
+    let app = routes::app(
+        &store,
+        tokens,
+        Extras { forwards: target.is_some(), explains: arguments.explain },
+    );
     let stop = Stop(watch::Sender::new(false));
     let _nobody_listens = writeln!(io::stdout(), "listening on http://{}", listener.local_addr()?);
     let forwarding = async {

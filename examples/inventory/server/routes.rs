@@ -12,7 +12,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router, middleware};
-use counterfoil::http::{BodyReader, mark_replay, operation_id};
+use counterfoil::http::{BodyReader, Problem, mark_replay, operation_id};
 use counterfoil::{Error, OperationId, Store};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -20,11 +20,11 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::failure::Failure;
-use super::form;
 use super::tokens::{Scope, Tokens, authenticate};
+use super::{form, metrics};
 use crate::answer::{Answer, Status, rfc_3339};
 use crate::input::Parsed;
-use crate::request::{Request, Source, issue_time};
+use crate::request::{Extras, Request, Source, issue_time};
 use crate::stock::STOCK;
 
 const BODY_BYTES: usize = 4 << 20;
@@ -38,10 +38,10 @@ struct App {
     store: Store,
     bodies: BodyReader,
     batches: Arc<Semaphore>,
-    forwards: bool,
+    extras: Extras,
 }
 
-pub fn app(store: &Store, tokens: Tokens, forwards: bool) -> Router {
+pub fn app(store: &Store, tokens: Tokens, extras: Extras) -> Router {
     let bodies = BodyReader::new(BODY_BYTES, Duration::from_secs(30));
     Router::new()
         .route("/v1/operations", post(operation))
@@ -49,6 +49,7 @@ pub fn app(store: &Store, tokens: Tokens, forwards: bool) -> Router {
         .route("/v1/operations/{key}", get(status))
         .route("/v1/policy", get(policy))
         .route("/v1/items/{item}", get(item))
+        .route("/metrics", get(health))
         .fallback(async || {
             Failure::new(StatusCode::NOT_FOUND, "no-route", "there is no such route")
         })
@@ -64,12 +65,12 @@ pub fn app(store: &Store, tokens: Tokens, forwards: bool) -> Router {
             store: store.clone(),
             bodies,
             batches: Arc::new(Semaphore::new(BATCHES_AT_ONCE)),
-            forwards,
+            extras,
         })
 }
 
 async fn operation(
-    State(App { store, bodies, forwards, .. }): State<App>,
+    State(App { store, bodies, extras, .. }): State<App>,
     Extension(Scope(scope)): Extension<Scope>,
     headers: HeaderMap,
     body: Body,
@@ -89,7 +90,13 @@ async fn operation(
 
     let handled = request.clone();
     let reply =
-        store.execute_async(request.operation(), move |tx| handled.apply(tx, forwards)).await?;
+        store.execute_async(request.operation(), move |tx| handled.apply(tx, extras.forwards));
+    let reply = match reply.await {
+        Err(error @ Error::Mismatch) if extras.explains => {
+            return Err(Problem::from(error).with_differences(&request.differences(&store)).into());
+        }
+        reply => reply?,
+    };
     let receipt = Answer::new(Some(&id), Status::of_receipt(reply.receipt(), reply.is_replay())?);
     let mut current = level(&store, &scope, &request.item)?;
     current["epoch"] = reply.epoch().to_string().into();
@@ -99,7 +106,7 @@ async fn operation(
 }
 
 async fn batch(
-    State(App { store, bodies, batches, forwards }): State<App>,
+    State(App { store, bodies, batches, extras }): State<App>,
     Extension(Scope(scope)): Extension<Scope>,
     body: Body,
 ) -> Result {
@@ -127,10 +134,11 @@ async fn batch(
     let valid = || lines.iter().filter_map(|parsed| parsed.request.as_ref().ok());
     let handled: Vec<_> = valid().cloned().collect();
     let answers = store.execute_batch_async(valid().map(Request::operation), move |at, tx| {
-        handled[at].apply(tx, forwards)
+        handled[at].apply(tx, extras.forwards)
     });
     let answers = answers.await?;
-    let results = Answer::each(lines, answers).collect::<anyhow::Result<Vec<_>>>()?;
+    let results = Answer::each(lines, answers, extras.explains.then_some(&store))
+        .collect::<anyhow::Result<Vec<_>>>()?;
     Ok(Json(json!({ "results": results, "epoch": store.snapshot()?.epoch().to_string() })))
 }
 
@@ -202,6 +210,10 @@ async fn item(
     item: std::result::Result<Path<String>, PathRejection>,
 ) -> Result {
     Ok(Json(level(&store, &scope, &item.map_err(Failure::invalid)?)?))
+}
+
+async fn health(State(App { store, .. }): State<App>) -> impl IntoResponse {
+    ([(CONTENT_TYPE, metrics::MEDIA_TYPE)], metrics::text(&store.health(), &store.counters()))
 }
 
 fn level(store: &Store, scope: &str, item: &str) -> Result<Value> {

@@ -5,11 +5,14 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use counterfoil::Format;
 
-use crate::{claims, clock, outbox, policy, salvage};
+use crate::{claims, clock, history, outbox, policy, salvage, tables};
 
 const EXAMPLES: &str = "\
 Examples:
   counterfoil get shop.db shop-1 sale-1      Did this operation happen?
+  counterfoil refusals shop.db               Why was a retry refused?
+  counterfoil rows shop.db stock             What is in that table?
+  counterfoil history shop.db --since 14:00 --until 15:00
   counterfoil stats shop.db                  What takes the space?
   counterfoil policy shop.db --keep-compact 90d
   counterfoil backup shop.db monday.db
@@ -35,10 +38,29 @@ pub enum Command {
         /// The store's file
         store: PathBuf,
     },
-    /// Show one operation's receipt, with its resolution and its corrections
+    /// Show one operation's receipt, with its resolution, its corrections and its refused retries
     Get(Get),
-    /// List one scope's receipts, oldest first
-    History(History),
+    /// List the latest mismatches and expired retries, and what differed
+    Refusals {
+        /// The store's file
+        store: PathBuf,
+    },
+    /// List receipts, by scope, time, kind or outcome
+    #[command(after_help = history::EXAMPLES)]
+    History(history::Arguments),
+    /// List the scopes that have receipts
+    Scopes {
+        /// The store's file
+        store: PathBuf,
+    },
+    /// List the application's tables
+    Tables {
+        /// The store's file
+        store: PathBuf,
+    },
+    /// List a table's rows, which may hold personal data
+    #[command(after_help = tables::EXAMPLES)]
+    Rows(tables::Rows),
     /// Check every page and record, and name what is damaged
     Verify {
         /// The store's file
@@ -132,20 +154,6 @@ pub struct Get {
     /// Also show the detail, which may hold personal data
     #[arg(long)]
     pub detail: bool,
-}
-
-#[derive(Args)]
-pub struct History {
-    /// The store's file
-    pub store: PathBuf,
-    /// The scope
-    pub scope: String,
-    /// Also show the details, which may hold personal data
-    #[arg(long)]
-    pub detail: bool,
-    /// Stop after this many receipts
-    #[arg(long, value_name = "COUNT")]
-    pub limit: Option<usize>,
 }
 
 #[derive(Args)]

@@ -8,6 +8,7 @@ use anyhow::{Result, bail, ensure};
 use counterfoil::{Claim, OperationId, Outcome, ResultType, Settlement, Status, Store};
 use serde_json::{Value, json};
 
+use crate::refusals::OfId;
 use crate::session::Session;
 use crate::{Ending, NotFound, text};
 
@@ -172,7 +173,7 @@ fn list(session: &mut Session, store: &Path, with_detail: bool) -> Result<()> {
         if count > 0 && !session.json {
             writeln!(session.out())?;
         }
-        print(session, &claim?, with_detail)?;
+        print(session, &claim?, with_detail, &OfId::default())?;
         count += 1;
     }
     if count == 0 && !session.json {
@@ -181,24 +182,26 @@ fn list(session: &mut Session, store: &Path, with_detail: bool) -> Result<()> {
     Ok(())
 }
 
-pub fn print(session: &mut Session, claim: &Claim, with_detail: bool) -> Result<()> {
+pub fn print(
+    session: &mut Session,
+    claim: &Claim,
+    with_detail: bool,
+    refusals: &OfId,
+) -> Result<()> {
     let (scope, key) = (claim.id().scope(), claim.id().key());
     let status = if claim.is_processing() { "processing" } else { "outcome-unknown" };
     let (begun_at, token) = (text::time(claim.begun_at()), claim.token().to_string());
     let detail = claim.detail().filter(|_| with_detail).map(text::value);
-    if session.json {
-        let mut shown = json!({
-            "scope": scope,
-            "key": key,
-            "status": status,
-            "kind": claim.kind(),
-            "begun_at": begun_at,
-            "token": token,
-            "result_version": claim.result_version(),
-        });
-        detail.into_iter().for_each(|detail| shown["detail"] = detail);
-        return session.print_json(&shown);
-    }
+    let mut shown = json!({
+        "scope": scope,
+        "key": key,
+        "status": status,
+        "kind": claim.kind(),
+        "begun_at": begun_at,
+        "token": token,
+        "result_version": claim.result_version(),
+    });
+    detail.iter().for_each(|detail| shown["detail"] = detail.clone());
     let fields = [
         ("operation", format!("{key} in {scope}")),
         ("status", status.to_owned()),
@@ -207,5 +210,9 @@ pub fn print(session: &mut Session, claim: &Claim, with_detail: bool) -> Result<
         ("token", token),
         ("result version", claim.result_version().to_string()),
     ];
-    session.print_fields(fields.into_iter().chain(detail.map(|it| ("detail", it.to_string()))))
+    refusals.print_with(
+        session,
+        &shown,
+        fields.into_iter().chain(detail.map(|it| ("detail", it.to_string()))),
+    )
 }

@@ -1,30 +1,31 @@
-//! `get` and `history`.
+//! `get`, and a receipt as it is shown.
 
 use std::collections::{HashSet, VecDeque};
 use std::io::Write;
 
 use anyhow::Result;
-use counterfoil::{Cursor, Evidence, OperationId, Outcome, Receipt, Status, Store};
+use counterfoil::{Evidence, OperationId, Outcome, Receipt, Status, Store};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::Ending;
-use crate::arguments::{Get, History};
-use crate::session::{SPOOL_BYTES, Session};
+use crate::arguments::Get;
+use crate::refusals::OfId;
+use crate::session::Session;
 use crate::{claims, text};
 
 /// The keys of all links are listed, but only so many of their receipts are shown.
 const MAX_FOLLOWED: usize = 100;
 
 #[derive(Serialize)]
-struct Shown {
-    scope: String,
-    key: String,
-    status: String,
-    kind: String,
-    revision: Option<u64>,
-    result: Value,
-    recorded_at: String,
+pub struct Shown {
+    pub scope: String,
+    pub key: String,
+    pub status: String,
+    pub kind: String,
+    pub revision: Option<u64>,
+    pub result: Value,
+    pub recorded_at: String,
     issued_at: Option<String>,
     epoch: String,
     stage: &'static str,
@@ -49,7 +50,7 @@ struct Links {
 }
 
 impl Shown {
-    fn new(receipt: &Receipt, with_detail: bool) -> Self {
+    pub fn new(receipt: &Receipt, with_detail: bool) -> Self {
         Self {
             scope: receipt.id().scope().to_owned(),
             key: receipt.id().key().to_owned(),
@@ -95,7 +96,7 @@ impl Shown {
     }
 
     /// The detail as people would read it: a string without JSON's quotes around it.
-    fn detail_text(&self) -> Option<String> {
+    pub fn detail_text(&self) -> Option<String> {
         self.detail
             .as_ref()
             .filter(|detail| !detail.is_null())
@@ -136,14 +137,15 @@ impl Shown {
 pub fn get(session: &mut Session, Get { store, scope, key, detail }: &Get) -> Result<Ending> {
     let id = OperationId::new(scope, key)?;
     let store = session.open_to_read(store)?;
+    let refusals = OfId::find(&store, &id);
     let (status, meaning, since) = match store.status(&id)? {
         Status::Recorded(evidence) => {
             let mut shown = Shown::with_links(*evidence, *detail);
             shown.linked = follow(&store, &shown, *detail)?;
-            return print(session, &shown).map(|()| Ending::Done);
+            return print(session, &shown, &refusals).map(|()| Ending::Done);
         }
         Status::Processing(claim) | Status::OutcomeUnknown(claim) => {
-            return claims::print(session, &claim, *detail).map(|()| Ending::Finding);
+            return claims::print(session, &claim, *detail, &refusals).map(|()| Ending::Finding);
         }
         Status::NotSeen { since: None, .. } => {
             ("not-seen", "this store has never committed it".to_owned(), None)
@@ -162,15 +164,11 @@ pub fn get(session: &mut Session, Get { store, scope, key, detail }: &Get) -> Re
             None,
         ),
     };
-    if session.json {
-        session
-            .print_json(&json!({ "scope": scope, "key": key, "status": status, "since": since }))?;
-    } else {
-        session.print_fields([
-            ("operation", format!("{key} in {scope}")),
-            ("status", format!("{status}: {meaning}")),
-        ])?;
-    }
+    refusals.print_with(
+        session,
+        &json!({ "scope": scope, "key": key, "status": status, "since": since }),
+        [("operation", format!("{key} in {scope}")), ("status", format!("{status}: {meaning}"))],
+    )?;
     Ok(Ending::Finding)
 }
 
@@ -190,67 +188,13 @@ fn follow(store: &Store, from: &Shown, with_detail: bool) -> Result<Vec<Shown>> 
     Ok(followed)
 }
 
-fn print(session: &mut Session, shown: &Shown) -> Result<()> {
+fn print(session: &mut Session, shown: &Shown, refusals: &OfId) -> Result<()> {
+    refusals.print_with(session, shown, shown.fields())?;
     if session.json {
-        return session.print_json(shown);
+        return Ok(());
     }
-    session.print_fields(shown.fields())?;
     shown.linked.iter().try_for_each(|linked| {
         writeln!(session.out())?;
         session.print_fields(linked.fields())
     })
-}
-
-/// Prints as it reads, so the columns have fixed widths.
-pub fn history(
-    session: &mut Session,
-    History { store, scope, detail, limit }: &History,
-) -> Result<Ending> {
-    let open = |session: &Session| {
-        let store = session.open_to_read(store)?;
-        store.snapshot().map(|snapshot| (snapshot, store))
-    };
-    let row = |[time, revision, status, kind, key, rest]: [&str; 6]| {
-        text::escaped(&format!(
-            "{time:24}  {revision:>8}  {status:12}  {kind:12}  {key:16}  {rest}"
-        ))
-    };
-    let (mut opened, mut cursor, mut left) =
-        (open(session)?, Cursor::default(), limit.unwrap_or(usize::MAX));
-    // Beside a busy daemon, the listing would otherwise never end.
-    let end = opened.0.history(scope, u64::MAX.into(), 1)?.next;
-    if !session.json {
-        writeln!(
-            session.out(),
-            "{}",
-            row(["RECORDED AT", "REVISION", "STATUS", "KIND", "KEY", "RESULT"])
-        )?;
-    }
-    while left > 0 && cursor < end {
-        if session.waiting_bytes()? > SPOOL_BYTES / 2 {
-            drop(opened);
-            session.show()?;
-            opened = open(session)?;
-        }
-        let page = opened.0.history(scope, cursor, left.min(1000))?;
-        for it in page.receipts.iter().map(|receipt| Shown::new(receipt, *detail)) {
-            if session.json {
-                session.print_json(&it)?;
-                continue;
-            }
-            let revision = it.revision.map_or("-".to_owned(), |revision| revision.to_string());
-            let rest = format!(
-                "{}{}",
-                it.result,
-                it.detail_text().map(|detail| format!("  {detail}")).unwrap_or_default()
-            );
-            writeln!(
-                session.out(),
-                "{}",
-                row([&it.recorded_at, &revision, &it.status, &it.kind, &it.key, &rest])
-            )?;
-        }
-        (cursor, left) = (page.next, if page.is_last { 0 } else { left - page.receipts.len() });
-    }
-    Ok(Ending::Done)
 }

@@ -4,14 +4,18 @@ mod arguments;
 mod claims;
 mod clock;
 mod evidence;
+mod history;
 mod outbox;
 mod policy;
+mod refusals;
 mod salvage;
 mod session;
 mod stats;
+mod tables;
 mod text;
 mod transfer;
 mod upkeep;
+mod when;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -30,7 +34,7 @@ enum Ending {
     Finding,
 }
 
-/// What a command was to change is not there, which is a finding too.
+/// What a command was to read or change is not there, which is a finding too.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct NotFound(String);
@@ -60,7 +64,11 @@ fn run(command: Command, mut session: Session) -> Result<Ending> {
     let ending = match command {
         Command::Stats { store } => stats::run(session, &store),
         Command::Get(arguments) => evidence::get(session, &arguments),
-        Command::History(arguments) => evidence::history(session, &arguments),
+        Command::Refusals { store } => refusals::list(session, &store),
+        Command::History(arguments) => history::run(session, &arguments),
+        Command::Scopes { store } => history::scopes(session, &store),
+        Command::Tables { store } => tables::tables(session, &store),
+        Command::Rows(arguments) => tables::rows(session, &arguments),
         Command::Verify { store } => upkeep::verify(session, &store),
         Command::Policy(arguments) => policy::run(session, &arguments),
         Command::Sweep { store, dry_run, trust_clock } => {

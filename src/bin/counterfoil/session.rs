@@ -9,9 +9,10 @@ use comfy_table::{Table, presets};
 use counterfoil::{Access, Options, Store, Sweeping};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
+use serde_json::Value;
 use tempfile::SpooledTempFile;
 
-use crate::text;
+use crate::{Ending, text};
 
 /// More output than this waits in a temporary file.
 pub const SPOOL_BYTES: usize = 8 << 20;
@@ -97,6 +98,35 @@ impl Session {
         Ok(writeln!(self.out(), "{}", table.trim_fmt())?)
     }
 
+    /// Prints objects one a line, or these of their members as a table. If there are none, it says so.
+    pub fn print_list(
+        &mut self,
+        columns: &[&str],
+        mut objects: impl ExactSizeIterator<Item = Value>,
+        if_none: &str,
+    ) -> Result<Ending> {
+        fn cell(value: &Value) -> String {
+            match value {
+                Value::Null => "-".to_owned(),
+                Value::String(text) => text.clone(),
+                Value::Array(values) => Vec::from_iter(values.iter().map(cell)).join(", "),
+                other => other.to_string(),
+            }
+        }
+        if objects.len() == 0 {
+            self.progress.finish_and_clear();
+            remark(if_none);
+        } else if self.json {
+            objects.try_for_each(|object| self.print_json(&object))?;
+        } else {
+            let names =
+                Vec::from_iter(columns.iter().map(|it| it.replace('_', " ").to_uppercase()));
+            let rows = objects.map(|object| columns.iter().map(|&it| cell(&object[it])).collect());
+            self.print_table([names].into_iter().chain(rows))?;
+        }
+        Ok(Ending::Done)
+    }
+
     pub fn print_fields<'a>(
         &mut self,
         fields: impl IntoIterator<Item = (&'a str, String)>,
@@ -115,17 +145,20 @@ impl Session {
     }
 }
 
+/// Says something on standard error, beside a command's output.
+pub fn remark(message: impl Display) {
+    let _nowhere_to_report =
+        writeln!(io::stderr(), "counterfoil: {}", text::escaped(&message.to_string()));
+}
+
 fn report_recovery(store: &Store) {
     if let Some(repair) = &store.recovery().repair {
-        let damage = text::escaped(&repair.damage.join("; "));
-        let _nowhere_to_report =
-            writeln!(io::stderr(), "counterfoil: going on past damage: {damage}");
+        remark(format_args!("going on past damage: {}", repair.damage.join("; ")));
     }
     if store.recovery().dropped_last_commit {
-        let _nowhere_to_report = writeln!(
-            io::stderr(),
-            "counterfoil: the journal ends in an incomplete commit, which is left out. A power cut \
-             tore it before anybody was answered, or it was damaged afterwards."
+        remark(
+            "the journal ends in an incomplete commit, which is left out. A power cut tore it \
+             before anybody was answered, or it was damaged afterwards.",
         );
     }
 }

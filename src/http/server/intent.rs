@@ -17,6 +17,7 @@ use super::kept::Kept;
 use super::legacy;
 use crate::fingerprint::operation::Operation;
 use crate::fingerprint::payload::{JsonText, RawBytes};
+use crate::types::difference::Difference;
 use crate::types::error::{Error, Result, catch_panic};
 use crate::types::id::OperationId;
 use crate::types::limits::{self, Limits};
@@ -205,6 +206,30 @@ impl<'a> Request<'a> {
             paths.fold(json.to_owned(), |json, path| without_member(&json, path).unwrap_or(json));
         Ok(Some(Content::Json(JsonText(rest.into()))))
     }
+}
+
+/// Takes the payload's own wrapping out of the paths, so that a client sees `body.amount` or `query.page`.
+pub(super) fn as_in_the_request(mut differences: Vec<Difference>) -> Vec<Difference> {
+    for difference in &mut differences {
+        let Difference::Field(path) = difference else { continue };
+        let (part, rest) = path.split_at(path.find(['.', '[']).unwrap_or(path.len()));
+        let rest = match (part, rest.strip_prefix(".json")) {
+            ("body", Some(within)) => within,
+            ("body" | "query", None) => without_indexes(rest.strip_prefix(".fields").unwrap_or("")),
+            _ => without_indexes(rest),
+        };
+        *path = format!("{part}{rest}");
+    }
+    differences.dedup();
+    differences
+}
+
+fn without_indexes(mut path: &str) -> &str {
+    let is_index = |text: &str| text.strip_suffix(']').is_some_and(|it| it.parse::<u8>().is_ok());
+    while let Some((before, _)) = path.rsplit_once('[').filter(|(_, last)| is_index(last)) {
+        path = before;
+    }
+    path
 }
 
 fn is_json(media_type: &Mime) -> bool {

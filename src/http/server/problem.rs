@@ -6,6 +6,7 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderName, HeaderValue, Response, StatusCode};
 use serde_json::{Map, Value, json};
 
+use crate::types::difference::Difference;
 use crate::types::error::{Error, Retry};
 
 /// A message may quote the request, which can be long.
@@ -32,7 +33,7 @@ pub struct Problem {
     name: &'static str,
     message: String,
     retry_after_seconds: Option<u32>,
-    members: Vec<(&'static str, String)>,
+    members: Vec<(&'static str, Value)>,
 }
 
 impl Problem {
@@ -40,6 +41,14 @@ impl Problem {
     pub fn new(status: StatusCode, name: &'static str, message: impl Display) -> Self {
         let message = message.to_string().chars().take(MAX_MESSAGE_CHARS).collect();
         Self { status, name, message, retry_after_seconds: None, members: Vec::new() }
+    }
+
+    /// Adds the member `differs`, a list of what [`Store::explain`](crate::Store::explain) has found.
+    #[must_use]
+    pub fn with_differences(mut self, differences: &[Difference]) -> Self {
+        self.members.retain(|(name, _)| *name != "differs");
+        self.members.push(("differs", differences.iter().map(ToString::to_string).collect()));
+        self
     }
 
     /// Its status.
@@ -72,7 +81,7 @@ impl Problem {
             ("error", json!({ "type": family, "code": name, "message": message })),
         ]
         .into_iter()
-        .chain(members.into_iter().map(|(name, value)| (name, value.into())));
+        .chain(members);
         let document =
             Value::Object(members.map(|(name, it)| (name.into(), it)).collect::<Map<_, _>>());
 
@@ -132,7 +141,10 @@ impl From<Error> for Problem {
                 "this Idempotency-Key was already used for a different request",
             ),
             Error::NotAttempted { blocked_by, reason } => Self {
-                members: vec![("blocked_by", blocked_by.clone()), ("reason", reason.to_string())],
+                members: vec![
+                    ("blocked_by", json!(blocked_by)),
+                    ("reason", json!(reason.to_string())),
+                ],
                 ..told(StatusCode::FAILED_DEPENDENCY, "not-attempted")
             },
             Error::Newer(_) => busy(

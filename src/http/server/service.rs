@@ -25,7 +25,7 @@ use super::problem::Problem;
 use super::response::ResponseBody;
 use crate::claims::claim::{Begun, Claim, Lease};
 use crate::commit::status::Status;
-use crate::store::pending::Pending;
+use crate::fingerprint::operation::Operation;
 use crate::types::error::{BoxError, Error};
 use crate::types::id::OperationId;
 
@@ -105,7 +105,8 @@ impl IdempotencyLayer {
             let run = async {
                 let claim = match self
                     .begin_or_wait(&id, &head, &body, || caller.is_closed())
-                    .await?
+                    .await
+                    .map_err(|error| self.problem(error, &id, &head, &body))?
                 {
                     Begun::Answered(reply) => {
                         return Ok((Ok(Kept::replay(reply.into_outcome(), &head.headers)?), None));
@@ -115,11 +116,12 @@ impl IdempotencyLayer {
                 head.extensions.insert(claim.claim().clone());
                 let request = Request::from_parts(head, take(&mut body.bytes).into());
                 let service = async move { Ok(inner.call(request).await?.map(ResponseBody::new)) };
-                Call { store: &self.store, rules: &self.rules, claim }.run(service).await
+                Ok(Call { store: &self.store, rules: &self.rules, claim }.run(service).await?)
             };
-            let (answer, stream) = run
-                .await
-                .map_or_else(|error| (Err(error), None), |(answer, stream)| (Ok(answer), stream));
+            let (answer, stream) = run.await.map_or_else(
+                |problem: Problem| (Err(problem), None),
+                |(answer, stream)| (Ok(answer), stream),
+            );
             // A request that has its whole answer makes room before its caller can send another.
             let _place = stream.is_some().then_some(place);
             drop((body, caller.send(answer)));
@@ -127,7 +129,7 @@ impl IdempotencyLayer {
                 stream.finish().await;
             }
         });
-        Ok(answer.await.or(Err(Error::Unsettled))??)
+        answer.await.or(Err(Error::Unsettled))?
     }
 
     async fn read(
@@ -169,7 +171,9 @@ impl IdempotencyLayer {
     ) -> Result<Begun<Kept>, Error> {
         let started = Instant::now();
         loop {
-            match self.begin(id, head, body)?.await {
+            let lease = Lease::new(self.rules.lease);
+            let begun = self.store.begin_async(self.operation(id, head, body)?, lease);
+            match begun.await {
                 Err(Error::Processing) => {}
                 begun => return begun,
             }
@@ -186,12 +190,24 @@ impl IdempotencyLayer {
         }
     }
 
-    fn begin(
-        &self,
-        id: &OperationId,
-        head: &Parts,
-        body: &[u8],
-    ) -> Result<Pending<Begun<Kept>>, Error> {
+    /// A mismatch says what differs, if the store explains its refusals.
+    fn problem(&self, error: Error, id: &OperationId, head: &Parts, body: &[u8]) -> Problem {
+        let explains = matches!(error, Error::Mismatch) && self.store.explains();
+        let found = explains.then(|| self.store.explain(self.operation(id, head, body)?));
+        match (Problem::from(error), found) {
+            (problem, Some(Ok(found))) => {
+                problem.with_differences(&intent::as_in_the_request(found))
+            }
+            (problem, _) => problem,
+        }
+    }
+
+    fn operation<'a>(
+        &'a self,
+        id: &'a OperationId,
+        head: &'a Parts,
+        body: &'a [u8],
+    ) -> Result<Operation<'a, Kept>, Error> {
         let request =
             intent::Request { id, head, body, choices: &self.choices, limits: self.store.limits() };
         let payload = match request.payload(self.bodies.max_bytes) {
@@ -201,6 +217,6 @@ impl IdempotencyLayer {
             }
             payload => payload?,
         };
-        Ok(self.store.begin_async(request.operation(payload), Lease::new(self.rules.lease)))
+        Ok(request.operation(payload))
     }
 }

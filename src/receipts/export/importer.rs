@@ -7,6 +7,7 @@ use crate::receipts::index::page::{Entry, Slot};
 use crate::receipts::links::Link;
 use crate::receipts::log;
 use crate::receipts::pins::Pin;
+use crate::receipts::setbacks::SetbackFinder;
 use crate::state::header::Header;
 use crate::state::id_hash::IdHash;
 use crate::state::seq::Seq;
@@ -17,11 +18,16 @@ use crate::types::error::Result;
 pub(crate) struct ReceiptImporter {
     last_receipt: Option<Seq>,
     segments: SegmentBuilder,
+    times: SetbackFinder,
 }
 
 impl ReceiptImporter {
     pub fn new(header: Header) -> Self {
-        Self { last_receipt: None, segments: SegmentBuilder::new(header, Seq(0)) }
+        Self {
+            last_receipt: None,
+            segments: SegmentBuilder::new(header, Seq(0)),
+            times: SetbackFinder::default(),
+        }
     }
 
     pub fn add_tombstone(&mut self, line: TombstoneLine, import: &mut Import) {
@@ -39,7 +45,8 @@ impl ReceiptImporter {
         if line.open_review {
             import.edits.put(Area::Pins, Pin::Review.encode(seq));
         }
-        let receipt = line.into_receipt()?;
+        let receipt = line.into_receipt(import.header.format)?;
+        self.times.push(seq, receipt.recorded_at);
         log::append(seq, &receipt, &mut import.edits);
         import.manifest.retired -= 1;
         self.add_entry(
@@ -56,7 +63,8 @@ impl ReceiptImporter {
         Ok(())
     }
 
-    pub fn finish(mut self, Import { manifest, edits, .. }: &mut Import) {
+    pub fn finish(mut self, Import { header, manifest, edits }: &mut Import) {
+        self.times.found.add_edits(header.format, edits);
         manifest.sealed = manifest.head.next;
         self.segments.seal(manifest.sealed, manifest, edits);
         manifest.segments = self.segments.written;

@@ -2,11 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::kind::bytes::Hex;
+use crate::kind::bytes::{Base64, Hex};
 use crate::time::timestamp::Timestamp;
 use crate::types::error::Result;
+use crate::types::format::Format;
 use crate::types::id::{Issue, OperationId};
 use crate::types::intent::{Fingerprint, Intent};
+use crate::types::outline::Outline;
 
 /// A `TERSE` line leaves out the members that are null or false.
 #[derive(Serialize, Deserialize)]
@@ -24,6 +26,8 @@ pub(crate) struct IntentLine<const TERSE: bool> {
     resolves: Option<String>,
     #[serde(skip_serializing_if = "Self::leaves_out")]
     corrects: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outline: Option<Base64>,
 }
 
 impl<const TERSE: bool> From<Intent> for IntentLine<TERSE> {
@@ -38,12 +42,13 @@ impl<const TERSE: bool> From<Intent> for IntentLine<TERSE> {
             fingerprint: Hex(intent.fingerprint.0),
             resolves: intent.resolves,
             corrects: intent.corrects,
+            outline: intent.outline.map(|outline| Base64(outline.0.into_vec())),
         }
     }
 }
 
 impl<const TERSE: bool> IntentLine<TERSE> {
-    pub fn into_intent(self) -> Result<Intent> {
+    pub fn into_intent(self, format: Format) -> Result<Intent> {
         let issued_at = self.issued_at.map(Timestamp::from_unix_millis);
         Ok(Intent {
             id: OperationId::new(self.scope, self.key)?,
@@ -54,6 +59,7 @@ impl<const TERSE: bool> IntentLine<TERSE> {
             fingerprint: Fingerprint(self.fingerprint.0),
             resolves: self.resolves,
             corrects: self.corrects,
+            outline: self.outline.filter(|_| format > Format::V1).map(|it| Outline(it.0.into())),
         })
     }
 

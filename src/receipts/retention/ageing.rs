@@ -19,7 +19,7 @@ use crate::state::seq::Seq;
 use crate::storage::area::Area;
 use crate::storage::scan::Scan;
 use crate::types::error::{Error, Result};
-use crate::types::id::Issue;
+use crate::types::id::{Issue, OperationId};
 use crate::types::receipt::Receipt;
 use crate::types::sweep::SweepReport;
 
@@ -43,6 +43,7 @@ pub(crate) struct Step {
     pub report: SweepReport,
     /// The receipts whose detail the step drops, if they were asked for.
     pub losing_detail: Vec<Receipt>,
+    pub losing_outline: Vec<OperationId>,
 }
 
 /// Whether some receipt has been due for a while. Waiting for that lets a slow store sweep many
@@ -211,8 +212,13 @@ impl<'a> Ageing<'a> {
     fn restage(&mut self, entry: LogEntry<'_>, receipt: &ReceiptRef<'_>) -> Result<Due> {
         let seq = entry.seq;
         let due = self.evaluator.due(seq, receipt, &mut self.manifest.horizon)?;
-        if due != Due::Nothing && self.wants_detail && receipt.detail_bytes() > 0 {
+        if due != Due::Nothing && self.wants_detail && receipt.detail().is_some() {
             self.step.losing_detail.push(receipt.to_receipt(seq)?);
+        }
+        if due != Due::Nothing && receipt.outline().is_some() {
+            self.step
+                .losing_outline
+                .extend(OperationId::new(receipt.intent.scope, receipt.intent.key));
         }
         self.step.report.count(due, receipt, entry);
         if let Due::Retire(fate) = due {

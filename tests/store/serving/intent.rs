@@ -201,3 +201,28 @@ async fn what_the_first_release_recorded_replays_even_if_it_would_be_refused_now
         assert_eq!(site.calls_and_receipts(), (0, 1));
     }
 }
+
+#[tokio::test]
+async fn a_mismatch_names_the_parts_of_the_request_that_differ_only_if_the_store_explains() {
+    let (json, form) = ("application/json", "application/x-www-form-urlencoded");
+    let cases = [
+        (json, "/a?page=1", r#"{"to":{"iban":"secret"},"n":1}"#, vec!["body.to.iban"]),
+        (json, "/a?page=2", r#"{"to":{"iban":"x"},"n":1}"#, vec!["query.page"]),
+        (json, "/b?page=1", r#"{"to":{"iban":"x"}}"#, vec!["body.n", "path"]),
+        (form, "/a?page=1", "n=2&m=1", vec!["body.n"]),
+        ("text/plain", "/a?page=1", "other", vec!["body"]),
+    ];
+    for ((media_type, uri, body, expected), explains) in
+        cases.iter().flat_map(|it| [(it, true), (it, false)])
+    {
+        let shop = crate::support::Shop::with(|options| options.explain_refusals(explains));
+        let site = Site::on(shop, |layer| layer, async |_| "done");
+        let first = if *media_type == json { r#"{"to":{"iban":"x"},"n":1}"# } else { "n=1&m=1" };
+        site.send(post("/a?page=1").header("content-type", *media_type), first).await;
+        let answer = site.send(post(uri).header("content-type", *media_type), *body).await;
+        let problem: serde_json::Value = serde_json::from_slice(&answer.body).unwrap();
+        assert_eq!(answer.gist(), "422 mismatch");
+        assert_eq!(problem.get("differs").cloned(), explains.then(|| expected.clone().into()));
+        assert_eq!(site.calls_and_receipts(), (1, 1));
+    }
+}

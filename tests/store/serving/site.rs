@@ -50,7 +50,15 @@ impl Site {
         configure: impl FnOnce(IdempotencyLayer) -> IdempotencyLayer,
         service: impl Fn(usize) -> F + Clone + Send + Sync + 'static,
     ) -> Self {
-        let (shop, calls) = (Shop::new(), Arc::new(AtomicUsize::new(0)));
+        Self::on(Shop::new(), configure, service)
+    }
+
+    pub fn on<R: IntoResponse + 'static, F: Future<Output = R> + Send + 'static>(
+        shop: Shop,
+        configure: impl FnOnce(IdempotencyLayer) -> IdempotencyLayer,
+        service: impl Fn(usize) -> F + Clone + Send + Sync + 'static,
+    ) -> Self {
+        let calls = Arc::new(AtomicUsize::new(0));
         let layer = IdempotencyLayer::new(&shop.store, |request| {
             Some(request.headers.get("authorization")?.to_str().ok()?.split_once(':')?.0.to_owned())
         });

@@ -1,0 +1,193 @@
+//! `history` and `scopes`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use counterfoil::{HistoryQuery, Snapshot, Timestamp, Verdict};
+use serde_json::json;
+
+use crate::evidence::Shown;
+use crate::session::{SPOOL_BYTES, Session, remark};
+use crate::when::{self, Edge};
+use crate::{Ending, text};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  counterfoil history shop.db --since 14:00 --until 15:00
+  counterfoil history shop.db shop-1 --status rejected --newest-first --limit 10
+  counterfoil history shop.db --since '2h ago' --kind adjust
+
+A time is 2026-03-01T14:00:00Z, '2026-03-01 14:00', 2026-03-01, 14:00, 2pm, 'yesterday 14:00', now
+or '2h ago'. Without an offset it is this machine's local time. Times are printed in UTC.";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The store's file
+    store: PathBuf,
+    /// Only this scope's receipts
+    scope: Option<String>,
+    /// Only those recorded at this time or later
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    since: Option<String>,
+    /// Only those recorded at this time or earlier; a date takes in its whole day
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    until: Option<String>,
+    /// Only those of this kind
+    #[arg(long)]
+    kind: Option<String>,
+    /// Only those with this outcome
+    #[arg(long, ignore_case = true)]
+    status: Option<Outcome>,
+    /// Start with the latest
+    #[arg(long)]
+    newest_first: bool,
+    /// Stop after this many receipts
+    #[arg(long, value_name = "COUNT")]
+    limit: Option<usize>,
+    /// Also show the details, which may hold personal data
+    #[arg(long)]
+    detail: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Outcome {
+    Accepted,
+    Rejected,
+    NeedsReview,
+}
+
+impl Arguments {
+    fn times(&self) -> Result<[Option<Timestamp>; 2]> {
+        let now = jiff::ZonedDateTime::now();
+        let read = |flag, text: &Option<String>, edge| {
+            let read =
+                |text| when::parse(text, edge, &now).with_context(|| format!("{flag} {text:?}"));
+            text.as_deref().map(read).transpose()
+        };
+        let times =
+            [read("--since", &self.since, Edge::Start)?, read("--until", &self.until, Edge::End)?];
+        if let [Some(since), Some(until)] = times {
+            ensure!(since <= until, "--since is after --until: {}", text::span(&(since..=until)));
+        }
+        Ok(times)
+    }
+
+    fn query(&self, [since, until]: [Option<Timestamp>; 2]) -> HistoryQuery {
+        let verdict = self.status.map(|status| match status {
+            Outcome::Accepted => Verdict::Accepted,
+            Outcome::Rejected => Verdict::Rejected,
+            Outcome::NeedsReview => Verdict::NeedsReview,
+        });
+        let mut query = self.scope.iter().fold(HistoryQuery::new(), HistoryQuery::scope);
+        query = self.kind.iter().fold(query, HistoryQuery::kind);
+        query = verdict.into_iter().fold(query, HistoryQuery::verdict);
+        query = since.into_iter().fold(query, HistoryQuery::since);
+        query = until.into_iter().fold(query, HistoryQuery::until);
+        if self.newest_first { query.newest_first() } else { query }
+    }
+
+    /// It is printed as it is read, so the columns have fixed widths.
+    fn line(&self, [time, revision, status, kind, scope, key, rest]: [&str; 7]) -> String {
+        let scope = if self.scope.is_some() { String::new() } else { format!("{scope:12}  ") };
+        text::escaped(&format!(
+            "{time:24}  {revision:>8}  {status:12}  {kind:12}  {scope}{key:16}  {rest}"
+        ))
+    }
+
+    fn print(&self, session: &mut Session, it: &Shown) -> Result<()> {
+        if session.json {
+            return session.print_json(it);
+        }
+        let revision = it.revision.map_or("-".to_owned(), |revision| revision.to_string());
+        let detail = it.detail_text().map(|detail| format!("  {detail}")).unwrap_or_default();
+        let rest = format!("{}{detail}", it.result);
+        let line = self.line([
+            &it.recorded_at,
+            &revision,
+            &it.status,
+            &it.kind,
+            &it.scope,
+            &it.key,
+            &rest,
+        ]);
+        Ok(writeln!(session.out(), "{line}")?)
+    }
+}
+
+pub fn run(session: &mut Session, arguments: &Arguments) -> Result<Ending> {
+    let times = arguments.times()?;
+    let (query, limit) = (arguments.query(times), arguments.limit.unwrap_or(usize::MAX));
+    let open = |session: &Session| {
+        let store = session.open_to_read(&arguments.store)?;
+        store.snapshot().map(|snapshot| (snapshot, store))
+    };
+    let mut opened = open(session)?;
+    // Beside a busy daemon, the listing would otherwise never end.
+    let end = opened.0.search(&HistoryQuery::new(), Some(u64::MAX.into()), 1)?.next;
+    if !session.json {
+        let names = ["RECORDED AT", "REVISION", "STATUS", "KIND", "SCOPE", "KEY", "RESULT"];
+        writeln!(session.out(), "{}", arguments.line(names))?;
+    }
+    let (mut cursor, mut listed, mut lost) = (None, 0, 0);
+    while listed < limit {
+        if session.waiting_bytes()? > SPOOL_BYTES / 2 {
+            drop(opened);
+            session.show()?;
+            opened = open(session)?;
+        }
+        let page = opened.0.search(&query, cursor, (limit - listed).min(1000))?;
+        for receipt in &page.receipts {
+            arguments.print(session, &Shown::new(receipt, arguments.detail))?;
+        }
+        (cursor, listed, lost) = (Some(page.next), listed + page.receipts.len(), lost + page.lost);
+        if page.is_last || page.next >= end {
+            break;
+        }
+    }
+    if lost > 0 {
+        remark(format_args!("damage has taken {lost} receipts that may have been among these"));
+    }
+    if listed == 0 && limit > 0 {
+        remark(why_none(&opened.0, arguments.scope.as_deref(), times)?);
+    }
+    Ok(Ending::Done)
+}
+
+fn why_none(
+    snapshot: &Snapshot,
+    scope: Option<&str>,
+    times: [Option<Timestamp>; 2],
+) -> Result<String> {
+    let query = scope.into_iter().fold(HistoryQuery::new(), HistoryQuery::scope);
+    let mut page = snapshot.search(&query, None, 1)?;
+    while page.receipts.is_empty() && !page.is_last {
+        page = snapshot.search(&query, Some(page.next), 1)?;
+    }
+    let [since, until] = times.map(|time| time.map(text::time));
+    Ok(match (page.receipts.first(), scope) {
+        (None, Some(scope)) => {
+            format!("there is no scope {scope:?} with any receipt; `counterfoil scopes` lists them")
+        }
+        (None, None) => "the store has no receipts".to_owned(),
+        (Some(oldest), _) => format!(
+            "no receipt matches from {} to {}; the oldest that is kept is from {}",
+            since.as_deref().unwrap_or("the start"),
+            until.as_deref().unwrap_or("the end"),
+            text::time(oldest.recorded_at())
+        ),
+    })
+}
+
+pub fn scopes(session: &mut Session, store: &Path) -> Result<Ending> {
+    let scopes = session.open_to_read(store).and_then(|store| store.snapshot()?.scopes())?;
+    let lines = scopes.iter().map(|scope| {
+        let (first_at, last_at) = (text::time(scope.first_at), text::time(scope.last_at));
+        json!({ "scope": scope.name, "receipts": scope.receipts, "first_at": first_at, "last_at": last_at })
+    });
+    session.print_list(
+        &["scope", "receipts", "first_at", "last_at"],
+        lines,
+        "the store has no receipts",
+    )
+}

@@ -1,0 +1,76 @@
+//! `refusals`, and what `get` shows of them.
+
+use std::path::Path;
+
+use anyhow::Result;
+use counterfoil::{OperationId, RefusedRetry, Store};
+use serde_json::{Value, json};
+
+use crate::session::Session;
+use crate::{Ending, text};
+
+pub fn list(session: &mut Session, store: &Path) -> Result<Ending> {
+    let refusals = session.open_to_read(store)?.refusals();
+    session.print_list(
+        &["last_at", "status", "count", "scope", "key", "kind", "differs"],
+        refusals.iter().map(to_json),
+        "no refusals are on record. A daemon keeps them under Options::explain_refusals, and saves \
+         them with its next commit",
+    )
+}
+
+/// What the store has on record of the id's refused retries.
+#[derive(Default)]
+pub struct OfId(Option<RefusedRetry>);
+
+impl OfId {
+    pub fn find(store: &Store, id: &OperationId) -> Self {
+        Self(store.refusals().into_iter().find(|retry| retry.id == *id))
+    }
+
+    /// Prints what else is known of the id, as JSON or as fields, with its refusals.
+    pub fn print_with<'a>(
+        &self,
+        session: &mut Session,
+        rest: &impl serde::Serialize,
+        fields: impl IntoIterator<Item = (&'a str, String)>,
+    ) -> Result<()> {
+        #[derive(serde::Serialize)]
+        struct Both<'a, T> {
+            #[serde(flatten)]
+            rest: &'a T,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            refused: Option<Value>,
+        }
+        if session.json {
+            return session.print_json(&Both { rest, refused: self.0.as_ref().map(to_json) });
+        }
+        let refused = self.0.iter().flat_map(|it| {
+            let (first, last) = (text::time(it.first_at), text::time(it.last_at));
+            let when = match it.count {
+                1 => format!("once, at {last}"),
+                count => format!("{count} times, from {first} to {last}"),
+            };
+            let differs = (!it.differs.is_empty()).then(|| ("differs", differs(it).join(", ")));
+            [("refused", format!("{}: {when}", it.refused_as))].into_iter().chain(differs)
+        });
+        session.print_fields(fields.into_iter().chain(refused))
+    }
+}
+
+fn differs(retry: &RefusedRetry) -> Vec<String> {
+    retry.differs.iter().map(ToString::to_string).collect()
+}
+
+fn to_json(retry: &RefusedRetry) -> Value {
+    json!({
+        "scope": retry.id.scope(),
+        "key": retry.id.key(),
+        "status": retry.refused_as.to_string(),
+        "kind": retry.kind,
+        "differs": differs(retry),
+        "count": retry.count,
+        "first_at": text::time(retry.first_at),
+        "last_at": text::time(retry.last_at),
+    })
+}

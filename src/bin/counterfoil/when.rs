@@ -1,0 +1,123 @@
+//! Times as people type them.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use counterfoil::Timestamp;
+use jiff::civil::{Date, Time};
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::TimeZone;
+use jiff::{ToSpan, ZonedDateTime};
+
+pub const FORMS: &str = "write a time as 2026-03-01T14:00:00Z, \"2026-03-01 14:00\", 2026-03-01, 14:00, 2pm, \
+                         \"yesterday 14:00\", today, now or \"2h ago\"";
+
+/// Which end of a day its date alone stands for.
+#[derive(Clone, Copy)]
+pub enum Edge {
+    Start,
+    End,
+}
+
+/// A time without a date is today's, and one without an offset is in the zone of `now`.
+pub fn parse(text: &str, edge: Edge, now: &ZonedDateTime) -> Result<Timestamp> {
+    let text = text.trim().to_lowercase();
+    let time = match age(&text) {
+        Some(age) => now.timestamp().checked_sub(age)?,
+        None => match text.strip_suffix("utc").or(text.strip_suffix('z')) {
+            Some(text) => on_the_calendar(text.trim(), edge, &now.with_time_zone(TimeZone::UTC))?,
+            None => on_the_calendar(&text, edge, now)?,
+        },
+    };
+    Ok(Timestamp::from_unix_millis(time.as_millisecond()))
+}
+
+fn age(text: &str) -> Option<Duration> {
+    let age = text.strip_suffix("ago").or(text.strip_prefix('-')).unwrap_or(text);
+    if text == "now" { Some(Duration::ZERO) } else { humantime::parse_duration(age.trim()).ok() }
+}
+
+fn on_the_calendar(text: &str, edge: Edge, now: &ZonedDateTime) -> Result<jiff::Timestamp> {
+    let (first, rest) = text.split_once(' ').unwrap_or((text, ""));
+    let (date, time) = match (Pieces::parse(text), date(first, now)) {
+        // A date without hyphens may as well be a count of seconds.
+        (Ok(pieces), _) if first.contains('-') => match pieces.offset() {
+            Some(_) => return Ok(text.parse()?),
+            None => (pieces.date(), pieces.time()),
+        },
+        (_, Some(date)) if rest.is_empty() => (date, None),
+        (_, Some(date)) => (date, Some(time_of_day(rest).context(FORMS)?)),
+        (_, None) => (now.date(), Some(time_of_day(text).context(FORMS)?)),
+    };
+    let zone = now.time_zone();
+    Ok(match (time, edge) {
+        (Some(time), _) => {
+            match zone.to_ambiguous_timestamp(date.to_datetime(time)).unambiguous() {
+                Ok(time) => time,
+                Err(_) => bail!("the clocks changed then, so add an offset such as +01:00"),
+            }
+        }
+        (None, Edge::Start) => zone.to_timestamp(date.into())?,
+        (None, Edge::End) => {
+            zone.to_timestamp(date.tomorrow()?.into())?.checked_sub(1.millisecond())?
+        }
+    })
+}
+
+/// The year comes first, since people do not agree on the order of day and month.
+fn date(text: &str, now: &ZonedDateTime) -> Option<Date> {
+    match text {
+        "today" => Some(now.date()),
+        "yesterday" => now.date().yesterday().ok(),
+        _ if text.find(['-', '/']) == Some(4) => {
+            Date::strptime("%Y-%m-%d", text.replace('/', "-")).ok()
+        }
+        _ => None,
+    }
+}
+
+fn time_of_day(text: &str) -> Option<Time> {
+    let forms = ["%H:%M", "%H:%M:%S%.f", "%I%p", "%I:%M%p", "%I:%M:%S%p"];
+    forms.into_iter().find_map(|form| Time::strptime(form, text.replace(' ', "")).ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::text;
+
+    fn read(text: &str, edge: Edge) -> String {
+        let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
+        let now = ZonedDateTime::new("2026-03-02T15:30:00Z".parse().unwrap(), zone);
+        parse(text, edge, &now).map_or_else(|error| error.to_string(), text::time)
+    }
+
+    #[test]
+    fn spellings_of_one_time_agree() {
+        let spellings = "2026-03-02T13:00:00Z|2026-03-02t13:00:00.000z|2026-03-02T15:00+02:00|2026-03-02 14:00|\
+            2026-03-02T14:00:00|2026-03-02 13:00 UTC|2026/03/02 14:00|2026-3-2 2pm|14:00| 14:00:00 |13:00Z|2pm|\
+            2:00 PM|today 14:00|2h30m|2h 30m ago|150 minutes ago|-150m|2026-03-02 14:00:00+01:00";
+        for text in spellings.split('|') {
+            assert_eq!(read(text, Edge::End), "2026-03-02T13:00:00.000Z", "{text}");
+        }
+    }
+
+    #[test]
+    fn a_date_stands_for_its_whole_day() {
+        for text in ["2026-03-01", "Yesterday"] {
+            assert_eq!(read(text, Edge::Start), "2026-02-28T23:00:00.000Z");
+            assert_eq!(read(text, Edge::End), "2026-03-01T22:59:59.999Z");
+        }
+    }
+
+    #[test]
+    fn what_could_mean_two_times_is_refused() {
+        for text in ["", "14", "03/02/2026", "03-02-26", "20260302", "25:00", "2026-02-30", "soon"]
+        {
+            assert_eq!(read(text, Edge::Start), FORMS, "{text}");
+        }
+        for text in ["2026-03-29 02:30", "2026-10-25 02:30"] {
+            assert!(read(text, Edge::Start).starts_with("the clocks changed"), "{text}");
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! What a store says of its health, through each trouble and out of it.
+
+use std::time::Duration;
+
+use counterfoil::testing::SimulatedDisk;
+use counterfoil::unstable::{self, Handle, MemoryVolume};
+use counterfoil::{
+    Ages, Begun, Condition, DateDoubt, Error, Lease, ManualClock, Operation, OperationId, Options,
+    Outcome, Result, Store, Sweeping, Timestamp,
+};
+
+use crate::gate::{Gate, Gated, hold_next_sync};
+use crate::setup::Layout;
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+fn options(layout: Layout) -> (Options, ManualClock) {
+    let clock = ManualClock::new(Timestamp::from_unix_millis(1_800_000_000_000));
+    (layout.options().clock(clock.clone()).sweeping(Sweeping::Never), clock)
+}
+
+fn operation(key: usize) -> Operation<'static, Vec<u64>> {
+    Operation::new(OperationId::new("s", key.to_string()).unwrap(), "k", ())
+}
+
+fn send(store: &Store, key: usize) -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(key as u64);
+    let result = Vec::from_iter((0..100).map(|_| random.u64(..)));
+    store.execute(operation(key), |_| Ok(Outcome::Accepted(result))).map(drop)
+}
+
+#[test]
+fn a_failing_disk_shows_as_recovering_or_halted() {
+    for (recovers, troubled) in [(true, Condition::Recovering), (false, Condition::Halted)] {
+        let ((options, clock), disk) = (options(Layout::Journal), SimulatedDisk::new(1));
+        let store = disk.open(&options.recover_in_place(recovers).explain_refusals(true)).unwrap();
+        send(&store, 0).unwrap();
+        store.execute(operation(0).payload_version(2), |_| panic!()).unwrap_err();
+        disk.fail_syncs(true);
+        send(&store, 1).unwrap_err();
+        let health = store.health();
+        assert_eq!(
+            (health.condition, health.unknown_outcomes, health.error.is_some()),
+            (troubled, None, true)
+        );
+
+        disk.fail_syncs(false);
+        clock.advance(MINUTE);
+        assert_eq!(send(&store, 1).is_ok(), recovers);
+        if recovers {
+            assert_eq!(store.health().condition, Condition::Running);
+            store.close().unwrap();
+            assert_eq!(store.health().condition, Condition::Closed);
+            // The commit that carried the refusal had failed.
+            assert_eq!(disk.open(&Layout::Journal.options()).unwrap().refusals().len(), 1);
+        }
+    }
+}
+
+#[test]
+fn a_store_is_full_from_its_first_refusal_until_it_has_room() {
+    for (layout, has_budget) in Layout::ALL.into_iter().flat_map(|it| [(it, true), (it, false)]) {
+        let ((options, clock), disk) = (options(layout), SimulatedDisk::new(1));
+        let mut store = disk.open(&options).unwrap();
+        match has_budget {
+            true => _ = store.update_policy(|it| it.with_disk_budget(Some(300_000))).unwrap(),
+            false => disk.set_free_bytes(Some(1_500_000)),
+        }
+        let is_refused = |&key: &usize| {
+            assert_eq!(store.health().condition, Condition::Running);
+            matches!(send(&store, key), Err(Error::Full))
+        };
+        let refused = (0..9999).find(is_refused).unwrap();
+        let health = store.health();
+        assert_eq!(
+            (health.condition, health.disk_budget),
+            (Condition::Full, has_budget.then_some(300_000))
+        );
+        assert!(health.space.unwrap().live_bytes > 200_000, "{layout:?}: {health:?}");
+
+        if has_budget {
+            if layout == Layout::Journal {
+                store.close().unwrap();
+                store = disk.open(&options).unwrap();
+                assert_eq!(store.health().condition, Condition::Full);
+            }
+            clock.advance(31 * 24 * 60 * MINUTE);
+            store.sweep(Ages::ByStoreTime).unwrap();
+        } else {
+            disk.set_free_bytes(None);
+            unstable::tick(&store).unwrap();
+        }
+        assert_eq!(store.health().condition, Condition::Running, "{layout:?}, {has_budget}");
+        send(&store, refused).unwrap();
+    }
+}
+
+#[test]
+fn open_work_and_the_clock_are_shown() {
+    let (options, clock) = options(Layout::Journal);
+    let store = options.open_in_memory().unwrap();
+    let open_work =
+        || (store.health().oldest_effect_age.unwrap(), store.health().unknown_outcomes.unwrap());
+    let mut held = Vec::new();
+    for (key, lane) in [(1, "z"), (2, "a")] {
+        store
+            .execute(operation(key), |tx| Ok(Outcome::Accepted(tx.emit(lane, "").map(|_| vec![])?)))
+            .unwrap();
+        let Ok(Begun::Claimed(it)) = store.begin(operation(key + 10), Lease::new(2 * MINUTE))
+        else {
+            panic!()
+        };
+        held.push(it);
+        clock.advance(MINUTE);
+    }
+    assert_eq!(open_work(), (2 * MINUTE, 1));
+    store.confirm_effects(&[store.effects("z").unwrap().next().unwrap().unwrap()]).unwrap();
+    store.renew(&held[0], MINUTE).unwrap();
+    assert_eq!(open_work(), (MINUTE, 0));
+
+    clock.advance(MINUTE);
+    assert_eq!((open_work(), store.health().clock.doubt), ((2 * MINUTE, 2), None));
+    clock.set_wall(Timestamp::from_unix_millis(0));
+    store.release(&held[1]).unwrap();
+    assert_eq!(
+        (open_work(), store.health().clock.doubt),
+        ((2 * MINUTE, 1), Some(DateDoubt::NotSet))
+    );
+    assert_eq!(options.open_copy_in_memory(&store).unwrap().health().unknown_outcomes, Some(1));
+}
+
+#[test]
+fn it_answers_during_a_sync_and_shows_only_what_is_durable() {
+    let ((options, clock), gate) = (options(Layout::Journal), Gate::default());
+    let store = unstable::open_on(&options, Gated(MemoryVolume::default(), gate.clone())).unwrap();
+    let (is_syncing, release) = hold_next_sync(&gate);
+    let begun = store.begin_async(operation(0), Lease::new(Duration::ZERO));
+    is_syncing.recv().unwrap();
+    clock.advance(Duration::from_millis(30));
+    let health = store.health();
+    assert_eq!(
+        (health.unknown_outcomes, health.queue_depth, health.commit_latency.count),
+        (Some(0), 1, 0)
+    );
+
+    drop(release);
+    drop(futures_executor::block_on(begun).unwrap());
+    send(&store, 1).unwrap();
+    let (health, milliseconds) = (store.health(), Duration::from_millis);
+    let latency = health.commit_latency;
+    assert_eq!((health.unknown_outcomes, health.queue_depth), (Some(1), 0));
+    assert_eq!(
+        (latency.count, latency.total, latency.slowest),
+        (2, milliseconds(30), milliseconds(30))
+    );
+    assert_eq!(latency.buckets().find(|it| it.1 != 1), Some((milliseconds(50), 2)));
+}
+
+#[test]
+fn the_bytes_written_are_the_disks_own_count_and_asking_adds_none() {
+    for layout in Layout::ALL {
+        let disk = Handle::new(1);
+        let store = unstable::open_on(&options(layout).0, disk.clone()).unwrap();
+        (0..40).for_each(|key| send(&store, key).unwrap());
+        store.compact(counterfoil::Compaction::Rewrite).unwrap();
+        let counted = [store.health().bytes_written, store.health().bytes_written];
+        assert_eq!(counted, [disk.world().written_bytes as u64; 2]);
+    }
+}
