@@ -167,6 +167,7 @@ pub use upkeep::scheduler::Sweeping;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/operations.md")]
+#[doc = include_str!("../docs/support.md")]
 #[doc = include_str!("../docs/retention.md")]
 #[doc = include_str!("../docs/time.md")]
 #[doc = include_str!("../docs/outbox.md")]
