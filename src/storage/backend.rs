@@ -100,12 +100,12 @@ impl StorageBackend for Backend {
         }
         recent.push(offset..offset.saturating_add(data.len() as u64));
         self.checker.note_write(offset, data);
-        self.watched(self.disk.write_sparse(offset, data).or_else(|error| {
+        self.watched(self.disk.write(offset, data).or_else(|error| {
             if !self.spends_ballast || !is_out_of_room(&error) {
                 return Err(error);
             }
             self.file.drop_ballast();
-            self.disk.write_sparse(offset, data)
+            self.disk.write(offset, data)
         }))
     }
 

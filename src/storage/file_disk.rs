@@ -11,12 +11,8 @@ use redb::StorageBackend;
 use redb::backends::FileBackend;
 
 use super::backend::into_io;
-use super::prefill::{self, Prefill};
 use super::volume::Disk;
 use crate::sync::lock;
-
-/// With less room than this, none is taken before it is needed.
-const PREFILL_NEEDS_BYTES: u64 = 32 << 20;
 
 #[derive(Debug)]
 pub(super) struct FileDisk {
@@ -25,7 +21,7 @@ pub(super) struct FileDisk {
     backend: FileBackend,
     /// A draft is written once, in bulk, and by one process.
     is_shared: bool,
-    prefill: Mutex<Prefill>,
+    resizing: Mutex<()>,
     keeps_locks: AtomicBool,
 }
 
@@ -35,22 +31,10 @@ impl FileDisk {
             backend: FileBackend::new(file.try_clone()?),
             file,
             is_shared,
-            prefill: Mutex::default(),
+            resizing: Mutex::default(),
             keeps_locks: AtomicBool::default(),
         })
     }
-
-    /// Linux caches what it reads ahead in folios of up to 2 MiB, and every later write of one
-    /// page then walks all the blocks of its folio. That can add half to the time of a commit.
-    #[cfg(target_os = "linux")]
-    fn read_ahead(&self, wanted: bool) {
-        use rustix::fs::Advice::{Normal, Random};
-        let _only_advice =
-            rustix::fs::fadvise(&self.file, 0, None, if wanted { Normal } else { Random });
-    }
-
-    #[cfg(not(target_os = "linux"))]
-    fn read_ahead(&self, _wanted: bool) {}
 }
 
 impl Disk for FileDisk {
@@ -66,24 +50,8 @@ impl Disk for FileDisk {
         self.backend.write(offset, bytes).map_err(into_io)
     }
 
-    fn write_sparse(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        // Held to the end, so that zeros never land on another thread's write.
-        let mut prefill = lock(&self.prefill);
-        let has_room = || self.free_bytes().is_none_or(|free| free >= PREFILL_NEEDS_BYTES);
-        if self.is_shared && prefill.is_first_write_near(offset) && has_room() {
-            self.read_ahead(false);
-            let zeros = prefill::zeros_around(self, offset);
-            self.read_ahead(true);
-            if let Some((start, zeros)) = zeros? {
-                self.backend.write(start, &zeros).map_err(into_io)?;
-            }
-        }
-        self.backend.write(offset, bytes).map_err(into_io)
-    }
-
     fn resize(&self, size: u64) -> io::Result<()> {
-        let mut prefill = lock(&self.prefill);
-        prefill.resized(size);
+        let _one_at_a_time = lock(&self.resizing);
         self.file.set_len(size).inspect(|()| self.hold_ballast())
     }
 
@@ -128,7 +96,7 @@ impl Disk for FileDisk {
     }
 
     fn drop_ballast(&self) {
-        let _no_resize_meanwhile = lock(&self.prefill);
+        let _no_resize_meanwhile = lock(&self.resizing);
         let _only_if_it_can = self.size().and_then(|size| self.file.set_len(size));
     }
 

@@ -20,10 +20,6 @@ impl<T> Metered<T> {
     fn disk_like_this(&self, disk: Arc<dyn Disk>) -> Arc<dyn Disk> {
         Arc::new(Metered(disk, self.1.clone()))
     }
-
-    fn count(&self, bytes: &[u8]) {
-        *lock(&self.1) += bytes.len() as u64;
-    }
 }
 
 impl<T: fmt::Debug> fmt::Debug for Metered<T> {
@@ -43,11 +39,7 @@ macro_rules! forward {
 #[deny(clippy::missing_trait_methods)]
 impl Disk for Metered<Arc<dyn Disk>> {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.0.write(offset, bytes).inspect(|()| self.count(bytes))
-    }
-
-    fn write_sparse(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.0.write_sparse(offset, bytes).inspect(|()| self.count(bytes))
+        self.0.write(offset, bytes).inspect(|()| *lock(&self.1) += bytes.len() as u64)
     }
 
     forward! {

@@ -26,7 +26,6 @@ pub(crate) mod opened;
 mod overlay;
 pub(crate) mod packed;
 pub(crate) mod pages;
-mod prefill;
 pub(crate) mod records;
 pub(crate) mod scan;
 pub(crate) mod scratch;

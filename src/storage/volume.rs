@@ -21,11 +21,6 @@ pub trait Disk: Debug + Send + Sync + 'static {
     /// Writes `bytes` at `offset`. They need not be durable until the next sync.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
 
-    /// As [`write`](Self::write), where the file may have a hole that many small commits will fill.
-    fn write_sparse(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.write(offset, bytes)
-    }
-
     /// Truncates the file, or extends it with zeros.
     fn resize(&self, size: u64) -> io::Result<()>;
 

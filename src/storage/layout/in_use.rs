@@ -59,7 +59,7 @@ impl Disk for InUse {
     /// redb writes its header before anything else when it opens a file.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let (0, Some(flags)) = (offset, bytes.get(FLAGS)) else {
-            return self.file.write_sparse(offset, bytes);
+            return self.file.write(offset, bytes);
         };
         let mut stage = lock(&self.stage);
         if *stage == MarkStage::Unmarked {
