@@ -105,14 +105,13 @@ pub(super) fn finish(mut repair: Repairing<'_>) -> Result<Repair> {
     repair.database.drop_found()?;
     if repair.state.header.format > Format::V1 {
         repair.database.recount(PACKER)?;
+        let state = State { tables: Arc::new(repair.database.tables()?), ..repair.state.clone() };
+        Setbacks::find(&state)?.add_edits(state.header.format, &mut repair.edits);
     }
     let receipts = repair.database.tables()?.read(Log::AREA).count()?;
     repair.manifest.retired = repair.manifest.head.next.0.saturating_sub(receipts);
     // A pin that asked a sweep to come back may be lost, and a receipt that had left may be back.
     repair.manifest.cursors.iter_mut().for_each(|cursor| cursor.next = Seq(0));
-    let state = State { tables: Arc::new(repair.database.tables()?), ..repair.state.clone() };
-    Setbacks::find(&state)?.add_edits(state.header.format, &mut repair.edits);
-    drop(state);
     if !repair.gaps.is_empty() {
         repair.edits.clear(Area::Gaps, vec![0]..vec![u8::MAX]);
     }

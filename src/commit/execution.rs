@@ -131,7 +131,7 @@ impl<'a> Execution<'a> {
         let is_accepted = outcome.verdict() == Verdict::Accepted;
         let keeps_writes = is_accepted || (ends_reservation && !written.rows.is_empty());
         let revision = self.group.head.revision;
-        let detail_bytes = operation.detail.as_ref().map_or(0, |detail| detail.as_bytes().len());
+        let detail_bytes = operation.intent.bytes_with_detail(operation.detail.as_ref());
         let receipt_bytes = USUAL_RECEIPT_BYTES + stored.size() + detail_bytes;
         if !is_accepted {
             self.room.check()?;

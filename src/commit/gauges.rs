@@ -10,6 +10,8 @@ use crate::types::space::Space;
 pub(crate) struct Gauges {
     /// The budget's latest word on new work.
     pub is_full: AtomicBool,
+    /// Readers are shut out, perhaps for long.
+    pub is_moving_file: AtomicBool,
     pub measured_space: Mutex<Option<Space>>,
     pub commit_latency: Mutex<Latency>,
 }

@@ -122,9 +122,14 @@ impl Group {
 
     pub fn set_claim(&mut self, hash: IdHash, claim: Option<Claim>) {
         debug_assert!(!self.positions.contains_key(&hash), "an id with a receipt has no claim");
-        let detail = claim.as_ref().and_then(Claim::detail);
-        self.bytes += USUAL_CLAIM_BYTES + detail.map_or(0, |detail| detail.as_bytes().len());
+        let private = claim.as_ref().map_or(0, |it| it.intent.bytes_with_detail(it.detail()));
+        self.bytes += USUAL_CLAIM_BYTES + private;
         self.claims.insert(hash, claim);
+    }
+
+    /// The claim ends with no receipt to take over its outline.
+    pub fn note_outline_dropped(&mut self, claim: &Claim) {
+        self.plan.losing_outline.extend(claim.intent.outline.as_ref().map(|_| claim.id().clone()));
     }
 
     pub fn issue_token(&mut self, durable: &Manifest) -> FencingToken {

@@ -156,7 +156,7 @@ impl Publisher {
             state.head = head;
             state.last_recorded_at = last_recorded_at.or(before.last_recorded_at);
         }
-        self.carry_refusals(purpose, &losing_outline, before, &mut change.edits);
+        self.carry_refusals(purpose, &losing_outline, &mut change.edits);
         let time_is_due = self.shared.clocks.have_moved(&state.manifest, SAVE_TIME_WITH_COMMIT);
         let manifest =
             change.manifest.take().or_else(|| time_is_due.then(|| (*state.manifest).clone()));
@@ -201,6 +201,8 @@ impl Publisher {
                 invariants::check_view(view);
             }
         }
+        // A mismatch may have read one of those outlines meanwhile.
+        lock(&self.shared.refusals).drop_paths(&losing_outline);
         traffic.added_bytes += change.edits.bytes() as u64;
         traffic.freed_bytes += change.freed_bytes;
         let is_plain =
@@ -214,18 +216,13 @@ impl Publisher {
     }
 
     /// Refusals cause no commit of their own, so that a bad client cannot wear the flash.
-    fn carry_refusals(
-        &self,
-        purpose: Purpose,
-        losing_outline: &[OperationId],
-        before: &State,
-        edits: &mut Edits,
-    ) {
-        if let Purpose::Sweep(_) = purpose {
-            let ages = (self.shared.now().store, before.manifest.policy.keep().window());
-            lock(&self.shared.refusals).sweep(losing_outline, ages, edits);
+    fn carry_refusals(&self, purpose: Purpose, losing_outline: &[OperationId], edits: &mut Edits) {
+        if !matches!(purpose, Purpose::Group { .. }) {
+            self.shared.age_refusals();
         }
-        lock(&self.shared.refusals).save(REFUSAL_BYTES_WITH_COMMIT, edits);
+        let mut refusals = lock(&self.shared.refusals);
+        let due = refusals.drop_paths(losing_outline);
+        refusals.save(&due, REFUSAL_BYTES_WITH_COMMIT, edits);
     }
 
     fn count(&self, purpose: Purpose, receipts: usize) {
@@ -266,6 +263,13 @@ impl Publisher {
     /// Runs `act`, which may move or replace the file but not change what it holds, with readers
     /// shut out and the store's own snapshot closed. After a failure the database is opened again.
     pub fn with_file<T>(&self, act: impl FnOnce(&mut Database) -> Result<T>) -> Result<T> {
+        self.shared.gauges.is_moving_file.store(true, SeqCst);
+        let done = self.with_readers_shut_out(act);
+        self.shared.gauges.is_moving_file.store(false, SeqCst);
+        done
+    }
+
+    fn with_readers_shut_out<T>(&self, act: impl FnOnce(&mut Database) -> Result<T>) -> Result<T> {
         let mut slot = write(&self.shared.view);
         slot.as_ref().map_err(Clone::clone)?;
         let (state, index, claims) = replace(&mut *slot, Err(Error::Closed))?.into_parts();

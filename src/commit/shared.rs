@@ -15,7 +15,7 @@ use crate::fingerprint::prepared::Prepared;
 use crate::outbox::attempts::Attempts;
 use crate::refusals::recent::RecentRefusals;
 use crate::state::durable::State;
-use crate::sync::{lock, read};
+use crate::sync::{lock, read, try_read};
 use crate::time::clock::Clock;
 use crate::time::now::Now;
 use crate::types::error::{Error, Result};
@@ -79,6 +79,17 @@ impl Shared {
         self.with_latest(|view| look(view.durable()))
     }
 
+    /// As [`with_view`](Self::with_view), but it fails with `Busy` instead of waiting for a compaction.
+    pub fn glance<T>(&self, look: impl FnOnce(DurableView<'_>) -> Result<T>) -> Result<T> {
+        loop {
+            match try_read(&self.view) {
+                Some(view) => return look(view.as_ref().map_err(Clone::clone)?.durable()),
+                None if self.gauges.is_moving_file.load(SeqCst) => return Err(Error::Busy),
+                None => std::thread::yield_now(),
+            }
+        }
+    }
+
     /// For the writer alone, whose answers then wait until what they rest on is durable.
     pub(super) fn with_latest<T>(&self, look: impl FnOnce(&View) -> Result<T>) -> Result<T> {
         look(read(&self.view).as_ref().map_err(Clone::clone)?)
@@ -99,6 +110,15 @@ impl Shared {
                 || view.state.tables.alarms().failure.is_raised())
         };
         self.is_interrupted() || self.with_latest(is_alarmed).unwrap_or(false)
+    }
+
+    /// Drops the refusals that are older than the default window.
+    pub(super) fn age_refusals(&self) {
+        let mut refusals = lock(&self.refusals);
+        if !refusals.is_empty() {
+            refusals
+                .drop_older_than(self.clocks.manifest().policy.keep().window(), self.now().store);
+        }
     }
 
     pub fn recoveries(&self) -> u64 {

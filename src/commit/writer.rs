@@ -261,10 +261,11 @@ impl Flushed<'_> {
         self.publish(manifest)
     }
 
-    /// Commits the refusals that no other commit has carried.
+    /// Commits the refusals that no other commit has carried, and the end of those that are too old.
     pub fn save_refusals(&mut self) -> Result<()> {
         let mut plan = Plan::default();
-        lock(&self.shared.refusals).save(usize::MAX, &mut plan.change.edits);
+        self.shared.age_refusals();
+        lock(&self.shared.refusals).save(&[], usize::MAX, &mut plan.change.edits);
         if plan.change.edits.is_empty() { Ok(()) } else { self.publish(plan) }
     }
 

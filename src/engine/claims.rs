@@ -279,6 +279,7 @@ impl Execution<'_> {
     }
 
     pub(super) fn forget(self, hash: IdHash, claim: Claim) {
+        self.group.note_outline_dropped(&claim);
         let is_worth_knowing = self.may_have_been_lost(&claim.intent);
         let released =
             Claim { lease: LeaseState::Released, has_reserved: false, ..claim.without_detail() };

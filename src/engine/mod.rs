@@ -156,7 +156,7 @@ impl Engine {
             self.recoverer.alarms = state.tables.alarms().clone();
         }
         self.recover_if_due();
-        self.budget.review_if_full(&mut self.writer, &mut self.scheduler);
+        self.budget.review_if_full(&mut self.writer);
         compacted
     }
 
@@ -186,8 +186,9 @@ impl Engine {
         }
         let more = stepped?;
         if !more {
+            in_background(&mut self.writer, |writer| writer.save_refusals().map(|()| false));
             self.budget.forget_measurement();
-            self.budget.review_if_full(&mut self.writer, &mut self.scheduler);
+            self.budget.review_if_full(&mut self.writer);
         }
         Ok(more)
     }
@@ -197,7 +198,7 @@ impl Engine {
         if self.writer.disk().free_bytes().is_some() {
             let _still_no_room = self.budget.disk.end_stall(&mut self.writer);
         }
-        self.budget.review_if_full(&mut self.writer, &mut self.scheduler);
+        self.budget.review_if_full(&mut self.writer);
         self.expire_claims_if_due()
             | in_background(&mut self.writer, |writer| {
                 let more = self.scheduler.sweep(writer, 1)?;

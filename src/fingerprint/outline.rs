@@ -1,7 +1,8 @@
 //! Draws the outline of a payload from its canonical form, and compares two outlines.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::hash::Hasher;
+use std::ops::Range;
 
 use bincode::{BorrowDecode, Encode, config};
 use siphasher::sip::SipHasher13;
@@ -16,6 +17,10 @@ const MAX_FIELDS: usize = 256;
 const MAX_DEPTH: usize = 8;
 const MAX_NAME_BYTES: usize = 64;
 const MAX_BYTES_OF_NAMES: usize = 4096;
+
+/// A comparison names no more than this.
+const MAX_PATHS: usize = 16;
+const MAX_BYTES_OF_PATHS: usize = 1024;
 
 /// An outline is these in breadth-first order, starting with the payload itself.
 #[derive(Encode, BorrowDecode)]
@@ -107,6 +112,14 @@ fn take_value<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
 pub(super) fn compare(recorded: &Outline, sent: &Outline) -> Option<Vec<Difference>> {
     let (trees, mut found) = ([Tree::read(recorded)?, Tree::read(sent)?], Vec::new());
     descend(&trees, [0, 0], "", &mut found);
+    // What does not fit is told of as a whole.
+    let (all, mut bytes) = (found.len(), 0);
+    found.truncate(MAX_PATHS);
+    found.retain(|difference| {
+        bytes += if let Difference::Field(path) = difference { path.len() } else { 0 };
+        bytes <= MAX_BYTES_OF_PATHS
+    });
+    found.extend((found.len() < all).then_some(Difference::Payload));
     Some(found)
 }
 
@@ -128,7 +141,7 @@ impl<'a> Tree<'a> {
         (fields.len() == expected && bytes.is_empty()).then_some(Self(fields))
     }
 
-    fn parts(&self, at: usize) -> std::ops::Range<usize> {
+    fn parts(&self, at: usize) -> Range<usize> {
         let (field, first) = &self.0[at];
         *first..first + field.shape.parts()
     }
@@ -149,14 +162,17 @@ impl Shape {
 
 fn descend(trees: &[Tree<'_>; 2], at: [usize; 2], path: &str, found: &mut Vec<Difference>) {
     let ([old, new], before) = ([0, 1].map(|side| &trees[side].0[at[side]].0), found.len());
-    if old.hash == new.hash {
+    if old.hash == new.hash || before > MAX_PATHS {
         return;
     }
     match (old.shape, new.shape) {
         (Shape::Map(_), Shape::Map(_)) => {
             let names =
                 |side: usize| trees[side].parts(at[side]).map(move |it| trees[side].0[it].0.name);
-            for name in std::collections::BTreeSet::from_iter(names(0).chain(names(1))) {
+            for name in BTreeSet::from_iter(names(0).chain(names(1))) {
+                if found.len() > MAX_PATHS {
+                    return;
+                }
                 let path = join(path, name);
                 match [0, 1].map(|side| trees[side].part_named(at[side], name)) {
                     [Some(old), Some(new)] => descend(trees, [old, new], &path, found),
@@ -183,7 +199,8 @@ fn descend(trees: &[Tree<'_>; 2], at: [usize; 2], path: &str, found: &mut Vec<Di
 
 fn join(path: &str, name: &str) -> String {
     let is_plain = |it: char| it.is_alphanumeric() || matches!(it, '_' | '-');
-    match (path, !name.is_empty() && name.chars().all(is_plain)) {
+    let is_taken = path.is_empty() && Difference::is_own_name(name);
+    match (path, !is_taken && !name.is_empty() && name.chars().all(is_plain)) {
         ("", true) => name.to_owned(),
         (_, true) => format!("{path}.{name}"),
         (_, false) => format!("{path}[{name:?}]"),

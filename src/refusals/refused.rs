@@ -16,10 +16,10 @@ pub struct RefusedRetry {
     pub refused_as: RefusedAs,
     /// The kind that it came with.
     pub kind: String,
-    /// What differed in it, if it was a mismatch: up to 16 things. The paths of fields give way to
+    /// What differed in it, if it was a mismatch. The paths of fields give way to
     /// [`Difference::Payload`] once the receipt has lost its detail.
     pub differs: Vec<Difference>,
-    /// How many there were.
+    /// How many got that answer.
     pub count: u64,
     /// What the wall clock read at the first.
     pub first_at: Timestamp,

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::fs::File;
 use std::io;
-use std::ops::Bound::Unbounded;
+use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -11,6 +11,7 @@ use redb::StorageBackend;
 use redb::backends::FileBackend;
 
 use super::backend::into_io;
+use super::journal::signals::SIGNAL_BYTES;
 use super::volume::{Disk, Draft, Volume};
 use crate::types::error::{Error, Refusal, Result};
 
@@ -50,9 +51,11 @@ impl OpenedFile {
         // Only these systems can be asked, and on the others a writer's lock is the only one.
         let asked =
             self.file.lockable().filter(|_| CAN_KEEP_LOCKS).map(File::try_clone).transpose()?;
-        asked.map_or(Ok(false), |it| {
-            FileBackend::new(it).query_lock_range(Unbounded, Unbounded).map_err(into_io)
-        })
+        let Some(locks) = asked.map(FileBackend::new) else { return Ok(false) };
+        // The store's own signals are locks of its other descriptor, and would look like somebody else's.
+        let before = locks.query_lock_range(Unbounded, Excluded(SIGNAL_BYTES.start));
+        let after = locks.query_lock_range(Included(SIGNAL_BYTES.end), Unbounded);
+        Ok(before.map_err(into_io)? || after.map_err(into_io)?)
     }
 }
 

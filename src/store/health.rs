@@ -22,6 +22,7 @@ pub enum Condition {
     /// It is opening its file again, after a failure or to repair it.
     Recovering,
     /// It has no room in its budget or on its disk. Retries still get their receipts.
+    /// It finds out that it has room again at new work, a sweep or a compaction, or [while idle](crate::Sweeping::Always).
     Full,
     /// A commit has failed, and it must be reopened.
     Halted,
@@ -43,7 +44,7 @@ impl fmt::Display for Condition {
 
 /// How a store is faring. It holds no key and no data, but for what an error's message may name.
 ///
-/// What has to be read from the file is `None` while the store cannot read it.
+/// What has to be read from the file is `None` while the store cannot read it, or is compacting it in place.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Health {
@@ -73,8 +74,8 @@ pub struct Health {
 }
 
 impl Store {
-    /// How the store is faring, in any condition. It reads a few pages, writes nothing and waits for no handler
-    /// or sync, so a daemon can poll it.
+    /// How the store is faring, in any condition. It reads a few pages, writes nothing and waits for no handler,
+    /// sync or compaction, so a daemon can poll it.
     ///
     /// ```
     /// use counterfoil::{Condition, Store};
@@ -106,6 +107,7 @@ impl Store {
             Some(Error::Recovering(_)) => health.condition = Condition::Recovering,
             Some(Error::Halted(_)) => health.condition = Condition::Halted,
             Some(Error::Closed) => health.condition = Condition::Closed,
+            _ if shared.gauges.is_full.load(Relaxed) => health.condition = Condition::Full,
             _ => {}
         }
         health.has_seen_damage |= health.error.as_ref().is_some_and(is_damage);
@@ -114,25 +116,22 @@ impl Store {
 }
 
 fn read(shared: &Shared, health: &mut Health) -> Result<()> {
-    let now = shared.now().store;
-    let (state, unknown) =
-        shared.with_view(|view| Ok((view.state.clone(), view.unknown_outcomes(now))))?;
-    health.unknown_outcomes = Some(unknown);
-    health.has_seen_damage |= state.tables.alarms().damage.is_raised()
-        || !state.losses.rows.is_empty()
-        || state.losses.doubts.iter().any(|doubt| !doubt.is_accepted);
-    if shared.gauges.is_full.load(Relaxed) {
-        health.condition = Condition::Full;
-    }
-    // The map of free pages is also missing for a moment during a checkpoint.
-    let space = state.tables.space()?;
-    let mut last = lock(&shared.gauges.measured_space);
-    *last = space.or(*last);
-    health.space = *last;
-    drop(last);
-    health.oldest_effect_age =
-        Some(lanes::oldest(&state)?.map_or(Duration::ZERO, |it| now.since(it)));
-    Ok(())
+    let (now, gauges) = (shared.now().store, &shared.gauges);
+    shared.glance(|view| {
+        let state = view.state;
+        health.unknown_outcomes = Some(view.unknown_outcomes(now));
+        health.has_seen_damage |= state.tables.alarms().damage.is_raised()
+            || !state.losses.rows.is_empty()
+            || state.losses.doubts.iter().any(|doubt| !doubt.is_accepted);
+        // The map of free pages is also missing for a moment during a checkpoint.
+        let (space, mut last) = (state.tables.space()?, lock(&gauges.measured_space));
+        *last = space.or(*last);
+        health.space = *last;
+        drop(last);
+        let oldest = lanes::oldest(state)?;
+        health.oldest_effect_age = Some(oldest.map_or(Duration::ZERO, |it| now.since(it)));
+        Ok(())
+    })
 }
 
 fn is_damage(error: &Error) -> bool {

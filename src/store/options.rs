@@ -124,7 +124,7 @@ impl Options {
     ///
     /// Each new receipt and claim then keeps an **outline** of its payload, from which [`Store::explain`] names the
     /// fields that differ: their names, and a 32-bit hash of each value. A value that can be guessed can be checked
-    /// against its hash, so an outline is as private as [detail](crate::Operation::detail), and is dropped with it.
+    /// against its hash, and the keys of maps count as names. So an outline is as private as [detail](crate::Operation::detail), and is dropped with it.
     /// Format 1 keeps none. The store also notes its latest [refusals](Store::refusals).
     pub fn explain_refusals(mut self, explain: bool) -> Self {
         self.0.explains = explain;

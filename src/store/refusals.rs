@@ -13,7 +13,8 @@ impl Store {
     /// [`Mismatch`](crate::Error::Mismatch). It is empty if they match or there is no such record, and runs nothing.
     ///
     /// Fields are named only if the first was recorded under [`Options::explain_refusals`](crate::Options::explain_refusals),
-    /// and only until its receipt is compact. Payloads of different kinds or versions are not compared.
+    /// and only until its receipt is compact. Payloads of different kinds or versions are not compared, and
+    /// without an outline a link that differs hides whether the payload does too.
     ///
     /// ```
     /// use counterfoil::{Error, JsonText, Operation, OperationId, Options, Outcome};
@@ -39,11 +40,11 @@ impl Store {
         self.read(|shared| lookup::differences(shared, &operation))
     }
 
-    /// The last 256 ids whose retries were mismatches or expired under
+    /// The last 256 ids, or fewer if they are long, whose retries were mismatches or expired under
     /// [`Options::explain_refusals`](crate::Options::explain_refusals), the latest first.
     ///
     /// A refusal causes no write. It is saved with later commits and when the store closes, so a crash may lose
-    /// the latest, and another process sees them only from then on. Sweeps drop those older than the default window.
+    /// the latest, and another process sees them only from then on. Upkeep drops those older than the default window.
     #[must_use]
     pub fn refusals(&self) -> Vec<RefusedRetry> {
         lock(&self.0.worker.shared.refusals).newest_first()

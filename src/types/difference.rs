@@ -16,22 +16,36 @@ pub enum Difference {
     Resolves,
     /// The operation that it [corrects](crate::Operation::corrects).
     Corrects,
-    /// The payload as a whole: it has no fields, or the store has kept no outline of them.
+    /// The payload as a whole: it has no fields, or the store has kept no outline of them. After some
+    /// fields, it says that more differ: at most 16 are named.
     Payload,
     /// A field that has another value, or that only one of the two has. Its path is written as
-    /// `delta`, `lines[2].price` or `tags["a b"]`, with controls escaped.
+    /// `delta`, `lines[2].price` or `tags["a b"]`, with controls escaped. A field of the payload itself that has
+    /// one of the names above is written as `["kind"]`.
     Field(String),
 }
 
-impl fmt::Display for Difference {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
+impl Difference {
+    /// Whether a path of this text would read as another sort of difference.
+    pub(crate) fn is_own_name(text: &str) -> bool {
+        let own = [Self::Kind, Self::PayloadVersion, Self::Resolves, Self::Corrects, Self::Payload];
+        own.iter().any(|it| it.as_str() == text)
+    }
+
+    fn as_str(&self) -> &str {
+        match self {
             Self::Kind => "kind",
             Self::PayloadVersion => "payload_version",
             Self::Resolves => "resolves",
             Self::Corrects => "corrects",
             Self::Payload => "payload",
             Self::Field(path) => path,
-        })
+        }
+    }
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
     }
 }

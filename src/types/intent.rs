@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::encoded::Encoded;
 use super::error::{Error, Result};
 use super::id::{Issue, OperationId};
 use super::outline::Outline;
@@ -20,6 +21,14 @@ pub(crate) struct Intent {
     pub corrects: Option<String>,
     /// It is kept for as long as the detail is.
     pub outline: Option<Outline>,
+}
+
+impl Intent {
+    /// The size of its outline and of the detail that goes with it.
+    pub fn bytes_with_detail(&self, detail: Option<&Encoded>) -> usize {
+        self.outline.as_ref().map_or(0, |it| it.0.len())
+            + detail.map_or(0, |it| it.as_bytes().len())
+    }
 }
 
 /// The SHA-256 of an intent: its kind, payload version, links and payload. It displays as hex.

@@ -32,6 +32,8 @@ pub(crate) struct Budget {
     /// The policy's, kept here to spare each operation a look at the view.
     limit: Option<u64>,
     last: Option<Measurement>,
+    /// No other process had the file open at the last review.
+    was_alone: bool,
     pub disk: DiskRoom,
 }
 
@@ -80,22 +82,34 @@ impl Budget {
             matches!(state.tables.space(), Ok(Some(it)) if it.live_bytes >= limit.usable(&state))
         });
         shared.gauges.is_full.store(is_spent, Relaxed);
-        Ok(Self { limit, last: None, disk: DiskRoom::default() })
+        Ok(Self { limit, last: None, was_alone: false, disk: DiskRoom::default() })
     }
 
-    /// Keeps a store that has room again from calling itself full until new work comes.
-    pub fn review_if_full(&mut self, writer: &mut Writer, scheduler: &mut Scheduler) {
-        // To measure takes commits, which an idle store must not make for as long as a snapshot lasts.
-        let is_still_held = self.last.is_some_and(|last| {
-            last.room == Room::HeldBySnapshot && writer.open_snapshots() >= last.open_snapshots
-        });
-        if writer.shared.gauges.is_full.load(Relaxed)
-            && writer.check_writable().is_ok()
-            && !is_still_held
-        {
-            let _noted_in_the_gauge =
-                catch_panic(|| self.make_room(writer, scheduler, writer.shared.now().store));
+    /// Keeps a store that has room again from calling itself full until new work comes. To measure takes
+    /// commits, so an idle store does that only when something has changed.
+    pub fn review_if_full(&mut self, writer: &mut Writer) {
+        let is_full = writer.shared.gauges.is_full.load(Relaxed);
+        if is_full && writer.check_writable().is_ok() && !writer.is_stalled() {
+            let has_room = catch_panic(|| self.has_room_again(writer)).unwrap_or(false);
+            writer.shared.gauges.is_full.store(!has_room, Relaxed);
         }
+    }
+
+    fn has_room_again(&mut self, writer: &mut Writer) -> Result<bool> {
+        let now = writer.shared.now().store;
+        let on_disk = self.disk.look(writer, now)?;
+        let Some(limit) = self.limit_beside(on_disk) else { return Ok(true) };
+        let is_alone = !writer.file().is_in_use()?;
+        let has_lost_reader = !std::mem::replace(&mut self.was_alone, is_alone) && is_alone;
+        self.last.take_if(|last| {
+            let has_fewer_snapshots =
+                has_lost_reader || writer.open_snapshots() < last.open_snapshots;
+            writer.traffic().freed_bytes - last.traffic.freed_bytes > limit.reserve / 8
+                || limit.bytes > last.limit.bytes.saturating_add(limit.reserve / 4)
+                || (last.room == Room::HeldBySnapshot && has_fewer_snapshots)
+        });
+        let last = self.last.map_or_else(|| Measurement::take(limit, writer, now), Ok)?;
+        Ok(matches!(self.last.insert(last).room, Room::For(_)))
     }
 
     /// Has the next operation measure again.
@@ -124,6 +138,19 @@ impl Budget {
         room
     }
 
+    /// The tighter of the policy's budget and a filesystem that is nearly full.
+    fn limit_beside(&self, on_disk: OnDisk) -> Option<Limit> {
+        let on_disk = match on_disk {
+            OnDisk::Plenty(_) => None,
+            OnDisk::AtMost(bytes) => Some(Limit::of(bytes, RESERVE_ON_DISK)),
+        };
+        self.limit
+            .map(Limit::of_policy)
+            .into_iter()
+            .chain(on_disk)
+            .min_by_key(|it| it.bytes - it.reserve)
+    }
+
     fn find_room(
         &mut self,
         writer: &mut Writer,
@@ -139,16 +166,10 @@ impl Budget {
                 return Ok(Room::Full { has_reserve: false });
             }
         }
-        let by_policy = self.limit.map(Limit::of_policy);
-        let limit = match (self.disk.look(writer, now)?, by_policy) {
-            (OnDisk::Plenty(bytes), None) => return Ok(Room::For(bytes)),
-            (OnDisk::Plenty(_), Some(limit)) => limit,
-            (OnDisk::AtMost(bytes), _) => {
-                let on_disk = Limit::of(bytes, RESERVE_ON_DISK);
-                by_policy
-                    .filter(|it| it.bytes - it.reserve <= on_disk.bytes - on_disk.reserve)
-                    .unwrap_or(on_disk)
-            }
+        let on_disk = self.disk.look(writer, now)?;
+        let Some(limit) = self.limit_beside(on_disk) else {
+            let (OnDisk::Plenty(bytes) | OnDisk::AtMost(bytes)) = on_disk;
+            return Ok(Room::For(bytes));
         };
         let mut steps = 0..STEPS_IN_A_ROW;
         loop {

@@ -167,3 +167,52 @@ fn the_bytes_written_are_the_disks_own_count_and_asking_adds_none() {
         assert_eq!(counted, [disk.world().written_bytes as u64; 2]);
     }
 }
+
+#[test]
+fn an_idle_store_that_is_full_writes_nothing_to_find_out() {
+    let (options, clock) = options(Layout::Journal);
+    let store =
+        options.update_policy(|it| it.with_disk_budget(Some(300_000))).open_in_memory().unwrap();
+    let tick = || {
+        clock.advance(Duration::from_secs(2));
+        unstable::tick(&store).unwrap();
+        (store.health().condition, store.health().bytes_written)
+    };
+    assert!((0..9999).any(|key| send(&store, key).is_err()));
+    let full = (Condition::Full, tick().1);
+    assert_eq!([tick(), tick(), tick()], [full; 3]);
+}
+
+#[test]
+fn a_store_that_a_reader_has_filled_runs_again_once_that_has_gone() {
+    let (directory, (options, _)) = (tempfile::tempdir().unwrap(), options(Layout::Journal));
+    let path = directory.path().join("store");
+    let store =
+        options.clone().update_policy(|it| it.with_disk_budget(Some(1 << 20))).open(&path).unwrap();
+    let reader = options.access(counterfoil::Access::ReadOnly).open(&path).unwrap();
+    let refusal = (0..9999).find_map(|key| send(&store, key).err());
+    assert!(matches!(refusal, Some(Error::HeldBySnapshot)), "{refusal:?}");
+    let after_a_tick = || unstable::tick(&store).map(|()| store.health().condition).unwrap();
+    assert_eq!(after_a_tick(), Condition::Full);
+    drop(reader);
+    assert_eq!(after_a_tick(), Condition::Running);
+}
+
+#[test]
+fn it_does_not_wait_for_a_compaction() {
+    let gate = Gate::default();
+    let volume = Gated(MemoryVolume::default(), gate.clone());
+    let store = unstable::open_on(&options(Layout::Journal).0, volume).unwrap();
+    send(&store, 0).unwrap();
+    let (is_syncing, release) = hold_next_sync(&gate);
+    let health = std::thread::scope(|threads| {
+        threads.spawn(|| store.compact(counterfoil::Compaction::InPlace).unwrap());
+        is_syncing.recv().unwrap();
+        (store.health(), drop(release)).0
+    });
+    assert!(
+        matches!((health.condition, &health.error), (Condition::Running, Some(Error::Busy))),
+        "{health:?}"
+    );
+    assert_eq!(store.health().unknown_outcomes, Some(0));
+}

@@ -76,6 +76,11 @@ fn a_store_of_format_1_goes_back_and_forth_between_releases() {
         let answers = place.run(&format!("{program} apply shop.db input")).succeeded();
         let new = answers.column("replayed").iter().filter(|it| *it == "false").count();
         assert_eq!(new, if round % 4 >= 2 { 0 } else { 100 });
+        place.write("input", additions(0..1).replace("item-0", "other"));
+        assert_eq!(
+            place.run("inventory apply shop.db input --explain").column("status"),
+            ["mismatch"]
+        );
         place.run(&format!("counterfoil compact shop.db && counterfoil clock shop.db --vouch && {old_tool} verify shop.db")).succeeded();
         assert_eq!((format_of(&place, "shop.db"), place.total("shop.db")), (1, end));
     }

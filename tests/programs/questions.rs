@@ -105,7 +105,7 @@ fn history_takes_times_in_the_local_zone_and_says_why_it_found_nothing() {
     let history =
         |flags| place.run(&format!("TZ=CET-1 counterfoil history shop.db --json {flags}"));
     let cases = [
-        ("--since '2026-03-01 2pm' --until '2026-03-01 15:00'", "13:20 14:00"),
+        ("--since '2026-03-01 2pm' --until 15:00", "13:20 14:00"),
         ("--until 2026-03-01T12:40:00.000Z", "12:00 12:40"),
         ("a --since 2026-03-01 --until 2026-03-01 --kind sale", "12:00 14:00"),
         ("--status rejected", "12:40"),
@@ -116,6 +116,9 @@ fn history_takes_times_in_the_local_zone_and_says_why_it_found_nothing() {
     }
     assert_eq!(history("c").ended(0, "there is no scope \"c\"").stdout, "");
     history("a --until 2026-02-01").ended(0, "from the start to 2026-02-01T22:59:59.999Z");
+    history("--since 2026-03-01 --until 2026-03-01 14:00")
+        .ended(2, "put a time with spaces in quotes");
+    history("--since 2026-03-01").ended(0, "receipts older than 30d may have been swept");
     history("--since 01/03/2026").ended(2, "--since \"01/03/2026\": write a time as");
     history("--since now --until 2026-03-01").ended(2, "--since is after --until");
     assert_eq!(

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 use serde_json::{Value, json};
 
-use crate::support::{DAY, MINUTE, PRESENT, Shop, after, assert_matches, id, numbered};
+use crate::support::{DAY, MINUTE, PRESENT, Shop, YEAR_1970, after, assert_matches, id, numbered};
 
 fn explaining() -> Shop {
     Shop::with(|options| options.explain_refusals(true))
@@ -68,6 +68,7 @@ fn a_mismatch_names_the_fields_that_differ() {
         ),
         (json!({ "t": "}];#" , "u": 1 }), json!({ "t": "}];#", "u": 2 }), "u"),
         (json!(1), json!(2), "payload"),
+        (json!({ "kind": 1, "a": { "kind": 1 } }), json!({ "a": {} }), r#"a.kind ["kind"]"#),
         (deep(1), deep(2), "a.a.a.a.a.a.a.a"),
         (long(1), long(2), "list"),
         (json!({ "m": { "n".repeat(65): 1 } }), json!({ "m": { "n".repeat(65): 2 } }), "m"),
@@ -256,10 +257,10 @@ fn a_flood_of_refusals_is_bounded_and_adds_no_block_to_a_commit() {
 
     shop.reopen();
     let kept = shop.store.refusals();
-    assert_eq!((kept.len(), kept[0].id.key(), kept[255].id.key()), (256, "sale-299", "sale-44"));
+    assert_eq!((kept.len(), kept[0].id.key(), kept[131].id.key()), (132, "sale-299", "sale-168"));
     assert_eq!(
         (kept[0].differs.len(), shop.store.explain(sale("sale-0", &wide(2))).unwrap().len()),
-        (16, 200)
+        (17, 17)
     );
 }
 
@@ -296,4 +297,31 @@ fn an_export_carries_outlines_into_format_2_alone() {
             [expected; 2]
         );
     }
+}
+
+#[test]
+fn the_record_stays_small_whatever_the_ids_and_ages_out_with_no_receipt_due() {
+    let mut shop = explaining();
+    let stale = |key: String| Operation::new(id(&key).issued_at(YEAR_1970), "k", ());
+    for (prefix, kept) in [("k".to_owned(), 256), ("k".repeat(250), 79)] {
+        numbered(&prefix, 300)
+            .for_each(|key| assert_matches!(shop.execute(stale(key), 1), Err(Error::Expired)));
+        shop.reopen();
+        assert_eq!(shop.store.refusals().len(), kept);
+    }
+    assert_eq!(shop.age(30 * DAY), Default::default());
+    assert!(shop.store.refusals().is_empty() && !file_has(&shop, "kkk"));
+}
+
+#[test]
+fn a_released_claim_takes_its_paths_with_it() {
+    let shop = explaining();
+    let begin = |n| shop.store.begin(sale("a", &json!({ "diagnosis": n })), Lease::new(DAY));
+    let Ok(Begun::Claimed(held)) = begin(1) else { panic!() };
+    assert_matches!(begin(2), Err(Error::Mismatch));
+    shop.store.renew(&held, DAY).and_then(|()| shop.store.release(&held)).unwrap();
+    assert_eq!(
+        (refusals(&shop.store), file_has(&shop, "diagnosis")),
+        (vec!["a mismatch 1 payload".into()], false)
+    );
 }

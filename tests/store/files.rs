@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use counterfoil::{
-    Access, Ages, Compaction, Error, Format, ManualClock, Options, Refusal, Result, Status, Store,
-    unstable,
+    Access, Ages, Compaction, Error, Format, ManualClock, Options, Outcome, Refusal, Result,
+    Status, Store, unstable,
 };
 use tempfile::TempDir;
 
@@ -345,4 +345,29 @@ fn a_rewrite_keeps_the_access_list_and_the_lock() {
     let length = getxattr(&path, NAME, &mut kept[..]).unwrap();
     assert_eq!(kept[..length], list);
     assert!(matches!(Store::open(&path), Err(Error::Refused { reason: Refusal::Locked, .. })));
+}
+
+#[test]
+fn a_running_store_repairs_its_real_file_once_no_reader_has_it() {
+    for format in [Format::V1, Format::V2] {
+        let (directory, clock) = (tempfile::tempdir().unwrap(), ManualClock::new(PRESENT));
+        let path = directory.path().join("store");
+        let options = Options::new().format(format).clock(clock.clone()).shared_readers(true);
+        drop(options.open(&path).unwrap());
+        let damaged =
+            unstable::RawRecord { table: "rows", key: b"gone\0".to_vec(), value: vec![1; 9] };
+        unstable::put_record(&unstable::file_volume(&path).unwrap(), damaged).unwrap();
+
+        let store = options.open(&path).unwrap();
+        let reader = options.access(Access::ReadOnly).open(&path).unwrap();
+        let repairs_after = |key| {
+            clock.advance(DAY);
+            store.execute(adjustment(key, 1), |_| Ok(Outcome::Accepted(0))).unwrap();
+            store.counters().recoveries
+        };
+        assert!(!store.verify().unwrap().is_sound());
+        assert_eq!(repairs_after("a"), 0);
+        drop(reader);
+        assert_eq!((repairs_after("b"), store.lost_rows().unwrap().len()), (1, 1), "{format:?}");
+    }
 }

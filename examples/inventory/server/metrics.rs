@@ -35,8 +35,14 @@ impl Text {
     }
 
     /// A gauge with a series for each case, which is 1 for the present one.
-    fn cases<T: Display + PartialEq>(&mut self, name: &str, help: &str, all: &[T], now: Option<T>) {
-        let sample = |it| (format!("{{{name}=\"{it}\"}}"), u8::from(now.as_ref() == Some(it)));
+    fn cases<T: Display + PartialEq>(
+        &mut self,
+        [name, label]: [&str; 2],
+        help: &str,
+        all: &[T],
+        now: Option<T>,
+    ) {
+        let sample = |it| (format!("{{{label}=\"{it}\"}}"), u8::from(now.as_ref() == Some(it)));
         self.family((name, "gauge", help), all.iter().map(sample));
     }
 
@@ -57,7 +63,7 @@ pub fn text(health: &Health, counters: &Counters) -> String {
     let conditions =
         [Condition::Running, Condition::Recovering, Condition::Full, Condition::Halted];
     out.cases(
-        "condition",
+        ["condition", "condition"],
         "Whether the store takes new work.",
         &conditions,
         Some(health.condition),
@@ -80,7 +86,12 @@ pub fn text(health: &Health, counters: &Counters) -> String {
 
     let doubts =
         [DateDoubt::NotSet, DateDoubt::JumpedAhead, DateDoubt::JumpedBack, DateDoubt::NotVouched];
-    out.cases("date_doubt", "Why the store is unsure of the date.", &doubts, health.clock.doubt);
+    out.cases(
+        ["date_doubt", "reason"],
+        "Why the store is unsure of the date.",
+        &doubts,
+        health.clock.doubt,
+    );
     out.gauge(
         "blocked_date_ranges",
         "Dates to come that refuse new work.",

@@ -44,6 +44,8 @@ pub enum Command {
     Refusals {
         /// The store's file
         store: PathBuf,
+        /// Only this scope's
+        scope: Option<String>,
     },
     /// List receipts, by scope, time, kind or outcome
     #[command(after_help = history::EXAMPLES)]
@@ -53,7 +55,7 @@ pub enum Command {
         /// The store's file
         store: PathBuf,
     },
-    /// List the application's tables
+    /// List the tables, with their sizes and forms of key
     Tables {
         /// The store's file
         store: PathBuf,

@@ -2,9 +2,10 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use counterfoil::{HistoryQuery, Snapshot, Timestamp, Verdict};
+use counterfoil::{Cursor, HistoryQuery, Snapshot, Store, Timestamp, Verdict};
 use serde_json::json;
 
 use crate::evidence::Shown;
@@ -28,22 +29,22 @@ pub struct Arguments {
     /// Only this scope's receipts
     scope: Option<String>,
     /// Only those recorded at this time or later
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    #[arg(long, alias = "from", value_name = "TIME", allow_hyphen_values = true)]
     since: Option<String>,
     /// Only those recorded at this time or earlier; a date takes in its whole day
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    #[arg(long, alias = "to", value_name = "TIME", allow_hyphen_values = true)]
     until: Option<String>,
     /// Only those of this kind
     #[arg(long)]
     kind: Option<String>,
-    /// Only those with this outcome
-    #[arg(long, ignore_case = true)]
+    /// Only those with this outcome; for mismatches and expired retries, see `refusals`
+    #[arg(long, alias = "outcome", ignore_case = true)]
     status: Option<Outcome>,
     /// Start with the latest
     #[arg(long)]
     newest_first: bool,
     /// Stop after this many receipts
-    #[arg(long, value_name = "COUNT")]
+    #[arg(short = 'n', long, value_name = "COUNT")]
     limit: Option<usize>,
     /// Also show the details, which may hold personal data
     #[arg(long)]
@@ -60,13 +61,14 @@ enum Outcome {
 impl Arguments {
     fn times(&self) -> Result<[Option<Timestamp>; 2]> {
         let now = jiff::ZonedDateTime::now();
-        let read = |flag, text: &Option<String>, edge| {
-            let read =
-                |text| when::parse(text, edge, &now).with_context(|| format!("{flag} {text:?}"));
-            text.as_deref().map(read).transpose()
-        };
-        let times =
-            [read("--since", &self.since, Edge::Start)?, read("--until", &self.until, Edge::End)?];
+        let since = self.since.as_ref().map(|text| {
+            when::parse(text, Edge::Start, &now).with_context(|| format!("--since {text:?}"))
+        });
+        let since = since.transpose()?;
+        let until = self.until.as_ref().map(|text| {
+            when::parse_end(text, since, &now).with_context(|| format!("--until {text:?}"))
+        });
+        let times = [since, until.transpose()?];
         if let [Some(since), Some(until)] = times {
             ensure!(since <= until, "--since is after --until: {}", text::span(&(since..=until)));
         }
@@ -148,35 +150,53 @@ pub fn run(session: &mut Session, arguments: &Arguments) -> Result<Ending> {
     if lost > 0 {
         remark(format_args!("damage has taken {lost} receipts that may have been among these"));
     }
-    if listed == 0 && limit > 0 {
-        remark(why_none(&opened.0, arguments.scope.as_deref(), times)?);
+    let ((snapshot, store), [since, until]) = (opened, times);
+    let range = || {
+        let [since, until] = [(since, "the start"), (until, "the end")]
+            .map(|(time, or)| time.map_or(or.into(), text::time));
+        format!("from {since} to {until}")
+    };
+    let has_times = since.or(until).is_some();
+    match &arguments.scope {
+        Some(scope) if listed == 0 && !has_receipts(&snapshot, scope)? => {
+            let is_time = when::parse(scope, Edge::Start, &jiff::ZonedDateTime::now()).is_ok();
+            ensure!(
+                !(has_times && is_time),
+                "{scope:?} was taken for a scope; put a time with spaces in quotes"
+            );
+            remark(format_args!(
+                "there is no scope {scope:?} with any receipt; `counterfoil scopes` lists them"
+            ));
+        }
+        _ if listed == 0 && limit > 0 => remark(format_args!("no receipt matches {}", range())),
+        _ if has_times => remark(format_args!("searched {}", range())),
+        _ => {}
+    }
+    if has_times || listed == 0 {
+        remark_on_sweeps(&store, since)?;
     }
     Ok(Ending::Done)
 }
 
-fn why_none(
-    snapshot: &Snapshot,
-    scope: Option<&str>,
-    times: [Option<Timestamp>; 2],
-) -> Result<String> {
-    let query = scope.into_iter().fold(HistoryQuery::new(), HistoryQuery::scope);
-    let mut page = snapshot.search(&query, None, 1)?;
-    while page.receipts.is_empty() && !page.is_last {
-        page = snapshot.search(&query, Some(page.next), 1)?;
+/// A list from before the window may look whole, since pinned receipts outlast the others.
+fn remark_on_sweeps(store: &Store, since: Option<Timestamp>) -> Result<()> {
+    let (policy, now) = (store.policy()?, store.clock()?.wall.unix_millis());
+    let window =
+        policy.rules().map(|(.., keep)| keep.window()).fold(policy.keep().window(), Duration::min);
+    let age = since
+        .map_or(u128::MAX, |since| now.saturating_sub(since.unix_millis()).try_into().unwrap_or(0));
+    if window != Duration::MAX && age > window.as_millis() {
+        remark(format_args!("receipts older than {} may have been swept", text::age(window)));
     }
-    let [since, until] = times.map(|time| time.map(text::time));
-    Ok(match (page.receipts.first(), scope) {
-        (None, Some(scope)) => {
-            format!("there is no scope {scope:?} with any receipt; `counterfoil scopes` lists them")
-        }
-        (None, None) => "the store has no receipts".to_owned(),
-        (Some(oldest), _) => format!(
-            "no receipt matches from {} to {}; the oldest that is kept is from {}",
-            since.as_deref().unwrap_or("the start"),
-            until.as_deref().unwrap_or("the end"),
-            text::time(oldest.recorded_at())
-        ),
-    })
+    Ok(())
+}
+
+fn has_receipts(snapshot: &Snapshot, scope: &str) -> Result<bool> {
+    let mut page = snapshot.history(scope, Cursor::default(), 1)?;
+    while page.receipts.is_empty() && !page.is_last {
+        page = snapshot.history(scope, page.next, 1)?;
+    }
+    Ok(!page.receipts.is_empty())
 }
 
 pub fn scopes(session: &mut Session, store: &Path) -> Result<Ending> {

@@ -64,7 +64,7 @@ fn run(command: Command, mut session: Session) -> Result<Ending> {
     let ending = match command {
         Command::Stats { store } => stats::run(session, &store),
         Command::Get(arguments) => evidence::get(session, &arguments),
-        Command::Refusals { store } => refusals::list(session, &store),
+        Command::Refusals { store, scope } => refusals::list(session, &store, scope.as_deref()),
         Command::History(arguments) => history::run(session, &arguments),
         Command::Scopes { store } => history::scopes(session, &store),
         Command::Tables { store } => tables::tables(session, &store),

@@ -36,7 +36,7 @@ struct Change {
     #[arg(long, value_name = "AGE", value_parser = parse_age, group = "rule")]
     keep_full: Option<Duration>,
     /// Replay a receipt until it is this old, such as 30d or forever; lowers the other age to match
-    #[arg(long, value_name = "AGE", value_parser = parse_age, group = "rule")]
+    #[arg(long, alias = "window", value_name = "AGE", value_parser = parse_age, group = "rule")]
     keep_compact: Option<Duration>,
     /// Set those ages for this kind alone
     #[arg(long, group = "selector", requires = "rule")]

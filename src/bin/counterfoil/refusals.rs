@@ -9,13 +9,14 @@ use serde_json::{Value, json};
 use crate::session::Session;
 use crate::{Ending, text};
 
-pub fn list(session: &mut Session, store: &Path) -> Result<Ending> {
-    let refusals = session.open_to_read(store)?.refusals();
+pub fn list(session: &mut Session, store: &Path, scope: Option<&str>) -> Result<Ending> {
+    let mut refusals = session.open_to_read(store)?.refusals();
+    refusals.retain(|it| scope.is_none_or(|scope| scope == it.id.scope()));
     session.print_list(
         &["last_at", "status", "count", "scope", "key", "kind", "differs"],
         refusals.iter().map(to_json),
-        "no refusals are on record. A daemon keeps them under Options::explain_refusals, and saves \
-         them with its next commit",
+        "no refusals are on record. A daemon keeps them only under Options::explain_refusals, and saves \
+         them only with its next commit or as it closes",
     )
 }
 

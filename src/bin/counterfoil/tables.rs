@@ -25,7 +25,7 @@ pub struct Rows {
     #[arg(long, value_name = "PART", allow_negative_numbers = true)]
     prefix: Vec<String>,
     /// Stop after this many rows
-    #[arg(long, value_name = "COUNT")]
+    #[arg(short = 'n', long, value_name = "COUNT")]
     limit: Option<usize>,
 }
 
@@ -44,10 +44,20 @@ pub fn rows(session: &mut Session, Rows { store, table, prefix, limit }: &Rows) 
         || format!("there is no table {table:?} with any row; `counterfoil tables` lists them");
     ensure!(snapshot.untyped_rows(table, &[])?.next().is_some(), NotFound(missing()));
 
-    let prefix = Vec::from_iter(prefix.iter().map(String::as_str));
-    let mut rows = snapshot.untyped_rows(table, &prefix)?.peekable();
+    let scan = |parts: &[String]| {
+        snapshot.untyped_rows(table, &Vec::from_iter(parts.iter().map(String::as_str)))
+    };
+    // The library takes a time in milliseconds, and people paste it as it is printed.
+    let in_milliseconds = |part: &String| {
+        part.parse().map_or(part.clone(), |it: jiff::Timestamp| it.as_millisecond().to_string())
+    };
+    let mut rows = scan(prefix)
+        .or_else(|_| scan(&Vec::from_iter(prefix.iter().map(in_milliseconds))))?
+        .peekable();
     if rows.peek().is_none() {
-        remark(format_args!("no key in {table:?} starts with {prefix:?}"));
+        remark(format_args!(
+            "no key in {table:?} starts with {prefix:?}; give --prefix once for each part"
+        ));
     } else if !session.json {
         writeln!(session.out(), "{}", line("KEY", "REVISION", "VALUE"))?;
     }

@@ -37,7 +37,7 @@ pub fn upgrade(session: &mut Session, store: &Path) -> Result<Ending> {
     session.summarise(
         &json!({ "format": format.version(), "upgraded": upgraded }),
         format_args!(
-            "{store:?} {} format {format}",
+            "{store:?} {} format {format}, which older releases refuse",
             if upgraded { "now has" } else { "already has" }
         ),
     )?;

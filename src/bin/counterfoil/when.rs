@@ -19,17 +19,36 @@ pub enum Edge {
     End,
 }
 
+/// Reads the end of a range, where a time of day alone is the next such from its `start`.
+pub fn parse_end(text: &str, start: Option<Timestamp>, now: &ZonedDateTime) -> Result<Timestamp> {
+    let is_time_alone = time_of_day(without_utc(&text.trim().to_lowercase()).0).is_some();
+    let Some(start) = start.filter(|_| is_time_alone) else { return parse(text, Edge::End, now) };
+    let day = jiff::Timestamp::from_millisecond(start.unix_millis())?;
+    let day = ZonedDateTime::new(day, now.time_zone().clone());
+    match parse(text, Edge::End, &day)? {
+        end if end >= start => Ok(end),
+        _ => parse(text, Edge::End, &day.tomorrow()?),
+    }
+}
+
 /// A time without a date is today's, and one without an offset is in the zone of `now`.
 pub fn parse(text: &str, edge: Edge, now: &ZonedDateTime) -> Result<Timestamp> {
-    let text = text.trim().to_lowercase();
+    // As `date` and git write an offset.
+    let text =
+        text.trim().to_lowercase().replace(" at ", " ").replace(" +", "+").replace(" -", "-");
     let time = match age(&text) {
         Some(age) => now.timestamp().checked_sub(age)?,
-        None => match text.strip_suffix("utc").or(text.strip_suffix('z')) {
-            Some(text) => on_the_calendar(text.trim(), edge, &now.with_time_zone(TimeZone::UTC))?,
-            None => on_the_calendar(&text, edge, now)?,
+        None => match without_utc(&text) {
+            (text, true) => on_the_calendar(text, edge, &now.with_time_zone(TimeZone::UTC))?,
+            _ => on_the_calendar(&text, edge, now)?,
         },
     };
     Ok(Timestamp::from_unix_millis(time.as_millisecond()))
+}
+
+fn without_utc(text: &str) -> (&str, bool) {
+    let rest = text.strip_suffix("utc").or(text.strip_suffix('z'));
+    rest.map_or((text, false), |rest| (rest.trim(), true))
 }
 
 fn age(text: &str) -> Option<Duration> {
@@ -78,6 +97,7 @@ fn date(text: &str, now: &ZonedDateTime) -> Option<Date> {
 
 fn time_of_day(text: &str) -> Option<Time> {
     let forms = ["%H:%M", "%H:%M:%S%.f", "%I%p", "%I:%M%p", "%I:%M:%S%p"];
+    let text = text.replace("noon", "12pm").replace("midnight", "12am");
     forms.into_iter().find_map(|form| Time::strptime(form, text.replace(' ', "")).ok())
 }
 
@@ -96,7 +116,8 @@ mod tests {
     fn spellings_of_one_time_agree() {
         let spellings = "2026-03-02T13:00:00Z|2026-03-02t13:00:00.000z|2026-03-02T15:00+02:00|2026-03-02 14:00|\
             2026-03-02T14:00:00|2026-03-02 13:00 UTC|2026/03/02 14:00|2026-3-2 2pm|14:00| 14:00:00 |13:00Z|2pm|\
-            2:00 PM|today 14:00|2h30m|2h 30m ago|150 minutes ago|-150m|2026-03-02 14:00:00+01:00";
+            2:00 PM|today 14:00|2h30m|2h 30m ago|150 minutes ago|-150m|2026-03-02 14:00:00+01:00|\
+            2026-03-02 08:00:00 -0500|today at 2pm";
         for text in spellings.split('|') {
             assert_eq!(read(text, Edge::End), "2026-03-02T13:00:00.000Z", "{text}");
         }
@@ -107,6 +128,19 @@ mod tests {
         for text in ["2026-03-01", "Yesterday"] {
             assert_eq!(read(text, Edge::Start), "2026-02-28T23:00:00.000Z");
             assert_eq!(read(text, Edge::End), "2026-03-01T22:59:59.999Z");
+        }
+    }
+
+    #[test]
+    fn a_range_ends_at_the_next_such_time_of_day() {
+        let now = ZonedDateTime::new("2026-03-02T15:30:00Z".parse().unwrap(), TimeZone::UTC);
+        for (start, end, expected) in [
+            ("yesterday noon", "3pm", "2026-03-01T15:00:00.000Z"),
+            ("2026-02-28 23:00", "02:00Z", "2026-03-01T02:00:00.000Z"),
+            ("yesterday noon", "today 3pm", "2026-03-02T15:00:00.000Z"),
+        ] {
+            let start = parse(start, Edge::Start, &now).ok();
+            assert_eq!(text::time(parse_end(end, start, &now).unwrap()), expected);
         }
     }
 

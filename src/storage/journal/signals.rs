@@ -4,14 +4,17 @@
 use std::fs::File;
 use std::io;
 use std::ops::Bound::Included;
+use std::ops::Range;
 
 use redb::StorageBackend;
 use redb::backends::FileBackend;
 
 use crate::storage::backend::into_io;
 
-/// Locked while a writer that has recovered the journal is running. redb's own bytes start at 2^62.
-const WRITER: u64 = 1 << 61;
+/// redb's own bytes start after these.
+pub(in crate::storage) const SIGNAL_BYTES: Range<u64> = 1 << 61..1 << 62;
+/// Locked while a writer that has recovered the journal is running.
+const WRITER: u64 = SIGNAL_BYTES.start;
 
 /// Without a file to lock, there are no other processes to tell.
 pub(in crate::storage) struct Signals(Option<FileBackend>);
