@@ -29,5 +29,5 @@ pub fn seeds() -> Vec<Vec<u8>> {
 fn the_sample_has_a_record_in_every_table() {
     let tables: std::collections::BTreeSet<_> =
         SAMPLE.records.iter().map(|record| record.table).collect();
-    assert_eq!(tables.len(), 11, "{tables:?}");
+    assert_eq!(tables.len(), 12, "{tables:?}");
 }

@@ -1,12 +1,13 @@
 //! A small store with every kind of record in it, written by the library itself.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use counterfoil::unstable::{self, MemoryVolume, RawRecord};
 use counterfoil::{
-    Ages, DatedKeys, Keep, Lease, ManualClock, Operation, OperationId, Options, Outcome, Reply,
-    Result, Store, Sweeping, Table, Timestamp,
+    Ages, Clock, DatedKeys, Keep, Lease, ManualClock, Operation, OperationId, Options, Outcome,
+    Reply, Result, Store, Sweeping, Table, Timestamp,
 };
 
 pub const NUMBERS: Table<(String, u8), Vec<u8>> = Table::new("numbers");
@@ -35,9 +36,13 @@ pub static SAMPLE: LazyLock<Sample> = LazyLock::new(|| {
         if number == 17 {
             clock.advance(8 * 24 * HOUR);
             store.sweep(Ages::ByStoreTime).unwrap();
+        } else if number == 19 {
+            clock.set_wall(Timestamp::from_unix_millis(clock.wall().unix_millis() - 1));
+            store.execute(operation(19, 0), |_| unreachable!()).unwrap_err();
+            execute(&store, 4).unwrap_err();
         }
     }
-    let open = Operation::<u8>::new(id(OPERATIONS), "long", OPERATIONS).detail("detail");
+    let open = operation(OPERATIONS, OPERATIONS);
     drop(store.begin(open, Lease::new(HOUR)).unwrap());
     let crashed = volume.bytes();
     store.close().unwrap();
@@ -47,7 +52,7 @@ pub static SAMPLE: LazyLock<Sample> = LazyLock::new(|| {
 pub fn options() -> (Options, ManualClock) {
     let clock = ManualClock::new(START);
     let options = Options::new().clock(clock.clone()).sweeping(Sweeping::BetweenCommits);
-    let options = options.journal_bytes(128 << 10);
+    let options = options.journal_bytes(128 << 10).explain_refusals(true);
     (unstable::with_seed(unstable::with_directory_entries(options, 8), 1), clock)
 }
 
@@ -60,9 +65,13 @@ pub fn id(number: u8) -> OperationId {
     OperationId::new("scope", key).unwrap()
 }
 
-pub fn execute(store: &Store, number: u8) -> Result<Reply<u8>> {
+pub fn operation(number: u8, payload: u8) -> Operation<'static, u8> {
     let kind = if number.is_multiple_of(3) { "long" } else { "short" };
-    let operation = Operation::new(id(number), kind, number).detail("detail");
+    Operation::new(id(number), kind, BTreeMap::from([("field", [payload])])).detail("detail")
+}
+
+pub fn execute(store: &Store, number: u8) -> Result<Reply<u8>> {
+    let operation = operation(number, number);
     let operation = if number == 21 { operation.resolves("6").corrects("0") } else { operation };
     store.execute(operation, |tx| {
         let mut numbers = tx.get(NUMBERS, ("row", number % 2))?.unwrap_or_default();
