@@ -3,7 +3,6 @@
 use std::fmt::Debug;
 use std::fs::File;
 use std::io;
-use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 
@@ -61,7 +60,7 @@ impl Disk for FileDisk {
     }
 
     #[cfg(target_os = "linux")]
-    fn release(&self, bytes: Range<u64>) -> io::Result<()> {
+    fn release(&self, bytes: std::ops::Range<u64>) -> io::Result<()> {
         use rustix::fs::FallocateFlags as Flags;
         let flags = Flags::PUNCH_HOLE | Flags::KEEP_SIZE;
         match rustix::fs::fallocate(&self.file, flags, bytes.start, bytes.end - bytes.start) {
