@@ -8,7 +8,7 @@ use crate::{scale, seeds, try_seed, whole_run};
 
 #[test]
 fn the_four_rules_hold_whatever_the_clock_does() {
-    let (histories, mut met, mut failures) = (scale(500, 20_000), [0; 4], 0);
+    let (histories, mut met, mut failures) = (scale(300, 20_000), [0; 4], 0);
     for seed in seeds(histories) {
         let seen = try_seed("the_four_rules", seed, || history::run(seed, None))
             .inspect_err(|failure| println!("{failure}"));

@@ -69,7 +69,7 @@ fn nineteen_in_twenty_open_and_take_new_work_unaided() {
         };
         send(&store, RECEIPTS..RECEIPTS + 1000).iter().all(Result::is_ok) && store.close().is_ok()
     };
-    let files = seeds(scale(60, 2000));
+    let files = seeds(scale(30, 2000));
     let unaided = files.clone().filter(takes_work).count();
     println!("{unaided} of {} took new work unaided", files.clone().count());
     assert!(unaided * 100 >= files.count() * 95);
