@@ -7,6 +7,7 @@ use uuid::Uuid;
 use super::key::{AsKey, SEALED, TableKey};
 use crate::storage::key::{StoredKey, write_escaped};
 use crate::time::timestamp::Timestamp;
+use crate::types::hex;
 
 /// One part of a row's key. It displays as it is spelled in Rust, with bytes in hex and a time in milliseconds.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -114,9 +115,5 @@ fn array_length(form: &str) -> Option<usize> {
 }
 
 fn from_hex(text: &str) -> Option<Vec<u8>> {
-    let (pairs, []) = text.strip_prefix("0x").unwrap_or(text).as_bytes().as_chunks::<2>() else {
-        return None;
-    };
-    let digit = |byte| char::from(byte).to_digit(16).map(|digit| digit as u8);
-    pairs.iter().map(|&[high, low]| Some(digit(high)? << 4 | digit(low)?)).collect()
+    hex::decode(text.strip_prefix("0x").unwrap_or(text))
 }

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use super::encoded::Encoded;
 use super::error::{Error, Result};
+use super::hex;
 use super::id::{Issue, OperationId};
 use super::outline::Outline;
 
@@ -54,15 +55,8 @@ impl FromStr for Fingerprint {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let invalid = || Error::invalid("fingerprint", "it is not 64 hex digits");
-        let (pairs, []) = text.as_bytes().as_chunks::<2>() else { return Err(invalid()) };
-        let digit = |byte| char::from(byte).to_digit(16).map(|digit| digit as u8);
-        let bytes = pairs.iter().map(|&[high, low]| Some(digit(high)? << 4 | digit(low)?));
-        bytes
-            .collect::<Option<Vec<_>>>()
-            .and_then(|it| it.try_into().ok())
-            .map(Self)
-            .ok_or_else(invalid)
+        let bytes = hex::decode(text).and_then(|bytes| bytes.try_into().ok());
+        bytes.map(Self).ok_or_else(|| Error::invalid("fingerprint", "it is not 64 hex digits"))
     }
 }
 
