@@ -28,6 +28,7 @@ enum Ending {
     InDoubt,
     Salvaged,
     SalvagedWithConsent,
+    /// The file was cut short before any copy of its header, and any receipt.
     NothingLeft,
 }
 
@@ -232,6 +233,7 @@ fn check(original: &Original, bytes: &[u8], must_salvage: bool) -> Result<Ending
         Ok(_) | Err(Error::Damaged(_) | Error::Refused { reason: Refusal::NotAStore, .. }) => {
             let (report, volume) = match salvage(&options, bytes) {
                 Err(Error::Refused { reason: Refusal::NotAStore, .. }) => {
+                    ensure!(bytes.len() < original.bytes.len(), "a whole file was given up");
                     return Ok(Ending::NothingLeft);
                 }
                 salvaged => salvaged.context("the salvage")?,
