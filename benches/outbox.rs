@@ -137,11 +137,10 @@ fn measure<S: Sink>(
     Ok(())
 }
 
-/// Of all threads that are alive, on Linux.
+/// Of all threads, those that have ended too. It is zero outside Linux.
 fn processor_time() -> Duration {
-    let threads = std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
-    let nanos = threads.filter_map(|it| {
-        process_figure(&format!("task/{}/schedstat", it.file_name().to_str()?), "")
-    });
-    Duration::from_nanos(nanos.sum())
+    #[cfg(target_os = "linux")]
+    return rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime).try_into().unwrap();
+    #[cfg(not(target_os = "linux"))]
+    Duration::ZERO
 }
