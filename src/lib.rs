@@ -42,7 +42,7 @@
 //! | do work outside the store | [`Store::begin`] |
 //! | back up, restore or check a store | [`Store::backup`], [`Options::restore`], [`Store::verify`] |
 //! | go on after damage or a failing disk | [`Options::recover_in_place`], [`Options::salvage`], [`Store::lost_rows`] |
-//! | keep or raise the format of a file | [`Format`], [`Options::upgrade`] |
+//! | convert a file of an older format | [`Store::open`], [`Options::upgrade`] |
 //! | say why a retry was refused | [`Options::explain_refusals`], [`Store::explain`], [`Store::refusals`] |
 //! | watch a running store | [`Store::health`], [`Store::counters`] |
 //! | handle a failure | [`Error`], [`Error::retry`] |
@@ -84,6 +84,8 @@ mod outbox;
 mod refusals;
 
 mod admin;
+
+mod legacy;
 
 mod commit;
 
@@ -132,7 +134,7 @@ pub use rows::scan::Rows;
 pub use rows::table::{Row, Table};
 pub use rows::untyped::UntypedRow;
 pub use storage::failure::quiet_about_damage;
-pub use storage::settings::CommitMode;
+pub use storage::layout::FORMAT_VERSION;
 pub use store::batch::{Answers, Batch};
 pub use store::handle::Store;
 pub use store::health::{Condition, Health};
@@ -147,7 +149,7 @@ pub use types::backoff::Backoff;
 pub use types::difference::Difference;
 pub use types::encoded::Encoded;
 pub use types::error::{Blocked, BoxError, Error, Refusal, Result, Retry};
-pub use types::format::Format;
+
 pub use types::id::OperationId;
 pub use types::intent::Fingerprint;
 pub use types::latency::Latency;

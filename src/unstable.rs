@@ -90,7 +90,7 @@ pub fn decode_receipt(position: u64, bytes: &[u8]) -> Result<Receipt> {
     record::decode(Seq(position), bytes)
 }
 
-/// The blocks, as keys and values, that format 2 makes of the log's records at these positions.
+/// The blocks, as keys and values, that a checkpoint makes of the log's records at these positions.
 #[must_use]
 pub fn pack_blocks(records: &[(u64, &[u8])]) -> Vec<(Vec<u8>, Vec<u8>)> {
     block::pack(PACKER, records, &mut LogTally::default())
@@ -161,7 +161,7 @@ pub fn append_to_journal(volume: &dyn Volume, record: &[u8]) -> Result<()> {
 }
 
 fn open_raw(volume: &dyn Volume) -> Result<Database> {
-    Database::open(volume, Settings::new(PACKER), None)
+    Database::open(volume, Settings::new(PACKER))
 }
 
 fn area(table: &str) -> Result<Area> {

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::mem::take;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
@@ -23,11 +24,10 @@ use crate::storage::database::Database;
 use crate::storage::edits::Edits;
 use crate::storage::key::StoredKey;
 use crate::storage::settings::Settings;
-use crate::storage::volume::{Draft, Volume};
+use crate::storage::volume::Disk;
 use crate::time::origin::Origin;
 use crate::time::timestamp::Timestamp;
 use crate::types::error::{Error, Result};
-use crate::types::format::Format;
 use crate::types::limits::Limits;
 use crate::types::receipt::{Epoch, Revision};
 
@@ -50,12 +50,12 @@ enum Line {
 
 pub(crate) fn import(
     from: impl Read,
-    format: Format,
+
     epoch: Epoch,
     limits: &Limits,
-    to: &dyn Volume,
+    to: Arc<dyn Disk>,
     settings: Settings,
-) -> Result<Box<dyn Draft>> {
+) -> Result<()> {
     let largest_record = (limits.result_bytes + limits.detail_bytes).max(limits.write_bytes);
     // Base64 adds a third, and names take the rest.
     let mut lines = LineReader::new(from, largest_record / 3 * 4 + (1 << 20));
@@ -71,10 +71,10 @@ pub(crate) fn import(
         return Err(lines.refuse("it does not describe the store"));
     };
 
-    let header = Header::new(format, store.id.0, store.salt.0, Header::DEFAULT_SEGMENT_ENTRIES)?;
-    Database::build(to, header.blueprint(settings.journal_bytes)?, settings, |database| {
+    let header = Header::new(store.id.0, store.salt.0, Header::DEFAULT_SEGMENT_ENTRIES)?;
+    Database::build(to, header.encode().1, settings, |database| {
         let at_line = |lines: &LineReader<_>, error| match error {
-            Error::Io(_) => error,
+            Error::Io(_) | Error::Recovering(_) => error,
             Error::Invalid { what: "export", reason } | Error::Damaged(reason) => {
                 lines.refuse(reason)
             }
@@ -114,9 +114,6 @@ impl<'a> Builder<'a> {
         epoch: Epoch,
         database: &'a mut Database,
     ) -> Result<Self> {
-        if store.schema.needs_format_2() {
-            header.format.ensure_2("migrations, rows with versions or writes without an id")?;
-        }
         let mut manifest = Manifest {
             head: Head { next: Seq(store.next_position), revision: Revision::new(store.revision) },
             origin: Origin::Restored,
@@ -130,7 +127,7 @@ impl<'a> Builder<'a> {
             ..Manifest::new(epoch, Timestamp::from_unix_millis(0))
         };
         manifest.set_policy(store.policy.into_policy()?);
-        manifest.policy.ensure_fits(header.format)?;
+
         let import = Import { header, manifest, edits: Edits::default() };
         Ok(Self { database, import, receipts: ReceiptImporter::new(header), last_row: None })
     }

@@ -6,6 +6,7 @@ use crate::kind::verification::Verification;
 use crate::state::durable::State;
 use crate::storage::area::Area;
 use crate::storage::frame;
+use crate::storage::layout::FORMAT_VERSION;
 use crate::time::now::Now;
 use crate::time::report::ClockReport;
 use crate::types::error::{Error, Result};
@@ -39,10 +40,10 @@ pub(crate) fn ensure_sound(state: &State) -> Result<()> {
     found.problems.into_iter().next().map_or(Ok(()), |it| Err(Error::Damaged(it)))
 }
 
-/// Leaves `file_bytes` and `open_snapshots`, which no snapshot knows, at zero.
+/// The caller fills in `format`, `file_bytes` and `open_snapshots`, which no snapshot knows.
 pub(crate) fn stats(state: &State, now: Now, clock: ClockReport) -> Result<Stats> {
     let mut stats = Stats {
-        format: state.header.format,
+        format: FORMAT_VERSION,
         journal_bytes: state.tables.journal_bytes(),
         revision: state.head.revision,
         epoch: state.manifest.epoch,

@@ -18,16 +18,18 @@ use crate::storage::scan::{ALL, End};
 use crate::storage::tables::Tables;
 use crate::storage::totals;
 use crate::types::error::{Error, Refusal, Result};
-use crate::types::format::Format;
 use crate::types::id::random;
 
 /// See [`Rank`](crate::storage::pages::mend::Rank).
-pub(super) fn rank(meta: &[Record], log_records: u64) -> Option<Age> {
-    let get = |key: &[u8]| meta.iter().find(|it| it.0 == key).map(|it| &it.1[..]);
-    let manifest = Manifest::decode(get(manifest::KEY)?).ok()?;
-    let positions =
-        totals::receipts_in(meta).unwrap_or(log_records).saturating_add(manifest.retired);
-    Some(Age { positions, ..age(&manifest) })
+pub(crate) fn rank(meta: &[Record], _log_blocks: u64) -> Option<Age> {
+    age_of(meta, totals::receipts_in(meta)?)
+}
+
+/// How far a store has come whose meta area has these records, and whose log has so many `receipts`.
+pub(crate) fn age_of(meta: &[Record], receipts: u64) -> Option<Age> {
+    let (_, stored) = meta.iter().find(|(key, _)| key == manifest::KEY)?;
+    let manifest = Manifest::decode(stored).ok()?;
+    Some(Age { positions: receipts.saturating_add(manifest.retired), ..age(&manifest) })
 }
 
 fn age(manifest: &Manifest) -> Age {
@@ -50,28 +52,26 @@ pub(super) fn header(tables: &Tables, identity: Option<&[u8]>) -> Result<Option<
     copies.iter().find_map(|copy| unless_damaged(Header::decode(copy)).transpose()).transpose()
 }
 
-/// A header under which the receipts can be indexed afresh. All else that went by hashes is of no use.
-pub(super) fn new_header(database: &mut Database) -> Result<Header> {
-    let tables = database.tables()?;
-    let mut key_bytes = tables.read(Log::AREA).end(ALL, End::First)?.map(|it| it.0.len());
-    tables.each_found(Log::AREA, |key, _| {
-        key_bytes.get_or_insert(key.len());
+/// A header under which the receipts can be indexed afresh, unless nothing shows that the file was a store.
+pub(super) fn new_header(tables: &Tables) -> Result<Header> {
+    let mut has_receipts = tables.read(Log::AREA).end(ALL, End::First)?.is_some();
+    tables.each_found(Log::AREA, |_, _| {
+        has_receipts = true;
         Ok(())
     })?;
-    let format = match key_bytes {
-        None if tables.read(Area::Rows).count()? == 0 => {
-            return Err(Error::refused(Refusal::NotAStore));
-        }
-        Some(bytes) if bytes == size_of::<Seq>() && tables.journal_bytes() == 0 => Format::V1,
-        None if tables.journal_bytes() == 0 => Format::V1,
-        _ => Format::V2,
-    };
+    if !has_receipts && tables.read(Area::Rows).count()? == 0 {
+        return Err(Error::refused(Refusal::NotAStore));
+    }
+    Header::new(random()?, random()?, Header::DEFAULT_SEGMENT_ENTRIES)
+}
+
+/// Drops all that went by the hashes of a header that is lost.
+pub(super) fn drop_hashes(database: &mut Database) -> Result<()> {
     let mut edits = Edits::default();
     for area in [Area::Segments, Area::Marks, Area::TailIds] {
         edits.clear(area, vec![0]..vec![u8::MAX]);
     }
-    database.commit(&edits)?;
-    Header::new(format, random()?, random()?, Header::DEFAULT_SEGMENT_ENTRIES)
+    database.commit(&edits)
 }
 
 /// The newest manifest in any loose leaf.

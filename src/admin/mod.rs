@@ -6,11 +6,10 @@ pub(crate) mod export;
 #[cfg(feature = "export")]
 pub(crate) mod import;
 pub(crate) mod inspect;
-mod lost_meta;
+pub(crate) mod lost_meta;
 pub(crate) mod progress;
 pub(crate) mod repair;
 pub(crate) mod salvage;
-pub(crate) mod upgrade;
 
 use crate::claims::ClaimRecords;
 use crate::kind::Kind;

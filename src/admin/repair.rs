@@ -1,15 +1,16 @@
-//! Repairs a store in its own file: first the pages, and then what their loss means for the records.
+//! Repairs a store: first the pages, and then what their loss means for the records.
 
 use std::sync::Arc;
 
 use super::KINDS;
+use super::copy::{Source, copy_then};
 use crate::kind::repairing::Repairing;
 use crate::receipts::log::Log;
-use crate::receipts::packing::PACKER;
 use crate::receipts::setbacks::Setbacks;
 use crate::rows::lost;
 use crate::state::durable::State;
-use crate::state::header::{self, Header};
+use crate::state::header;
+use crate::state::header::Header;
 use crate::state::losses::{Doubt, Losses};
 use crate::state::manifest::Manifest;
 use crate::state::seq::Seq;
@@ -18,13 +19,14 @@ use crate::storage::database::Database;
 use crate::storage::edits::Edits;
 use crate::storage::gap::{Gap, KeySpan};
 use crate::storage::mending;
+use crate::storage::mending::Remains;
 use crate::storage::opened::OpenedFile;
 use crate::storage::scan::ALL;
 use crate::storage::settings::Settings;
 use crate::storage::tables::Tables;
+use crate::storage::volume::Disk;
 use crate::time::now::Now;
 use crate::types::error::Result;
-use crate::types::format::Format;
 use crate::types::repair::Repair;
 
 /// Reads the clocks, given what the store has saved of its time.
@@ -38,13 +40,30 @@ pub(crate) fn repair_in_place(
     clocks: ReadClocks<'_>,
 ) -> Result<Repair> {
     let damage = mending::mend(file)?;
-    let mut database = Database::open(file, Settings { check_pages: false, ..settings }, None)?;
+    let mut database = Database::open(file, Settings { check_pages: false, ..settings })?;
     let (header, manifest) = own_records(&database.tables()?)?;
     let mut repair = begin(&mut database, header, manifest, clocks)?;
     repair.report.damage = damage;
     repair_records(&mut repair)?;
     let report = finish(repair)?;
     database.checkpoint().and_then(|()| database.close()).map(|()| report)
+}
+
+/// The same repair for a file that may not be written to. It copies what is left into the empty file `to`.
+pub(crate) fn repair_a_copy(
+    remains: &Remains,
+    to: Arc<dyn Disk>,
+    settings: Settings,
+    clocks: ReadClocks<'_>,
+) -> Result<Repair> {
+    let (header, manifest) = own_records(&remains.tables)?;
+    copy_then(Source::Mended(&remains.tables), header, to, settings, |database| {
+        let mut repair = begin(database, header, manifest, clocks)?;
+        (repair.source, repair.report.damage) =
+            (Some(remains.tables.clone()), remains.problems.clone());
+        repair_records(&mut repair)?;
+        finish(repair)
+    })
 }
 
 /// The records that no repair can do without.
@@ -84,6 +103,7 @@ pub(super) fn begin<'a>(
         manifest,
         edits: Edits::default(),
         losses: Losses::default(),
+        source: None,
         is_salvage: false,
         report: Repair::default(),
     };
@@ -102,12 +122,9 @@ pub(super) fn repair_records(repair: &mut Repairing<'_>) -> Result<()> {
 }
 
 pub(super) fn finish(mut repair: Repairing<'_>) -> Result<Repair> {
-    repair.database.drop_found()?;
-    if repair.state.header.format > Format::V1 {
-        repair.database.recount(PACKER)?;
-        let state = State { tables: Arc::new(repair.database.tables()?), ..repair.state.clone() };
-        Setbacks::find(&state)?.add_edits(state.header.format, &mut repair.edits);
-    }
+    repair.database.drop_found_and_recount()?;
+    let state = State { tables: Arc::new(repair.database.tables()?), ..repair.state.clone() };
+    Setbacks::find(&state)?.add_edits(&mut repair.edits);
     let receipts = repair.database.tables()?.read(Log::AREA).count()?;
     repair.manifest.retired = repair.manifest.head.next.0.saturating_sub(receipts);
     // A pin that asked a sweep to come back may be lost, and a receipt that had left may be back.

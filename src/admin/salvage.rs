@@ -3,98 +3,84 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use super::copy::{Source, copy_then};
 use super::inspect::ensure_sound;
-use super::lost_meta;
-use super::repair::{self, ReadClocks};
+use super::repair::ReadClocks;
+use super::{lost_meta, repair};
 use crate::kind::repairing::{Repairing, unless_damaged};
 use crate::receipts::index::tail_ids;
 use crate::receipts::log::{Log, LogEntry};
-use crate::receipts::packing::PACKER;
 use crate::rows::lost;
-use crate::state::header;
 use crate::state::id_hash::IdHash;
 use crate::state::losses::Doubt;
 use crate::state::manifest::Manifest;
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
 use crate::storage::gap::KeySpan;
-use crate::storage::mending;
-use crate::storage::opened::FileLock;
+use crate::storage::mending::Remains;
 use crate::storage::settings::Settings;
-use crate::storage::volume::{Draft, Volume};
+use crate::storage::volume::Disk;
 use crate::time::clock::Clock;
 use crate::time::origin::Origin;
 use crate::types::error::{Error, Refusal, Result};
-use crate::types::format::Format;
 use crate::types::id::random;
 use crate::types::receipt::Epoch;
 use crate::types::repair::{LostIds, LostRows, Repair};
 
-/// Leaves `from` as it is, and keeps writers out of it until the lock that is returned is dropped.
+/// Writes a sound store into the empty file `to`.
 pub(crate) fn salvage(
-    from: &dyn Volume,
-    to: &dyn Volume,
+    remains: &Remains,
+    to: Arc<dyn Disk>,
     lost_ids: LostIds,
     settings: Settings,
     clock: &dyn Clock,
     clocks: ReadClocks<'_>,
-) -> Result<(Box<dyn Draft>, Repair, FileLock)> {
-    let source = from.open(false)?.ok_or(Error::refused(Refusal::Missing))?;
-    let lock = FileLock::new(&*source, true)?;
-    if let Err(error @ Error::Refused { .. }) = mending::recognise(from) {
-        return Err(error);
-    }
-    let draft = to.draft()?;
-    let mut copy =
-        mending::mend_a_copy(&*source, draft.disk(), header::KEY, lost_meta::rank, settings)?;
-
-    let (tables, database) = (copy.database.tables()?, &mut copy.database);
-    let known_header = lost_meta::header(&tables, copy.identity.as_deref())?;
-    let stored = unless_damaged(Manifest::load(&tables))?;
-    let (is_current, known) = (
-        stored.is_some(),
-        stored.map_or_else(|| lost_meta::old_manifest(&tables), |it| Ok(Some(it)))?,
-    );
-    drop(tables);
-    let header = known_header.map_or_else(|| lost_meta::new_header(database), Ok)?;
-    if header.format > Format::V1 && unless_damaged(database.tables()?.is_packed())? != Some(true) {
-        database.recount(PACKER)?;
-    }
+) -> Result<Repair> {
+    let tables = &remains.tables;
+    let known_header = lost_meta::header(tables, remains.identity.as_deref())?;
+    let header = known_header.map_or_else(|| lost_meta::new_header(tables), Ok)?;
+    let stored = unless_damaged(Manifest::load(tables))?;
+    let has_own_records = stored.is_some() && known_header.is_some();
+    let known =
+        stored.map_or_else(|| lost_meta::old_manifest(tables), |stored| Ok(Some(stored)))?;
+    let has_manifest = known.is_some();
     let manifest = known
-        .clone()
-        .map_or_else(|| random().map(|it| Manifest::new(Epoch(it), clock.wall())), Ok)?;
+        .map_or_else(|| random().map(|epoch| Manifest::new(Epoch(epoch), clock.wall())), Ok)?;
 
-    let mut repair = repair::begin(database, header, manifest, clocks)?;
-    (repair.is_salvage, repair.report.damage) = (true, copy.problems);
-    repair.edits.put(Area::Meta, header.encode());
-    if !is_current || known_header.is_none() {
-        // An older schema may not know that some revisions have no receipt.
-        Arc::make_mut(&mut repair.manifest.schema).has_writes_without_ids =
-            header.format > Format::V1;
-        let kept = if known.is_some() { "older ones" } else { "the defaults" };
-        repair.note_damage(format!(
-            "the manifest is lost, so the policy and the schema version are {kept}"
-        ));
-        let has_gaps = known_header.is_none() || repair.gaps_in(Area::Segments).next().is_some();
-        if !has_gaps || known_header.and(known).is_none() {
-            lost_meta::list_segments(&mut repair, has_gaps)?;
+    copy_then(Source::Mended(tables), header, to, settings, |database| {
+        if known_header.is_none() {
+            lost_meta::drop_hashes(database)?;
         }
-    }
-    if !is_current || known_header.is_none() || copy.has_lost_commits {
-        repair.add_doubt(Doubt::new(0, None, repair.latest_time()));
-    }
-    repair.commit()?;
-    for KeySpan { start, end } in copy.uncleared_rows.clone() {
-        repair.edits.clear(Area::Rows, start..end.unwrap_or_default());
-    }
-    lost::add(&mut repair, copy.uncleared_rows);
-    give_up_commits(&mut repair, &copy.unapplied)?;
-    repair::repair_records(&mut repair)?;
-    settle(&mut repair, lost_ids, copy.is_end_in_doubt)?;
-    let report = repair::finish(repair)?;
-    ensure_sound(&Log::load_state(database.tables()?)?)?;
-    database.close()?;
-    Ok((draft, report, lock))
+        let mut repair = repair::begin(database, header, manifest, clocks)?;
+        (repair.is_salvage, repair.source) = (true, Some(tables.clone()));
+        repair.report.damage.clone_from(&remains.problems);
+        if !has_own_records {
+            // An older schema may not know that some revisions have no receipt.
+            Arc::make_mut(&mut repair.manifest.schema).has_writes_without_ids = true;
+            let kept = if has_manifest { "older ones" } else { "the defaults" };
+            repair.note_damage(format!(
+                "the manifest is lost, so the policy and the schema version are {kept}"
+            ));
+            let has_gaps =
+                known_header.is_none() || repair.gaps_in(Area::Segments).next().is_some();
+            if !has_gaps || known_header.is_none() || !has_manifest {
+                lost_meta::list_segments(&mut repair, has_gaps)?;
+            }
+        }
+        if !has_own_records || remains.has_lost_commits {
+            repair.add_doubt(Doubt::new(0, None, repair.latest_time()));
+        }
+        repair.commit()?;
+        for KeySpan { start, end } in remains.uncleared_rows.clone() {
+            repair.edits.clear(Area::Rows, start..end.unwrap_or_default());
+        }
+        lost::add(&mut repair, remains.uncleared_rows.clone());
+        give_up_commits(&mut repair, &remains.unapplied)?;
+        repair::repair_records(&mut repair)?;
+        settle(&mut repair, lost_ids, remains.is_end_in_doubt)?;
+        let report = repair::finish(repair)?;
+        ensure_sound(&Log::load_state(database.tables()?)?).map(|()| report)
+    })
 }
 
 /// Nothing of a commit after a lost one is applied. But its ids have run, and the rows that it wrote
@@ -141,7 +127,7 @@ fn give_up_commits(
     traces.extend(ids.split_off(&state.manifest.sealed));
     let traced = HashSet::<IdHash>::from_iter(traces.values().copied());
     for (hash, claim) in claims {
-        crate::claims::record::add_edits(header.format, hash, None, &mut repair.edits);
+        crate::claims::record::add_edits(hash, None, &mut repair.edits);
         if !traced.contains(&hash) {
             let next =
                 traces.last_key_value().map_or(Seq(0), |(seq, _)| seq.next()).max(state.head.next);

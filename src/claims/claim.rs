@@ -230,6 +230,6 @@ pub enum Settlement<T> {
     Decided(Outcome<T>),
     /// The work was not done and never will be by an earlier holder, so a retry may run.
     NothingHappened,
-    /// Nobody will find out. Retries get [`Error::Expired`], and never run. It needs format 2.
+    /// Nobody will find out. Retries get [`Error::Expired`], and never run.
     Expired,
 }

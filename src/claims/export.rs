@@ -55,7 +55,7 @@ impl From<Claim> for ClaimLine {
 impl ClaimLine {
     pub fn import(self, import: &mut Import) -> Result<()> {
         let claim = Claim {
-            intent: self.intent.into_intent(import.header.format)?,
+            intent: self.intent.into_intent()?,
             result_version: self.result_version,
             detail: self.detail.map(|detail| Encoded(detail.0.into())),
             token: FencingToken { epoch: Epoch(self.epoch.0), number: self.token },
@@ -65,7 +65,7 @@ impl ClaimLine {
             has_reserved: self.reserved,
         };
         let Import { header, edits, .. } = import;
-        record::add_edits(header.format, header.hash(claim.id()), Some(&claim), edits);
+        record::add_edits(header.hash(claim.id()), Some(&claim), edits);
         Ok(())
     }
 }

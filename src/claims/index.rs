@@ -11,7 +11,6 @@ use crate::state::id_hash::{IdHash, Prehashed};
 use crate::storage::area::Area;
 use crate::time::timestamp::StoreTime;
 use crate::types::error::Result;
-use crate::types::format::Format;
 
 /// About what the record of a claim takes without its detail.
 pub(crate) const USUAL_CLAIM_BYTES: usize = 160;
@@ -77,9 +76,9 @@ impl ClaimIndex {
     }
 }
 
-pub(crate) fn add_edits(format: Format, writes: &ClaimWrites, change: &mut Change) {
+pub(crate) fn add_edits(writes: &ClaimWrites, change: &mut Change) {
     for (&hash, claim) in writes {
         change.freed_bytes += if claim.is_none() { USUAL_CLAIM_BYTES as u64 } else { 0 };
-        record::add_edits(format, hash, claim.as_ref(), &mut change.edits);
+        record::add_edits(hash, claim.as_ref(), &mut change.edits);
     }
 }

@@ -7,34 +7,19 @@ pub(crate) mod index;
 pub(crate) mod record;
 mod repair;
 
-use crate::claims::claim::Claim;
+use crate::kind::Kind;
 use crate::kind::repairing::Repairing;
 use crate::kind::stats::Stats;
 use crate::kind::verification::Verification;
-use crate::kind::{Kind, Upgraded};
 use crate::state::durable::State;
 use crate::storage::area::Area;
 use crate::storage::frame;
 use crate::time::now::Now;
 use crate::types::error::{Error, Result};
-use crate::types::format::Format;
 
 pub(crate) struct ClaimRecords;
 
 impl Kind for ClaimRecords {
-    fn areas(&self) -> &'static [Area] {
-        &[Area::Claims, Area::ClaimCopies]
-    }
-
-    fn upgraded<'a>(&self, state: &'a State, area: Area, _: Format) -> Option<Upgraded<'a>> {
-        let copy = move |claim: Claim| record::encode(area, state.header.hash(claim.id()), &claim);
-        let mut copies = record::all(state.clone()).map(move |claim| claim.map(copy)).peekable();
-        let runs = std::iter::from_fn(move || {
-            copies.peek().is_some().then(|| copies.by_ref().take(4096).collect())
-        });
-        (area == Area::ClaimCopies).then(|| Box::new(runs) as _)
-    }
-
     fn repair(&self, repair: &mut Repairing<'_>) -> Result<()> {
         repair::run(repair)
     }
@@ -57,7 +42,7 @@ impl Kind for ClaimRecords {
                 Err(frame::damage(Area::ClaimCopies, key, "does not agree with its claim"))
             }
         })?;
-        if state.header.format > Format::V1 && claims != copies {
+        if claims != copies {
             found
                 .note(Err(Error::damaged(format_args!("{claims} claims have {copies} copies"))))?;
         }

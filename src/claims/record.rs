@@ -15,7 +15,6 @@ use crate::storage::scan::End;
 use crate::time::timestamp::Timestamp;
 use crate::types::encoded::Encoded;
 use crate::types::error::{Result, until_error};
-use crate::types::format::Format;
 use crate::types::receipt::Epoch;
 
 #[derive(Encode, BorrowDecode)]
@@ -29,16 +28,16 @@ struct Stored<'a> {
     is_rerun: bool,
 }
 
-/// What format 2 adds, to a claim that has any of it.
+/// The fields that are stored only if one of them is set.
 #[derive(Default, PartialEq, Encode, BorrowDecode)]
 struct Added<'a> {
     has_reserved: bool,
     outline: Option<&'a [u8]>,
 }
 
-/// Writes or removes a claim. Format 2 keeps a copy of it elsewhere, without its detail.
-pub(crate) fn add_edits(format: Format, hash: IdHash, claim: Option<&Claim>, edits: &mut Edits) {
-    for &area in &[Area::Claims, Area::ClaimCopies][..if format == Format::V1 { 1 } else { 2 }] {
+/// Writes or removes a claim. A copy without its detail goes into another table, so that no one page has all of it.
+pub(crate) fn add_edits(hash: IdHash, claim: Option<&Claim>, edits: &mut Edits) {
+    for area in [Area::Claims, Area::ClaimCopies] {
         match claim {
             Some(claim) => edits.put(area, encode(area, hash, claim)),
             None => edits.remove(area, hash.0.to_vec()),
@@ -46,7 +45,7 @@ pub(crate) fn add_edits(format: Format, hash: IdHash, claim: Option<&Claim>, edi
     }
 }
 
-pub(super) fn encode(area: Area, hash: IdHash, claim: &Claim) -> Record {
+pub(crate) fn encode(area: Area, hash: IdHash, claim: &Claim) -> Record {
     let stored = Stored {
         intent: (&claim.intent).into(),
         result_version: claim.result_version,

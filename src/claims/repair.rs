@@ -6,18 +6,17 @@ use crate::state::losses::Doubt;
 use crate::storage::area::Area;
 use crate::storage::scan::ALL;
 use crate::types::error::Result;
-use crate::types::format::Format;
 
 pub(super) fn run(repair: &mut Repairing<'_>) -> Result<()> {
     for area in [Area::Claims, Area::ClaimCopies] {
         repair.remove_damaged(area, |key, value| record::decode_in(area, key, value).map(drop))?;
     }
     rekey(repair)?;
-    let (state, format) = (repair.state.clone(), repair.state.header.format);
+    let state = repair.state.clone();
     state.read(Area::ClaimCopies).each(ALL, |key, value| {
         let (hash, copy) = record::decode_in(Area::ClaimCopies, key, value)?;
         if record::get(&state, hash)?.is_none() {
-            record::add_edits(format, hash, Some(&copy), &mut repair.edits);
+            record::add_edits(hash, Some(&copy), &mut repair.edits);
             repair.manifest.tokens = repair.manifest.tokens.max(copy.token.number);
             repair.report.lost_claims.push(copy.intent.id);
         }
@@ -26,12 +25,12 @@ pub(super) fn run(repair: &mut Repairing<'_>) -> Result<()> {
     for claim in record::all(state.clone()) {
         let claim = claim?;
         repair.manifest.tokens = repair.manifest.tokens.max(claim.token.number);
-        record::add_edits(format, state.header.hash(claim.id()), Some(&claim), &mut repair.edits);
+        record::add_edits(state.header.hash(claim.id()), Some(&claim), &mut repair.edits);
         repair.commit_if_large()?;
     }
 
     // A claim's key is the hash of its id, so only the ids that fall into a gap are in doubt.
-    let has_all_copies = format > Format::V1 && repair.gaps_in(Area::ClaimCopies).next().is_none();
+    let has_all_copies = repair.gaps_in(Area::ClaimCopies).next().is_none();
     let mut left = state.read(Area::Claims).count()? + repair.report.lost_claims.len() as u64;
     for gap in Vec::from_iter(repair.gaps_in(Area::Claims).filter(|_| !has_all_copies).cloned()) {
         let count = gap.noted_records.saturating_sub(left);
@@ -50,8 +49,8 @@ fn rekey(repair: &mut Repairing<'_>) -> Result<()> {
             let (old, claim) = record::decode_in(area, key, value)?;
             let new = state.header.hash(claim.id());
             if new != old {
-                record::add_edits(state.header.format, old, None, &mut repair.edits);
-                record::add_edits(state.header.format, new, Some(&claim), &mut repair.edits);
+                record::add_edits(old, None, &mut repair.edits);
+                record::add_edits(new, Some(&claim), &mut repair.edits);
             }
             Ok(())
         })?;

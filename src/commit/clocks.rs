@@ -12,7 +12,6 @@ use crate::time::report::ClockReport;
 use crate::time::timekeeper::Timekeeper;
 use crate::time::timestamp::{EARLIEST_PLAUSIBLE, Timestamp, millis};
 use crate::types::error::Result;
-use crate::types::format::Format;
 use crate::types::id::generate_key;
 use crate::types::policy::DatedKeys;
 
@@ -35,7 +34,8 @@ struct Kept {
 
 impl Clocks {
     pub fn new(clock: Arc<dyn Clock>, gap_limit: Duration, manifest: Arc<Manifest>) -> Self {
-        let (keeper, elapsed_millis) = (manifest.timekeeper(gap_limit), millis(clock.elapsed()));
+        let (keeper, elapsed_millis) =
+            (crate::legacy::clock::timekeeper(&manifest, gap_limit), millis(clock.elapsed()));
         Self {
             source: clock,
             kept: Mutex::new(Kept {
@@ -47,9 +47,13 @@ impl Clocks {
         }
     }
 
-    /// Notes that the store has been restored. It must come before any other reading.
-    pub fn resume(&self, format: Format) {
-        lock(&self.kept).keeper.resume(self.source.wall(), format == Format::V1);
+    /// Takes the history over as its only writer, after a restore or not. It must come before any other reading.
+    pub fn take_over(&self, is_restored: bool) {
+        let keeper = &mut lock(&self.kept).keeper;
+        if is_restored {
+            keeper.resume(self.source.wall());
+        }
+        keeper.has_keys_by_store_time = false;
     }
 
     /// Goes by the policy and the horizon of a manifest that has been committed.

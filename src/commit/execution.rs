@@ -17,7 +17,6 @@ use crate::state::id_hash::IdHash;
 use crate::time::now::Now;
 use crate::types::encoded::Encoded;
 use crate::types::error::{BoxError, Error, Result};
-use crate::types::format::Format;
 use crate::types::id::Issue;
 use crate::types::id::OperationId;
 use crate::types::intent::Intent;
@@ -127,7 +126,7 @@ impl<'a> Execution<'a> {
         ends_reservation: bool,
     ) -> Result<Reply<T>> {
         let state = &self.view.state;
-        let (stored, outcome) = encode(decision, state.header.format, self.limits.result_bytes)?;
+        let (stored, outcome) = encode(decision, self.limits.result_bytes)?;
         let is_accepted = outcome.verdict() == Verdict::Accepted;
         let keeps_writes = is_accepted || (ends_reservation && !written.rows.is_empty());
         let revision = self.group.head.revision;
@@ -166,9 +165,7 @@ impl<'a> Execution<'a> {
         write: impl FnOnce(&mut Transaction<'_>) -> Result<A, BoxError>,
     ) -> Result<A> {
         let (state, head) = (&self.view.state, self.group.head.revision);
-        // To the first release, a revision without a receipt is damage.
-        let takes_revision = state.header.format > Format::V1
-            && matches!(writing, Writing::Application | Writing::Migration);
+        let takes_revision = writing != Writing::Library;
         // The library bounds its own writes, and must not be stuck on the application's limit.
         let write_bytes =
             if writing == Writing::Application { self.limits.write_bytes } else { usize::MAX };
@@ -200,7 +197,7 @@ impl<'a> Execution<'a> {
             return Ok(false);
         }
         let state = &self.view.state;
-        state.header.format.ensure_2("a claim that reserves")?;
+
         self.room.check_writes(state, self.group, &mut written, USUAL_RECEIPT_BYTES)?;
         self.group.add_revision(state, written);
         Ok(true)
@@ -244,12 +241,12 @@ impl<'a> Execution<'a> {
 /// The outcome as it is stored, and as it reads back: the first answer must equal every replay.
 fn encode<T: Serialize + DeserializeOwned>(
     decision: Outcome<T>,
-    format: Format,
+
     limit: usize,
 ) -> Result<(Outcome<Encoded>, Outcome<T>)> {
     let (stored, outcome) = match decision {
         Outcome::Accepted(result) => {
-            let (stored, result) = Encoded::round_trip("the result", &result, format, limit)?;
+            let (stored, result) = Encoded::round_trip("the result", &result, limit)?;
             (Outcome::Accepted(stored), Outcome::Accepted(result))
         }
         Outcome::Rejected(it) => (Outcome::Rejected(it.clone()), Outcome::Rejected(it)),

@@ -230,7 +230,7 @@ impl Group {
         let purpose = Purpose::Group { head, log_bytes: log.bytes(), last_recorded_at: times.last };
         times.add_edits_after(durable, &mut plan.change.edits);
         log.into_edits(&mut plan.change.edits);
-        crate::claims::index::add_edits(durable.header.format, &claims, &mut plan.change);
+        crate::claims::index::add_edits(&claims, &mut plan.change);
         rows.add_edits(&mut plan.change);
         plan.change.manifest = (tokens > 0 || schema.is_some()).then(|| Manifest {
             schema: schema.unwrap_or_else(|| durable.manifest.schema.clone()),

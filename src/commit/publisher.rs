@@ -27,7 +27,6 @@ use crate::storage::journal::Unsynced;
 use crate::storage::opened::{KeptLocks, OpenedFile};
 use crate::sync::{lock, write};
 use crate::types::error::{Error, Result, catch_panic};
-use crate::types::format::Format;
 use crate::types::id::OperationId;
 
 /// An ordinary commit saves the store's time once this much would otherwise be lost in a crash.
@@ -167,18 +166,16 @@ impl Publisher {
             state.manifest = Arc::new(manifest);
         }
 
-        if state.header.format > Format::V1 {
-            tail_ids::add(before.head.next, &index.appended, &mut change.edits);
-            if state.manifest.sealed != before.manifest.sealed {
-                tail_ids::drop_sealed(state.manifest.sealed, &mut change.edits);
-            }
+        tail_ids::add(before.head.next, &index.appended, &mut change.edits);
+        if state.manifest.sealed != before.manifest.sealed {
+            tail_ids::drop_sealed(state.manifest.sealed, &mut change.edits);
         }
         if cfg!(debug_assertions) {
             invariants::check_commit(before, &state, &index, purpose);
         }
 
         let mut database = self.database();
-        let mut unsynced = database.stage(&change.edits)?;
+        let unsynced = database.stage(&change.edits)?;
         state.tables = Arc::new(database.tables()?);
         if change.edits.touches(Area::Losses) {
             state.losses = Arc::new(Losses::load(&state.tables)?);
@@ -186,10 +183,10 @@ impl Publisher {
         traffic.most_growth += database.most_growth(&change.edits);
         drop(database);
         // Readers can look past a group, but not past what upkeep does to the index.
-        if !matches!(purpose, Purpose::Group { .. }) {
-            unsynced.take().map_or(Ok(()), Unsynced::sync)?;
-        }
-        let unsynced = unsynced.map(|unsynced| (unsynced, Arc::<AtomicBool>::default()));
+        let unsynced = match purpose {
+            Purpose::Group { .. } => Some((unsynced, Arc::<AtomicBool>::default())),
+            _ => unsynced.sync().map(|()| None)?,
+        };
 
         if !Arc::ptr_eq(&state.manifest, &before.manifest) {
             self.shared.clocks.follow(&state.manifest);

@@ -36,8 +36,7 @@ impl Transaction<'_> {
     ) -> Result<()> {
         let key = table.stored_key(&key);
         let stored = self.check_change(table, || key.clone()..span::after(&key)).and_then(|()| {
-            let (value, _) =
-                Encoded::round_trip("a row", value, self.format(), self.limits.write_bytes)?;
+            let (value, _) = Encoded::round_trip("a row", value, self.limits.write_bytes)?;
             self.note_shape(table)?;
             let row = Stored {
                 revision: self.revision(),
@@ -161,9 +160,7 @@ impl Transaction<'_> {
 
     fn note_shape<K: TableKey, V>(&mut self, table: Table<K, V>) -> Result<()> {
         let (form, noted) = (table.key_form(), self.schema().tables.get(table.name));
-        if table.version != 1 {
-            self.format().ensure_2("rows with versions")?;
-        }
+
         if table.is_reserved
             || noted.is_some_and(|it| {
                 it.key_form.as_bytes() == &form[..] && it.row_version >= table.version

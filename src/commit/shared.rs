@@ -19,7 +19,6 @@ use crate::sync::{lock, read, try_read};
 use crate::time::clock::Clock;
 use crate::time::now::Now;
 use crate::types::error::{Error, Result};
-use crate::types::format::Format;
 use crate::types::limits::Limits;
 use crate::types::repair::Repair;
 use crate::types::reply::Reply;
@@ -40,7 +39,7 @@ pub(crate) struct Shared {
     /// Whether payloads are outlined and refusals noted.
     pub explains: bool,
     pub limits: Limits,
-    pub format: Format,
+
     pub clocks: Clocks,
 }
 
@@ -56,7 +55,6 @@ impl Shared {
     ) -> Self {
         let clocks = Clocks::new(clock, gap_limit, view.state.manifest.clone());
         Self {
-            format: view.state.header.format,
             refusals: Mutex::new(RecentRefusals::load(&view.state)),
             gauges: Gauges::default(),
             explains,
@@ -71,7 +69,7 @@ impl Shared {
     }
 
     pub fn prepare<T>(&self, operation: Operation<'_, T>) -> Result<Prepared<T>> {
-        operation.prepare(&self.limits, self.format, self.explains)
+        operation.prepare(&self.limits, self.explains)
     }
 
     /// The next commit cannot be staged until `look` has returned.

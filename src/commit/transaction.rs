@@ -19,7 +19,6 @@ use crate::sync::lock;
 use crate::time::now::Now;
 use crate::time::timestamp::Timestamp;
 use crate::types::error::{BoxError, Error, Result};
-use crate::types::format::Format;
 use crate::types::id::OperationId;
 use crate::types::limits::{self, Limits};
 use crate::types::outcome::Outcome;
@@ -186,10 +185,6 @@ impl<'a> Transaction<'a> {
             limits::check("what one operation writes", self.written.bytes, limit, "bytes")
         });
         charged.inspect_err(|error| drop(self.notes.fault.set(error.clone())))
-    }
-
-    pub(crate) fn format(&self) -> Format {
-        self.state.header.format
     }
 
     pub(super) fn schema(&self) -> &Arc<Schema> {

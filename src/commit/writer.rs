@@ -221,6 +221,11 @@ impl Writer {
         self.publisher.database().opened.clone()
     }
 
+    /// See [`Database::verify_roots`].
+    pub fn verify_roots(&self) -> Result<()> {
+        self.publisher.database().verify_roots()
+    }
+
     pub fn open_snapshots(&self) -> usize {
         self.publisher.database().open_snapshots()
     }

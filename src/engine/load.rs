@@ -1,151 +1,249 @@
-//! Opens a store's database and loads its indexes, after a repair or a salvage if need be.
+//! Opens a store's database and loads its indexes, after a conversion, a repair or a salvage if need be.
 
+use std::io;
 use std::sync::Arc;
 
 use super::open::{Access, Config};
 use crate::admin::inspect::ensure_sound;
 use crate::admin::repair::{own_records, repair_in_place};
-use crate::admin::salvage::salvage;
+use crate::admin::{copy, lost_meta, salvage};
 use crate::commit::publisher::tell;
 use crate::commit::view::View;
 use crate::events::event;
+use crate::legacy::convert::Converted;
+use crate::legacy::{convert, file as old_file};
 use crate::receipts::log::Log;
 use crate::state::durable::State;
+use crate::state::header;
 use crate::state::manifest::Manifest;
+use crate::storage::backend::PageFile;
 use crate::storage::database::Database;
+use crate::storage::filesystem::temporary_file;
+use crate::storage::layout::FORMAT_VERSION;
+use crate::storage::mending;
+use crate::storage::mending::Remains;
 use crate::storage::opened::OpenedFile;
 use crate::storage::scratch::Scratch;
 use crate::storage::settings::Settings;
-use crate::storage::volume::Volume;
+use crate::storage::volume::{Disk, Draft, Volume};
 use crate::types::error::{Error, Refusal, Result};
+use crate::types::recovery::Recovery;
 use crate::types::repair::{LostIds, Repair};
 
-/// A repair that the store makes of its own accord loses nothing that damage has not taken already.
-pub(super) fn whatever_the_damage(
-    volume: &dyn Volume,
+/// An open database, and what was loaded from it.
+pub(super) struct Loaded {
+    pub database: Database,
+    pub view: View,
+    /// The version of the file's format.
+    pub format: u32,
+}
+
+impl Loaded {
+    fn current(database: Database, view: View) -> Self {
+        Self { database, view, format: FORMAT_VERSION }
+    }
+
+    fn after(mut self, repair: Repair) -> Self {
+        tell(|| {
+            event!(warn, damage = ?repair.damage, "repaired");
+        });
+        self.database.recovery.repair = Some(repair);
+        self
+    }
+}
+
+/// Opens the store as the options allow. A salvage comes last, and only if they ask for it.
+pub(super) fn load(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
+    if config.access == Access::ReadOnly {
+        return load_or_repair(volume, config);
+    }
+    let loaded = upgrade(volume, config).and_then(|converted| {
+        let mut loaded = load_or_repair(volume, config)?;
+        let Some(Converted { format, repair }) = converted else { return Ok(loaded) };
+        loaded.database.recovery.converted_from = Some(format);
+        Ok(repair.into_iter().fold(loaded, Loaded::after))
+    });
+    let Some(lost_ids) = config.salvages else { return loaded };
+    let is_in_doubt = |view: &View| view.state.losses.doubts.iter().any(|doubt| !doubt.is_accepted);
+    let earlier = match loaded {
+        Err(Error::Damaged(_)) => Recovery::default(),
+        Ok(Loaded { database, view, .. }) if lost_ids == LostIds::Accept && is_in_doubt(&view) => {
+            database.recovery.clone()
+        }
+        loaded => return loaded,
+    };
+    // This keeps writers out of the damaged file until it has lost its name.
+    let remains = read_remains(volume, config.settings)?;
+    copy::check_nothing_foreign(&remains.tables)?;
+    let (draft, mut report) = salvage_into(&remains, volume, lost_ids, config)?;
+    draft.publish(true)?;
+    drop(remains);
+    report.damage.extend(earlier.repair.into_iter().flat_map(|repair| repair.damage));
+    let mut loaded = open_writable(volume, config.settings)?.after(report);
+    loaded.database.recovery.converted_from = earlier.converted_from;
+    Ok(loaded)
+}
+
+/// Converts the file if it has an older format.
+pub(crate) fn upgrade(volume: &dyn Volume, config: &Config) -> Result<Option<Converted>> {
+    let clocks = |saved: &Manifest| config.read_clocks(saved);
+    convert::convert(volume, config.settings, &clocks, config.progress.as_ref()).map_err(cut_short)
+}
+
+/// The pages of a file that need not open, whatever its format.
+pub(crate) fn pages_of(volume: &dyn Volume) -> Result<PageFile> {
+    let file = open_file(volume)?;
+    if old_file::is_old(&*file)? { Ok(old_file::pages(file)) } else { mending::pages_of(volume) }
+}
+
+/// Reads what is left of a file, however damaged, and keeps writers out of it until that is dropped.
+pub(crate) fn read_remains(volume: &dyn Volume, settings: Settings) -> Result<Remains> {
+    let source = open_file(volume)?;
+    let file = Arc::new(Scratch::for_salvage(source.clone())?);
+    if !volume.still_names(&*source)? {
+        return Err(Error::refused(Refusal::Locked));
+    }
+    if let Err(error @ Error::Refused { .. }) = pages_of(volume) {
+        return Err(error);
+    }
+    if !old_file::is_old(&*file)?
+        && let Some(remains) = Remains::read(file.clone(), header::KEY, lost_meta::rank, settings)?
+    {
+        return Ok(remains);
+    }
+    // A file that has lost its start, and that shows no trace of a journal, may never have had one.
+    old_file::mend_by_any_means(file, settings)
+}
+
+/// Makes a draft of a sound store, for the caller to publish.
+pub(crate) fn salvage_into(
+    remains: &Remains,
+    to: &dyn Volume,
+    lost_ids: LostIds,
     config: &Config,
-) -> Result<(Database, View)> {
-    let loaded = match load_with(volume, config.access, config.settings).map_err(cut_short) {
+) -> Result<(Box<dyn Draft>, Repair)> {
+    let (draft, clocks) = (to.draft()?, |saved: &Manifest| config.read_clocks(saved));
+    let report = salvage::salvage(
+        remains,
+        draft.disk(),
+        lost_ids,
+        config.settings,
+        &*config.clock,
+        &clocks,
+    )?;
+    Ok((draft, report))
+}
+
+/// A repair that the store makes of its own accord loses nothing that damage has not taken already.
+fn load_or_repair(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
+    let is_writable = config.access != Access::ReadOnly;
+    let open = if is_writable { open_writable } else { open_read_only };
+    match open(volume, config.settings).map_err(cut_short) {
         // Whoever asks for verification wants to be told.
-        Err(damage @ Error::Damaged(_)) if !config.settings.check_pages => repaired(volume, config)
-            .map_err(|error| match cut_short(error) {
+        Err(damage @ Error::Damaged(_)) if !config.settings.check_pages => {
+            repaired(volume, config).map_err(|error| match cut_short(error) {
+                // These may pass, so they must not be taken for damage that only a salvage gets past.
                 error @ (Error::Io(_) | Error::Refused { reason: Refusal::Locked, .. })
-                    if config.access != Access::ReadOnly =>
+                    if is_writable =>
                 {
                     error
                 }
                 _ => damage,
-            }),
-        loaded => loaded,
-    };
-    let Some(lost_ids) = config.salvages.filter(|_| config.access != Access::ReadOnly) else {
-        return loaded;
-    };
-    let is_in_doubt = |view: &View| view.state.losses.doubts.iter().any(|doubt| !doubt.is_accepted);
-    let earlier = match loaded {
-        Err(Error::Damaged(_)) => None,
-        Ok((database, view)) if lost_ids == LostIds::Accept && is_in_doubt(&view) => {
-            database.recovery.repair.clone()
+            })
         }
-        loaded => return loaded,
-    };
-    let clocks = |saved: &Manifest| config.read_clocks(saved);
-    let (draft, mut report, lock) =
-        salvage(volume, volume, lost_ids, config.settings, &*config.clock, &clocks)?;
-    draft.publish(true)?;
-    drop(lock);
-    report.damage.extend(earlier.into_iter().flat_map(|it| it.damage));
-    load_with(volume, config.access, config.settings).map(|loaded| reporting(loaded, report))
+        loaded => loaded,
+    }
 }
 
 fn cut_short(error: Error) -> Error {
     match error {
-        Error::Io(io) if io.kind() == std::io::ErrorKind::UnexpectedEof => {
+        Error::Io(io) if io.kind() == io::ErrorKind::UnexpectedEof => {
             Error::damaged("the file is cut short")
         }
         other => other,
     }
 }
 
-fn repaired(volume: &dyn Volume, config: &Config) -> Result<(Database, View)> {
-    let clocks = |saved: &Manifest| config.read_clocks(saved);
+fn repaired(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
+    let (settings, clocks) = (config.settings, |saved: &Manifest| config.read_clocks(saved));
     if config.access != Access::ReadOnly {
         // A file that is sure to be refused keeps every byte.
-        if let Ok(Some(mut database)) = Database::open_read_only(volume, config.settings) {
+        if let Ok(Some(mut database)) = Database::open_read_only(volume, settings) {
             own_records(&database.tables()?)?;
         }
-        let report = repair_in_place(&OpenedFile::of(volume)?, config.settings, &clocks)?;
-        return Ok(reporting(open_writable(volume, config.settings)?, report));
+        let report = repair_in_place(&OpenedFile::of(volume)?, settings, &clocks)?;
+        return Ok(open_writable(volume, settings)?.after(report));
     }
-    let file = volume.open(false)?.ok_or(Error::refused(Refusal::Missing))?;
+    // A reader may not change the file, so it repairs a stand-in.
+    let file = open_file(volume)?;
+    if old_file::is_old(&*file)? {
+        let copy = temporary_file()?;
+        let (format, report) = convert::repair_into(file, copy.clone(), settings, &clocks)?;
+        return Ok(Loaded {
+            format,
+            ..open_read_only(&OpenedFile::new(copy), settings)?.after(report)
+        });
+    }
     let scratch = OpenedFile::new(Arc::new(Scratch::over(file)?));
-    let report = repair_in_place(&scratch, config.settings, &clocks)?;
-    Ok(reporting(open_read_only(&scratch, config.settings)?, report))
+    let report = repair_in_place(&scratch, settings, &clocks)?;
+    Ok(open_read_only(&scratch, settings)?.after(report))
 }
 
-fn reporting((mut database, view): (Database, View), repair: Repair) -> (Database, View) {
-    tell(|| {
-        event!(warn, damage = ?repair.damage, "repaired");
-    });
-    database.recovery.repair = Some(repair);
-    (database, view)
-}
-
-fn load_with(volume: &dyn Volume, access: Access, settings: Settings) -> Result<(Database, View)> {
-    if access == Access::ReadOnly {
-        open_read_only(volume, settings)
+fn open_read_only(volume: &dyn Volume, settings: Settings) -> Result<Loaded> {
+    let file = open_file(volume)?;
+    let (format, mut database) = if old_file::is_old(&*file)? {
+        old_file::open(file, settings).map(|old| (old.format, old.database))?
     } else {
-        open_writable(volume, settings)
-    }
+        let opened = Database::open_read_only(volume, settings)?;
+        (FORMAT_VERSION, opened.map_or_else(|| recover_for_reading(volume, settings), Ok)?)
+    };
+    let view = load_view(Log::load_state(database.tables()?)?, settings)?;
+    Ok(Loaded { database, view, format })
 }
 
-fn open_read_only(volume: &dyn Volume, settings: Settings) -> Result<(Database, View)> {
-    let shared = Settings { shared_readers: Some(true), ..settings };
-    let mut database = match Database::open_read_only(volume, shared)? {
-        Some(database) => database,
-        None => {
-            let (mut recovered, view) =
-                open_writable(volume, Settings { check_pages: false, ..shared })?;
-            drop(view);
-            let closed = recovered.close();
-            let reopened = Database::open_read_only(volume, shared)?;
-            let mut database =
-                reopened.ok_or_else(|| closed.err().unwrap_or(Error::refused(Refusal::Locked)))?;
-            database.recovery = recovered.recovery;
-            database
-        }
-    };
-    let view = load(Log::load_state(database.tables()?)?, settings)?;
-    Ok((database, view))
+/// Only a writer can make the last commit before a crash durable, so the file is opened for writing once.
+fn recover_for_reading(volume: &dyn Volume, settings: Settings) -> Result<Database> {
+    let Loaded { database: mut recovered, view, .. } =
+        open_writable(volume, Settings { check_pages: false, ..settings })?;
+    drop(view);
+    let closed = recovered.close();
+    let reopened = Database::open_read_only(volume, settings)?;
+    let mut database =
+        reopened.ok_or_else(|| closed.err().unwrap_or(Error::refused(Refusal::Locked)))?;
+    database.recovery = recovered.recovery;
+    Ok(database)
 }
 
 /// Merely opening a redb file for writing changes it. So the store is first loaded read-only,
 /// and a file that is refused keeps every byte.
-fn open_writable(volume: &dyn Volume, settings: Settings) -> Result<(Database, View)> {
+fn open_writable(volume: &dyn Volume, settings: Settings) -> Result<Loaded> {
     let mut loaded = None;
     if let Some(mut database) = Database::open_read_only(volume, settings)? {
         let (state, index, claims) =
-            load(Log::load_state(database.tables()?)?, settings)?.into_parts();
+            load_view(Log::load_state(database.tables()?)?, settings)?.into_parts();
         loaded = Some(((state.header, state.manifest, state.head), index, claims));
     }
-    Database::check_roots(volume, loaded.is_none())?;
+    Database::check_roots(volume)?;
     let check_pages = settings.check_pages && loaded.is_none();
-    let format = loaded.as_ref().map(|((header, ..), ..)| header.format);
-    let mut database = Database::open(volume, Settings { check_pages, ..settings }, format)?;
+    let mut database = Database::open(volume, Settings { check_pages, ..settings })?;
     let state = Log::load_state(database.tables()?)?;
     let view = match loaded {
         // Unless another process got in between the two opens, the index still holds.
         Some((was, index, claims)) if was == (state.header, state.manifest.clone(), state.head) => {
             View::new(state, index, claims)
         }
-        _ => load(state, settings)?,
+        _ => load_view(state, settings)?,
     };
-    Ok((database, view))
+    Ok(Loaded::current(database, view))
 }
 
-fn load(state: State, settings: Settings) -> Result<View> {
+fn load_view(state: State, settings: Settings) -> Result<View> {
     if settings.check_pages {
         ensure_sound(&state)?;
     }
     View::load(state)
+}
+
+fn open_file(volume: &dyn Volume) -> Result<Arc<dyn Disk>> {
+    volume.open(false)?.ok_or(Error::refused(Refusal::Missing))
 }

@@ -45,7 +45,7 @@ impl Engine {
             let Some(migration) = migrations.iter().find(|it| it.version > schema.version) else {
                 return Ok(());
             };
-            state.header.format.ensure_2("migrations")?;
+
             let start = || Bookmark { version: migration.version, ..Bookmark::default() };
             let bookmark = schema.under_way.clone().unwrap_or_else(start);
             if bookmark.version != migration.version {

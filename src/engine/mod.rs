@@ -2,7 +2,7 @@
 
 mod claims;
 mod date;
-mod load;
+pub(crate) mod load;
 mod migrate;
 pub(crate) mod open;
 mod outbox;
@@ -58,6 +58,8 @@ pub(crate) struct Engine {
     pub scheduler: Scheduler,
     pub budget: Budget,
     pub recovery: Recovery,
+    /// The version of the format that the file has. Only a read-only store can have an old one.
+    pub format: u32,
     recoverer: Recoverer,
     expiry: Expiry,
 }
@@ -164,7 +166,7 @@ impl Engine {
         let mut writer = self.writer.flush();
         let stored = &writer.shared.state()?.manifest.policy.clone();
         let policy = catch_panic(|| update(stored.clone()).succeeding(stored))?;
-        policy.ensure_fits(writer.shared.format)?;
+
         if policy != *stored {
             writer.update_manifest(|manifest| manifest.set_policy(policy.clone()))?;
             self.budget = Budget::of(&self.writer.shared)?;

@@ -6,15 +6,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::load::Loaded;
 use super::recovery::Recoverer;
 use super::{Engine, load, migrate};
-use crate::admin::upgrade::upgrade;
 use crate::commit::migration::Migration;
 use crate::commit::shared::Shared;
 use crate::commit::writer::Writer;
 use crate::events::event;
 use crate::receipts::packing::PACKER;
-use crate::state::durable::State;
 use crate::state::header::Header;
 use crate::state::manifest::Manifest;
 use crate::storage::area::Area;
@@ -27,13 +26,11 @@ use crate::time::clock::{Clock, SystemClock};
 use crate::time::now::Now;
 use crate::time::origin::Origin;
 use crate::types::error::Result;
-use crate::types::format::Format;
 use crate::types::id::random;
 use crate::types::limits::Limits;
 use crate::types::policy::Policy;
 use crate::types::progress::OnProgress;
 use crate::types::receipt::Epoch;
-use crate::types::recovery::Recovery;
 use crate::types::repair::LostIds;
 use crate::upkeep::budget::Budget;
 use crate::upkeep::scheduler::{STEPS_IN_A_ROW, Scheduler, Sweeping, in_background};
@@ -48,9 +45,8 @@ pub enum Access {
     Create,
     /// Read and write it, if it is there.
     Existing,
-    /// Read it as it stands now, beside other readers or a writer that
-    /// [admits them](crate::Options::shared_readers). A file that a crash has left to be
-    /// recovered is recovered first, which takes leave to write it.
+    /// Read it as it stands now, beside other readers or a writer. A file of an older format is not converted. One
+    /// of the current format that a crash has left to be recovered is recovered first, which takes leave to write it.
     ReadOnly,
 }
 
@@ -58,9 +54,7 @@ pub enum Access {
 pub(crate) struct Config {
     pub access: Access,
     pub settings: Settings,
-    /// The format of a store that is created or imported.
-    pub format: Format,
-    pub upgrades: bool,
+
     pub recovers: bool,
     pub explains: bool,
     pub salvages: Option<LostIds>,
@@ -84,8 +78,7 @@ impl Default for Config {
         Self {
             access: Access::default(),
             settings: Settings::new(PACKER),
-            format: Format::default(),
-            upgrades: false,
+
             recovers: false,
             explains: false,
             salvages: None,
@@ -106,7 +99,7 @@ impl Default for Config {
 
 impl Config {
     pub fn validate(&self) -> Result<()> {
-        ring_blocks(self.settings.journal_bytes.unwrap_or(0))?;
+        self.settings.journal_bytes.map(ring_blocks).transpose()?;
         self.initial_policy.validate()?;
         self.migrations.as_deref().map_or(Ok(()), migrate::validate)?;
         self.limits.validate()
@@ -114,7 +107,8 @@ impl Config {
 
     /// The clocks as a store would read them if it were opened now.
     pub fn read_clocks(&self, saved: &Manifest) -> Now {
-        saved.timekeeper(self.gap_limit).read(self.clock.wall(), Duration::ZERO)
+        crate::legacy::clock::timekeeper(saved, self.gap_limit)
+            .read(self.clock.wall(), Duration::ZERO)
     }
 }
 
@@ -124,11 +118,7 @@ pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<E
     if config.access == Access::Create && volume.open(false)?.is_none() {
         create(volume, config)?;
     }
-    // A device with no room for the copy goes on in its old format, and tries again next time.
-    let upgrade_error = (config.upgrades && config.access != Access::ReadOnly)
-        .then(|| upgrade(volume, config.settings, config.progress.as_ref()).err())
-        .flatten();
-    let (database, view) = load::whatever_the_damage(volume, config)?;
+    let Loaded { database, view, format } = load::load(volume, config)?;
     if let Some(migrations) = &config.migrations {
         migrate::check(&view.state.manifest.schema, migrations)?;
     }
@@ -144,7 +134,8 @@ pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<E
         event!(warn, "the journal ended in an incomplete commit, which was dropped");
     }
     let mut engine = Engine {
-        recovery: Recovery { upgrade_error, ..database.recovery.clone() },
+        recovery: database.recovery.clone(),
+        format,
         writer: Writer::new(shared.clone(), database, config.recovers)?,
         recoverer,
         expiry: Default::default(),
@@ -173,13 +164,13 @@ pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<E
 
 /// Takes the file over from whoever wrote it last, or from a restore.
 fn resume(engine: &mut Engine) -> Result<()> {
-    let State { header, manifest, .. } = engine.writer.shared.state()?;
-    let Manifest { origin, epoch, .. } = *manifest;
-    if !origin.is_yet_to_resume() {
-        return engine.lapse_claims(false);
+    let Manifest { origin, epoch, .. } = *engine.writer.shared.state()?.manifest;
+    let is_restored = origin.is_yet_to_resume();
+    engine.writer.shared.clocks.take_over(is_restored);
+    engine.lapse_claims(is_restored)?;
+    if !is_restored {
+        return Ok(());
     }
-    engine.writer.shared.clocks.resume(header.format);
-    engine.lapse_claims(true)?;
     let mut writer = engine.writer.flush();
     let now = writer.shared.now();
     let epoch = if origin == Origin::Backup { Epoch(random()?) } else { epoch };
@@ -196,20 +187,17 @@ fn create(volume: &dyn Volume, config: &Config) -> Result<()> {
         }
         None => (random()?, random()?, random()?),
     };
-    if config.migrations.as_ref().is_some_and(|it| !it.is_empty()) {
-        config.format.ensure_2("migrations")?;
-    }
-    config.initial_policy.ensure_fits(config.format)?;
-    let header = Header::new(config.format, store_id, salt, config.segment_entries)?;
-    let blueprint = header.blueprint(config.settings.journal_bytes)?;
+    let header = Header::new(store_id, salt, config.segment_entries)?;
     let mut edits = Edits::default();
     edits.put(Area::Meta, header.encode());
     let mut manifest = Manifest::new(Epoch(epoch), config.clock.wall());
     manifest.set_policy(config.initial_policy.clone());
     manifest.add_edits(&mut edits);
-    match Database::build(volume, blueprint, config.settings, |database| database.commit(&edits))?
-        .publish(false)
-    {
+    let draft = volume.draft()?;
+    Database::build(draft.disk(), header.encode().1, config.settings, |database| {
+        database.commit(&edits)
+    })?;
+    match draft.publish(false) {
         // Somebody else was first, and theirs will do.
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         published => Ok(published?),

@@ -19,7 +19,6 @@ use crate::storage::settings::Settings;
 use crate::storage::volume::Volume;
 use crate::types::backoff::Backoff;
 use crate::types::error::{Error, Refusal, Result, catch_panic};
-use crate::types::format::Format;
 
 /// A repair reads the whole file, so one that has failed or found nothing is not tried again at once.
 const REPAIR_AGAIN_AFTER: Duration = Duration::from_secs(10 * 60);
@@ -29,7 +28,7 @@ const WAIT_FOR_READERS: Duration = Duration::from_secs(1);
 pub(crate) struct Recoverer {
     volume: Arc<dyn Volume>,
     settings: Settings,
-    format: Format,
+
     /// Whether it goes on trying, and deals with the disk's failures too.
     persists: bool,
     pub(super) alarms: Arc<Alarms>,
@@ -44,7 +43,7 @@ impl Recoverer {
         Self {
             volume,
             settings: Settings { check_pages: false, ..config.settings },
-            format: state.header.format,
+
             persists: config.recovers,
             alarms: state.tables.alarms().clone(),
             failures: 0,
@@ -55,8 +54,8 @@ impl Recoverer {
 
     fn reopen(&self, file: &OpenedFile) -> Result<(Database, View)> {
         self.volume.sync_name()?;
-        Database::check_roots(file, true)?;
-        let mut database = Database::open(file, self.settings, Some(self.format))?;
+        Database::check_roots(file)?;
+        let mut database = Database::open(file, self.settings)?;
         let view = View::load(Log::load_state(database.tables()?)?)?;
         Ok((database, view))
     }

@@ -175,10 +175,7 @@ impl Execution<'_> {
     ) -> Result<()> {
         let outcome = match settlement {
             Settlement::Decided(outcome) => outcome,
-            Settlement::Expired => {
-                self.view.state.header.format.ensure_2("an unknown outcome that has expired")?;
-                Outcome::rejected(Rejection::EXPIRED, ())?
-            }
+            Settlement::Expired => Outcome::rejected(Rejection::EXPIRED, ())?,
             Settlement::NothingHappened if !written.effects.is_empty() => return Err(no_effects()),
             Settlement::NothingHappened => {
                 if claim.has_reserved {

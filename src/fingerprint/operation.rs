@@ -10,7 +10,6 @@ use super::prepared::{Prepared, Spelling};
 use super::{outline, typed};
 use crate::types::encoded::Encoded;
 use crate::types::error::Result;
-use crate::types::format::Format;
 use crate::types::id::{OperationId, check_name};
 use crate::types::intent::{Fingerprint, Intent};
 use crate::types::limits::{self, Limits};
@@ -170,16 +169,9 @@ impl<'a, T> Operation<'a, T> {
     }
 
     /// Does the checking, hashing and encoding that needs no lock.
-    pub(crate) fn prepare(
-        self,
-        limits: &Limits,
-        format: Format,
-        explains: bool,
-    ) -> Result<Prepared<T>> {
+    pub(crate) fn prepare(self, limits: &Limits, outlines: bool) -> Result<Prepared<T>> {
         limits::check("an operation", self.after.len(), limits.batch_operations, "dependencies")?;
         self.after.iter().try_for_each(|key| check_name("key of a dependency", key))?;
-        // To the first release, a receipt with an outline is damage.
-        let outlines = explains && format > Format::V1;
         let mut unsorted = Vec::new();
         let mut take = |version, payload: &dyn Erased| {
             let (spelling, sets) =
@@ -196,7 +188,7 @@ impl<'a, T> Operation<'a, T> {
         older_spellings.extend(unsorted);
         Ok(Prepared {
             older_spellings,
-            detail: self.detail.map(|detail| detail.encode_detail(limits, format)).transpose()?,
+            detail: self.detail.map(|detail| detail.encode_detail(limits)).transpose()?,
             intent: Intent {
                 issue: self.id.issue(false),
                 id: self.id,
@@ -224,7 +216,7 @@ impl<T> fmt::Debug for Operation<'_, T> {
 /// A `Serialize` value without its type, kept until a store's limits are known.
 trait Erased: Send {
     fn write_canonical(&self, out: &mut Canonical<'_>) -> Result<()>;
-    fn encode_detail(&self, limits: &Limits, format: Format) -> Result<Encoded>;
+    fn encode_detail(&self, limits: &Limits) -> Result<Encoded>;
 }
 
 impl<V: Serialize + Send> Erased for V {
@@ -232,7 +224,7 @@ impl<V: Serialize + Send> Erased for V {
         typed::write(out, self)
     }
 
-    fn encode_detail(&self, limits: &Limits, format: Format) -> Result<Encoded> {
-        Encoded::new("the detail", self, format, limits.detail_bytes)
+    fn encode_detail(&self, limits: &Limits) -> Result<Encoded> {
+        Encoded::new("the detail", self, limits.detail_bytes)
     }
 }

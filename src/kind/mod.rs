@@ -12,29 +12,15 @@ pub(crate) mod verification;
 
 #[cfg(feature = "export")]
 use self::lines::LineWriter;
+use self::repairing::Repairing;
 use self::stats::Stats;
 use self::verification::Verification;
-use crate::kind::repairing::Repairing;
 use crate::state::durable::State;
-use crate::storage::area::Area;
-use crate::storage::records::Records;
 use crate::time::now::Now;
 use crate::types::error::Result;
-use crate::types::format::Format;
-
-pub(crate) type Upgraded<'a> = Box<dyn Iterator<Item = Result<Records>> + 'a>;
 
 /// One kind of record. Its folder holds all that depends on its bytes.
 pub(crate) trait Kind {
-    /// The areas that hold its records, which a backup copies.
-    fn areas(&self) -> &'static [Area];
-
-    /// The records of an area as a later format has them, in runs of bounded size, or `None` if
-    /// they stay as they are.
-    fn upgraded<'a>(&self, _state: &'a State, _area: Area, _to: Format) -> Option<Upgraded<'a>> {
-        None
-    }
-
     /// Notes every damaged record in `found`. Only other failures are errors.
     fn verify(&self, state: &State, found: &mut Verification) -> Result<()>;
 

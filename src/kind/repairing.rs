@@ -14,6 +14,7 @@ use crate::storage::database::Database;
 use crate::storage::edits::Edits;
 use crate::storage::gap::{Gap, KeySpan, key_after};
 use crate::storage::scan::ALL;
+use crate::storage::tables::Tables;
 use crate::time::now::Now;
 use crate::time::timestamp::Timestamp;
 use crate::types::error::{Error, Result};
@@ -29,6 +30,8 @@ pub(crate) struct Repairing<'a> {
     pub manifest: Manifest,
     pub losses: Losses,
     pub gaps: Vec<Gap>,
+    /// The damaged file, if the repair is of a copy.
+    pub source: Option<Tables>,
     pub now: Now,
     /// A salvage leaves nothing for a person or for time to deal with.
     pub is_salvage: bool,
@@ -51,6 +54,11 @@ impl Repairing<'_> {
             ..self.state.clone()
         };
         Ok(())
+    }
+
+    /// The tables in which the damage was met, which have the loose leaves and the counts from before it.
+    pub fn damaged(&self) -> &Tables {
+        self.source.as_ref().unwrap_or(&self.state.tables)
     }
 
     /// Keeps the memory bounded.

@@ -4,7 +4,6 @@ use std::ops::RangeInclusive;
 
 use crate::time::report::ClockReport;
 use crate::time::timestamp::Timestamp;
-use crate::types::format::Format;
 use crate::types::receipt::{Epoch, Revision};
 use crate::types::sweep::SweepReport;
 
@@ -29,8 +28,9 @@ impl Usage {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// The format of the file.
-    pub format: Format,
+    /// The version of the file's format. It is older than [`FORMAT_VERSION`](crate::FORMAT_VERSION) only for a
+    /// store that is open read-only.
+    pub format: u32,
     /// The revision.
     pub revision: Revision,
     /// The epoch.

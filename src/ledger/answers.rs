@@ -8,7 +8,6 @@ use super::records::{Closed, Held, Receipt, Record, State};
 use super::transport::{Answer, ServerReceipt};
 use crate::types::encoded::Encoded;
 use crate::types::error::{Blocked, BoxError, Error, Result, catch_panic};
-use crate::types::format::Format;
 use crate::types::limits::MAX_BYTES;
 
 const MAX_OTHER_RECEIPTS: usize = 8;
@@ -108,7 +107,7 @@ impl Books<'_, '_> {
         let apply =
             || confirm(&self.payload(key)?, &receipt).map_err(|it| Error::Application(it.into()));
         // Nested as deep as it can come to be in a row, so that it cannot fail the commit.
-        let fits = Encoded::new("the receipt", &[[&receipt.0]], Format::V1, MAX_BYTES);
+        let fits = Encoded::new("the receipt", &[[&receipt.0]], MAX_BYTES);
         let state = fits
             .and_then(|_| receipt.0.revision().map(|at| Ok((at, catch_panic(apply)?))).transpose());
         let state = match state {

@@ -100,12 +100,8 @@ impl<P: Serialize + DeserializeOwned + Sync> Intent<P> {
         if self.after.iter().any(|key| key == id.key()) {
             return Err(Error::invalid("dependency", "an intent cannot come after itself"));
         }
-        let (encoded, payload) = Encoded::round_trip(
-            "the payload",
-            &self.payload,
-            store.format()?,
-            limits.detail_bytes,
-        )?;
+        let (encoded, payload) =
+            Encoded::round_trip("the payload", &self.payload, limits.detail_bytes)?;
         let own_fingerprint = || {
             let intent = (&self.subject, &self.resolves, &self.payload);
             Operation::<()>::new(id.clone(), "ledger", intent).fingerprint(&limits)

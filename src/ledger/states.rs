@@ -29,9 +29,7 @@ impl Books<'_, '_> {
             {
                 if confirmed.standby.as_deref().is_none_or(replaces) {
                     confirmed.standby = Some(Box::new(
-                        Encoded::round_trip("a state", &offered, self.tx.format(), MAX_BYTES)?
-                            .0
-                            .decode()?,
+                        Encoded::round_trip("a state", &offered, MAX_BYTES)?.0.decode()?,
                     ));
                 }
                 self.tx.put(states(), subject, &confirmed)

@@ -24,10 +24,6 @@ use crate::types::receipt::Receipt;
 pub(crate) struct OutboxRecords;
 
 impl Kind for OutboxRecords {
-    fn areas(&self) -> &'static [Area] {
-        &[Area::Outbox]
-    }
-
     fn verify(&self, state: &State, found: &mut Verification) -> Result<()> {
         let scanned = state
             .read(Area::Pins)

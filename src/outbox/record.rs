@@ -51,7 +51,6 @@ pub(super) fn encode(effect: &Effect) -> Record {
     };
     let key = key(&effect.lane, effect.order);
     let value = match effect.is_lost {
-        // With one byte more, the first release takes it for damaged and does not deliver it.
         true => frame::seal_encoded(Area::Outbox, &key, 80, &(stored, true)),
         false => frame::seal_encoded(Area::Outbox, &key, effect.body.len() + 80, &stored),
     };

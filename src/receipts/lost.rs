@@ -10,7 +10,7 @@ use crate::storage::area::{Area, Record};
 use crate::storage::frame::{self, SMALL};
 use crate::time::timestamp::StoreTime;
 
-/// No receipt starts with this byte, so the first release takes the record for a damaged one.
+/// No receipt starts with this byte.
 const TAG: u8 = 0xff;
 
 /// It keeps its id from running, and ages into a tombstone as the receipt would have.

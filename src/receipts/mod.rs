@@ -19,37 +19,17 @@ pub(crate) mod setbacks;
 mod stats;
 mod verify;
 
-use self::log::Log;
+use crate::kind::Kind;
 use crate::kind::repairing::Repairing;
 use crate::kind::stats::Stats;
 use crate::kind::verification::Verification;
-use crate::kind::{Kind, Upgraded};
-use crate::receipts::index::tail::Tail;
-use crate::receipts::index::tail_ids;
 use crate::state::durable::State;
-use crate::storage::area::Area;
 use crate::time::now::Now;
 use crate::types::error::Result;
-use crate::types::format::Format;
 
 pub(crate) struct ReceiptRecords;
 
 impl Kind for ReceiptRecords {
-    fn areas(&self) -> &'static [Area] {
-        &[Log::AREA, Area::Segments, Area::Marks, Area::Links, Area::Pins, Area::TailIds]
-    }
-
-    fn upgraded<'a>(&self, state: &'a State, area: Area, to: Format) -> Option<Upgraded<'a>> {
-        if area == Area::TailIds {
-            let ids =
-                Tail::load(state).map(|tail| tail_ids::encode(tail.span().start, tail.hashes()));
-            return Some(Box::new(std::iter::once(ids)));
-        }
-        let segments = state.manifest.segments.iter();
-        let in_format = move |&id| index::stored::in_format(state, id, to);
-        (area == Area::Segments).then(|| Box::new(segments.map(in_format)) as _)
-    }
-
     fn verify(&self, state: &State, found: &mut Verification) -> Result<()> {
         verify::check(state, found)
     }

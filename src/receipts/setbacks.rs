@@ -1,5 +1,5 @@
 //! The places in the log where the wall clock went back. Between two of them, receipts are in the order of the
-//! times recorded, so a search by time can bisect. Format 1 has no such record, since the first release would not keep it.
+//! times recorded, so a search by time can bisect.
 
 use std::ops::Range;
 
@@ -14,7 +14,6 @@ use crate::storage::frame::{self, SMALL};
 use crate::storage::scan::Scan;
 use crate::time::timestamp::Timestamp;
 use crate::types::error::Result;
-use crate::types::format::Format;
 
 const KEY: &[u8] = b"setbacks";
 const MAX_SETBACKS: usize = 256;
@@ -28,10 +27,10 @@ pub(crate) struct Setbacks {
 }
 
 impl Setbacks {
+    /// For a log whose setbacks nobody has noted.
+    pub const UNKNOWN: Self = Self { known_from: Seq::LIMIT, at: Vec::new() };
+
     pub fn load(state: &State) -> Result<Self> {
-        if state.header.format == Format::V1 {
-            return Ok(Self { known_from: Seq::LIMIT, at: Vec::new() });
-        }
         let decode = |value: &[u8]| {
             let read: Self = frame::open_decoded::<_, SMALL>(Area::Meta, KEY, value)?;
             let is_sorted = [&read.known_from].into_iter().chain(&read.at).is_sorted();
@@ -52,12 +51,13 @@ impl Setbacks {
         Ok(finder.found)
     }
 
+    pub fn covers_whole_log(&self) -> bool {
+        self.known_from == Seq(0)
+    }
+
     /// Stores them in place of whatever the file has.
-    pub fn add_edits(&self, format: Format, edits: &mut Edits) {
-        if format == Format::V1 {
-            return;
-        }
-        if self.at.is_empty() && self.known_from == Seq(0) {
+    pub fn add_edits(&self, edits: &mut Edits) {
+        if self.at.is_empty() && self.covers_whole_log() {
             edits.remove(Area::Meta, KEY.to_vec());
         } else {
             edits.put(Area::Meta, (KEY.to_vec(), frame::seal_encoded(Area::Meta, KEY, 64, self)));
@@ -113,6 +113,6 @@ impl SetbackFinder {
         let mut all = Setbacks::load(before).unwrap_or_else(unknown);
         at_first.iter().chain(&self.found.at).for_each(|&seq| all.push(seq));
         all.known_from = all.known_from.max(self.found.known_from);
-        all.add_edits(before.header.format, edits);
+        all.add_edits(edits);
     }
 }

@@ -1,9 +1,10 @@
 //! Counts receipts by their stage.
 
-use super::index::segment::bytes_per_entry;
+use super::index::segment::BYTES_PER_ENTRY;
 use super::index::stored;
 use super::log::Log;
-use super::marks::{self, Fate};
+use super::marks;
+use super::marks::Fate;
 use super::pins::Pin;
 use super::retention::forecast;
 use super::retention::stage::{Ages, Evaluator};
@@ -56,7 +57,7 @@ fn tombstones(state: &State) -> Result<Usage> {
     for &id in &state.manifest.segments {
         let summary = stored::summary(state, id)?;
         let count = u64::from(summary.entries - summary.in_log);
-        usage.add(count, count * bytes_per_entry(state.header.format));
+        usage.add(count, count * BYTES_PER_ENTRY);
     }
     state.read(Area::Marks).each(ALL, |key, value| {
         let marks = marks::decode(key, value)?;

@@ -23,7 +23,6 @@ use crate::storage::frame;
 use crate::storage::scan::Scan;
 use crate::time::timestamp::StoreTime;
 use crate::types::error::{Error, Result};
-use crate::types::format::Format;
 use crate::types::outcome::Verdict;
 use crate::types::receipt::Revision;
 
@@ -78,9 +77,6 @@ pub(super) fn check(state: &State, found: &mut Verification) -> Result<()> {
 }
 
 fn check_tail_ids(state: &State, tail: &Tail) -> Result<()> {
-    if state.header.format == Format::V1 {
-        return Ok(());
-    }
     let traces = tail_ids::all(state)?;
     (tail.span().start.0..).map(Seq).zip(tail.hashes()).try_for_each(|(seq, hash)| {
         Log::ensure(traces.get(&seq) == Some(hash), seq, "has lost the second trace of its id")
@@ -148,11 +144,12 @@ pub(super) fn check_segment(state: &State, id: SegmentId, summary: &Summary) -> 
     if summary.is_shadow() {
         return stored::filter(state, id).and(stored::shadowed(state, id, summary)).map(drop);
     }
-    let entries = stored::entries(state, id, summary)?;
+    let pages = (0..summary.pages()).map(|page| stored::page(state, id, page));
+    let pages = pages.collect::<Result<Vec<_>>>()?;
+    let entries = pages.concat();
     let latest_recorded = summary.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
     let consistent = entries.is_sorted_by(|a, b| a.hash < b.hash)
-        && Summary::of(state.header.format, summary.span.clone(), &entries, latest_recorded)
-            == *summary
+        && Summary::of_pages(summary.span.clone(), &pages, latest_recorded) == *summary
         && segment::filter_of(&entries, state.header.capacity()) == stored::filter(state, id)?;
     ensure(consistent, || {
         format!("directory {} does not agree with its summary or its filter", id.0)

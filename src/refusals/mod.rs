@@ -14,10 +14,6 @@ use crate::types::error::Result;
 pub(crate) struct RefusalRecords;
 
 impl Kind for RefusalRecords {
-    fn areas(&self) -> &'static [Area] {
-        &[Area::Refusals]
-    }
-
     fn verify(&self, state: &State, found: &mut Verification) -> Result<()> {
         found.check_area(state, Area::Refusals, check).map(drop)
     }

@@ -81,7 +81,7 @@ impl<'a> Layers<'a> {
         if table.is_reserved || noted.is_some_and(|it| it.key_form.as_bytes() == &form[..]) {
             return Ok(());
         }
-        // The first release noted nothing, so its tables are judged by their keys.
+        // A table with no noted form, as in a converted store, is judged by its first and last keys.
         for end in [End::First, End::Last] {
             match self.find(&mut span::of_table(table.name), end)? {
                 Some((key, _)) if noted.is_some() || table.read_key(&key).is_err() => {}

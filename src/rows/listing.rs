@@ -13,7 +13,8 @@ use crate::types::error::Result;
 pub struct TableInfo {
     /// Its name.
     pub name: String,
-    /// The parts of its key, such as `string,u64`, unless only the first release or the library itself has written it.
+    /// The parts of its key, such as `string,u64`, if that has been noted. It is not for the library's own tables,
+    /// nor for one that nothing has written to since it was converted from format 1.
     pub key_form: Option<String>,
     /// Its rows.
     pub rows: Usage,

@@ -33,10 +33,6 @@ use crate::types::receipt::Revision;
 pub(crate) struct RowRecords;
 
 impl Kind for RowRecords {
-    fn areas(&self) -> &'static [Area] {
-        &[Area::Rows, Area::Losses]
-    }
-
     fn verify(&self, state: &State, found: &mut Verification) -> Result<()> {
         found.rows = found.check_area(state, Area::Rows, |key, stored| {
             if check(key, stored)? > state.head.revision {

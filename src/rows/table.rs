@@ -46,7 +46,6 @@ impl<K: TableKey, V> Table<K, V> {
 
     /// Writes rows with this version, and reads older ones through `upgrade`, which is told theirs. A release
     /// that knows only an older version then gets [`Error::Newer`] for those rows, and cannot overwrite or remove them.
-    /// That needs format 2.
     ///
     /// ```
     /// use counterfoil::Table;

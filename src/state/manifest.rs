@@ -7,27 +7,27 @@ use std::time::Duration;
 
 use bincode::{Decode, Encode};
 
-use super::schema::{self, Schema};
+use super::schema;
+use super::schema::Schema;
 use super::seq::Seq;
 use crate::storage::area::{Area, Record};
 use crate::storage::edits::Edits;
-use crate::storage::frame::{self, SMALL};
+use crate::storage::frame;
+use crate::storage::frame::SMALL;
 use crate::storage::tables::Tables;
-use crate::time::limits::TimeLimits;
 use crate::time::origin::Origin;
 use crate::time::ranges::Ranges;
 use crate::time::saved::{Reckoning, Timekeeping};
-use crate::time::timekeeper::Timekeeper;
 use crate::time::timestamp::{Timestamp, millis};
 use crate::types::error::Result;
 use crate::types::outcome::Verdict;
 use crate::types::policy::{DatedKeys, Keep, Policy};
 use crate::types::receipt::{Epoch, Revision};
 
-/// Format 1 stored the manifest under this name, so the name stays.
+/// Despite this name, the record has nothing to do with the journal's checkpoints.
 pub(crate) const KEY: &[u8] = b"checkpoint";
 
-/// What the first release does not know goes beside it.
+/// The rest of the manifest: two settings of the policy, and the state of the clock.
 const CALENDAR_KEY: &[u8] = b"calendar";
 
 /// Names a segment of the index. It is never reused.
@@ -92,7 +92,7 @@ impl Manifest {
             horizon: Ranges::default(),
             forgot_opaque_until: None,
             timekeeping: Timekeeping::starting_at(wall),
-            reckoning: None,
+            reckoning: Some(Reckoning::starting_at(wall)),
             schema: Arc::default(),
         }
     }
@@ -102,12 +102,6 @@ impl Manifest {
             self.cursors = cursors_at_start(&policy);
         }
         self.policy = policy;
-    }
-
-    /// Takes over the saved time, as a store is opened.
-    pub fn timekeeper(&self, gap_limit: Duration) -> Timekeeper {
-        let limits = TimeLimits { gap: gap_limit, window: self.policy.longest_finite_window() };
-        Timekeeper::new(&self.timekeeping, self.reckoning.as_ref(), self.origin, limits)
     }
 
     pub fn add_edits(&self, edits: &mut Edits) {

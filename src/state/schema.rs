@@ -20,7 +20,7 @@ pub(crate) struct Schema {
     pub under_way: Option<Bookmark>,
     /// Some revisions have no receipt.
     pub has_writes_without_ids: bool,
-    /// A table that only the first release has written is not among them.
+    /// The form of a table is noted when it is first written to, so a converted store may lack some.
     pub tables: BTreeMap<String, Shape>,
 }
 
@@ -50,13 +50,5 @@ impl Schema {
 
     pub fn decode(value: &[u8]) -> Result<Self> {
         frame::open_decoded::<_, SMALL>(Area::Meta, KEY, value)
-    }
-
-    /// Whether the first release would go wrong in a store that has it.
-    #[cfg(feature = "export")]
-    pub fn needs_format_2(&self) -> bool {
-        self.has_writes_without_ids
-            || self.version > 0
-            || self.tables.values().any(|it| it.row_version != 1)
     }
 }

@@ -14,9 +14,9 @@ pub(crate) enum Area {
     Rows = 6,
     Outbox = 7,
     Claims = 8,
-    /// Format 2's second trace of the ids in the tail.
+    /// A second trace of the ids in the tail.
     TailIds = 9,
-    /// Format 2's second trace of each claim.
+    /// A second trace of each claim.
     ClaimCopies = 10,
     Losses = 11,
     Gaps = 12,
@@ -41,7 +41,7 @@ impl Area {
         Self::Refusals,
     ];
 
-    /// Whether its table is made only when it gets a record. The first release knows none of these.
+    /// Whether its table is made only when it gets a record.
     pub fn is_optional(self) -> bool {
         self > Self::Claims
     }

@@ -10,12 +10,26 @@ use redb::backends::FileBackend;
 use redb::{BackendError, StorageBackend};
 
 use super::alarms::Alarms;
-use super::layout::Layout;
 use super::pages::checker::{Checked, PageChecker};
 use super::volume::Disk;
 use crate::sync::lock;
 
 type Result<T> = std::result::Result<T, BackendError>;
+
+/// A file, and the part of it that holds redb's pages.
+#[derive(Debug, Clone)]
+pub(crate) struct PageFile {
+    pub file: Arc<dyn Disk>,
+    /// To redb this looks like a whole file of its own.
+    pub disk: Arc<dyn Disk>,
+    pub alarms: Arc<Alarms>,
+}
+
+impl PageFile {
+    pub fn new(file: Arc<dyn Disk>, disk: Arc<dyn Disk>) -> Self {
+        Self { file, disk, alarms: Arc::default() }
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct Backend {
@@ -24,8 +38,6 @@ pub(super) struct Backend {
     /// A backend that does not forward the lock methods would run unlocked.
     locks: Option<FileBackend>,
     alarms: Arc<Alarms>,
-    /// A journal can wait for its checkpoint, and keeps the ballast for a commit that frees pages.
-    spends_ballast: bool,
     pub recent_writes: RecentWrites,
     pub checker: Arc<PageChecker>,
 }
@@ -34,14 +46,14 @@ pub(super) struct Backend {
 pub(super) type RecentWrites = Arc<Mutex<Vec<Range<u64>>>>;
 
 impl Backend {
-    pub fn new(layout: &Layout) -> io::Result<Self> {
-        let file = layout.btree.lockable().map(std::fs::File::try_clone).transpose()?;
+    pub fn new(pages: &PageFile) -> io::Result<Self> {
+        let file = pages.disk.lockable().map(std::fs::File::try_clone).transpose()?;
         Ok(Self {
-            disk: layout.btree.clone(),
-            file: layout.file.clone(),
+            disk: pages.disk.clone(),
+            file: pages.file.clone(),
             locks: file.map(FileBackend::new),
-            alarms: layout.alarms.clone(),
-            spends_ballast: layout.ring.is_none(),
+            alarms: pages.alarms.clone(),
+
             recent_writes: RecentWrites::default(),
             checker: Arc::default(),
         })
@@ -84,7 +96,7 @@ impl StorageBackend for Backend {
         match self.checker.check(offset, out) {
             Checked::Sound => {}
             Checked::Corrected => drop(self.disk.write(offset, out)),
-            // redb takes a page of zeros for nothing else.
+            // Return zeros, which redb cannot mistake for a valid page.
             Checked::Damaged => {
                 self.alarms.damage.raise();
                 out.fill(0);
@@ -100,13 +112,7 @@ impl StorageBackend for Backend {
         }
         recent.push(offset..offset.saturating_add(data.len() as u64));
         self.checker.note_write(offset, data);
-        self.watched(self.disk.write(offset, data).or_else(|error| {
-            if !self.spends_ballast || !is_out_of_room(&error) {
-                return Err(error);
-            }
-            self.file.drop_ballast();
-            self.disk.write(offset, data)
-        }))
+        self.watched(self.disk.write(offset, data))
     }
 
     fn set_len(&self, len: u64) -> Result<()> {

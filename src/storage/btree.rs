@@ -5,20 +5,19 @@ use std::sync::Arc;
 use redb::{Builder, CompactionMode, ConcurrencyMode, DatabaseError, ReadableDatabase};
 
 use super::area::Area;
-use super::backend::{Backend, RecentWrites};
+use super::backend::{Backend, PageFile, RecentWrites};
 use super::edits::Edits;
 use super::failure::guarded;
-use super::layout::Layout;
-use super::packed::block::{self, BlockKey};
+use super::packed::block::BlockKey;
 use super::packed::read::WalkBlocks;
 use super::packed::write::repack;
-use super::packed::{PACKED_AREA, Packer};
+use super::packed::{PACKED_AREA, Packer, block};
 use super::pages::checker::PageChecker;
 use super::scan::{EVERY_KEY, End, Scan};
-use super::settings::{CommitMode, Settings};
+use super::settings::Settings;
 use super::snapshot::{BtreeSnapshot, FOUND_TABLE, definition};
-use super::totals::{TOTALS_KEY, Tally, Total as _, Totals};
-use super::volume::Disk;
+use super::totals::{Tally, Total as _, Totals};
+use super::volume::CAN_SHARE_FILES;
 use crate::types::error::{Error, Result};
 
 enum Handle {
@@ -27,20 +26,18 @@ enum Handle {
 }
 
 /// Closing commits, which on a damaged file can panic, so dropping this closes under the guard.
-pub(super) struct Btree {
+pub(crate) struct Btree {
     handle: Option<Handle>,
-    /// Set if the log is packed.
-    packer: Option<Packer>,
     snapshots: Arc<()>,
-    pub recent_writes: RecentWrites,
+    pub(super) recent_writes: RecentWrites,
     checker: Arc<PageChecker>,
-    disk: Arc<dyn Disk>,
+    pub pages: PageFile,
 }
 
-fn builder(layout: &Layout, settings: Settings) -> Builder {
+fn builder(pages: &PageFile, settings: Settings) -> Builder {
     let mut builder = Builder::new();
     builder.set_cache_size(settings.cache_bytes).set_check_integrity_on_open(settings.check_pages);
-    if settings.admits_readers(layout.ring.is_some()) && layout.file.lockable().is_some() {
+    if CAN_SHARE_FILES && pages.file.lockable().is_some() {
         builder.set_concurrency_mode(ConcurrencyMode::SingleWriter);
     }
     builder
@@ -48,60 +45,50 @@ fn builder(layout: &Layout, settings: Settings) -> Builder {
 
 impl Btree {
     /// Changes nothing, and returns `None` if a crash has left the file to be recovered.
-    pub fn open_read_only(layout: &Layout, settings: Settings) -> Result<Option<Self>> {
+    pub fn open_read_only(pages: &PageFile, settings: Settings) -> Result<Option<Self>> {
         // A power cut during recovery can leave a file that is marked clean and still names its
         // torn commit. redb would check that commit, and call the file corrupt.
         let unchecked = Settings { check_pages: false, ..settings };
-        if settings.check_pages && Self::open_read_only(layout, unchecked)?.is_none() {
+        if settings.check_pages && Self::open_read_only(pages, unchecked)?.is_none() {
             return Ok(None);
         }
-        let backend = Backend::new(layout)?;
+        let backend = Backend::new(pages)?;
         let checker = backend.checker.clone();
-        checker.start(&*layout.btree)?;
+        checker.start(&*pages.disk)?;
         let opened =
-            guarded(|| match builder(layout, settings).open_read_only_with_backend(backend) {
+            guarded(|| match builder(pages, settings).open_read_only_with_backend(backend) {
                 Err(DatabaseError::RepairAborted) => Ok(None),
                 opened => Ok(Some(Handle::ReadOnly(opened?))),
             })?;
-        opened
-            .map(|handle| Self::new(handle, layout, settings, RecentWrites::default(), checker))
-            .transpose()
+        Ok(opened.map(|handle| Self::new(handle, pages, RecentWrites::default(), checker)))
     }
 
     /// Recovers the file if need be, and starts afresh if it is empty.
-    pub fn open(layout: &Layout, settings: Settings) -> Result<Self> {
-        let backend = Backend::new(layout)?;
+    pub fn open(pages: &PageFile, settings: Settings) -> Result<Self> {
+        let backend = Backend::new(pages)?;
         let (recent_writes, checker) = (backend.recent_writes.clone(), backend.checker.clone());
-        checker.start(&*layout.btree)?;
-        let database = guarded(|| Ok(builder(layout, settings).create_with_backend(backend)?))?;
+        checker.start(&*pages.disk)?;
+        let database = guarded(|| Ok(builder(pages, settings).create_with_backend(backend)?))?;
         // Recovery may have gone back by one commit, whose torn pages are no damage.
-        layout.alarms.damage.clear();
-        let btree =
-            Self::new(Handle::Writable(database), layout, settings, recent_writes, checker)?;
-        btree.checker.start(&*layout.btree)?;
+        pages.alarms.damage.clear();
+        let btree = Self::new(Handle::Writable(database), pages, recent_writes, checker);
+        btree.checker.start(&*pages.disk)?;
         Ok(btree)
     }
 
     fn new(
         handle: Handle,
-        layout: &Layout,
-        settings: Settings,
+        pages: &PageFile,
         recent_writes: RecentWrites,
         checker: Arc<PageChecker>,
-    ) -> Result<Self> {
-        let mut btree = Self {
+    ) -> Self {
+        Self {
             handle: Some(handle),
-            packer: None,
             snapshots: Arc::default(),
             recent_writes,
             checker,
-            disk: layout.btree.clone(),
-        };
-        let snapshot = btree.snapshot()?;
-        let is_packed = snapshot.has(Area::Meta)?
-            && snapshot.get(Area::Meta, TOTALS_KEY, |_| Ok(()))?.is_some();
-        btree.packer = is_packed.then_some(settings.packer);
-        Ok(btree)
+            pages: pages.clone(),
+        }
     }
 
     /// How many snapshots this process has open.
@@ -113,46 +100,44 @@ impl Btree {
         matches!(self.handle, Some(Handle::Writable(_)))
     }
 
-    pub fn snapshot(&self) -> Result<Arc<BtreeSnapshot>> {
+    pub fn snapshot(&self) -> Result<BtreeSnapshot> {
         let transaction = guarded(|| match &self.handle {
             Some(Handle::Writable(database)) => Ok(database.begin_read()?),
             Some(Handle::ReadOnly(database)) => Ok(database.begin_read()?),
             None => Err(redb::Error::DatabaseClosed),
         })?;
         if !self.is_writable() {
-            self.checker.stop_if_written(&*self.disk)?;
+            self.checker.stop_if_written(&*self.pages.disk)?;
         }
-        Ok(Arc::new(BtreeSnapshot::new(transaction, self.packer, self.snapshots.clone())))
+        Ok(BtreeSnapshot::new(transaction, self.snapshots.clone()))
     }
 
-    /// Makes the tables of a new file, whose log is packed if there is a `packer`.
-    pub fn create_areas(&mut self, packer: Option<Packer>) -> Result<()> {
-        self.packer = packer;
-        let edits = packer.map(|_| Totals::default().to_edits()).unwrap_or_default();
-        self.write(CommitMode::OnePhase, |transaction| {
-            let create = |&area| Ok(transaction.open_table(definition(area)).map(drop)?);
-            Area::ALL
-                .iter()
-                .filter(|area| !area.is_optional())
-                .try_for_each(create)
-                .and_then(|()| edits.apply(transaction))
+    /// Makes the tables of a new file, with these first records.
+    pub(super) fn create_areas(&self, edits: &Edits) -> Result<()> {
+        self.write(|transaction| {
+            for area in Area::ALL.into_iter().filter(|area| !area.is_optional()) {
+                transaction.open_table(definition(area))?;
+            }
+            Totals::default().to_edits().apply(transaction)?;
+            edits.apply(transaction)
         })
     }
 
     /// Applies the edits, and some `extra` ones outside the log, in one write transaction, and returns once that is durable.
     /// After an error it may be durable all the same.
-    pub fn commit(&self, edits: &Edits, extra: Edits, mode: CommitMode) -> Result<()> {
-        let is_counted = edits.touches(PACKED_AREA) || edits.touches(Area::Rows);
-        let Some(packer) = self.packer.filter(|_| is_counted) else {
-            return self.write(mode, |it| edits.apply(it).and_then(|()| extra.apply(it)));
-        };
+    pub(super) fn commit(&self, packer: Packer, edits: &Edits, extra: Edits) -> Result<()> {
+        if !edits.touches(PACKED_AREA) && !edits.touches(Area::Rows) {
+            return self.write(|transaction| {
+                edits.apply(transaction).and_then(|()| extra.apply(transaction))
+            });
+        }
         let before = self.snapshot()?;
-        let mut totals = before.totals()?.unwrap_or_default();
-        let walk: WalkBlocks<'_> =
-            &|keys, from, visit| before.walk_stored(PACKED_AREA, keys, from, visit);
+        let mut totals = Totals::load(&before)?;
+        let walk: WalkBlocks<'_> = &|keys, from, visit| before.walk(PACKED_AREA, keys, from, visit);
         let blocks = repack(packer, walk, edits, &mut totals.log)?;
+        // An open snapshot would keep this commit from reusing the pages that the last one freed.
         drop(before);
-        self.write(mode, |transaction| {
+        self.write(|transaction| {
             for area in Area::ALL {
                 match area {
                     PACKED_AREA => blocks.apply(transaction)?,
@@ -165,39 +150,44 @@ impl Btree {
         })
     }
 
-    /// Counts the totals afresh, which makes the log a packed one.
-    pub fn recount(&mut self, packer: Packer) -> Result<()> {
+    /// Commits nothing, which makes redb free the pages that no snapshot needs any more, and save its map of free pages.
+    pub(super) fn record_allocation(&self) -> Result<()> {
+        self.write(|_| Ok(()))
+    }
+
+    /// Counts the totals afresh, after damage has taken records.
+    pub(super) fn recount(&self) -> Result<()> {
         let (snapshot, mut totals) = (self.snapshot()?, Totals::default());
-        snapshot.walk_stored(PACKED_AREA, EVERY_KEY, End::First, &mut |key, value| {
+        snapshot.walk(PACKED_AREA, EVERY_KEY, End::First, &mut |key, value| {
             totals.log.add(block::tally(BlockKey::decode(key)?, value));
             Ok(Scan::Continue)
         })?;
-        snapshot.walk_stored(Area::Rows, EVERY_KEY, End::First, &mut |key, value| {
+        snapshot.walk(Area::Rows, EVERY_KEY, End::First, &mut |key, value| {
             totals.rows.add(Tally::of(key, value));
             Ok(Scan::Continue)
         })?;
-        self.packer = Some(packer);
-        self.write(CommitMode::QuickRecovery, |transaction| totals.to_edits().apply(transaction))
+        self.write(|transaction| totals.to_edits().apply(transaction))
     }
 
     /// Frees the loose leaves that mending has kept for a repair.
     pub fn drop_found(&self) -> Result<()> {
-        self.write(CommitMode::QuickRecovery, |transaction| {
+        self.write(|transaction| {
             transaction.delete_table(FOUND_TABLE)?;
             Ok(())
         })
     }
 
+    /// The journal makes these transactions rare, so each can afford two phases and the map of free pages. With
+    /// those, a torn transaction is never taken for a whole one, and opening after a crash reads few pages.
     fn write(
         &self,
-        mode: CommitMode,
         edit: impl FnOnce(&redb::WriteTransaction) -> Result<(), redb::Error>,
     ) -> Result<()> {
         let Some(Handle::Writable(database)) = &self.handle else { return Err(Error::ReadOnly) };
         guarded(|| {
             let mut transaction = database.begin_write()?;
-            transaction.set_two_phase_commit(mode != CommitMode::OnePhase);
-            transaction.set_quick_repair(mode == CommitMode::QuickRecovery);
+            transaction.set_two_phase_commit(true);
+            transaction.set_quick_repair(true);
             edit(&transaction)?;
             Ok(transaction.commit()?)
         })

@@ -61,7 +61,7 @@ impl Edits {
     }
 
     /// Adds a record that comes after all that the area has, as part of one [fill](Self::fill).
-    #[cfg(feature = "export")]
+
     pub fn append(&mut self, area: Area, key: &[u8], value: &[u8]) {
         match self.areas.entry(area).or_default().last_mut() {
             Some(Edit::Fill(records)) => {

@@ -118,6 +118,11 @@ impl Volume for FileVolume {
     }
 }
 
+/// An empty file with no name, in the system's directory for temporary files.
+pub(crate) fn temporary_file() -> io::Result<Arc<dyn Disk>> {
+    Ok(Arc::new(FileDisk::new(tempfile::tempfile()?, false)?))
+}
+
 struct FileDraft {
     file: NamedTempFile,
     disk: Arc<FileDisk>,
@@ -161,9 +166,13 @@ fn keep_access(replaced: &FileVolume, draft: &File) -> io::Result<()> {
     #[cfg(unix)]
     {
         use std::os::unix::fs::{MetadataExt, fchown};
-        fchown(draft, Some(old.uid()), Some(old.gid())).map_err(|error| {
-            io::Error::new(error.kind(), "a new file cannot be given the old one's owner")
-        })?;
+        let new = draft.metadata()?;
+        // A hardened service may not call `fchown` at all, even to change nothing.
+        if (new.uid(), new.gid()) != (old.uid(), old.gid()) {
+            fchown(draft, Some(old.uid()), Some(old.gid())).map_err(|error| {
+                io::Error::new(error.kind(), "a new file cannot be given the old one's owner")
+            })?;
+        }
     }
     if replaced.keeps_permissions {
         draft.set_permissions(old.permissions())?;

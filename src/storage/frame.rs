@@ -87,7 +87,7 @@ pub(crate) fn unchecked_body(value: &[u8]) -> &[u8] {
     value.get(1..value.len().saturating_sub(4)).unwrap_or_default()
 }
 
-/// Decodes a body that may have one more field than the first release knows.
+/// Decodes a body whose last field is left out when it has its default.
 pub(crate) fn open_extended<'a, T: BorrowDecode<'a, ()>, Added: BorrowDecode<'a, ()>>(
     area: Area,
     key: &[u8],

@@ -1,14 +1,15 @@
 //! The file: areas of bytes, which are changed by whole commits of [`edits`] and read from
 //! snapshots, through [`tables`]. No other module names redb, and this one decodes no record.
 //!
-//! A [`database`] is redb's [`btree`] and, in format 2, a [`journal`] in front of it. What is only
+//! A [`database`] is redb's [`btree`] and a [`journal`] in front of it. What is only
 //! in the journal is read from an [`overlay`] in memory.
 
 pub(crate) mod alarms;
 pub(crate) mod area;
 pub(crate) mod backend;
+pub(crate) mod base;
 mod bit_flip;
-mod btree;
+pub(crate) mod btree;
 pub(crate) mod database;
 pub(crate) mod edits;
 pub(crate) mod failure;
@@ -30,7 +31,7 @@ pub(crate) mod records;
 pub(crate) mod scan;
 pub(crate) mod scratch;
 pub(crate) mod settings;
-mod snapshot;
+pub(crate) mod snapshot;
 pub(crate) mod tables;
 pub(crate) mod totals;
 pub(crate) mod volume;

@@ -10,7 +10,7 @@ use super::area::Area;
 use super::database::Database;
 use super::edits::Edits;
 use super::frame::encode_onto;
-use super::layout::Blueprint;
+
 use super::memory::MemoryVolume;
 use super::packed::{Numbered, PackedRows, Packer};
 use super::records::Records;
@@ -18,8 +18,8 @@ use super::scan::End;
 use super::settings::Settings;
 use super::tables::Tables;
 use super::totals::{LogTally, Tally};
+use super::volume::Volume;
 use crate::task::Runner;
-use crate::types::format::Format;
 
 type Model = BTreeMap<Vec<u8>, Vec<u8>>;
 
@@ -128,11 +128,15 @@ fn every_snapshot_reads_as_the_map_did_when_it_was_taken() {
     let settings = Settings { runner: Runner::Deferred, ..Settings::new(PLAIN_PACKER) };
     for (seed, area) in (0..6).zip([Area::Rows, Area::Log].repeat(3)) {
         let (random, mut volume) = (&mut Rng::with_seed(seed), MemoryVolume::default());
-        let blueprint = Blueprint::new(Format::V2, (32 << 10) << (seed % 3), Vec::new()).unwrap();
-        Database::build(&volume, blueprint, settings, |_| Ok(())).unwrap().publish(false).unwrap();
+        let (draft, journal_bytes) = (volume.draft().unwrap(), Some((32 << 10) << (seed % 3)));
+        Database::build(draft.disk(), Vec::new(), Settings { journal_bytes, ..settings }, |_| {
+            Ok(())
+        })
+        .unwrap();
+        draft.publish(false).unwrap();
         let mut model = Model::new();
         for _ in 0..4 {
-            let mut database = Database::open(&volume, settings, None).unwrap();
+            let mut database = Database::open(&volume, settings).unwrap();
             let mut held = vec![(database.tables().unwrap(), model.clone())];
             for _ in 0..30 {
                 let mut edits = Edits::default();

@@ -32,10 +32,13 @@ impl End {
 /// Every key of an area.
 pub(crate) const ALL: RangeFrom<[u8; 0]> = []..;
 
-pub(super) type Keys<'a> = (Bound<&'a [u8]>, Bound<&'a [u8]>);
-pub(super) type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<Scan>;
+pub(crate) type Keys<'a> = (Bound<&'a [u8]>, Bound<&'a [u8]>);
+pub(crate) type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<Scan>;
 
-pub(super) const EVERY_KEY: Keys<'static> = (Bound::Unbounded, Bound::Unbounded);
+/// As [`Visit`], for a pass that never stops early.
+pub(crate) type Each<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<()>;
+
+pub(crate) const EVERY_KEY: Keys<'static> = (Bound::Unbounded, Bound::Unbounded);
 
 pub(super) fn is_within(keys: Keys<'_>, key: &[u8]) -> bool {
     RangeBounds::<[u8]>::contains(&keys, key)

@@ -16,6 +16,8 @@ const BLOCK: u64 = BLOCK_BYTES as u64;
 pub(crate) struct Scratch {
     file: Arc<dyn Disk>,
     changes: Mutex<Changes>,
+    /// Whether a block that the disk cannot read counts as zeros, and not as a failure.
+    skips_unreadable: bool,
     _lock: FileLock,
 }
 
@@ -29,12 +31,22 @@ struct Changes {
 impl Scratch {
     /// Shuts writers out of the file for as long as it lives.
     pub fn over(file: Arc<dyn Disk>) -> Result<Self> {
-        let (_lock, size) = (FileLock::new(&*file, true)?, file.size()?);
-        Ok(Self {
-            file,
-            changes: Mutex::new(Changes { blocks: BTreeMap::new(), size, kept: size }),
-            _lock,
-        })
+        let lock = FileLock::new(&*file, true)?;
+        Self::locked(file, lock)
+    }
+
+    /// As [`over`](Self::over), for a salvage: the file ends on a whole block, and what cannot be read is zeros.
+    pub fn for_salvage(file: Arc<dyn Disk>) -> Result<Self> {
+        let scratch = Self { skips_unreadable: true, ..Self::over(file)? };
+        scratch.resize(scratch.size()?.max(2 * BLOCK).next_multiple_of(BLOCK))?;
+        Ok(scratch)
+    }
+
+    /// Holds `lock` for as long as it lives.
+    pub fn locked(file: Arc<dyn Disk>, lock: FileLock) -> Result<Self> {
+        let size = file.size()?;
+        let changes = Mutex::new(Changes { blocks: BTreeMap::new(), size, kept: size });
+        Ok(Self { file, changes, skips_unreadable: false, _lock: lock })
     }
 
     fn block(&self, changes: &Changes, start: u64) -> io::Result<Vec<u8>> {
@@ -43,7 +55,10 @@ impl Scratch {
         }
         let mut block = vec![0; BLOCK_BYTES];
         if start < changes.kept {
-            self.file.read(start, &mut block[..(changes.kept - start).min(BLOCK) as usize])?;
+            match self.file.read(start, &mut block[..(changes.kept - start).min(BLOCK) as usize]) {
+                Err(_) if self.skips_unreadable => block.fill(0),
+                read => read?,
+            }
         }
         Ok(block)
     }
@@ -85,6 +100,7 @@ impl Disk for Scratch {
             block[in_block].copy_from_slice(&bytes[in_bytes]);
             changes.blocks.insert(start, block);
         }
+        changes.size = changes.size.max(offset + bytes.len() as u64);
         Ok(())
     }
 

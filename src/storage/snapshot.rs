@@ -1,6 +1,5 @@
-//! Reads from one redb transaction.
+//! Reads the records of one redb transaction, as they are stored.
 
-use std::ops::Bound;
 use std::sync::{Arc, OnceLock};
 
 use redb::{
@@ -12,12 +11,8 @@ use super::area::Area;
 use super::failure::guarded;
 use super::frame;
 use super::key::StoredKey;
-use super::packed::block::{self, BlockKey};
-use super::packed::{PACKED_AREA, Packer, read};
 use super::pages::mend::FOUND;
-use super::records::Records;
-use super::scan::{EVERY_KEY, End, Keys, Scan, Visit, is_within};
-use super::totals::{TOTALS_KEY, Totals};
+use super::scan::{EVERY_KEY, Each, End, Keys, Scan, Visit, is_within};
 use crate::types::error::{Error, Result};
 
 /// Bytes to bytes, because redb's own encodings have changed between its releases.
@@ -33,18 +28,16 @@ pub(super) const FOUND_TABLE: TableDefinition<'static, RawBytes, RawBytes> =
 
 /// The closures given to its methods run outside the guard against redb's panics, so a panic in
 /// the application's code is never mistaken for damage.
-pub(super) struct BtreeSnapshot {
+pub(crate) struct BtreeSnapshot {
     opened: [OnceLock<Option<RawTable>>; Area::ALL.len()],
     transaction: ReadTransaction,
-    /// Set if the log is packed.
-    packer: Option<Packer>,
     /// Counts the snapshots that are open.
     _token: Arc<()>,
 }
 
 impl BtreeSnapshot {
-    pub fn new(transaction: ReadTransaction, packer: Option<Packer>, token: Arc<()>) -> Self {
-        Self { opened: Default::default(), transaction, packer, _token: token }
+    pub(super) fn new(transaction: ReadTransaction, token: Arc<()>) -> Self {
+        Self { opened: Default::default(), transaction, _token: token }
     }
 
     pub fn has(&self, area: Area) -> Result<bool> {
@@ -61,27 +54,14 @@ impl BtreeSnapshot {
         })
     }
 
-    /// Visits the records of the loose leaves that mending has found, in no order.
-    pub fn each_found(
-        &self,
-        area: Area,
-        mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
-    ) -> Result<()> {
+    /// Visits an area's sound records in the loose leaves that mending has found, in no order.
+    pub fn each_found(&self, area: Area, visit: Each<'_>) -> Result<()> {
         let Some(table) = guarded(|| self.open_if_there(FOUND_TABLE))? else { return Ok(()) };
         let mut records = guarded(|| Ok(table.iter()?))?;
         while let Some((key, value)) = guarded(|| Ok(records.next().transpose()?))? {
             let (key, value) = (key.value(), value.value());
-            match self.packer_of(area) {
-                _ if !frame::is_sound(area, key, value) => {}
-                None => visit(key, value)?,
-                Some(packer) => {
-                    let records =
-                        block::try_unpack(packer, BlockKey::decode(key)?, value, 0..=u64::MAX);
-                    records
-                        .iter()
-                        .flat_map(Records::iter)
-                        .try_for_each(|(key, value)| visit(key, value))?;
-                }
+            if frame::is_sound(area, key, value) {
+                visit(key, value)?;
             }
         }
         Ok(())
@@ -93,46 +73,14 @@ impl BtreeSnapshot {
         key: &[u8],
         read: impl FnOnce(&[u8]) -> Result<T>,
     ) -> Result<Option<T>> {
-        if self.packer_of(area).is_some() {
-            let (mut read, mut found) = (Some(read), None);
-            self.walk(
-                area,
-                (Bound::Included(key), Bound::Included(key)),
-                End::First,
-                &mut |_, value| {
-                    found = read.take().map(|read| read(value)).transpose()?;
-                    Ok(Scan::Stop)
-                },
-            )?;
-            return Ok(found);
-        }
         let Some(table) = self.table(area)? else { return Ok(None) };
         let found = guarded(|| Ok(table.get(key)?))?;
         found.map(|found| read(guarded(|| Ok(found.value()))?)).transpose()
     }
 
-    pub fn walk(&self, area: Area, keys: Keys<'_>, from: End, visit: Visit<'_>) -> Result<Scan> {
-        let Some(packer) = self.packer_of(area) else {
-            return self.walk_stored(area, keys, from, visit);
-        };
-        read::walk(
-            packer,
-            &|keys, from, visit| self.walk_stored(area, keys, from, visit),
-            keys,
-            from,
-            visit,
-        )
-    }
-
-    /// Walks an area as redb holds it. Keys out of order or out of range are damage, so a caller that resumes after the last key
+    /// Keys out of order or out of range are damage, so a caller that resumes after the last key
     /// always comes to an end.
-    pub fn walk_stored(
-        &self,
-        area: Area,
-        keys: Keys<'_>,
-        from: End,
-        visit: Visit<'_>,
-    ) -> Result<Scan> {
+    pub fn walk(&self, area: Area, keys: Keys<'_>, from: End, visit: Visit<'_>) -> Result<Scan> {
         let Some(table) = self.table(area)? else { return Ok(Scan::Continue) };
         let mut records = guarded(|| Ok(table.range(keys)?))?;
         let mut previous = StoredKey::new();
@@ -156,34 +104,19 @@ impl BtreeSnapshot {
 
     /// The number of records, as it was noted at the commit. Nothing is counted.
     pub fn count(&self, area: Area) -> Result<u64> {
-        if self.packer_of(area).is_some() {
-            return Ok(self.totals()?.unwrap_or_default().log.all.count);
-        }
         self.table(area)?.map_or(Ok(0), |table| guarded(|| Ok(table.len()?)))
-    }
-
-    /// Format 1 has none.
-    pub fn totals(&self) -> Result<Option<Totals>> {
-        let missing = || frame::damage(Area::Meta, TOTALS_KEY, "is missing");
-        self.packer
-            .map(|_| self.get(Area::Meta, TOTALS_KEY, Totals::decode)?.ok_or_else(missing))
-            .transpose()
     }
 
     /// The bytes of the pages that an area occupies. It reads every one of them.
     pub fn live_bytes(&self, area: Area) -> Result<u64> {
         // Measuring recurses without a limit, and would overflow the stack on a damaged tree that
         // leads back into itself. A scan ends in an error there.
-        self.walk_stored(area, EVERY_KEY, End::First, &mut |_, _| Ok(Scan::Continue))?;
+        self.walk(area, EVERY_KEY, End::First, &mut |_, _| Ok(Scan::Continue))?;
         let Some(table) = self.table(area)? else { return Ok(0) };
         guarded(|| {
             let stats = table.stats()?;
             Ok(stats.stored_bytes() + stats.metadata_bytes() + stats.fragmented_bytes())
         })
-    }
-
-    fn packer_of(&self, area: Area) -> Option<Packer> {
-        self.packer.filter(|_| area == PACKED_AREA)
     }
 
     /// `None` if an optional area has no table yet.

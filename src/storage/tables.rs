@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use super::alarms::Alarms;
 use super::area::{Area, Record};
+use super::backend::PageFile;
+use super::base::Base;
+use super::edits::Edits;
 use super::frame;
-use super::layout::{Layout, RingShape};
+use super::layout::RingShape;
 use super::overlay::Overlay;
 use super::overlay::entries::OverlayEntry;
 use super::overlay::layer::Layer;
@@ -14,32 +17,44 @@ use super::packed::{Packer, position_near};
 use super::pages::allocation::Allocation;
 use super::pages::survey::Roots;
 use super::scan::{ALL, EVERY_KEY, End, Keys, Scan, Visit};
-use super::snapshot::BtreeSnapshot;
 use super::totals::{LogTally, Tally, Total};
 use crate::types::error::Result;
 use crate::types::space::Space;
 
 /// The areas as one commit left them.
+#[derive(Clone)]
 pub(crate) struct Tables {
-    base: Arc<BtreeSnapshot>,
+    base: Arc<dyn Base>,
     overlay: Overlay,
-    layout: Arc<Layout>,
+    pages: PageFile,
+    journal_bytes: u64,
 }
 
 impl Tables {
-    pub(super) fn new(base: Arc<BtreeSnapshot>, overlay: Overlay, layout: Arc<Layout>) -> Self {
-        Self { base, overlay, layout }
+    /// The records of `base` alone.
+    pub fn new(base: Arc<dyn Base>, pages: PageFile) -> Self {
+        Self { base, overlay: Overlay::default(), pages, journal_bytes: 0 }
     }
 
-    /// The size of the file's journal, or zero.
+    /// The same under the commits that a journal holds.
+    pub(super) fn with_journal(self, overlay: Overlay, ring: RingShape) -> Self {
+        Self { overlay, journal_bytes: ring.bytes(), ..self }
+    }
+
+    /// The same as they would be after `edits`, which stay in memory.
+    pub fn with_edits(mut self, edits: &Edits) -> Result<Self> {
+        self.overlay.apply(u64::MAX, &edits.encode().into()).map(|()| self)
+    }
+
+    /// The size of the file's journal.
     pub fn journal_bytes(&self) -> u64 {
-        self.layout.ring.map_or(0, RingShape::bytes)
+        self.journal_bytes
     }
 
     /// The space that the store takes now, from redb's map of free pages. `None` if redb's last
     /// commit has not saved that map.
     pub fn space(&self) -> Result<Option<Space>> {
-        let allocation = Allocation::read(&*self.layout.btree)?;
+        let allocation = Allocation::read(&*self.pages.disk)?;
         allocation.map(|it| self.space_with(it.live_bytes, it.held_bytes)).transpose()
     }
 
@@ -48,26 +63,22 @@ impl Tables {
             live_bytes: live_bytes + self.overlay.bytes(),
             held_bytes,
             journal_bytes: self.journal_bytes(),
-            disk_bytes: self.layout.file.allocated_bytes()?,
+            disk_bytes: self.pages.file.allocated_bytes()?,
         })
     }
 
     pub fn alarms(&self) -> &Arc<Alarms> {
-        &self.layout.alarms
-    }
-
-    pub fn is_packed(&self) -> Result<bool> {
-        Ok(self.base.totals()?.is_some())
+        &self.pages.alarms
     }
 
     /// See [`Roots`], whose snapshot this is.
     pub fn roots(&self) -> Result<Roots> {
-        Ok(Roots::read(self.layout.btree.clone())?)
+        Ok(Roots::read(self.pages.disk.clone())?)
     }
 
     /// The name of a table in the file that is none of the store's.
     pub fn foreign_table(&self) -> Result<Option<String>> {
-        self.base.foreign_table()
+        self.base.stored().foreign_table()
     }
 
     /// Visits an area's records from loose leaves, which may be stale, in no order.
@@ -81,29 +92,29 @@ impl Tables {
 
     /// Whether this is the file of a store, sound or not.
     pub fn has_meta(&self) -> Result<bool> {
-        self.base.has(Area::Meta)
+        self.base.stored().has(Area::Meta)
     }
 
     pub fn read(&self, area: Area) -> Reader<'_> {
-        Reader { base: &self.base, layer: self.overlay.layer(area), area }
+        Reader { base: &*self.base, layer: self.overlay.layer(area), area }
     }
 
-    /// What the log holds. In format 1 that takes reading all of it.
+    /// What the log holds. It reads only what the journal has changed.
     pub fn log_tally(&self, packer: Packer) -> Result<LogTally> {
         let weigh = |key: &[u8], value: &[u8]| {
             LogTally::of(value, (packer.is_compact)((position_near(key), value)))
         };
-        self.read(Area::Log).total(self.base.totals()?.map(|it| it.log), weigh)
+        self.read(Area::Log).bring_up_to_date(self.base.totals()?.log, weigh)
     }
 
     /// As [`log_tally`](Self::log_tally), for the application's rows.
     pub fn row_tally(&self) -> Result<Tally> {
-        self.read(Area::Rows).total(self.base.totals()?.map(|it| it.rows), Tally::of)
+        self.read(Area::Rows).bring_up_to_date(self.base.totals()?.rows, Tally::of)
     }
 
     /// As [`space`](Self::space), but without that map it reads every page.
     pub fn space_by_any_means(&self) -> Result<Space> {
-        let pages = Area::ALL.iter().map(|&area| self.base.live_bytes(area));
+        let pages = Area::ALL.iter().map(|&area| self.base.stored().live_bytes(area));
         self.space()?.map_or_else(|| self.space_with(pages.sum::<Result<u64>>()?, 0), Ok)
     }
 }
@@ -111,17 +122,22 @@ impl Tables {
 /// Reads one area of one snapshot. It is the only way to a stored record.
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
-    base: &'a BtreeSnapshot,
+    base: &'a dyn Base,
     layer: Option<&'a Layer>,
     area: Area,
 }
 
 impl Reader<'_> {
     pub fn get<T>(self, key: &[u8], read: impl FnOnce(&[u8]) -> Result<T>) -> Result<Option<T>> {
-        match self.layer.and_then(|layer| layer.get(key)) {
-            Some(newer) => newer.map(read).transpose(),
-            None => self.base.get(self.area, key, read),
+        if let Some(newer) = self.layer.and_then(|layer| layer.get(key)) {
+            return newer.map(read).transpose();
         }
+        let (mut read, mut found) = (Some(read), None);
+        self.base.get(self.area, key, &mut |value| {
+            found = read.take().map(|read| read(value)).transpose()?;
+            Ok(())
+        })?;
+        Ok(found)
     }
 
     /// Reads a record that has to be there.
@@ -178,23 +194,7 @@ impl Reader<'_> {
         Ok(self.bring_up_to_date(noted, Tally::of)?.count)
     }
 
-    /// Adds up all records. With a total that redb has `noted`, it reads only what the journal has changed.
-    fn total<T: Total + Default>(
-        self,
-        noted: Option<T>,
-        weigh: impl Fn(&[u8], &[u8]) -> T,
-    ) -> Result<T> {
-        let Some(noted) = noted else {
-            let mut total = T::default();
-            self.each(ALL, |key, value| {
-                total.add(weigh(key, value));
-                Ok(())
-            })?;
-            return Ok(total);
-        };
-        self.bring_up_to_date(noted, weigh)
-    }
-
+    /// Adds to a `total` of redb's records what the journal has changed.
     fn bring_up_to_date<T: Total>(
         self,
         mut total: T,
@@ -212,9 +212,10 @@ impl Reader<'_> {
             let key = entry.key();
             entry.value().inspect(|value| total.add(weigh(key, value)));
             if key <= &last[..] && !layer.is_cleared(key) {
-                self.base
-                    .get(self.area, key, |old| Ok(weigh(key, old)))?
-                    .inspect(|&old| total.subtract(old));
+                self.base.get(self.area, key, &mut |old| {
+                    total.subtract(weigh(key, old));
+                    Ok(())
+                })?;
             }
         }
         Ok(total)

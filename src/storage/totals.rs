@@ -1,4 +1,4 @@
-//! Running totals that format 2 keeps in redb, so that nothing has to be read to be measured.
+//! Running totals that each checkpoint keeps in redb, so that nothing has to be read to be measured.
 
 use std::fmt::Debug;
 
@@ -6,11 +6,12 @@ use bincode::{Decode, Encode};
 
 use super::area::{Area, Record};
 use super::edits::Edits;
-use super::frame::{self, SMALL};
+use super::frame;
+use super::frame::SMALL;
+use super::snapshot::BtreeSnapshot;
 use crate::types::error::Result;
 
-/// Only a file whose log is packed has this record.
-pub(super) const TOTALS_KEY: &[u8] = b"totals";
+const TOTALS_KEY: &[u8] = b"totals";
 
 /// A number of records, and the bytes of their keys and values.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode)]
@@ -67,12 +68,12 @@ impl Total for LogTally {
 }
 
 #[derive(Debug, Clone, Copy, Default, Encode, Decode)]
-pub(super) struct Totals {
+pub(crate) struct Totals {
     pub log: LogTally,
     pub rows: Tally,
 }
 
-/// The number of receipts in the log, if these records of a meta area are those of a packed file.
+/// The number of receipts in the log, if these records of a meta area have the totals.
 pub(crate) fn receipts_in(meta: &[Record]) -> Option<u64> {
     let (_, value) = meta.iter().find(|it| it.0 == TOTALS_KEY)?;
     Totals::decode(value).ok().map(|totals| totals.log.all.count)
@@ -86,7 +87,12 @@ impl Totals {
         edits
     }
 
-    pub fn decode(value: &[u8]) -> Result<Self> {
+    pub fn load(snapshot: &BtreeSnapshot) -> Result<Self> {
+        let missing = || frame::damage(Area::Meta, TOTALS_KEY, "is missing");
+        snapshot.get(Area::Meta, TOTALS_KEY, Self::decode)?.ok_or_else(missing)
+    }
+
+    fn decode(value: &[u8]) -> Result<Self> {
         frame::open_decoded::<_, SMALL>(Area::Meta, TOTALS_KEY, value)
     }
 }

@@ -10,6 +10,10 @@ use std::sync::atomic::AtomicBool;
 /// The room that a file sets aside: enough for the first commits of a sweep, which then free more.
 pub(crate) const BALLAST_BYTES: u64 = 256 << 10;
 
+/// Whether a process can lock a range of a file, which readers beside a writer depend on.
+pub(crate) const CAN_SHARE_FILES: bool =
+    cfg!(any(target_os = "linux", target_vendor = "apple", windows));
+
 /// One open file.
 pub trait Disk: Debug + Send + Sync + 'static {
     /// The file's length.

@@ -6,13 +6,12 @@ use super::handle::Store;
 use super::options::Options;
 use super::transfer::{Overwrite, write_file};
 use crate::admin::inspect;
-use crate::admin::salvage::salvage;
+use crate::admin::progress::with_progress;
+use crate::engine::load;
 use crate::engine::open::Access;
 use crate::kind::verification::Verification;
-use crate::state::manifest::Manifest;
-use crate::storage::database::Database;
 use crate::storage::filesystem::FileVolume;
-use crate::storage::mending;
+use crate::storage::pages::survey::Roots;
 use crate::storage::volume::{Draft, Volume};
 use crate::types::error::{Error, Refusal, Result};
 use crate::types::repair::{LostIds, LostRows, Repair};
@@ -27,19 +26,22 @@ impl Store {
     ///
     /// [`Io`](crate::Error::Io). Damage is a finding, not an error.
     pub fn verify(&self) -> Result<Verification> {
-        let (mut found, state) = (Verification::default(), self.long_read(2)?.state);
-        let roots = {
+        let mut found = Verification::default();
+        let (state, roots) = {
+            // Taking the lock may start a repair, which would close a snapshot from before.
             let mut engine = self.worker()?.lock.acquire()?;
             let mut writer = engine.writer.flush();
             if writer.check_writable().is_ok() {
                 writer.checkpoint()?;
             }
             // Only with the writer at rest do redb's own pages stay where they are.
-            match Database::check_roots(&engine.writer.file(), false) {
+            match engine.writer.verify_roots() {
                 Err(Error::Refused { reason: Refusal::Locked, .. }) => {}
                 checked => found.note(checked)?,
             }
-            state.tables.roots()?
+            let state = engine.writer.shared.state()?;
+            let roots = state.tables.roots()?;
+            (with_progress(state, self.0.progress.as_ref(), 2)?, roots)
         };
         let at_open = self
             .recovery()
@@ -96,8 +98,10 @@ impl Options {
             store => return store?.verify(),
         };
         let mut found = Verification::default();
-        let pages = mending::damaged_pages(&FileVolume::new(path)?).unwrap_or_default();
+        let pages = load::pages_of(&FileVolume::new(path)?)
+            .and_then(|pages| Ok(Roots::read(pages.disk)?.problems()?));
         pages
+            .unwrap_or_default()
             .into_iter()
             .chain([problem])
             .try_for_each(|it| found.note(Err(Error::Damaged(it))))?;
@@ -105,9 +109,9 @@ impl Options {
     }
 
     /// Writes a sound store at `to` with all that can be read of the one at `from`, however damaged, and
-    /// changes nothing in that. The new store has the same format, and a new epoch if anything is lost.
+    /// changes nothing in that. The new store has the current format, and a new epoch if anything is lost.
     ///
-    /// An id that may have run is expired. It needs room for a copy of the file.
+    /// An id that may have run is expired. It needs room for the new store.
     ///
     /// # Errors
     ///
@@ -139,8 +143,6 @@ impl Options {
         to: &dyn Volume,
         lost_ids: LostIds,
     ) -> Result<(Box<dyn Draft>, Repair)> {
-        let clocks = |saved: &Manifest| self.0.read_clocks(saved);
-        salvage(from, to, lost_ids, self.0.settings, &*self.0.clock, &clocks)
-            .map(|(draft, report, _)| (draft, report))
+        load::salvage_into(&load::read_remains(from, self.0.settings)?, to, lost_ids, &self.0)
     }
 }

@@ -24,7 +24,6 @@ use crate::storage::metered::{Metered, Written};
 use crate::storage::settings::Settings;
 use crate::storage::volume::{Disk, Volume};
 use crate::types::error::{Error, Result};
-use crate::types::format::Format;
 use crate::types::id::OperationId;
 use crate::types::limits::Limits;
 use crate::types::progress::OnProgress;
@@ -44,6 +43,7 @@ pub(super) struct Open {
     pub worker: Arc<Worker>,
     pub volume: Arc<dyn Volume>,
     pub settings: Settings,
+    pub format: u32,
     recovery: Recovery,
     pub is_read_only: bool,
     pub snapshots: Arc<()>,
@@ -59,12 +59,13 @@ impl Drop for Open {
 
 impl Store {
     /// Opens the store at `path` with the default [`Options`](crate::Options), and creates it,
-    /// readable by its owner only, if it is missing.
+    /// readable by its owner only, if it is missing. A file of an older format is
+    /// [converted](crate::Options::upgrade) first.
     ///
     /// # Errors
     ///
-    /// [`Error::Refused`] if the file is locked, newer, unreadable, no store, or so damaged that it
-    /// needs a [salvage](crate::Options::salvage).
+    /// [`Error::Refused`] if the file is locked, newer, unreadable, no store, so damaged that it
+    /// needs a [salvage](crate::Options::salvage), or of an older format with [no room](crate::Refusal::NoRoom) to convert it.
     /// It is never replaced by an empty one.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::at(path.as_ref(), &Config::default())
@@ -96,19 +97,15 @@ impl Store {
         let written = Written::default();
         let volume: Arc<dyn Volume> = Arc::new(Metered(volume, written.clone()));
         let engine = open(&volume, config)?;
-        let recovery = engine.recovery.clone();
-        let has_journal = engine.writer.shared.state()?.tables.journal_bytes() > 0;
+        let (recovery, format) = (engine.recovery.clone(), engine.format);
         let read_only = config.access == Access::ReadOnly;
         let worker = Worker::new(engine, config.sweeping == Sweeping::Always && !read_only)?;
-        let settings = Settings {
-            shared_readers: Some(config.settings.admits_readers(has_journal) || read_only),
-            ..config.settings
-        };
         let progress = config.progress.clone();
         Ok(Self(Arc::new(Open {
             worker,
             volume,
-            settings,
+            settings: config.settings,
+            format,
             recovery,
             is_read_only: read_only,
             snapshots: Arc::default(),
@@ -230,15 +227,6 @@ impl Store {
     #[must_use]
     pub fn recovery(&self) -> &Recovery {
         &self.0.recovery
-    }
-
-    /// The format of the store's file.
-    ///
-    /// # Errors
-    ///
-    /// Only those that every method has.
-    pub fn format(&self) -> Result<Format> {
-        Ok(self.snapshot()?.state.header.format)
     }
 
     /// The limits that the store was opened with.

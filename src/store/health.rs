@@ -54,8 +54,7 @@ pub struct Health {
     pub error: Option<Error>,
     /// Whether it has met damage since it was opened, repaired or not, or still lacks rows or ids that damage took.
     pub has_seen_damage: bool,
-    /// How much of its disk it takes. Without a journal, as in format 1, that is as of the last time that the
-    /// budget or [`Store::space`] measured it.
+    /// How much of its disk it takes.
     pub space: Option<Space>,
     /// The [disk budget](crate::Policy::with_disk_budget), if there is one.
     pub disk_budget: Option<u64>,

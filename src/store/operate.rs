@@ -79,8 +79,8 @@ impl Store {
         self.worker()?.lock.acquire()?.compact(&**volume, *settings, how, progress.as_ref())
     }
 
-    /// What the store holds, by stage. It reads the open work and what is due for a sweep, and in
-    /// format 1 every receipt and row as well. For figures to poll, see [`space`](Self::space) and
+    /// What the store holds, by stage. It reads the open work and what is due for a sweep.
+    /// For figures to poll, see [`space`](Self::space) and
     /// [`counters`](Self::counters).
     ///
     /// # Errors
@@ -90,18 +90,20 @@ impl Store {
         let open_snapshots = Arc::strong_count(&self.0.snapshots) - 1;
         let (snapshot, shared) = (self.long_read(1)?, &self.worker()?.shared);
         let stats = inspect::stats(&snapshot.state, shared.now(), shared.clocks.report())?;
-        Ok(Stats { file_bytes: self.disk()?.size()?, open_snapshots, ..stats })
+        Ok(Stats {
+            format: self.0.format,
+            file_bytes: self.disk()?.size()?,
+            open_snapshots,
+            ..stats
+        })
     }
 
     /// How much of its disk the store takes. It reads a few pages, whatever the store's size, so a
     /// daemon can poll it.
     ///
-    /// Without a journal, as in format 1, it first makes a small commit if there has been any other
-    /// since; a read-only handle beside a writer then reads every page instead.
-    ///
     /// # Errors
     ///
-    /// [`Io`](crate::Error::Io), or [`Halted`](crate::Error::Halted) if that commit fails.
+    /// [`Io`](crate::Error::Io), or [`Halted`](crate::Error::Halted) if it has to commit to measure, as after a repair, and that fails.
     pub fn space(&self) -> Result<Space> {
         if let Some(space) = self.snapshot()?.state.tables.space()? {
             return Ok(space);

@@ -10,12 +10,10 @@ use crate::commit::migration::Migration;
 use crate::engine::open::{Access, Config};
 use crate::storage::database::Database;
 use crate::storage::memory::MemoryVolume;
-use crate::storage::settings::CommitMode;
 use crate::storage::volume::Volume;
 use crate::task::Runner;
 use crate::time::clock::Clock;
 use crate::types::error::{BoxError, Result};
-use crate::types::format::Format;
 use crate::types::limits::Limits;
 use crate::types::policy::Policy;
 use crate::types::progress::Progress;
@@ -26,11 +24,11 @@ use crate::upkeep::scheduler::Sweeping;
 /// Settings for one open of a store. Only the [`Policy`] is kept in the file.
 ///
 /// ```
-/// use counterfoil::{CommitMode, Options};
+/// use counterfoil::Options;
 ///
 /// # let directory = tempfile::tempdir()?;
 /// # let path = directory.path().join("shop.db");
-/// let store = Options::new().cache_bytes(8 << 20).commit_mode(CommitMode::TwoPhase).open(path)?;
+/// let store = Options::new().cache_bytes(8 << 20).open(path)?;
 /// # Ok::<(), counterfoil::Error>(())
 /// ```
 #[derive(Clone, Default)]
@@ -55,42 +53,10 @@ impl Options {
         self
     }
 
-    /// Sets how commits reach the disk. Default: [`CommitMode::OnePhase`].
-    pub fn commit_mode(mut self, mode: CommitMode) -> Self {
-        self.0.settings.commit_mode = mode;
-        self
-    }
-
-    /// Lets other processes open the store [read-only](Access::ReadOnly) while this one writes,
-    /// to inspect it or back it up.
-    ///
-    /// With a journal that costs nothing, and is the default on Linux, macOS and Windows. Without
-    /// one, as in format 1, every commit then takes two syncs, and the default is off.
-    pub fn shared_readers(mut self, shared: bool) -> Self {
-        self.0.settings.shared_readers = Some(shared);
-        self
-    }
-
-    /// Sets the format of a store that is created or imported. A store that exists keeps its own.
-    /// Default: the latest.
-    pub fn format(mut self, format: Format) -> Self {
-        self.0.format = format;
-        self
-    }
-
-    /// [Upgrades](Self::upgrade) the store as it is opened for writing. If that fails, for lack of
-    /// room perhaps, the store opens in its old format and [says why](Store::recovery). Default: off.
-    pub fn upgrade_on_open(mut self, upgrade: bool) -> Self {
-        self.0.upgrades = upgrade;
-        self
-    }
-
     /// Sets the size of the journal, from 32 KiB to 256 MiB. The store takes about twice as much
     /// memory for it. Default: 4 MiB, or for a copy the size that its source has.
     ///
-    /// It applies whenever a file of format 2 is made, so a store that exists gets it from a
-    /// [rewrite](crate::Compaction::Rewrite). With 0 there is no journal: the store is a plain redb
-    /// file, and each commit is a transaction of its own.
+    /// It applies whenever a file is made, so a store that exists gets it from a [rewrite](crate::Compaction::Rewrite).
     pub fn journal_bytes(mut self, bytes: u64) -> Self {
         self.0.settings.journal_bytes = Some(bytes);
         self
@@ -125,7 +91,7 @@ impl Options {
     /// Each new receipt and claim then keeps an **outline** of its payload, from which [`Store::explain`] names the
     /// fields that differ: their names, and a 32-bit hash of each value. A value that can be guessed can be checked
     /// against its hash, and the keys of maps count as names. So an outline is as private as [detail](crate::Operation::detail), and is dropped with it.
-    /// Format 1 keeps none. The store also notes its latest [refusals](Store::refusals).
+    ///  The store also notes its latest [refusals](Store::refusals).
     pub fn explain_refusals(mut self, explain: bool) -> Self {
         self.0.explains = explain;
         self
@@ -165,7 +131,7 @@ impl Options {
     }
 
     /// Gives all of the application's migrations, oldest first. Those that the store has not had are made as it opens,
-    /// and each step reports its [progress](Self::progress). That needs format 2. Default: none.
+    /// and each step reports its [progress](Self::progress).  Default: none.
     ///
     /// A store that has had a later one is [refused](crate::Refusal::NewerSchema), unless that is
     /// [compatible](Migration::compatible).

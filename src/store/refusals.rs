@@ -36,7 +36,7 @@ impl Store {
     /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
     pub fn explain<T>(&self, operation: Operation<'_, T>) -> Result<Vec<Difference>> {
         let shared = &self.worker()?.shared;
-        let operation = operation.prepare(&shared.limits, shared.format, true)?;
+        let operation = operation.prepare(&shared.limits, true)?;
         self.read(|shared| lookup::differences(shared, &operation))
     }
 

@@ -27,7 +27,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// As [`begin`](Self::begin); and [`Invalid`](crate::Error::Invalid) for a reservation in format 1.
+    /// As [`begin`](Self::begin).
     pub fn begin_with<T: Serialize + DeserializeOwned>(
         &self,
         operation: Operation<'_, T>,

@@ -153,8 +153,8 @@ impl Snapshot {
     /// As [`history`](Self::history), for the receipts that `query` asks for. The first page is `from` no cursor:
     /// the default one is the oldest end, before which a search from the newest finds nothing.
     ///
-    /// In format 2 it reads only the part of the log that lies between the query's times, wherever the
-    /// clock has been. Format 1 has to read all of it.
+    /// It reads only the part of the log that lies between the query's times, wherever the
+    /// clock has been.
     ///
     /// ```
     /// use counterfoil::{HistoryQuery, Store, Verdict};

@@ -8,7 +8,7 @@ use std::path::Path;
 use super::handle::Store;
 use super::options::Options;
 use crate::admin::copy::copy;
-use crate::admin::upgrade::upgrade;
+use crate::engine::load;
 use crate::engine::open::Access;
 use crate::state::manifest::Manifest;
 use crate::storage::filesystem::FileVolume;
@@ -47,7 +47,8 @@ impl Store {
         shared.now();
         shared.clocks.save_into(&mut manifest);
         write_file(to.as_ref(), overwrite, |volume| {
-            copy(state, state.header.format, &manifest, volume, self.0.settings)
+            let draft = volume.draft()?;
+            copy(state, &manifest, draft.disk(), self.0.settings).map(|()| draft)
         })?;
         Ok(snapshot.revision())
     }
@@ -131,28 +132,35 @@ impl Options {
             let state = backup.long_read(1)?.state;
             let manifest =
                 Manifest { epoch, origin: Origin::Restored, ..(*state.manifest).clone() };
-            copy(&state, state.header.format, &manifest, volume, self.0.settings)
+            let draft = volume.draft()?;
+            copy(&state, &manifest, draft.disk(), self.0.settings).map(|()| draft)
         })?;
         Ok(epoch)
     }
 
-    /// Raises the closed store at `path` to the latest [format](crate::Format), and says whether
-    /// it was older.
-    /// Releases that do not know that format refuse it from then on.
+    /// Converts the closed store at `path` to the [current format](crate::FORMAT_VERSION), and says whether it had an
+    /// older one. Opening a store for writing does the same. Releases that do not know the current format refuse the store
+    /// from then on.
     ///
-    /// The store is copied into a new file, which then takes its name, so this needs room for the
-    /// copy. It keeps its id, its epoch and all that it holds.
+    /// The store is copied into a new file, which then takes its name, so this needs room for the copy. It keeps its
+    /// id, its epoch and all that it holds. Damage is repaired on the way.
     ///
     /// # Errors
     ///
-    /// [`Error::Refused`] if the store cannot be opened, is in use or is damaged, or the copy cannot
-    /// be written. After that or a crash it is whole, in one format or the other.
+    /// [`Error::Refused`] if the store cannot be opened, is in use or needs a salvage, or with
+    /// [`Refusal::NoRoom`]; [`Error::Invalid`] if its file has a redb table of somebody else's. After an error or a crash
+    /// the path leads to the old file, unchanged, or to the whole new one.
     pub fn upgrade(&self, path: impl AsRef<Path>) -> Result<bool> {
         let (path, config) = (path.as_ref(), &self.0);
         config.validate()?;
-        let volume = FileVolume::new(path).map_err(Error::from);
-        volume
-            .and_then(|volume| upgrade(&volume, config.settings, config.progress.as_ref()))
+        let upgrade = |volume: FileVolume| match load::upgrade(&volume, config)? {
+            Some(_) => Ok(true),
+            // A file that is not old may be no store at all.
+            None => load::pages_of(&volume).map(|_| false),
+        };
+        FileVolume::new(path)
+            .map_err(Error::from)
+            .and_then(upgrade)
             .map_err(|error| error.opening(path))
     }
 
@@ -173,14 +181,15 @@ impl Options {
         let (epoch, config) = (Epoch(random()?), &self.0);
         config.validate()?;
         write_file(to.as_ref(), overwrite, |volume| {
+            let draft = volume.draft()?;
             crate::admin::import::import(
                 from,
-                config.format,
                 epoch,
                 &config.limits,
-                volume,
+                draft.disk(),
                 config.settings,
-            )
+            )?;
+            Ok(draft)
         })?;
         Ok(epoch)
     }

@@ -4,7 +4,7 @@
 //! finds nobody waiting behind it commits for everyone. So a lone caller commits at once, a group
 //! is whatever arrived during the previous sync, and there is no timer.
 //!
-//! With a journal the sync happens after the lock is released, so the next group gathers meanwhile.
+//! The sync happens after the lock is released, so the next group gathers meanwhile.
 //! Its first caller to find that sync still running becomes its **leader**, who waits for the sync
 //! and then comes back to close the group.
 

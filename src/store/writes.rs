@@ -10,7 +10,7 @@ impl Store {
     /// Commits all that `write` does, or nothing, and returns once that is durable. It has no id and leaves no receipt,
     /// so it is for work that is safe to repeat: seeding, pruning and housekeeping.
     ///
-    /// If it writes anything it takes a revision, except in format 1. It cannot [emit](Transaction::emit).
+    /// If it writes anything it takes a revision. It cannot [emit](Transaction::emit).
     ///
     /// ```
     /// use counterfoil::{Store, Table};

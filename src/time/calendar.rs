@@ -20,7 +20,7 @@ struct Line {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode)]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
-pub(super) struct Calendar {
+pub(crate) struct Calendar {
     /// There is none until the clock has been set.
     believed: Option<Line>,
     /// Where the clock has gone back to, by more than a step. Either line may be the right one.

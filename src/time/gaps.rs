@@ -48,7 +48,7 @@ impl Era {
 
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
-pub(super) struct Gaps {
+pub(crate) struct Gaps {
     /// The store's time less its uptime.
     pub credit: Millis,
     credit_before_boot: Millis,

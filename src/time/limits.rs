@@ -14,7 +14,7 @@ pub(crate) struct TimeLimits {
 
 impl TimeLimits {
     /// The longest jump that the store's date follows.
-    pub(super) fn step(self) -> Millis {
+    pub(crate) fn step(self) -> Millis {
         self.gap.max(self.window).into()
     }
 }

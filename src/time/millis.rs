@@ -10,7 +10,7 @@ use super::timestamp::{EARLIEST_PLAUSIBLE, Timestamp, millis};
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, bincode::Encode, bincode::Decode,
 )]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
-pub(super) struct Millis(pub i64);
+pub(crate) struct Millis(pub i64);
 
 impl Millis {
     pub const ZERO: Self = Self(0);
@@ -67,7 +67,7 @@ impl Sub for Millis {
 /// creation, and never runs fast.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
-pub(super) struct Reading {
+pub(crate) struct Reading {
     pub wall: Millis,
     pub uptime: Millis,
 }

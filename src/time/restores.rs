@@ -16,7 +16,7 @@ const MAX_UNDATED: usize = 8;
 /// The store's time and a reading, at one moment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
-pub(super) struct Moment {
+pub(crate) struct Moment {
     pub reading: Reading,
     pub time: Millis,
 }
@@ -24,7 +24,7 @@ pub(super) struct Moment {
 /// What the clocks said when the backup was taken.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
-pub(super) struct Backup {
+pub(crate) struct Backup {
     pub wall: Millis,
     /// The date that was likeliest to be right.
     pub date: Millis,
@@ -80,7 +80,7 @@ impl Restore {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode)]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
-pub(super) struct Restores {
+pub(crate) struct Restores {
     /// Those since somebody last vouched for the date.
     undated: Vec<Restore>,
     /// What all earlier ones may have lost.

@@ -4,23 +4,18 @@ use bincode::{Decode, Encode};
 
 use super::calendar::Calendar;
 use super::gaps::Gaps;
-use super::limits::TimeLimits;
 use super::millis::{Millis, Reading};
-use super::origin::Origin;
-use super::restores::{Backup, Moment, Restores};
+use super::restores::{Moment, Restores};
 use super::timestamp::{StoreTime, Timestamp};
 
-/// The first release kept no more eras than this.
-const MAX_ERAS: usize = 16;
-
-/// A stretch in which the wall clock ran on, as the first release noted it.
+/// A stretch in which the wall clock ran on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
-pub(super) struct Era {
+pub(crate) struct Era {
     first_wall: Millis,
     last_wall: Millis,
     /// The wall clock less the store's time.
-    offset: Millis,
+    pub offset: Millis,
 }
 
 impl Era {
@@ -29,35 +24,44 @@ impl Era {
     }
 }
 
-/// The part that every release reads and writes.
+/// The store's time, as the manifest has it.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Timekeeping {
     pub time: StoreTime,
-    /// The most recently used comes last.
-    pub(super) eras: Vec<Era>,
+    /// The last of them is the reading at which this was saved. It shows whether the saved [`Reckoning`] is of the
+    /// same moment. Only a converted store has any other.
+    pub(crate) eras: Vec<Era>,
     /// How often the wall clock has jumped by more than the gap limit.
-    pub(super) jumps: u64,
+    pub(crate) jumps: u64,
     /// The readings before and after the latest of those jumps.
-    pub(super) last_jump: Option<(Millis, Millis)>,
+    pub(crate) last_jump: Option<(Millis, Millis)>,
 }
 
-/// The part that the first release leaves alone, or leaves out of a copy.
+/// All that the store has concluded from the readings of its clocks.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Reckoning {
-    pub(super) last: Reading,
-    pub(super) gaps: Gaps,
-    pub(super) calendar: Calendar,
-    pub(super) restores: Restores,
+    pub(crate) last: Reading,
+    pub(crate) gaps: Gaps,
+    pub(crate) calendar: Calendar,
+    pub(crate) restores: Restores,
 }
 
 impl Reckoning {
+    pub fn starting_at(wall: Timestamp) -> Self {
+        let last = Reading { wall: wall.into(), uptime: wall.into() };
+        let mut calendar = Calendar::default();
+        // There is no earlier reading for this one to step from, so the limit on steps plays no part.
+        calendar.follow(last, Millis::ZERO);
+        Self { last, gaps: Gaps::new(last, Millis::ZERO), calendar, restores: Restores::default() }
+    }
+
     pub fn is_well_formed(&self) -> bool {
         self.restores.lost.is_well_formed()
     }
 
-    pub(super) fn moment(&self) -> Moment {
+    pub(crate) fn moment(&self) -> Moment {
         Moment { reading: self.last, time: self.last.uptime + self.gaps.credit }
     }
 }
@@ -68,64 +72,12 @@ impl Timekeeping {
         Self { time, eras: vec![Era::at(wall.into(), time)], jumps: 0, last_jump: None }
     }
 
-    /// The wall clock less the store's time.
-    pub(super) fn last_offset(&self) -> Millis {
-        self.eras.last().map(|era| era.offset).unwrap_or_default()
-    }
-
-    /// The reckoning as of the store's time, which later receipts may have moved on since both were saved.
-    pub(super) fn reckoning(
-        &self,
-        saved: Option<&Reckoning>,
-        origin: Origin,
-        limits: TimeLimits,
-    ) -> Reckoning {
-        let is_current = |it: &&Reckoning| {
-            self.eras.last() == Some(&Era::at(it.last.wall, StoreTime(it.moment().time.0)))
-        };
-        let Some(saved) = saved.filter(is_current) else {
-            return self.reckon_afresh(saved, origin, limits);
-        };
+    /// Brings `saved` up to the store's time, which later receipts may have moved on since both were saved. `None`
+    /// means that they were not saved together.
+    pub fn bring_up_to_date(&self, saved: &Reckoning) -> Option<Reckoning> {
+        let stamp = Era::at(saved.last.wall, StoreTime(saved.moment().time.0));
         let uptime = Millis(self.time.0) - saved.gaps.credit;
-        Reckoning { last: Reading { wall: uptime + saved.last.offset(), uptime }, ..saved.clone() }
-    }
-
-    /// For a store that is new, or that the first release has used last. What `stale` knows of restores still holds.
-    fn reckon_afresh(
-        &self,
-        stale: Option<&Reckoning>,
-        origin: Origin,
-        limits: TimeLimits,
-    ) -> Reckoning {
-        // That release does not say how much of its time was credit, so none of it counts as uptime.
-        let time = Millis(self.time.0);
-        let uptime = stale.map_or(time, |it| it.last.uptime);
-        let reading = |offset| Reading { wall: time + offset, uptime };
-
-        // A full list has lost the steps that led from the store's creation to its earliest era.
-        let offsets = self.eras.iter().map(|era| era.offset);
-        let earliest = offsets
-            .clone()
-            .filter(|&it| self.eras.len() >= MAX_ERAS && (time + it).is_plausible())
-            .min();
-        let mut calendar = Calendar::default();
-        calendar.follow(reading(earliest.unwrap_or_default().max(Millis::ZERO)), limits.step());
-        offsets.for_each(|offset| calendar.follow(reading(offset), limits.step()));
-
-        let mut restores = stale.map(|it| it.restores.clone()).unwrap_or_default();
-        if let Origin::Resumed { wall, store } = origin
-            && stale.is_none_or(|it| it.moment().time <= Millis(store.0))
-        {
-            let (wall, then) = (Millis(wall), Millis(store.0));
-            // The gap since the backup had been credited by then.
-            let date = then - limits.gap.into();
-            let backup = Backup { wall: date, date, others: Vec::new() };
-            restores.add(
-                backup,
-                Moment { reading: Reading { wall, uptime: uptime.min(then) }, time: then },
-            );
-        }
-        let last = reading(self.last_offset());
-        Reckoning { last, gaps: Gaps::new(last, time - uptime), calendar, restores }
+        let last = Reading { wall: uptime + saved.last.offset(), uptime };
+        (self.eras.last() == Some(&stamp)).then(|| Reckoning { last, ..saved.clone() })
     }
 }

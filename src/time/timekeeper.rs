@@ -7,7 +7,6 @@ use std::time::Duration;
 use super::limits::TimeLimits;
 use super::millis::{Millis, Reading};
 use super::now::Now;
-use super::origin::Origin;
 use super::ranges::Ranges;
 use super::report::{ClockReport, DateDoubt};
 use super::restores::Backup;
@@ -20,6 +19,8 @@ const SAVE_CREDIT: Millis = Millis(Millis::SLACK.0 / 2);
 #[derive(Debug, Clone)]
 pub(crate) struct Timekeeper {
     pub limits: TimeLimits,
+    /// Another writer of this history may have dated its keys by the store's time, and not by the date.
+    pub has_keys_by_store_time: bool,
     kept: Reckoning,
     jumps: u64,
     last_jump: Option<(Millis, Millis)>,
@@ -27,15 +28,15 @@ pub(crate) struct Timekeeper {
 
 impl Timekeeper {
     /// Takes over what was saved, as a store is opened.
-    pub fn new(
-        saved: &Timekeeping,
-        reckoning: Option<&Reckoning>,
-        origin: Origin,
-        limits: TimeLimits,
-    ) -> Self {
-        let mut kept = saved.reckoning(reckoning, origin, limits);
+    pub fn new(saved: &Timekeeping, mut kept: Reckoning, limits: TimeLimits) -> Self {
         kept.gaps.start_boot();
-        Self { limits, kept, jumps: saved.jumps, last_jump: saved.last_jump }
+        Self {
+            limits,
+            has_keys_by_store_time: false,
+            kept,
+            jumps: saved.jumps,
+            last_jump: saved.last_jump,
+        }
     }
 
     /// Takes in a reading of the wall clock, made `elapsed` after the one before.
@@ -52,13 +53,12 @@ impl Timekeeper {
         self.now()
     }
 
-    /// Takes the first reading after a restore. The first release dates its keys by the store's time, so with
-    /// `by_store_time` the lost history may have too.
-    pub fn resume(&mut self, wall: Timestamp, by_store_time: bool) {
+    /// Takes the first reading after a restore.
+    pub fn resume(&mut self, wall: Timestamp) {
         let (Reckoning { last, calendar, .. }, time) = (&self.kept, self.kept.moment().time);
         let others = [calendar.best(*last), calendar.earliest(*last)]
             .into_iter()
-            .chain(by_store_time.then_some(time));
+            .chain(self.has_keys_by_store_time.then_some(time));
         let backup =
             Backup { wall: last.wall, date: calendar.likeliest(*last), others: others.collect() };
         self.read(wall, Duration::ZERO);
@@ -91,11 +91,14 @@ impl Timekeeper {
     }
 
     pub fn save(&self) -> (Timekeeping, Reckoning) {
-        let (Reckoning { last, calendar, .. }, time) = (&self.kept, self.now().store);
-        // From these a date can be reckoned afresh, should the first release drop the rest.
-        let mut walls = vec![calendar.best(*last), calendar.earliest(*last), last.wall];
-        walls.dedup();
-        let eras = walls.into_iter().map(|wall| Era::at(wall, time)).collect();
+        let time = self.now().store;
+        // An era in which the wall clock is the store's time passes that flag on to a backup.
+        let walls = self
+            .has_keys_by_store_time
+            .then_some(Millis(time.0))
+            .into_iter()
+            .chain([self.kept.last.wall]);
+        let eras = walls.map(|wall| Era::at(wall, time)).collect();
         (
             Timekeeping { time, eras, jumps: self.jumps, last_jump: self.last_jump },
             self.kept.clone(),
@@ -109,14 +112,11 @@ impl Timekeeper {
         reckoning: Option<&Reckoning>,
         by: Duration,
     ) -> bool {
-        let (credit, offset) = match reckoning {
-            Some(saved) => (saved.gaps.credit, saved.last.offset()),
-            None => (Millis::ZERO, saved.last_offset()),
-        };
+        let Some(Reckoning { gaps, last, .. }) = reckoning else { return true };
         self.jumps != saved.jumps
             || self.now().store.since(saved.time) >= by
-            || self.kept.gaps.credit - credit >= SAVE_CREDIT
-            || self.kept.last.offset().distance(offset) >= Millis::SLACK
+            || self.kept.gaps.credit - gaps.credit >= SAVE_CREDIT
+            || self.kept.last.offset().distance(last.offset()) >= Millis::SLACK
     }
 
     pub fn report(&self, horizon: &Ranges, requires_vouching: bool) -> ClockReport {

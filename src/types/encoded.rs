@@ -5,9 +5,8 @@ use std::fmt;
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::cbor::{self, Bytes, Form, TwoForms};
+use super::cbor::{self, Bytes, Form};
 use super::error::{Error, Result};
-use super::format::Format;
 
 /// A value of the application's as the store keeps it: one item of CBOR (RFC 8949).
 ///
@@ -35,13 +34,13 @@ impl Encoded {
     pub(crate) fn round_trip<T: Serialize + DeserializeOwned>(
         what: &'static str,
         value: &T,
-        format: Format,
+
         limit: usize,
     ) -> Result<(Self, T)> {
         let unreadable =
             |why| Error::invalid("value", format!("{what} would not read back: {why}"));
-        let (readable, two_forms) = write(what, value, Form::Readable, limit)?;
-        if two_forms == TwoForms::Nowhere {
+        let (readable, has_two_forms) = write(what, value, Form::Readable, limit)?;
+        if !has_two_forms {
             let read = cbor::read(&readable).map_err(unreadable)?;
             return Ok((Self(readable), read));
         }
@@ -53,38 +52,21 @@ impl Encoded {
             Some(bytes)
         };
         let expected = cbor::read_as::<T>(&readable, Form::Readable).map(|it| contents(&it));
-        // The first release reads every value as compact.
-        let (forms, read): (_, fn(&[u8]) -> _) = match format {
-            Format::V1 => {
-                ([Form::Compact, Form::Readable], |bytes| cbor::read_as(bytes, Form::Compact))
-            }
-            _ => ([Form::Readable, Form::Compact], cbor::read),
-        };
-        for form in forms {
+        for form in [Form::Readable, Form::Compact] {
             let (bytes, _) = write(what, value, form, limit)?;
             let is_faithful = |read: &T| expected.as_ref().map_or(true, |it| *it == contents(read));
-            if let Some(read) = read(&bytes).ok().filter(is_faithful) {
+            if let Some(read) = cbor::read(&bytes).ok().filter(is_faithful) {
                 return Ok((Self(bytes), read));
             }
         }
         expected.map_err(unreadable)?;
-        format.ensure_2(&format!("{what} without changing it"))?;
+
         Err(unreadable("it would change".to_owned()))
     }
 
     /// Encodes a value whose type the reader will choose.
-    pub(crate) fn new(
-        what: &'static str,
-        value: &impl Serialize,
-        format: Format,
-        limit: usize,
-    ) -> Result<Self> {
-        let bytes = match write(what, value, Form::Readable, limit)? {
-            (_, TwoForms::Somewhere) if format == Format::V1 => {
-                write(what, value, Form::Compact, limit)?.0
-            }
-            (readable, _) => readable,
-        };
+    pub(crate) fn new(what: &'static str, value: &impl Serialize, limit: usize) -> Result<Self> {
+        let (bytes, _) = write(what, value, Form::Readable, limit)?;
         cbor::read::<IgnoredAny>(&bytes)
             .map_err(|why| Error::invalid("value", format!("{what} would not read back: {why}")))?;
         Ok(Self(bytes))
@@ -107,7 +89,7 @@ fn write(
     value: &impl Serialize,
     form: Form,
     limit: usize,
-) -> Result<(Bytes, TwoForms)> {
+) -> Result<(Bytes, bool)> {
     cbor::write(value, form, limit).map_err(|error| match error {
         ciborium::ser::Error::Io(_) => Error::TooLarge { what, limit, unit: "bytes" },
         ciborium::ser::Error::Value(reason) => {

@@ -180,6 +180,17 @@ pub enum Refusal {
         /// Its name.
         migration: String,
     },
+    /// The file has an older format, and its disk has no room for the copy that converts it.
+    #[error(
+        "converting it to the current format needs {needed_bytes} bytes of free space on its disk, which has {free_bytes}"
+    )]
+    #[non_exhaustive]
+    NoRoom {
+        /// The free space with which the conversion succeeds.
+        needed_bytes: u64,
+        /// The free space that there was.
+        free_bytes: u64,
+    },
     /// The file would have been overwritten.
     #[error("the file already exists")]
     Exists,
@@ -267,7 +278,10 @@ impl Error {
             | Self::HeldBySnapshot
             | Self::Overloaded
             | Self::Busy
-            | Self::Refused { reason: Refusal::Locked | Refusal::Io(_), .. } => Retry::Later,
+            | Self::Refused {
+                reason: Refusal::Locked | Refusal::NoRoom { .. } | Refusal::Io(_),
+                ..
+            } => Retry::Later,
             Self::Closed | Self::Halted(_) | Self::OutcomeUnknown(_) | Self::Io(_) => {
                 Retry::AfterReopen
             }

@@ -5,7 +5,7 @@ mod cbor;
 pub(crate) mod difference;
 pub(crate) mod encoded;
 pub(crate) mod error;
-pub(crate) mod format;
+
 pub(crate) mod hex;
 pub(crate) mod id;
 pub(crate) mod intent;

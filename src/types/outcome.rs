@@ -6,7 +6,6 @@ use serde::Serialize;
 
 use super::encoded::Encoded;
 use super::error::Result;
-use super::format::Format;
 use super::id::check_name;
 use super::limits::MAX_BYTES;
 
@@ -31,7 +30,7 @@ impl<T> Outcome<T> {
     /// or the help cannot be encoded.
     pub fn rejected(rule: &str, help: impl Serialize) -> Result<Self> {
         check_name("rule", rule)?;
-        let help = Encoded::new("the help", &help, Format::V1, MAX_BYTES)?;
+        let help = Encoded::new("the help", &help, MAX_BYTES)?;
         Ok(Self::Rejected(Rejection { rule: rule.to_owned(), help }))
     }
 
@@ -50,8 +49,8 @@ impl<T> Outcome<T> {
         super::limits::check("a review", resolutions.len(), 255, "resolutions")?;
         resolutions.iter().try_for_each(|name| check_name("resolution", name))?;
         Ok(Self::NeedsReview(Review {
-            base: Encoded::new("the base", &base, Format::V1, MAX_BYTES)?,
-            between: Encoded::new("what came between", &between, Format::V1, MAX_BYTES)?,
+            base: Encoded::new("the base", &base, MAX_BYTES)?,
+            between: Encoded::new("what came between", &between, MAX_BYTES)?,
             resolutions: resolutions.iter().map(|&name| name.to_owned()).collect(),
         }))
     }

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::error::{Error, Result};
-use super::format::Format;
 use super::id::check_name;
 use super::limits;
 use super::outcome::Verdict;
@@ -183,7 +182,7 @@ impl Policy {
     }
 
     /// Lets a claim [expire](crate::Settlement::Expired) once its outcome has been unknown for this long, so that such claims
-    /// do not pile up. One that has reserved state stays. It needs format 2. Default: they stay until they are settled.
+    /// do not pile up. One that has reserved state stays.  Default: they stay until they are settled.
     #[must_use]
     pub fn with_unknown_outcomes_expiring_after(self, age: Option<Duration>) -> Self {
         let age = age.map(|age| Keep::new(age, age).window).filter(|&age| age != Duration::MAX);
@@ -305,11 +304,6 @@ impl Policy {
             return Err(Error::invalid("policy", "detail cannot be kept longer than the window"));
         }
         Ok(())
-    }
-
-    pub(crate) fn ensure_fits(&self, format: Format) -> Result<()> {
-        self.unknown_outcomes_expire_after
-            .map_or(Ok(()), |_| format.ensure_2("unknown outcomes that expire"))
     }
 
     /// This policy as it may follow `stored`.

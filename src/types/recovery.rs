@@ -2,7 +2,6 @@
 
 use std::fmt::Debug;
 
-use super::error::Error;
 use super::repair::Repair;
 
 /// What the store found when it was opened. After a clean close there is nothing to report.
@@ -13,12 +12,11 @@ pub struct Recovery {
     pub replayed_commits: u64,
     /// The journal ended in an incomplete commit, which was dropped whole.
     ///
-    /// Almost always a power cut tore it, and nobody had been answered. Under
-    /// [`OnePhase`](crate::CommitMode::OnePhase) it may instead have been answered and damaged
-    /// later, and its operations then run again when they are retried.
+    /// Almost always a power cut tore it, and nobody had been answered. It may instead have been answered and
+    /// damaged later, and its operations then run again when they are retried.
     pub dropped_last_commit: bool,
-    /// Why an [upgrade at open](crate::Options::upgrade_on_open) failed, if it did.
-    pub upgrade_error: Option<Error>,
+    /// The version of the format that the file had, if this open has converted it.
+    pub converted_from: Option<u32>,
     /// The damage that was met, if the store had to be repaired or
     /// [salvaged](crate::Options::salvage_on_open) before it could open.
     pub repair: Option<Repair>,

@@ -12,7 +12,7 @@ use crate::commit::publisher::Traffic;
 use crate::commit::room::Room;
 use crate::commit::shared::Shared;
 use crate::commit::writer::{COMMITS_TO_FREE_PAGES, Writer};
-use crate::receipts::index::segment::bytes_per_entry;
+use crate::receipts::index::segment::BYTES_PER_ENTRY;
 use crate::state::durable::State;
 use crate::storage::volume::BALLAST_BYTES;
 use crate::time::timestamp::StoreTime;
@@ -57,7 +57,7 @@ impl Limit {
     /// What live pages may take. The tail's ids take none yet, but will once it is sealed.
     fn usable(self, state: &State) -> u64 {
         let tail = state.tail_span();
-        let unsealed = (tail.end.0 - tail.start.0) * bytes_per_entry(state.header.format);
+        let unsealed = (tail.end.0 - tail.start.0) * BYTES_PER_ENTRY;
         (self.bytes - self.reserve).saturating_sub(unsealed)
     }
 }

@@ -42,12 +42,12 @@ pub(crate) fn compact(
         })?,
         Compaction::Rewrite => {
             let state = with_progress(writer.shared.state()?, progress, 1)?;
-            let format = state.header.format;
-            let draft = copy(&state, format, &state.manifest, volume, settings)?;
+            let draft = volume.draft()?;
+            copy(&state, &state.manifest, draft.disk(), settings)?;
             drop(state);
             // Both files are locked while the name passes from one to the other.
             let settings = Settings { check_pages: false, ..settings };
-            let new = Database::open(&OpenedFile::of_draft(&*draft)?, settings, Some(format))?;
+            let new = Database::open(&OpenedFile::of_draft(&*draft)?, settings)?;
             draft.publish(true)?;
             writer.with_file(|database| {
                 *database = new;

@@ -12,7 +12,7 @@ use crate::types::error::Result;
 const PLENTY_BYTES: u64 = 32 << 20;
 /// The ballast, and the pages that redb copies.
 const HEADROOM_BYTES: u64 = 768 << 10;
-/// A journal has its blocks already, so it can do with an older look.
+/// The journal has its blocks already, so a commit can do with an older look at the free space.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const LOOK_AGAIN_AFTER_BYTES: u64 = 1 << 20;
 /// Less new room than this is not worth another try at a checkpoint.
@@ -37,16 +37,14 @@ struct Look {
     bytes: u64,
     time: StoreTime,
     traffic: Traffic,
-    has_journal: bool,
 }
 
 impl DiskRoom {
     pub(super) fn look(&mut self, writer: &Writer, now: StoreTime) -> Result<OnDisk> {
         let traffic = writer.traffic();
         let still_holds = |last: &&Look| {
-            let most_growth = if last.has_journal { LOOK_AGAIN_AFTER_BYTES } else { 0 };
             now.since(last.time) < LOOK_AGAIN_AFTER
-                && traffic.most_growth - last.traffic.most_growth <= most_growth
+                && traffic.most_growth - last.traffic.most_growth <= LOOK_AGAIN_AFTER_BYTES
         };
         if let Some(last) = self.plenty.as_ref().filter(still_holds) {
             return Ok(OnDisk::Plenty(last.bytes));
@@ -63,7 +61,7 @@ impl DiskRoom {
             return Ok(OnDisk::AtMost(all.saturating_sub(journal + HEADROOM_BYTES)));
         }
         let bytes = free - PLENTY_BYTES / 2;
-        self.plenty = Some(Look { bytes, time: now, traffic, has_journal: journal > 0 });
+        self.plenty = Some(Look { bytes, time: now, traffic });
         Ok(OnDisk::Plenty(bytes))
     }
 

@@ -75,11 +75,7 @@ impl Scheduler {
     /// Starts to plan a step if there is one to take, and says so.
     fn look_ahead(&mut self, writer: &Writer) -> Result<bool> {
         let (state, now) = (writer.with_view(|view| Ok(view.state.clone()))?, writer.shared.now());
-        // Without a journal, a step's commit takes longer than its plan.
-        if state.tables.journal_bytes() > 0
-            && (self.catching_up
-                || ageing::is_overdue(Evaluator::new(&state, now, Ages::ByStoreTime))?)
-        {
+        if self.catching_up || ageing::is_overdue(Evaluator::new(&state, now, Ages::ByStoreTime))? {
             let (runner, wants_detail) = (self.sweeper.runner, self.sweeper.wants_detail(&state));
             self.lookahead =
                 Some(Lookahead::start(runner, state, writer.traffic(), now, wants_detail));

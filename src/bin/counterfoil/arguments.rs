@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-use counterfoil::Format;
 
 use crate::{claims, clock, history, outbox, policy, salvage, tables};
 
@@ -92,7 +91,7 @@ pub enum Command {
         #[arg(long)]
         in_place: bool,
     },
-    /// Raise the store to the latest format, which older releases refuse
+    /// Convert the store to the current format, which older releases refuse
     Upgrade {
         /// The store's file
         store: PathBuf,
@@ -170,11 +169,4 @@ pub struct Import {
     /// The largest receipt or row to take, up to 256MiB
     #[arg(long, value_name = "SIZE", default_value = "16MiB")]
     pub max_record: bytesize::ByteSize,
-    /// The format of the new store: 1 for firmware that may be rolled back to the first release
-    #[arg(long, value_name = "VERSION", default_value_t, value_parser = format)]
-    pub format: Format,
-}
-
-fn format(text: &str) -> Result<Format, &'static str> {
-    text.parse().ok().and_then(Format::from_version).ok_or("the formats are 1 and 2")
 }

@@ -109,8 +109,7 @@ fn advice(error: &anyhow::Error) -> &'static str {
     match error.downcast_ref() {
         Some(Error::Refused { reason: Refusal::Locked, .. }) => {
             "\nStop the program that has it open, and try again. Commands that only read also work \
-             beside a program that admits readers, as a store of format 2 does by default \
-             (Options::shared_readers)."
+             beside it, unless it is an earlier release that admits no readers."
         }
         Some(Error::Refused { reason: Refusal::Exists, .. }) => {
             "\nChoose another name, or give --force to replace it."

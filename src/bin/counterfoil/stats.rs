@@ -24,7 +24,7 @@ pub fn run(session: &mut Session, path: &Path) -> Result<Ending> {
 fn as_json(stats: &Stats, policy: &Policy) -> Value {
     let by_stage = |of: fn(Usage) -> u64| json!({ "full": of(stats.full), "compact": of(stats.compact), "tombstone": of(stats.tombstones) });
     json!({
-        "format": stats.format.version(),
+        "format": stats.format,
         "revision": stats.revision.get(),
         "epoch": stats.epoch.to_string(),
         "horizon": stats.horizon.iter().map(clock::span_as_json).collect::<Value>(),

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use counterfoil::{Epoch, Format, Limits, Overwrite};
+use counterfoil::{Epoch, FORMAT_VERSION, Limits, Overwrite};
 use encoding_rs_io::DecodeReaderBytes;
 use serde_json::json;
 
@@ -33,9 +33,9 @@ pub fn restore(session: &mut Session, from: &Path, store: &Path, force: bool) ->
 }
 
 pub fn upgrade(session: &mut Session, store: &Path) -> Result<Ending> {
-    let (upgraded, format) = (session.options().upgrade(store)?, Format::default());
+    let (upgraded, format) = (session.options().upgrade(store)?, FORMAT_VERSION);
     session.summarise(
-        &json!({ "format": format.version(), "upgraded": upgraded }),
+        &json!({ "format": format, "upgraded": upgraded }),
         format_args!(
             "{store:?} {} format {format}, which older releases refuse",
             if upgraded { "now has" } else { "already has" }
@@ -65,7 +65,7 @@ pub fn export(
 
 pub fn import(
     session: &mut Session,
-    Import { store, file, force, max_record, format }: &Import,
+    Import { store, file, force, max_record }: &Import,
 ) -> Result<Ending> {
     let source: Box<dyn Read> = if file == Path::new("-") {
         Box::new(io::stdin())
@@ -76,7 +76,7 @@ pub fn import(
     };
     let mut limits = Limits::default();
     limits.write_bytes = max_record.as_u64().try_into()?;
-    let epoch = session.options().format(*format).limits(limits).import(
+    let epoch = session.options().limits(limits).import(
         DecodeReaderBytes::new(source),
         store,
         overwrite(*force),

@@ -45,7 +45,7 @@ impl ReceiptImporter {
         if line.open_review {
             import.edits.put(Area::Pins, Pin::Review.encode(seq));
         }
-        let receipt = line.into_receipt(import.header.format)?;
+        let receipt = line.into_receipt()?;
         self.times.push(seq, receipt.recorded_at);
         log::append(seq, &receipt, &mut import.edits);
         import.manifest.retired -= 1;
@@ -63,8 +63,8 @@ impl ReceiptImporter {
         Ok(())
     }
 
-    pub fn finish(mut self, Import { header, manifest, edits }: &mut Import) {
-        self.times.found.add_edits(header.format, edits);
+    pub fn finish(mut self, Import { manifest, edits, .. }: &mut Import) {
+        self.times.found.add_edits(edits);
         manifest.sealed = manifest.head.next;
         self.segments.seal(manifest.sealed, manifest, edits);
         manifest.segments = self.segments.written;

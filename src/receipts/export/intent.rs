@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 use crate::kind::bytes::{Base64, Hex};
 use crate::time::timestamp::Timestamp;
 use crate::types::error::Result;
-use crate::types::format::Format;
 use crate::types::id::{Issue, OperationId};
 use crate::types::intent::{Fingerprint, Intent};
 use crate::types::outline::Outline;
@@ -48,7 +47,7 @@ impl<const TERSE: bool> From<Intent> for IntentLine<TERSE> {
 }
 
 impl<const TERSE: bool> IntentLine<TERSE> {
-    pub fn into_intent(self, format: Format) -> Result<Intent> {
+    pub fn into_intent(self) -> Result<Intent> {
         let issued_at = self.issued_at.map(Timestamp::from_unix_millis);
         Ok(Intent {
             id: OperationId::new(self.scope, self.key)?,
@@ -59,7 +58,7 @@ impl<const TERSE: bool> IntentLine<TERSE> {
             fingerprint: Fingerprint(self.fingerprint.0),
             resolves: self.resolves,
             corrects: self.corrects,
-            outline: self.outline.filter(|_| format > Format::V1).map(|it| Outline(it.0.into())),
+            outline: self.outline.map(|it| Outline(it.0.into())),
         })
     }
 

@@ -7,7 +7,6 @@ use crate::kind::bytes::{Base64, Hex};
 use crate::time::timestamp::{StoreTime, Timestamp};
 use crate::types::encoded::Encoded;
 use crate::types::error::Result;
-use crate::types::format::Format;
 use crate::types::outcome::{Outcome, Rejection, Review};
 use crate::types::receipt::{Epoch, Receipt, Revision};
 
@@ -92,9 +91,9 @@ impl ReceiptLine {
         }
     }
 
-    pub fn into_receipt(self, format: Format) -> Result<Receipt> {
+    pub fn into_receipt(self) -> Result<Receipt> {
         Ok(Receipt {
-            intent: self.intent.into_intent(format)?,
+            intent: self.intent.into_intent()?,
             epoch: Epoch(self.epoch.0),
             store_revision: Revision::new(self.store_revision),
             recorded_at: Timestamp::from_unix_millis(self.recorded_at),

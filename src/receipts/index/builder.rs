@@ -53,18 +53,12 @@ impl SegmentBuilder {
             return;
         }
         entries.sort_by_key(|entry| entry.hash);
-        let summary = Summary::of(self.header.format, span, &entries, self.latest_recorded);
+        let summary = Summary::of(span, &entries, self.latest_recorded);
         let (id, filter) =
             (self.next_id(manifest), segment::filter_of(&entries, self.header.capacity()));
         edits.fill(
             Area::Segments,
-            Records::from_iter(segment::encode(
-                self.header.format,
-                id,
-                &summary,
-                &filter,
-                &entries,
-            )),
+            Records::from_iter(segment::encode(id, &summary, &filter, &entries)),
         );
     }
 

@@ -1,12 +1,11 @@
 //! The pages of a segment's entries.
 //!
-//! Format 1 gives each entry 19 bytes. Format 2 writes the first byte of a hash once for a run of
-//! entries, and each slot in as few bytes as the segment needs, which for tombstones is none.
+//! A page has the first byte of a hash once for a run of entries, and each slot in as few bytes as the
+//! segment needs, which for tombstones is none.
 
 use std::fmt::Debug;
-use std::ops::RangeInclusive;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::state::id_hash::IdHash;
 use crate::state::seq::Seq;
@@ -14,13 +13,12 @@ use crate::storage::area::Area;
 use crate::storage::frame;
 use crate::time::timestamp::Timestamp;
 use crate::types::error::Result;
-use crate::types::format::Format;
 
 /// With its key, its frame and redb's own bytes, this much fills one page of 4 KiB.
 pub(super) const PAGE_BYTES: usize = 4066;
 
-const WIDE_ENTRY_BYTES: usize = 19;
-const WIDE_ENTRIES: usize = PAGE_BYTES / WIDE_ENTRY_BYTES;
+/// No page but the last has fewer entries than this.
+const LEAST_ENTRIES: usize = 107;
 /// The width of a slot, and the two numbers that slots count from.
 const HEAD_BYTES: usize = 13;
 const SUFFIX_BYTES: usize = 11;
@@ -40,11 +38,11 @@ pub(crate) struct Entry {
     pub slot: Slot,
 }
 
-fn number_of(bytes: &[u8]) -> u64 {
+pub(crate) fn number_of(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
-/// How format 2 writes the slots of one segment: 0 for a tombstone, odd numbers for positions and
+/// How the slots of one segment are written: 0 for a tombstone, odd numbers for positions and
 /// even ones for issue times.
 #[derive(Clone, Copy)]
 struct Coding {
@@ -97,16 +95,12 @@ fn runs(entries: &[Entry]) -> impl Iterator<Item = &[Entry]> {
 }
 
 /// How many pages a segment of so many entries may have.
-pub(crate) fn counts(format: Format, entries: usize) -> RangeInclusive<usize> {
-    let wide = entries.div_ceil(WIDE_ENTRIES);
-    if format == Format::V1 { wide..=wide } else { 1..=2 * wide }
+pub(crate) fn most_pages(entries: usize) -> usize {
+    entries.div_ceil(LEAST_ENTRIES) + 1
 }
 
 /// Cuts sorted entries into pages.
-pub(super) fn split(format: Format, mut entries: &[Entry]) -> Vec<&[Entry]> {
-    if format == Format::V1 {
-        return entries.chunks(WIDE_ENTRIES).collect();
-    }
+pub(super) fn split(mut entries: &[Entry]) -> Vec<&[Entry]> {
     let (entry_bytes, mut pages) = (SUFFIX_BYTES + Coding::of(entries).width, Vec::new());
     while !entries.is_empty() {
         let (mut room, mut count) = (PAGE_BYTES - HEAD_BYTES, 0);
@@ -124,26 +118,14 @@ pub(super) fn split(format: Format, mut entries: &[Entry]) -> Vec<&[Entry]> {
 }
 
 /// The body of each page.
-pub(super) fn encode(format: Format, entries: &[Entry]) -> Vec<Vec<u8>> {
+pub(super) fn encode(entries: &[Entry]) -> Vec<Vec<u8>> {
     let coding = Coding::of(entries);
-    let encode =
-        |page| if format == Format::V1 { encode_wide(page) } else { encode_runs(page, coding) };
-    split(format, entries).into_iter().map(encode).collect()
+    split(entries).into_iter().map(|page| encode_runs(page, coding)).collect()
 }
 
-fn encode_wide(page: &[Entry]) -> Vec<u8> {
-    let mut out = Vec::with_capacity(PAGE_BYTES);
-    for entry in page {
-        let (tag, number) = match entry.slot {
-            Slot::Log(seq) => (0, seq.0),
-            Slot::Tombstone => (1, 0),
-            Slot::DatedTombstone(issued) => (2, time_of(issued)),
-        };
-        out.extend(entry.hash.0);
-        out.push(tag);
-        out.extend(&number.to_be_bytes()[2..]);
-    }
-    out
+/// The body of one page with all of these entries, however long that makes it.
+pub(crate) fn encode_one(entries: &[Entry]) -> Vec<u8> {
+    encode_runs(entries, Coding::of(entries))
 }
 
 fn encode_runs(page: &[Entry], coding: Coding) -> Vec<u8> {
@@ -163,88 +145,63 @@ fn encode_runs(page: &[Entry], coding: Coding) -> Vec<u8> {
 
 /// One page of entries.
 pub(crate) struct Page<'a> {
-    key: &'a [u8],
-    /// Format 1 has none.
-    coding: Option<Coding>,
-    /// What the hashes of each run start with, and its entries. Format 1 has one run.
-    runs: SmallVec<[(&'a [u8], &'a [u8]); 8]>,
-    entry_bytes: usize,
+    coding: Coding,
+    /// The first byte of each run's hashes, and its entries.
+    runs: SmallVec<[(u8, &'a [u8]); 8]>,
 }
 
 impl<'a> Page<'a> {
-    pub fn decode(format: Format, key: &'a [u8], body: &'a [u8]) -> Result<Self> {
-        let page = if format == Format::V1 {
-            let page = Self {
-                key,
-                coding: None,
-                runs: smallvec![(&[][..], body)],
-                entry_bytes: WIDE_ENTRY_BYTES,
-            };
-            body.len().is_multiple_of(WIDE_ENTRY_BYTES).then_some(page)
-        } else {
-            Self::decode_runs(key, body)
-        };
-        page.ok_or_else(|| frame::malformed(Area::Segments, key))
+    pub fn decode(key: &[u8], body: &'a [u8]) -> Result<Self> {
+        Self::parse(body).ok_or_else(|| frame::malformed(Area::Segments, key))
     }
 
-    fn decode_runs(key: &'a [u8], mut body: &'a [u8]) -> Option<Self> {
+    fn parse(mut body: &'a [u8]) -> Option<Self> {
         let head = body.split_off(..HEAD_BYTES).filter(|head| head[0] < 8)?;
         let (least_position, least_time) = (number_of(&head[1..7]), number_of(&head[7..]));
         let coding = Coding { width: head[0].into(), least_position, least_time };
-        let (entry_bytes, mut runs) = (SUFFIX_BYTES + coding.width, SmallVec::new());
+        let mut page = Self { coding, runs: SmallVec::new() };
         while !body.is_empty() {
             let run = body.split_off(..2)?;
-            runs.push((&run[..1], body.split_off(..usize::from(run[1]) * entry_bytes)?));
+            page.runs.push((run[0], body.split_off(..usize::from(run[1]) * page.entry_bytes())?));
         }
-        Some(Self { key, coding: Some(coding), runs, entry_bytes })
+        Some(page)
     }
 
-    pub fn find(&self, hash: IdHash) -> Result<Option<Slot>> {
-        for &(prefix, entries) in &self.runs {
-            if prefix.first().is_some_and(|&first| first != hash.0[0]) {
-                continue;
-            }
-            let suffix = &hash.0[prefix.len()..];
-            let leading = suffix.first_chunk().map(|it| u64::from_be_bytes(*it));
-            let mut left = 0..entries.len() / self.entry_bytes;
+    pub fn find(&self, hash: IdHash) -> Option<Slot> {
+        let (suffix, entry_bytes) = (&hash.0[1..], self.entry_bytes());
+        // Nearly every comparison is decided by eight bytes, which compare as one number.
+        let leading = |bytes: &[u8]| bytes.first_chunk().map(|bytes| u64::from_be_bytes(*bytes));
+        for &(first, entries) in self.runs.iter().filter(|run| run.0 == hash.0[0]) {
+            let mut left = 0..entries.len() / entry_bytes;
             while !left.is_empty() {
                 let middle = left.start.midpoint(left.end);
-                let entry = &entries[middle * self.entry_bytes..][..self.entry_bytes];
-                match entry
-                    .first_chunk::<8>()
-                    .map(|it| u64::from_be_bytes(*it))
-                    .cmp(&leading)
-                    .then_with(|| entry[..suffix.len()].cmp(suffix))
+                let entry = &entries[middle * entry_bytes..][..entry_bytes];
+                match leading(entry)
+                    .cmp(&leading(suffix))
+                    .then_with(|| entry[..SUFFIX_BYTES].cmp(suffix))
                 {
                     std::cmp::Ordering::Less => left.start = middle + 1,
                     std::cmp::Ordering::Greater => left.end = middle,
-                    std::cmp::Ordering::Equal => return Ok(Some(self.entry(prefix, entry)?.slot)),
+                    std::cmp::Ordering::Equal => return Some(self.entry(first, entry).slot),
                 }
             }
         }
-        Ok(None)
+        None
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = Result<Entry>> {
-        self.runs.iter().flat_map(move |&(prefix, entries)| {
-            entries.chunks_exact(self.entry_bytes).map(move |entry| self.entry(prefix, entry))
+    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+        self.runs.iter().flat_map(move |&(first, entries)| {
+            entries.chunks_exact(self.entry_bytes()).map(move |entry| self.entry(first, entry))
         })
     }
 
-    fn entry(&self, prefix: &[u8], bytes: &[u8]) -> Result<Entry> {
-        let mut hash = [0; 12];
-        let (suffix, slot) = bytes.split_at(hash.len() - prefix.len());
-        hash[..prefix.len()].copy_from_slice(prefix);
-        hash[prefix.len()..].copy_from_slice(suffix);
-        let slot = match (self.coding, slot) {
-            (Some(coding), code) => coding.slot(number_of(code)),
-            (None, [0, seq @ ..]) => Slot::Log(Seq(number_of(seq))),
-            (None, [1, ..]) => Slot::Tombstone,
-            (None, [2, time @ ..]) => {
-                Slot::DatedTombstone(Timestamp::from_unix_millis(number_of(time).cast_signed()))
-            }
-            (None, _) => return Err(frame::malformed(Area::Segments, self.key)),
-        };
-        Ok(Entry { hash: IdHash(hash), slot })
+    fn entry_bytes(&self) -> usize {
+        SUFFIX_BYTES + self.coding.width
+    }
+
+    fn entry(&self, first: u8, bytes: &[u8]) -> Entry {
+        let (mut hash, (suffix, code)) = ([first; 12], bytes.split_at(SUFFIX_BYTES));
+        hash[1..].copy_from_slice(suffix);
+        Entry { hash: IdHash(hash), slot: self.coding.slot(number_of(code)) }
     }
 }

@@ -15,16 +15,13 @@ use crate::storage::area::{Area, Record};
 use crate::storage::frame::{self, SMALL};
 use crate::time::timestamp::StoreTime;
 use crate::types::error::Result;
-use crate::types::format::Format;
 
 /// With eight probes, one id in 24,000 is a false hit in a full segment.
 const FILTER_BITS_PER_ENTRY: usize = 24;
 pub(crate) const FILTER_PROBES: usize = 8;
 
 /// What one entry of a full segment takes on disk, with its share of the filter.
-pub(crate) fn bytes_per_entry(format: Format) -> u64 {
-    if format == Format::V1 { 22 } else { 16 }
-}
+pub(crate) const BYTES_PER_ENTRY: u64 = 16;
 
 /// The kinds of record that make up a segment.
 #[derive(Debug, Clone, Copy)]
@@ -81,13 +78,18 @@ pub(crate) struct Summary {
 
 impl Summary {
     /// Summarises sorted entries, whose dated tombstones were recorded by `latest_recorded`.
-    pub fn of(
-        format: Format,
+    pub fn of(span: Range<Seq>, entries: &[Entry], latest_recorded: StoreTime) -> Self {
+        Self::of_pages(span, &page::split(entries), latest_recorded)
+    }
+
+    /// The same for entries that have been cut into pages already.
+    pub fn of_pages(
         span: Range<Seq>,
-        entries: &[Entry],
+        pages: &[impl AsRef<[Entry]>],
         latest_recorded: StoreTime,
     ) -> Self {
-        let issued = entries.iter().filter_map(|entry| match entry.slot {
+        let entries = || pages.iter().flat_map(AsRef::as_ref);
+        let issued = entries().filter_map(|entry| match entry.slot {
             Slot::DatedTombstone(issued) => Some(issued.unix_millis()),
             Slot::Log(_) | Slot::Tombstone => None,
         });
@@ -99,11 +101,10 @@ impl Summary {
         });
         Self {
             span,
-            entries: entries.len() as u32,
-            in_log: entries.iter().filter(|entry| matches!(entry.slot, Slot::Log(_))).count()
-                as u32,
+            entries: entries().count() as u32,
+            in_log: entries().filter(|entry| matches!(entry.slot, Slot::Log(_))).count() as u32,
             dated,
-            fences: page::split(format, entries).iter().map(|page| page[0].hash).collect(),
+            fences: pages.iter().filter_map(|page| Some(page.as_ref().first()?.hash)).collect(),
         }
     }
 
@@ -113,8 +114,7 @@ impl Summary {
         let sound = summary.span.start <= summary.span.end
             && (1..=header.capacity()).contains(&(summary.entries as usize))
             && summary.in_log <= summary.entries
-            && page::counts(header.format, summary.entries as usize)
-                .contains(&summary.fences.len())
+            && (1..=page::most_pages(summary.entries as usize)).contains(&summary.fences.len())
             && summary.fences.is_sorted();
         if sound { Ok(summary) } else { Err(frame::malformed(Area::Segments, &key)) }
     }
@@ -172,16 +172,15 @@ pub(crate) fn filter_of(entries: &[Entry], capacity: usize) -> Vec<u8> {
 
 /// All of a segment's records, in the order of their keys.
 pub(crate) fn encode(
-    format: Format,
     id: SegmentId,
     summary: &Summary,
     filter: &[u8],
     entries: &[Entry],
 ) -> Vec<Record> {
-    encode_parts(id, summary, filter, &page::encode(format, entries))
+    encode_parts(id, summary, filter, &page::encode(entries))
 }
 
-/// Its one page is its highest hash, which the first release takes for a damaged page.
+/// Its one page is its highest hash.
 pub(crate) fn encode_shadow(
     id: SegmentId,
     at: Seq,

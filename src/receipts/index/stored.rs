@@ -12,7 +12,6 @@ use crate::storage::frame::{self, SMALL};
 use crate::storage::records::Records;
 use crate::time::timestamp::StoreTime;
 use crate::types::error::Result;
-use crate::types::format::Format;
 
 pub(crate) fn summary(state: &State, id: SegmentId) -> Result<Summary> {
     let decode = |value: &[u8]| Summary::decode(id, value, &state.header);
@@ -45,8 +44,8 @@ pub(super) fn find(
 ) -> Result<Option<Slot>> {
     let key = id.key(Part::Entries, page);
     state.read(Area::Segments).require(&key, |value| {
-        let page = Page::decode(state.header.format, &key, frame::unchecked_body(value));
-        let found = page.and_then(|page| page.find(hash));
+        let page = Page::decode(&key, frame::unchecked_body(value));
+        let found = page.map(|page| page.find(hash));
         if !found.as_ref().is_ok_and(|slot| slot.is_some_and(is_confirmed)) {
             frame::open(Area::Segments, &key, value)?;
         }
@@ -58,9 +57,7 @@ pub(super) fn find(
 pub(crate) fn page(state: &State, id: SegmentId, page: usize) -> Result<Vec<Entry>> {
     let key = id.key(Part::Entries, page);
     state.read(Area::Segments).require(&key, |value| {
-        Page::decode(state.header.format, &key, frame::open(Area::Segments, &key, value)?)?
-            .entries()
-            .collect()
+        Ok(Page::decode(&key, frame::open(Area::Segments, &key, value)?)?.entries().collect())
     })
 }
 
@@ -84,8 +81,8 @@ pub(crate) fn shadowed(
     Ok(*summary.hashes_on(0).start()..=state.read(Area::Segments).require(&key, last)?)
 }
 
-/// A segment's records as another format has them.
-pub(crate) fn in_format(state: &State, id: SegmentId, format: Format) -> Result<Records> {
+/// A segment's records, with its entries cut afresh into pages that are full.
+pub(crate) fn repacked(state: &State, id: SegmentId) -> Result<Records> {
     let old = summary(state, id)?;
     if old.is_shadow() {
         let records = segment::encode_shadow(
@@ -101,6 +98,6 @@ pub(crate) fn in_format(state: &State, id: SegmentId, format: Format) -> Result<
         return Err(frame::damage(Area::Segments, &id.key(Part::Summary, 0), "has lost entries"));
     }
     let latest_recorded = old.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
-    let new = Summary::of(format, old.span, &entries, latest_recorded);
-    Ok(Records::from_iter(segment::encode(format, id, &new, &filter(state, id)?, &entries)))
+    let new = Summary::of(old.span, &entries, latest_recorded);
+    Ok(Records::from_iter(segment::encode(id, &new, &filter(state, id)?, &entries)))
 }

@@ -1,4 +1,4 @@
-//! Format 2's second trace of the ids in the tail. A sealed id has its receipt and its entry; until then
+//! A second trace of the ids in the tail. A sealed id has its receipt and its entry; until then
 //! one damaged page would otherwise take all that is known of it.
 
 use std::collections::BTreeMap;
@@ -21,7 +21,7 @@ pub(crate) fn add(start: Seq, hashes: &[IdHash], edits: &mut Edits) {
     edits.fill(Area::TailIds, encode(start, hashes));
 }
 
-pub(crate) fn encode(start: Seq, hashes: &[IdHash]) -> Records {
+fn encode(start: Seq, hashes: &[IdHash]) -> Records {
     let mut records = Records::default();
     for (run, at) in hashes.chunks(MOST_IDS).zip((0..).step_by(MOST_IDS)) {
         let key = start.plus(at).key();

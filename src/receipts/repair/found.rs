@@ -11,7 +11,6 @@ use crate::storage::gap::{KeySpan, key_after};
 use crate::storage::records::Records;
 use crate::storage::scan::End;
 use crate::types::error::Result;
-use crate::types::format::Format;
 
 /// Loose leaves may be old, so this can bring back what has since left. The index then shows that.
 pub(super) fn adopt(repair: &mut Repairing<'_>) -> Result<()> {
@@ -21,17 +20,20 @@ pub(super) fn adopt(repair: &mut Repairing<'_>) -> Result<()> {
 
 fn adopt_area(repair: &mut Repairing<'_>, area: Area) -> Result<()> {
     const COMMIT_RECORDS: usize = 4096;
-    let is_packed = area == Area::Log && repair.state.header.format > Format::V1;
     let gaps = repair.gaps_in(area).filter(|gap| gap.is_branch);
     let spans = gaps.map(|gap| {
-        if is_packed { of_positions(&repair.state, &gap.keys) } else { Ok(gap.keys.clone()) }
+        if area == Area::Log {
+            of_positions(&repair.state, &gap.keys)
+        } else {
+            Ok(gap.keys.clone())
+        }
     });
     let spans = spans.collect::<Result<Vec<_>>>()?;
     let listed = BTreeSet::from_iter(repair.manifest.segments.iter().map(|id| id.0.to_be_bytes()));
     let is_listed =
         |key: &[u8]| area == Area::Log || key.first_chunk().is_some_and(|id| listed.contains(id));
 
-    let (tables, mut pending) = (repair.state.tables.clone(), BTreeMap::<Vec<u8>, Vec<u8>>::new());
+    let (tables, mut pending) = (repair.damaged().clone(), BTreeMap::<Vec<u8>, Vec<u8>>::new());
     let mut bytes = 0;
     tables.each_found(area, |key, value| {
         if spans.iter().any(|span| span.contains(key)) && is_listed(key) {

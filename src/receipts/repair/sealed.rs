@@ -77,7 +77,7 @@ struct Remains {
 impl Remains {
     fn read(state: &State, id: SegmentId, summary: Option<&Summary>) -> Result<Self> {
         let (mut entries, mut unread) = (Vec::new(), None::<RangeInclusive<IdHash>>);
-        let most_pages = *page::counts(state.header.format, state.header.capacity()).end();
+        let most_pages = page::most_pages(state.header.capacity());
         for number in 0..summary.map_or(most_pages, Summary::pages) {
             match (
                 unless_damaged(stored::page(state, id, number))?,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::giving_up::GivingUp;
-use crate::kind::repairing::Repairing;
+use crate::kind::repairing::{Repairing, unless_damaged};
 use crate::receipts::index::tail_ids;
 use crate::receipts::log::Log;
 use crate::receipts::marks;
@@ -13,7 +13,6 @@ use crate::state::seq::Seq;
 use crate::storage::area::Area;
 use crate::storage::scan::Scan;
 use crate::types::error::{Error, Result};
-use crate::types::format::Format;
 use crate::types::receipt::Revision;
 
 /// No tail is longer, so a manifest that says so is wrong.
@@ -22,11 +21,12 @@ const MOST_POSITIONS: u64 = 1 << 22;
 /// Where the log ended by its count, if nothing else is left that says so.
 pub(super) fn noted_end(repair: &Repairing<'_>) -> Result<Seq> {
     let at_the_end = |area| repair.gaps_in(area).find(|gap| gap.keys.end.is_none());
-    let noted = match (repair.state.header.format, at_the_end(Area::Log)) {
-        (Format::V1, Some(gap)) => gap.noted_records,
-        (_, Some(_)) if at_the_end(Area::TailIds).is_some() => Log(&repair.state).count()?,
-        _ => return Ok(Seq(0)),
-    };
+    if at_the_end(Area::Log).and(at_the_end(Area::TailIds)).is_none() {
+        return Ok(Seq(0));
+    }
+    // The damaged file's count still includes the receipts that are lost.
+    let noted = unless_damaged(repair.damaged().read(Area::Log).count())?.unwrap_or(0);
+    let noted = noted.max(Log(&repair.state).count()?);
     Ok(Seq(noted.saturating_add(repair.manifest.retired)))
 }
 
@@ -96,9 +96,9 @@ pub(super) fn repair(repair: &mut Repairing<'_>) -> Result<()> {
         });
     }
     doubt.into_iter().for_each(|doubt| repair.add_doubt(doubt));
-    if state.header.format > Format::V1 {
-        repair.edits.clear(Area::TailIds, Seq(0).key().to_vec()..Seq::LIMIT.key().to_vec());
-        tail_ids::add(span.start, &hashes, &mut repair.edits);
-    }
+
+    repair.edits.clear(Area::TailIds, Seq(0).key().to_vec()..Seq::LIMIT.key().to_vec());
+    tail_ids::add(span.start, &hashes, &mut repair.edits);
+
     repair.commit()
 }

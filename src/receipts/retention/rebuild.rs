@@ -21,7 +21,6 @@ use crate::storage::records::Records;
 use crate::time::ranges::Ranges;
 use crate::time::timestamp::{StoreTime, Timestamp};
 use crate::types::error::{Error, Result};
-use crate::types::format::Format;
 
 /// How much a rewrite must gain to be worth its writes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -62,11 +61,9 @@ impl SortedTail {
             return Ok(None);
         }
         let mut manifest = Manifest { sealed: span.end, ..(*state.manifest).clone() };
-        let (mut step, summary) = (
-            Step::default(),
-            Summary::of(state.header.format, span, &entries, StoreTime(i64::MIN)),
-        );
-        replace_segments(state.header.format, &mut manifest, &mut step, summary, &entries, filter);
+        let (mut step, summary) =
+            (Step::default(), Summary::of(span, &entries, StoreTime(i64::MIN)));
+        replace_segments(&mut manifest, &mut step, summary, &entries, filter);
         step.change.manifest = Some(manifest);
         Ok(Some(step))
     }
@@ -174,8 +171,7 @@ fn rebuild(evaluator: Evaluator<'_>, index: &Index, source: &Source<'_>) -> Resu
                 folding.add(entries, &marks::in_span(state, summary.span.clone())?, recorded)?;
                 step.change.edits.clear(Area::Segments, id.keys());
                 step.index.dropped.push(*id);
-                step.change.freed_bytes +=
-                    u64::from(summary.entries) * segment::bytes_per_entry(state.header.format);
+                step.change.freed_bytes += u64::from(summary.entries) * segment::BYTES_PER_ENTRY;
             }
             old[0].summary.span.start..old[old.len() - 1].summary.span.end
         }
@@ -184,16 +180,15 @@ fn rebuild(evaluator: Evaluator<'_>, index: &Index, source: &Source<'_>) -> Resu
 
     step.report.tombstones_forgotten = folding.forget(evaluator, &mut manifest.horizon);
     let (entries, latest_recorded) = folding.into_sorted();
-    let summary = Summary::of(state.header.format, span, &entries, latest_recorded);
+    let summary = Summary::of(span, &entries, latest_recorded);
     let filter = segment::filter_of(&entries, state.header.capacity());
-    replace_segments(state.header.format, &mut manifest, &mut step, summary, &entries, filter);
+    replace_segments(&mut manifest, &mut step, summary, &entries, filter);
     step.change.manifest = Some(manifest);
     Ok(step)
 }
 
 /// Puts a segment of `entries`, if there are any, where the dropped ones were, or else last.
 fn replace_segments(
-    format: Format,
     manifest: &mut Manifest,
     step: &mut Step,
     summary: Summary,
@@ -209,10 +204,9 @@ fn replace_segments(
     let id = manifest.next_segment;
     manifest.next_segment = id.next();
     manifest.segments.insert(manifest.segments.len() - later, id);
-    step.change.edits.fill(
-        Area::Segments,
-        Records::from_iter(segment::encode(format, id, &summary, &filter, entries)),
-    );
+    step.change
+        .edits
+        .fill(Area::Segments, Records::from_iter(segment::encode(id, &summary, &filter, entries)));
     step.index.written = Some((Segment { id, summary, marks: 0 }, filter));
 }
 

@@ -10,7 +10,7 @@ const BODY_BYTES: usize = BLOCK_BYTES - HEAD_BYTES;
 
 /// What all the blocks of one record say of it. Unused blocks belong to an empty record 0.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Label {
+pub(in crate::storage) struct Label {
     pub number: u64,
     /// Covers its body and its predecessor's checksum, so records fit together in one way only.
     pub checksum: u64,

@@ -23,21 +23,22 @@ use super::edits::Edits;
 use super::layout::RingShape;
 use super::overlay::Overlay;
 use super::packed::PACKED_AREA;
-use super::settings::{CommitMode, Settings};
-use super::snapshot::BtreeSnapshot;
+use super::packed::read::Unpacked;
+use super::settings::Settings;
+use super::tables::Tables;
 use super::volume::Disk;
 use crate::task::{Runner, Task};
 use crate::types::error::{Error, Result};
 
-/// Kept free beside each record: for its marker, and for the one that a recovery may add.
-const MARKER_BLOCKS: u64 = 2;
+/// Kept free beside each record, for the marker that a recovery may add.
+const MARKER_BLOCKS: u64 = 1;
 
 /// The writer's side of the journal.
 pub(super) struct Journal {
     ring: Arc<Ring>,
     settings: Settings,
     /// redb as of `checkpointed` or later. It is dropped while redb moves its pages.
-    base: Option<Arc<BtreeSnapshot>>,
+    base: Option<Arc<Unpacked>>,
     overlay: Overlay,
     checkpointed: Position,
     end: Position,
@@ -51,13 +52,13 @@ pub(super) struct Journal {
 #[must_use]
 pub(crate) struct Unsynced {
     ring: Arc<Ring>,
-    writes: Vec<RingWrite>,
+    write: RingWrite,
 }
 
 impl Unsynced {
     /// It must end before the next commit is staged. After an error it may be durable all the same.
     pub fn sync(self) -> Result<()> {
-        Ok(self.writes.iter().try_for_each(|write| self.ring.write(write))?)
+        Ok(self.ring.write(&self.write)?)
     }
 }
 
@@ -79,12 +80,12 @@ impl Journal {
         may_checkpoint: bool,
     ) -> Result<Self> {
         let mut journal = Self {
-            ring: Arc::new(Ring::new(file, shape, settings.admits_readers(true))?),
+            ring: Arc::new(Ring::new(file, shape)?),
             settings,
             overlay: replayed.overlay()?,
             end: replayed.end(),
             checkpointed: replayed.checkpointed,
-            base: Some(replayed.base),
+            base: Some(Unpacked::new(replayed.base, settings.packer)),
             running: None,
             is_stalled: !may_checkpoint,
         };
@@ -101,10 +102,13 @@ impl Journal {
         Ok(journal)
     }
 
-    pub fn snapshot(&mut self, btree: &Btree) -> Result<(Arc<BtreeSnapshot>, Overlay)> {
-        let base = self.base.take().map_or_else(|| btree.snapshot(), Ok)?;
-        let base = self.base.insert(base).clone();
-        Ok((base, self.overlay.clone()))
+    pub fn snapshot(&mut self, btree: &Btree) -> Result<Tables> {
+        let base = match &self.base {
+            Some(base) => base,
+            None => self.base.insert(Unpacked::new(btree.snapshot()?, self.settings.packer)),
+        };
+        let tables = Tables::new(base.clone(), btree.pages.clone());
+        Ok(tables.with_journal(self.overlay.clone(), self.ring.shape))
     }
 
     /// Adds a commit to what [`snapshot`](Self::snapshot) shows.
@@ -132,12 +136,7 @@ impl Journal {
 
         let write = self.append(record.into());
         self.overlay.apply(write.label.number, &write.record)?;
-        let is_two_phase = self.settings.commit_mode != CommitMode::OnePhase;
-        let marker = is_two_phase.then(|| self.append(Arc::default()));
-        Ok(Unsynced {
-            ring: self.ring.clone(),
-            writes: [write].into_iter().chain(marker).collect(),
-        })
+        Ok(Unsynced { ring: self.ring.clone(), write })
     }
 
     /// Moves all that the journal holds into redb, and waits for that.
@@ -160,13 +159,13 @@ impl Journal {
 
     /// Takes out of redb what the journal has cleared, ahead of the checkpoint that has no room yet.
     /// No reader can tell, since the journal hides those records as long as it is replayed.
-    pub fn clear_ahead(&mut self, btree: &Btree, file: &dyn Disk) -> Result<()> {
+    pub fn clear_ahead(&mut self, btree: &Btree) -> Result<()> {
         let clears = self.overlay.to_clears();
         if clears.touches(PACKED_AREA) {
-            file.drop_ballast();
+            btree.pages.file.drop_ballast();
         }
         self.base = None;
-        btree.commit(&clears, Edits::default(), CommitMode::QuickRecovery)
+        btree.commit(self.settings.packer, &clears, Edits::default())
     }
 
     pub fn release_snapshot(&mut self) {
@@ -175,7 +174,8 @@ impl Journal {
 
     fn start_checkpoint(&mut self, btree: &Arc<Btree>, runner: Runner) {
         let (btree, overlay, position) = (btree.clone(), self.overlay.clone(), self.end);
-        let write = move || write_checkpoint(&btree, &overlay.to_edits(), position);
+        let packer = self.settings.packer;
+        let write = move || btree.commit(packer, &overlay.to_edits(), position.to_edits());
         self.running = Some((position, Task::start(runner, write)));
     }
 
@@ -184,9 +184,9 @@ impl Journal {
     fn commit_past_the_ring(&mut self, btree: &Arc<Btree>, edits: &Edits) -> Result<Unsynced> {
         self.checkpoint(btree).map_err(before_the_commit)?;
         self.end.number += 1;
-        write_checkpoint(btree, edits, self.end)?;
+        btree.commit(self.settings.packer, edits, self.end.to_edits())?;
         (self.checkpointed, self.base) = (self.end, None);
-        Ok(Unsynced { writes: vec![self.append(Arc::default())], ring: self.ring.clone() })
+        Ok(Unsynced { write: self.append(Arc::default()), ring: self.ring.clone() })
     }
 
     fn append(&mut self, record: Arc<[u8]>) -> RingWrite {
@@ -212,11 +212,6 @@ fn before_the_commit(error: Error) -> Error {
         Error::Damaged(_) => Error::Recovering(Arc::new(error)),
         other => other,
     }
-}
-
-/// A checkpoint is rare, so it can afford two phases and the map of free pages.
-fn write_checkpoint(btree: &Btree, edits: &Edits, position: Position) -> Result<()> {
-    btree.commit(edits, position.to_edits(), CommitMode::QuickRecovery)
 }
 
 impl Drop for Journal {

@@ -3,29 +3,28 @@
 use super::replay::Replayed;
 use super::ring::{Ring, RingWrite};
 use crate::storage::btree::Btree;
-use crate::storage::layout::{Layout, RingShape};
+use crate::storage::layout::Layout;
 use crate::storage::settings::Settings;
 use crate::storage::volume::Volume;
 use crate::types::error::{Error, Result};
 
-fn open(volume: &dyn Volume, settings: Settings) -> Result<(Layout, RingShape, Replayed)> {
-    let layout = Layout::open(volume, true, None)?;
-    let ring = layout.ring.ok_or_else(|| Error::invalid("store", "it has no journal"))?;
-    let replayed = Replayed::read(&layout, ring, &Btree::open(&layout, settings)?)?;
-    Ok((layout, ring, replayed))
+fn open(volume: &dyn Volume, settings: Settings) -> Result<(Layout, Replayed)> {
+    let layout = Layout::open(volume, true)?;
+    let replayed = Replayed::read(layout.ring, &Btree::open(&layout.pages, settings)?)?;
+    Ok((layout, replayed))
 }
 
 /// The records that follow the last checkpoint.
 pub(crate) fn records(volume: &dyn Volume, settings: Settings) -> Result<Vec<Vec<u8>>> {
-    Ok(open(volume, settings)?.2.records.iter().map(|write| write.record.to_vec()).collect())
+    Ok(open(volume, settings)?.1.records.iter().map(|write| write.record.to_vec()).collect())
 }
 
 /// Adds a record with sound checksums, whatever it holds.
 pub(crate) fn append(volume: &dyn Volume, settings: Settings, record: &[u8]) -> Result<()> {
-    let (layout, ring, replayed) = open(volume, settings)?;
+    let (Layout { pages, ring, .. }, replayed) = open(volume, settings)?;
     let write = RingWrite::new(replayed.end(), record.into());
     if write.end().blocks - replayed.checkpointed.blocks > u64::from(ring.blocks) {
         return Err(Error::Full);
     }
-    Ok(Ring::new(layout.file, ring, false)?.write(&write)?)
+    Ok(Ring::new(pages.file, ring)?.write(&write)?)
 }

@@ -1,14 +1,12 @@
 //! Reads back the records that follow the last checkpoint.
 
-use std::sync::Arc;
-
 use super::block::{Block, blocks_for};
 use super::position::Position;
 use super::ring::{RingWrite, offset_of};
 use super::signals::Signals;
 use crate::storage::bit_flip;
 use crate::storage::btree::Btree;
-use crate::storage::layout::{BLOCK_BYTES, Layout, RING_OFFSET, RingShape};
+use crate::storage::layout::{BLOCK_BYTES, RING_OFFSET, RingShape};
 use crate::storage::overlay::Overlay;
 use crate::storage::snapshot::BtreeSnapshot;
 use crate::storage::volume::Disk;
@@ -19,9 +17,9 @@ use crate::types::recovery::Recovery;
 const READER_TRIES: usize = 64;
 
 pub(in crate::storage) struct Replayed {
-    pub base: Arc<BtreeSnapshot>,
+    pub base: BtreeSnapshot,
     pub checkpointed: Position,
-    pub(super) records: Vec<RingWrite>,
+    pub records: Vec<RingWrite>,
     /// Something was written where the next record belongs, and is not whole.
     pub is_torn: bool,
     /// A later record is in the ring, so the next one had been durable and is lost.
@@ -29,20 +27,31 @@ pub(in crate::storage) struct Replayed {
 }
 
 impl Replayed {
+    /// The journal of a new file, which has no record yet.
+    pub fn empty(base: BtreeSnapshot) -> Self {
+        Self {
+            base,
+            checkpointed: Position::default(),
+            records: Vec::new(),
+            is_torn: false,
+            has_hole: false,
+        }
+    }
+
     /// For the writer, who has the file to itself.
-    pub fn read(layout: &Layout, ring: RingShape, btree: &Btree) -> Result<Self> {
-        let replayed = Self::scan(&*layout.file, ring, btree)?;
+    pub fn read(ring: RingShape, btree: &Btree) -> Result<Self> {
+        let replayed = Self::scan(ring, btree)?;
         if replayed.has_hole { Err(replayed.damage()) } else { Ok(replayed) }
     }
 
     /// For a reader, beside a writer or alone. It gets all that was answered before the call, and
     /// nothing that is not durable. `None` means that only a writer can make the last record so.
-    pub fn read_durable(layout: &Layout, ring: RingShape, btree: &Btree) -> Result<Option<Self>> {
-        let (file, mut hole_after) = (&*layout.file, None);
+    pub fn read_durable(ring: RingShape, btree: &Btree) -> Result<Option<Self>> {
+        let (file, mut hole_after) = (&*btree.pages.file, None);
         let signals = Signals::new(file.lockable())?;
         for _ in 0..READER_TRIES {
             let had_writer = signals.has_writer()?;
-            let mut replayed = Self::scan(file, ring, btree)?;
+            let mut replayed = Self::scan(ring, btree)?;
             if replayed.has_hole {
                 // A writer may have overtaken the read. Then the hole is filled by now.
                 if hole_after.replace(replayed.end()) == Some(replayed.end()) {
@@ -91,8 +100,8 @@ impl Replayed {
 
     /// The ring is read before redb. Whatever that later snapshot lacks cannot have been overwritten
     /// in the ring yet, so a writer never laps the read.
-    pub fn scan(file: &dyn Disk, ring: RingShape, btree: &Btree) -> Result<Self> {
-        let bytes = read_ring(file, ring)?;
+    pub fn scan(ring: RingShape, btree: &Btree) -> Result<Self> {
+        let bytes = read_ring(&*btree.pages.file, ring)?;
         let base = btree.snapshot()?;
         let checkpointed = Position::load(&base)?;
         let blocks = decode_ring(&bytes, ring);

@@ -8,7 +8,7 @@ use super::position::Position;
 use super::signals::Signals;
 use crate::storage::backend;
 use crate::storage::layout::{BLOCK_BYTES, RING_OFFSET, RingShape};
-use crate::storage::volume::Disk;
+use crate::storage::volume::{CAN_SHARE_FILES, Disk};
 
 pub(super) struct Ring {
     /// It is opened apart from redb's. Linux reports a failed write once for each open file, so a
@@ -19,8 +19,12 @@ pub(super) struct Ring {
 }
 
 impl Ring {
-    pub fn new(file: Arc<dyn Disk>, shape: RingShape, admits_readers: bool) -> io::Result<Self> {
-        Ok(Self { signals: Signals::new(file.lockable().filter(|_| admits_readers))?, file, shape })
+    pub fn new(file: Arc<dyn Disk>, shape: RingShape) -> io::Result<Self> {
+        Ok(Self {
+            signals: Signals::new(file.lockable().filter(|_| CAN_SHARE_FILES))?,
+            file,
+            shape,
+        })
     }
 
     /// Writes every block of a new ring, so that no commit has the filesystem allocate one.
@@ -63,7 +67,7 @@ pub(super) fn offset_of(slot: u32) -> u64 {
 }
 
 /// A record, and where it goes.
-pub(super) struct RingWrite {
+pub(in crate::storage) struct RingWrite {
     pub at: Position,
     pub label: Label,
     pub record: Arc<[u8]>,

@@ -1,4 +1,4 @@
-//! redb's part of a file with a journal. Its pages follow the ring, and its header is kept in the
+//! redb's part of the file. Its pages follow the ring, and its header is kept in the
 //! superblock, where a write never touches the copy that the last sync made durable.
 
 use std::fs::File;

@@ -1,22 +1,22 @@
-//! Where things lie in a file. Each layout shows redb a [`Disk`] that looks like a file of its own.
+//! Where things lie in a file: two copies of the superblock, the journal's ring, and then redb's pages.
 
 mod embedded;
-mod in_use;
+
 mod superblock;
 
 use std::fmt::Debug;
-use std::io;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use self::embedded::Embedded;
-use self::in_use::InUse;
 use self::superblock::Superblock;
-use super::alarms::Alarms;
+use super::backend::PageFile;
 use super::pages::loose;
 use super::volume::{Disk, Volume};
 use crate::types::error::{Error, Refusal, Result};
-use crate::types::format::Format;
+
+/// The version of the stored format that this release writes. It converts older files, and refuses newer ones.
+pub const FORMAT_VERSION: u32 = 2;
 
 /// The unit in which devices write. Nothing that is synced on its own shares one.
 pub(crate) const BLOCK_BYTES: usize = 4096;
@@ -26,7 +26,7 @@ pub(crate) const DEFAULT_JOURNAL_BYTES: u64 = 4 << 20;
 const RING_BLOCKS: RangeInclusive<u32> = 8..=65_536;
 
 /// The first bytes of every redb file.
-pub(super) const REDB_MAGIC: &[u8; 9] = b"redb\x1a\x0a\xa9\x0d\x0a";
+pub(crate) const REDB_MAGIC: &[u8; 9] = b"redb\x1a\x0a\xa9\x0d\x0a";
 pub(super) const REDB_HEADER_BYTES: usize = 320;
 /// A byte of redb's header, and two of its bits.
 pub(super) const FLAGS: usize = 9;
@@ -47,62 +47,33 @@ impl RingShape {
     }
 }
 
-/// The layout of a file that is to be made.
-pub(crate) struct Blueprint {
-    pub(super) format: Format,
-    superblock: Option<Superblock>,
-}
-
-impl Blueprint {
-    /// `identity` is the store's header, of which the superblock keeps a second copy.
-    pub fn new(format: Format, journal_bytes: u64, identity: Vec<u8>) -> Result<Self> {
-        let blocks = ring_blocks(journal_bytes)?.filter(|_| format > Format::V1);
-        Ok(Self { format, superblock: blocks.map(|blocks| Superblock::new(blocks, identity)) })
-    }
-
-    /// Lays out an empty file. The ring is left to the journal.
-    pub(super) fn lay_out(self, file: Arc<dyn Disk>) -> Result<Layout> {
-        let Some(superblock) = self.superblock else { return Ok(Layout::plain(file)) };
-        file.resize(RING_OFFSET + superblock.ring().bytes())?;
-        (0..2).try_for_each(|copy| superblock.write(&*file, copy))?;
-        Ok(Layout::journaled(file, &superblock))
-    }
-}
-
-/// Checks the size of a journal, and returns its blocks if there is to be one.
-pub(crate) fn ring_blocks(journal_bytes: u64) -> Result<Option<u32>> {
-    match u32::try_from(journal_bytes.div_ceil(BLOCK_BYTES as u64)) {
-        Ok(0) => Ok(None),
-        Ok(blocks) if RING_BLOCKS.contains(&blocks) => Ok(Some(blocks)),
-        _ => Err(Error::invalid("journal size", "it must be 0, or 32 KiB to 256 MiB")),
-    }
+/// Checks the size of a journal, and returns it in blocks.
+pub(crate) fn ring_blocks(journal_bytes: u64) -> Result<u32> {
+    let blocks = u32::try_from(journal_bytes.div_ceil(BLOCK_BYTES as u64)).ok();
+    blocks
+        .filter(|blocks| RING_BLOCKS.contains(blocks))
+        .ok_or_else(|| Error::invalid("journal size", "it must be 32 KiB to 256 MiB"))
 }
 
 /// An open file, divided into its parts.
 pub(super) struct Layout {
-    pub file: Arc<dyn Disk>,
-    pub btree: Arc<dyn Disk>,
-    pub ring: Option<RingShape>,
-    pub alarms: Arc<Alarms>,
+    pub pages: PageFile,
+    pub ring: RingShape,
+    /// The superblock's copy of the store's header.
+    pub identity: Vec<u8>,
 }
 
 impl Layout {
-    /// Finds the layout of a volume's file. A plain redb file does not show its format, so the
-    /// caller passes that if it has read it and is going to write.
-    pub fn open(volume: &dyn Volume, writable: bool, format: Option<Format>) -> Result<Self> {
+    /// Lays out an empty file, for a store whose header is `identity`. The ring is left to the journal.
+    pub fn create(file: Arc<dyn Disk>, journal_bytes: u64, identity: Vec<u8>) -> Result<Self> {
+        let superblock = Superblock::new(ring_blocks(journal_bytes)?, identity);
+        file.resize(RING_OFFSET + superblock.ring().bytes())?;
+        Self::write_superblock(file, superblock)
+    }
+
+    /// Finds the layout of a volume's file.
+    pub fn open(volume: &dyn Volume, writable: bool) -> Result<Self> {
         let file = volume.open(writable)?.ok_or(Error::refused(Refusal::Missing))?;
-        // redb would take an empty file for an invitation to start afresh, so this comes first.
-        let mut magic = [0; REDB_MAGIC.len()];
-        match file.read(0, &mut magic) {
-            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error.into()),
-            _ => {}
-        }
-        if in_use::is_marked(magic) || (magic == *REDB_MAGIC && format > Some(Format::V1)) {
-            return Ok(Self { btree: Arc::new(InUse::new(file.clone())), ..Self::plain(file) });
-        }
-        if magic == *REDB_MAGIC {
-            return Ok(Self::plain(file));
-        }
         let superblock = match Superblock::read_latest(&*file) {
             Err(Error::Refused { reason: Refusal::NotAStore, .. })
                 if loose::has_records(&*file)? =>
@@ -111,62 +82,44 @@ impl Layout {
             }
             read => read?.1,
         };
-        let layout = Self::journaled(file, &superblock);
-        if layout.btree.size()? == 0 {
+        let layout = Self::of(file, superblock);
+        // redb would take an empty file for an invitation to start afresh.
+        if layout.pages.disk.size()? == 0 {
             return Err(Error::damaged("the file ends before its tables begin"));
         }
         Ok(layout)
     }
 
-    /// For a copy that is to be salvaged: gives it back a start that is lost, and a length that holds its
-    /// ring and whole pages. `identity_key` is that of the store's header.
-    pub fn restore(file: Arc<dyn Disk>, identity_key: &[u8]) -> Result<Self> {
-        let mut start = [0; REDB_MAGIC.len()];
-        file.resize(file.size()?.max(RING_OFFSET).next_multiple_of(BLOCK_BYTES as u64))?;
-        file.read(0, &mut start)?;
-        let is_plain = start == *REDB_MAGIC || in_use::is_marked(start);
+    /// Gives a file that is being salvaged a superblock, if both copies are lost, and a length that holds its
+    /// ring. `identity_key` is the key of the store's header. `None` means that nothing shows where the ring ends.
+    pub fn restore(file: Arc<dyn Disk>, identity_key: &[u8]) -> Result<Option<Self>> {
         let superblock = match Superblock::read_latest(&*file) {
-            _ if is_plain => None,
-            Ok((_, superblock)) => Some(superblock),
+            Ok((_, superblock)) => superblock,
             Err(Error::Damaged(_) | Error::Refused { reason: Refusal::NotAStore, .. }) => {
                 let shift = loose::shift_of_pages(&*file)?.unwrap_or(0);
-                let blocks = (shift / BLOCK_BYTES as u64)
-                    .checked_sub(1)
-                    .and_then(|it| u32::try_from(it).ok());
-                let identity = loose::meta_record(&*file, identity_key)?;
-                blocks
-                    .filter(|it| RING_BLOCKS.contains(it))
-                    .zip(identity)
-                    .map(|(blocks, it)| Superblock::new(blocks, it))
+                // The pages follow two superblocks and the ring, and redb's first page is left out.
+                let blocks = ring_blocks(shift.saturating_sub(BLOCK_BYTES as u64)).ok();
+                match blocks.zip(loose::meta_record(&*file, identity_key)?) {
+                    Some((blocks, identity)) => Superblock::new(blocks, identity),
+                    None => return Ok(None),
+                }
             }
             Err(error) => return Err(error),
-        };
-        let Some(superblock) = superblock else {
-            file.write(0, REDB_MAGIC)?;
-            return Ok(Self::plain(file));
         };
         file.resize(
             file.size()?.max(RING_OFFSET + superblock.ring().bytes() + BLOCK_BYTES as u64),
         )?;
+        Self::write_superblock(file, superblock).map(Some)
+    }
+
+    fn write_superblock(file: Arc<dyn Disk>, superblock: Superblock) -> Result<Self> {
         (0..2).try_for_each(|copy| superblock.write(&*file, copy))?;
-        Ok(Self::journaled(file, &superblock))
+        Ok(Self::of(file, superblock))
     }
 
-    /// The superblock's copy of the store's header.
-    pub fn identity(&self) -> Result<Option<Vec<u8>>> {
-        self.ring.map(|_| Ok(Superblock::read_latest(&*self.file)?.1.identity)).transpose()
-    }
-
-    pub fn plain(file: Arc<dyn Disk>) -> Self {
-        Self { btree: file.clone(), file, ring: None, alarms: Arc::default() }
-    }
-
-    fn journaled(file: Arc<dyn Disk>, superblock: &Superblock) -> Self {
+    fn of(file: Arc<dyn Disk>, superblock: Superblock) -> Self {
         let ring = superblock.ring();
-        Self {
-            btree: Arc::new(Embedded::new(file.clone(), ring)),
-            ring: Some(ring),
-            ..Self::plain(file)
-        }
+        let disk = Arc::new(Embedded::new(file.clone(), ring));
+        Self { pages: PageFile::new(file, disk), ring, identity: superblock.identity }
     }
 }

@@ -1,4 +1,4 @@
-//! The first two blocks of a file with a journal. Each is a whole copy of what describes the file,
+//! The first two blocks of a file. Each is a whole copy of what describes the file,
 //! redb's header included, so either may be torn or damaged.
 
 use std::fmt::Debug;
@@ -8,12 +8,11 @@ use std::ops::Range;
 use bincode::{Decode, Encode, config};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{BLOCK_BYTES, REDB_HEADER_BYTES, RING_BLOCKS, RingShape};
+use super::{BLOCK_BYTES, FORMAT_VERSION, REDB_HEADER_BYTES, RING_BLOCKS, RingShape};
 use crate::storage::volume::Disk;
 use crate::types::error::{Error, Refusal, Result};
-use crate::types::format::Format;
 
-/// It is not redb's, so the first release refuses the file without writing to it.
+/// It is not redb's, so no program mistakes the file for a plain database and writes to it.
 const MAGIC: &[u8; 16] = b"counterfoil\x1a\x0a\xa9\x0d\x0a";
 /// A copy is one sector. Every later format keeps the magic, the version and the checksum here.
 const SECTOR_BYTES: usize = 512;
@@ -65,7 +64,7 @@ impl Superblock {
     pub fn write(&self, file: &dyn Disk, copy: u64) -> io::Result<()> {
         let mut block = [0; BLOCK_BYTES];
         block[..MAGIC.len()].copy_from_slice(MAGIC);
-        block[VERSION].copy_from_slice(&Format::V2.version().to_be_bytes());
+        block[VERSION].copy_from_slice(&FORMAT_VERSION.to_be_bytes());
         bincode::encode_into_slice(self, &mut block[VERSION.end..CHECKSUM], config::standard())
             .map_err(io::Error::other)?;
         let checksum = xxh3_64(&block[..CHECKSUM]);
@@ -79,7 +78,7 @@ impl Superblock {
             return Ok(None);
         }
         let version = body[VERSION].iter().fold(0, |version, &it| version << 8 | u32::from(it));
-        if version > Format::V2.version() {
+        if version > FORMAT_VERSION {
             return Err(Error::refused(Refusal::NewerFormat(version)));
         }
         let limited = config::standard().with_limit::<SECTOR_BYTES>();

@@ -1,10 +1,10 @@
-//! How format 2 keeps the log in redb: in compressed blocks that fill its pages.
+//! How the log is kept in redb: in compressed blocks that fill its pages.
 //!
-//! Nothing above `storage` sees a block. Edits and reads name single records, as in format 1, and
+//! Nothing above `storage` sees a block. Edits and reads name single records, and
 //! only what is written to redb is packed.
 
 pub(crate) mod block;
-pub(super) mod read;
+pub(crate) mod read;
 pub(super) mod write;
 
 use std::fmt::Debug;
@@ -53,7 +53,7 @@ impl PackedRows {
 }
 
 /// The position with this key or, for a key of another length, the one next to it.
-pub(super) fn position_near(key: &[u8]) -> u64 {
+pub(crate) fn position_near(key: &[u8]) -> u64 {
     let (mut padded, length) = ([0; 8], key.len().min(8));
     padded[..length].copy_from_slice(&key[..length]);
     u64::from_be_bytes(padded)

@@ -4,17 +4,18 @@
 //! also notes the [gaps](Gap), so what was lost never looks absent, whenever the power goes.
 
 use std::io;
+use std::sync::Arc;
 
 use super::builder::{Appender, TreeBuilder};
 use super::header::{RedbHeader, Slot};
-use super::node::{self, ANY_WIDTHS, Pointer};
-use super::survey::{self, HEADER_IS_LOST, PageSet, Survey, is_in_order};
+use super::node::{ANY_WIDTHS, Pointer};
+use super::survey::{HEADER_IS_LOST, PageSet, Survey, is_in_order};
 use super::tree::{Definition, Pages, Seen, Tree};
-use super::{loose, roots};
+use super::{loose, node, roots, survey};
 use crate::storage::area::{Area, Record};
 use crate::storage::gap::{Gap, KeySpan};
-use crate::storage::layout::Layout;
 use crate::storage::scan::Scan;
+use crate::storage::volume::Disk;
 use crate::storage::{backend, frame};
 use crate::types::error::{Error, Result};
 
@@ -26,8 +27,8 @@ const FINDABLE: [Area; 3] = [Area::Meta, Area::Log, Area::Segments];
 
 /// Mends what it can without losing the store's own records, and names each damaged page. Unless
 /// redb would refuse the file, it writes nothing where it finds nothing.
-pub(in crate::storage) fn mend(layout: &Layout) -> Result<Vec<String>> {
-    let pages = Pages::new(&*layout.btree)?;
+pub(crate) fn mend(disk: &Arc<dyn Disk>) -> Result<Vec<String>> {
+    let pages = Pages::new(&**disk)?;
     let header = RedbHeader::read(pages.disk)?;
     let (slot, survey) =
         survey::last_whole(pages, &header)?.ok_or_else(|| Error::damaged(HEADER_IS_LOST))?;
@@ -40,9 +41,7 @@ pub(in crate::storage) fn mend(layout: &Layout) -> Result<Vec<String>> {
         .iter()
         .try_for_each(|(key, value)| frame::open(Area::Meta, key, value).map(drop))?;
 
-    let is_accepted = || {
-        header.is_clean() && header.fits(pages.size) && roots::check(&layout.btree, false).is_ok()
-    };
+    let is_accepted = || header.is_clean() && header.fits(pages.size) && roots::check(disk).is_ok();
     if !survey.problems.is_empty() || !is_accepted() {
         rebuild(pages, header, slot, &survey)?;
     }
@@ -51,11 +50,8 @@ pub(in crate::storage) fn mend(layout: &Layout) -> Result<Vec<String>> {
 
 /// As [`mend`], whatever is lost. `rank` orders the meta areas of old and new commits by their age. Also says
 /// whether a later commit than the one that it has kept has left traces.
-pub(in crate::storage) fn mend_by_any_means(
-    layout: &Layout,
-    rank: Rank,
-) -> Result<(Vec<String>, bool)> {
-    let pages = Pages::new(&*layout.btree)?;
+pub(crate) fn mend_by_any_means(disk: &Arc<dyn Disk>, rank: Rank) -> Result<(Vec<String>, bool)> {
+    let pages = Pages::new(&**disk)?;
     let header = RedbHeader::read(pages.disk)?;
     if let Some((slot, survey)) = survey::last_whole(pages, &header)? {
         rebuild(pages, header, slot, &survey)?;

@@ -11,24 +11,21 @@ use std::sync::Arc;
 use super::header::RedbHeader;
 use super::node::ANY_WIDTHS;
 use super::tree::{Pages, Tree};
-use crate::storage::backend::Backend;
+use crate::storage::backend::{Backend, PageFile};
 use crate::storage::failure::guarded;
-use crate::storage::layout::Layout;
 use crate::storage::volume::Disk;
 use crate::types::error::{Error, Result};
 
-/// After a crash redb checks every page itself, unless the last commit was a checkpoint. So a file
-/// that `has_journal` is checked then too, as if it had been closed after that checkpoint.
-pub(in crate::storage) fn check(disk: &Arc<dyn Disk>, has_journal: bool) -> Result<()> {
+/// After a crash redb checks every page itself, unless the last commit was a checkpoint. So the file is
+/// checked then too, as if it had been closed after that checkpoint.
+pub(in crate::storage) fn check(disk: &Arc<dyn Disk>) -> Result<()> {
     let mut header = RedbHeader::read(&**disk)?;
     if !header.has_usual_geometry() {
         return Err(Error::damaged("the header of the tables is malformed"));
     }
     let Some(commit) = header.whole_commit() else { return Ok(()) };
-    match header.is_clean() {
-        true => {}
-        false if has_journal => header.mark_clean(disk.size()?),
-        false => return Ok(()),
+    if !header.is_clean() {
+        header.mark_clean(disk.size()?);
     }
     let list = Tree::read(Pages::new(&**disk)?, commit.tables(), ANY_WIDTHS)?;
     if list.is_none_or(|list| list.has_flipped_bits) {
@@ -37,8 +34,8 @@ pub(in crate::storage) fn check(disk: &Arc<dyn Disk>, has_journal: bool) -> Resu
 
     // Shown a file without tables, redb checks its own pages alone.
     header.hide_tables();
-    let backend =
-        Backend::new(&Layout::plain(Arc::new(WithHeader { disk: disk.clone(), header })))?;
+    let disk = Arc::new(WithHeader { disk: disk.clone(), header });
+    let backend = Backend::new(&PageFile::new(disk.clone(), disk))?;
     guarded(|| {
         let mut builder = redb::Builder::new();
         builder.set_cache_size(1 << 20).set_check_integrity_on_open(true);

@@ -25,7 +25,7 @@ pub(super) struct Survey {
     pub problems: Vec<String>,
 }
 
-/// The first release wrote on damaged leaves and so gave them sound checksums.
+/// A sound checksum is not enough: redb gives a fresh one to any leaf that it writes to, even a damaged one.
 pub(super) fn is_in_order(records: &[RecordRef<'_>], place: Place<'_>) -> bool {
     let keys = place.after.into_iter().chain(records.iter().map(|it| it.0));
     keys.is_sorted_by(|a, b| a < b)
@@ -130,7 +130,7 @@ pub(crate) struct Roots {
 }
 
 impl Roots {
-    pub(in crate::storage) fn read(disk: Arc<dyn Disk>) -> io::Result<Self> {
+    pub fn read(disk: Arc<dyn Disk>) -> io::Result<Self> {
         Ok(Self { header: RedbHeader::read(&*disk)?, disk })
     }
 
@@ -141,7 +141,7 @@ impl Roots {
     }
 }
 
-pub(in crate::storage) const HEADER_IS_LOST: &str = "the header of the tables fails its checksum";
+pub(crate) const HEADER_IS_LOST: &str = "the header of the tables fails its checksum";
 
 /// Surveys the last commit, or the one before if the last is torn, and returns its slot too.
 pub(super) fn last_whole(

@@ -1,8 +1,8 @@
 //! The application's values as CBOR.
 //!
-//! Some types, such as addresses and UUIDs, have a **compact** form and a **readable** one. The first release stored
-//! the compact form, but serde asks for the readable one wherever it buffers: in a flattened field, and in an enum that
-//! is untagged or internally tagged. So a value may be stored in either, and a reader tries both.
+//! Some types, such as addresses and UUIDs, have a **compact** form and a **readable** one. serde asks for the readable one
+//! wherever it buffers: in a flattened field, and in an enum that is untagged or internally tagged. So values are stored in
+//! the readable form, unless only the compact one reads back. Older stores hold either, and a reader tries both.
 
 mod de;
 mod numbers;
@@ -23,21 +23,13 @@ pub(super) enum Form {
     Readable,
 }
 
-/// Where a value has a part with two forms.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum TwoForms {
-    Nowhere,
-    Somewhere,
-    /// In a map of unknown length, as a struct with a flattened field is.
-    PerhapsFlattened,
-}
-
+/// Also says whether any part of the value has two forms.
 pub(super) fn write(
     value: &(impl Serialize + ?Sized),
     form: Form,
     limit: usize,
-) -> Result<(Bytes, TwoForms), ciborium::ser::Error<io::Error>> {
-    let (mut sink, seen) = (Bounded { bytes: Bytes::new(), limit }, Cell::new(TwoForms::Nowhere));
+) -> Result<(Bytes, bool), ciborium::ser::Error<io::Error>> {
+    let (mut sink, seen) = (Bounded { bytes: Bytes::new(), limit }, Cell::new(false));
     ciborium::into_writer(&ser::Context::new(form, &seen).around(value), &mut sink)?;
     Ok((numbers::unwrapped(&sink.bytes).map_or(sink.bytes, Bytes::from), seen.get()))
 }

@@ -4,19 +4,18 @@ use std::cell::Cell;
 
 use serde::ser::{self, Serialize, Serializer};
 
-use super::{Form, TwoForms};
+use super::Form;
 
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
     form: Form,
-    /// What a part with two forms counts as at this place.
-    place: TwoForms,
-    seen: &'a Cell<TwoForms>,
+    /// Set once a part of the value has asked which form to take.
+    seen: &'a Cell<bool>,
 }
 
 impl<'a> Context<'a> {
-    pub fn new(form: Form, seen: &'a Cell<TwoForms>) -> Self {
-        Self { form, place: TwoForms::Somewhere, seen }
+    pub fn new(form: Form, seen: &'a Cell<bool>) -> Self {
+        Self { form, seen }
     }
 
     pub fn around<T>(self, inner: T) -> Adapted<'a, T> {
@@ -67,7 +66,6 @@ macro_rules! openers {
 impl<'a, S: Serializer> Serializer for Adapted<'a, S> {
     type Ok = S::Ok;
     type Error = S::Error;
-    type SerializeMap = Adapted<'a, S::SerializeMap>;
 
     scalars! {
         serialize_i8(value: i8) serialize_i16(value: i16) serialize_i32(value: i32) serialize_i64(value: i64)
@@ -86,6 +84,7 @@ impl<'a, S: Serializer> Serializer for Adapted<'a, S> {
 
     openers! {
         serialize_seq(length: Option<usize>) -> SerializeSeq
+        serialize_map(length: Option<usize>) -> SerializeMap
         serialize_tuple(length: usize) -> SerializeTuple
         serialize_tuple_struct(name: Name, length: usize) -> SerializeTupleStruct
         serialize_tuple_variant(name: Name, index: u32, variant: Name, length: usize) -> SerializeTupleVariant
@@ -93,15 +92,9 @@ impl<'a, S: Serializer> Serializer for Adapted<'a, S> {
         serialize_struct_variant(name: Name, index: u32, variant: Name, length: usize) -> SerializeStructVariant
     }
 
-    fn serialize_map(self, length: Option<usize>) -> Result<Self::SerializeMap, S::Error> {
-        let place = if length.is_none() { TwoForms::PerhapsFlattened } else { self.context.place };
-        self.inner.serialize_map(length).map(|map| Context { place, ..self.context }.around(map))
-    }
-
     fn is_human_readable(&self) -> bool {
-        let Context { form, place, seen } = self.context;
-        seen.set(seen.get().max(place));
-        form == Form::Readable
+        self.context.seen.set(true);
+        self.context.form == Form::Readable
     }
 }
 

@@ -1,0 +1,166 @@
+//! Opens the files that have no journal: all of format 1, and those of format 2 that were made without one.
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+
+use super::format_1;
+use crate::admin::lost_meta;
+use crate::kind::repairing::unless_damaged;
+use crate::receipts::packing::PACKER;
+use crate::state::header;
+use crate::state::header::Header;
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
+use crate::storage::backend::PageFile;
+use crate::storage::btree::Btree;
+use crate::storage::database::Database;
+use crate::storage::layout::REDB_MAGIC;
+use crate::storage::mending::Remains;
+use crate::storage::packed::read::Unpacked;
+use crate::storage::pages::mend;
+use crate::storage::pages::mend::Rank;
+use crate::storage::scan::{EVERY_KEY, End, Scan};
+use crate::storage::scratch::Scratch;
+use crate::storage::settings::Settings;
+use crate::storage::snapshot::BtreeSnapshot;
+use crate::storage::tables::Tables;
+use crate::storage::volume::Disk;
+use crate::storage::{frame, totals};
+use crate::types::error::{Error, Refusal, Result};
+
+/// Format 2 gave a file without a journal this first byte while it was open for writing, so a crash leaves it there.
+const IN_USE: u8 = !REDB_MAGIC[0];
+
+/// An old file that is open for reading.
+pub(crate) struct OldFile {
+    pub format: u32,
+    pub database: Database,
+}
+
+/// Whether the file starts as a plain redb file does. It may still be another program's.
+pub(crate) fn is_old(file: &dyn Disk) -> io::Result<bool> {
+    let mut start = [0; REDB_MAGIC.len()];
+    match file.read(0, &mut start) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
+        read => read
+            .map(|()| [REDB_MAGIC[0], IN_USE].contains(&start[0]) && start[1..] == REDB_MAGIC[1..]),
+    }
+}
+
+/// The pages of an old file, which are the whole of it.
+pub(crate) fn pages(file: Arc<dyn Disk>) -> PageFile {
+    PageFile::new(file.clone(), Arc::new(Unmarked(file)))
+}
+
+/// Opens an old file beside other readers, or beside an earlier release that admits them.
+pub(crate) fn open(file: Arc<dyn Disk>, settings: Settings) -> Result<OldFile> {
+    let btree = match Btree::open_read_only(&pages(file.clone()), settings)? {
+        Some(btree) => btree,
+        // A crash has left it to be recovered. redb writes to do that, so it is given a copy in memory of what it changes.
+        None => Btree::open(&pages(Arc::new(Scratch::over(file)?)), settings)?,
+    };
+    let stored = btree.snapshot()?;
+    if !stored.has(Area::Meta)? {
+        return Err(Error::refused(Refusal::NotAStore));
+    }
+    let missing = || frame::damage(Area::Meta, header::KEY, "is missing");
+    let (format, _) =
+        stored.get(Area::Meta, header::KEY, Header::decode_any)?.ok_or_else(missing)?;
+    let tables = match format {
+        1 => format_1::tables(stored, btree.pages.clone())?,
+        _ => Tables::new(Unpacked::new(stored, PACKER), btree.pages.clone()),
+    };
+    Ok(OldFile { format, database: Database::reading(btree, tables) })
+}
+
+/// Mends the pages of an old file, and returns its format with what is left. It fails if the store's own records are lost.
+pub(super) fn mend(file: Arc<Scratch>, settings: Settings) -> Result<(u32, Remains)> {
+    let pages = pages(file);
+    read_mended(&pages, mend::mend(&pages.disk)?, settings)
+}
+
+/// As [`mend()`], whatever is lost.
+pub(crate) fn mend_by_any_means(file: Arc<Scratch>, settings: Settings) -> Result<Remains> {
+    let pages = pages(file);
+    // Without totals, each record of the log is one receipt.
+    let rank: Rank =
+        |meta, records| lost_meta::age_of(meta, totals::receipts_in(meta).unwrap_or(records));
+    let (problems, is_outdated) = mend::mend_by_any_means(&pages.disk, rank)?;
+    let (_, mut remains) = read_mended(&pages, problems, settings)?;
+    remains.has_lost_commits = is_outdated;
+    Ok(remains)
+}
+
+fn read_mended(
+    pages: &PageFile,
+    problems: Vec<String>,
+    settings: Settings,
+) -> Result<(u32, Remains)> {
+    let btree = Btree::open(pages, Settings { check_pages: false, ..settings })?;
+    let stored = btree.snapshot()?;
+    let format = format_of_mended(&stored)?;
+    let tables = match format {
+        1 => format_1::mended_tables(stored, pages.clone())?,
+        _ => Tables::new(Unpacked::new(stored, PACKER), pages.clone()),
+    };
+    Ok((format, Remains::new(btree, tables, problems)))
+}
+
+/// Goes by any copy of the header, and else by the keys of the log, which in format 1 are bare positions.
+fn format_of_mended(stored: &BtreeSnapshot) -> Result<u32> {
+    let version =
+        |value: &[u8]| Ok(unless_damaged(Header::decode_any(value))?.map(|(version, _)| version));
+    let mut format = stored.get(Area::Meta, header::KEY, version)?.flatten();
+    stored.each_found(Area::Meta, &mut |key, value| {
+        if format.is_none() && key == header::KEY {
+            format = version(value)?;
+        }
+        Ok(())
+    })?;
+    let mut note_key =
+        |key: &[u8]| _ = format.get_or_insert(if key.len() == size_of::<Seq>() { 1 } else { 2 });
+    stored.walk(Area::Log, EVERY_KEY, End::First, &mut |key, _| {
+        note_key(key);
+        Ok(Scan::Stop)
+    })?;
+    stored.each_found(Area::Log, &mut |key, _| {
+        note_key(key);
+        Ok(())
+    })?;
+    Ok(format.unwrap_or(1))
+}
+
+/// Shows redb its own first byte, whatever the file has there. Only a [`Scratch`] under it ever takes a write.
+#[derive(Debug)]
+struct Unmarked(Arc<dyn Disk>);
+
+impl Disk for Unmarked {
+    fn size(&self) -> io::Result<u64> {
+        self.0.size()
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        self.0.read(offset, out)?;
+        if let (0, [first, ..]) = (offset, out) {
+            *first = REDB_MAGIC[0];
+        }
+        Ok(())
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.0.write(offset, bytes)
+    }
+
+    fn resize(&self, size: u64) -> io::Result<()> {
+        self.0.resize(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync()
+    }
+
+    fn lockable(&self) -> Option<&File> {
+        self.0.lockable()
+    }
+}

@@ -1,0 +1,159 @@
+//! Shows the records of format 1 as the current format has them.
+//!
+//! Format 1 keeps each receipt by itself, which is how everything above `storage` reads them anyway. Its header
+//! has another version, and the pages of its index have a wider coding. Both are translated as they are read. It
+//! lacks the totals, the setbacks and the second traces of ids and claims, which are worked out in memory.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use crate::kind::repairing::unless_damaged;
+use crate::receipts::index::page::{Entry, Slot, number_of};
+use crate::receipts::index::segment::Part;
+use crate::receipts::index::tail::Tail;
+use crate::receipts::index::{page, tail_ids};
+use crate::receipts::log::Log;
+use crate::receipts::packing::PACKER;
+use crate::receipts::setbacks::Setbacks;
+use crate::state::header;
+use crate::state::header::Header;
+use crate::state::id_hash::IdHash;
+use crate::state::manifest::Manifest;
+use crate::state::seq::Seq;
+use crate::storage::area::Area;
+use crate::storage::backend::PageFile;
+use crate::storage::base::Base;
+use crate::storage::edits::Edits;
+use crate::storage::frame;
+use crate::storage::gap::{Gap, KeySpan};
+use crate::storage::packed::position_near;
+use crate::storage::scan::{EVERY_KEY, Each, End, Keys, Scan, Visit};
+use crate::storage::snapshot::BtreeSnapshot;
+use crate::storage::tables::Tables;
+use crate::storage::totals::{LogTally, Tally, Total as _, Totals};
+use crate::time::timestamp::Timestamp;
+use crate::types::error::Result;
+
+/// An entry of the index is its hash, a tag and a number of six bytes.
+const ENTRY_BYTES: usize = 19;
+/// The gaps that are added here come after any that mending has numbered.
+const FIRST_ADDED_GAP: u64 = 1 << 32;
+
+struct Format1(BtreeSnapshot);
+
+/// The tables of a file in which no damage has been met.
+pub(super) fn tables(stored: BtreeSnapshot, pages: PageFile) -> Result<Tables> {
+    let tables = Tables::new(Arc::new(Format1(stored)), pages);
+    let (state, mut edits) = (Log::load_state(tables.clone())?, Edits::default());
+    let tail = Tail::load(&state)?;
+    tail_ids::add(tail.span().start, tail.hashes(), &mut edits);
+    for claim in crate::claims::record::all(state.clone()) {
+        let claim = claim?;
+        let copy =
+            crate::claims::record::encode(Area::ClaimCopies, state.header.hash(claim.id()), &claim);
+        edits.put(Area::ClaimCopies, copy);
+    }
+    // Finding them would take a pass over the whole log, which is left to a copy.
+    Setbacks::UNKNOWN.add_edits(&mut edits);
+    add_manifest(Manifest::load(&tables)?, &mut edits);
+    tables.with_edits(&edits)
+}
+
+/// The tables of a file whose pages have been mended. The second traces cannot be worked out from damaged records,
+/// so they count as lost, and the repair that follows writes them.
+pub(super) fn mended_tables(stored: BtreeSnapshot, pages: PageFile) -> Result<Tables> {
+    let (tables, mut edits) = (Tables::new(Arc::new(Format1(stored)), pages), Edits::default());
+    for (area, number) in [Area::TailIds, Area::ClaimCopies].into_iter().zip(FIRST_ADDED_GAP..) {
+        edits.put(Area::Gaps, Gap::new(area, KeySpan::default(), 0).to_record(number));
+    }
+    if let Some(manifest) = unless_damaged(Manifest::load(&tables))? {
+        add_manifest(manifest, &mut edits);
+    }
+    tables.with_edits(&edits)
+}
+
+fn add_manifest(mut manifest: Manifest, edits: &mut Edits) {
+    super::clock::mark_as_format_1(&mut manifest);
+    manifest.add_edits(edits);
+}
+
+impl Base for Format1 {
+    fn stored(&self) -> &BtreeSnapshot {
+        &self.0
+    }
+
+    fn get(&self, area: Area, key: &[u8], read: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        self.0.get(area, key, |value| read(&translate(area, key, value))).map(drop)
+    }
+
+    fn walk(&self, area: Area, keys: Keys<'_>, from: End, visit: Visit<'_>) -> Result<Scan> {
+        self.0.walk(area, keys, from, &mut |key, value| visit(key, &translate(area, key, value)))
+    }
+
+    fn count(&self, area: Area) -> Result<u64> {
+        let mut count = self.0.count(area)?;
+        // Mending has redb count only the receipts that are left. The gap remembers how many there were.
+        if area == Area::Log {
+            self.0.walk(Area::Gaps, EVERY_KEY, End::First, &mut |key, value| {
+                let gap = Gap::from_record(key, value)?;
+                count = if gap.is_in(area) { count.max(gap.noted_records) } else { count };
+                Ok(Scan::Continue)
+            })?;
+        }
+        Ok(count)
+    }
+
+    fn totals(&self) -> Result<Totals> {
+        let mut totals = Totals::default();
+        self.0.walk(Area::Log, EVERY_KEY, End::First, &mut |key, value| {
+            totals.log.add(LogTally::of(value, (PACKER.is_compact)((position_near(key), value))));
+            Ok(Scan::Continue)
+        })?;
+        self.0.walk(Area::Rows, EVERY_KEY, End::First, &mut |key, value| {
+            totals.rows.add(Tally::of(key, value));
+            Ok(Scan::Continue)
+        })?;
+        Ok(totals)
+    }
+
+    fn each_found(&self, area: Area, visit: Each<'_>) -> Result<()> {
+        self.0.each_found(area, &mut |key, value| visit(key, &translate(area, key, value)))
+    }
+}
+
+/// A value that cannot be translated comes out empty, so it stays damaged and never gets a fresh checksum.
+fn translate<'a>(area: Area, key: &[u8], value: &'a [u8]) -> Cow<'a, [u8]> {
+    match area {
+        Area::Meta if key == header::KEY => {
+            Header::decode_any(value).map_or(value.into(), |(_, header)| header.encode().1.into())
+        }
+        Area::Segments if key.get(8) == Some(&(Part::Entries as u8)) => {
+            match frame::open(area, key, value) {
+                // The one page of a shadow is a hash in either format.
+                Ok(body) if body.len() == size_of::<IdHash>() => value.into(),
+                body => {
+                    let page =
+                        body.ok().and_then(entries).map(|entries| page::encode_one(&entries));
+                    page.map(|page| frame::seal(area, key, &page)).unwrap_or_default().into()
+                }
+            }
+        }
+        _ => value.into(),
+    }
+}
+
+fn entries(page: &[u8]) -> Option<Vec<Entry>> {
+    let (entries, []) = page.as_chunks::<ENTRY_BYTES>() else { return None };
+    let decode = |entry: &[u8; ENTRY_BYTES]| {
+        let (&hash, rest) = entry.split_first_chunk()?;
+        let number = number_of(&rest[1..]);
+        let slot = match rest[0] {
+            0 => Slot::Log(Seq(number)),
+            1 => Slot::Tombstone,
+            2 => Slot::DatedTombstone(Timestamp::from_unix_millis(number.cast_signed())),
+            _ => return None,
+        };
+        Some(Entry { hash: IdHash(hash), slot })
+    };
+    entries.iter().map(decode).collect()
+}
