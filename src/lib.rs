@@ -46,6 +46,7 @@
 //! | say why a retry was refused | [`Options::explain_refusals`], [`Store::explain`], [`Store::refusals`] |
 //! | watch a running store | [`Store::health`], [`Store::counters`] |
 //! | handle a failure | [`Error`], [`Error::retry`] |
+//! | work on bytes, in a tool or from another language | [`raw`], [`Error::code`] |
 //! | test an application | [`Options::open_in_memory`], [`Options::open_copy_in_memory`], [`ManualClock`] |
 //!
 //! | Feature | Adds |
@@ -93,7 +94,9 @@ mod upkeep;
 
 mod engine;
 
-mod store;
+pub mod raw;
+
+mod api;
 
 mod relay;
 
@@ -109,13 +112,15 @@ pub mod testing;
 #[doc(hidden)]
 pub mod unstable;
 
-pub use claims::claim::{Begun, Claim, FencingToken, HeldClaim, Lease, Settlement};
+pub use api::claims::{Begun, HeldClaim};
+pub use api::keys::Keys;
+pub use api::migration::Migration;
+pub use api::operation::Operation;
+pub use api::transaction::{Decision, Transaction};
+pub use claims::claim::{Claim, FencingToken, Lease, Settlement};
 pub use commit::counters::Counters;
-pub use commit::migration::Migration;
 pub use commit::status::{Evidence, Status};
-pub use commit::transaction::{Decision, Transaction};
 pub use engine::open::Access;
-pub use fingerprint::operation::Operation;
 pub use fingerprint::payload::{JsonText, RawBytes, unordered};
 pub use kind::stats::{Stats, Usage};
 pub use kind::verification::Verification;
@@ -127,29 +132,30 @@ pub use refusals::refused::{RefusedAs, RefusedRetry};
 pub use relay::handle::{Relay, RunningRelay};
 pub use relay::sink::{AsyncSink, Failure, FailureKind, Sink};
 pub use rows::key::{AsKey, KeyPrefix, TableKey};
-pub use rows::keys::Keys;
 pub use rows::listing::TableInfo;
 pub use rows::parts::KeyPart;
-pub use rows::scan::Rows;
-pub use rows::table::{Row, Table};
-pub use rows::untyped::UntypedRow;
+
+pub use api::batch::{Answers, Batch};
+pub use api::pending::Pending;
+pub use api::snapshot::Snapshot;
+pub use api::store::Store;
+pub use api::tables::{Row, Rows, Table};
+pub use commit::condition::Condition;
+pub use raw::health::Health;
+pub use raw::options::Options;
+pub use raw::transfer::Overwrite;
+pub use rows::table::UntypedRow;
 pub use storage::failure::quiet_about_damage;
 pub use storage::layout::FORMAT_VERSION;
-pub use store::batch::{Answers, Batch};
-pub use store::handle::Store;
-pub use store::health::{Condition, Health};
-pub use store::options::Options;
-pub use store::pending::Pending;
-pub use store::snapshot::Snapshot;
-pub use store::transfer::Overwrite;
 pub use time::clock::{Clock, ManualClock};
 pub use time::report::{ClockReport, DateDoubt};
 pub use time::timestamp::Timestamp;
 pub use types::backoff::Backoff;
 pub use types::difference::Difference;
 pub use types::encoded::Encoded;
-pub use types::error::{Blocked, BoxError, Error, Refusal, Result, Retry};
+pub use types::error::{Blocked, BoxError, Error, ErrorCode, Refusal, Result, Retry};
 
+pub use api::reply::Reply;
 pub use types::id::OperationId;
 pub use types::intent::Fingerprint;
 pub use types::latency::Latency;
@@ -160,7 +166,7 @@ pub use types::progress::Progress;
 pub use types::receipt::{Epoch, Receipt, ResultType, Revision};
 pub use types::recovery::Recovery;
 pub use types::repair::{LostEffect, LostIds, LostRows, Repair, UntracedIds};
-pub use types::reply::{ReplayAge, Reply};
+pub use types::reply::ReplayAge;
 pub use types::space::Space;
 pub use types::sweep::SweepReport;
 pub use upkeep::compaction::Compaction;

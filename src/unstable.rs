@@ -6,6 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::api::store::Store;
+use crate::raw::options::Options;
 use crate::receipts::packing::PACKER;
 use crate::receipts::record;
 pub use crate::rows::key::Sealed;
@@ -21,8 +23,6 @@ use crate::storage::packed::block::{self, BlockKey};
 use crate::storage::scan::ALL;
 use crate::storage::settings::Settings;
 use crate::storage::totals::LogTally;
-use crate::store::handle::Store;
-use crate::store::options::Options;
 use crate::time::timestamp::Timestamp;
 use crate::types::error::{Error, Result};
 use crate::types::receipt::Receipt;
@@ -71,12 +71,12 @@ pub fn with_seed(mut options: Options, seed: u64) -> Options {
 /// How many threads are waiting for their turn at the writer.
 #[must_use]
 pub fn waiting_callers(store: &Store) -> usize {
-    store.waiting_callers()
+    store.raw().waiting_callers()
 }
 
 /// Does what the store's own thread does each second.
 pub fn tick(store: &Store) -> Result<()> {
-    store.tick()
+    store.raw().tick()
 }
 
 /// A receipt's bytes at a position in the log.
@@ -172,5 +172,5 @@ fn area(table: &str) -> Result<Area> {
 /// Whether the store's date makes work that was issued then too old for this window.
 #[must_use]
 pub fn is_stale(store: &Store, issued: Timestamp, window: Duration) -> bool {
-    store.is_stale(issued, window)
+    store.raw().is_stale(issued, window)
 }

@@ -1,12 +1,10 @@
 //! A claim on work that runs outside any transaction.
 
 use std::fmt;
-use std::marker::PhantomData;
 use std::time::Duration;
 
 use crate::time::timestamp::{StoreTime, Timestamp};
 use crate::types::encoded::Encoded;
-use crate::types::error::{Error, Result};
 use crate::types::id::OperationId;
 use crate::types::intent::Intent;
 use crate::types::outcome::Outcome;
@@ -144,16 +142,6 @@ impl Claim {
         self.has_reserved
     }
 
-    pub(crate) fn ensure_nothing_reserved(&self) -> Result<()> {
-        match self.has_reserved {
-            true => Err(Error::invalid(
-                "claim",
-                "it has reserved state, so it can end only with a handler that returns that",
-            )),
-            false => Ok(()),
-        }
-    }
-
     pub(crate) fn without_detail(self) -> Self {
         Self { intent: Intent { outline: None, ..self.intent }, detail: None, ..self }
     }
@@ -180,46 +168,26 @@ impl Claim {
     }
 }
 
-/// The right to end a claim, with a result of the type `T` that it began with.
-///
-/// Dropping this changes nothing: the lease lapses, and the outcome is then unknown.
-pub struct HeldClaim<T> {
-    claim: Claim,
-    result: PhantomData<fn() -> T>,
-}
+/// The right to end a claim. Dropping this changes nothing: the lease lapses, and the outcome is then unknown.
+#[derive(Debug, Clone)]
+pub struct HeldClaim(pub(crate) Claim);
 
-impl<T> HeldClaim<T> {
-    pub(crate) fn new(claim: Claim) -> Self {
-        Self { claim, result: PhantomData }
-    }
-
+impl HeldClaim {
     /// The claim as it stood when it began, with its id and its token.
     #[must_use]
     pub fn claim(&self) -> &Claim {
-        &self.claim
+        &self.0
     }
 }
 
-impl<T> Clone for HeldClaim<T> {
-    fn clone(&self) -> Self {
-        Self::new(self.claim.clone())
-    }
-}
-
-impl<T> fmt::Debug for HeldClaim<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("HeldClaim").field(&self.claim).finish()
-    }
-}
-
-/// What [`Store::begin`](crate::Store::begin) answers.
+/// What [`Store::begin`](crate::raw::Store::begin) answers.
 #[derive(Debug, Clone)]
 #[must_use]
-pub enum Begun<T> {
+pub enum Begun {
     /// The work is the caller's to do, and then to complete or release.
-    Claimed(HeldClaim<T>),
+    Claimed(HeldClaim),
     /// The operation has its receipt, so there is nothing to do.
-    Answered(Reply<T>),
+    Answered(Reply),
 }
 
 /// What became of a claim whose outcome was unknown. See [`Store::settle_all`](crate::Store::settle_all).

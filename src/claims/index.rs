@@ -5,10 +5,10 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use super::claim::Claim;
 use super::record;
-use crate::state::change::Change;
 use crate::state::durable::State;
 use crate::state::id_hash::{IdHash, Prehashed};
 use crate::storage::area::Area;
+use crate::storage::edits::Edits;
 use crate::time::timestamp::StoreTime;
 use crate::types::error::Result;
 
@@ -76,9 +76,9 @@ impl ClaimIndex {
     }
 }
 
-pub(crate) fn add_edits(writes: &ClaimWrites, change: &mut Change) {
+pub(crate) fn add_edits(writes: &ClaimWrites, edits: &mut Edits) {
     for (&hash, claim) in writes {
-        change.freed_bytes += if claim.is_none() { USUAL_CLAIM_BYTES as u64 } else { 0 };
-        record::add_edits(hash, claim.as_ref(), &mut change.edits);
+        edits.freed_bytes += if claim.is_none() { USUAL_CLAIM_BYTES as u64 } else { 0 };
+        record::add_edits(hash, claim.as_ref(), edits);
     }
 }

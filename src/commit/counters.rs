@@ -56,7 +56,7 @@ pub struct Counters {
 }
 
 impl Counters {
-    pub(super) fn count_answer<T>(&mut self, answer: Result<&Reply<T>, &Error>) {
+    pub(super) fn count_answer(&mut self, answer: Result<&Reply, &Error>) {
         let counter = match answer {
             Ok(Reply { replay: Some(replay), .. }) => {
                 self.replays_near_window += u64::from(replay.age >= replay.window / 4 * 3);
@@ -67,7 +67,7 @@ impl Counters {
             }
             Ok(first) => {
                 self.first_seen += 1;
-                match first.outcome.verdict() {
+                match first.outcome().verdict() {
                     Verdict::Accepted => &mut self.accepted,
                     Verdict::Rejected => &mut self.rejected,
                     Verdict::NeedsReview => &mut self.needs_review,

@@ -1,14 +1,11 @@
 //! Runs a new operation's handler and adds its receipt to the group.
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
 use super::clocks::Clocks;
 use super::group::{Group, Targets, Written};
 use super::lookup::named_id_is_too_old;
 use super::room::Room;
 use super::shared::Shared;
-use super::transaction::{Decision, Transaction, no_effects};
+use super::transaction::{Handler, Transaction, Write, no_effects};
 use super::view::{Found, View};
 use crate::events::event;
 use crate::fingerprint::prepared::Prepared;
@@ -17,10 +14,10 @@ use crate::state::id_hash::IdHash;
 use crate::time::now::Now;
 use crate::types::encoded::Encoded;
 use crate::types::error::{BoxError, Error, Result};
-use crate::types::id::Issue;
-use crate::types::id::OperationId;
+use crate::types::id::{Issue, OperationId};
 use crate::types::intent::Intent;
-use crate::types::limits::{self, Limits};
+use crate::types::limits;
+use crate::types::limits::Limits;
 use crate::types::outcome::{Outcome, Rejection, Verdict};
 use crate::types::policy::DatedKeys;
 use crate::types::receipt::{Receipt, Revision};
@@ -55,20 +52,20 @@ impl<'a> Execution<'a> {
         }
     }
 
-    pub fn run<T: Serialize + DeserializeOwned>(
-        self,
-        mut operation: Prepared<T>,
-        hash: IdHash,
-        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
-    ) -> Result<Reply<T>> {
+    pub fn run(self, mut operation: Prepared, hash: IdHash, handler: Handler<'_>) -> Result<Reply> {
         // Only its handler can show whether it frees space.
         if self.room == Room::HeldBySnapshot && operation.intent.resolves.is_none() {
             return Err(Error::HeldBySnapshot);
         }
         self.admit(&mut operation.intent)?;
         match self.follow_links(&operation)? {
-            (targets, None) => self.record(operation, hash, &targets, handler),
-            (targets, Some(rejection)) => self.record(operation, hash, &targets, |_| Ok(rejection)),
+            (targets, None) => {
+                let decided = self.transact(Some(&operation.intent.id), handler)?;
+                self.conclude(operation, hash, &targets, decided, false)
+            }
+            (targets, Some(rejection)) => {
+                self.conclude(operation, hash, &targets, (rejection, Written::default()), false)
+            }
         }
     }
 
@@ -80,17 +77,6 @@ impl<'a> Execution<'a> {
             return Err(Error::invalid("key", "this store takes only dated keys (UUIDv7)"));
         }
         Ok(())
-    }
-
-    pub fn record<T: Serialize + DeserializeOwned>(
-        self,
-        operation: Prepared<T>,
-        hash: IdHash,
-        targets: &Targets,
-        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
-    ) -> Result<Reply<T>> {
-        let decided = self.transact(Some(&operation.intent.id), handler)?;
-        self.conclude(operation, hash, targets, decided, false)
     }
 
     /// Runs a handler, whose writes would take the next revision, and changes nothing.
@@ -108,30 +94,38 @@ impl<'a> Execution<'a> {
         limits: &Limits,
         handler: impl FnOnce(&mut Transaction<'_>) -> Result<A, BoxError>,
     ) -> Result<(A, Written)> {
-        let mut transaction =
-            Transaction::new(&self.view.state, self.group, limits, author, self.now);
-        let done = handler(&mut transaction);
-        let written = transaction.finish()?;
+        let (mut written, notes) = Default::default();
+        let done = handler(&mut Transaction::new(
+            &self.view.state,
+            self.group,
+            limits,
+            author,
+            self.now,
+            &mut written,
+            &notes,
+        ));
+        // A failed read or write comes before the handler's own result, which may rest on it.
+        let written = written.finish(notes, self.group)?;
         Ok((done.map_err(|error| Error::Application(error.into()))?, written))
     }
 
     /// Records what a handler has decided. One that `ends_reservation` keeps its writes whatever that is.
     /// The group changes only at the very end, so an error or a panic leaves no trace in it.
-    pub fn conclude<T: Serialize + DeserializeOwned>(
+    pub fn conclude(
         self,
-        operation: Prepared<T>,
+        operation: Prepared,
         hash: IdHash,
         targets: &Targets,
-        (decision, mut written): (Outcome<T>, Written),
+        (outcome, mut written): (Outcome<Encoded>, Written),
         ends_reservation: bool,
-    ) -> Result<Reply<T>> {
+    ) -> Result<Reply> {
         let state = &self.view.state;
-        let (stored, outcome) = encode(decision, self.limits.result_bytes)?;
+        limits::check("the result", outcome.size(), self.limits.result_bytes, "bytes")?;
         let is_accepted = outcome.verdict() == Verdict::Accepted;
         let keeps_writes = is_accepted || (ends_reservation && !written.rows.is_empty());
         let revision = self.group.head.revision;
         let detail_bytes = operation.intent.bytes_with_detail(operation.detail.as_ref());
-        let receipt_bytes = USUAL_RECEIPT_BYTES + stored.size() + detail_bytes;
+        let receipt_bytes = USUAL_RECEIPT_BYTES + outcome.size() + detail_bytes;
         if !is_accepted {
             self.room.check()?;
         } else if targets.resolves.is_none() {
@@ -143,41 +137,37 @@ impl<'a> Execution<'a> {
             store_revision: if keeps_writes { revision.next() } else { revision },
             recorded_at: self.now.wall,
             store_time: self.now.store,
-            result_version: operation.result_type.version,
-            outcome: stored,
+            result_version: operation.result_version,
+            outcome,
             detail: operation.detail,
             compact: false,
         });
         // The subscriber may panic, so it comes before the group changes.
-        event!(debug, id = ?receipt.id(), kind = ?receipt.kind(), outcome = %outcome.verdict(), "first seen");
+        event!(debug, id = ?receipt.id(), kind = ?receipt.kind(), outcome = %receipt.outcome.verdict(), "first seen");
         let accepted = is_accepted.then(|| (std::mem::take(&mut written), targets));
         if keeps_writes && !is_accepted {
             self.group.add_revision(state, Written { effects: Vec::new(), ..written });
         }
         self.group.append(self.view, hash, &receipt, accepted);
-        Ok(Reply { epoch: receipt.epoch, receipt, outcome, replay: None })
+        Ok(Reply { epoch: receipt.epoch, receipt, replay: None })
     }
 
     /// Adds all that `write` does to the group, or nothing. It is no operation, so it leaves no receipt.
-    pub fn write<A>(
-        &mut self,
-        writing: Writing,
-        write: impl FnOnce(&mut Transaction<'_>) -> Result<A, BoxError>,
-    ) -> Result<A> {
+    pub fn write(&mut self, writing: Writing, write: Write<'_>) -> Result<()> {
         let (state, head) = (&self.view.state, self.group.head.revision);
         let takes_revision = writing != Writing::Library;
         // The library bounds its own writes, and must not be stuck on the application's limit.
         let write_bytes =
             if writing == Writing::Application { self.limits.write_bytes } else { usize::MAX };
         let limits = Limits { write_bytes, ..*self.limits };
-        let (done, mut written) = self.transact_as(
+        let ((), mut written) = self.transact_as(
             (None, if takes_revision { head.next() } else { head }),
             &limits,
             write,
         )?;
         if written.rows.is_empty() {
             self.group.add_writes(written);
-            return Ok(done);
+            return Ok(());
         }
         self.room.check_writes(state, self.group, &mut written, 0)?;
         if takes_revision {
@@ -185,7 +175,7 @@ impl<'a> Execution<'a> {
         } else {
             self.group.add_writes(written)
         }
-        Ok(done)
+        Ok(())
     }
 
     /// Adds what a claim's handler has reserved, and says whether that is anything.
@@ -204,10 +194,10 @@ impl<'a> Execution<'a> {
     }
 
     /// The receipts that the links lead to, and the store's own rejection if one leads nowhere.
-    pub fn follow_links<T>(
+    pub fn follow_links(
         &self,
-        operation: &Prepared<T>,
-    ) -> Result<(Targets, Option<Outcome<T>>)> {
+        operation: &Prepared,
+    ) -> Result<(Targets, Option<Outcome<Encoded>>)> {
         let (view, scope) = (self.view, operation.intent.id.scope());
         let find =
             |key| self.group.find(view, scope, key, view.state.header.hash_parts(scope, key));
@@ -236,22 +226,4 @@ impl<'a> Execution<'a> {
         }
         Ok((targets, broken.map(|(rule, key)| Outcome::rejected(rule, key)).transpose()?))
     }
-}
-
-/// The outcome as it is stored, and as it reads back: the first answer must equal every replay.
-fn encode<T: Serialize + DeserializeOwned>(
-    decision: Outcome<T>,
-
-    limit: usize,
-) -> Result<(Outcome<Encoded>, Outcome<T>)> {
-    let (stored, outcome) = match decision {
-        Outcome::Accepted(result) => {
-            let (stored, result) = Encoded::round_trip("the result", &result, limit)?;
-            (Outcome::Accepted(stored), Outcome::Accepted(result))
-        }
-        Outcome::Rejected(it) => (Outcome::Rejected(it.clone()), Outcome::Rejected(it)),
-        Outcome::NeedsReview(it) => (Outcome::NeedsReview(it.clone()), Outcome::NeedsReview(it)),
-    };
-    limits::check("the result", stored.size(), limit, "bytes")?;
-    Ok((stored, outcome))
 }

@@ -10,8 +10,10 @@ use crate::claims::index::{ClaimWrites, USUAL_CLAIM_BYTES};
 use crate::outbox::effect::Effect;
 use crate::receipts::links::Link;
 use crate::receipts::log::Appended;
-use crate::receipts::pins::{self, Pin};
+use crate::receipts::pins;
+use crate::receipts::pins::Pin;
 use crate::receipts::setbacks::SetbackFinder;
+use crate::rows::layers::Notes;
 use crate::rows::writes::Writes;
 use crate::state::durable::State;
 use crate::state::id_hash::{IdHash, Prehashed};
@@ -20,6 +22,7 @@ use crate::state::schema::Schema;
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
 use crate::storage::edits::most_growth;
+use crate::sync::lock;
 use crate::types::error::Result;
 use crate::types::outcome::Verdict;
 use crate::types::receipt::Receipt;
@@ -44,6 +47,16 @@ pub(crate) struct Written {
     pub bytes: usize,
     /// Worked out only when the store is full.
     pub freed_bytes: usize,
+}
+
+impl Written {
+    /// Ends a handler's writes, and fails if any of its reads or writes has.
+    pub fn finish(mut self, notes: Notes, group: &Group) -> Result<Self> {
+        if !self.rows.is_empty() {
+            self.rows.clear_passed(&lock(&notes.empty), &group.rows);
+        }
+        notes.fault.into_inner().map_or(Ok(self), Err)
+    }
 }
 
 pub(crate) struct Group {
@@ -178,7 +191,7 @@ impl Group {
         self.plan.index.appended.push(hash);
         self.head = Head { next: seq.next(), revision: receipt.store_revision };
         if receipt.outcome.verdict() == Verdict::NeedsReview {
-            self.plan.change.edits.put(Area::Pins, Pin::Review.encode(seq));
+            self.plan.edits.put(Area::Pins, Pin::Review.encode(seq));
         }
     }
 
@@ -201,16 +214,16 @@ impl Group {
         self.schema = written.schema.or(self.schema.take());
         self.rows.extend(written.rows);
         self.bytes += written.bytes;
-        self.plan.change.freed_bytes += written.freed_bytes as u64;
+        self.plan.edits.freed_bytes += written.freed_bytes as u64;
         for effect in written.effects {
-            crate::outbox::edits::add(&effect, &mut self.plan.change.edits);
+            crate::outbox::edits::add(&effect, &mut self.plan.edits);
             self.plan.woken_lanes.push(effect.lane);
         }
     }
 
     /// Links the receipt that is appended next, whose key is `key`, to its targets.
     fn add_links(&mut self, state: &State, key: &str, targets: &Targets) {
-        let edits = &mut self.plan.change.edits;
+        let edits = &mut self.plan.edits;
         let Targets { resolves, corrects } = *targets;
         for target in [resolves, corrects.filter(|_| corrects != resolves)].into_iter().flatten() {
             let (resolves, corrects) = (resolves == Some(target), corrects == Some(target));
@@ -228,11 +241,11 @@ impl Group {
         debug_assert_eq!(self.start, durable.head.next, "a group starts where the log ends");
         let Self { head, log, times, rows, claims, tokens, schema, mut plan, .. } = self;
         let purpose = Purpose::Group { head, log_bytes: log.bytes(), last_recorded_at: times.last };
-        times.add_edits_after(durable, &mut plan.change.edits);
-        log.into_edits(&mut plan.change.edits);
-        crate::claims::index::add_edits(&claims, &mut plan.change);
-        rows.add_edits(&mut plan.change);
-        plan.change.manifest = (tokens > 0 || schema.is_some()).then(|| Manifest {
+        times.add_edits_after(durable, &mut plan.edits);
+        log.into_edits(&mut plan.edits);
+        crate::claims::index::add_edits(&claims, &mut plan.edits);
+        rows.add_edits(&mut plan.edits);
+        plan.manifest = (tokens > 0 || schema.is_some()).then(|| Manifest {
             schema: schema.unwrap_or_else(|| durable.manifest.schema.clone()),
             tokens: durable.manifest.tokens.saturating_add(tokens),
             ..(*durable.manifest).clone()

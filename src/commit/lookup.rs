@@ -3,8 +3,6 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
-
 use super::group::Group;
 use super::shared::Shared;
 use super::view::{Found, View};
@@ -21,47 +19,26 @@ use crate::types::error::{Blocked, Error, Result};
 use crate::types::id::{Issue, OperationId};
 use crate::types::intent::Intent;
 use crate::types::outcome::Verdict;
-use crate::types::receipt::{Epoch, Receipt};
 use crate::types::reply::{ReplayAge, Reply};
 
 /// The ids that were mismatches in one batch.
 pub(crate) type Mismatches = HashSet<IdHash, Prehashed>;
 
-/// A receipt on its way back to a retry.
-pub(crate) struct Replay {
-    receipt: Receipt,
-    epoch: Epoch,
-    age: ReplayAge,
-}
-
-impl Replay {
-    /// This runs the application's code, so no lock on the view may be held.
-    pub fn read<T: DeserializeOwned>(self, operation: &Prepared<T>) -> Result<Reply<T>> {
-        let Self { receipt, epoch, age } = self;
-        event!(debug, id = ?receipt.intent.id, age = ?age.age, "replay");
-        Ok(Reply {
-            outcome: receipt.read(operation.result_type)?,
-            receipt: Box::new(receipt),
-            epoch,
-            replay: Some(age),
-        })
-    }
-}
-
 /// Returns `None` if the handler is to run. A damaged record has already failed the lookup.
-pub(super) fn decide<T>(
+pub(super) fn decide(
     found: Found,
-    operation: &Prepared<T>,
+    operation: &Prepared,
     state: &State,
     shared: &Shared,
     now: Now,
-) -> Result<Option<Replay>> {
+) -> Result<Option<Reply>> {
     let (manifest, policy) = (&state.manifest, &state.manifest.policy);
     match found {
         Found::Receipt(_, receipt) if operation.matches(receipt.intent.fingerprint) => {
             let window = policy.keep_for(&receipt.intent.kind, receipt.outcome.verdict()).window();
             let age = ReplayAge { age: now.store.since(receipt.store_time), window };
-            Ok(Some(Replay { receipt, epoch: manifest.epoch, age }))
+            event!(debug, id = ?receipt.intent.id, age = ?age.age, "replay");
+            Ok(Some(Reply { receipt: Box::new(receipt), epoch: manifest.epoch, replay: Some(age) }))
         }
         Found::Claim(claim) if operation.matches(claim.intent.fingerprint) => {
             Err(if claim.at(now.store).is_processing() {
@@ -98,7 +75,7 @@ fn expire(sent: &Intent, shared: &Shared, now: Now) -> Error {
 }
 
 /// Answers an intent that is not the one that its id was recorded for.
-fn refuse<T>(recorded: &Intent, operation: &Prepared<T>, shared: &Shared, now: Now) -> Error {
+fn refuse(recorded: &Intent, operation: &Prepared, shared: &Shared, now: Now) -> Error {
     let sent = &operation.intent;
     let (later, known) = (recorded.payload_version, sent.payload_version);
     if recorded.kind == sent.kind && later > known {
@@ -113,7 +90,7 @@ fn refuse<T>(recorded: &Intent, operation: &Prepared<T>, shared: &Shared, now: N
 }
 
 /// How an operation differs from its id's durable record, if there is one.
-pub(crate) fn differences<T>(shared: &Shared, operation: &Prepared<T>) -> Result<Vec<Difference>> {
+pub(crate) fn differences(shared: &Shared, operation: &Prepared) -> Result<Vec<Difference>> {
     let id = &operation.intent.id;
     let found =
         shared.with_view(|view| view.find(id.scope(), id.key(), view.state.header.hash(id)))?;
@@ -163,8 +140,8 @@ pub(super) fn is_expired(id: &OperationId, state: &State, now: Now) -> Result<bo
 }
 
 /// Fails with the first dependency that is not accepted.
-pub(super) fn check_dependencies<T>(
-    operation: &Prepared<T>,
+pub(super) fn check_dependencies(
+    operation: &Prepared,
     view: &View,
     group: &Group,
     mismatches: &Mismatches,
@@ -190,10 +167,7 @@ pub(super) fn check_dependencies<T>(
 }
 
 /// Answers an id that has a durable record, without waiting for the writer.
-pub(crate) fn answer_if_recorded<T: DeserializeOwned>(
-    shared: &Shared,
-    operation: &Prepared<T>,
-) -> Option<Result<Reply<T>>> {
+pub(crate) fn answer_if_recorded(shared: &Shared, operation: &Prepared) -> Option<Result<Reply>> {
     let id = &operation.intent.id;
     let replay = shared.with_view(|view| {
         match view.find(id.scope(), id.key(), view.state.header.hash(id))? {
@@ -203,8 +177,8 @@ pub(crate) fn answer_if_recorded<T: DeserializeOwned>(
         }
     });
     // The writer first puts right what it can.
-    if replay.is_err() && shared.is_troubled() {
+    if replay.is_err() && shared.condition.trouble().is_some() {
         return None;
     }
-    Some(replay.transpose()?.and_then(|replay| replay.read(operation)))
+    replay.transpose()
 }

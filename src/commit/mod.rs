@@ -6,9 +6,9 @@
 //! see).
 
 pub(crate) mod clocks;
+pub(crate) mod condition;
 pub(crate) mod counters;
 pub(crate) mod execution;
-pub(crate) mod gauges;
 pub(crate) mod group;
 mod invariants;
 pub(crate) mod lookup;
@@ -16,7 +16,7 @@ pub(crate) mod migration;
 pub(crate) mod plan;
 pub(crate) mod publisher;
 pub(crate) mod room;
-mod row_writes;
+
 pub(crate) mod shared;
 pub(crate) mod status;
 pub(crate) mod transaction;

@@ -3,8 +3,8 @@
 use crate::claims::index::ClaimWrites;
 use crate::receipts::index::lookup::IndexChange;
 use crate::receipts::retention::ageing::Step;
-use crate::state::change::Change;
 use crate::state::manifest::{Head, Manifest};
+use crate::storage::edits::Edits;
 use crate::time::timestamp::Timestamp;
 use crate::types::id::OperationId;
 use crate::types::sweep::SweepReport;
@@ -12,7 +12,9 @@ use crate::types::sweep::SweepReport;
 #[derive(Default)]
 pub(crate) struct Plan {
     pub purpose: Purpose,
-    pub change: Change,
+    pub edits: Edits,
+    /// Set if it changes. The commit fills in its head and its time.
+    pub manifest: Option<Manifest>,
     pub index: IndexChange,
     pub claims: ClaimWrites,
     /// The lanes that may have something new to deliver.
@@ -37,12 +39,19 @@ pub(crate) enum Purpose {
 
 impl From<Manifest> for Plan {
     fn from(manifest: Manifest) -> Self {
-        Self { change: Change { manifest: Some(manifest), ..Change::default() }, ..Self::default() }
+        Self { manifest: Some(manifest), ..Self::default() }
     }
 }
 
 impl From<Step> for Plan {
-    fn from(Step { change, index, report, losing_outline, .. }: Step) -> Self {
-        Self { purpose: Purpose::Sweep(report), change, index, losing_outline, ..Self::default() }
+    fn from(Step { edits, manifest, index, report, losing_outline, .. }: Step) -> Self {
+        Self {
+            purpose: Purpose::Sweep(report),
+            edits,
+            manifest,
+            index,
+            losing_outline,
+            ..Self::default()
+        }
     }
 }

@@ -1,9 +1,8 @@
 //! Makes a planned commit durable, and only then shows it to readers.
 
-use std::mem::replace;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, RwLockWriteGuard};
 use std::time::Duration;
 
 use super::invariants;
@@ -24,7 +23,7 @@ use crate::storage::backend::is_out_of_room;
 use crate::storage::database::Database;
 use crate::storage::edits::Edits;
 use crate::storage::journal::Unsynced;
-use crate::storage::opened::{KeptLocks, OpenedFile};
+use crate::storage::opened::KeptLocks;
 use crate::sync::{lock, write};
 use crate::types::error::{Error, Result, catch_panic};
 use crate::types::id::OperationId;
@@ -52,18 +51,11 @@ pub(crate) struct Traffic {
 pub(super) struct Publisher {
     shared: Arc<Shared>,
     database: Mutex<Database>,
-    is_writable: bool,
+
     /// Whether any failure is recovered from in place. Damage and a checkpoint without room always are.
     recovers: bool,
-    interruption: Mutex<Option<Interruption>>,
-    is_stalled: AtomicBool,
-}
-
-/// The database has been closed after a failure, and the file is still locked.
-pub(crate) struct Interruption {
-    pub cause: Arc<Error>,
-    pub file: OpenedFile,
-    locks: KeptLocks,
+    /// Keeps other processes out of the file while the database is closed for a recovery.
+    kept_locks: Mutex<Option<KeptLocks>>,
 }
 
 /// A commit that the writer can build on, and that has yet to be [completed](Publisher::complete).
@@ -79,24 +71,7 @@ pub(super) struct Staged {
 
 impl Publisher {
     pub fn new(shared: Arc<Shared>, database: Database, recovers: bool) -> Self {
-        let (is_writable, is_stalled) = (database.is_writable(), database.is_stalled().into());
-        Self {
-            shared,
-            is_writable,
-            recovers,
-            interruption: Mutex::default(),
-            is_stalled,
-            database: Mutex::new(database),
-        }
-    }
-
-    /// See [`Database::is_stalled`].
-    pub fn is_stalled(&self) -> bool {
-        self.is_stalled.load(SeqCst)
-    }
-
-    pub fn check_writable(&self) -> Result<()> {
-        self.shared.with_latest(|_| if self.is_writable { Ok(()) } else { Err(Error::ReadOnly) })
+        Self { shared, recovers, kept_locks: Mutex::default(), database: Mutex::new(database) }
     }
 
     pub fn database(&self) -> MutexGuard<'_, Database> {
@@ -122,7 +97,7 @@ impl Publisher {
                 is_durable.store(true, SeqCst);
             }
             let took = self.shared.clocks.source.elapsed().saturating_sub(began);
-            lock(&self.shared.gauges.commit_latency).add(took);
+            lock(&self.shared.commit_latency).add(took);
             if !woken_lanes.is_empty() {
                 self.shared.wake_relay(woken_lanes);
             }
@@ -149,38 +124,38 @@ impl Publisher {
 
     fn commit(&self, plan: Plan, before: &State, traffic: &mut Traffic) -> Result<Staged> {
         let mut state = before.clone();
-        let Plan { purpose, mut change, index, claims, woken_lanes, losing_outline } = plan;
+        let Plan { purpose, mut edits, manifest, index, claims, woken_lanes, losing_outline } =
+            plan;
         let began = self.shared.clocks.source.elapsed();
         if let Purpose::Group { head, last_recorded_at, .. } = purpose {
             state.head = head;
             state.last_recorded_at = last_recorded_at.or(before.last_recorded_at);
         }
-        self.carry_refusals(purpose, &losing_outline, &mut change.edits);
+        self.carry_refusals(purpose, &losing_outline, &mut edits);
         let time_is_due = self.shared.clocks.have_moved(&state.manifest, SAVE_TIME_WITH_COMMIT);
-        let manifest =
-            change.manifest.take().or_else(|| time_is_due.then(|| (*state.manifest).clone()));
+        let manifest = manifest.or_else(|| time_is_due.then(|| (*state.manifest).clone()));
         if let Some(manifest) = manifest {
             let mut manifest = Manifest { head: state.head, ..manifest };
             self.shared.clocks.save_into(&mut manifest);
-            manifest.add_edits_since(&before.manifest.schema, &mut change.edits);
+            manifest.add_edits_since(&before.manifest.schema, &mut edits);
             state.manifest = Arc::new(manifest);
         }
 
-        tail_ids::add(before.head.next, &index.appended, &mut change.edits);
+        tail_ids::add(before.head.next, &index.appended, &mut edits);
         if state.manifest.sealed != before.manifest.sealed {
-            tail_ids::drop_sealed(state.manifest.sealed, &mut change.edits);
+            tail_ids::drop_sealed(state.manifest.sealed, &mut edits);
         }
         if cfg!(debug_assertions) {
             invariants::check_commit(before, &state, &index, purpose);
         }
 
         let mut database = self.database();
-        let unsynced = database.stage(&change.edits)?;
+        let unsynced = database.stage(&edits)?;
         state.tables = Arc::new(database.tables()?);
-        if change.edits.touches(Area::Losses) {
+        if edits.touches(Area::Losses) {
             state.losses = Arc::new(Losses::load(&state.tables)?);
         }
-        traffic.most_growth += database.most_growth(&change.edits);
+        traffic.most_growth += database.most_growth(&edits);
         drop(database);
         // Readers can look past a group, but not past what upkeep does to the index.
         let unsynced = match purpose {
@@ -192,7 +167,7 @@ impl Publisher {
             self.shared.clocks.follow(&state.manifest);
         }
         let receipts = index.appended.len();
-        if let Ok(view) = &mut *write(&self.shared.view) {
+        if let Some(view) = &mut *write(&self.shared.view) {
             view.advance(state, index, claims, unsynced.as_ref().map(|it| it.1.clone()));
             if cfg!(debug_assertions) {
                 invariants::check_view(view);
@@ -200,10 +175,9 @@ impl Publisher {
         }
         // A mismatch may have read one of those outlines meanwhile.
         lock(&self.shared.refusals).drop_paths(&losing_outline);
-        traffic.added_bytes += change.edits.bytes() as u64;
-        traffic.freed_bytes += change.freed_bytes;
-        let is_plain =
-            matches!(purpose, Purpose::Group { .. }) && !change.edits.touches(Area::Links);
+        traffic.added_bytes += edits.bytes() as u64;
+        traffic.freed_bytes += edits.freed_bytes;
+        let is_plain = matches!(purpose, Purpose::Group { .. }) && !edits.touches(Area::Links);
         traffic.entanglements += u64::from(!is_plain);
         if let Purpose::Group { log_bytes, .. } = purpose {
             traffic.groups += 1;
@@ -242,11 +216,11 @@ impl Publisher {
         let checkpointed = catch_panic(|| {
             let mut database = self.database();
             act(&mut database)?;
-            self.is_stalled.store(database.is_stalled(), SeqCst);
+            self.shared.condition.set_stalled(database.is_stalled());
             database.tables()
         });
         let tables = Arc::new(checkpointed.map_err(|error| self.fail_outside_a_commit(error))?);
-        if let Ok(view) = &mut *write(&self.shared.view) {
+        if let Some(view) = &mut *write(&self.shared.view) {
             view.advance(
                 State { tables, ..state },
                 IndexChange::default(),
@@ -260,28 +234,21 @@ impl Publisher {
     /// Runs `act`, which may move or replace the file but not change what it holds, with readers
     /// shut out and the store's own snapshot closed. After a failure the database is opened again.
     pub fn with_file<T>(&self, act: impl FnOnce(&mut Database) -> Result<T>) -> Result<T> {
-        self.shared.gauges.is_moving_file.store(true, SeqCst);
-        let done = self.with_readers_shut_out(act);
-        self.shared.gauges.is_moving_file.store(false, SeqCst);
-        done
-    }
-
-    fn with_readers_shut_out<T>(&self, act: impl FnOnce(&mut Database) -> Result<T>) -> Result<T> {
+        // The move is announced first, so that `health` does not wait for the lock.
+        self.shared.condition.begin_move()?;
         let mut slot = write(&self.shared.view);
-        slot.as_ref().map_err(Clone::clone)?;
-        let (state, index, claims) = replace(&mut *slot, Err(Error::Closed))?.into_parts();
-        let State { tables, header, manifest, .. } = state;
-        drop(tables);
         let acted = catch_panic(|| {
+            let (State { tables, header, manifest, .. }, index, claims) =
+                slot.take().ok_or(Error::Closed)?.into_parts();
+            drop(tables);
             let mut database = self.database();
             let done = act(&mut database)?;
-            self.is_stalled.store(database.is_stalled(), SeqCst);
             let found = Log::load_state(database.tables()?)?;
-            *slot = Ok(View::new(State { header, manifest, ..found }, index, claims));
+            *slot = Some(View::new(State { header, manifest, ..found }, index, claims));
+            self.shared.condition.reopen(&database);
             Ok(done)
         });
-        drop(slot);
-        acted.inspect_err(|error| drop(self.interrupt(error.clone())))
+        acted.inspect_err(|error| drop(self.interrupt_holding(slot, error.clone())))
     }
 
     fn fail_outside_a_commit(&self, error: Error) -> Error {
@@ -305,58 +272,64 @@ impl Publisher {
 
     /// Closes the database until it is [resumed](Self::resume).
     pub fn interrupt(&self, cause: Error) -> Error {
-        let cause = Arc::new(cause);
-        *write(&self.shared.view) = Err(Error::Recovering(cause.clone()));
-        let mut database = self.database();
-        let file = database.opened.clone();
-        lock(&self.interruption).get_or_insert_with(|| Interruption {
-            cause: cause.clone(),
-            locks: KeptLocks::new(&file),
-            file,
-        });
-        let _already_failing = catch_panic(|| database.close());
-        drop(database);
-        self.shared.is_interrupted.store(true, SeqCst);
-        tell(|| {
-            event!(warn, %cause, "recovering");
-        });
-        Error::Recovering(cause)
+        self.interrupt_holding(write(&self.shared.view), cause)
     }
 
-    pub fn interruption(&self) -> MutexGuard<'_, Option<Interruption>> {
-        lock(&self.interruption)
+    fn interrupt_holding(
+        &self,
+        mut view: RwLockWriteGuard<'_, Option<View>>,
+        cause: Error,
+    ) -> Error {
+        // The database is taken before the condition changes, so that no recovery starts until it is closed.
+        let mut database = self.database();
+        let error = self.shared.condition.begin_recovery(cause);
+        *view = None;
+        drop(view);
+        if let Error::Recovering(_cause) = &error {
+            lock(&self.kept_locks).get_or_insert_with(|| KeptLocks::new(&database.opened));
+            let _already_failing = catch_panic(|| database.close());
+            drop(database);
+            tell(|| {
+                event!(warn, cause = %_cause, "recovering");
+            });
+        }
+        error
     }
 
     /// Goes on with a database that has been opened on the same file.
     pub fn resume(&self, database: Database, view: View) {
-        self.is_stalled.store(database.is_stalled(), SeqCst);
-        *self.database() = database;
-        lock(&self.interruption).take().into_iter().for_each(|it| it.locks.hand_over());
         self.shared.clocks.follow(&view.state.manifest);
         lock(&self.shared.refusals).doubt_saved();
-        *write(&self.shared.view) = Ok(view);
-        self.shared.is_interrupted.store(false, SeqCst);
+        let mut slot = write(&self.shared.view);
+        *slot = Some(view);
+        self.shared.condition.reopen(&database);
+        *self.database() = database;
+        drop(slot);
+        lock(&self.kept_locks).take().into_iter().for_each(KeptLocks::hand_over);
         lock(&self.shared.counters).recoveries += 1;
         self.shared.wake_relay(Vec::new());
     }
 
     /// Also lets go of the file, so that it can be reopened while old handles are still about.
     pub fn halt(&self, cause: Error) -> Error {
-        let cause = Arc::new(cause);
-        let _already_failing = self.close(Error::Halted(cause.clone()));
+        let error = self.shared.condition.halt(cause.clone());
+        let _already_failing = self.let_go();
         tell(|| {
             event!(error, %cause, "halted");
         });
-        Error::Halted(cause)
+        error
     }
 
-    /// From now on, every call fails with `error`.
-    pub fn close(&self, error: Error) -> Result<()> {
-        *write(&self.shared.view) = Err(error);
-        self.shared.is_interrupted.store(false, SeqCst);
+    pub fn close(&self) -> Result<()> {
+        self.shared.condition.close();
+        self.let_go()
+    }
+
+    fn let_go(&self) -> Result<()> {
+        *write(&self.shared.view) = None;
         self.shared.wake_relay(Vec::new());
         let closed = self.database().close();
-        *lock(&self.interruption) = None;
+        *lock(&self.kept_locks) = None;
         closed
     }
 }

@@ -1,13 +1,11 @@
 //! What readers and the writer share.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, RwLock};
 use std::time::Duration;
 
 use super::clocks::Clocks;
+use super::condition::ConditionCell;
 use super::counters::Counters;
-use super::gauges::Gauges;
 use super::view::{DurableView, View};
 use crate::claims::claim::Begun;
 use crate::fingerprint::operation::Operation;
@@ -19,23 +17,26 @@ use crate::sync::{lock, read, try_read};
 use crate::time::clock::Clock;
 use crate::time::now::Now;
 use crate::types::error::{Error, Result};
+use crate::types::latency::Latency;
 use crate::types::limits::Limits;
 use crate::types::repair::Repair;
 use crate::types::reply::Reply;
+use crate::types::space::Space;
 
 pub(crate) struct Shared {
-    /// The latest state, or why there is none. Readers get only its durable part, and none waits
-    /// for a sync.
-    pub(super) view: RwLock<Result<View>>,
+    pub condition: ConditionCell,
+    /// The latest state, while the database is open. It is set and taken together with the change of condition, under
+    /// this lock. Readers get only its durable part, and none waits for a sync.
+    pub(super) view: RwLock<Option<View>>,
     pub(super) counters: Mutex<Counters>,
     /// Called with the lanes that a commit has added to, and with none when the store stops.
     pub relay: Mutex<Option<WakeRelay>>,
     /// Those of the relay that is running, if one is.
     pub attempts: Mutex<Option<Attempts>>,
-    /// The database is closed, and is to be opened again.
-    pub(super) is_interrupted: AtomicBool,
     pub refusals: Mutex<RecentRefusals>,
-    pub gauges: Gauges,
+    /// The latest figure, for when the file cannot be measured.
+    pub measured_space: Mutex<Option<Space>>,
+    pub commit_latency: Mutex<Latency>,
     /// Whether payloads are outlined and refusals noted.
     pub explains: bool,
     pub limits: Limits,
@@ -47,6 +48,7 @@ type WakeRelay = Box<dyn Fn(Vec<String>) + Send>;
 
 impl Shared {
     pub fn new(
+        condition: ConditionCell,
         view: View,
         limits: Limits,
         clock: Arc<dyn Clock>,
@@ -56,19 +58,21 @@ impl Shared {
         let clocks = Clocks::new(clock, gap_limit, view.state.manifest.clone());
         Self {
             refusals: Mutex::new(RecentRefusals::load(&view.state)),
-            gauges: Gauges::default(),
+            condition,
+            measured_space: Mutex::default(),
+            commit_latency: Mutex::default(),
             explains,
-            view: RwLock::new(Ok(view)),
+            view: RwLock::new(Some(view)),
             counters: Mutex::default(),
             relay: Mutex::default(),
             attempts: Mutex::default(),
-            is_interrupted: AtomicBool::default(),
+
             limits,
             clocks,
         }
     }
 
-    pub fn prepare<T>(&self, operation: Operation<'_, T>) -> Result<Prepared<T>> {
+    pub fn prepare(&self, operation: Operation<'_>) -> Result<Prepared> {
         operation.prepare(&self.limits, self.explains)
     }
 
@@ -81,8 +85,8 @@ impl Shared {
     pub fn glance<T>(&self, look: impl FnOnce(DurableView<'_>) -> Result<T>) -> Result<T> {
         loop {
             match try_read(&self.view) {
-                Some(view) => return look(view.as_ref().map_err(Clone::clone)?.durable()),
-                None if self.gauges.is_moving_file.load(SeqCst) => return Err(Error::Busy),
+                Some(view) => return look(self.require(&view)?.durable()),
+                None if self.condition.is_moving() => return Err(Error::Busy),
                 None => std::thread::yield_now(),
             }
         }
@@ -90,24 +94,15 @@ impl Shared {
 
     /// For the writer alone, whose answers then wait until what they rest on is durable.
     pub(super) fn with_latest<T>(&self, look: impl FnOnce(&View) -> Result<T>) -> Result<T> {
-        look(read(&self.view).as_ref().map_err(Clone::clone)?)
+        look(self.require(&read(&self.view))?)
+    }
+
+    fn require<'a>(&self, view: &'a Option<View>) -> Result<&'a View> {
+        view.as_ref().ok_or_else(|| self.condition.check_open().err().unwrap_or(Error::Closed))
     }
 
     pub fn state(&self) -> Result<State> {
         self.with_view(|view| Ok(view.state.clone()))
-    }
-
-    pub fn is_interrupted(&self) -> bool {
-        self.is_interrupted.load(SeqCst)
-    }
-
-    /// Whether the writer has a failure or damage to deal with, after which a read may fare better.
-    pub fn is_troubled(&self) -> bool {
-        let is_alarmed = |view: &View| {
-            Ok(view.state.tables.alarms().damage.is_raised()
-                || view.state.tables.alarms().failure.is_raised())
-        };
-        self.is_interrupted() || self.with_latest(is_alarmed).unwrap_or(false)
     }
 
     /// Drops the refusals that are older than the default window.
@@ -140,7 +135,7 @@ impl Shared {
     }
 
     /// Counts an answer on its way to the caller.
-    pub fn answer<T>(&self, answer: Result<Reply<T>>) -> Result<Reply<T>> {
+    pub fn answer(&self, answer: Result<Reply>) -> Result<Reply> {
         if cfg!(debug_assertions)
             && let (Ok(Reply { receipt, replay: None, .. }), Ok(state)) = (&answer, self.state())
         {
@@ -154,7 +149,7 @@ impl Shared {
     }
 
     /// As [`answer`](Self::answer). A new claim is counted when it is completed.
-    pub fn answer_begun<T>(&self, begun: Result<Begun<T>>) -> Result<Begun<T>> {
+    pub fn answer_begun(&self, begun: Result<Begun>) -> Result<Begun> {
         match begun {
             Ok(Begun::Claimed(claim)) => Ok(Begun::Claimed(claim)),
             Ok(Begun::Answered(reply)) => self.answer(Ok(reply)).map(Begun::Answered),

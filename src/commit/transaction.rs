@@ -1,71 +1,64 @@
-//! What a handler sees.
+//! What a handler sees. It reads a snapshot through the group's buffers, and writes into a buffer of its own.
 
 use std::fmt;
-use std::ops::RangeBounds;
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
-
 use super::group::{Group, Written};
+use crate::claims::claim::{Claim, Settlement};
 use crate::outbox::effect::{Effect, EffectId, check_lane};
-use crate::rows::key::{AsKey, TableKey};
-use crate::rows::keys::Keys;
 use crate::rows::layers::{Layers, Notes};
+use crate::rows::parts::KeyPart;
 use crate::rows::scan::Rows;
-use crate::rows::table::{Row, Table};
+use crate::rows::span::Span;
+use crate::rows::table::{Keys, Table, UntypedRow};
+use crate::rows::{record, span};
 use crate::state::durable::State;
-use crate::state::schema::Schema;
+use crate::state::schema::{Schema, Shape};
+use crate::storage::key::StoredKey;
+use crate::storage::scan::End;
 use crate::sync::lock;
 use crate::time::now::Now;
 use crate::time::timestamp::Timestamp;
+use crate::types::encoded::Encoded;
 use crate::types::error::{BoxError, Error, Result};
 use crate::types::id::OperationId;
-use crate::types::limits::{self, Limits};
+use crate::types::limits;
+use crate::types::limits::Limits;
 use crate::types::outcome::Outcome;
 use crate::types::receipt::Revision;
 
 /// The keys and frames of an effect and of its pin.
 const EFFECT_OVERHEAD_BYTES: usize = 64;
 
-/// What a handler returns. An error stores nothing, so the retry runs afresh; a refusal that a
-/// retry should get too is an [`Outcome::Rejected`].
-pub type Decision<T> = Result<Outcome<T>, BoxError>;
+/// Tables whose names start so are the library's own.
+const RESERVED: &str = "counterfoil.";
 
-/// A handler's access to the application's tables and to the outbox.
-///
-/// It sees its own writes and those of every earlier operation. Its writes are buffered, and
-/// commit with the receipt if the operation is accepted.
-///
-/// If a read meets damage or an I/O error, or a write fails, the operation fails with that
-/// error even if the handler goes on, so that no receipt rests on a wrong picture of the state.
-///
-/// ```
-/// use counterfoil::{Operation, OperationId, Outcome, Store, Table};
-///
-/// const STOCK: Table<String, u32> = Table::new("stock");
-///
-/// let store = Store::open_in_memory()?;
-/// let operation = Operation::new(OperationId::new("shop", "a")?, "take", "lamp");
-/// let reply = store.execute(operation, |tx| {
-///     let Some(left) = tx.get(STOCK, "lamp")?.unwrap_or(0).checked_sub(1) else {
-///         return Ok(Outcome::rejected("out-of-stock", "lamp")?);
-///     };
-///     tx.put(STOCK, "lamp", &left)?;
-///     Ok(Outcome::Accepted(left))
-/// })?;
-/// assert!(matches!(reply.outcome(), Outcome::Rejected(_)));
-/// # Ok::<(), counterfoil::Error>(())
-/// ```
+/// Decides an operation. The store calls it once at most. An error stores nothing, so a retry runs it afresh.
+pub type Handler<'h> =
+    &'h mut dyn FnMut(&mut Transaction<'_>) -> Result<Outcome<Encoded>, BoxError>;
+/// Runs as a claim begins. It either decides the operation at once, or returns `None` to have its writes commit with the claim.
+pub type Reserve<'h> =
+    &'h mut dyn FnMut(&mut Transaction<'_>) -> Result<Option<Outcome<Encoded>>, BoxError>;
+/// Says what became of a claim whose outcome is unknown, or leaves it with `None`.
+pub type Settle<'h> = &'h mut dyn FnMut(
+    &Claim,
+    &mut Transaction<'_>,
+) -> Result<Option<Settlement<Encoded>>, BoxError>;
+/// Changes rows without deciding anything.
+pub type Write<'h> = &'h mut dyn FnMut(&mut Transaction<'_>) -> Result<(), BoxError>;
+
+/// A handler's access to the application's tables and to the outbox, on bytes. The rules of the typed
+/// [`Transaction`](crate::Transaction) hold here too, and so do its errors.
 pub struct Transaction<'a> {
     state: &'a State,
     group: &'a Group,
-    pub(super) limits: &'a Limits,
+    pub(crate) limits: &'a Limits,
     /// There is none for a write without an id.
     operation: Option<&'a OperationId>,
     revision: Revision,
     now: Now,
-    pub(crate) written: Written,
-    pub(super) notes: Notes,
+    pub(crate) written: &'a mut Written,
+    notes: &'a Notes,
 }
 
 impl<'a> Transaction<'a> {
@@ -75,50 +68,60 @@ impl<'a> Transaction<'a> {
         limits: &'a Limits,
         (operation, revision): (Option<&'a OperationId>, Revision),
         now: Now,
+        written: &'a mut Written,
+        notes: &'a Notes,
     ) -> Self {
-        let (written, notes) = Default::default();
         Self { state, group, limits, operation, revision, now, written, notes }
     }
 
-    /// The value under `key`.
+    /// The same transaction for a shorter time, which is what the typed one wraps.
+    pub(crate) fn reborrow(&mut self) -> Transaction<'_> {
+        Transaction { written: &mut *self.written, ..*self }
+    }
+
+    /// The row under `key`.
     ///
     /// # Errors
     ///
-    /// [`Error::Unreadable`] if the stored value is not a `V`, or the table has another form of key; [`Error::Newer`]; [`Error::Damaged`] or
-    /// [`Error::Io`].
-    pub fn get<K: TableKey, V: DeserializeOwned>(
-        &self,
-        table: Table<K, V>,
-        key: impl AsKey<K>,
-    ) -> Result<Option<V>> {
-        Ok(self.row(table, key)?.map(|row| row.value))
+    /// [`Error::Invalid`] if the key does not have the table's form; and as [`get`](crate::Transaction::get).
+    pub fn get(&self, table: &Table<'_>, key: &[KeyPart]) -> Result<Option<UntypedRow>> {
+        self.layers().untyped_row(table, key)
     }
 
-    /// The value under `key`, with the revision that last wrote it.
+    /// The rows under `keys`, in order, from either end.
     ///
     /// # Errors
     ///
-    /// As [`get`](Self::get).
-    pub fn row<K: TableKey, V: DeserializeOwned>(
-        &self,
-        table: Table<K, V>,
-        key: impl AsKey<K>,
-    ) -> Result<Option<Row<V>>> {
-        self.layers().row(table, &key)
+    /// [`Error::Invalid`] if the keys do not have the table's form.
+    pub fn scan<'s>(&'s self, table: &Table<'s>, keys: Keys<'_>) -> Result<Rows<'s>> {
+        Ok(Rows::new(self.layers(), table.clone(), table.span(keys)?))
     }
 
-    /// The rows whose keys lie in `keys`, in order, from either end.
-    pub fn range<K: TableKey, V>(
-        &self,
-        table: Table<K, V>,
-        keys: impl RangeBounds<K>,
-    ) -> Rows<'_, K, V> {
-        self.scan(table, Keys::within(keys))
+    /// Sets the value under `key`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if the key does not have the table's form; and as [`put`](crate::Transaction::put).
+    pub fn put(&mut self, table: &Table<'_>, key: &[KeyPart], value: &Encoded) -> Result<()> {
+        self.set(table, self.must(table.stored_key(key))?, Some(value))
     }
 
-    /// As [`range`](Self::range), by a prefix or with borrowed bounds.
-    pub fn scan<K: TableKey, V>(&self, table: Table<K, V>, keys: Keys<K>) -> Rows<'_, K, V> {
-        Rows::new(self.layers(), table, keys.in_table(table.name))
+    /// Removes the row under `key`, if there is one.
+    ///
+    /// # Errors
+    ///
+    /// As [`put`](Self::put).
+    pub fn remove(&mut self, table: &Table<'_>, key: &[KeyPart]) -> Result<()> {
+        self.set(table, self.must(table.stored_key(key))?, None)
+    }
+
+    /// Removes all rows under `keys`. However many they are, it counts as one small write.
+    ///
+    /// # Errors
+    ///
+    /// As [`put`](Self::put).
+    pub fn remove_range(&mut self, table: &Table<'_>, keys: Keys<'_>) -> Result<()> {
+        self.clear(table, self.must(table.span(keys))?)
     }
 
     /// Adds an effect to the outbox, to commit with the receipt if the operation is accepted.
@@ -129,11 +132,12 @@ impl<'a> Transaction<'a> {
     ///
     /// [`Error::Invalid`] for a blank lane, or where no receipt will be written; [`Error::TooLarge`] for one of more than 1,024 bytes,
     /// or past the limit on one operation's writes.
-    pub fn emit(&mut self, lane: &str, body: impl Into<Vec<u8>>) -> Result<EffectId> {
-        let operation = self.layers().noted(self.operation.cloned().ok_or_else(no_effects))?;
-        let body = body.into();
+    pub fn emit(&mut self, lane: &str, body: Vec<u8>) -> Result<EffectId> {
+        let operation = self.must(self.operation.cloned().ok_or_else(no_effects))?;
+
         let names = 2 * lane.len() + operation.scope().len() + operation.key().len();
-        self.charge(check_lane(lane).map(|()| body.len() + names + EFFECT_OVERHEAD_BYTES))?;
+        self.must(check_lane(lane))?;
+        self.charge(body.len() + names + EFFECT_OVERHEAD_BYTES)?;
         let position = self.written.effects.len() as u32;
         let id = EffectId::derive(&self.state.header.store_id, &operation, position);
         self.written.effects.push(Effect {
@@ -168,37 +172,120 @@ impl<'a> Transaction<'a> {
         self.now.date
     }
 
-    /// What was written, unless a read or a write has failed.
-    pub(super) fn finish(self) -> Result<Written> {
-        let Self { mut written, notes, group, .. } = self;
-        if !written.rows.is_empty() {
-            written.rows.clear_passed(&lock(&notes.empty), &group.rows);
-        }
-        notes.fault.into_inner().map_or(Ok(written), Err)
+    /// Passes on the result of a step of a write. If that has failed, so does the operation, even if the handler goes on.
+    pub(crate) fn must<T>(&self, step: Result<T>) -> Result<T> {
+        step.inspect_err(|error| drop(self.notes.fault.set(error.clone())))
     }
 
-    /// Counts a write against the limit. One that fails, there or before, fails the operation.
-    pub(super) fn charge(&mut self, bytes: Result<usize>) -> Result<()> {
-        let charged = bytes.and_then(|bytes| {
-            self.written.bytes = self.written.bytes.saturating_add(bytes);
-            let limit = self.limits.write_bytes;
-            limits::check("what one operation writes", self.written.bytes, limit, "bytes")
+    /// Writes the row under a stored key, or removes it.
+    pub(crate) fn set(
+        &mut self,
+        table: &Table<'_>,
+        key: StoredKey,
+        value: Option<&Encoded>,
+    ) -> Result<()> {
+        self.must(self.check_change(table, || key.clone()..span::after(&key)))?;
+        let stored = value.map(|value| {
+            self.note_shape(table);
+            let row = record::Stored {
+                revision: self.revision,
+                version: table.version,
+                value: value.as_bytes(),
+            };
+            record::encode(&key, row)
         });
-        charged.inspect_err(|error| drop(self.notes.fault.set(error.clone())))
+        self.write(key, stored)
     }
 
-    pub(super) fn schema(&self) -> &Arc<Schema> {
+    pub(crate) fn clear(&mut self, table: &Table<'_>, keys: Span) -> Result<()> {
+        self.must(self.check_change(table, || keys.clone()))?;
+        self.charge(keys.start.len() + keys.end.len())?;
+        self.written.rows.clear(keys);
+        Ok(())
+    }
+
+    /// Writes a record as it is, with no check of its table.
+    pub(super) fn write(&mut self, key: StoredKey, stored: Option<Vec<u8>>) -> Result<()> {
+        self.charge(key.len() + stored.as_ref().map_or(0, Vec::len))?;
+        // A scan may have found this place empty, and would otherwise pass over the new row.
+        if stored.is_some() {
+            lock(&self.notes.empty).remove(&key);
+        }
+        self.written.rows.rows.insert(key, stored);
+        Ok(())
+    }
+
+    /// Counts a write against the limit.
+    fn charge(&mut self, bytes: usize) -> Result<()> {
+        self.written.bytes = self.written.bytes.saturating_add(bytes);
+        self.must(limits::check(
+            "what one operation writes",
+            self.written.bytes,
+            self.limits.write_bytes,
+            "bytes",
+        ))
+    }
+
+    /// Checks that this release of the application may change the rows under `keys`.
+    fn check_change(&self, table: &Table<'_>, keys: impl FnOnce() -> Span) -> Result<()> {
+        if !table.is_reserved {
+            check_table_name(table.name)?;
+        }
+        self.layers().check_key_form(table)?;
+        // The old rows have to be read only if the table has ever had one of a newer version.
+        if self
+            .schema()
+            .tables
+            .get(table.name)
+            .is_some_and(|shape| shape.row_version > table.version)
+        {
+            let mut keys = keys();
+            while let Some((key, stored)) = self.layers().find(&mut keys, End::First)? {
+                table.open_row(&key, &stored)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes the form of the table's keys and the highest version of its rows, if that is news.
+    fn note_shape(&mut self, table: &Table<'_>) {
+        let is_noted = |shape: &Shape| {
+            shape.key_form.as_bytes() == &table.key_form[..] && shape.row_version >= table.version
+        };
+        if !table.is_reserved && !self.schema().tables.get(table.name).is_some_and(is_noted) {
+            let shape =
+                Shape { key_form: table.key_form().to_owned(), row_version: table.version.max(1) };
+            self.schema_mut().tables.insert(table.name.to_owned(), shape);
+        }
+    }
+
+    pub(crate) fn schema_mut(&mut self) -> &mut Schema {
+        let schema = self.schema().clone();
+        Arc::make_mut(self.written.schema.insert(schema))
+    }
+
+    fn schema(&self) -> &Arc<Schema> {
         self.written.schema.as_ref().unwrap_or(self.group.schema(self.state))
     }
 
-    pub(super) fn layers(&self) -> Layers<'_> {
+    pub(crate) fn layers(&self) -> Layers<'_> {
         Layers::pending(
             self.state,
             self.schema(),
             [&self.written.rows, &self.group.rows],
-            &self.notes,
+            self.notes,
         )
     }
+}
+
+pub(super) fn check_table_name(table: &str) -> Result<()> {
+    if table.starts_with(RESERVED) {
+        return Err(Error::invalid(
+            "table",
+            format_args!("{table:?} starts with {RESERVED:?}, which is the library's own"),
+        ));
+    }
+    Ok(())
 }
 
 pub(crate) fn no_effects() -> Error {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::execution::Execution;
 use super::group::Group;
-use super::lookup::{Mismatches, Replay, check_dependencies, decide};
+use super::lookup::{Mismatches, check_dependencies, decide};
 use super::plan::{Plan, Purpose};
 use super::publisher::{Publisher, Staged, Traffic};
 use super::shared::Shared;
@@ -21,6 +21,7 @@ use crate::sync::lock;
 use crate::time::now::Now;
 use crate::time::timestamp::Timestamp;
 use crate::types::error::{Error, Result, catch_panic};
+use crate::types::reply::Reply;
 use crate::types::space::Space;
 
 /// How often a group may pass to the next caller. Calls that add nothing to it, such as replays,
@@ -88,12 +89,12 @@ impl Writer {
     }
 
     /// Returns no replay if the operation is to run.
-    pub fn look_up<T>(
+    pub fn look_up(
         &self,
-        operation: &Prepared<T>,
+        operation: &Prepared,
         mismatches: &mut Mismatches,
         now: Now,
-    ) -> Result<(IdHash, Option<Replay>)> {
+    ) -> Result<(IdHash, Option<Reply>)> {
         self.shared.with_latest(|view| {
             let id = &operation.intent.id;
             let hash = view.state.header.hash(id);
@@ -126,7 +127,8 @@ impl Writer {
     pub fn hold<A>(&mut self, answer: Result<A>) -> Provisional<A> {
         let ticket = self.pending().or_else(|| self.syncing()).cloned();
         // A sync that has ended since the lookup may have failed, and has then halted the store.
-        let answer = if ticket.is_none() { self.with_view(|_| Ok(())).and(answer) } else { answer };
+        let answer =
+            if ticket.is_none() { self.shared.condition.check_open().and(answer) } else { answer };
         if self.group.is_full() {
             self.flush();
         }
@@ -178,7 +180,7 @@ impl Writer {
     }
 
     pub fn check_writable(&self) -> Result<()> {
-        self.publisher.check_writable()
+        self.shared.condition.check_writable()
     }
 
     /// The traffic so far, with that of the group that is being gathered.
@@ -190,18 +192,17 @@ impl Writer {
         }
     }
 
-    /// See [`Database::is_stalled`].
     pub fn is_stalled(&self) -> bool {
-        self.publisher.is_stalled()
+        self.shared.condition.is_stalled()
     }
 
-    /// Closes the database, unless that has happened, and returns why it was closed and its file.
-    pub fn interrupt(&mut self, cause: impl FnOnce() -> Error) -> Option<(Arc<Error>, OpenedFile)> {
+    /// Closes the database, unless that has happened, and returns its file. `None` means that the store has halted meanwhile.
+    pub fn interrupt(&mut self, cause: Error) -> Option<OpenedFile> {
         self.flush();
         if self.check_writable().is_ok() {
-            self.publisher.interrupt(cause());
+            self.publisher.interrupt(cause);
         }
-        self.publisher.interruption().as_ref().map(|it| (it.cause.clone(), it.file.clone()))
+        self.shared.condition.trouble().map(|_| self.file())
     }
 
     pub fn resume(&mut self, database: Database, view: View) {
@@ -251,7 +252,7 @@ pub(crate) struct Flushed<'a> {
 
 impl Flushed<'_> {
     pub fn check_writable(&self) -> Result<()> {
-        self.publisher.check_writable()
+        self.shared.condition.check_writable()
     }
 
     pub fn publish(&mut self, plan: impl Into<Plan>) -> Result<()> {
@@ -270,8 +271,8 @@ impl Flushed<'_> {
     pub fn save_refusals(&mut self) -> Result<()> {
         let mut plan = Plan::default();
         self.shared.age_refusals();
-        lock(&self.shared.refusals).save(&[], usize::MAX, &mut plan.change.edits);
-        if plan.change.edits.is_empty() { Ok(()) } else { self.publish(plan) }
+        lock(&self.shared.refusals).save(&[], usize::MAX, &mut plan.edits);
+        if plan.edits.is_empty() { Ok(()) } else { self.publish(plan) }
     }
 
     /// Takes dates out of the horizon, which nothing else may do.
@@ -308,7 +309,7 @@ impl Flushed<'_> {
         self.checkpoint()?;
         let space = self.shared.state()?.tables.space()?;
         let space = space.map_or_else(|| self.measure_again(), Ok)?;
-        Ok(*lock(&self.shared.gauges.measured_space).insert(space))
+        Ok(*lock(&self.shared.measured_space).insert(space))
     }
 
     /// As [`measure`](Self::measure), after freeing the pages that no snapshot needs any more.
@@ -338,9 +339,8 @@ impl Flushed<'_> {
         self.shared.with_latest(look)
     }
 
-    /// See [`Database::is_stalled`].
     pub fn is_stalled(&self) -> bool {
-        self.publisher.is_stalled()
+        self.shared.condition.is_stalled()
     }
 
     /// A store that has halted keeps what is in its journal there.
@@ -351,6 +351,6 @@ impl Flushed<'_> {
         } else {
             Ok(())
         };
-        emptied.and(self.publisher.close(Error::Closed))
+        emptied.and(self.publisher.close())
     }
 }

@@ -2,36 +2,33 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
 use super::{Engine, Work};
 use crate::claims::claim::{Begun, Claim, HeldClaim, Lease, LeaseState};
 use crate::commit::execution::{Execution, Writing};
 use crate::commit::group::Written;
 use crate::commit::lookup::Mismatches;
-use crate::commit::transaction::{Decision, Transaction};
+use crate::commit::transaction::{Handler, Reserve, Write};
 use crate::commit::writer::Provisional;
 use crate::events::event;
 use crate::fingerprint::prepared::Prepared;
 use crate::state::id_hash::IdHash;
-use crate::types::error::{BoxError, Error, Result};
+use crate::types::encoded::Encoded;
+use crate::types::error::{Error, Result};
 use crate::types::intent::Intent;
 use crate::types::outcome::Outcome;
-use crate::types::receipt::ResultType;
 use crate::types::reply::Reply;
 
 impl Engine {
-    pub fn begin<T: Serialize + DeserializeOwned>(
+    pub fn begin(
         &mut self,
-        operation: Prepared<T>,
+        operation: Prepared,
         lease: Lease,
-        reserve: impl FnOnce(&mut Transaction<'_>) -> Result<Option<Outcome<T>>, BoxError>,
-    ) -> Provisional<Begun<T>> {
+        reserve: Reserve<'_>,
+    ) -> Provisional<Begun> {
         self.expire_claims_beside_work();
         self.provisionally(|engine, now| {
             match engine.writer.look_up(&operation, &mut Mismatches::default(), now) {
-                Ok((_, Some(replay))) => replay.read(&operation).map(Begun::Answered),
+                Ok((_, Some(replay))) => Ok(Begun::Answered(replay)),
                 Ok((hash, None)) => {
                     engine.stage(Work::New, now, |run| run.begin(operation, hash, lease, reserve))
                 }
@@ -51,20 +48,14 @@ impl Engine {
         })
     }
 
-    pub fn complete<T: Serialize + DeserializeOwned>(
-        &mut self,
-        held: &Claim,
-        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
-    ) -> Provisional<Reply<T>> {
+    pub fn complete(&mut self, held: &Claim, handler: Handler<'_>) -> Provisional<Reply> {
         self.with_claim(held, |run, hash, claim| run.complete(hash, claim, handler))
     }
 
-    pub fn release(
-        &mut self,
-        held: &Claim,
-        undo: impl FnOnce(&mut Transaction<'_>) -> Result<(), BoxError>,
-    ) -> Provisional<()> {
+    pub fn release(&mut self, held: &Claim, undo: Option<Write<'_>>) -> Provisional<()> {
         self.with_claim(held, |run, hash, claim| {
+            check_undo(&claim, undo.is_some())?;
+            // An earlier holder may have done the work, so this one's word does not free the claim.
             if claim.is_rerun {
                 run.lapse(hash, claim);
                 return Ok(());
@@ -73,12 +64,12 @@ impl Engine {
         })
     }
 
-    pub fn settle<T: Serialize + DeserializeOwned>(
+    pub fn settle(
         &mut self,
         listed: &Claim,
         result_version: u32,
-        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
-    ) -> Provisional<Reply<T>> {
+        handler: Handler<'_>,
+    ) -> Provisional<Reply> {
         self.with_claim(listed, |run, hash, claim| {
             run.complete(hash, Claim { result_version, ..lapsed(claim)? }, handler)
         })
@@ -87,7 +78,7 @@ impl Engine {
     pub fn settle_nothing_happened(
         &mut self,
         listed: &Claim,
-        undo: impl FnOnce(&mut Transaction<'_>) -> Result<(), BoxError>,
+        undo: Option<Write<'_>>,
     ) -> Provisional<()> {
         self.with_claim(listed, |run, hash, claim| run.free(hash, lapsed(claim)?, undo))
     }
@@ -144,18 +135,28 @@ impl Engine {
     }
 }
 
+fn check_undo(claim: &Claim, has_undo: bool) -> Result<()> {
+    if claim.has_reserved && !has_undo {
+        return Err(Error::invalid(
+            "claim",
+            "it has reserved state, so it can end only with a handler that returns that",
+        ));
+    }
+    Ok(())
+}
+
 fn lapsed(claim: Claim) -> Result<Claim> {
     if claim.is_processing() { Err(Error::Processing) } else { Ok(claim) }
 }
 
 impl Execution<'_> {
-    fn begin<T: Serialize + DeserializeOwned>(
+    fn begin(
         self,
-        mut operation: Prepared<T>,
+        mut operation: Prepared,
         hash: IdHash,
         lease: Lease,
-        reserve: impl FnOnce(&mut Transaction<'_>) -> Result<Option<Outcome<T>>, BoxError>,
-    ) -> Result<Begun<T>> {
+        reserve: Reserve<'_>,
+    ) -> Result<Begun> {
         self.admit(&mut operation.intent)?;
         if operation.intent.resolves.is_none() {
             self.room.check()?;
@@ -165,12 +166,13 @@ impl Execution<'_> {
         if let (targets, Some(rejection)) = self.follow_links(&operation)?
             && !is_in_doubt
         {
-            let reply = self.record(operation, hash, &targets, |_| Ok(rejection));
+            let reply =
+                self.conclude(operation, hash, &targets, (rejection, Written::default()), false);
             return reply.map(Begun::Answered);
         }
         let claim = Claim {
             intent: operation.intent.clone(),
-            result_version: operation.result_type.version,
+            result_version: operation.result_version,
             detail: operation.detail.clone(),
             token: self.group.issue_token(&self.view.state.manifest),
             begun_at: self.now.wall,
@@ -186,16 +188,11 @@ impl Execution<'_> {
         self.hand_out(operation, hash, claim, reserve)
     }
 
-    fn take_over<T: Serialize + DeserializeOwned>(
-        self,
-        operation: Prepared<T>,
-        lease: Lease,
-        reserve: impl FnOnce(&mut Transaction<'_>) -> Result<Option<Outcome<T>>, BoxError>,
-    ) -> Result<Begun<T>> {
+    fn take_over(self, operation: Prepared, lease: Lease, reserve: Reserve<'_>) -> Result<Begun> {
         let hash = self.view.state.header.hash(&operation.intent.id);
         let earlier = self.group.claim(self.view, hash)?.ok_or(Error::Superseded)?;
         let claim = Claim {
-            result_version: operation.result_type.version,
+            result_version: operation.result_version,
             token: self.group.issue_token(&self.view.state.manifest),
             begun_at: self.now.wall,
             lease: LeaseState::Until(self.now.store.plus(lease.duration)),
@@ -205,13 +202,13 @@ impl Execution<'_> {
         self.hand_out(operation, hash, claim, reserve)
     }
 
-    fn hand_out<T: Serialize + DeserializeOwned>(
+    fn hand_out(
         mut self,
-        operation: Prepared<T>,
+        operation: Prepared,
         hash: IdHash,
         mut claim: Claim,
-        reserve: impl FnOnce(&mut Transaction<'_>) -> Result<Option<Outcome<T>>, BoxError>,
-    ) -> Result<Begun<T>> {
+        reserve: Reserve<'_>,
+    ) -> Result<Begun> {
         let (outcome, written) = match claim.has_reserved {
             true => Default::default(),
             false => self.transact(Some(claim.id()), reserve)?,
@@ -226,7 +223,7 @@ impl Execution<'_> {
         event!(debug, id = ?claim.intent.id, token = %claim.token, "claimed");
         claim.has_reserved |= self.reserve(written)?;
         self.group.set_claim(hash, Some(claim.clone()));
-        Ok(Begun::Claimed(HeldClaim::new(claim)))
+        Ok(Begun::Claimed(HeldClaim(claim)))
     }
 
     /// Ends the lease now, from when the outcome counts as unknown.
@@ -235,28 +232,23 @@ impl Execution<'_> {
             .set_claim(hash, Some(Claim { lease: LeaseState::Until(self.now.store), ..claim }));
     }
 
-    fn complete<T: Serialize + DeserializeOwned>(
-        self,
-        hash: IdHash,
-        claim: Claim,
-        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
-    ) -> Result<Reply<T>> {
+    fn complete(self, hash: IdHash, claim: Claim, handler: Handler<'_>) -> Result<Reply> {
         let decided = self.transact(Some(claim.id()), handler)?;
         self.conclude_claim(hash, claim, decided)
     }
 
-    pub(super) fn conclude_claim<T: Serialize + DeserializeOwned>(
+    pub(super) fn conclude_claim(
         self,
         hash: IdHash,
         claim: Claim,
-        decided: (Outcome<T>, Written),
-    ) -> Result<Reply<T>> {
+        decided: (Outcome<Encoded>, Written),
+    ) -> Result<Reply> {
         let mut operation = Prepared {
             intent: claim.intent,
             older_spellings: Vec::new(),
             after: Vec::new(),
             detail: claim.detail,
-            result_type: ResultType::new(claim.result_version),
+            result_version: claim.result_version,
         };
         // The work is done, so a link that has broken meanwhile is no ground to reject it.
         let (targets, _) = self.follow_links(&operation)?;
@@ -265,13 +257,9 @@ impl Execution<'_> {
         self.conclude(operation, hash, &targets, decided, claim.has_reserved)
     }
 
-    fn free(
-        mut self,
-        hash: IdHash,
-        claim: Claim,
-        undo: impl FnOnce(&mut Transaction<'_>) -> Result<(), BoxError>,
-    ) -> Result<()> {
-        if claim.has_reserved {
+    fn free(mut self, hash: IdHash, claim: Claim, undo: Option<Write<'_>>) -> Result<()> {
+        check_undo(&claim, undo.is_some())?;
+        if let Some(undo) = undo.filter(|_| claim.has_reserved) {
             self.write(Writing::Application, undo)?;
         }
         self.forget(hash, claim);

@@ -67,7 +67,11 @@ impl Engine {
 
             let advanced = self.provisionally(|engine, now| {
                 engine.stage(Work::Open, now, |mut run| {
-                    run.write(Writing::Migration, |tx| advance(migration, bookmark, tx))
+                    let mut rows = 0;
+                    run.write(Writing::Migration, &mut |tx| {
+                        advance(migration, &bookmark, tx).map(|done| rows = done)
+                    })?;
+                    Ok(rows)
                 })
             });
             self.writer.flush();
@@ -88,11 +92,11 @@ fn keys_left(migration: &Migration, bookmark: &Bookmark) -> Span {
 /// Does one commit's share of a step, and says how many rows that was.
 fn advance(
     migration: &Migration,
-    bookmark: Bookmark,
+    bookmark: &Bookmark,
     tx: &mut Transaction<'_>,
 ) -> Result<u64, BoxError> {
     let Migration { version, name, steps, .. } = migration;
-    let (mut keys, mut rows, mut has_more) = (keys_left(migration, &bookmark), 0, false);
+    let (mut keys, mut rows, mut has_more) = (keys_left(migration, bookmark), 0, false);
     while let Some(step) = steps
         .get(bookmark.step as usize)
         .filter(|_| rows < ROWS_IN_A_COMMIT && tx.written.bytes < BYTES_IN_A_COMMIT)
@@ -105,9 +109,9 @@ fn advance(
         rows += 1;
     }
     let next = match has_more {
-        true => Bookmark { next_key: keys.start.into_vec(), ..bookmark },
+        true => Bookmark { next_key: keys.start.into_vec(), ..*bookmark },
         false => {
-            Bookmark { step: bookmark.step.saturating_add(1), next_key: Vec::new(), ..bookmark }
+            Bookmark { step: bookmark.step.saturating_add(1), next_key: Vec::new(), ..*bookmark }
         }
     };
     let schema = tx.schema_mut();

@@ -11,16 +11,13 @@ pub(crate) mod settling;
 
 use std::time::Duration;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
 use self::recovery::Recoverer;
 use self::settling::Expiry;
 use crate::commit::execution::{Execution, Writing};
 use crate::commit::lookup::Mismatches;
 use crate::commit::plan::Plan;
 use crate::commit::room::Room;
-use crate::commit::transaction::{Decision, Transaction};
+use crate::commit::transaction::{Handler, Write};
 use crate::commit::writer::{Provisional, Writer};
 use crate::fingerprint::prepared::Prepared;
 use crate::state::losses::Losses;
@@ -28,14 +25,15 @@ use crate::storage::backend::is_out_of_room;
 use crate::storage::settings::Settings;
 use crate::storage::volume::Volume;
 use crate::time::now::Now;
-use crate::types::error::{BoxError, Error, Result, catch_panic};
+use crate::types::error::{Error, Result, catch_panic};
 use crate::types::policy::Policy;
 use crate::types::progress::OnProgress;
 use crate::types::recovery::Recovery;
 use crate::types::repair::LostRows;
 use crate::types::reply::Reply;
 use crate::upkeep::budget::Budget;
-use crate::upkeep::compaction::{self, Compaction};
+use crate::upkeep::compaction;
+use crate::upkeep::compaction::Compaction;
 use crate::upkeep::full_sweep::FullSweep;
 use crate::upkeep::scheduler::{Scheduler, in_background, save_time};
 
@@ -66,12 +64,12 @@ pub(crate) struct Engine {
 
 impl Engine {
     /// Adds one operation to the group. Somebody must flush the writer afterwards.
-    pub fn apply<T: Serialize + DeserializeOwned>(
+    pub fn execute(
         &mut self,
-        operation: Prepared<T>,
+        operation: Prepared,
         mismatches: &mut Mismatches,
-        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
-    ) -> Provisional<Reply<T>> {
+        handler: Handler<'_>,
+    ) -> Provisional<Reply> {
         self.provisionally(|engine, now| {
             let found = match engine.writer.look_up(&operation, mismatches, now) {
                 Err(Error::Damaged(_)) if engine.recover_if_due() => {
@@ -80,19 +78,25 @@ impl Engine {
                 found => found,
             };
             match found? {
-                (_, Some(replay)) => replay.read(&operation),
+                (_, Some(replay)) => Ok(replay),
                 (hash, None) => engine.stage(Work::New, now, |it| it.run(operation, hash, handler)),
             }
         })
     }
 
     /// Adds a write without an id to the group.
-    pub fn write<A>(
-        &mut self,
-        write: impl FnOnce(&mut Transaction<'_>) -> Result<A, BoxError>,
-    ) -> Provisional<A> {
+    pub fn write(&mut self, write: Write<'_>) -> Provisional<()> {
         self.provisionally(|engine, now| {
             engine.stage(Work::New, now, |mut run| run.write(Writing::Application, write))
+        })
+    }
+
+    /// As [`write`](Self::write), for the library's own tables. It takes no revision.
+    pub fn write_own(&mut self, work: Work, write: Write<'_>) -> Provisional<()> {
+        self.provisionally(|engine, now| {
+            engine.stage(work, now, |mut run| {
+                run.room.check().and_then(|()| run.write(Writing::Library, write))
+            })
         })
     }
 
@@ -133,12 +137,24 @@ impl Engine {
         answer
     }
 
+    /// Deals with a failure or with damage, if there is any and the time for a try has come. Says whether the file has
+    /// been opened again.
+    pub fn recover_if_due(&mut self) -> bool {
+        let Some(trouble) = self.writer.shared.condition.trouble() else { return false };
+        let is_reopened =
+            self.recoverer.recover_if_due(trouble, &mut self.writer, &mut self.scheduler);
+        if is_reopened {
+            self.budget.forget_measurement();
+        }
+        is_reopened
+    }
+
     /// Lets the rows in a range that damage has taken read as absent.
     pub fn clear_lost_rows(&mut self, rows: &LostRows) -> Result<()> {
         let (mut writer, mut plan) = (self.writer.flush(), Plan::default());
         let (mut losses, cleared) = (Losses::clone(&writer.shared.state()?.losses), rows.to_span());
         losses.rows.retain(|span| !cleared.covers(span));
-        losses.add_edits(&mut plan.change.edits);
+        losses.add_edits(&mut plan.edits);
         writer.publish(plan)
     }
 
@@ -154,9 +170,6 @@ impl Engine {
         self.scheduler.cancel_lookahead();
         let compacted =
             compaction::compact(&mut self.writer.flush(), volume, settings, how, progress);
-        if let Ok(state) = self.writer.shared.state() {
-            self.recoverer.alarms = state.tables.alarms().clone();
-        }
         self.recover_if_due();
         self.budget.review_if_full(&mut self.writer);
         compacted
@@ -180,7 +193,7 @@ impl Engine {
         self.recover_if_due();
         let stepped = sweep.step(&mut self.writer.flush(), &mut self.scheduler.sweeper);
         if let Err(Error::Damaged(_)) = stepped {
-            self.recoverer.alarms.damage.raise();
+            self.writer.shared.condition.note_damage();
         }
         // After a repair, or a checkpoint that had no room, the sweep goes on from where the store stands.
         if self.recover_if_due() && sweep.may_resume() {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::load::Loaded;
 use super::recovery::Recoverer;
 use super::{Engine, load, migrate};
+use crate::commit::condition::ConditionCell;
 use crate::commit::migration::Migration;
 use crate::commit::shared::Shared;
 use crate::commit::writer::Writer;
@@ -122,8 +123,9 @@ pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<E
     if let Some(migrations) = &config.migrations {
         migrate::check(&view.state.manifest.schema, migrations)?;
     }
-    let recoverer = Recoverer::new(shared_volume.clone(), config, &view.state);
+    let recoverer = Recoverer::new(shared_volume.clone(), config);
     let shared = Arc::new(Shared::new(
+        ConditionCell::new(&database),
         view,
         config.limits,
         config.clock.clone(),

@@ -13,7 +13,7 @@ impl Engine {
     pub fn confirm_effects(&mut self, effects: &[Effect]) -> Result<()> {
         let shared = self.writer.shared.clone();
         self.change_effects(effects, |state, effect, plan| {
-            crate::outbox::edits::remove(state, &effect, &mut plan.change);
+            crate::outbox::edits::remove(state, &effect, &mut plan.edits);
             let had_failed =
                 lock(&shared.attempts).as_mut().is_some_and(|it| it.forget_effect(&effect));
             if had_failed || effect.parked.is_some() {
@@ -31,7 +31,7 @@ impl Engine {
             if effect.is_lost {
                 return;
             }
-            crate::outbox::edits::set_parked(&mut effect, reason, &mut plan.change.edits);
+            crate::outbox::edits::set_parked(&mut effect, reason, &mut plan.edits);
             plan.woken_lanes.extend(reason.is_none().then_some(effect.lane));
         })
     }
@@ -52,6 +52,6 @@ impl Engine {
             }
         }
         drop(state);
-        if plan.change.edits.is_empty() { Ok(()) } else { writer.publish(plan) }
+        if plan.edits.is_empty() { Ok(()) } else { writer.publish(plan) }
     }
 }

@@ -2,19 +2,17 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
 use super::{Engine, Work};
 use crate::claims::claim::{Claim, LeaseState, Settlement};
 use crate::claims::record;
 use crate::commit::execution::Execution;
 use crate::commit::group::Written;
-use crate::commit::transaction::{Transaction, no_effects};
+use crate::commit::transaction::{Settle, no_effects};
 use crate::commit::writer::Provisional;
 use crate::state::id_hash::IdHash;
 use crate::time::timestamp::StoreTime;
-use crate::types::error::{BoxError, Result};
+use crate::types::encoded::Encoded;
+use crate::types::error::Result;
 use crate::types::outcome::{Outcome, Rejection};
 
 const PAGE_CLAIMS: usize = 1024;
@@ -42,17 +40,18 @@ pub(super) struct Expiry {
 }
 
 impl Engine {
-    pub fn settle_page<T: Serialize + DeserializeOwned>(
+    pub fn settle_page(
         &mut self,
         walk: &mut Walk,
-        result_version: u32,
-        mut handler: impl FnMut(&Claim, &mut Transaction<'_>) -> Result<Option<Settlement<T>>, BoxError>,
+        result_version: Option<u32>,
+        handler: Settle<'_>,
     ) -> Result<Page> {
         self.visit_page(
             walk,
             |_| true,
             |run, hash, claim| {
                 let claim = claim.at(run.now.store);
+                let result_version = result_version.unwrap_or(claim.result_version);
                 match run.transact(Some(claim.id()), |tx| handler(&claim, tx))? {
                     (Some(it), written) => run
                         .settle(hash, Claim { result_version, ..claim }, it, written)
@@ -75,9 +74,9 @@ impl Engine {
             _ => true,
         };
         self.visit_page(walk, is_due, |run, hash, claim| match claim.lease {
-            LeaseState::Until(_) => run
-                .settle(hash, claim, Settlement::<()>::Expired, Written::default())
-                .map(|()| true),
+            LeaseState::Until(_) => {
+                run.settle(hash, claim, Settlement::Expired, Written::default()).map(|()| true)
+            }
             // Its age counts from now.
             _ => {
                 run.lapse(hash, claim);
@@ -166,11 +165,11 @@ impl Engine {
 }
 
 impl Execution<'_> {
-    fn settle<T: Serialize + DeserializeOwned>(
+    fn settle(
         mut self,
         hash: IdHash,
         claim: Claim,
-        settlement: Settlement<T>,
+        settlement: Settlement<Encoded>,
         written: Written,
     ) -> Result<()> {
         let outcome = match settlement {

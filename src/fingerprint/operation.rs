@@ -6,122 +6,134 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::canonical::{Canonical, NULL, STRING, SetsInMaps};
+use super::payload::{JsonText, RawBytes};
 use super::prepared::{Prepared, Spelling};
 use super::{outline, typed};
 use crate::types::encoded::Encoded;
 use crate::types::error::Result;
 use crate::types::id::{OperationId, check_name};
 use crate::types::intent::{Fingerprint, Intent};
-use crate::types::limits::{self, Limits};
-use crate::types::receipt::ResultType;
+use crate::types::limits;
+use crate::types::limits::Limits;
 
 const CANONICAL_VERSION: u8 = 1;
 
-/// An id and an intent, whose result is a `T`.
+/// What an operation asks for. Only its fingerprint is stored.
 ///
-/// The **intent** is the kind, the payload with its version, and the links made by
-/// [`resolves`](Self::resolves) and [`corrects`](Self::corrects). A retry must repeat it.
-/// Everything else may differ between attempts.
-///
-/// The payload is any `Serialize` value, [`JsonText`](crate::JsonText) or
-/// [`RawBytes`](crate::RawBytes). Only its fingerprint is stored. The order of map entries and
-/// struct fields and the width of integers do not matter, and a field that is `None` counts as
-/// absent. The order of a sequence matters: see [`unordered`](crate::unordered) for a `HashSet`.
-/// In a patch, an `Option<Option<T>>` tells absent from null, unless it is serialized by serde_with's
-/// `double_option`; use that as `deserialize_with` alone.
-/// Keep transport details, such as the time of the attempt, out of it with
-/// `#[serde(skip_serializing)]`.
-///
-/// Nothing is checked until the operation is executed.
-///
-/// ```
-/// use counterfoil::{JsonText, Operation, OperationId};
-///
-/// let id = OperationId::new("shop-1", "op_72a")?;
-/// let operation: Operation<u64> = Operation::new(id, "stock.take", JsonText(r#"{"count": 2}"#))
-///     .after("op_71d")
-///     .detail("taken by the night shift");
-/// # Ok::<(), counterfoil::Error>(())
-/// ```
+/// JSON text, CBOR and a Rust value of the same shape have the same fingerprint, so a retry may come in any of them.
+pub struct Payload<'a>(Box<dyn Erased + 'a>);
+
+impl<'a> Payload<'a> {
+    /// JSON text, compared as [`JsonText`] is. It is checked when the operation is executed.
+    #[must_use]
+    pub fn json(text: &'a str) -> Self {
+        Self::of(JsonText(text))
+    }
+
+    /// Bytes, compared exactly.
+    #[must_use]
+    pub fn bytes(bytes: &'a [u8]) -> Self {
+        Self::of(RawBytes(bytes))
+    }
+
+    /// One item of CBOR, compared by its value.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unreadable`](crate::Error::Unreadable) if it has a part that serde has no form for.
+    pub fn cbor(value: &Encoded) -> Result<Self> {
+        value.decode::<ciborium::Value>().map(Self::of)
+    }
+
+    pub(crate) fn of(value: impl Serialize + Send + 'a) -> Self {
+        Self(Box::new(value))
+    }
+}
+
+/// Leaves out the contents, which may be private.
+impl fmt::Debug for Payload<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Payload")
+    }
+}
+
+enum Detail<'a> {
+    Encoded(Encoded),
+    /// It is encoded once the store's limit is known, so that a huge one is refused before it is built.
+    Value(Box<dyn Erased + 'a>),
+}
+
+/// An id and an intent. The typed [`Operation`](crate::Operation) says what each part means.
 #[must_use]
-pub struct Operation<'a, T> {
+pub struct Operation<'a> {
     id: OperationId,
     kind: String,
-    payload: Box<dyn Erased + 'a>,
+    payload: Payload<'a>,
     payload_version: u32,
-    older_payloads: Vec<(u32, Box<dyn Erased + 'a>)>,
+    older_payloads: Vec<(u32, Payload<'a>)>,
     resolves: Option<String>,
     corrects: Option<String>,
     after: Vec<String>,
-    detail: Option<Box<dyn Erased + 'a>>,
-    result_type: ResultType<T>,
+    detail: Option<Detail<'a>>,
+    result_version: u32,
 }
 
-impl<'a, T> Operation<'a, T> {
-    /// An operation whose payload and result have version 1. The `kind` is 1 to 255 bytes and
-    /// is stored, so spell it out instead of deriving it from a type's name.
-    pub fn new(
-        id: OperationId,
-        kind: impl Into<String>,
-        payload: impl Serialize + Send + 'a,
-    ) -> Self {
+impl<'a> Operation<'a> {
+    /// An operation whose payload and result have version 1.
+    pub fn new(id: OperationId, kind: String, payload: Payload<'a>) -> Self {
         Self {
             id,
-            kind: kind.into(),
-            payload: Box::new(payload),
+            kind,
+            payload,
             payload_version: 1,
             older_payloads: Vec::new(),
             resolves: None,
             corrects: None,
             after: Vec::new(),
             detail: None,
-            result_type: ResultType::default(),
+            result_version: 1,
         }
     }
 
-    /// Sets the payload's version. Raise it when the same intent gets another shape; a new
-    /// optional field needs no new version.
+    /// Sets the payload's version.
     pub fn payload_version(self, payload_version: u32) -> Self {
         Self { payload_version, ..self }
     }
 
-    /// Gives the same intent as it was spelled under an older `version`, so that a retry matches
-    /// a receipt from before the upgrade. Without it, such a retry is a mismatch.
-    pub fn older_payload(mut self, version: u32, payload: impl Serialize + Send + 'a) -> Self {
-        self.older_payloads.push((version, Box::new(payload)));
+    /// Gives the same intent as it was spelled under an older `version`.
+    pub fn older_payload(mut self, version: u32, payload: Payload<'a>) -> Self {
+        self.older_payloads.push((version, payload));
         self
     }
 
-    /// Sets the version of the result, and how older ones are read.
-    pub fn result_type(self, result_type: ResultType<T>) -> Self {
-        Self { result_type, ..self }
+    /// Sets the version that a new result is stored with. A replay has the one in its receipt.
+    pub fn result_version(self, result_version: u32) -> Self {
+        Self { result_version, ..self }
     }
 
     /// Settles the review with this key in the same scope, if the operation is accepted.
-    /// If no such review is open, the handler does not run and the operation is rejected under
-    /// [`Rejection::NO_OPEN_REVIEW`](crate::Rejection::NO_OPEN_REVIEW).
-    pub fn resolves(self, key: impl Into<String>) -> Self {
-        Self { resolves: Some(key.into()), ..self }
+    pub fn resolves(self, key: String) -> Self {
+        Self { resolves: Some(key), ..self }
     }
 
     /// Corrects the operation with this key in the same scope, if this one is accepted.
-    /// If that was never seen, the handler does not run and the operation is rejected under
-    /// [`Rejection::NOTHING_TO_CORRECT`](crate::Rejection::NOTHING_TO_CORRECT).
-    pub fn corrects(self, key: impl Into<String>) -> Self {
-        Self { corrects: Some(key.into()), ..self }
+    pub fn corrects(self, key: String) -> Self {
+        Self { corrects: Some(key), ..self }
     }
 
-    /// Adds a dependency: unless the operation with this key in the same scope was accepted,
-    /// this one is [not attempted](crate::Error::NotAttempted). A replay ignores dependencies.
-    pub fn after(mut self, key: impl Into<String>) -> Self {
-        self.after.push(key.into());
+    /// Adds a dependency on the operation with this key in the same scope.
+    pub fn after(mut self, key: String) -> Self {
+        self.after.push(key);
         self
     }
 
-    /// Keeps `detail` (an author, a display text, the payload itself) on the receipt until
-    /// retention makes it compact.
-    pub fn detail(self, detail: impl Serialize + Send + 'a) -> Self {
-        Self { detail: Some(Box::new(detail)), ..self }
+    /// Keeps `detail` on the receipt until retention makes it compact.
+    pub fn detail(self, detail: Encoded) -> Self {
+        Self { detail: Some(Detail::Encoded(detail)), ..self }
+    }
+
+    pub(crate) fn detail_of(self, detail: impl Serialize + Send + 'a) -> Self {
+        Self { detail: Some(Detail::Value(Box::new(detail))), ..self }
     }
 
     /// The fingerprint of the intent, as a store with these limits would record it.
@@ -132,7 +144,7 @@ impl<'a, T> Operation<'a, T> {
     /// for a blank or overlong name, broken JSON, a duplicated member, a NaN or an infinity.
     pub fn fingerprint(&self, limits: &Limits) -> Result<Fingerprint> {
         limits.validate()?;
-        let (version, payload) = (self.payload_version, &*self.payload);
+        let (version, payload) = (self.payload_version, &*self.payload.0);
         Ok(self.spell(version, payload, SetsInMaps::NoneMet, limits, false)?.0.fingerprint)
     }
 
@@ -169,7 +181,7 @@ impl<'a, T> Operation<'a, T> {
     }
 
     /// Does the checking, hashing and encoding that needs no lock.
-    pub(crate) fn prepare(self, limits: &Limits, outlines: bool) -> Result<Prepared<T>> {
+    pub(crate) fn prepare(self, limits: &Limits, outlines: bool) -> Result<Prepared> {
         limits::check("an operation", self.after.len(), limits.batch_operations, "dependencies")?;
         self.after.iter().try_for_each(|key| check_name("key of a dependency", key))?;
         let mut unsorted = Vec::new();
@@ -182,13 +194,22 @@ impl<'a, T> Operation<'a, T> {
             }
             Ok(spelling)
         };
-        let Spelling { fingerprint, outline, .. } = take(self.payload_version, &*self.payload)?;
-        let older = self.older_payloads.iter().map(|(version, payload)| take(*version, &**payload));
+        let Spelling { fingerprint, outline, .. } = take(self.payload_version, &*self.payload.0)?;
+        let older =
+            self.older_payloads.iter().map(|(version, payload)| take(*version, &*payload.0));
         let mut older_spellings = older.collect::<Result<Vec<_>>>()?;
         older_spellings.extend(unsorted);
+        let detail = self.detail.map(|detail| match detail {
+            Detail::Value(value) => value.encode_detail(limits),
+            Detail::Encoded(detail) => {
+                limits::check("the detail", detail.as_bytes().len(), limits.detail_bytes, "bytes")
+                    .map(|()| detail)
+            }
+        });
+        let detail = detail.transpose()?;
         Ok(Prepared {
             older_spellings,
-            detail: self.detail.map(|detail| detail.encode_detail(limits)).transpose()?,
+            detail: detail,
             intent: Intent {
                 issue: self.id.issue(false),
                 id: self.id,
@@ -200,13 +221,13 @@ impl<'a, T> Operation<'a, T> {
                 outline,
             },
             after: self.after,
-            result_type: self.result_type,
+            result_version: self.result_version,
         })
     }
 }
 
 /// Leaves out the payload and the detail, which may be private.
-impl<T> fmt::Debug for Operation<'_, T> {
+impl fmt::Debug for Operation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Operation");
         fields.field("id", &self.id).field("kind", &self.kind).finish_non_exhaustive()

@@ -5,16 +5,15 @@ use crate::types::difference::Difference;
 use crate::types::encoded::Encoded;
 use crate::types::intent::{Fingerprint, Intent};
 use crate::types::outline::Outline;
-use crate::types::receipt::ResultType;
 
 /// A valid operation that borrows nothing.
-pub(crate) struct Prepared<T> {
+pub(crate) struct Prepared {
     /// Its issue time is only the stated one, until a store has read the key under its policy.
     pub intent: Intent,
     pub older_spellings: Vec<Spelling>,
     pub after: Vec<String>,
     pub detail: Option<Encoded>,
-    pub result_type: ResultType<T>,
+    pub result_version: u32,
 }
 
 /// An intent as one version of its payload has it.
@@ -24,7 +23,7 @@ pub(crate) struct Spelling {
     pub outline: Option<Outline>,
 }
 
-impl<T> Prepared<T> {
+impl Prepared {
     /// About what it holds beyond its own size.
     pub fn heap_bytes(&self) -> usize {
         let Intent { id, kind, resolves, corrects, outline, .. } = &self.intent;

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::intent::{Checked, Recorded};
 use super::records::{ACCOUNTS, Account, ENTRIES, ON_TOP, QUEUE, Record, payloads};
-use crate::commit::transaction::Transaction;
+use crate::api::transaction::Transaction;
 use crate::time::timestamp::Timestamp;
 use crate::types::error::{Error, Result};
 

@@ -13,11 +13,11 @@ use super::entry::{Entry, Handover};
 use super::intent::{Intent, Recorded};
 use super::records::{ACCOUNTS, ENTRIES, ON_TOP, Record, payloads, states};
 use super::transport::ServerReceipt;
-use crate::commit::transaction::Transaction;
+use crate::api::operation::Operation;
+use crate::api::snapshot::Snapshot;
+use crate::api::store::Store;
+use crate::api::transaction::Transaction;
 use crate::engine::Work;
-use crate::fingerprint::operation::Operation;
-use crate::store::handle::Store;
-use crate::store::snapshot::Snapshot;
 use crate::time::timestamp::Timestamp;
 use crate::types::error::{BoxError, Error, Result};
 use crate::types::id::OperationId;
@@ -117,7 +117,7 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
             });
             Ok(each.collect())
         };
-        self.store.write_without_receipt(Work::New, record)
+        self.store.write_own(Work::New, record)
     }
 
     /// Records an intent together with a change to the store's own tables, which runs only if the
@@ -273,7 +273,7 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
         scope: &str,
         act: impl FnOnce(&mut Books<'_, '_>) -> Result<A>,
     ) -> Result<A> {
-        self.store.write_without_receipt(Work::Open, |tx| Books::with(tx, scope, act))
+        self.store.write_own(Work::Open, |tx| Books::with(tx, scope, act))
     }
 
     /// The store's best date, as in a generated key.

@@ -4,8 +4,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::records::Record;
-use crate::fingerprint::operation::Operation;
-use crate::store::handle::Store;
+use crate::api::operation::Operation;
+use crate::api::store::Store;
 use crate::time::timestamp::Timestamp;
 use crate::types::encoded::Encoded;
 use crate::types::error::{Error, Result};

@@ -5,7 +5,7 @@ use ciborium::Value;
 use serde::{Deserialize, Serialize};
 
 use super::pace::Pace;
-use crate::rows::table::Table;
+use crate::api::tables::Table;
 use crate::time::timestamp::Timestamp;
 use crate::types::id::OperationId;
 

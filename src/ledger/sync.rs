@@ -22,7 +22,7 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
         transport: &mut (impl Transport<P> + ?Sized),
         options: &SyncOptions,
     ) -> Result<Synced> {
-        let clock = self.store.clock_source()?;
+        let clock = self.store.raw().clock_source()?;
         let started = clock.elapsed();
         let left = || options.deadline.saturating_sub(clock.elapsed().saturating_sub(started));
         let mut run = Run::new(self, transport, &left, options.batch_operations.max(1));

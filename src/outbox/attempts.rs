@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 
 use super::effect::{Effect, Failures};
+use crate::rows::parts::KeyPart;
 use crate::rows::table::Table;
 use crate::state::seq::Seq;
 
@@ -16,7 +17,17 @@ const ENTRY_BYTES: usize = 32;
 
 /// The lane, the two parts of the effect's order, its failures and the last error.
 pub(crate) type Saved = Vec<(String, u64, u32, u32, String)>;
-pub(crate) const SAVED: Table<u8, Saved> = Table::reserved("counterfoil.outbox.attempts");
+pub(crate) const SAVED_KEY: &[KeyPart] = &[KeyPart::Unsigned(0)];
+
+/// The table whose one row has the saved attempts.
+pub(crate) fn saved_table() -> Table<'static> {
+    Table {
+        name: "counterfoil.outbox.attempts",
+        key_form: b"u8"[..].into(),
+        version: 1,
+        is_reserved: true,
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Attempts {

@@ -3,7 +3,6 @@
 use super::effect::Effect;
 use super::record;
 use crate::receipts::pins;
-use crate::state::change::Change;
 use crate::state::durable::State;
 use crate::storage::area::Area;
 use crate::storage::edits::Edits;
@@ -17,10 +16,10 @@ pub(crate) fn add(effect: &Effect, edits: &mut Edits) {
     edits.put(Area::Pins, record::encode_pin(effect));
 }
 
-pub(crate) fn remove(state: &State, effect: &Effect, change: &mut Change) {
-    change.edits.remove(Area::Outbox, record::key(&effect.lane, effect.order));
-    pins::unpin(state, effect.order.0, record::pin_key(effect.order), &mut change.edits);
-    change.freed_bytes += (effect.body.len() + 2 * effect.lane.len()) as u64;
+pub(crate) fn remove(state: &State, effect: &Effect, edits: &mut Edits) {
+    edits.remove(Area::Outbox, record::key(&effect.lane, effect.order));
+    pins::unpin(state, effect.order.0, record::pin_key(effect.order), edits);
+    edits.freed_bytes += (effect.body.len() + 2 * effect.lane.len()) as u64;
 }
 
 /// Parks an effect for `reason`, or without one lets it be delivered again.

@@ -12,8 +12,8 @@ use super::sink::{Failure, FailureKind};
 use crate::kind::repairing::unless_damaged;
 use crate::outbox::effect::{Effect, Order};
 use crate::outbox::lanes::LaneCursor;
-use crate::store::handle::Store;
-use crate::store::internal::OutboxFeed;
+use crate::raw::handle::Store;
+use crate::raw::internal::OutboxFeed;
 use crate::types::backoff::Backoff;
 use crate::types::error::{Error, Result, Retry, catch_panic};
 

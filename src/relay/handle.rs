@@ -1,10 +1,10 @@
 //! Starts and stops a relay.
 
-use std::fmt;
 use std::pin::pin;
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
+use std::{fmt, thread};
 
 use futures_util::future::{Either, join_all, select};
 
@@ -12,8 +12,9 @@ use super::carrier::{Carrier, Stretch, carry_each};
 use super::dispatcher::{Dispatcher, Settings};
 use super::inbox::Inbox;
 use super::sink::{AsyncSink, Failure, Sink};
+use crate::api::store::Store;
 use crate::outbox::effect::Effect;
-use crate::store::handle::Store;
+use crate::raw;
 use crate::types::backoff::Backoff;
 use crate::types::error::{Error, Result};
 
@@ -42,7 +43,7 @@ const MAX_CONCURRENCY: usize = 1024;
 #[derive(Clone)]
 #[must_use]
 pub struct Relay {
-    store: Store,
+    store: raw::Store,
     settings: Settings,
 }
 
@@ -56,7 +57,7 @@ impl Relay {
             max_attempts: None,
             max_age: None,
         };
-        Self { store: store.clone(), settings }
+        Self { store: store.raw().clone(), settings }
     }
 
     /// Sets how many lanes are delivered at once, from 1 to 1,024. Default: 8.

@@ -10,7 +10,7 @@ use crate::time::timestamp::Timestamp;
 #[derive(Debug, Clone, Copy)]
 pub struct Sealed(());
 
-pub(super) const SEALED: Sealed = Sealed(());
+pub(crate) const SEALED: Sealed = Sealed(());
 
 /// A type that can be the key of a [`Table`](crate::Table): `String`, `Vec<u8>`, `[u8; N]`, an integer of a fixed
 /// width, a [`Timestamp`], a `uuid::Uuid`, a [newtype](crate::newtype_key) of one, or a tuple of up to six of

@@ -2,13 +2,11 @@
 
 use std::sync::{Mutex, OnceLock};
 
-use serde::de::DeserializeOwned;
-
-use super::key::{AsKey, TableKey};
-use super::lost;
-use super::span::{self, Span, Spans};
-use super::table::{Row, Table};
+use super::parts::KeyPart;
+use super::span::{Span, Spans};
+use super::table::{Table, UntypedRow};
 use super::writes::Writes;
+use super::{lost, span};
 use crate::state::durable::State;
 use crate::state::schema::Schema;
 use crate::storage::area::Area;
@@ -49,22 +47,29 @@ impl<'a> Layers<'a> {
         Self { state, schema, writes: writes.map(Some), notes: Some(notes) }
     }
 
-    pub fn row<K: TableKey, V: DeserializeOwned>(
+    /// Gives what `read` makes of the stored row under `key`. It fails if damage may have taken that row.
+    pub fn row<T>(
         self,
-        table: Table<K, V>,
-        key: &impl AsKey<K>,
-    ) -> Result<Option<Row<V>>> {
-        let key = table.stored_key(key);
+        table: &Table<'_>,
+        key: &[u8],
+        read: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.noted(self.check_key_form(table).and_then(|()| {
-            let row = self.get(&key, |stored| table.read_row(&key, stored))?;
+            let row = self.get(key, read)?;
             if row.is_none()
                 && !self.state.losses.rows.is_empty()
-                && self.layers().all(|it| it.get(&key).is_none())
+                && self.layers().all(|writes| writes.get(key).is_none())
             {
-                lost::check(&self.state.losses, &key, &span::after(&key))?;
+                lost::check(&self.state.losses, key, &span::after(key))?;
             }
             Ok(row)
         }))
+    }
+
+    /// As [`row`](Self::row), by the parts of its key.
+    pub fn untyped_row(self, table: &Table<'_>, key: &[KeyPart]) -> Result<Option<UntypedRow>> {
+        let key = table.stored_key(key)?;
+        self.row(table, &key, |stored| table.read_row(&key, stored))
     }
 
     /// A row that damage may have taken counts as absent here.
@@ -76,15 +81,15 @@ impl<'a> Layers<'a> {
     }
 
     /// Fails if the table has rows under keys of another form.
-    pub fn check_key_form<K: TableKey, V>(self, table: Table<K, V>) -> Result<()> {
-        let (noted, form) = (self.schema.tables.get(table.name), table.key_form());
+    pub fn check_key_form(self, table: &Table<'_>) -> Result<()> {
+        let (noted, form) = (self.schema.tables.get(table.name), &table.key_form);
         if table.is_reserved || noted.is_some_and(|it| it.key_form.as_bytes() == &form[..]) {
             return Ok(());
         }
         // A table with no noted form, as in a converted store, is judged by its first and last keys.
         for end in [End::First, End::Last] {
             match self.find(&mut span::of_table(table.name), end)? {
-                Some((key, _)) if noted.is_some() || table.read_key(&key).is_err() => {}
+                Some((key, _)) if noted.is_some() || table.read_key(&key).is_none() => {}
                 _ => return Ok(()),
             }
         }

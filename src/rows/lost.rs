@@ -2,9 +2,6 @@
 
 use std::fmt;
 
-use super::key::{AsKey, TableKey};
-use super::span;
-use super::table::Table;
 use crate::kind::repairing::Repairing;
 use crate::state::losses::Losses;
 use crate::storage::gap::KeySpan;
@@ -32,18 +29,6 @@ impl From<&KeySpan> for LostRows {
 }
 
 impl LostRows {
-    /// Whether the row under `key` lies in the range.
-    pub fn contains<K: TableKey, V>(&self, table: Table<K, V>, key: impl AsKey<K>) -> bool {
-        self.to_span().contains(&table.stored_key(&key))
-    }
-
-    /// Whether any row of `table` may lie in the range.
-    #[must_use]
-    pub fn touches<K: TableKey, V>(&self, table: Table<K, V>) -> bool {
-        let keys = span::of_table(table.name);
-        self.start[..] < keys.end[..] && self.to_span().reaches_past(&keys.start)
-    }
-
     pub(crate) fn to_span(&self) -> KeySpan {
         KeySpan { start: self.start.clone(), end: self.end.clone() }
     }

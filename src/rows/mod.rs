@@ -3,7 +3,7 @@
 #[cfg(feature = "export")]
 pub(crate) mod export;
 pub(crate) mod key;
-pub(crate) mod keys;
+
 pub(crate) mod layers;
 pub(crate) mod listing;
 pub(crate) mod lost;

@@ -44,13 +44,13 @@ impl fmt::Display for KeyPart {
 }
 
 /// `None` unless the key has this form.
-pub(super) fn read(form: &str, mut key: &[u8]) -> Option<Vec<KeyPart>> {
+pub(crate) fn read(form: &str, mut key: &[u8]) -> Option<Vec<KeyPart>> {
     let parts = form.split(',').map(|part| read_part(part, &mut key)).collect::<Option<_>>();
     parts.filter(|_| key.is_empty())
 }
 
 /// Takes as strings whatever parts at the start look like them.
-pub(super) fn guess(mut key: &[u8]) -> Vec<KeyPart> {
+pub(crate) fn guess(mut key: &[u8]) -> Vec<KeyPart> {
     let (mut parts, mut rest) = (Vec::new(), key);
     while let Some(text) = String::read(&mut rest, SEALED).filter(|it| !it.is_empty()) {
         parts.push(KeyPart::Text(text));
@@ -61,7 +61,7 @@ pub(super) fn guess(mut key: &[u8]) -> Vec<KeyPart> {
 }
 
 /// A key as it is spelled in Rust, if it has this form, and otherwise its bytes.
-pub(super) fn show(form: &str, key: &[u8]) -> String {
+pub(crate) fn show(form: &str, key: &[u8]) -> String {
     match read(form, key).as_deref() {
         Some([part]) => part.to_string(),
         Some(parts) => {
@@ -85,8 +85,29 @@ macro_rules! parts_with_integers {
             }
         }
 
+        /// Adds a part, unless it is not of this form. An integer may be of either variant, if it fits.
+        pub(crate) fn write_value(form: &str, part: &KeyPart, key: &mut StoredKey) -> Option<()> {
+            match (form, part) {
+                $($((stringify!($integer), KeyPart::Unsigned(number)) => <$integer>::try_from(*number).ok()?.write(key, SEALED),
+                (stringify!($integer), KeyPart::Signed(number)) => <$integer>::try_from(*number).ok()?.write(key, SEALED),)*)*
+                ("string", KeyPart::Text(text)) => write_escaped(text.as_bytes(), key),
+                ("bytes", KeyPart::Bytes(bytes)) => write_escaped(bytes, key),
+                ("uuid", KeyPart::Uuid(uuid)) => uuid.write(key, SEALED),
+                ("time", KeyPart::Time(time)) => time.write(key, SEALED),
+                (_, KeyPart::Bytes(bytes)) if array_length(form) == Some(bytes.len()) => key.extend_from_slice(bytes),
+                _ => return None,
+            }
+            Some(())
+        }
+
+        /// Whether this names a part exactly as a typed key would, since forms are compared as text.
+        pub(crate) fn is_form(form: &str) -> bool {
+            matches!(form, $($(stringify!($integer) |)*)* "string" | "bytes" | "uuid" | "time")
+                || array_length(form).is_some_and(|length| form == format!("array{length}"))
+        }
+
         /// Adds a part that is given as text. The `last` may be only the start of a string or of bytes.
-        pub(super) fn write_part(form: &str, text: &str, last: bool, key: &mut StoredKey) -> Option<()> {
+        pub(crate) fn write_part(form: &str, text: &str, last: bool, key: &mut StoredKey) -> Option<()> {
             match form {
                 $($(stringify!($integer) => text.parse::<$integer>().ok()?.write(key, SEALED),)*)*
                 "string" | "bytes" => {

@@ -1,159 +1,169 @@
-//! Typed tables.
+//! A table of the application's, by its name and the form of its keys.
 
 use std::fmt;
-use std::marker::PhantomData;
+use std::ops::Bound;
 
-use serde::de::DeserializeOwned;
-
-use super::key::{AsKey, SEALED, TableKey};
-use super::parts;
-use super::{record, span};
+use super::parts::KeyPart;
+use super::span::Span;
+use super::{parts, record, span};
 use crate::storage::key::{StoredKey, read_escaped};
-use crate::types::encoded::{self, Encoded};
-use crate::types::error::{BoxError, Error, Result};
-use crate::types::receipt::{Revision, Upgrade};
+use crate::types::encoded::Encoded;
+use crate::types::error::{Error, Result};
+use crate::types::receipt::Revision;
 
 /// A longer key is cut short in a message.
 const SHOWN_CHARACTERS: usize = 100;
 
-/// Names a table of the application's state, with keys `K` and values `V`.
-///
-/// A table exists while it has a row. The store notes the form of its keys, and refuses another; a
-/// [`Migration`](crate::Migration) can change it. Values are any type that serde can write and read back, and may grow
-/// in the ways that they could in JSON. Names that start with `counterfoil.` are the library's own.
-///
-/// ```
-/// use counterfoil::Table;
-///
-/// const STOCK: Table<String, u64> = Table::new("stock");
-/// const READINGS: Table<(String, i64), f64> = Table::new("readings");
-/// ```
-pub struct Table<K, V> {
-    pub(crate) name: &'static str,
+/// Names a table of the application's state. It is the same table as the typed [`Table`](crate::Table) of that name.
+#[derive(Clone)]
+pub struct Table<'a> {
+    pub(crate) name: &'a str,
+    /// ASCII. A typed table writes it for each call, so it stays off the heap.
+    pub(crate) key_form: StoredKey,
     pub(crate) version: u32,
-    upgrade: Option<Upgrade<V>>,
     /// The library itself has named it.
     pub(crate) is_reserved: bool,
-    key: PhantomData<fn() -> K>,
 }
 
-impl<K: TableKey, V> Table<K, V> {
-    /// The table with this name, whose rows have version 1.
+impl<'a> Table<'a> {
+    /// The table with this name, whose rows have version 1. `key_form` names the parts of its keys, with commas between:
+    /// `string`, `bytes`, `uuid`, `time`, an array such as `array16`, or an integer type from `u8` to `i128`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for any other form.
+    pub fn new(name: &'a str, key_form: &str) -> Result<Self> {
+        if let Some(part) = key_form.split(',').find(|part| !parts::is_form(part)) {
+            return Err(Error::invalid("form of key", format_args!("{part:?} is no kind of part")));
+        }
+        Ok(Self { name, key_form: key_form.as_bytes().into(), version: 1, is_reserved: false })
+    }
+
+    /// Writes rows with this version. An older row is read as it is, with its own version, and a newer one gives
+    /// [`Error::Newer`].
     #[must_use]
-    pub const fn new(name: &'static str) -> Self {
-        Self { name, version: 1, upgrade: None, is_reserved: false, key: PhantomData }
+    pub fn version(self, version: u32) -> Self {
+        Self { version, ..self }
     }
 
-    /// Writes rows with this version, and reads older ones through `upgrade`, which is told theirs. A release
-    /// that knows only an older version then gets [`Error::Newer`] for those rows, and cannot overwrite or remove them.
-    ///
-    /// ```
-    /// use counterfoil::Table;
-    ///
-    /// #[derive(serde::Serialize, serde::Deserialize)]
-    /// struct Wallet { cents: u64, limit: u64 }
-    ///
-    /// const WALLETS: Table<String, Wallet> =
-    ///     Table::new("wallets").version(2, |_, old| Ok(Wallet { cents: old.decode()?, limit: 5000 }));
-    /// ```
-    #[must_use]
-    pub const fn version(
-        self,
-        version: u32,
-        upgrade: fn(u32, &Encoded) -> Result<V, BoxError>,
-    ) -> Self {
-        Self { version, upgrade: Some(upgrade), ..self }
+    pub(crate) fn key_form(&self) -> &str {
+        std::str::from_utf8(&self.key_form).unwrap_or_default()
     }
 
-    pub(crate) const fn reserved(name: &'static str) -> Self {
-        Self::new(name).renamed(name)
+    pub(crate) fn stored_key(&self, key: &[KeyPart]) -> Result<StoredKey> {
+        if key.len() < self.key_form().split(',').count() {
+            return Err(self.misfit(key.len()));
+        }
+        self.stored_prefix(key)
     }
 
-    /// The same rows under a name of the library's own.
-    pub(crate) const fn renamed(self, name: &'static str) -> Self {
-        Self { name, is_reserved: true, ..self }
+    pub(crate) fn span(&self, keys: Keys<'_>) -> Result<Span> {
+        let starting_with = |parts| self.stored_prefix(parts).map(span::starting_with);
+        let Span { start, end } = starting_with(keys.prefix)?;
+        let start = match keys.start {
+            Bound::Included(parts) => start.max(starting_with(parts)?.start),
+            Bound::Excluded(parts) => start.max(starting_with(parts)?.end),
+            Bound::Unbounded => start,
+        };
+        let end = match keys.end {
+            Bound::Included(parts) => end.min(starting_with(parts)?.end),
+            Bound::Excluded(parts) => end.min(starting_with(parts)?.start),
+            Bound::Unbounded => end,
+        };
+        Ok(start..end)
     }
 
-    pub(crate) fn stored_key(self, key: &impl AsKey<K>) -> StoredKey {
-        let mut stored = span::prefix_of(self.name);
-        key.write(&mut stored, SEALED);
-        stored
+    fn stored_prefix(&self, key: &[KeyPart]) -> Result<StoredKey> {
+        let (mut stored, mut forms) = (span::prefix_of(self.name), self.key_form().split(','));
+        for (at, part) in key.iter().enumerate() {
+            forms
+                .next()
+                .and_then(|form| parts::write_value(form, part, &mut stored))
+                .ok_or_else(|| self.misfit(at))?;
+        }
+        Ok(stored)
     }
 
-    pub(crate) fn key_form(self) -> StoredKey {
-        let mut form = StoredKey::new();
-        K::write_form(&mut form, SEALED);
-        form
+    fn misfit(&self, at: usize) -> Error {
+        let (name, form, part) = (self.name, self.key_form(), at + 1);
+        Error::invalid(
+            "key",
+            format_args!(
+                "the keys of {name:?} are ({form}), and part {part} is missing or does not fit"
+            ),
+        )
     }
 
-    pub(crate) fn read_key(self, stored: &[u8]) -> Result<K> {
-        let mut rest = stored;
-        let key = read_escaped(&mut rest).and_then(|_name| K::read(&mut rest, SEALED));
-        key.filter(|_| rest.is_empty()).ok_or_else(|| {
-            Error::Unreadable(format!("{} has a key of another type", self.describe(stored)))
-        })
+    /// The parts of a stored key, unless it has another form.
+    pub(crate) fn read_key(&self, mut stored: &[u8]) -> Option<Vec<KeyPart>> {
+        read_escaped(&mut stored).and_then(|_name| parts::read(self.key_form(), stored))
     }
 
-    /// Fails if a newer release has written the row.
-    pub(crate) fn check_version(self, key: &[u8], version: u32) -> Result<()> {
-        if version > self.version {
+    /// Fails if a newer release of the application has written the row.
+    pub(crate) fn open_row<'s>(&self, key: &[u8], stored: &'s [u8]) -> Result<record::Stored<'s>> {
+        let row = record::decode(key, stored)?;
+        if row.version > self.version {
             return Err(Error::Newer(format!(
-                "{} has version {version}, not {}",
+                "{} has version {}, not {}",
                 self.describe(key),
+                row.version,
                 self.version
             )));
         }
-        Ok(())
+        Ok(row)
     }
 
-    pub(crate) fn read_row(self, key: &[u8], stored: &[u8]) -> Result<Row<V>>
-    where
-        V: DeserializeOwned,
-    {
-        let record::Stored { revision, version, value } = record::decode(key, stored)?;
-        self.check_version(key, version)?;
-        let value = match self.upgrade.filter(|_| version < self.version) {
-            Some(upgrade) => {
-                upgrade(version, &Encoded(value.into())).map_err(|error| error.to_string())
-            }
-            None => encoded::read(value),
-        };
-        let value =
-            value.map_err(|why| Error::Unreadable(format!("{}: {why}", self.describe(key))))?;
-        Ok(Row { value, revision })
+    pub(crate) fn read_row(&self, key: &[u8], stored: &[u8]) -> Result<UntypedRow> {
+        let parts = self.read_key(key).ok_or_else(|| self.foreign_key(key))?;
+        let record::Stored { revision, version, value } = self.open_row(key, stored)?;
+        Ok(UntypedRow { key: parts, value: Encoded(value.into()), revision, version })
     }
 
-    pub(crate) fn describe(self, mut stored: &[u8]) -> String {
+    pub(crate) fn foreign_key(&self, stored: &[u8]) -> Error {
+        Error::Unreadable(format!("{} has a key of another type", self.describe(stored)))
+    }
+
+    pub(crate) fn describe(&self, mut stored: &[u8]) -> String {
         read_escaped(&mut stored);
-        let key = parts::show(&String::from_utf8_lossy(&self.key_form()), stored);
-        format!(
-            "the row {} of table {:?}",
-            String::from_iter(key.chars().take(SHOWN_CHARACTERS)),
-            self.name
-        )
+        let key =
+            String::from_iter(parts::show(self.key_form(), stored).chars().take(SHOWN_CHARACTERS));
+        format!("the row {key} of table {:?}", self.name)
     }
 }
 
-impl<K, V> Clone for Table<K, V> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<K, V> Copy for Table<K, V> {}
-
-impl<K, V> fmt::Debug for Table<K, V> {
+impl fmt::Debug for Table<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Table").field(&self.name).finish()
     }
 }
 
-/// A value with the revision that last wrote it.
+/// Which of a table's rows a scan takes. Each field has the first parts of a key, or all of them.
+#[derive(Debug, Clone, Copy)]
+pub struct Keys<'a> {
+    /// Only keys that start with these parts.
+    pub prefix: &'a [KeyPart],
+    /// Where the scan starts. A bound takes in, or leaves out, all keys that start with its parts.
+    pub start: Bound<&'a [KeyPart]>,
+    /// Where it ends, in the same way.
+    pub end: Bound<&'a [KeyPart]>,
+}
+
+impl Keys<'_> {
+    /// Every key.
+    pub const ALL: Self = Self { prefix: &[], start: Bound::Unbounded, end: Bound::Unbounded };
+}
+
+/// A row as it is stored, without its types.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Row<V> {
-    /// The value.
-    pub value: V,
-    /// The revision of the operation that last wrote the row.
+pub struct UntypedRow {
+    /// The parts of its key. From [`untyped_rows`](crate::Snapshot::untyped_rows) they are a guess if
+    /// the table has no [known form](crate::TableInfo::key_form).
+    pub key: Vec<KeyPart>,
+    /// Its value.
+    pub value: Encoded,
+    /// The revision that last wrote it.
     pub revision: Revision,
+    /// The version of its value.
+    pub version: u32,
 }

@@ -1,28 +1,13 @@
 //! Reads a table without knowing its types.
 
 use super::layers::Layers;
-use super::parts::{self, KeyPart};
-use super::{record, span};
+use super::table::UntypedRow;
+use super::{parts, record, span};
 use crate::state::durable::State;
 use crate::storage::key::StoredKey;
 use crate::storage::scan::End;
 use crate::types::encoded::Encoded;
 use crate::types::error::{Error, Result, until_error};
-use crate::types::receipt::Revision;
-
-/// A row as it is stored. See [`Snapshot::untyped_rows`](crate::Snapshot::untyped_rows).
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct UntypedRow {
-    /// The parts of its key. They are a guess if the table has no [known form](crate::TableInfo::key_form).
-    pub key: Vec<KeyPart>,
-    /// Its value.
-    pub value: Encoded,
-    /// The revision that last wrote it.
-    pub revision: Revision,
-    /// The version of its value.
-    pub version: u32,
-}
 
 pub(crate) fn rows<'a>(
     state: &'a State,

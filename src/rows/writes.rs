@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::span::{Span, Spans};
-use crate::state::change::Change;
 use crate::state::durable::State;
 use crate::storage::area::Area;
+use crate::storage::edits::Edits;
 use crate::storage::key::StoredKey;
 use crate::storage::records::Records;
 use crate::storage::scan::Scan;
@@ -79,21 +79,21 @@ impl Writes {
         Ok(bytes)
     }
 
-    pub fn add_edits(self, change: &mut Change) {
+    pub fn add_edits(self, edits: &mut Edits) {
         for Span { start, end } in self.cleared.iter() {
-            change.freed_bytes += start.len() as u64;
-            change.edits.clear(Area::Rows, start.into_vec()..end.into_vec());
+            edits.freed_bytes += start.len() as u64;
+            edits.clear(Area::Rows, start.into_vec()..end.into_vec());
         }
         let mut rows = Records::default();
         for (key, stored) in self.rows {
             match stored {
                 Some(stored) => rows.push(&key, &stored),
                 None => {
-                    change.freed_bytes += key.len() as u64;
-                    change.edits.remove(Area::Rows, key.into_vec());
+                    edits.freed_bytes += key.len() as u64;
+                    edits.remove(Area::Rows, key.into_vec());
                 }
             }
         }
-        change.edits.put_all(Area::Rows, rows);
+        edits.put_all(Area::Rows, rows);
     }
 }

@@ -1,7 +1,6 @@
-//! What every kind of record stands on: the store's header and manifest, one durable state of
-//! the store, and a planned change to that state.
+//! What every kind of record stands on: the store's header and manifest, and one durable state of
+//! the store.
 
-pub(crate) mod change;
 pub(crate) mod durable;
 pub(crate) mod header;
 pub(crate) mod id_hash;

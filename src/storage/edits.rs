@@ -28,6 +28,8 @@ enum Edit {
 pub(crate) struct Edits {
     areas: BTreeMap<Area, Vec<Edit>>,
     bytes: usize,
+    /// Roughly the bytes that leave the store. Whoever removes a record adds them, since only they know its size.
+    pub freed_bytes: u64,
 }
 
 /// What redb stores beside each key and value.

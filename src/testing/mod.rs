@@ -26,8 +26,8 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use crate::store::handle::Store;
-use crate::store::options::Options;
+use crate::api::store::Store;
+use crate::raw::options::Options;
 use crate::testing::handle::Handle;
 use crate::types::error::Result;
 

@@ -5,8 +5,10 @@ use std::fmt;
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::cbor::{self, Bytes, Form};
+use super::cbor::{Bytes, Form};
 use super::error::{Error, Result};
+use super::limits::MAX_BYTES;
+use super::{cbor, limits};
 
 /// A value of the application's as the store keeps it: one item of CBOR (RFC 8949).
 ///
@@ -15,6 +17,27 @@ use super::error::{Error, Result};
 pub struct Encoded(pub(crate) Bytes);
 
 impl Encoded {
+    /// Takes one item of CBOR that has been encoded elsewhere.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] unless the bytes are one whole item that nests no deeper than 256 levels;
+    /// [`Error::TooLarge`] past 256 MiB.
+    pub fn from_cbor(bytes: &[u8]) -> Result<Self> {
+        limits::check("a value", bytes.len(), MAX_BYTES, "bytes")?;
+        cbor::read::<IgnoredAny>(bytes).map_err(|why| Error::invalid("value", why))?;
+        Ok(Self(bytes.into()))
+    }
+
+    /// Encodes a value as the store would.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if it cannot be encoded; [`Error::TooLarge`] past 256 MiB.
+    pub fn from_value(value: &impl Serialize) -> Result<Self> {
+        Self::new("the value", value, MAX_BYTES)
+    }
+
     /// Reads the value as a `T`.
     ///
     /// # Errors

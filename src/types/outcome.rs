@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::encoded::Encoded;
 use super::error::Result;
 use super::id::check_name;
+use super::limits;
 use super::limits::MAX_BYTES;
 
 /// A handler's decision. All three are stored and replayed.
@@ -29,9 +30,7 @@ impl<T> Outcome<T> {
     /// [`Error::Invalid`](crate::Error::Invalid) if the rule is blank or longer than 255 bytes,
     /// or the help cannot be encoded.
     pub fn rejected(rule: &str, help: impl Serialize) -> Result<Self> {
-        check_name("rule", rule)?;
-        let help = Encoded::new("the help", &help, MAX_BYTES)?;
-        Ok(Self::Rejected(Rejection { rule: rule.to_owned(), help }))
+        Rejection::new(rule, Encoded::new("the help", &help, MAX_BYTES)?).map(Self::Rejected)
     }
 
     /// A request for review: the `base` that the operation assumed, what came `between` that
@@ -46,13 +45,9 @@ impl<T> Outcome<T> {
         between: impl Serialize,
         resolutions: &[&str],
     ) -> Result<Self> {
-        super::limits::check("a review", resolutions.len(), 255, "resolutions")?;
-        resolutions.iter().try_for_each(|name| check_name("resolution", name))?;
-        Ok(Self::NeedsReview(Review {
-            base: Encoded::new("the base", &base, MAX_BYTES)?,
-            between: Encoded::new("what came between", &between, MAX_BYTES)?,
-            resolutions: resolutions.iter().map(|&name| name.to_owned()).collect(),
-        }))
+        let base = Encoded::new("the base", &base, MAX_BYTES)?;
+        let between = Encoded::new("what came between", &between, MAX_BYTES)?;
+        Review::new(base, between, resolutions).map(Self::NeedsReview)
     }
 
     /// Which of the three this is.
@@ -144,6 +139,15 @@ impl Rejection {
     /// of receipts shows it: to every other call the id is expired.
     pub const EXPIRED: &str = "counterfoil.expired";
 
+    /// As [`Outcome::rejected`], with help that is encoded already.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`](crate::Error::Invalid) if the rule is blank or longer than 255 bytes.
+    pub fn new(rule: &str, help: Encoded) -> Result<Self> {
+        check_name("rule", rule).map(|()| Self { rule: rule.to_owned(), help })
+    }
+
     /// The rule that was broken.
     #[must_use]
     pub fn rule(&self) -> &str {
@@ -166,6 +170,22 @@ pub struct Review {
 }
 
 impl Review {
+    /// As [`Outcome::needs_review`], with values that are encoded already.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`](crate::Error::Invalid) if a resolution is blank or longer than 255 bytes;
+    /// [`Error::TooLarge`](crate::Error::TooLarge) for more than 255 of them.
+    pub fn new(base: Encoded, between: Encoded, resolutions: &[&str]) -> Result<Self> {
+        limits::check("a review", resolutions.len(), 255, "resolutions")?;
+        resolutions.iter().try_for_each(|name| check_name("resolution", name))?;
+        Ok(Self {
+            base,
+            between,
+            resolutions: resolutions.iter().map(|&name| name.to_owned()).collect(),
+        })
+    }
+
     /// The state that the operation assumed.
     #[must_use]
     pub fn base(&self) -> &Encoded {

@@ -2,30 +2,25 @@
 
 use std::time::Duration;
 
+use super::encoded::Encoded;
 use super::outcome::Outcome;
 use super::receipt::{Epoch, Receipt};
 
 /// The durable answer to an operation, the first time or any later time.
 #[derive(Debug, Clone)]
-pub struct Reply<T> {
+pub struct Reply {
     /// Boxed, since a reply is moved some thirty times on its way to the caller.
     pub(crate) receipt: Box<Receipt>,
-    pub(crate) outcome: Outcome<T>,
+
     pub(crate) epoch: Epoch,
     pub(crate) replay: Option<ReplayAge>,
 }
 
-impl<T> Reply<T> {
-    /// The outcome, decoded from the stored bytes.
+impl Reply {
+    /// The outcome, as it is stored.
     #[must_use]
-    pub fn outcome(&self) -> &Outcome<T> {
-        &self.outcome
-    }
-
-    /// The outcome, by value.
-    #[must_use]
-    pub fn into_outcome(self) -> Outcome<T> {
-        self.outcome
+    pub fn outcome(&self) -> &Outcome<Encoded> {
+        &self.receipt.outcome
     }
 
     /// The receipt.

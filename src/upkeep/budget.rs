@@ -3,7 +3,6 @@
 //! Space is known exactly only after a checkpoint. So one measurement buys an allowance of growth
 //! that cannot pass the budget, and only when that is spent is there another.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::disk_room::{DiskRoom, OnDisk};
@@ -81,17 +80,16 @@ impl Budget {
         let is_spent = limit.map(Limit::of_policy).is_some_and(|limit| {
             matches!(state.tables.space(), Ok(Some(it)) if it.live_bytes >= limit.usable(&state))
         });
-        shared.gauges.is_full.store(is_spent, Relaxed);
+        shared.condition.set_full(is_spent);
         Ok(Self { limit, last: None, was_alone: false, disk: DiskRoom::default() })
     }
 
     /// Keeps a store that has room again from calling itself full until new work comes. To measure takes
     /// commits, so an idle store does that only when something has changed.
     pub fn review_if_full(&mut self, writer: &mut Writer) {
-        let is_full = writer.shared.gauges.is_full.load(Relaxed);
-        if is_full && writer.check_writable().is_ok() && !writer.is_stalled() {
+        if writer.shared.condition.is_full() && writer.check_writable().is_ok() {
             let has_room = catch_panic(|| self.has_room_again(writer)).unwrap_or(false);
-            writer.shared.gauges.is_full.store(!has_room, Relaxed);
+            writer.shared.condition.set_full(!has_room);
         }
     }
 
@@ -134,7 +132,7 @@ impl Budget {
         let room = self.find_room(writer, scheduler, now);
         let is_full =
             matches!(room, Ok(Room::Full { .. } | Room::HeldBySnapshot) | Err(Error::Full));
-        writer.shared.gauges.is_full.store(is_full, Relaxed);
+        writer.shared.condition.set_full(is_full);
         room
     }
 

@@ -179,8 +179,8 @@ pub(crate) fn in_background(
         tell(|| {
             event!(warn, %error, "upkeep failed");
         });
-        if let (Error::Damaged(_), Ok(state)) = (&error, writer.shared.state()) {
-            state.tables.alarms().damage.raise();
+        if let Error::Damaged(_) = error {
+            writer.shared.condition.note_damage();
         }
         writer.shared.note_upkeep_error(error);
         false

@@ -1,11 +1,11 @@
 //! `claims`.
 
-use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use counterfoil::{Claim, OperationId, Outcome, ResultType, Settlement, Status, Store};
+use counterfoil::raw::Store;
+use counterfoil::{Claim, Encoded, OperationId, Outcome, Settlement, Status};
 use serde_json::{Value, json};
 
 use crate::refusals::OfId;
@@ -83,18 +83,19 @@ impl Finding {
         }
     }
 
-    fn outcome(&self) -> Result<Option<Outcome<Value>>> {
+    fn outcome(&self) -> Result<Option<Outcome<Encoded>>> {
         let rejection =
             self.rejected.as_ref().map(|rule| Outcome::rejected(rule, ())).transpose()?;
-        Ok(self.accepted.clone().map(Outcome::Accepted).or(rejection))
+        let result = self.accepted.as_ref().map(Encoded::from_value).transpose()?;
+        Ok(result.map(Outcome::Accepted).or(rejection))
     }
 
     fn ensure_fits(&self, claim: &Claim) -> Result<()> {
-        let is_response = |it: Outcome<Value>| {
-            matches!(it.accepted().and_then(|result| result["status"].as_u64()), Some(200..600))
-        };
+        let status = self.accepted.as_ref().and_then(|result| result["status"].as_u64());
         ensure!(
-            claim.kind() != "counterfoil.http" || self.outcome()?.is_none_or(is_response),
+            claim.kind() != "counterfoil.http"
+                || self.outcome()?.is_none()
+                || matches!(status, Some(200..600)),
             r#"this is an HTTP request, so give its response: --accepted '{{"status": 201, "body": "..."}}'"#
         );
         Ok(())
@@ -102,23 +103,17 @@ impl Finding {
 
     /// Settles the claims that are wanted, each under its own version of the result, and counts them.
     fn record(&self, store: &Store, is_wanted: impl Fn(&Claim) -> bool) -> Result<u64> {
-        let (mut versions, mut count) = (BTreeSet::new(), 0);
         for claim in store.claims()? {
             let claim = claim?;
             if is_wanted(&claim) {
                 self.ensure_fits(&claim)?;
-                versions.insert(claim.result_version());
             }
         }
         let undecided =
             if self.expired { Settlement::Expired } else { Settlement::NothingHappened };
         let settlement = self.outcome()?.map_or(undecided, Settlement::Decided);
-        for version in versions {
-            count += store.settle_all(ResultType::new(version), |claim, _| {
-                Ok((claim.result_version() == version && is_wanted(claim))
-                    .then(|| settlement.clone()))
-            })?;
-        }
+        let count = store
+            .settle_all(None, &mut |claim, _| Ok(is_wanted(claim).then(|| settlement.clone())))?;
         if self.outcome()?.is_some() {
             let _nowhere_to_warn = writeln!(
                 std::io::stderr(),

@@ -4,7 +4,8 @@ use std::collections::{HashSet, VecDeque};
 use std::io::Write;
 
 use anyhow::Result;
-use counterfoil::{Evidence, OperationId, Outcome, Receipt, Status, Store};
+use counterfoil::raw::Store;
+use counterfoil::{Evidence, OperationId, Outcome, Receipt, Status};
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use counterfoil::{Cursor, HistoryQuery, Snapshot, Store, Timestamp, Verdict};
+use counterfoil::raw::{Snapshot, Store};
+use counterfoil::{Cursor, HistoryQuery, Timestamp, Verdict};
 use serde_json::json;
 
 use crate::evidence::Shown;

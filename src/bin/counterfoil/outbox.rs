@@ -4,7 +4,8 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use counterfoil::{Effect, Store};
+use counterfoil::Effect;
+use counterfoil::raw::Store;
 use serde_json::json;
 
 use crate::session::Session;

@@ -142,7 +142,7 @@ pub fn run(session: &mut Session, Arguments { store, change }: &Arguments) -> Re
             !change.remove_rule || change.rule(&store.policy()?).is_some(),
             "there is no such rule"
         );
-        let policy = store.update_policy(|policy| change.apply(policy))?;
+        let policy = store.update_policy(Box::new(|policy| change.apply(policy)))?;
         store.close()?;
         policy
     };

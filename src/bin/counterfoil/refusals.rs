@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use anyhow::Result;
-use counterfoil::{OperationId, RefusedRetry, Store};
+use counterfoil::raw::Store;
+use counterfoil::{OperationId, RefusedRetry};
 use serde_json::{Value, json};
 
 use crate::session::Session;

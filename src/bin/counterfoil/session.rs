@@ -6,7 +6,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
-use counterfoil::{Access, Options, Store, Sweeping};
+use counterfoil::raw::Store;
+use counterfoil::{Access, Options, Sweeping};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::Value;
@@ -51,11 +52,11 @@ impl Session {
     }
 
     pub fn open_to_read(&self, path: &Path) -> counterfoil::Result<Store> {
-        self.options().access(Access::ReadOnly).open(path).inspect(report_recovery)
+        Store::open(path, &self.options().access(Access::ReadOnly)).inspect(report_recovery)
     }
 
     pub fn open_to_write(&self, path: &Path) -> counterfoil::Result<Store> {
-        self.options().open(path).inspect(report_recovery)
+        Store::open(path, &self.options()).inspect(report_recovery)
     }
 
     /// How much is waiting to be [shown](Self::show).
@@ -152,6 +153,9 @@ pub fn remark(message: impl Display) {
 }
 
 fn report_recovery(store: &Store) {
+    if let Some(format) = store.recovery().converted_from {
+        remark(format_args!("the store had format {format}, and has been converted"));
+    }
     if let Some(repair) = &store.recovery().repair {
         remark(format_args!("going on past damage: {}", repair.damage.join("; ")));
     }

@@ -52,7 +52,7 @@ pub fn export(
 ) -> Result<Ending> {
     let store = session.open_to_read(store)?;
     let Some(output) = output.filter(|&output| output != Path::new("-")) else {
-        store.export(io::stdout())?;
+        store.export(&mut io::stdout())?;
         return Ok(Ending::Done);
     };
     let revision = store.export_to_file(output, overwrite(force))?;

@@ -13,8 +13,8 @@ use tokio::time::timeout;
 
 use super::kept::Kept;
 use super::response::{Reader, ResponseBody};
-use crate::claims::claim::HeldClaim;
-use crate::store::handle::Store;
+use crate::api::claims::HeldClaim;
+use crate::api::store::Store;
 use crate::types::error::{Error, Result};
 
 /// A body that is not whole after this is a stream, and its caller gets it as it comes.

@@ -15,7 +15,7 @@ use super::coding::{self, MAX_CODINGS};
 use super::fields::{Fields, Octets, without_member};
 use super::kept::Kept;
 use super::legacy;
-use crate::fingerprint::operation::Operation;
+use crate::api::operation::Operation;
 use crate::fingerprint::payload::{JsonText, RawBytes};
 use crate::types::difference::Difference;
 use crate::types::error::{Error, Result, catch_panic};

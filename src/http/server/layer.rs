@@ -14,8 +14,8 @@ use super::call::Rules;
 use super::intent::{self, Choices};
 use super::kept::Kept;
 use super::key::IDEMPOTENCY_KEY;
+use crate::api::store::Store;
 use crate::claims::claim::Claim;
-use crate::store::handle::Store;
 use crate::types::error::Error;
 use crate::types::receipt::ResultType;
 

@@ -23,9 +23,10 @@ use super::key::id_in;
 use super::layer::IdempotencyLayer;
 use super::problem::Problem;
 use super::response::ResponseBody;
-use crate::claims::claim::{Begun, Claim, Lease};
+use crate::api::claims::Begun;
+use crate::api::operation::Operation;
+use crate::claims::claim::{Claim, Lease};
 use crate::commit::status::Status;
-use crate::fingerprint::operation::Operation;
 use crate::types::error::{BoxError, Error};
 use crate::types::id::OperationId;
 
@@ -192,7 +193,7 @@ impl IdempotencyLayer {
 
     /// A mismatch says what differs, if the store explains its refusals.
     fn problem(&self, error: Error, id: &OperationId, head: &Parts, body: &[u8]) -> Problem {
-        let explains = matches!(error, Error::Mismatch) && self.store.explains();
+        let explains = matches!(error, Error::Mismatch) && self.store.raw().explains();
         let found = explains.then(|| self.store.explain(self.operation(id, head, body)?));
         match (Problem::from(error), found) {
             (problem, Some(Ok(found))) => {

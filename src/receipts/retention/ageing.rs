@@ -10,13 +10,14 @@ use super::stage::{Due, Evaluator};
 use crate::receipts::index::lookup::IndexChange;
 use crate::receipts::links::Link;
 use crate::receipts::log::{Log, LogEntry, Rewrite};
-use crate::receipts::marks::{self, Fate, Mark};
+use crate::receipts::marks;
+use crate::receipts::marks::{Fate, Mark};
 use crate::receipts::pins::Pin;
 use crate::receipts::record::ReceiptRef;
-use crate::state::change::Change;
 use crate::state::manifest::Manifest;
 use crate::state::seq::Seq;
 use crate::storage::area::Area;
+use crate::storage::edits::Edits;
 use crate::storage::scan::Scan;
 use crate::types::error::{Error, Result};
 use crate::types::id::{Issue, OperationId};
@@ -38,7 +39,8 @@ pub(crate) fn sweep_work(receipts: usize, bytes: usize) -> u64 {
 /// A planned commit of a sweep.
 #[derive(Default)]
 pub(crate) struct Step {
-    pub change: Change,
+    pub edits: Edits,
+    pub manifest: Option<Manifest>,
     pub index: IndexChange,
     pub report: SweepReport,
     /// The receipts whose detail the step drops, if they were asked for.
@@ -113,7 +115,7 @@ impl<'a> Ageing<'a> {
         for stretch in stretches {
             let reached = self.visit(stretch.clone(), Duration::ZERO)?;
             let done = Pin::Revisit.key(stretch.start)..Pin::Revisit.key(reached.next);
-            self.step.change.edits.clear(Area::Pins, done);
+            self.step.edits.clear(Area::Pins, done);
             if reached.more {
                 break;
             }
@@ -157,14 +159,14 @@ impl<'a> Ageing<'a> {
             }
             Ok(Scan::Continue)
         })?;
-        rewrite.into_edits(&mut self.step.change.edits);
+        rewrite.into_edits(&mut self.step.edits);
         Ok(reached)
     }
 
     /// The step, unless it would change nothing.
     pub fn finish(mut self) -> Result<Option<Step>> {
         let state = self.evaluator.state;
-        let Step { change: Change { edits, .. }, index, .. } = &mut self.step;
+        let Step { edits, index, .. } = &mut self.step;
         for marks in index.marked.chunk_by(|a, b| marks::block_of(a.seq) == marks::block_of(b.seq))
         {
             let (block, span) =
@@ -186,8 +188,8 @@ impl<'a> Ageing<'a> {
             return Ok(None);
         }
         self.manifest.retired += index.marked.len() as u64;
-        self.step.change.freed_bytes = self.step.report.freed_bytes;
-        self.step.change.manifest = Some(self.manifest);
+        self.step.edits.freed_bytes = self.step.report.freed_bytes;
+        self.step.manifest = Some(self.manifest);
         Ok(Some(self.step))
     }
 

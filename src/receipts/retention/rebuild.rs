@@ -64,7 +64,7 @@ impl SortedTail {
         let (mut step, summary) =
             (Step::default(), Summary::of(span, &entries, StoreTime(i64::MIN)));
         replace_segments(&mut manifest, &mut step, summary, &entries, filter);
-        step.change.manifest = Some(manifest);
+        step.manifest = Some(manifest);
         Ok(Some(step))
     }
 }
@@ -169,9 +169,9 @@ fn rebuild(evaluator: Evaluator<'_>, index: &Index, source: &Source<'_>) -> Resu
                     summary.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
                 let entries = stored::entries(state, *id, summary)?.into_iter();
                 folding.add(entries, &marks::in_span(state, summary.span.clone())?, recorded)?;
-                step.change.edits.clear(Area::Segments, id.keys());
+                step.edits.clear(Area::Segments, id.keys());
                 step.index.dropped.push(*id);
-                step.change.freed_bytes += u64::from(summary.entries) * segment::BYTES_PER_ENTRY;
+                step.edits.freed_bytes += u64::from(summary.entries) * segment::BYTES_PER_ENTRY;
             }
             old[0].summary.span.start..old[old.len() - 1].summary.span.end
         }
@@ -183,7 +183,7 @@ fn rebuild(evaluator: Evaluator<'_>, index: &Index, source: &Source<'_>) -> Resu
     let summary = Summary::of(span, &entries, latest_recorded);
     let filter = segment::filter_of(&entries, state.header.capacity());
     replace_segments(&mut manifest, &mut step, summary, &entries, filter);
-    step.change.manifest = Some(manifest);
+    step.manifest = Some(manifest);
     Ok(step)
 }
 
@@ -204,8 +204,7 @@ fn replace_segments(
     let id = manifest.next_segment;
     manifest.next_segment = id.next();
     manifest.segments.insert(manifest.segments.len() - later, id);
-    step.change
-        .edits
+    step.edits
         .fill(Area::Segments, Records::from_iter(segment::encode(id, &summary, &filter, entries)));
     step.index.written = Some((Segment { id, summary, marks: 0 }, filter));
 }
@@ -216,12 +215,12 @@ fn drop_marks(state: &State, span: &Range<Seq>, step: &mut Step) -> Result<()> {
         return Ok(());
     }
     let (first, last) = (marks::block_of(span.start), marks::block_of(Seq(span.end.0 - 1)));
-    step.change.edits.clear(Area::Marks, first.key().to_vec()..span.end.key().to_vec());
+    step.edits.clear(Area::Marks, first.key().to_vec()..span.end.key().to_vec());
     for block in [first].into_iter().chain((last != first).then_some(last)) {
         let mut others = marks::in_block(state, block)?;
         others.retain(|mark| !span.contains(&mark.seq));
         if !others.is_empty() {
-            step.change.edits.put(Area::Marks, marks::encode(block, &others));
+            step.edits.put(Area::Marks, marks::encode(block, &others));
         }
     }
     Ok(())

@@ -1,20 +1,20 @@
-//! All that the relay and the ledger may use of a store beyond its public API.
+//! What the relay and the ledger use of a store beyond its public API.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::handle::Store;
-use crate::commit::execution::Writing;
 use crate::commit::shared::Shared;
-use crate::commit::transaction::Transaction;
 use crate::engine::Work;
-use crate::outbox::attempts::{Attempts, SAVED};
+use crate::outbox::attempts::{Attempts, SAVED_KEY, saved_table};
 use crate::outbox::effect::{Effect, Order};
-use crate::outbox::lanes::{self, LaneCursor};
+use crate::outbox::lanes;
+use crate::outbox::lanes::LaneCursor;
 use crate::receipts::log::Log;
 use crate::state::seq::Seq;
 use crate::storage::scan::Scan;
 use crate::sync::lock;
+use crate::types::encoded::Encoded;
 use crate::types::error::{Error, Result};
 
 /// A store's one subscription to its outbox. It reads the latest durable state, and holds no
@@ -26,6 +26,7 @@ impl OutboxFeed {
     /// the store stops. It runs inside the commit, so it must be quick.
     pub fn new(store: &Store, wake: impl Fn(Vec<String>) + Send + 'static) -> Result<Self> {
         let worker = store.worker()?;
+        // Taking the lock lets a recovery that is due come first.
         worker.lock.acquire()?.writer.check_writable()?;
         match &mut *lock(&worker.shared.relay) {
             Some(_) => return Err(Error::invalid("relay", "the store has one running already")),
@@ -51,9 +52,10 @@ impl OutboxFeed {
         if latest == store.saved_attempts() {
             return Ok(());
         }
-        store.write_without_receipt(Work::New, |tx| match latest.is_empty() {
-            true => tx.remove(SAVED, 0),
-            false => tx.put(SAVED, 0, &latest),
+        let value = Encoded::from_value(&latest)?;
+        store.write_own(Work::New, &mut |tx| match latest.is_empty() {
+            true => Ok(tx.remove(&saved_table(), SAVED_KEY)?),
+            false => Ok(tx.put(&saved_table(), SAVED_KEY, &value)?),
         })
     }
 
@@ -65,7 +67,7 @@ impl OutboxFeed {
 
     /// Fails if the store has been closed or has halted.
     pub fn check_running(&self) -> Result<()> {
-        self.0.with_view(|_| Ok(()))
+        self.0.condition.check_open()
     }
 
     /// How often the store has opened its file again. A commit that failed may have shown up since.
@@ -75,7 +77,7 @@ impl OutboxFeed {
 
     /// Asks for a repair.
     pub fn note_damage(&self) {
-        let _already_recovering = self.0.state().map(|state| state.tables.alarms().damage.raise());
+        self.0.condition.note_damage();
     }
 
     pub fn next_lane(&self, cursor: &mut LaneCursor) -> Result<Option<(String, bool)>> {
@@ -106,26 +108,6 @@ impl Store {
     /// Recovers from a failure or from damage, if a try is due.
     pub(crate) fn recover_if_due(&self) -> Result<()> {
         self.worker()?.lock.acquire().map(drop)
-    }
-
-    /// Commits all that `write` does, or nothing. It leaves no receipt and takes no revision.
-    pub(crate) fn write_without_receipt<A>(
-        &self,
-        work: Work,
-        write: impl FnOnce(&mut Transaction<'_>) -> Result<A>,
-    ) -> Result<A> {
-        self.step(|engine| {
-            engine.provisionally(|engine, now| {
-                engine.stage(work, now, |mut run| {
-                    run.room.check()?;
-                    let mut failure = None;
-                    let write = |tx: &mut Transaction<'_>| {
-                        write(tx).map_err(|error| failure.insert(error).clone().into())
-                    };
-                    run.write(Writing::Library, write).map_err(|error| failure.unwrap_or(error))
-                })
-            })
-        })
     }
 
     /// The clock that the store was opened with.

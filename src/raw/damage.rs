@@ -17,14 +17,7 @@ use crate::types::error::{Error, Refusal, Result};
 use crate::types::repair::{LostIds, LostRows, Repair};
 
 impl Store {
-    /// Checks every page and every record, and the index against the receipts, while work goes on.
-    ///
-    /// A store that is open for writing then repairs what was found, with its next call or within a second. So a
-    /// daemon that calls this now and then finds damage while the second trace is still there.
-    ///
-    /// # Errors
-    ///
-    /// [`Io`](crate::Error::Io). Damage is a finding, not an error.
+    /// As [`Store::verify`](crate::Store::verify).
     pub fn verify(&self) -> Result<Verification> {
         let mut found = Verification::default();
         let (state, roots) = {
@@ -60,22 +53,12 @@ impl Store {
         Ok(found)
     }
 
-    /// The ranges in which damage has taken rows. A row that is not there reads as
-    /// [`Damaged`](crate::Error::Damaged) in them, as does a scan across one. Writing a row is allowed.
-    ///
-    /// # Errors
-    ///
-    /// Only those that every method has.
+    /// As [`Store::lost_rows`](crate::Store::lost_rows).
     pub fn lost_rows(&self) -> Result<Vec<LostRows>> {
         Ok(self.snapshot()?.state.losses.rows.iter().map(LostRows::from).collect())
     }
 
-    /// Lets the rows that are not there read as absent again, in one of the [ranges](Self::lost_rows).
-    /// First write back those that you can get from elsewhere.
-    ///
-    /// # Errors
-    ///
-    /// [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
+    /// As [`Store::clear_lost_rows`](crate::Store::clear_lost_rows).
     pub fn clear_lost_rows(&self, rows: &LostRows) -> Result<()> {
         self.worker()?.lock.acquire()?.clear_lost_rows(rows)
     }
@@ -93,7 +76,7 @@ impl Options {
             self.clone().any_schema().access(Access::ReadOnly).verify_on_open(false),
         );
         options.0.update_policy = None;
-        let problem = match options.open(path) {
+        let problem = match Store::open(path, &options) {
             Err(Error::Refused { reason: Refusal::Damaged(problem), .. }) => problem,
             store => return store?.verify(),
         };

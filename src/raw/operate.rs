@@ -16,34 +16,17 @@ use crate::upkeep::compaction::Compaction;
 use crate::upkeep::full_sweep::FullSweep;
 
 impl Store {
-    /// The retention policy, as stored in the file.
-    ///
-    /// # Errors
-    ///
-    /// Only those that every method has.
+    /// As [`Store::policy`](crate::Store::policy).
     pub fn policy(&self) -> Result<Policy> {
         Ok(self.snapshot()?.state.manifest.policy.clone())
     }
 
-    /// Changes the stored policy, and returns it as it now stands. It applies to the receipts
-    /// that are already there too; what has expired stays expired. This is allowed even when the
-    /// disk budget is used up.
-    ///
-    /// # Errors
-    ///
-    /// [`Invalid`](crate::Error::Invalid) if a window is zero or shorter than the time for which
-    /// detail is kept; [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
-    pub fn update_policy(&self, update: impl FnOnce(Policy) -> Policy) -> Result<Policy> {
+    /// As [`Store::update_policy`](crate::Store::update_policy).
+    pub fn update_policy(&self, update: Box<dyn FnOnce(Policy) -> Policy + '_>) -> Result<Policy> {
         self.worker()?.lock.acquire()?.update_policy(update)
     }
 
-    /// Applies the policy to everything that is due now, in short steps that let other work in.
-    /// A store does this [by itself](crate::Sweeping) unless told not to.
-    ///
-    /// # Errors
-    ///
-    /// Those of the [archive](crate::Options::archive), or of a read or a commit. The steps
-    /// before the error stand, and the store is sound.
+    /// As [`Store::sweep`](crate::Store::sweep).
     pub fn sweep(&self, ages: Ages) -> Result<SweepReport> {
         self.walk_claims(Engine::expire_page)?;
         let lock = &self.worker()?.lock;
@@ -55,37 +38,19 @@ impl Store {
         Ok(sweep.report)
     }
 
-    /// What [`sweep`](Self::sweep) would do now. It changes nothing.
-    ///
-    /// # Errors
-    ///
-    /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
+    /// As [`Store::sweep_dry_run`](crate::Store::sweep_dry_run).
     pub fn sweep_dry_run(&self, ages: Ages) -> Result<SweepReport> {
         let (snapshot, now) = (self.long_read(1)?, self.worker()?.shared.now());
         forecast(Evaluator::new(&snapshot.state, now, ages))
     }
 
-    /// Shrinks the file to what is live. Sweeps only free pages for reuse, so this is for when
-    /// the store has become smaller for good. Operations wait until it ends.
-    ///
-    /// # Errors
-    ///
-    /// [`Busy`](crate::Error::Busy), [`Damaged`](crate::Error::Damaged) or
-    /// [`Io`](crate::Error::Io); or [`Invalid`](crate::Error::Invalid) for a rewrite of a file that
-    /// has a redb table of somebody else's. The store goes on as it was, unless the disk has failed for good.
-    /// No failure or crash loses anything.
+    /// As [`Store::compact`](crate::Store::compact).
     pub fn compact(&self, how: Compaction) -> Result<()> {
         let Open { volume, settings, progress, .. } = &*self.0;
         self.worker()?.lock.acquire()?.compact(&**volume, *settings, how, progress.as_ref())
     }
 
-    /// What the store holds, by stage. It reads the open work and what is due for a sweep.
-    /// For figures to poll, see [`space`](Self::space) and
-    /// [`counters`](Self::counters).
-    ///
-    /// # Errors
-    ///
-    /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
+    /// As [`Store::stats`](crate::Store::stats).
     pub fn stats(&self) -> Result<Stats> {
         let open_snapshots = Arc::strong_count(&self.0.snapshots) - 1;
         let (snapshot, shared) = (self.long_read(1)?, &self.worker()?.shared);
@@ -98,12 +63,7 @@ impl Store {
         })
     }
 
-    /// How much of its disk the store takes. It reads a few pages, whatever the store's size, so a
-    /// daemon can poll it.
-    ///
-    /// # Errors
-    ///
-    /// [`Io`](crate::Error::Io), or [`Halted`](crate::Error::Halted) if it has to commit to measure, as after a repair, and that fails.
+    /// As [`Store::space`](crate::Store::space).
     pub fn space(&self) -> Result<Space> {
         if let Some(space) = self.snapshot()?.state.tables.space()? {
             return Ok(space);

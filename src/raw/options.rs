@@ -1,16 +1,10 @@
 //! How a store is opened.
 
 use std::fmt;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::handle::Store;
-use crate::commit::migration::Migration;
 use crate::engine::open::{Access, Config};
-use crate::storage::database::Database;
-use crate::storage::memory::MemoryVolume;
-use crate::storage::volume::Volume;
 use crate::task::Runner;
 use crate::time::clock::Clock;
 use crate::types::error::{BoxError, Result};
@@ -130,16 +124,6 @@ impl Options {
         self
     }
 
-    /// Gives all of the application's migrations, oldest first. Those that the store has not had are made as it opens,
-    /// and each step reports its [progress](Self::progress).  Default: none.
-    ///
-    /// A store that has had a later one is [refused](crate::Refusal::NewerSchema), unless that is
-    /// [compatible](Migration::compatible).
-    pub fn migrations(mut self, migrations: impl IntoIterator<Item = Migration>) -> Self {
-        self.0.migrations = Some(migrations.into_iter().collect());
-        self
-    }
-
     /// Opens a store whatever migrations it has had, and makes none. This is for tools that touch no rows.
     pub fn any_schema(mut self) -> Self {
         self.0.migrations = None;
@@ -174,67 +158,6 @@ impl Options {
     pub fn progress(mut self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         self.0.progress = Some(Arc::new(report));
         self
-    }
-
-    /// Opens the store at `path`.
-    ///
-    /// # Errors
-    ///
-    /// As [`Store::open`]; and [`Invalid`](crate::Error::Invalid) or
-    /// [`TooLarge`](crate::Error::TooLarge) for a policy or a limit that cannot be used.
-    pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
-        Store::at(path.as_ref(), &self.0)
-    }
-
-    /// Makes a store that lives in memory, for tests.
-    ///
-    /// # Errors
-    ///
-    /// As [`open`](Self::open).
-    pub fn open_in_memory(&self) -> Result<Store> {
-        Store::in_memory(self.0.clone())
-    }
-
-    /// Opens a copy of `store` in memory, as a crash at this moment would leave it. This is how a
-    /// test restarts without a disk.
-    ///
-    /// ```
-    /// use counterfoil::{Ages, Error, ManualClock, Operation, OperationId, Options, Outcome, Store};
-    /// use std::time::{Duration, SystemTime};
-    ///
-    /// let send = |store: &Store| {
-    ///     let operation = Operation::new(OperationId::new("meter-7", "a")?, "top-up", 500);
-    ///     store.execute(operation, |_| Ok(Outcome::Accepted(())))
-    /// };
-    /// let clock = ManualClock::new(SystemTime::now().into());
-    /// let options = Options::new().clock(clock.clone());
-    /// let store = options.open_in_memory()?;
-    /// send(&store)?;
-    ///
-    /// let restarted = options.open_copy_in_memory(&store)?;
-    /// assert!(send(&restarted)?.is_replay());
-    /// clock.advance(Duration::from_secs(31 * 24 * 60 * 60));
-    /// restarted.sweep(Ages::ByStoreTime)?;
-    /// assert!(matches!(send(&restarted), Err(Error::Expired)));
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// As [`open`](Self::open).
-    pub fn open_copy_in_memory(&self, store: &Store) -> Result<Store> {
-        let mut engine = store.worker()?.lock.acquire()?;
-        engine.writer.check_writable()?;
-        engine.writer.flush().with_file(Database::quiesce)?;
-        let disk = engine.writer.disk();
-        let mut bytes = vec![0; usize::try_from(disk.size()?).map_err(std::io::Error::other)?];
-        disk.read(0, &mut bytes)?;
-        drop(engine);
-        self.open_on(Arc::new(MemoryVolume::holding(bytes)))
-    }
-
-    pub(crate) fn open_on(&self, volume: Arc<dyn Volume>) -> Result<Store> {
-        Store::on(volume, &self.0)
     }
 }
 

@@ -4,8 +4,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 
-use super::key::{AsKey, KeyPrefix, SEALED, TableKey};
-use super::span::{self, Span};
+use crate::rows::key::{AsKey, KeyPrefix, SEALED, TableKey};
+use crate::rows::span::{self, Span};
 use crate::storage::key::StoredKey;
 
 /// A stretch of a table's keys. Each method narrows it, and takes a key or a borrowed form of one.

@@ -58,7 +58,7 @@ struct Inbox {
     busy: usize,
     /// A thread is on its way to take `jobs`.
     is_claimed: bool,
-    closed: bool,
+
     asleep: usize,
     thread_ids: Vec<ThreadId>,
 }
@@ -90,7 +90,7 @@ impl Worker {
         limits::check("a batch", load.operations, queued_operations, "operations that may wait")?;
         // Declared after `job`, so that a refused job is dropped with the lock released.
         let mut inbox = lock(&self.inbox);
-        if inbox.closed {
+        if self.shared.condition.is_closing() {
             return Err(Error::Closed);
         }
         let total = inbox.queued.plus(inbox.running).plus(load);
@@ -115,8 +115,9 @@ impl Worker {
     /// on one of the threads, which cannot wait: then this returns false, and the file closes when
     /// they end.
     pub fn stop(&self) -> bool {
-        let mut inbox = lock(&self.inbox);
-        inbox.closed = true;
+        let inbox = lock(&self.inbox);
+        // Under the lock of the inbox, so that no thread goes to sleep between its look at the condition and this call.
+        self.shared.condition.begin_closing();
         self.woken.notify_all();
         if inbox.thread_ids.contains(&thread::current().id()) {
             return false;
@@ -169,7 +170,7 @@ impl Worker {
     fn wait(&self, deadline: Option<Instant>) -> Option<bool> {
         let has_jobs = |inbox: &Inbox| !inbox.jobs.is_empty() && !inbox.is_claimed;
         let mut inbox = lock(&self.inbox);
-        if !has_jobs(&inbox) && !inbox.closed {
+        if !has_jobs(&inbox) && !self.shared.condition.is_closing() {
             let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
             inbox.asleep += 1;
             let woken = self.woken.wait_timeout(inbox, deadline.map_or(Duration::MAX, left));
@@ -178,7 +179,7 @@ impl Worker {
         }
         let has_jobs = has_jobs(&inbox);
         inbox.is_claimed |= has_jobs;
-        (has_jobs || !inbox.closed).then_some(has_jobs)
+        (has_jobs || !self.shared.condition.is_closing()).then_some(has_jobs)
     }
 
     fn run_jobs(&self) {

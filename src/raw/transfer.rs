@@ -30,55 +30,35 @@ pub enum Overwrite {
 }
 
 impl Store {
-    /// Writes one snapshot to a new file while work goes on, and returns its revision.
-    ///
-    /// The file appears whole or not at all, and only its owner can read it. It can be opened
-    /// [read-only](Access::ReadOnly) as it is, and [restored](Options::restore). If it is opened
-    /// for writing instead, that starts a new epoch too.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Refused`] if `to` exists or is in use; [`Error::Damaged`] if a record of this
-    /// store is; [`Error::Io`].
-    pub fn backup(&self, to: impl AsRef<Path>, overwrite: Overwrite) -> Result<Revision> {
+    /// As [`Store::backup`](crate::Store::backup).
+    pub fn backup(&self, to: &Path, overwrite: Overwrite) -> Result<Revision> {
         let snapshot = self.long_read(1)?;
         let (state, shared) = (&snapshot.state, &self.worker()?.shared);
         let mut manifest = Manifest { origin: Origin::Backup, ..(*state.manifest).clone() };
         shared.now();
         shared.clocks.save_into(&mut manifest);
-        write_file(to.as_ref(), overwrite, |volume| {
+        write_file(to, overwrite, |volume| {
             let draft = volume.draft()?;
             copy(state, &manifest, draft.disk(), self.0.settings).map(|()| draft)
         })?;
         Ok(snapshot.revision())
     }
 
-    /// Writes one snapshot as JSON Lines that depend on no storage engine, and returns its
-    /// revision. `docs/export.md` describes them. It holds the store's data in the clear.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Damaged`] or [`Error::Io`]. What was written by then has no last line, and
-    /// [`Options::import`] refuses it.
+    /// As [`Store::export`](crate::Store::export).
     #[cfg(feature = "export")]
-    pub fn export(&self, mut to: impl io::Write) -> Result<Revision> {
+    pub fn export(&self, to: &mut dyn io::Write) -> Result<Revision> {
         let snapshot = self.long_read(1)?;
-        crate::admin::export::export(&snapshot.state, &mut to)?;
+        crate::admin::export::export(&snapshot.state, to)?;
         Ok(snapshot.revision())
     }
 
-    /// As [`export`](Self::export), to a file that appears whole or not at all, and that only
-    /// its owner can read.
-    ///
-    /// # Errors
-    ///
-    /// As [`backup`](Self::backup).
+    /// As [`Store::export_to_file`](crate::Store::export_to_file).
     #[cfg(feature = "export")]
-    pub fn export_to_file(&self, to: impl AsRef<Path>, overwrite: Overwrite) -> Result<Revision> {
+    pub fn export_to_file(&self, to: &Path, overwrite: Overwrite) -> Result<Revision> {
         let mut revision = Revision::default();
-        write_file(to.as_ref(), overwrite, |volume| {
+        write_file(to, overwrite, |volume| {
             let draft = volume.draft()?;
-            revision = self.export(Appender { disk: draft.disk(), size: 0 })?;
+            revision = self.export(&mut Appender { disk: draft.disk(), size: 0 })?;
             draft.disk().sync()?;
             Ok(draft)
         })?;
@@ -128,7 +108,7 @@ impl Options {
             let mut options =
                 self.clone().any_schema().access(Access::ReadOnly).verify_on_open(true);
             options.0.update_policy = None;
-            let backup = options.open(from)?;
+            let backup = Store::open(from.as_ref(), &options)?;
             let state = backup.long_read(1)?.state;
             let manifest =
                 Manifest { epoch, origin: Origin::Restored, ..(*state.manifest).clone() };

@@ -1,21 +1,18 @@
-//! Reads of current state and of history.
+//! Typed reads of current state, and reads of history.
 
 use std::fmt;
 use std::ops::{RangeBounds, RangeInclusive};
-use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use crate::receipts::history::{Cursor, HistoryPage, HistoryQuery, search};
-use crate::receipts::scopes::{ScopeInfo, scopes};
+use super::keys::Keys;
+use super::tables::{Row, Rows, Table};
+use crate::raw;
+use crate::receipts::history::{Cursor, HistoryPage, HistoryQuery};
+use crate::receipts::scopes::ScopeInfo;
 use crate::rows::key::{AsKey, TableKey};
-use crate::rows::keys::Keys;
-use crate::rows::layers::Layers;
-use crate::rows::listing::{self, TableInfo};
-use crate::rows::scan::Rows;
-use crate::rows::table::{Row, Table};
-use crate::rows::untyped::{self, UntypedRow};
-use crate::state::durable::State;
+use crate::rows::listing::TableInfo;
+use crate::rows::table::UntypedRow;
 use crate::time::timestamp::Timestamp;
 use crate::types::error::Result;
 use crate::types::receipt::{Epoch, Revision};
@@ -39,31 +36,9 @@ use crate::types::receipt::{Epoch, Revision};
 /// # Ok::<(), counterfoil::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Snapshot {
-    pub(super) state: State,
-    /// Counts the open snapshots.
-    pub(super) _token: Arc<()>,
-}
+pub struct Snapshot(pub(super) raw::Snapshot);
 
 impl Snapshot {
-    /// The revision of the last accepted operation or other write that the snapshot shows.
-    #[must_use]
-    pub fn revision(&self) -> Revision {
-        self.state.head.revision
-    }
-
-    /// The epoch within which that revision counts.
-    #[must_use]
-    pub fn epoch(&self) -> Epoch {
-        self.state.manifest.epoch
-    }
-
-    /// The issue times at which a dated key with no record is expired.
-    #[must_use]
-    pub fn horizon(&self) -> Vec<RangeInclusive<Timestamp>> {
-        self.state.manifest.horizon.to_vec()
-    }
-
     /// The value under `key`.
     ///
     /// # Errors
@@ -88,7 +63,7 @@ impl Snapshot {
         table: Table<K, V>,
         key: impl AsKey<K>,
     ) -> Result<Option<Row<V>>> {
-        Layers::durable(&self.state).row(table, &key)
+        table.row(self.0.layers(), &key)
     }
 
     /// The rows whose keys lie in `keys`, in order, from either end.
@@ -102,7 +77,25 @@ impl Snapshot {
 
     /// As [`range`](Self::range), by a prefix or with borrowed bounds.
     pub fn scan<K: TableKey, V>(&self, table: Table<K, V>, keys: Keys<K>) -> Rows<'_, K, V> {
-        Rows::new(Layers::durable(&self.state), table, keys.in_table(table.name))
+        table.scan(self.0.layers(), keys)
+    }
+
+    /// The revision of the last accepted operation or other write that the snapshot shows.
+    #[must_use]
+    pub fn revision(&self) -> Revision {
+        self.0.revision()
+    }
+
+    /// The epoch within which that revision counts.
+    #[must_use]
+    pub fn epoch(&self) -> Epoch {
+        self.0.epoch()
+    }
+
+    /// The issue times at which a dated key with no record is expired.
+    #[must_use]
+    pub fn horizon(&self) -> Vec<RangeInclusive<Timestamp>> {
+        self.0.horizon()
     }
 
     /// The tables that have rows, by name. It reads every row.
@@ -111,7 +104,7 @@ impl Snapshot {
     ///
     /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
     pub fn tables(&self) -> Result<Vec<TableInfo>> {
-        listing::tables(&self.state)
+        self.0.tables()
     }
 
     /// The rows of any table, in the order of their keys, for a tool that does not know its types. It ends after an error.
@@ -128,13 +121,13 @@ impl Snapshot {
         table: &str,
         prefix: &[&str],
     ) -> Result<impl Iterator<Item = Result<UntypedRow>> + Send + use<'_>> {
-        untyped::rows(&self.state, table, prefix)
+        self.0.untyped_rows(table, prefix)
     }
 
     /// The version of the last [`Migration`](crate::Migration) that is done, or 0.
     #[must_use]
     pub fn schema_version(&self) -> u32 {
-        self.state.manifest.schema.version
+        self.0.schema_version()
     }
 
     /// Up to `limit` (at least one) of a scope's receipts, in the order recorded.
@@ -147,7 +140,7 @@ impl Snapshot {
     /// [`Invalid`](crate::Error::Invalid) for a blank or overlong scope;
     /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
     pub fn history(&self, scope: &str, from: Cursor, limit: usize) -> Result<HistoryPage> {
-        self.search(&HistoryQuery::new().scope(scope), Some(from), limit)
+        self.0.history(scope, from, limit)
     }
 
     /// As [`history`](Self::history), for the receipts that `query` asks for. The first page is `from` no cursor:
@@ -178,7 +171,7 @@ impl Snapshot {
         from: Option<Cursor>,
         limit: usize,
     ) -> Result<HistoryPage> {
-        search(&self.state, query, from, limit)
+        self.0.search(query, from, limit)
     }
 
     /// The scopes that have receipts, by name. It reads every receipt.
@@ -187,12 +180,12 @@ impl Snapshot {
     ///
     /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
     pub fn scopes(&self) -> Result<Vec<ScopeInfo>> {
-        scopes(&self.state)
+        self.0.scopes()
     }
 }
 
 impl fmt::Debug for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Snapshot").field("revision", &self.revision()).finish_non_exhaustive()
+        self.0.fmt(f)
     }
 }

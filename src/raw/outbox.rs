@@ -3,38 +3,25 @@
 use std::sync::Arc;
 
 use super::handle::Store;
-use crate::outbox::attempts::{Attempts, SAVED, Saved};
+use crate::outbox::attempts::{Attempts, SAVED_KEY, Saved, saved_table};
 use crate::outbox::effect::Effect;
 use crate::outbox::lanes;
 use crate::sync::lock;
 use crate::types::error::Result;
 
 impl Store {
-    /// How many effects are in the outbox. It reads none of them.
-    ///
-    /// # Errors
-    ///
-    /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
+    /// As [`Store::effect_count`](crate::Store::effect_count).
     pub fn effect_count(&self) -> Result<u64> {
         lanes::count(&self.snapshot()?.state)
     }
 
-    /// The first effect of each lane that has any, by the lanes' names, from one snapshot.
-    /// Those that a relay has parked are among them. It ends after an error.
-    ///
-    /// # Errors
-    ///
-    /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io), as an item.
+    /// As [`Store::lanes`](crate::Store::lanes).
     pub fn lanes(&self) -> Result<impl Iterator<Item = Result<Effect>> + Send + use<>> {
         let annotate = self.annotator()?;
         Ok(lanes::first_effects(self.snapshot()?.state).map(move |it| it.map(&annotate)))
     }
 
-    /// The effects of one lane, in order, from one snapshot. It ends after an error.
-    ///
-    /// # Errors
-    ///
-    /// As [`lanes`](Self::lanes).
+    /// As [`Store::effects`](crate::Store::effects).
     pub fn effects(
         &self,
         lane: &str,
@@ -43,33 +30,17 @@ impl Store {
         Ok(lanes::effects(self.snapshot()?.state, lane.to_owned()).map(move |it| it.map(&annotate)))
     }
 
-    /// Takes effects out of the outbox in one commit, because they were delivered or are given
-    /// up. One that is no longer there is passed over. This is allowed even when the
-    /// disk budget is used up.
-    ///
-    /// # Errors
-    ///
-    /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io), with nothing changed;
-    /// [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
+    /// As [`Store::confirm_effects`](crate::Store::confirm_effects).
     pub fn confirm_effects(&self, effects: &[Effect]) -> Result<()> {
         self.worker()?.lock.acquire()?.confirm_effects(effects)
     }
 
-    /// Holds back an effect, and so the rest of its lane. Up to 500 characters of the reason
-    /// are kept.
-    ///
-    /// # Errors
-    ///
-    /// As [`confirm_effects`](Self::confirm_effects).
+    /// As [`Store::park_effect`](crate::Store::park_effect).
     pub fn park_effect(&self, effect: &Effect, reason: &str) -> Result<()> {
         self.worker()?.lock.acquire()?.set_parked(effect, Some(reason))
     }
 
-    /// Lets a parked effect be delivered again.
-    ///
-    /// # Errors
-    ///
-    /// As [`confirm_effects`](Self::confirm_effects).
+    /// As [`Store::retry_effect`](crate::Store::retry_effect).
     pub fn retry_effect(&self, effect: &Effect) -> Result<()> {
         self.worker()?.lock.acquire()?.set_parked(effect, None)
     }
@@ -89,6 +60,7 @@ impl Store {
 
     /// They are only for show, so if they cannot be read there are none.
     pub(super) fn saved_attempts(&self) -> Saved {
-        self.snapshot().and_then(|it| it.get(SAVED, 0)).ok().flatten().unwrap_or_default()
+        let row = self.snapshot().and_then(|snapshot| snapshot.get(&saved_table(), SAVED_KEY));
+        row.ok().flatten().and_then(|row| row.value.decode().ok()).unwrap_or_default()
     }
 }

@@ -1,10 +1,9 @@
 //! The store's handle: its health.
 
-use std::fmt;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::handle::Store;
+use crate::commit::condition::Condition;
 use crate::commit::shared::Shared;
 use crate::outbox::lanes;
 use crate::sync::lock;
@@ -12,35 +11,6 @@ use crate::time::report::ClockReport;
 use crate::types::error::{Error, Result};
 use crate::types::latency::Latency;
 use crate::types::space::Space;
-
-/// Whether a store takes new work.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Condition {
-    /// It does, unless it was opened read-only.
-    Running,
-    /// It is opening its file again, after a failure or to repair it.
-    Recovering,
-    /// It has no room in its budget or on its disk. Retries still get their receipts.
-    /// It finds out that it has room again at new work, a sweep or a compaction, or [while idle](crate::Sweeping::Always).
-    Full,
-    /// A commit has failed, and it must be reopened.
-    Halted,
-    /// It has been closed.
-    Closed,
-}
-
-impl fmt::Display for Condition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Running => "running",
-            Self::Recovering => "recovering",
-            Self::Full => "full",
-            Self::Halted => "halted",
-            Self::Closed => "closed",
-        })
-    }
-}
 
 /// How a store is faring. It holds no key and no data, but for what an error's message may name.
 ///
@@ -73,16 +43,7 @@ pub struct Health {
 }
 
 impl Store {
-    /// How the store is faring, in any condition. It reads a few pages, writes nothing and waits for no handler,
-    /// sync or compaction, so a daemon can poll it.
-    ///
-    /// ```
-    /// use counterfoil::{Condition, Store};
-    ///
-    /// let health = Store::open_in_memory()?.health();
-    /// assert_eq!((health.condition, health.unknown_outcomes), (Condition::Running, Some(0)));
-    /// # Ok::<(), counterfoil::Error>(())
-    /// ```
+    /// As [`Store::health`](crate::Store::health).
     #[must_use]
     pub fn health(&self) -> Health {
         let worker = &self.0.worker;
@@ -96,26 +57,21 @@ impl Store {
             clock: shared.clocks.report(),
             oldest_effect_age: None,
             unknown_outcomes: None,
-            commit_latency: lock(&shared.gauges.commit_latency).clone(),
+            commit_latency: lock(&shared.commit_latency).clone(),
             queue_depth: worker.queued_operations() + worker.lock.waiting(),
             bytes_written: *lock(&self.0.written),
         };
         // A handler already holds the view, and would wait for itself behind a commit.
         health.error = worker.lock.check_outside().and_then(|()| read(shared, &mut health)).err();
-        match &health.error {
-            Some(Error::Recovering(_)) => health.condition = Condition::Recovering,
-            Some(Error::Halted(_)) => health.condition = Condition::Halted,
-            Some(Error::Closed) => health.condition = Condition::Closed,
-            _ if shared.gauges.is_full.load(Relaxed) => health.condition = Condition::Full,
-            _ => {}
-        }
+        // It is read last, since the reads above may be what has met a failure.
+        health.condition = shared.condition.get();
         health.has_seen_damage |= health.error.as_ref().is_some_and(is_damage);
         health
     }
 }
 
 fn read(shared: &Shared, health: &mut Health) -> Result<()> {
-    let (now, gauges) = (shared.now().store, &shared.gauges);
+    let now = shared.now().store;
     shared.glance(|view| {
         let state = view.state;
         health.unknown_outcomes = Some(view.unknown_outcomes(now));
@@ -123,7 +79,7 @@ fn read(shared: &Shared, health: &mut Health) -> Result<()> {
             || !state.losses.rows.is_empty()
             || state.losses.doubts.iter().any(|doubt| !doubt.is_accepted);
         // The map of free pages is also missing for a moment during a checkpoint.
-        let (space, mut last) = (state.tables.space()?, lock(&gauges.measured_space));
+        let (space, mut last) = (state.tables.space()?, lock(&shared.measured_space));
         *last = space.or(*last);
         health.space = *last;
         drop(last);

@@ -1,24 +1,74 @@
-//! The store's handle: claims, for work that cannot run in a handler.
+//! Typed claims, for work that cannot run in a handler.
 
-use std::sync::Arc;
+use std::fmt;
+use std::marker::PhantomData;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::handle::Store;
-use super::pending::Pending;
-use super::worker::{Load, Worker};
-use crate::claims::claim::{Begun, Claim, HeldClaim, Lease, Settlement};
-use crate::commit::shared::Shared;
-use crate::commit::transaction::{Decision, Transaction};
-use crate::commit::writer::Provisional;
-use crate::engine::Engine;
-use crate::engine::settling::{Page, Walk};
-use crate::fingerprint::operation::Operation;
+use super::operation::Operation;
+use super::reply::Reply;
+use super::store::Store;
+use super::transaction::{Decision, Transaction, deciding, once, reserving};
+use crate::claims::claim::{Claim, Lease, Settlement};
+use crate::raw;
 use crate::types::error::{BoxError, Result};
+use crate::types::outcome::Outcome;
 use crate::types::receipt::ResultType;
-use crate::types::reply::Reply;
+
+/// The right to end a claim, with a result of the type `T` that it began with.
+///
+/// Dropping this changes nothing: the lease lapses, and the outcome is then unknown.
+pub struct HeldClaim<T> {
+    pub(super) raw: raw::HeldClaim,
+    result: PhantomData<fn() -> T>,
+}
+
+impl<T> HeldClaim<T> {
+    /// The claim as it stood when it began, with its id and its token.
+    #[must_use]
+    pub fn claim(&self) -> &Claim {
+        self.raw.claim()
+    }
+}
+
+impl<T> Clone for HeldClaim<T> {
+    fn clone(&self) -> Self {
+        Self { raw: self.raw.clone(), result: PhantomData }
+    }
+}
+
+impl<T> fmt::Debug for HeldClaim<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.raw.fmt(f)
+    }
+}
+
+/// What [`Store::begin`](crate::Store::begin) answers.
+#[derive(Debug, Clone)]
+#[must_use]
+pub enum Begun<T> {
+    /// The work is the caller's to do, and then to complete or release.
+    Claimed(HeldClaim<T>),
+    /// The operation has its receipt, so there is nothing to do.
+    Answered(Reply<T>),
+}
+
+impl<T: DeserializeOwned> Begun<T> {
+    pub(super) fn new(
+        begun: raw::Begun,
+        first: Option<T>,
+        result_type: ResultType<T>,
+    ) -> Result<Self> {
+        match begun {
+            raw::Begun::Claimed(raw) => Ok(Self::Claimed(HeldClaim { raw, result: PhantomData })),
+            raw::Begun::Answered(reply) => {
+                Reply::new(reply, first, result_type).map(Self::Answered)
+            }
+        }
+    }
+}
 
 impl Store {
     /// Claims an operation whose work happens outside the store, unless it has a receipt.
@@ -59,6 +109,27 @@ impl Store {
         self.begin_with(operation, lease, |_| Ok(None))
     }
 
+    /// As [`begin`](Self::begin), but first runs `reserve`, as [`execute`](Self::execute) runs a handler. If that
+    /// returns an outcome, it is the operation's receipt. If it returns `None`, its writes commit with the claim.
+    ///
+    /// A claim that [has reserved](Claim::has_reserved) ends only with a handler, which spends the reservation or
+    /// returns it. So the writes of [`complete`](Self::complete) and [`settle`](Self::settle) then commit even with a
+    /// rejection. A holder that takes such a claim over inherits the reservation, and `reserve` does not run again.
+    ///
+    /// # Errors
+    ///
+    /// As [`begin`](Self::begin).
+    pub fn begin_with<T: Serialize + DeserializeOwned>(
+        &self,
+        operation: Operation<'_, T>,
+        lease: Lease,
+        reserve: impl FnOnce(&mut Transaction<'_>) -> Result<Option<Outcome<T>>, BoxError>,
+    ) -> Result<Begun<T>> {
+        let mut first = None;
+        let begun = self.0.begin(operation.raw, lease, &mut reserving(reserve, &mut first))?;
+        Begun::new(begun, first, operation.result_type)
+    }
+
     /// Lets the lease run for `duration` from now, even if it has lapsed. Zero ends it, which
     /// tells duplicates at once that the outcome is unknown.
     ///
@@ -67,7 +138,7 @@ impl Store {
     /// [`Superseded`](crate::Error::Superseded), with nothing changed;
     /// [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
     pub fn renew<T>(&self, held: &HeldClaim<T>, duration: Duration) -> Result<()> {
-        self.step(|engine| engine.renew(held.claim(), duration))
+        self.0.renew(&held.raw, duration)
     }
 
     /// Ends the claim with the receipt that `handler` decides, together with its writes and
@@ -83,7 +154,9 @@ impl Store {
         held: &HeldClaim<T>,
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
     ) -> Result<Reply<T>> {
-        self.worker()?.shared.answer(self.step(|engine| engine.complete(held.claim(), handler)))
+        let mut first = None;
+        let reply = self.0.complete(&held.raw, &mut deciding(handler, &mut first))?;
+        Reply::new(reply, first, ResultType::default())
     }
 
     /// Says that this holder did nothing, so that a retry may run. If it had taken over a claim
@@ -93,8 +166,20 @@ impl Store {
     ///
     /// As [`renew`](Self::renew); and [`Invalid`](crate::Error::Invalid) if the claim [has reserved](Claim::has_reserved).
     pub fn release<T>(&self, held: &HeldClaim<T>) -> Result<()> {
-        held.claim().ensure_nothing_reserved()?;
-        self.release_with(held, |_| Ok(()))
+        self.0.release(&held.raw, None)
+    }
+
+    /// As [`release`](Self::release). If that frees a claim that has reserved, `undo` runs and commits with it.
+    ///
+    /// # Errors
+    ///
+    /// As [`complete`](Self::complete).
+    pub fn release_with<T>(
+        &self,
+        held: &HeldClaim<T>,
+        undo: impl FnOnce(&mut Transaction<'_>) -> Result<(), BoxError>,
+    ) -> Result<()> {
+        self.0.release(&held.raw, Some(&mut once(undo)))
     }
 
     /// Ends a claim whose outcome is unknown with the receipt that `handler` decides, and
@@ -112,8 +197,10 @@ impl Store {
         result_type: ResultType<T>,
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
     ) -> Result<Reply<T>> {
-        let reply = self.step(|engine| engine.settle(claim, result_type.version, handler));
-        self.worker()?.shared.answer(reply)
+        let mut first = None;
+        let reply =
+            self.0.settle(claim, result_type.version, &mut deciding(handler, &mut first))?;
+        Reply::new(reply, first, result_type)
     }
 
     /// Ends a claim whose outcome is unknown by saying that its work was not done and never will
@@ -124,8 +211,21 @@ impl Store {
     /// [`Processing`](crate::Error::Processing) while its lease runs; and as
     /// [`release`](Self::release).
     pub fn settle_nothing_happened(&self, claim: &Claim) -> Result<()> {
-        claim.ensure_nothing_reserved()?;
-        self.settle_nothing_happened_with(claim, |_| Ok(()))
+        self.0.settle_nothing_happened(claim, None)
+    }
+
+    /// As [`settle_nothing_happened`](Self::settle_nothing_happened). If the claim has reserved, `undo` runs and commits
+    /// with that.
+    ///
+    /// # Errors
+    ///
+    /// As [`settle`](Self::settle).
+    pub fn settle_nothing_happened_with(
+        &self,
+        claim: &Claim,
+        undo: impl FnOnce(&mut Transaction<'_>) -> Result<(), BoxError>,
+    ) -> Result<()> {
+        self.0.settle_nothing_happened(claim, Some(&mut once(undo)))
     }
 
     /// Calls `handler` for every claim whose outcome is unknown, and settles it so, or leaves it if that is `None`. Many
@@ -153,7 +253,17 @@ impl Store {
         result_type: ResultType<T>,
         mut handler: impl FnMut(&Claim, &mut Transaction<'_>) -> Result<Option<Settlement<T>>, BoxError>,
     ) -> Result<u64> {
-        self.walk_claims(|engine, walk| engine.settle_page(walk, result_type.version, &mut handler))
+        self.0.settle_all(Some(result_type.version), &mut |claim, tx| {
+            let tx = &mut Transaction(tx.reborrow());
+            Ok(match handler(claim, tx)? {
+                Some(Settlement::Decided(outcome)) => {
+                    Some(Settlement::Decided(tx.encode(outcome, &mut None)?))
+                }
+                Some(Settlement::NothingHappened) => Some(Settlement::NothingHappened),
+                Some(Settlement::Expired) => Some(Settlement::Expired),
+                None => None,
+            })
+        })
     }
 
     /// The open claims of all scopes, in no order, from one snapshot. It ends after an error.
@@ -162,101 +272,6 @@ impl Store {
     ///
     /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io), as an item.
     pub fn claims(&self) -> Result<impl Iterator<Item = Result<Claim>> + Send + use<>> {
-        let now = self.worker()?.shared.now().store;
-        let claims = crate::claims::record::all(self.snapshot()?.state);
-        let open = claims.filter(|claim| claim.as_ref().map_or(true, Claim::is_open));
-        Ok(open.map(move |claim| Ok(claim?.at(now))))
+        self.0.claims()
     }
-
-    /// As [`begin`](Self::begin), on the store's own thread. If the future is dropped before it
-    /// has yielded the claim, the claim is released. See [`execute_async`](Self::execute_async).
-    pub fn begin_async<T: Serialize + DeserializeOwned + Send + 'static>(
-        &self,
-        operation: Operation<'_, T>,
-        lease: Lease,
-    ) -> Pending<Begun<T>> {
-        self.begin_with_async(operation, lease, |_| Ok(None))
-    }
-
-    /// As [`renew`](Self::renew), on the store's own thread. It is never overloaded.
-    pub fn renew_async<T>(&self, held: &HeldClaim<T>, duration: Duration) -> Pending<()> {
-        let claim = held.claim().clone();
-        step_async(self.worker(), move |engine| engine.renew(&claim, duration), |_, it| it)
-    }
-
-    /// As [`complete`](Self::complete), on the store's own thread. It is never overloaded.
-    pub fn complete_async<T: Serialize + DeserializeOwned + Send + 'static>(
-        &self,
-        held: &HeldClaim<T>,
-        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T> + Send + 'static,
-    ) -> Pending<Reply<T>> {
-        let claim = held.claim().clone();
-        step_async(self.worker(), move |engine| engine.complete(&claim, handler), Shared::answer)
-    }
-
-    /// As [`release`](Self::release), on the store's own thread. It is never overloaded.
-    pub fn release_async<T>(&self, held: &HeldClaim<T>) -> Pending<()> {
-        match held.claim().ensure_nothing_reserved() {
-            Ok(()) => self.release_with_async(held, |_| Ok(())),
-            Err(error) => Pending::new(|_| Err(error)),
-        }
-    }
-
-    /// As [`settle`](Self::settle), on the store's own thread. It is never overloaded.
-    pub fn settle_async<T: Serialize + DeserializeOwned + Send + 'static>(
-        &self,
-        claim: &Claim,
-        result_type: ResultType<T>,
-        handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T> + Send + 'static,
-    ) -> Pending<Reply<T>> {
-        let claim = claim.clone();
-        step_async(
-            self.worker(),
-            move |engine| engine.settle(&claim, result_type.version, handler),
-            Shared::answer,
-        )
-    }
-
-    /// As [`settle_nothing_happened`](Self::settle_nothing_happened), on the store's own thread. It is never overloaded.
-    pub fn settle_nothing_happened_async(&self, claim: &Claim) -> Pending<()> {
-        match claim.ensure_nothing_reserved() {
-            Ok(()) => self.settle_nothing_happened_with_async(claim, |_| Ok(())),
-            Err(error) => Pending::new(|_| Err(error)),
-        }
-    }
-
-    pub(super) fn walk_claims(
-        &self,
-        mut visit: impl FnMut(&mut Engine, &mut Walk) -> Result<Page>,
-    ) -> Result<u64> {
-        let (lock, mut walk, mut settled) = (&self.worker()?.lock, Walk::default(), 0);
-        while !walk.is_over {
-            let page = visit(&mut *lock.acquire()?, &mut walk)?;
-            settled += page.into_iter().map(|it| it.wait().map(u64::from)).sum::<Result<u64>>()?;
-            lock.give_way();
-        }
-        Ok(settled)
-    }
-
-    pub(super) fn step<A>(&self, step: impl FnOnce(&mut Engine) -> Provisional<A>) -> Result<A> {
-        let answer = step(&mut *self.worker()?.lock.acquire()?);
-        answer.wait()
-    }
-}
-
-/// A step for work that is open already, which the limit on the queue does not turn away.
-pub(super) fn step_async<A: Send + 'static>(
-    worker: Result<&Arc<Worker>>,
-    step: impl FnOnce(&mut Engine) -> Provisional<A> + Send + 'static,
-    count: fn(&Shared, Result<A>) -> Result<A>,
-) -> Pending<A> {
-    Pending::new(|sender| {
-        worker?.submit(
-            Load::default(),
-            Box::new(move |engine| {
-                let answer = step(engine);
-                Box::new(move |shared| sender.send(count(shared, answer.wait())))
-            }),
-        )
-    })
 }

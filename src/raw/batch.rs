@@ -1,0 +1,86 @@
+//! Many operations, each answered on its own.
+
+use std::fmt;
+
+use super::handle::Store;
+use crate::commit::lookup::Mismatches;
+use crate::commit::shared::Shared;
+use crate::commit::transaction::Transaction;
+use crate::commit::writer::Provisional;
+use crate::engine::Engine;
+use crate::fingerprint::operation::Operation;
+use crate::fingerprint::prepared::Prepared;
+use crate::types::encoded::Encoded;
+use crate::types::error::{BoxError, Result};
+use crate::types::limits;
+use crate::types::outcome::Outcome;
+use crate::types::reply::Reply;
+
+/// Decides the operation at a position in a batch.
+pub type BatchHandler<'h> =
+    &'h mut dyn FnMut(usize, &mut Transaction<'_>) -> Result<Outcome<Encoded>, BoxError>;
+
+/// One batch, which may be executed in parts. See the typed [`Batch`](crate::Batch).
+pub struct Batch<'s> {
+    store: &'s Store,
+    mismatches: Mismatches,
+}
+
+impl Batch<'_> {
+    /// Executes the next operations in order, sharing commits, and answers each on its own. See
+    /// [`Store::execute_batch`](crate::Store::execute_batch).
+    pub fn execute(
+        &mut self,
+        operations: &mut dyn Iterator<Item = Operation<'_>>,
+        handler: BatchHandler<'_>,
+    ) -> Result<Vec<Result<Reply>>> {
+        let worker = self.store.worker()?;
+        let operations = prepare(operations, &worker.shared)?;
+        let answers =
+            apply(&mut *worker.lock.acquire()?, operations, &mut self.mismatches, handler);
+        Ok(answers.into_iter().map(|answer| worker.shared.answer(answer.wait())).collect())
+    }
+}
+
+impl fmt::Debug for Batch<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch").field("mismatches", &self.mismatches.len()).finish_non_exhaustive()
+    }
+}
+
+impl Store {
+    /// Starts a batch.
+    #[must_use]
+    pub fn batch(&self) -> Batch<'_> {
+        Batch { store: self, mismatches: Mismatches::default() }
+    }
+}
+
+/// Checks and hashes a whole batch before the writer lock is taken. An endless one is refused at the limit.
+pub(crate) fn prepare(
+    operations: &mut dyn Iterator<Item = Operation<'_>>,
+    shared: &Shared,
+) -> Result<Vec<Result<Prepared>>> {
+    let check =
+        |count| limits::check("a batch", count, shared.limits.batch_operations, "operations");
+    check(operations.size_hint().0)?;
+    let mut prepared = Vec::with_capacity(operations.size_hint().0);
+    for operation in operations {
+        check(prepared.len() + 1)?;
+        prepared.push(shared.prepare(operation));
+    }
+    Ok(prepared)
+}
+
+pub(crate) fn apply(
+    engine: &mut Engine,
+    operations: Vec<Result<Prepared>>,
+    mismatches: &mut Mismatches,
+    handler: BatchHandler<'_>,
+) -> Vec<Provisional<Reply>> {
+    let apply = |(position, operation)| match operation {
+        Ok(operation) => engine.execute(operation, mismatches, &mut |tx| handler(position, tx)),
+        Err(error) => Provisional::refused(error),
+    };
+    operations.into_iter().enumerate().map(apply).collect()
+}

@@ -1,0 +1,88 @@
+//! The store's handle: claims, for work that cannot run in a handler.
+
+use std::time::Duration;
+
+use super::handle::Store;
+use crate::claims::claim::{Begun, Claim, HeldClaim, Lease};
+use crate::commit::transaction::{Handler, Reserve, Settle, Write};
+use crate::engine::Engine;
+use crate::engine::settling::{Page, Walk};
+use crate::fingerprint::operation::Operation;
+use crate::types::error::Result;
+use crate::types::reply::Reply;
+
+impl Store {
+    /// Claims an operation whose work happens outside the store, and runs `reserve` as it does. See
+    /// [`Store::begin_with`](crate::Store::begin_with).
+    pub fn begin(
+        &self,
+        operation: Operation<'_>,
+        lease: Lease,
+        reserve: Reserve<'_>,
+    ) -> Result<Begun> {
+        let shared = &self.worker()?.shared;
+        let begin = |operation| self.step(|engine| engine.begin(operation, lease, reserve));
+        shared.answer_begun(shared.prepare(operation).and_then(begin))
+    }
+
+    /// As [`Store::renew`](crate::Store::renew).
+    pub fn renew(&self, held: &HeldClaim, duration: Duration) -> Result<()> {
+        self.step(|engine| engine.renew(held.claim(), duration))
+    }
+
+    /// As [`Store::complete`](crate::Store::complete).
+    pub fn complete(&self, held: &HeldClaim, handler: Handler<'_>) -> Result<Reply> {
+        self.worker()?.shared.answer(self.step(|engine| engine.complete(held.claim(), handler)))
+    }
+
+    /// Says that this holder did nothing. A claim that [has reserved](Claim::has_reserved) needs an `undo`. See
+    /// [`Store::release_with`](crate::Store::release_with).
+    pub fn release(&self, held: &HeldClaim, undo: Option<Write<'_>>) -> Result<()> {
+        self.step(|engine| engine.release(held.claim(), undo))
+    }
+
+    /// As [`Store::settle`](crate::Store::settle). A result is stored with `result_version`.
+    pub fn settle(
+        &self,
+        claim: &Claim,
+        result_version: u32,
+        handler: Handler<'_>,
+    ) -> Result<Reply> {
+        self.worker()?
+            .shared
+            .answer(self.step(|engine| engine.settle(claim, result_version, handler)))
+    }
+
+    /// Says that the work of a claim whose outcome is unknown was not done. A claim that [has reserved](Claim::has_reserved)
+    /// needs an `undo`. See [`Store::settle_nothing_happened_with`](crate::Store::settle_nothing_happened_with).
+    pub fn settle_nothing_happened(&self, claim: &Claim, undo: Option<Write<'_>>) -> Result<()> {
+        self.step(|engine| engine.settle_nothing_happened(claim, undo))
+    }
+
+    /// As [`Store::settle_all`](crate::Store::settle_all). Results are stored with `result_version`, or without one with
+    /// the version that each claim was begun with.
+    pub fn settle_all(&self, result_version: Option<u32>, handler: Settle<'_>) -> Result<u64> {
+        self.walk_claims(|engine, walk| engine.settle_page(walk, result_version, handler))
+    }
+
+    /// As [`Store::claims`](crate::Store::claims).
+    pub fn claims(&self) -> Result<impl Iterator<Item = Result<Claim>> + Send + use<>> {
+        let now = self.worker()?.shared.now().store;
+        let claims = crate::claims::record::all(self.snapshot()?.state);
+        let open = claims.filter(|claim| claim.as_ref().map_or(true, Claim::is_open));
+        Ok(open.map(move |claim| Ok(claim?.at(now))))
+    }
+
+    pub(super) fn walk_claims(
+        &self,
+        mut visit: impl FnMut(&mut Engine, &mut Walk) -> Result<Page>,
+    ) -> Result<u64> {
+        let (lock, mut walk, mut settled) = (&self.worker()?.lock, Walk::default(), 0);
+        while !walk.is_over {
+            let page = visit(&mut *lock.acquire()?, &mut walk)?;
+            settled += page.into_iter().map(|it| it.wait().map(u64::from)).sum::<Result<u64>>()?;
+            lock.give_way();
+        }
+        Ok(settled)
+    }
+}
