@@ -62,35 +62,32 @@
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-// Each module imports only from those before it.
+// Each module imports only from those in the paragraphs before it.
 mod events;
 mod sync;
-mod task;
-mod time;
 
-mod types;
+mod clock;
+mod task;
+
+mod error;
+
+mod limits;
+
+mod codec;
+
+mod model;
 
 mod fingerprint;
+
 mod storage;
 
 mod state;
 
-mod kind;
+mod records;
 
-mod receipts;
-mod rows;
-
-mod claims;
-mod outbox;
-mod refusals;
-
-mod admin;
+mod rebuild;
 
 mod legacy;
-
-mod commit;
-
-mod upkeep;
 
 mod engine;
 
@@ -112,65 +109,41 @@ pub mod testing;
 #[doc(hidden)]
 pub mod unstable;
 
-pub use api::claims::{Begun, HeldClaim};
-pub use api::keys::Keys;
-pub use api::migration::Migration;
-pub use api::operation::Operation;
-pub use api::transaction::{Decision, Transaction};
-pub use claims::claim::{Claim, FencingToken, Lease, Settlement};
-pub use commit::counters::Counters;
-pub use commit::status::{Evidence, Status};
-pub use engine::open::Access;
-pub use fingerprint::payload::{JsonText, RawBytes, unordered};
-pub use kind::stats::{Stats, Usage};
-pub use kind::verification::Verification;
-pub use outbox::effect::{Effect, EffectId};
-pub use receipts::history::{Cursor, HistoryPage, HistoryQuery};
-pub use receipts::retention::stage::Ages;
-pub use receipts::scopes::ScopeInfo;
-pub use refusals::refused::{RefusedAs, RefusedRetry};
-pub use relay::handle::{Relay, RunningRelay};
-pub use relay::sink::{AsyncSink, Failure, FailureKind, Sink};
-pub use rows::key::{AsKey, KeyPrefix, TableKey};
-pub use rows::listing::TableInfo;
-pub use rows::parts::KeyPart;
-
-pub use api::batch::{Answers, Batch};
-pub use api::pending::Pending;
-pub use api::snapshot::Snapshot;
-pub use api::store::Store;
-pub use api::tables::{Row, Rows, Table};
-pub use commit::condition::Condition;
+pub use api::{
+    Answers, Batch, Begun, Decision, HeldClaim, Keys, Migration, Operation, Pending, Reply, Row,
+    Rows, Snapshot, Store, Table, Transaction,
+};
+pub use clock::{Clock, ClockReport, DateDoubt, ManualClock, Timestamp};
+pub use codec::{AsKey, Encoded, KeyPart, KeyPrefix, TableKey};
+pub use engine::commit::condition::Condition;
+pub use engine::commit::counters::Counters;
+pub use engine::commit::lookup::{Evidence, Status};
+pub use engine::config::Access;
+pub use engine::upkeep::compaction::Compaction;
+pub use engine::upkeep::scheduler::Sweeping;
+pub use error::code::ErrorCode;
+pub use error::{Blocked, BoxError, Error, Refusal, Result, Retry, UntracedIds};
+pub use fingerprint::{JsonText, RawBytes, unordered};
+pub use limits::Limits;
+pub use model::{
+    Backoff, DatedKeys, Difference, Epoch, Fingerprint, Keep, Latency, LostEffect, LostIds,
+    LostRows, OperationId, Outcome, Policy, Progress, Receipt, Recovery, Rejection, Repair,
+    ReplayAge, ResultType, Review, Revision, Space, Stats, SweepReport, Usage, Verdict,
+};
 pub use raw::health::Health;
 pub use raw::options::Options;
 pub use raw::transfer::Overwrite;
-pub use rows::table::UntypedRow;
-pub use storage::failure::quiet_about_damage;
-pub use storage::layout::FORMAT_VERSION;
-pub use time::clock::{Clock, ManualClock};
-pub use time::report::{ClockReport, DateDoubt};
-pub use time::timestamp::Timestamp;
-pub use types::backoff::Backoff;
-pub use types::difference::Difference;
-pub use types::encoded::Encoded;
-pub use types::error::{Blocked, BoxError, Error, ErrorCode, Refusal, Result, Retry};
-
-pub use api::reply::Reply;
-pub use types::id::OperationId;
-pub use types::intent::Fingerprint;
-pub use types::latency::Latency;
-pub use types::limits::Limits;
-pub use types::outcome::{Outcome, Rejection, Review, Verdict};
-pub use types::policy::{DatedKeys, Keep, Policy};
-pub use types::progress::Progress;
-pub use types::receipt::{Epoch, Receipt, ResultType, Revision};
-pub use types::recovery::Recovery;
-pub use types::repair::{LostEffect, LostIds, LostRows, Repair, UntracedIds};
-pub use types::reply::ReplayAge;
-pub use types::space::Space;
-pub use types::sweep::SweepReport;
-pub use upkeep::compaction::Compaction;
-pub use upkeep::scheduler::Sweeping;
+pub use records::claims::claim::{Claim, FencingToken, Lease, Settlement};
+pub use records::kind::Verification;
+pub use records::outbox::effect::{Effect, EffectId};
+pub use records::receipts::history::{Cursor, HistoryPage, HistoryQuery, ScopeInfo};
+pub use records::receipts::retention::stage::Ages;
+pub use records::refusals::record::{RefusedAs, RefusedRetry};
+pub use records::rows::table::UntypedRow;
+pub use records::rows::untyped::TableInfo;
+pub use relay::handle::{Relay, RunningRelay};
+pub use relay::sink::{AsyncSink, Failure, FailureKind, Sink};
+pub use storage::{FORMAT_VERSION, quiet_about_damage};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

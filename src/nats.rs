@@ -8,13 +8,13 @@ use std::time::Duration;
 use async_nats::connection::State;
 use async_nats::jetstream::context::{PublishError, PublishErrorKind};
 use async_nats::jetstream::message::PublishMessage;
-use async_nats::jetstream::{self, Context, ErrorCode};
-use async_nats::{ConnectOptions, ServerAddr};
+use async_nats::jetstream::{Context, ErrorCode};
+use async_nats::{ConnectOptions, ServerAddr, jetstream};
 use tokio::sync::OnceCell;
 
-use crate::outbox::effect::Effect;
+use crate::error::{Error, Result};
+use crate::records::outbox::effect::Effect;
 use crate::relay::sink::{AsyncSink, Failure};
-use crate::types::error::{Error, Result};
 
 /// A longer subject could pass the server's limit on a line, which closes the connection.
 const MAX_SUBJECT_BYTES: usize = 1024;

@@ -1,7 +1,8 @@
 //! Work that runs beside the commits.
 
 use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
+use std::thread;
+use std::thread::JoinHandle;
 
 use crate::sync::lock;
 

@@ -6,31 +6,20 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::api::store::Store;
+use crate::api::Store;
+use crate::clock::Timestamp;
+pub use crate::codec::{Sealed, StoredKey};
+use crate::error::{Error, Result};
+use crate::model::{LostIds, Receipt, Repair};
 use crate::raw::options::Options;
-use crate::receipts::packing::PACKER;
-use crate::receipts::record;
-pub use crate::rows::key::Sealed;
-use crate::state::seq::Seq;
-use crate::storage::area::Area;
-use crate::storage::database::Database;
-use crate::storage::edits::Edits;
-use crate::storage::filesystem::FileVolume;
-use crate::storage::frame;
-use crate::storage::journal::raw;
-pub use crate::storage::key::StoredKey;
-use crate::storage::packed::block::{self, BlockKey};
-use crate::storage::scan::ALL;
-use crate::storage::settings::Settings;
-use crate::storage::totals::LogTally;
-use crate::time::timestamp::Timestamp;
-use crate::types::error::{Error, Result};
-use crate::types::receipt::Receipt;
-use crate::types::repair::{LostIds, Repair};
-
-pub use crate::storage::memory::MemoryVolume;
-pub use crate::storage::volume::{Disk, Draft, Volume};
-
+use crate::records::receipts::packing::PACKER;
+use crate::records::receipts::record;
+use crate::state::Seq;
+use crate::storage::packed::block;
+use crate::storage::{
+    ALL, BlockKey, Database, Edits, FileVolume, LogTally, Settings, TableId, frame,
+};
+pub use crate::storage::{Disk, Draft, MemoryVolume, Volume};
 #[cfg(feature = "testing")]
 pub use crate::testing::{fault::Lie, handle::Handle, world::World};
 
@@ -111,7 +100,7 @@ pub fn unpack_block(key: &[u8], value: &[u8]) -> Option<Vec<(u64, Vec<u8>)>> {
 
 /// Appends the checksum that `value` needs under `key` in the redb table of this name.
 pub fn with_checksum(table: &str, key: &[u8], value: &[u8]) -> Result<Vec<u8>> {
-    Ok(frame::with_checksum(area(table)?, key, value))
+    Ok(frame::with_checksum(table_id(table)?, key, value))
 }
 
 /// A record as redb holds it.
@@ -129,10 +118,10 @@ pub struct RawRecord {
 pub fn records(volume: &dyn Volume) -> Result<Vec<RawRecord>> {
     let mut database = open_raw(volume)?;
     let (tables, mut records) = (database.tables()?, Vec::new());
-    for area in Area::ALL {
-        tables.read(area).each(ALL, |key, value| {
+    for table_id in TableId::ALL {
+        tables.read(table_id).each(ALL, |key, value| {
             records.push(RawRecord {
-                table: area.name(),
+                table: table_id.name(),
                 key: key.to_vec(),
                 value: value.to_vec(),
             });
@@ -145,28 +134,28 @@ pub fn records(volume: &dyn Volume) -> Result<Vec<RawRecord>> {
 /// Writes one record behind a closed store's back.
 pub fn put_record(volume: &dyn Volume, record: RawRecord) -> Result<()> {
     let mut edits = Edits::default();
-    edits.put(area(record.table)?, (record.key, record.value));
+    edits.put(table_id(record.table)?, (record.key, record.value));
     let mut database = open_raw(volume)?;
     database.commit(&edits).and_then(|()| database.checkpoint())
 }
 
 /// The journal's records since the last checkpoint, in a store that is not open.
 pub fn journal_records(volume: &dyn Volume) -> Result<Vec<Vec<u8>>> {
-    raw::records(volume, Settings::new(PACKER))
+    crate::storage::journal::testing::records(volume, Settings::new(PACKER))
 }
 
 /// Adds a record with sound checksums to the journal of a store that is not open.
 pub fn append_to_journal(volume: &dyn Volume, record: &[u8]) -> Result<()> {
-    raw::append(volume, Settings::new(PACKER), record)
+    crate::storage::journal::testing::append(volume, Settings::new(PACKER), record)
 }
 
 fn open_raw(volume: &dyn Volume) -> Result<Database> {
     Database::open(volume, Settings::new(PACKER))
 }
 
-fn area(table: &str) -> Result<Area> {
-    let area = Area::ALL.into_iter().find(|area| area.name() == table);
-    area.ok_or_else(|| Error::invalid("table", "a store has none of that name"))
+fn table_id(table: &str) -> Result<TableId> {
+    let table_id = TableId::ALL.into_iter().find(|table_id| table_id.name() == table);
+    table_id.ok_or_else(|| Error::invalid("table", "a store has none of that name"))
 }
 
 /// Whether the store's date makes work that was issued then too old for this window.

@@ -3,31 +3,33 @@
 //! Each hands the worker a job in two parts. The first runs under the writer lock, and returns the second, which waits
 //! for the commit once that lock is released.
 
+use std::fmt;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures_channel::oneshot;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::batch::{Answers, deciding_each, decode, untyped};
 use super::claims::{Begun, HeldClaim};
 use super::operation::Operation;
-use super::pending::Pending;
 use super::reply::Reply;
 use super::store::Store;
 use super::transaction::{Decision, Transaction, deciding, once, reserving, returned, writing};
-use crate::claims::claim::{Claim, Lease};
-use crate::commit::lookup::Mismatches;
-use crate::commit::shared::Shared;
-use crate::commit::writer::Provisional;
-use crate::engine::Engine;
-use crate::fingerprint::prepared::Prepared;
+use crate::engine::commit::lookup::Mismatches;
+use crate::engine::commit::shared::Shared;
+use crate::engine::commit::writer::Provisional;
+use crate::engine::core::Engine;
+use crate::engine::threads::{Load, Worker};
+use crate::error::{BoxError, Error, Result};
+use crate::fingerprint::Prepared;
+use crate::model::{Outcome, ResultType};
 use crate::raw;
 use crate::raw::batch::{apply, prepare};
-use crate::raw::worker::{Load, Worker};
-use crate::types::error::{BoxError, Result};
-use crate::types::outcome::Outcome;
-use crate::types::receipt::ResultType;
+use crate::records::claims::claim::{Claim, Lease};
 
 impl Store {
     /// As [`execute`](Self::execute), but the handler runs on the store's own thread, so the
@@ -284,4 +286,66 @@ fn reply<T: DeserializeOwned>(
     result_type: ResultType<T>,
 ) -> Result<Reply<T>> {
     Reply::new(shared.answer(answer.wait())?, first, result_type)
+}
+
+/// The answer to an asynchronous call, on any runtime.
+///
+/// The work was handed to the store when the call was made, and goes on if this is dropped: a
+/// retry then gets its receipt. Polling never blocks.
+#[must_use = "the operation runs anyway, but its answer is lost"]
+pub struct Pending<T>(oneshot::Receiver<Parcel<T>>);
+
+pub(super) struct Sender<T>(oneshot::Sender<Parcel<T>>);
+
+/// An answer on its way, which calls `undo` if nobody takes it.
+struct Parcel<T> {
+    answer: Option<Result<T>>,
+    undo: Option<Box<dyn FnOnce(T) + Send>>,
+}
+
+impl<T> Drop for Parcel<T> {
+    fn drop(&mut self) {
+        if let (Some(Ok(answer)), Some(undo)) = (self.answer.take(), self.undo.take()) {
+            undo(answer);
+        }
+    }
+}
+
+impl<T> Sender<T> {
+    pub fn send(self, answer: Result<T>) {
+        let _caller_has_gone = self.0.send(Parcel { answer: Some(answer), undo: None });
+    }
+
+    /// Calls `undo` if the future is dropped, before or after this, without yielding the answer.
+    pub fn send_or_undo(self, answer: Result<T>, undo: impl FnOnce(T) + Send + 'static) {
+        let _undone = self.0.send(Parcel { answer: Some(answer), undo: Some(Box::new(undo)) });
+    }
+}
+
+impl<T> Pending<T> {
+    /// Calls `submit` with the sender of the answer. If that fails, its error is the answer.
+    pub(super) fn new(submit: impl FnOnce(Sender<T>) -> Result<()>) -> Self {
+        let (sender, receiver) = oneshot::channel();
+        let Err(error) = submit(Sender(sender)) else { return Self(receiver) };
+        let (sender, receiver) = oneshot::channel();
+        Sender(sender).send(Err(error));
+        Self(receiver)
+    }
+}
+
+impl<T> Future for Pending<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        // The sender is lost only if the application's code panics outside any handler.
+        let lost = || Err(Error::Panicked("the answer was lost; retry under the same id".into()));
+        let sent = Pin::new(&mut self.0).poll(context);
+        sent.map(|sent| sent.ok().and_then(|mut parcel| parcel.answer.take()).unwrap_or_else(lost))
+    }
+}
+
+impl<T> fmt::Debug for Pending<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Pending")
+    }
 }

@@ -9,10 +9,10 @@ use super::operation::Operation;
 use super::reply::Reply;
 use super::store::Store;
 use super::transaction::{Decision, Transaction, deciding};
+use crate::codec::Encoded;
+use crate::error::Result;
+use crate::model::ResultType;
 use crate::raw;
-use crate::types::encoded::Encoded;
-use crate::types::error::Result;
-use crate::types::receipt::ResultType;
 
 /// One answer for each operation, in their order.
 pub type Answers<T> = Vec<Result<Reply<T>>>;

@@ -11,11 +11,10 @@ use super::operation::Operation;
 use super::reply::Reply;
 use super::store::Store;
 use super::transaction::{Decision, Transaction, deciding, once, reserving};
-use crate::claims::claim::{Claim, Lease, Settlement};
+use crate::error::{BoxError, Result};
+use crate::model::{Outcome, ResultType};
 use crate::raw;
-use crate::types::error::{BoxError, Result};
-use crate::types::outcome::Outcome;
-use crate::types::receipt::ResultType;
+use crate::records::claims::claim::{Claim, Lease, Settlement};
 
 /// The right to end a claim, with a result of the type `T` that it began with.
 ///

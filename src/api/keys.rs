@@ -4,9 +4,9 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 
-use crate::rows::key::{AsKey, KeyPrefix, SEALED, TableKey};
-use crate::rows::span::{self, Span};
-use crate::storage::key::StoredKey;
+use crate::codec::{AsKey, KeyPrefix, SEALED, StoredKey, TableKey};
+use crate::records::rows::span;
+use crate::records::rows::span::Span;
 
 /// A stretch of a table's keys. Each method narrows it, and takes a key or a borrowed form of one.
 ///

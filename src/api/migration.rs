@@ -7,11 +7,11 @@ use serde::de::DeserializeOwned;
 
 use super::tables::Table;
 use super::transaction::Transaction;
-use crate::commit::migration::Migration as Steps;
+use crate::codec::TableKey;
+use crate::engine::migration::Migration as Steps;
+use crate::error::BoxError;
 use crate::raw::options::Options;
-use crate::rows::key::TableKey;
-use crate::rows::span;
-use crate::types::error::BoxError;
+use crate::records::rows::span;
 
 /// Where a table's rows wait while they are rewritten under its own name.
 const WAITING: &str = "counterfoil.migrating";

@@ -4,12 +4,10 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::error::Result;
+use crate::limits::Limits;
+use crate::model::{Fingerprint, OperationId, ResultType};
 use crate::raw;
-use crate::types::error::Result;
-use crate::types::id::OperationId;
-use crate::types::intent::Fingerprint;
-use crate::types::limits::Limits;
-use crate::types::receipt::ResultType;
 
 /// An id and an intent, whose result is a `T`.
 ///

@@ -2,10 +2,9 @@
 
 use serde::de::DeserializeOwned;
 
+use crate::error::{Result, catch_panic};
+use crate::model::{Epoch, Outcome, Receipt, ResultType};
 use crate::raw;
-use crate::types::error::{Result, catch_panic};
-use crate::types::outcome::Outcome;
-use crate::types::receipt::{Epoch, Receipt, ResultType};
 
 /// The durable answer to an operation, the first time or any later time.
 #[derive(Debug, Clone)]

@@ -7,15 +7,14 @@ use serde::de::DeserializeOwned;
 
 use super::keys::Keys;
 use super::tables::{Row, Rows, Table};
+use crate::clock::Timestamp;
+use crate::codec::{AsKey, TableKey};
+use crate::error::Result;
+use crate::model::{Epoch, Revision};
 use crate::raw;
-use crate::receipts::history::{Cursor, HistoryPage, HistoryQuery};
-use crate::receipts::scopes::ScopeInfo;
-use crate::rows::key::{AsKey, TableKey};
-use crate::rows::listing::TableInfo;
-use crate::rows::table::UntypedRow;
-use crate::time::timestamp::Timestamp;
-use crate::types::error::Result;
-use crate::types::receipt::{Epoch, Revision};
+use crate::records::receipts::history::{Cursor, HistoryPage, HistoryQuery, ScopeInfo};
+use crate::records::rows::table::UntypedRow;
+use crate::records::rows::untyped::TableInfo;
 
 /// The store as one durable commit left it. It never changes and never holds up a commit.
 ///

@@ -11,16 +11,16 @@ use super::operation::Operation;
 use super::reply::Reply;
 use super::snapshot::Snapshot;
 use super::transaction::{Decision, Transaction, deciding, returned, writing};
-use crate::commit::counters::Counters;
-use crate::commit::status::Status;
+#[cfg(doc)]
+use crate::Error;
+use crate::engine::commit::counters::Counters;
+use crate::engine::commit::lookup::Status;
+use crate::error::{BoxError, Result};
+use crate::limits::Limits;
+use crate::model::{Difference, OperationId, Recovery};
 use crate::raw;
 use crate::raw::options::Options;
-use crate::storage::volume::Volume;
-use crate::types::difference::Difference;
-use crate::types::error::{BoxError, Result};
-use crate::types::id::OperationId;
-use crate::types::limits::Limits;
-use crate::types::recovery::Recovery;
+use crate::storage::Volume;
 
 /// An open store. Clones are cheap and share it; dropping the last one closes it.
 ///
@@ -31,7 +31,7 @@ use crate::types::recovery::Recovery;
 pub struct Store(pub(crate) raw::Store);
 
 impl Store {
-    /// Opens the store at `path` with the default [`Options`](crate::Options), and creates it,
+    /// Opens the store at `path` with the default [`Options`], and creates it,
     /// readable by its owner only, if it is missing. A file of an older format is
     /// [converted](crate::Options::upgrade) first.
     ///
@@ -128,7 +128,7 @@ impl Store {
     #[cfg(feature = "ledger")]
     pub(crate) fn write_own<A>(
         &self,
-        work: crate::engine::Work,
+        work: crate::engine::core::Work,
         write: impl FnOnce(&mut Transaction<'_>) -> Result<A>,
     ) -> Result<A> {
         let mut value = None;

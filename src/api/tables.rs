@@ -6,18 +6,15 @@ use std::marker::PhantomData;
 use serde::de::DeserializeOwned;
 
 use super::keys::Keys;
+use crate::codec::key::read_escaped;
+use crate::codec::{AsKey, Encoded, SEALED, StoredKey, TableKey, encoded};
+use crate::error::{BoxError, Error, Result};
+use crate::model::{LostRows, Revision, Upgrade};
 use crate::raw;
-use crate::rows::key::{AsKey, SEALED, TableKey};
-use crate::rows::layers::Layers;
-use crate::rows::span::Span;
-use crate::rows::{record, span};
-use crate::storage::key::{StoredKey, read_escaped};
-use crate::storage::scan::End;
-use crate::types::encoded;
-use crate::types::encoded::Encoded;
-use crate::types::error::{BoxError, Error, Result};
-use crate::types::receipt::{Revision, Upgrade};
-use crate::types::repair::LostRows;
+use crate::records::rows::layers::Layers;
+use crate::records::rows::span::Span;
+use crate::records::rows::{record, span};
+use crate::storage::End;
 
 /// Names a table of the application's state, with keys `K` and values `V`.
 ///

@@ -8,14 +8,14 @@ use serde::de::DeserializeOwned;
 
 use super::keys::Keys;
 use super::tables::{Row, Rows, Table};
-use crate::outbox::effect::EffectId;
+#[cfg(doc)]
+use crate::Error;
+use crate::clock::Timestamp;
+use crate::codec::{AsKey, Encoded, TableKey};
+use crate::error::{BoxError, Result};
+use crate::model::{Outcome, Revision};
 use crate::raw;
-use crate::rows::key::{AsKey, TableKey};
-use crate::time::timestamp::Timestamp;
-use crate::types::encoded::Encoded;
-use crate::types::error::{BoxError, Result};
-use crate::types::outcome::Outcome;
-use crate::types::receipt::Revision;
+use crate::records::outbox::effect::EffectId;
 
 /// What a handler returns. An error stores nothing, so the retry runs afresh; a refusal that a
 /// retry should get too is an [`Outcome::Rejected`].

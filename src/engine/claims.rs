@@ -2,21 +2,19 @@
 
 use std::time::Duration;
 
-use super::{Engine, Work};
-use crate::claims::claim::{Begun, Claim, HeldClaim, Lease, LeaseState};
-use crate::commit::execution::{Execution, Writing};
-use crate::commit::group::Written;
-use crate::commit::lookup::Mismatches;
-use crate::commit::transaction::{Handler, Reserve, Write};
-use crate::commit::writer::Provisional;
+use super::commit::execution::{Execution, Writing};
+use super::commit::group::Written;
+use super::commit::lookup::Mismatches;
+use super::commit::transaction::{Handler, Reserve, Write};
+use super::commit::writer::Provisional;
+use super::core::{Engine, Work};
+use crate::codec::Encoded;
+use crate::error::{Error, Result};
 use crate::events::event;
-use crate::fingerprint::prepared::Prepared;
-use crate::state::id_hash::IdHash;
-use crate::types::encoded::Encoded;
-use crate::types::error::{Error, Result};
-use crate::types::intent::Intent;
-use crate::types::outcome::Outcome;
-use crate::types::reply::Reply;
+use crate::fingerprint::Prepared;
+use crate::model::{Intent, Outcome, Reply};
+use crate::records::claims::claim::{Begun, Claim, HeldClaim, Lease, LeaseState};
+use crate::state::IdHash;
 
 impl Engine {
     pub fn begin(
@@ -88,7 +86,7 @@ impl Engine {
     pub(super) fn lapse_claims(&mut self, after_restore: bool) -> Result<()> {
         let (state, now) = (self.writer.shared.state()?, self.writer.shared.now());
         let mut changes = Vec::new();
-        for claim in crate::claims::record::all(state.clone()) {
+        for claim in crate::records::claims::record::all(state.clone()) {
             let claim = claim?;
             let window = state.manifest.policy.window_of(&claim.intent.kind);
             let is_stale =

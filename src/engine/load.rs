@@ -3,32 +3,24 @@
 use std::io;
 use std::sync::Arc;
 
-use super::open::{Access, Config};
-use crate::admin::inspect::ensure_sound;
-use crate::admin::repair::{own_records, repair_in_place};
-use crate::admin::{copy, lost_meta, salvage};
-use crate::commit::publisher::tell;
-use crate::commit::view::View;
+use super::commit::committer::tell;
+use super::commit::view::View;
+use super::config::{Access, Config};
+use crate::error::{Error, Refusal, Result};
 use crate::events::event;
 use crate::legacy::convert::Converted;
 use crate::legacy::{convert, file as old_file};
-use crate::receipts::log::Log;
-use crate::state::durable::State;
-use crate::state::header;
-use crate::state::manifest::Manifest;
-use crate::storage::backend::PageFile;
-use crate::storage::database::Database;
-use crate::storage::filesystem::temporary_file;
-use crate::storage::layout::FORMAT_VERSION;
-use crate::storage::mending;
-use crate::storage::mending::Remains;
-use crate::storage::opened::OpenedFile;
-use crate::storage::scratch::Scratch;
-use crate::storage::settings::Settings;
-use crate::storage::volume::{Disk, Draft, Volume};
-use crate::types::error::{Error, Refusal, Result};
-use crate::types::recovery::Recovery;
-use crate::types::repair::{LostIds, Repair};
+use crate::model::{LostIds, Recovery, Repair};
+use crate::rebuild::inspect::ensure_sound;
+use crate::rebuild::repair::{own_records, repair_in_place};
+use crate::rebuild::{copy, lost_meta, salvage};
+use crate::records::receipts::log::Log;
+use crate::state::{Manifest, State, header};
+use crate::storage::disk::filesystem::temporary_file;
+use crate::storage::{
+    Database, Disk, Draft, FORMAT_VERSION, OpenedFile, PageFile, Remains, Scratch, Settings,
+    Volume, mending,
+};
 
 /// An open database, and what was loaded from it.
 pub(super) struct Loaded {
@@ -87,7 +79,9 @@ pub(super) fn load(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
 /// Converts the file if it has an older format.
 pub(crate) fn upgrade(volume: &dyn Volume, config: &Config) -> Result<Option<Converted>> {
     let clocks = |saved: &Manifest| config.read_clocks(saved);
-    convert::convert(volume, config.settings, &clocks, config.progress.as_ref()).map_err(cut_short)
+    let accept = |manifest: &Manifest| config.check_schema(manifest);
+    convert::convert(volume, config.settings, &clocks, config.progress.as_ref(), &accept)
+        .map_err(cut_short)
 }
 
 /// The pages of a file that need not open, whatever its format.

@@ -1,36 +1,17 @@
 //! Brings the application's tables up to its latest migration.
 
-use super::{Engine, Work};
-use crate::commit::execution::Writing;
-use crate::commit::migration::Migration;
-use crate::commit::transaction::Transaction;
-use crate::rows::span::Span;
-use crate::state::schema::{Bookmark, Schema};
-use crate::storage::area::Area;
-use crate::types::error::{BoxError, Error, Refusal, Result};
-use crate::types::progress::{OnProgress, Progress};
+use super::commit::execution::Writing;
+use super::commit::transaction::Transaction;
+use super::core::{Engine, Work};
+use super::migration::Migration;
+use crate::error::{BoxError, Error, Result};
+use crate::model::{OnProgress, Progress};
+use crate::records::rows::span::Span;
+use crate::state::Bookmark;
+use crate::storage::TableId;
 
 const ROWS_IN_A_COMMIT: u64 = 4096;
 const BYTES_IN_A_COMMIT: usize = 512 << 10;
-
-pub(super) fn validate(migrations: &[Migration]) -> Result<()> {
-    let versions = [0].into_iter().chain(migrations.iter().map(|it| it.version));
-    match versions.is_sorted_by(|a, b| a < b) {
-        true => Ok(()),
-        false => Err(Error::invalid("migrations", "their versions must ascend from 1")),
-    }
-}
-
-/// Refuses a release that is too old for the store.
-pub(super) fn check(schema: &Schema, migrations: &[Migration]) -> Result<()> {
-    let known = migrations.last().map_or(0, |it| it.version);
-    match schema.requires.clone().filter(|(version, _)| *version > known) {
-        Some((version, migration)) => {
-            Err(Error::refused(Refusal::NewerSchema { version, migration }))
-        }
-        None => Ok(()),
-    }
-}
 
 impl Engine {
     pub(super) fn migrate(
@@ -57,7 +38,7 @@ impl Engine {
             }
             if progress.is_some() && (rows_in_all.is_none() || bookmark.next_key.is_empty()) {
                 let mut rows = 0;
-                state.read(Area::Rows).each(keys_left(migration, &bookmark), |_, _| {
+                state.read(TableId::Rows).each(keys_left(migration, &bookmark), |_, _| {
                     rows += 1;
                     Ok(())
                 })?;

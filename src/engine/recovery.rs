@@ -3,23 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::open::Config;
-use crate::admin::repair::repair_in_place;
-use crate::commit::condition::Trouble;
-use crate::commit::publisher::tell;
-use crate::commit::shared::Shared;
-use crate::commit::view::View;
-use crate::commit::writer::Writer;
+use super::commit::committer::tell;
+use super::commit::condition::Trouble;
+use super::commit::shared::Shared;
+use super::commit::view::View;
+use super::commit::writer::Writer;
+use super::config::Config;
+use super::upkeep::scheduler::Scheduler;
+use crate::error::{Error, Refusal, Result, catch_panic};
 use crate::events::event;
-use crate::receipts::log::Log;
-use crate::storage::backend::is_out_of_room;
-use crate::storage::database::Database;
-use crate::storage::opened::OpenedFile;
-use crate::storage::settings::Settings;
-use crate::storage::volume::Volume;
-use crate::types::backoff::Backoff;
-use crate::types::error::{Error, Refusal, Result, catch_panic};
-use crate::upkeep::scheduler::Scheduler;
+use crate::model::Backoff;
+use crate::rebuild::repair::repair_in_place;
+use crate::records::receipts::log::Log;
+use crate::storage::volume::is_out_of_room;
+use crate::storage::{Database, OpenedFile, Settings, Volume};
 
 /// A repair reads the whole file, so one that has failed or found nothing is not tried again at once.
 const REPAIR_AGAIN_AFTER: Duration = Duration::from_secs(10 * 60);

@@ -2,18 +2,17 @@
 
 use std::time::Duration;
 
-use super::{Engine, Work};
-use crate::claims::claim::{Claim, LeaseState, Settlement};
-use crate::claims::record;
-use crate::commit::execution::Execution;
-use crate::commit::group::Written;
-use crate::commit::transaction::{Settle, no_effects};
-use crate::commit::writer::Provisional;
-use crate::state::id_hash::IdHash;
-use crate::time::timestamp::StoreTime;
-use crate::types::encoded::Encoded;
-use crate::types::error::Result;
-use crate::types::outcome::{Outcome, Rejection};
+use super::commit::execution::Execution;
+use super::commit::group::Written;
+use super::commit::transaction::{Settle, no_effects};
+use super::commit::writer::Provisional;
+use super::core::{Engine, Walk, Work};
+use crate::codec::Encoded;
+use crate::error::Result;
+use crate::model::{Outcome, Rejection};
+use crate::records::claims::claim::{Claim, LeaseState, Settlement};
+use crate::records::claims::record;
+use crate::state::IdHash;
 
 const PAGE_CLAIMS: usize = 1024;
 /// A busy store reads a page for this many claims that it begins, so that they cannot outgrow its walk.
@@ -21,23 +20,8 @@ const BEGUN_PER_PAGE: u32 = PAGE_CLAIMS as u32 / 4;
 /// A walk starts again after this share of the age at which claims expire.
 const WALKS_PER_AGE: u32 = 8;
 
-/// A walk through all claims.
-#[derive(Default, Clone, Copy)]
-pub(crate) struct Walk {
-    last: Option<IdHash>,
-    pub is_over: bool,
-}
-
 /// For each claim that was looked at, whether it was settled.
 pub(crate) type Page = Vec<Provisional<bool>>;
-
-/// The walk that the store takes by itself.
-#[derive(Default)]
-pub(super) struct Expiry {
-    walk: Walk,
-    rests_since: Option<StoreTime>,
-    begun: u32,
-}
 
 impl Engine {
     pub fn settle_page(

@@ -4,9 +4,9 @@
 
 use std::borrow::Cow;
 
+use super::canonical;
 use super::canonical::{Canonical, FALSE, NULL, STRING, TRUE};
-use super::number;
-use crate::types::error::{Error, Result};
+use crate::error::{Error, Result};
 
 pub(super) fn write(out: &mut Canonical<'_>, text: &str) -> Result<()> {
     out.charge(text.len())?;
@@ -30,7 +30,7 @@ impl<'a> Reader<'a> {
             Some(b'{') => self.object(out),
             Some(b'[') => self.array(out),
             Some(b'"') => self.string().map(|text| out.sized(STRING, text.as_bytes())),
-            Some(b'-' | b'0'..=b'9') => number::write_decimal(&mut out.bytes, self.number()?),
+            Some(b'-' | b'0'..=b'9') => canonical::write_decimal(&mut out.bytes, self.number()?),
             _ => self.literal().map(|tag| out.bytes.push(tag)),
         }
     }

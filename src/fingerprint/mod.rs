@@ -4,9 +4,11 @@
 
 mod canonical;
 mod json;
-mod number;
-pub(crate) mod operation;
+mod operation;
 mod outline;
-pub(crate) mod payload;
-pub(crate) mod prepared;
+mod payload;
 mod typed;
+
+pub(crate) use self::operation::Prepared;
+pub use self::operation::{Operation, Payload};
+pub use self::payload::{JsonText, RawBytes, unordered};

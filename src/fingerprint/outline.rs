@@ -8,9 +8,7 @@ use bincode::{BorrowDecode, Encode, config};
 use siphasher::sip::SipHasher13;
 
 use super::canonical::{BYTES, SOME, STRING};
-use crate::types::difference::Difference;
-use crate::types::id::OperationId;
-use crate::types::outline::Outline;
+use crate::model::{Difference, OperationId, Outline};
 
 /// A map or a list that would go past any of these is outlined as one value.
 const MAX_FIELDS: usize = 256;

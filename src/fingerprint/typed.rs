@@ -3,12 +3,13 @@
 use std::fmt::Display;
 use std::mem::take;
 
-use serde::ser::{self, Serialize, Serializer};
+use serde::ser;
+use serde::ser::{Serialize, Serializer};
 
 use super::canonical::{BYTES, Canonical, FALSE, NULL, Open, SOME, STRING, TRUE};
 use super::payload::{JSON_TEXT, UNORDERED};
-use super::{json, number};
-use crate::types::error::Error;
+use super::{canonical, json};
+use crate::error::Error;
 
 /// The structs in which serde_json wraps JSON text: a `RawValue`, and any number once some crate
 /// in the build turns on `arbitrary_precision`, which must not move a fingerprint.
@@ -74,7 +75,7 @@ impl<'a, 'l> Value<'a, 'l> {
 
     fn integer(self, negative: bool, magnitude: u128) -> Result {
         self.scalar(|out| {
-            number::write_integer(out, negative, magnitude);
+            canonical::write_integer(out, negative, magnitude);
             Ok(())
         })
     }
@@ -139,11 +140,11 @@ impl<'a, 'l> Serializer for Value<'a, 'l> {
     }
 
     fn serialize_f32(self, value: f32) -> Result {
-        self.scalar(|out| number::write_float(out, value))
+        self.scalar(|out| canonical::write_float(out, value))
     }
 
     fn serialize_f64(self, value: f64) -> Result {
-        self.scalar(|out| number::write_float(out, value))
+        self.scalar(|out| canonical::write_float(out, value))
     }
 
     fn serialize_char(self, value: char) -> Result {

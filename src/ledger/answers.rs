@@ -6,9 +6,9 @@ use serde::de::DeserializeOwned;
 use super::books::Books;
 use super::records::{Closed, Held, Receipt, Record, State};
 use super::transport::{Answer, ServerReceipt};
-use crate::types::encoded::Encoded;
-use crate::types::error::{Blocked, BoxError, Error, Result, catch_panic};
-use crate::types::limits::MAX_BYTES;
+use crate::codec::Encoded;
+use crate::error::{Blocked, BoxError, Error, Result, catch_panic};
+use crate::limits::MAX_BYTES;
 
 const MAX_OTHER_RECEIPTS: usize = 8;
 const MAX_REASON_CHARS: usize = 500;

@@ -7,9 +7,9 @@ use serde::de::DeserializeOwned;
 
 use super::intent::{Checked, Recorded};
 use super::records::{ACCOUNTS, Account, ENTRIES, ON_TOP, QUEUE, Record, payloads};
-use crate::api::transaction::Transaction;
-use crate::time::timestamp::Timestamp;
-use crate::types::error::{Error, Result};
+use crate::api::Transaction;
+use crate::clock::Timestamp;
+use crate::error::{Error, Result};
 
 pub(super) struct Books<'t, 'a> {
     pub tx: &'t mut Transaction<'a>,

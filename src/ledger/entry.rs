@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::records::{Closed, Decided, Held, Record};
 use super::transport::ServerReceipt;
-use crate::time::timestamp::Timestamp;
-use crate::types::id::OperationId;
+use crate::clock::Timestamp;
+use crate::model::OperationId;
 
 /// Where an intent stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

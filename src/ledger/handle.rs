@@ -13,18 +13,12 @@ use super::entry::{Entry, Handover};
 use super::intent::{Intent, Recorded};
 use super::records::{ACCOUNTS, ENTRIES, ON_TOP, Record, payloads, states};
 use super::transport::ServerReceipt;
-use crate::api::operation::Operation;
-use crate::api::snapshot::Snapshot;
-use crate::api::store::Store;
-use crate::api::transaction::Transaction;
-use crate::engine::Work;
-use crate::time::timestamp::Timestamp;
-use crate::types::error::{BoxError, Error, Result};
-use crate::types::id::OperationId;
-use crate::types::limits;
-use crate::types::outcome::Outcome;
-use crate::types::policy::Keep;
-use crate::types::receipt::Revision;
+use crate::api::{Operation, Snapshot, Store, Transaction};
+use crate::clock::Timestamp;
+use crate::engine::core::Work;
+use crate::error::{BoxError, Error, Result};
+use crate::limits;
+use crate::model::{Keep, OperationId, Outcome, Revision};
 
 /// The scope of the receipts that local changes leave in the ledger's store.
 const LOCAL_SCOPE: &str = "counterfoil.ledger";

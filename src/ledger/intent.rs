@@ -4,14 +4,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::records::Record;
-use crate::api::operation::Operation;
-use crate::api::store::Store;
-use crate::time::timestamp::Timestamp;
-use crate::types::encoded::Encoded;
-use crate::types::error::{Error, Result};
-use crate::types::id::{OperationId, check_name};
-use crate::types::intent::Fingerprint;
-use crate::types::limits;
+use crate::api::{Operation, Store};
+use crate::clock::Timestamp;
+use crate::codec::Encoded;
+use crate::error::{Error, Result};
+use crate::limits;
+use crate::model::id::check_name;
+use crate::model::{Fingerprint, OperationId};
 
 /// An operation to record in a [`Ledger`](super::Ledger).
 #[derive(Debug, Clone)]

@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 use super::books::{Books, required};
 use super::records::{Closed, Held, QUEUE, Record};
 use super::transport::Outgoing;
-use crate::types::error::{Error, Result};
-use crate::types::id::OperationId;
+use crate::error::{Error, Result};
+use crate::model::OperationId;
 
 const BATCH_BYTES: u64 = 1 << 20;
 /// One commit looks at this many entries beyond those that it sends.

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use super::records::Record;
 use super::run::{Run, Setback};
 use super::transport::{Answer, Transport, TransportError};
-use crate::types::id::OperationId;
+use crate::model::OperationId;
 
 const RECHECKS_PER_COMMIT: usize = 64;
 

@@ -5,9 +5,9 @@ use ciborium::Value;
 use serde::{Deserialize, Serialize};
 
 use super::pace::Pace;
-use crate::api::tables::Table;
-use crate::time::timestamp::Timestamp;
-use crate::types::id::OperationId;
+use crate::api::Table;
+use crate::clock::Timestamp;
+use crate::model::OperationId;
 
 type ScopeAnd<K> = (String, K);
 

@@ -10,9 +10,9 @@ use super::handle::Ledger;
 use super::queue::{Batch, Pass, Suspects};
 use super::terms::Synced;
 use super::transport::{Answer, Answered, Kind, Transport, TransportError};
-use crate::time::timestamp::millis;
-use crate::types::error::{Error, Result};
-use crate::types::id::check_name;
+use crate::clock::timestamp::millis;
+use crate::error::{Error, Result};
+use crate::model::id::check_name;
 
 /// What cuts an attempt short.
 pub(super) enum Setback {

@@ -6,9 +6,9 @@ use serde::de::DeserializeOwned;
 
 use super::books::Books;
 use super::records::{State, states};
-use crate::types::encoded::Encoded;
-use crate::types::error::Result;
-use crate::types::limits::MAX_BYTES;
+use crate::codec::Encoded;
+use crate::error::Result;
+use crate::limits::MAX_BYTES;
 
 impl Books<'_, '_> {
     /// Confirms a state that the present epoch vouches for, unless a newer one is confirmed.

@@ -7,7 +7,7 @@ use super::handle::Ledger;
 use super::run::{Run, Setback};
 use super::terms::{Stop, SyncOptions, Synced};
 use super::transport::{Kind, Transport};
-use crate::types::error::Result;
+use crate::error::Result;
 
 impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Ledger<P, S> {
     /// Sends the queued work of the scope that the transport's credential stands for, until none

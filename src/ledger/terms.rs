@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::transport::TransportError;
-use crate::types::backoff::Backoff;
+use crate::model::Backoff;
 
 /// How hard one [`sync`](super::Ledger::sync) tries.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -7,11 +7,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::records::{Decided, Receipt};
-use crate::types::error::{Blocked, Error, Result};
-use crate::types::id::OperationId;
-use crate::types::intent::Fingerprint;
-use crate::types::outcome::Verdict;
-use crate::types::receipt::{self, Revision};
+use crate::error::{Blocked, Error, Result};
+use crate::model::{Fingerprint, OperationId, Revision, Verdict, receipt};
 
 /// Carries payloads `P` to a server, under one credential. Each call must give up after a time of
 /// its own, and need not retry.

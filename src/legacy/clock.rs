@@ -1,16 +1,12 @@
-//! The time as the release of format 1 saved it: a list of the wall clock's eras, with no [`Reckoning`].
+//! The time as the release of format 1 saved it: a list of the wall clock's eras, with no [`ClockState`].
 
 use std::time::Duration;
 
-use crate::state::manifest::Manifest;
-use crate::time::calendar::Calendar;
-use crate::time::gaps::Gaps;
-use crate::time::limits::TimeLimits;
-use crate::time::millis::{Millis, Reading};
-use crate::time::origin::Origin;
-use crate::time::restores::{Backup, Moment};
-use crate::time::saved::{Era, Reckoning};
-use crate::time::timekeeper::Timekeeper;
+use crate::clock::{
+    Backup, Calendar, ClockState, Era, Gaps, Millis, Moment, Origin, Reading, TimeLimits,
+    Timekeeper,
+};
+use crate::state::Manifest;
 
 /// That release kept no more eras than this.
 const MAX_ERAS: usize = 16;
@@ -18,8 +14,8 @@ const MAX_ERAS: usize = 16;
 /// Takes over the time that a manifest has saved, whichever release wrote it last.
 pub(crate) fn timekeeper(manifest: &Manifest, gap_limit: Duration) -> Timekeeper {
     let limits = TimeLimits { gap: gap_limit, window: manifest.policy.longest_finite_window() };
-    let saved = &manifest.timekeeping;
-    let current = manifest.reckoning.as_ref().and_then(|state| saved.bring_up_to_date(state));
+    let saved = &manifest.saved_time;
+    let current = manifest.clock_state.as_ref().and_then(|state| saved.bring_up_to_date(state));
     let is_marked = saved.eras.iter().rev().skip(1).any(|era| era.offset == Millis::ZERO);
     let has_keys_by_store_time = current.is_none() || is_marked;
     let state = current.unwrap_or_else(|| from_eras(manifest, limits));
@@ -31,18 +27,18 @@ pub(crate) fn timekeeper(manifest: &Manifest, gap_limit: Duration) -> Timekeeper
 /// Notes that the release of format 1 could have opened this store, even if a later one wrote it last. That
 /// release dated its keys by the store's time, so a restore has to doubt those dates too.
 pub(super) fn mark_as_format_1(manifest: &mut Manifest) {
-    let saved = &mut manifest.timekeeping;
-    if manifest.reckoning.as_ref().is_some_and(|state| saved.bring_up_to_date(state).is_some()) {
+    let saved = &mut manifest.saved_time;
+    if manifest.clock_state.as_ref().is_some_and(|state| saved.bring_up_to_date(state).is_some()) {
         saved.eras.insert(0, Era::at(Millis(saved.time.0), saved.time));
     }
 }
 
 /// Works out the state of the clock from the eras. The manifest may still have a stale state from before a
 /// rollback, and what that knows of restores holds.
-fn from_eras(manifest: &Manifest, limits: TimeLimits) -> Reckoning {
-    let (eras, stale) = (&manifest.timekeeping.eras, manifest.reckoning.as_ref());
+fn from_eras(manifest: &Manifest, limits: TimeLimits) -> ClockState {
+    let (eras, stale) = (&manifest.saved_time.eras, manifest.clock_state.as_ref());
     // That release does not say how much of its time was credit, so none of it counts as uptime.
-    let time = Millis(manifest.timekeeping.time.0);
+    let time = Millis(manifest.saved_time.time.0);
     let uptime = stale.map_or(time, |stale| stale.last.uptime);
     let reading = |offset| Reading { wall: time + offset, uptime };
 
@@ -70,5 +66,5 @@ fn from_eras(manifest: &Manifest, limits: TimeLimits) -> Reckoning {
         );
     }
     let last = reading(eras.last().map(|era| era.offset).unwrap_or_default());
-    Reckoning { last, gaps: Gaps::new(last, time - uptime), calendar, restores }
+    ClockState { last, gaps: Gaps::new(last, time - uptime), calendar, restores }
 }

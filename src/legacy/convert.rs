@@ -7,20 +7,16 @@ use std::sync::Arc;
 
 use super::file;
 use super::file::OldFile;
-use crate::admin::copy::Source;
-use crate::admin::inspect::ensure_sound;
-use crate::admin::progress::with_progress;
-use crate::admin::repair::ReadClocks;
-use crate::admin::{copy, repair};
-use crate::receipts::log::Log;
-use crate::storage::backend::is_out_of_room;
-use crate::storage::opened::FileLock;
-use crate::storage::scratch::Scratch;
-use crate::storage::settings::Settings;
-use crate::storage::volume::{Disk, Draft, Volume};
-use crate::types::error::{Error, Refusal, Result};
-use crate::types::progress::OnProgress;
-use crate::types::repair::Repair;
+use crate::error::{Error, Refusal, Result};
+use crate::model::{OnProgress, Repair};
+use crate::rebuild::copy::Source;
+use crate::rebuild::inspect::{ensure_sound, with_progress};
+use crate::rebuild::repair::ReadClocks;
+use crate::rebuild::{copy, repair};
+use crate::records::receipts::log::Log;
+use crate::state::Manifest;
+use crate::storage::volume::is_out_of_room;
+use crate::storage::{Disk, Draft, FileLock, Scratch, Settings, Volume};
 
 /// What a conversion has done.
 pub(crate) struct Converted {
@@ -31,12 +27,13 @@ pub(crate) struct Converted {
 }
 
 /// Returns `None` if the file has the current format already. Damage is repaired on the way, as any open would
-/// repair it, unless the settings ask for every page to be checked.
+/// repair it, unless the settings ask for every page to be checked. If `accept` refuses the store, nothing is converted.
 pub(crate) fn convert(
     volume: &dyn Volume,
     settings: Settings,
     clocks: ReadClocks<'_>,
     progress: Option<&OnProgress>,
+    accept: &dyn Fn(&Manifest) -> Result<()>,
 ) -> Result<Option<Converted>> {
     let old = volume.open(true)?.ok_or(Error::refused(Refusal::Missing))?;
     if !file::is_old(&*old)? {
@@ -49,9 +46,9 @@ pub(crate) fn convert(
         return Err(Error::refused(Refusal::Locked));
     }
     let old = Arc::new(Scratch::locked(old, lock)?);
-    let (draft, converted) = match copy_sound(&old, volume, settings, progress) {
+    let (draft, converted) = match copy_sound(&old, volume, settings, progress, accept) {
         Err(damage @ Error::Damaged(_)) if !settings.check_pages => {
-            copy_damaged(&old, volume, settings, clocks).map_err(|error| match error {
+            copy_damaged(&old, volume, settings, clocks, accept).map_err(|error| match error {
                 Error::Damaged(_) => damage,
                 other => other,
             })
@@ -79,9 +76,11 @@ fn copy_sound(
     volume: &dyn Volume,
     settings: Settings,
     progress: Option<&OnProgress>,
+    accept: &dyn Fn(&Manifest) -> Result<()>,
 ) -> Result<(Box<dyn Draft>, Converted)> {
     let OldFile { format, mut database } = file::open(old.clone(), settings)?;
     let state = Log::load_state(database.tables()?)?;
+    accept(&state.manifest)?;
     if settings.check_pages {
         ensure_sound(&state)?;
     }
@@ -97,8 +96,10 @@ fn copy_damaged(
     volume: &dyn Volume,
     settings: Settings,
     clocks: ReadClocks<'_>,
+    accept: &dyn Fn(&Manifest) -> Result<()>,
 ) -> Result<(Box<dyn Draft>, Converted)> {
     let (format, remains) = file::mend(old.clone(), settings)?;
+    accept(&Manifest::load(&remains.tables)?)?;
     let (draft, repair) =
         write_draft(old, Source::Mended(&remains.tables), volume, settings, |to| {
             repair::repair_a_copy(&remains, to, settings, clocks)

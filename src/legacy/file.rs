@@ -5,29 +5,16 @@ use std::io;
 use std::sync::Arc;
 
 use super::format_1;
-use crate::admin::lost_meta;
-use crate::kind::repairing::unless_damaged;
-use crate::receipts::packing::PACKER;
-use crate::state::header;
-use crate::state::header::Header;
-use crate::state::seq::Seq;
-use crate::storage::area::Area;
-use crate::storage::backend::PageFile;
-use crate::storage::btree::Btree;
-use crate::storage::database::Database;
-use crate::storage::layout::REDB_MAGIC;
-use crate::storage::mending::Remains;
-use crate::storage::packed::read::Unpacked;
-use crate::storage::pages::mend;
-use crate::storage::pages::mend::Rank;
-use crate::storage::scan::{EVERY_KEY, End, Scan};
-use crate::storage::scratch::Scratch;
-use crate::storage::settings::Settings;
-use crate::storage::snapshot::BtreeSnapshot;
-use crate::storage::tables::Tables;
-use crate::storage::volume::Disk;
-use crate::storage::{frame, totals};
-use crate::types::error::{Error, Refusal, Result};
+use crate::error::{Error, Refusal, Result};
+use crate::rebuild::lost_meta;
+use crate::records::receipts::packing::PACKER;
+use crate::records::repair::unless_damaged;
+use crate::state::{Header, Seq, header};
+use crate::storage::redb::pages::mend;
+use crate::storage::{
+    Btree, BtreeSnapshot, Database, Disk, EVERY_KEY, End, PageFile, REDB_MAGIC, Rank, Remains,
+    Scan, Scratch, Settings, TableId, Tables, Unpacked, frame, totals,
+};
 
 /// Format 2 gave a file without a journal this first byte while it was open for writing, so a crash leaves it there.
 const IN_USE: u8 = !REDB_MAGIC[0];
@@ -61,12 +48,12 @@ pub(crate) fn open(file: Arc<dyn Disk>, settings: Settings) -> Result<OldFile> {
         None => Btree::open(&pages(Arc::new(Scratch::over(file)?)), settings)?,
     };
     let stored = btree.snapshot()?;
-    if !stored.has(Area::Meta)? {
+    if !stored.has(TableId::Meta)? {
         return Err(Error::refused(Refusal::NotAStore));
     }
-    let missing = || frame::damage(Area::Meta, header::KEY, "is missing");
+    let missing = || frame::damage(TableId::Meta, header::KEY, "is missing");
     let (format, _) =
-        stored.get(Area::Meta, header::KEY, Header::decode_any)?.ok_or_else(missing)?;
+        stored.get(TableId::Meta, header::KEY, Header::decode_any)?.ok_or_else(missing)?;
     let tables = match format {
         1 => format_1::tables(stored, btree.pages.clone())?,
         _ => Tables::new(Unpacked::new(stored, PACKER), btree.pages.clone()),
@@ -111,8 +98,8 @@ fn read_mended(
 fn format_of_mended(stored: &BtreeSnapshot) -> Result<u32> {
     let version =
         |value: &[u8]| Ok(unless_damaged(Header::decode_any(value))?.map(|(version, _)| version));
-    let mut format = stored.get(Area::Meta, header::KEY, version)?.flatten();
-    stored.each_found(Area::Meta, &mut |key, value| {
+    let mut format = stored.get(TableId::Meta, header::KEY, version)?.flatten();
+    stored.each_found(TableId::Meta, &mut |key, value| {
         if format.is_none() && key == header::KEY {
             format = version(value)?;
         }
@@ -120,11 +107,11 @@ fn format_of_mended(stored: &BtreeSnapshot) -> Result<u32> {
     })?;
     let mut note_key =
         |key: &[u8]| _ = format.get_or_insert(if key.len() == size_of::<Seq>() { 1 } else { 2 });
-    stored.walk(Area::Log, EVERY_KEY, End::First, &mut |key, _| {
+    stored.walk(TableId::Log, EVERY_KEY, End::First, &mut |key, _| {
         note_key(key);
         Ok(Scan::Stop)
     })?;
-    stored.each_found(Area::Log, &mut |key, _| {
+    stored.each_found(TableId::Log, &mut |key, _| {
         note_key(key);
         Ok(())
     })?;

@@ -2,37 +2,27 @@
 //!
 //! Format 1 keeps each receipt by itself, which is how everything above `storage` reads them anyway. Its header
 //! has another version, and the pages of its index have a wider coding. Both are translated as they are read. It
-//! lacks the totals, the setbacks and the second traces of ids and claims, which are worked out in memory.
+//! lacks the totals, the rewinds and the second traces of ids and claims, which are worked out in memory.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::kind::repairing::unless_damaged;
-use crate::receipts::index::page::{Entry, Slot, number_of};
-use crate::receipts::index::segment::Part;
-use crate::receipts::index::tail::Tail;
-use crate::receipts::index::{page, tail_ids};
-use crate::receipts::log::Log;
-use crate::receipts::packing::PACKER;
-use crate::receipts::setbacks::Setbacks;
-use crate::state::header;
-use crate::state::header::Header;
-use crate::state::id_hash::IdHash;
-use crate::state::manifest::Manifest;
-use crate::state::seq::Seq;
-use crate::storage::area::Area;
-use crate::storage::backend::PageFile;
-use crate::storage::base::Base;
-use crate::storage::edits::Edits;
-use crate::storage::frame;
-use crate::storage::gap::{Gap, KeySpan};
-use crate::storage::packed::position_near;
-use crate::storage::scan::{EVERY_KEY, Each, End, Keys, Scan, Visit};
-use crate::storage::snapshot::BtreeSnapshot;
-use crate::storage::tables::Tables;
-use crate::storage::totals::{LogTally, Tally, Total as _, Totals};
-use crate::time::timestamp::Timestamp;
-use crate::types::error::Result;
+use crate::clock::Timestamp;
+use crate::error::Result;
+use crate::records::receipts::index::page::{Entry, Slot, number_of};
+use crate::records::receipts::index::segment::Part;
+use crate::records::receipts::index::tail::Tail;
+use crate::records::receipts::index::{page, tail_ids};
+use crate::records::receipts::log::Log;
+use crate::records::receipts::packing::PACKER;
+use crate::records::receipts::rewinds::ClockRewinds;
+use crate::records::repair::unless_damaged;
+use crate::state::{Header, IdHash, Manifest, Seq, header};
+use crate::storage::table::{Keys, position_near};
+use crate::storage::{
+    Base, BtreeSnapshot, EVERY_KEY, Each, Edits, End, Gap, KeySpan, LogTally, PageFile, Scan,
+    TableId, Tables, Tally, Total as _, Totals, Visit, frame,
+};
 
 /// An entry of the index is its hash, a tag and a number of six bytes.
 const ENTRY_BYTES: usize = 19;
@@ -47,14 +37,17 @@ pub(super) fn tables(stored: BtreeSnapshot, pages: PageFile) -> Result<Tables> {
     let (state, mut edits) = (Log::load_state(tables.clone())?, Edits::default());
     let tail = Tail::load(&state)?;
     tail_ids::add(tail.span().start, tail.hashes(), &mut edits);
-    for claim in crate::claims::record::all(state.clone()) {
+    for claim in crate::records::claims::record::all(state.clone()) {
         let claim = claim?;
-        let copy =
-            crate::claims::record::encode(Area::ClaimCopies, state.header.hash(claim.id()), &claim);
-        edits.put(Area::ClaimCopies, copy);
+        let copy = crate::records::claims::record::encode(
+            TableId::ClaimCopies,
+            state.header.hash(claim.id()),
+            &claim,
+        );
+        edits.put(TableId::ClaimCopies, copy);
     }
     // Finding them would take a pass over the whole log, which is left to a copy.
-    Setbacks::UNKNOWN.add_edits(&mut edits);
+    ClockRewinds::UNKNOWN.add_edits(&mut edits);
     add_manifest(Manifest::load(&tables)?, &mut edits);
     tables.with_edits(&edits)
 }
@@ -63,8 +56,10 @@ pub(super) fn tables(stored: BtreeSnapshot, pages: PageFile) -> Result<Tables> {
 /// so they count as lost, and the repair that follows writes them.
 pub(super) fn mended_tables(stored: BtreeSnapshot, pages: PageFile) -> Result<Tables> {
     let (tables, mut edits) = (Tables::new(Arc::new(Format1(stored)), pages), Edits::default());
-    for (area, number) in [Area::TailIds, Area::ClaimCopies].into_iter().zip(FIRST_ADDED_GAP..) {
-        edits.put(Area::Gaps, Gap::new(area, KeySpan::default(), 0).to_record(number));
+    for (table, number) in
+        [TableId::TailIds, TableId::ClaimCopies].into_iter().zip(FIRST_ADDED_GAP..)
+    {
+        edits.put(TableId::Gaps, Gap::new(table, KeySpan::default(), 0).to_record(number));
     }
     if let Some(manifest) = unless_damaged(Manifest::load(&tables))? {
         add_manifest(manifest, &mut edits);
@@ -82,21 +77,26 @@ impl Base for Format1 {
         &self.0
     }
 
-    fn get(&self, area: Area, key: &[u8], read: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        self.0.get(area, key, |value| read(&translate(area, key, value))).map(drop)
+    fn get(
+        &self,
+        table: TableId,
+        key: &[u8],
+        read: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        self.0.get(table, key, |value| read(&translate(table, key, value))).map(drop)
     }
 
-    fn walk(&self, area: Area, keys: Keys<'_>, from: End, visit: Visit<'_>) -> Result<Scan> {
-        self.0.walk(area, keys, from, &mut |key, value| visit(key, &translate(area, key, value)))
+    fn walk(&self, table: TableId, keys: Keys<'_>, from: End, visit: Visit<'_>) -> Result<Scan> {
+        self.0.walk(table, keys, from, &mut |key, value| visit(key, &translate(table, key, value)))
     }
 
-    fn count(&self, area: Area) -> Result<u64> {
-        let mut count = self.0.count(area)?;
+    fn count(&self, table: TableId) -> Result<u64> {
+        let mut count = self.0.count(table)?;
         // Mending has redb count only the receipts that are left. The gap remembers how many there were.
-        if area == Area::Log {
-            self.0.walk(Area::Gaps, EVERY_KEY, End::First, &mut |key, value| {
+        if table == TableId::Log {
+            self.0.walk(TableId::Gaps, EVERY_KEY, End::First, &mut |key, value| {
                 let gap = Gap::from_record(key, value)?;
-                count = if gap.is_in(area) { count.max(gap.noted_records) } else { count };
+                count = if gap.is_in(table) { count.max(gap.noted_records) } else { count };
                 Ok(Scan::Continue)
             })?;
         }
@@ -105,36 +105,36 @@ impl Base for Format1 {
 
     fn totals(&self) -> Result<Totals> {
         let mut totals = Totals::default();
-        self.0.walk(Area::Log, EVERY_KEY, End::First, &mut |key, value| {
+        self.0.walk(TableId::Log, EVERY_KEY, End::First, &mut |key, value| {
             totals.log.add(LogTally::of(value, (PACKER.is_compact)((position_near(key), value))));
             Ok(Scan::Continue)
         })?;
-        self.0.walk(Area::Rows, EVERY_KEY, End::First, &mut |key, value| {
+        self.0.walk(TableId::Rows, EVERY_KEY, End::First, &mut |key, value| {
             totals.rows.add(Tally::of(key, value));
             Ok(Scan::Continue)
         })?;
         Ok(totals)
     }
 
-    fn each_found(&self, area: Area, visit: Each<'_>) -> Result<()> {
-        self.0.each_found(area, &mut |key, value| visit(key, &translate(area, key, value)))
+    fn each_found(&self, table: TableId, visit: Each<'_>) -> Result<()> {
+        self.0.each_found(table, &mut |key, value| visit(key, &translate(table, key, value)))
     }
 }
 
 /// A value that cannot be translated comes out empty, so it stays damaged and never gets a fresh checksum.
-fn translate<'a>(area: Area, key: &[u8], value: &'a [u8]) -> Cow<'a, [u8]> {
-    match area {
-        Area::Meta if key == header::KEY => {
+fn translate<'a>(table: TableId, key: &[u8], value: &'a [u8]) -> Cow<'a, [u8]> {
+    match table {
+        TableId::Meta if key == header::KEY => {
             Header::decode_any(value).map_or(value.into(), |(_, header)| header.encode().1.into())
         }
-        Area::Segments if key.get(8) == Some(&(Part::Entries as u8)) => {
-            match frame::open(area, key, value) {
+        TableId::Segments if key.get(8) == Some(&(Part::Entries as u8)) => {
+            match frame::open(table, key, value) {
                 // The one page of a shadow is a hash in either format.
                 Ok(body) if body.len() == size_of::<IdHash>() => value.into(),
                 body => {
                     let page =
                         body.ok().and_then(entries).map(|entries| page::encode_one(&entries));
-                    page.map(|page| frame::seal(area, key, &page)).unwrap_or_default().into()
+                    page.map(|page| frame::seal(table, key, &page)).unwrap_or_default().into()
                 }
             }
         }

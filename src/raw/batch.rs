@@ -2,19 +2,17 @@
 
 use std::fmt;
 
-use super::handle::Store;
-use crate::commit::lookup::Mismatches;
-use crate::commit::shared::Shared;
-use crate::commit::transaction::Transaction;
-use crate::commit::writer::Provisional;
-use crate::engine::Engine;
-use crate::fingerprint::operation::Operation;
-use crate::fingerprint::prepared::Prepared;
-use crate::types::encoded::Encoded;
-use crate::types::error::{BoxError, Result};
-use crate::types::limits;
-use crate::types::outcome::Outcome;
-use crate::types::reply::Reply;
+use super::store::Store;
+use crate::codec::Encoded;
+use crate::engine::commit::lookup::Mismatches;
+use crate::engine::commit::shared::Shared;
+use crate::engine::commit::transaction::Transaction;
+use crate::engine::commit::writer::Provisional;
+use crate::engine::core::Engine;
+use crate::error::{BoxError, Result};
+use crate::fingerprint::{Operation, Prepared};
+use crate::limits;
+use crate::model::{Outcome, Reply};
 
 /// Decides the operation at a position in a batch.
 pub type BatchHandler<'h> =

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use super::handle::Store;
-use crate::claims::claim::{Begun, Claim, HeldClaim, Lease};
-use crate::commit::transaction::{Handler, Reserve, Settle, Write};
-use crate::engine::Engine;
-use crate::engine::settling::{Page, Walk};
-use crate::fingerprint::operation::Operation;
-use crate::types::error::Result;
-use crate::types::reply::Reply;
+use super::store::Store;
+use crate::engine::commit::transaction::{Handler, Reserve, Settle, Write};
+use crate::engine::core::{Engine, Walk};
+use crate::engine::settling::Page;
+use crate::error::Result;
+use crate::fingerprint::Operation;
+use crate::model::Reply;
+use crate::records::claims::claim::{Begun, Claim, HeldClaim, Lease};
 
 impl Store {
     /// Claims an operation whose work happens outside the store, and runs `reserve` as it does. See
@@ -68,7 +68,7 @@ impl Store {
     /// As [`Store::claims`](crate::Store::claims).
     pub fn claims(&self) -> Result<impl Iterator<Item = Result<Claim>> + Send + use<>> {
         let now = self.worker()?.shared.now().store;
-        let claims = crate::claims::record::all(self.snapshot()?.state);
+        let claims = crate::records::claims::record::all(self.snapshot()?.state);
         let open = claims.filter(|claim| claim.as_ref().map_or(true, Claim::is_open));
         Ok(open.map(move |claim| Ok(claim?.at(now))))
     }

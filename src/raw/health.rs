@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
-use super::handle::Store;
-use crate::commit::condition::Condition;
-use crate::commit::shared::Shared;
-use crate::outbox::lanes;
+use super::store::Store;
+use crate::clock::ClockReport;
+use crate::engine::commit::condition::Condition;
+use crate::engine::commit::shared::Shared;
+use crate::error::{Error, Result};
+use crate::model::{Latency, Space};
+use crate::records::outbox::lanes;
 use crate::sync::lock;
-use crate::time::report::ClockReport;
-use crate::types::error::{Error, Result};
-use crate::types::latency::Latency;
-use crate::types::space::Space;
 
 /// How a store is faring. It holds no key and no data, but for what an error's message may name.
 ///

@@ -25,26 +25,20 @@
 
 pub(crate) mod batch;
 mod claims;
-mod clock;
-mod damage;
-pub(crate) mod handle;
 pub(crate) mod health;
-pub(crate) mod internal;
-mod operate;
+pub(crate) mod maintenance;
 pub(crate) mod options;
-mod outbox;
-mod refusals;
+pub(crate) mod outbox;
 pub(crate) mod snapshot;
+pub(crate) mod store;
 pub(crate) mod transfer;
-pub(crate) mod worker;
-mod writer_lock;
 
 pub use self::batch::{Batch, BatchHandler};
-pub use self::handle::Store;
 pub use self::snapshot::Snapshot;
-pub use crate::claims::claim::{Begun, HeldClaim};
-pub use crate::commit::transaction::{Handler, Reserve, Settle, Transaction, Write};
-pub use crate::fingerprint::operation::{Operation, Payload};
-pub use crate::rows::scan::Rows;
-pub use crate::rows::table::{Keys, Table};
-pub use crate::types::reply::Reply;
+pub use self::store::Store;
+pub use crate::engine::commit::transaction::{Handler, Reserve, Settle, Transaction, Write};
+pub use crate::fingerprint::{Operation, Payload};
+pub use crate::model::Reply;
+pub use crate::records::claims::claim::{Begun, HeldClaim};
+pub use crate::records::rows::scan::Rows;
+pub use crate::records::rows::table::{Keys, Table};

@@ -4,16 +4,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::open::{Access, Config};
+#[cfg(doc)]
+use crate::Store;
+use crate::clock::Clock;
+use crate::engine::config::{Access, Config};
+use crate::engine::upkeep::scheduler::Sweeping;
+use crate::error::{BoxError, Result};
+use crate::limits::Limits;
+use crate::model::{LostIds, Policy, Progress, Receipt};
 use crate::task::Runner;
-use crate::time::clock::Clock;
-use crate::types::error::{BoxError, Result};
-use crate::types::limits::Limits;
-use crate::types::policy::Policy;
-use crate::types::progress::Progress;
-use crate::types::receipt::Receipt;
-use crate::types::repair::LostIds;
-use crate::upkeep::scheduler::Sweeping;
 
 /// Settings for one open of a store. Only the [`Policy`] is kept in the file.
 ///

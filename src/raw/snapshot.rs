@@ -4,18 +4,19 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use crate::receipts::history::{Cursor, HistoryPage, HistoryQuery, search};
-use crate::receipts::scopes::{ScopeInfo, scopes};
-use crate::rows::layers::Layers;
-use crate::rows::listing::TableInfo;
-use crate::rows::parts::KeyPart;
-use crate::rows::scan::Rows;
-use crate::rows::table::{Keys, Table, UntypedRow};
-use crate::rows::{listing, untyped};
-use crate::state::durable::State;
-use crate::time::timestamp::Timestamp;
-use crate::types::error::Result;
-use crate::types::receipt::{Epoch, Revision};
+use crate::clock::Timestamp;
+use crate::codec::KeyPart;
+use crate::error::Result;
+use crate::model::{Epoch, Revision};
+use crate::records::receipts::history::{
+    Cursor, HistoryPage, HistoryQuery, ScopeInfo, scopes, search,
+};
+use crate::records::rows::layers::Layers;
+use crate::records::rows::scan::Rows;
+use crate::records::rows::table::{Keys, Table, UntypedRow};
+use crate::records::rows::untyped;
+use crate::records::rows::untyped::TableInfo;
+use crate::state::State;
 
 /// The store as one durable commit left it, on bytes. See the typed [`Snapshot`](crate::Snapshot).
 #[derive(Clone)]
@@ -60,7 +61,7 @@ impl Snapshot {
 
     /// As [`Snapshot::tables`](crate::Snapshot::tables).
     pub fn tables(&self) -> Result<Vec<TableInfo>> {
-        listing::tables(&self.state)
+        untyped::tables(&self.state)
     }
 
     /// As [`Snapshot::untyped_rows`](crate::Snapshot::untyped_rows).

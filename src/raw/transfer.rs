@@ -5,18 +5,17 @@ use std::hash::Hash;
 use std::io;
 use std::path::Path;
 
-use super::handle::Store;
 use super::options::Options;
-use crate::admin::copy::copy;
+use super::store::Store;
+use crate::clock::Origin;
+use crate::engine::config::Access;
 use crate::engine::load;
-use crate::engine::open::Access;
-use crate::state::manifest::Manifest;
-use crate::storage::filesystem::FileVolume;
-use crate::storage::volume::{Draft, Volume};
-use crate::time::origin::Origin;
-use crate::types::error::{Error, Refusal, Result};
-use crate::types::id::random;
-use crate::types::receipt::{Epoch, Revision};
+use crate::error::{Error, Refusal, Result};
+use crate::model::id::random;
+use crate::model::{Epoch, Revision};
+use crate::rebuild::copy::copy;
+use crate::state::Manifest;
+use crate::storage::{Draft, FileVolume, Volume};
 
 /// Whether a new file may take the place of one that is there. A store that is open is never
 /// replaced.
@@ -48,7 +47,7 @@ impl Store {
     #[cfg(feature = "export")]
     pub fn export(&self, to: &mut dyn io::Write) -> Result<Revision> {
         let snapshot = self.long_read(1)?;
-        crate::admin::export::export(&snapshot.state, to)?;
+        crate::rebuild::export::export(&snapshot.state, to)?;
         Ok(snapshot.revision())
     }
 
@@ -131,7 +130,8 @@ impl Options {
     /// [`Refusal::NoRoom`]; [`Error::Invalid`] if its file has a redb table of somebody else's. After an error or a crash
     /// the path leads to the old file, unchanged, or to the whole new one.
     pub fn upgrade(&self, path: impl AsRef<Path>) -> Result<bool> {
-        let (path, config) = (path.as_ref(), &self.0);
+        // Only the format changes, so the application's migrations play no part.
+        let (path, config) = (path.as_ref(), &self.clone().any_schema().0);
         config.validate()?;
         let upgrade = |volume: FileVolume| match load::upgrade(&volume, config)? {
             Some(_) => Ok(true),
@@ -162,7 +162,7 @@ impl Options {
         config.validate()?;
         write_file(to.as_ref(), overwrite, |volume| {
             let draft = volume.draft()?;
-            crate::admin::import::import(
+            crate::rebuild::import::import(
                 from,
                 epoch,
                 &config.limits,

@@ -9,8 +9,8 @@ use futures_util::{FutureExt, StreamExt};
 
 use super::inbox::{Inbox, Report};
 use super::sink::{AsyncSink, Failure, Sink};
-use crate::outbox::effect::Effect;
-use crate::types::error::panic_message;
+use crate::error::panic_message;
+use crate::records::outbox::effect::Effect;
 
 /// A slow receiver's deliveries are reported after this, and its lane is read afresh.
 const STRETCH_TIME: Duration = Duration::from_millis(50);

@@ -9,13 +9,13 @@ use super::carrier::{Carrier, Stretch};
 use super::inbox::{Inbox, Report};
 use super::schedule::Schedule;
 use super::sink::{Failure, FailureKind};
-use crate::kind::repairing::unless_damaged;
-use crate::outbox::effect::{Effect, Order};
-use crate::outbox::lanes::LaneCursor;
-use crate::raw::handle::Store;
-use crate::raw::internal::OutboxFeed;
-use crate::types::backoff::Backoff;
-use crate::types::error::{Error, Result, Retry, catch_panic};
+use crate::error::{Error, Result, Retry, catch_panic};
+use crate::model::Backoff;
+use crate::raw::outbox::OutboxFeed;
+use crate::raw::store::Store;
+use crate::records::outbox::effect::{Effect, Order};
+use crate::records::outbox::lanes::LaneCursor;
+use crate::records::repair::unless_damaged;
 
 /// The most that a carrier is given at once.
 const STRETCH_EFFECTS: usize = 64;

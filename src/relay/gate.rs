@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::types::backoff::Backoff;
+use crate::model::Backoff;
 
 /// A lane that has not failed yet may be the one that works, so this many are tried without a pause.
 const FREE_FAILURES: u32 = 64;

@@ -12,11 +12,11 @@ use super::carrier::{Carrier, Stretch, carry_each};
 use super::dispatcher::{Dispatcher, Settings};
 use super::inbox::Inbox;
 use super::sink::{AsyncSink, Failure, Sink};
-use crate::api::store::Store;
-use crate::outbox::effect::Effect;
+use crate::api::Store;
+use crate::error::{Error, Result};
+use crate::model::Backoff;
 use crate::raw;
-use crate::types::backoff::Backoff;
-use crate::types::error::{Error, Result};
+use crate::records::outbox::effect::Effect;
 
 const MAX_CONCURRENCY: usize = 1024;
 

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::mem::take;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::schedule::MAX_READY;
 use super::sink::Failure;
-use crate::outbox::effect::Effect;
+use crate::records::outbox::effect::Effect;
 use crate::sync::lock;
 
 /// How a carrier's stretch of a lane ended.

@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::evidence::{Case, Evidence};
 use super::gate::Gate;
 use super::sink::{Failure, FailureKind};
-use crate::types::backoff::Backoff;
+use crate::model::Backoff;
 
 /// A class leaves lanes beyond this for a pass over the outbox to find.
 pub(super) const MAX_READY: usize = 4096;

@@ -5,11 +5,12 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::Range;
 use std::time::Duration;
 
+use Fault::*;
 use fastrand::Rng;
 
 use super::schedule::Schedule;
 use super::sink::Failure;
-use crate::types::backoff::Backoff;
+use crate::model::Backoff;
 
 const CARRIERS: usize = 8;
 const QUICK: Duration = Duration::from_millis(5);
@@ -27,8 +28,6 @@ enum Fault {
     Status422,
     Unreachable,
 }
-
-use Fault::*;
 
 const POISONS: [Fault; 6] =
     [Status502, Status403, AsksForPause(3600), Status409, Timeout, Status422];

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use crate::outbox::effect::Effect;
+use crate::records::outbox::effect::Effect;
 
 /// Sends effects, blocking its thread. A closure will do.
 ///

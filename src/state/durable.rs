@@ -3,16 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::header::{self, Header};
+use super::header;
+use super::header::Header;
 use super::losses::Losses;
 use super::manifest::{Head, Manifest};
 use super::seq::Seq;
-use crate::storage::area::Area;
-use crate::storage::scan::ALL;
-use crate::storage::tables::{Reader, Tables};
-use crate::time::timestamp::Timestamp;
-use crate::types::error::{Error, Refusal, Result};
-use crate::types::progress::Meter;
+use crate::clock::Timestamp;
+use crate::error::{Error, Refusal, Result};
+use crate::model::Meter;
+use crate::storage::{ALL, Reader, TableId, Tables};
 
 /// The store as one commit left it. Cloning is cheap.
 #[derive(Clone)]
@@ -34,8 +33,8 @@ impl State {
         if !tables.has_meta()? {
             return Err(Error::refused(Refusal::NotAStore));
         }
-        let header = tables.read(Area::Meta).require(header::KEY, Header::decode)?;
-        if !tables.read(Area::Gaps).is_surely_empty()? {
+        let header = tables.read(TableId::Meta).require(header::KEY, Header::decode)?;
+        if !tables.read(TableId::Gaps).is_surely_empty()? {
             return Err(Error::damaged("a repair was cut short"));
         }
         let manifest = Arc::new(Manifest::load(&tables)?);
@@ -57,25 +56,26 @@ impl State {
     }
 
     /// Every read of a record starts here.
-    pub fn read(&self, area: Area) -> Reader<'_> {
-        self.tables.read(area)
+    pub fn read(&self, table_id: TableId) -> Reader<'_> {
+        self.tables.read(table_id)
     }
 
-    /// Visits every record of an area, and fails if any has been lost.
+    /// Visits every record of a table, and fails if any has been lost.
     pub fn each_record(
         &self,
-        area: Area,
+        table_id: TableId,
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let meter = self.meter.as_ref().filter(|_| matches!(area, Area::Log | Area::Rows));
-        let (mut found, expected) = (0, self.read(area).count()?);
-        self.read(area).each(ALL, |key, value| {
+        let meter =
+            self.meter.as_ref().filter(|_| matches!(table_id, TableId::Log | TableId::Rows));
+        let (mut found, expected) = (0, self.read(table_id).count()?);
+        self.read(table_id).each(ALL, |key, value| {
             meter.iter().for_each(|meter| meter.tick());
             found += 1;
             visit(key, value)
         })?;
         if found != expected {
-            let table = area.name();
+            let table = table_id.name();
             return Err(Error::damaged(format_args!(
                 "the {table} table has {found} of its {expected} records"
             )));

@@ -1,16 +1,13 @@
-//! The record that makes a redb file a store. It never changes.
+//! The record that makes a file a store, and never changes; and the hash of ids that its salt keys.
 
-use std::hash::Hasher;
+use std::fmt::Debug;
+use std::hash::{BuildHasherDefault, Hash, Hasher};
 
 use siphasher::sip128::{Hasher128, SipHasher24};
 
-use super::id_hash::IdHash;
-use crate::storage::area::{Area, Record};
-use crate::storage::frame;
-use crate::storage::frame::SMALL;
-use crate::storage::layout::FORMAT_VERSION;
-use crate::types::error::{Error, Refusal, Result};
-use crate::types::id::OperationId;
+use crate::error::{Error, Refusal, Result};
+use crate::model::OperationId;
+use crate::storage::{FORMAT_VERSION, Record, SMALL, TableId, frame};
 
 pub(crate) const KEY: &[u8] = b"header";
 
@@ -37,27 +34,27 @@ impl Header {
     pub fn encode(&self) -> Record {
         let Self { store_id, salt, segment_entries } = *self;
         let stored = (FORMAT_VERSION.to_be_bytes(), store_id, salt, segment_entries);
-        (KEY.to_vec(), frame::seal_encoded(Area::Meta, KEY, 48, &stored))
+        (KEY.to_vec(), frame::seal_encoded(TableId::Meta, KEY, 48, &stored))
     }
 
     pub fn decode(value: &[u8]) -> Result<Self> {
         match Self::decode_any(value)? {
             (FORMAT_VERSION, header) => Ok(header),
-            _ => Err(frame::malformed(Area::Meta, KEY)),
+            _ => Err(frame::malformed(TableId::Meta, KEY)),
         }
     }
 
     /// Reads the header of this format or an older one, and returns that version too.
     pub fn decode_any(value: &[u8]) -> Result<(u32, Self)> {
-        let malformed = || frame::malformed(Area::Meta, KEY);
+        let malformed = || frame::malformed(TableId::Meta, KEY);
         // The version is read alone, since a newer format may have anything after it.
-        let version = frame::open(Area::Meta, KEY, value)?.first_chunk().copied();
+        let version = frame::open(TableId::Meta, KEY, value)?.first_chunk().copied();
         let version = version.map(u32::from_be_bytes).filter(|&it| it > 0).ok_or_else(malformed)?;
         if version > FORMAT_VERSION {
             return Err(Error::refused(Refusal::NewerFormat(version)));
         }
         let (_, store_id, salt, segment_entries): ([u8; 4], _, _, _) =
-            frame::open_decoded::<_, SMALL>(Area::Meta, KEY, value)?;
+            frame::open_decoded::<_, SMALL>(TableId::Meta, KEY, value)?;
         Ok((version, Self::new(store_id, salt, segment_entries).map_err(|_| malformed())?))
     }
 
@@ -76,5 +73,59 @@ impl Header {
         hasher.write(key.as_bytes());
         let [hash @ .., _, _, _, _] = hasher.finish128().as_bytes();
         IdHash(hash)
+    }
+}
+
+/// 96 bits of the salted hash of an id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub(crate) struct IdHash(pub [u8; 12]);
+
+impl IdHash {
+    pub const MIN: Self = Self([0; 12]);
+    pub const MAX: Self = Self([u8::MAX; 12]);
+
+    pub fn as_number(self) -> u128 {
+        let mut wide = [0; 16];
+        wide[4..].copy_from_slice(&self.0);
+        u128::from_be_bytes(wide)
+    }
+}
+
+/// The order of the bytes, without a call to `memcmp` for each comparison.
+impl Ord for IdHash {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.as_number().cmp(&other.as_number())
+    }
+}
+
+impl PartialOrd for IdHash {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for IdHash {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.as_number() as u64);
+    }
+}
+
+/// For maps keyed by [`IdHash`], which is random already.
+pub(crate) type Prehashed = BuildHasherDefault<Identity>;
+
+#[derive(Default)]
+pub(crate) struct Identity(u64);
+
+impl Hasher for Identity {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes.iter().fold(self.0, |hash, &byte| hash.rotate_left(8) ^ u64::from(byte));
+    }
+
+    fn write_u64(&mut self, hash: u64) {
+        self.0 = hash;
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
     }
 }

@@ -5,16 +5,11 @@ use std::time::Duration;
 
 use bincode::{Decode, Encode};
 
-use super::id_hash::IdHash;
-use crate::storage::area::Area;
-use crate::storage::edits::Edits;
-use crate::storage::frame::{self, LARGE};
-use crate::storage::gap::KeySpan;
-use crate::storage::scan::ALL;
-use crate::storage::tables::Tables;
-use crate::time::timestamp::{CLIENTS_AHEAD_BY, Timestamp};
-use crate::types::error::{Error, Result};
-use crate::types::id::Issue;
+use super::header::IdHash;
+use crate::clock::{CLIENTS_AHEAD_BY, Timestamp};
+use crate::error::{Error, Result};
+use crate::model::Issue;
+use crate::storage::{ALL, Edits, KeySpan, LARGE, TableId, Tables, frame};
 
 const ROWS: u8 = 0;
 const DOUBT: u8 = 1;
@@ -23,12 +18,12 @@ const DOUBT: u8 = 1;
 pub(crate) struct Losses {
     /// Where a row that is not there may have been. They ascend and do not touch.
     pub rows: Vec<KeySpan>,
-    pub doubts: Vec<Doubt>,
+    pub doubts: Vec<UntracedRange>,
 }
 
 /// Ids that are lost without trace.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
-pub(crate) struct Doubt {
+pub(crate) struct UntracedRange {
     pub count: u64,
     pub hashes: KeySpan,
     /// When they were recorded.
@@ -38,7 +33,7 @@ pub(crate) struct Doubt {
     pub is_accepted: bool,
 }
 
-impl Doubt {
+impl UntracedRange {
     pub fn new(count: u64, since: Option<Timestamp>, until: Timestamp) -> Self {
         let (since, until) = (since.map(Timestamp::unix_millis), until.unix_millis());
         Self { count, hashes: KeySpan::default(), since, until, is_accepted: false }
@@ -52,16 +47,16 @@ impl Doubt {
 impl Losses {
     pub fn load(tables: &Tables) -> Result<Self> {
         let mut losses = Self::default();
-        tables.read(Area::Losses).each(ALL, |key, value| losses.add_record(key, value))?;
+        tables.read(TableId::Losses).each(ALL, |key, value| losses.add_record(key, value))?;
         Ok(losses)
     }
 
     pub fn add_record(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         match key.first() {
             Some(&ROWS) => {
-                self.rows.push(frame::open_decoded::<_, LARGE>(Area::Losses, key, value)?)
+                self.rows.push(frame::open_decoded::<_, LARGE>(TableId::Losses, key, value)?)
             }
-            _ => self.doubts.push(frame::open_decoded::<_, LARGE>(Area::Losses, key, value)?),
+            _ => self.doubts.push(frame::open_decoded::<_, LARGE>(TableId::Losses, key, value)?),
         }
         Ok(())
     }
@@ -70,10 +65,10 @@ impl Losses {
     pub fn add_edits(&self, edits: &mut Edits) {
         fn put(edits: &mut Edits, kind: u8, number: u32, loss: &impl Encode) {
             let key = [&[kind], &number.to_be_bytes()[..]].concat();
-            let value = frame::seal_encoded(Area::Losses, &key, 64, loss);
-            edits.put(Area::Losses, (key, value));
+            let value = frame::seal_encoded(TableId::Losses, &key, 64, loss);
+            edits.put(TableId::Losses, (key, value));
         }
-        edits.clear(Area::Losses, vec![ROWS]..vec![DOUBT + 1]);
+        edits.clear(TableId::Losses, vec![ROWS]..vec![DOUBT + 1]);
         self.rows.iter().zip(0..).for_each(|(rows, number)| put(edits, ROWS, number, rows));
         self.doubts.iter().zip(0..).for_each(|(doubt, number)| put(edits, DOUBT, number, doubt));
     }

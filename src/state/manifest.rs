@@ -10,19 +10,11 @@ use bincode::{Decode, Encode};
 use super::schema;
 use super::schema::Schema;
 use super::seq::Seq;
-use crate::storage::area::{Area, Record};
-use crate::storage::edits::Edits;
-use crate::storage::frame;
-use crate::storage::frame::SMALL;
-use crate::storage::tables::Tables;
-use crate::time::origin::Origin;
-use crate::time::ranges::Ranges;
-use crate::time::saved::{Reckoning, Timekeeping};
-use crate::time::timestamp::{Timestamp, millis};
-use crate::types::error::Result;
-use crate::types::outcome::Verdict;
-use crate::types::policy::{DatedKeys, Keep, Policy};
-use crate::types::receipt::{Epoch, Revision};
+use crate::clock::timestamp::millis;
+use crate::clock::{ClockState, Origin, Ranges, SavedTime, Timestamp};
+use crate::error::Result;
+use crate::model::{DatedKeys, Epoch, Keep, Policy, Revision, Verdict};
+use crate::storage::{Edits, Record, SMALL, TableId, Tables, frame};
 
 /// Despite this name, the record has nothing to do with the journal's checkpoints.
 pub(crate) const KEY: &[u8] = b"checkpoint";
@@ -70,8 +62,8 @@ pub(crate) struct Manifest {
     pub horizon: Ranges,
     /// When the newest opaque key that left no tombstone was recorded.
     pub forgot_opaque_until: Option<Timestamp>,
-    pub timekeeping: Timekeeping,
-    pub reckoning: Option<Reckoning>,
+    pub saved_time: SavedTime,
+    pub clock_state: Option<ClockState>,
     pub schema: Arc<Schema>,
 }
 
@@ -91,8 +83,8 @@ impl Manifest {
             policy,
             horizon: Ranges::default(),
             forgot_opaque_until: None,
-            timekeeping: Timekeeping::starting_at(wall),
-            reckoning: Some(Reckoning::starting_at(wall)),
+            saved_time: SavedTime::starting_at(wall),
+            clock_state: Some(ClockState::starting_at(wall)),
             schema: Arc::default(),
         }
     }
@@ -111,36 +103,37 @@ impl Manifest {
     /// Leaves out the schema if that is stored already.
     pub fn add_edits_since(&self, stored: &Arc<Schema>, edits: &mut Edits) {
         if self.schema != *stored {
-            edits.put(Area::Meta, self.schema.to_record());
+            edits.put(TableId::Meta, self.schema.to_record());
         }
         let expiry =
             self.policy.unknown_outcomes_expire_after().map(|age| millis(age).unsigned_abs());
-        let calendar = (self.policy.vouched_date_required(), expiry, &self.reckoning);
+        let calendar = (self.policy.vouched_date_required(), expiry, &self.clock_state);
         if calendar != (false, None, &None) {
-            let value = frame::seal_encoded(Area::Meta, CALENDAR_KEY, 256, &calendar);
-            edits.put(Area::Meta, (CALENDAR_KEY.to_vec(), value));
+            let value = frame::seal_encoded(TableId::Meta, CALENDAR_KEY, 256, &calendar);
+            edits.put(TableId::Meta, (CALENDAR_KEY.to_vec(), value));
         }
-        edits.put(Area::Meta, self.encode());
+        edits.put(TableId::Meta, self.encode());
     }
 
     pub fn load(tables: &Tables) -> Result<Self> {
-        let manifest = tables.read(Area::Meta).require(KEY, Self::decode)?;
+        let manifest = tables.read(TableId::Meta).require(KEY, Self::decode)?;
         let decode =
-            |value: &[u8]| frame::open_decoded::<_, SMALL>(Area::Meta, CALENDAR_KEY, value);
-        let (is_required, expiry, reckoning): (bool, Option<u64>, Option<Reckoning>) =
-            tables.read(Area::Meta).get(CALENDAR_KEY, decode)?.unwrap_or_default();
-        if !reckoning.iter().all(Reckoning::is_well_formed) {
-            return Err(frame::malformed(Area::Meta, CALENDAR_KEY));
+            |value: &[u8]| frame::open_decoded::<_, SMALL>(TableId::Meta, CALENDAR_KEY, value);
+        let (is_required, expiry, clock_state): (bool, Option<u64>, Option<ClockState>) =
+            tables.read(TableId::Meta).get(CALENDAR_KEY, decode)?.unwrap_or_default();
+        if !clock_state.iter().all(ClockState::is_well_formed) {
+            return Err(frame::malformed(TableId::Meta, CALENDAR_KEY));
         }
-        let schema =
-            Arc::new(tables.read(Area::Meta).get(schema::KEY, Schema::decode)?.unwrap_or_default());
+        let schema = Arc::new(
+            tables.read(TableId::Meta).get(schema::KEY, Schema::decode)?.unwrap_or_default(),
+        );
         Ok(Self {
             schema,
             policy: manifest
                 .policy
                 .with_vouched_date_required(is_required)
                 .with_unknown_outcomes_expiring_after(expiry.map(Duration::from_millis)),
-            reckoning,
+            clock_state,
             ..manifest
         })
     }
@@ -160,15 +153,15 @@ impl Manifest {
             cursors: self.cursors.iter().map(|cursor| cursor.next).collect(),
             horizon: self.horizon.clone(),
             forgot_opaque_until: self.forgot_opaque_until.map(Timestamp::unix_millis),
-            timekeeping: self.timekeeping.clone(),
+            saved_time: self.saved_time.clone(),
         };
-        (KEY.to_vec(), frame::seal_encoded(Area::Meta, KEY, 256, &stored))
+        (KEY.to_vec(), frame::seal_encoded(TableId::Meta, KEY, 256, &stored))
     }
 
     /// Reads the record under [`KEY`] alone.
     pub fn decode(value: &[u8]) -> Result<Self> {
-        let stored: Stored = frame::open_decoded::<_, SMALL>(Area::Meta, KEY, value)?;
-        stored.checked().ok_or_else(|| frame::malformed(Area::Meta, KEY))
+        let stored: Stored = frame::open_decoded::<_, SMALL>(TableId::Meta, KEY, value)?;
+        stored.checked().ok_or_else(|| frame::malformed(TableId::Meta, KEY))
     }
 }
 
@@ -191,7 +184,7 @@ struct Stored {
     cursors: Vec<Seq>,
     horizon: Ranges,
     forgot_opaque_until: Option<i64>,
-    timekeeping: Timekeeping,
+    saved_time: SavedTime,
 }
 
 impl Stored {
@@ -220,8 +213,8 @@ impl Stored {
             cursors,
             horizon: self.horizon,
             forgot_opaque_until: self.forgot_opaque_until.map(Timestamp::from_unix_millis),
-            timekeeping: self.timekeeping,
-            reckoning: None,
+            saved_time: self.saved_time,
+            clock_state: None,
             schema: Arc::default(),
         })
     }

@@ -1,10 +1,16 @@
 //! What every kind of record stands on: the store's header and manifest, and one durable state of
 //! the store.
 
-pub(crate) mod durable;
+mod durable;
 pub(crate) mod header;
-pub(crate) mod id_hash;
-pub(crate) mod losses;
+mod losses;
 pub(crate) mod manifest;
 pub(crate) mod schema;
-pub(crate) mod seq;
+mod seq;
+
+pub(crate) use self::durable::State;
+pub(crate) use self::header::{Header, IdHash, Prehashed};
+pub(crate) use self::losses::{Losses, UntracedRange};
+pub(crate) use self::manifest::{Head, Manifest, SegmentId};
+pub(crate) use self::schema::{Bookmark, Schema, Shape};
+pub(crate) use self::seq::Seq;

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use bincode::{Decode, Encode};
 
-use crate::storage::area::{Area, Record};
-use crate::storage::frame::{self, SMALL};
-use crate::types::error::Result;
+use crate::error::Result;
+use crate::storage::{Record, SMALL, TableId, frame};
 
 pub(crate) const KEY: &[u8] = b"schema";
 
@@ -45,10 +44,10 @@ pub(crate) struct Bookmark {
 
 impl Schema {
     pub fn to_record(&self) -> Record {
-        (KEY.to_vec(), frame::seal_encoded(Area::Meta, KEY, 256, self))
+        (KEY.to_vec(), frame::seal_encoded(TableId::Meta, KEY, 256, self))
     }
 
     pub fn decode(value: &[u8]) -> Result<Self> {
-        frame::open_decoded::<_, SMALL>(Area::Meta, KEY, value)
+        frame::open_decoded::<_, SMALL>(TableId::Meta, KEY, value)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::types::error::{Error, Result};
+use crate::error::{Error, Result};
 
 /// A receipt's position in the log: 0, 1, 2 and so on, without gaps and never reused.
 #[derive(

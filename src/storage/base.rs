@@ -1,10 +1,15 @@
 //! What a snapshot reads where the journal has nothing newer.
 
-use super::area::Area;
-use super::scan::{Each, End, Keys, Scan, Visit};
-use super::snapshot::BtreeSnapshot;
+use std::ops::Bound::Included;
+use std::sync::Arc;
+
+use super::packed::block::BlockKey;
+use super::packed::read::{WalkBlocks, walk_blocks};
+use super::packed::{PACKED_TABLE, Packer, block};
+use super::redb::snapshot::BtreeSnapshot;
+use super::table::{Each, End, Keys, Records, Scan, TableId, Visit};
 use super::totals::Totals;
-use crate::types::error::Result;
+use crate::error::Result;
 
 /// The records of one redb transaction, in the form that commits write them: single receipts, in the current format.
 pub(crate) trait Base: Send + Sync {
@@ -12,17 +17,84 @@ pub(crate) trait Base: Send + Sync {
     fn stored(&self) -> &BtreeSnapshot;
 
     /// Calls `read` with the value under `key`, if there is one.
-    fn get(&self, area: Area, key: &[u8], read: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
+    fn get(
+        &self,
+        table: TableId,
+        key: &[u8],
+        read: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()>;
 
     /// Visits the records under `keys`, in order from one end.
-    fn walk(&self, area: Area, keys: Keys<'_>, from: End, visit: Visit<'_>) -> Result<Scan>;
+    fn walk(&self, table: TableId, keys: Keys<'_>, from: End, visit: Visit<'_>) -> Result<Scan>;
 
     /// The number of records, as it was noted at the commit. A scan finds fewer if damage has taken some.
-    fn count(&self, area: Area) -> Result<u64>;
+    fn count(&self, table: TableId) -> Result<u64>;
 
     /// What the log and the rows add up to.
     fn totals(&self) -> Result<Totals>;
 
-    /// Visits an area's records from loose leaves, which may be stale, in no order.
-    fn each_found(&self, area: Area, visit: Each<'_>) -> Result<()>;
+    /// Visits a table's records from loose leaves, which may be stale, in no order.
+    fn each_found(&self, table: TableId, visit: Each<'_>) -> Result<()>;
+}
+
+/// A snapshot of redb in which the log reads as single records.
+pub(crate) struct Unpacked {
+    stored: BtreeSnapshot,
+    packer: Packer,
+}
+
+impl Unpacked {
+    pub fn new(stored: BtreeSnapshot, packer: Packer) -> Arc<Self> {
+        Arc::new(Self { stored, packer })
+    }
+}
+
+impl Base for Unpacked {
+    fn stored(&self) -> &BtreeSnapshot {
+        &self.stored
+    }
+
+    fn get(
+        &self,
+        table: TableId,
+        key: &[u8],
+        read: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        if table != PACKED_TABLE {
+            return self.stored.get(table, key, read).map(drop);
+        }
+        let visit = &mut |_: &[u8], value: &[u8]| read(value).map(|()| Scan::Stop);
+        self.walk(table, (Included(key), Included(key)), End::First, visit).map(drop)
+    }
+
+    fn walk(&self, table: TableId, keys: Keys<'_>, from: End, visit: Visit<'_>) -> Result<Scan> {
+        let stored: WalkBlocks<'_> =
+            &|keys, from, visit| self.stored.walk(table, keys, from, visit);
+        match table {
+            PACKED_TABLE => walk_blocks(self.packer, stored, keys, from, visit),
+            _ => stored(keys, from, visit),
+        }
+    }
+
+    fn count(&self, table: TableId) -> Result<u64> {
+        match table {
+            PACKED_TABLE => Ok(self.totals()?.log.all.count),
+            _ => self.stored.count(table),
+        }
+    }
+
+    fn totals(&self) -> Result<Totals> {
+        self.stored.totals()
+    }
+
+    fn each_found(&self, table: TableId, visit: Each<'_>) -> Result<()> {
+        if table != PACKED_TABLE {
+            return self.stored.each_found(table, visit);
+        }
+        self.stored.each_found(table, &mut |key, value| {
+            let records =
+                block::try_unpack(self.packer, BlockKey::decode(key)?, value, 0..=u64::MAX);
+            records.iter().flat_map(Records::iter).try_for_each(|(key, value)| visit(key, value))
+        })
+    }
 }

@@ -2,26 +2,26 @@
 
 use std::sync::Arc;
 
-use super::alarms::Alarms;
-use super::backend;
-use super::backend::{PageFile, is_out_of_room};
-use super::btree::Btree;
+use super::base::Unpacked;
+use super::damage::Alarms;
+use super::disk::opened::OpenedFile;
 use super::edits::Edits;
 use super::journal::replay::Replayed;
 use super::journal::signals::Signals;
 use super::journal::{Journal, Unsynced, format_ring};
-use super::layout::{DEFAULT_JOURNAL_BYTES, Layout, RingShape};
-use super::opened::OpenedFile;
-use super::packed::read::Unpacked;
-use super::pages::allocation::Allocation;
-use super::pages::roots;
+use super::layout::Layout;
+use super::redb::backend::PageFile;
+use super::redb::btree::Btree;
+use super::redb::pages::allocation::Allocation;
+use super::redb::pages::roots;
 use super::settings::Settings;
+use super::superblock::{DEFAULT_JOURNAL_BYTES, RingShape};
 use super::tables::Tables;
-use super::volume::{Disk, Volume};
+use super::volume::{Disk, Volume, is_out_of_room, sync_or_drop_cache};
+use crate::error::{Error, Refusal, Result};
+use crate::model::Recovery;
 use crate::sync::lock;
 use crate::task::Runner;
-use crate::types::error::{Error, Refusal, Result};
-use crate::types::recovery::Recovery;
 
 /// About what a redb transaction copies, whatever it changes.
 const TRANSACTION_BYTES: u64 = 48 << 10;
@@ -85,7 +85,7 @@ impl Database {
         let apart = volume.open_apart()?.ok_or(Error::refused(Refusal::Missing))?;
         // A killed process may have left the file's last writes, or even its name, unsynced.
         // Nothing may be built on either until it is durable.
-        backend::sync(&*pages.file)?;
+        sync_or_drop_cache(&*pages.file)?;
         volume.sync_name()?;
         let btree = Btree::open(&pages, settings)?;
         // A compaction may have replaced the file between our opening it and our locking it.
@@ -111,7 +111,7 @@ impl Database {
         let journal_bytes = settings.journal_bytes.unwrap_or(DEFAULT_JOURNAL_BYTES);
         let Layout { pages, ring, .. } = Layout::create(file.clone(), journal_bytes, identity)?;
         let btree = Btree::open(&pages, settings)?;
-        btree.create_areas(&format_ring(&*file, ring)?)?;
+        btree.create_tables(&format_ring(&*file, ring)?)?;
         let replayed = Replayed::empty(btree.snapshot()?);
         let mut database = Self::writing(btree, file, ring, replayed, settings, true)?;
         // A store that is being built cannot recover, so its caller is told the cause.

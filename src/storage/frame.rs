@@ -1,13 +1,11 @@
 //! The frame around every stored value: a version byte, the body, and a CRC-32 that also covers
-//! the area and the key, so that a sound value in the wrong place is damage too.
+//! the table and the key, so that a sound value in the wrong place is damage too.
 
 use bincode::{BorrowDecode, Encode, config};
 
-use super::area::Area;
-use super::gap::KeySpan;
-use super::packed::position_near;
-use crate::types::error::{Error, Result};
-use crate::types::limits::MAX_BYTES;
+use super::table::{KeySpan, TableId, position_near};
+use crate::error::{Error, Result};
+use crate::limits::MAX_BYTES;
 
 const VERSION: u8 = 1;
 
@@ -16,26 +14,26 @@ pub(crate) const SMALL: usize = 8 << 20;
 /// The limit for a receipt, whose large fields are borrowed instead of allocated.
 pub(crate) const LARGE: usize = 2 * MAX_BYTES + SMALL;
 
-pub(crate) fn seal(area: Area, key: &[u8], body: &[u8]) -> Vec<u8> {
+pub(crate) fn seal(table: TableId, key: &[u8], body: &[u8]) -> Vec<u8> {
     let mut value = Vec::with_capacity(body.len() + 5);
-    append_with(&mut value, area, key, |value| value.extend_from_slice(body));
+    append_with(&mut value, table, key, |value| value.extend_from_slice(body));
     value
 }
 
 pub(crate) fn seal_encoded(
-    area: Area,
+    table: TableId,
     key: &[u8],
     size_hint: usize,
     body: &impl Encode,
 ) -> Vec<u8> {
     let mut value = Vec::with_capacity(size_hint + 5);
-    append_encoded(&mut value, area, key, body);
+    append_encoded(&mut value, table, key, body);
     value
 }
 
 /// As [`seal_encoded`], onto the end of `out`.
-pub(crate) fn append_encoded(out: &mut Vec<u8>, area: Area, key: &[u8], body: &impl Encode) {
-    append_with(out, area, key, |out| encode_onto(out, body));
+pub(crate) fn append_encoded(out: &mut Vec<u8>, table: TableId, key: &[u8], body: &impl Encode) {
+    append_with(out, table, key, |out| encode_onto(out, body));
 }
 
 /// Appends `body` with no frame.
@@ -55,31 +53,31 @@ impl bincode::enc::write::Writer for Append<'_> {
     }
 }
 
-fn append_with(out: &mut Vec<u8>, area: Area, key: &[u8], write: impl FnOnce(&mut Vec<u8>)) {
+fn append_with(out: &mut Vec<u8>, table: TableId, key: &[u8], write: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     out.push(VERSION);
     write(out);
-    out.extend(checksum(area, key, &out[start..]));
+    out.extend(checksum(table, key, &out[start..]));
 }
 
 /// Gives `value` the checksum that it lacks, so that a fuzzer gets past it.
-pub(crate) fn with_checksum(area: Area, key: &[u8], value: &[u8]) -> Vec<u8> {
-    [value, &checksum(area, key, value)].concat()
+pub(crate) fn with_checksum(table: TableId, key: &[u8], value: &[u8]) -> Vec<u8> {
+    [value, &checksum(table, key, value)].concat()
 }
 
 /// Checks a value and returns its body.
-pub(crate) fn open<'a>(area: Area, key: &[u8], value: &'a [u8]) -> Result<&'a [u8]> {
+pub(crate) fn open<'a>(table: TableId, key: &[u8], value: &'a [u8]) -> Result<&'a [u8]> {
     match value.split_last_chunk() {
-        Some((framed, stored)) if *stored == checksum(area, key, framed) => match framed {
+        Some((framed, stored)) if *stored == checksum(table, key, framed) => match framed {
             [VERSION, body @ ..] => Ok(body),
-            _ => Err(damage(area, key, "has an unknown encoding version")),
+            _ => Err(damage(table, key, "has an unknown encoding version")),
         },
-        _ => Err(damage(area, key, "fails its checksum")),
+        _ => Err(damage(table, key, "fails its checksum")),
     }
 }
 
-pub(crate) fn is_sound(area: Area, key: &[u8], value: &[u8]) -> bool {
-    value.split_last_chunk().is_some_and(|(framed, stored)| *stored == checksum(area, key, framed))
+pub(crate) fn is_sound(table: TableId, key: &[u8], value: &[u8]) -> bool {
+    value.split_last_chunk().is_some_and(|(framed, stored)| *stored == checksum(table, key, framed))
 }
 
 /// The body of a value that may be damaged.
@@ -89,11 +87,11 @@ pub(crate) fn unchecked_body(value: &[u8]) -> &[u8] {
 
 /// Decodes a body whose last field is left out when it has its default.
 pub(crate) fn open_extended<'a, T: BorrowDecode<'a, ()>, Added: BorrowDecode<'a, ()>>(
-    area: Area,
+    table: TableId,
     key: &[u8],
     value: &'a [u8],
 ) -> Result<(T, Option<Added>)> {
-    let (body, config) = (open(area, key, value)?, config::standard().with_limit::<LARGE>());
+    let (body, config) = (open(table, key, value)?, config::standard().with_limit::<LARGE>());
     let decoded =
         bincode::borrow_decode_from_slice(body, config).ok().and_then(|(decoded, read)| {
             if read == body.len() {
@@ -102,44 +100,44 @@ pub(crate) fn open_extended<'a, T: BorrowDecode<'a, ()>, Added: BorrowDecode<'a,
             let (added, more) = bincode::borrow_decode_from_slice(&body[read..], config).ok()?;
             (read + more == body.len()).then_some((decoded, Some(added)))
         });
-    decoded.ok_or_else(|| malformed(area, key))
+    decoded.ok_or_else(|| malformed(table, key))
 }
 
 pub(crate) fn open_decoded<'a, T: BorrowDecode<'a, ()>, const LIMIT: usize>(
-    area: Area,
+    table: TableId,
     key: &[u8],
     value: &'a [u8],
 ) -> Result<T> {
-    let body = open(area, key, value)?;
+    let body = open(table, key, value)?;
     match bincode::borrow_decode_from_slice(body, config::standard().with_limit::<LIMIT>()) {
         Ok((decoded, read)) if read == body.len() => Ok(decoded),
-        _ => Err(malformed(area, key)),
+        _ => Err(malformed(table, key)),
     }
 }
 
-pub(crate) fn malformed(area: Area, key: &[u8]) -> Error {
-    damage(area, key, "is malformed")
+pub(crate) fn malformed(table: TableId, key: &[u8]) -> Error {
+    damage(table, key, "is malformed")
 }
 
-pub(crate) fn damage(area: Area, key: &[u8], problem: &str) -> Error {
+pub(crate) fn damage(table: TableId, key: &[u8], problem: &str) -> Error {
     let shown = key.get(..80).unwrap_or(key);
     let hex = || shown.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-    let place = match (area, key.try_into()) {
-        (Area::Log, Ok(seq)) => format!("the receipt at position {}", u64::from_be_bytes(seq)),
-        (Area::Meta, _) => format!("the {} record", shown.escape_ascii()),
-        (Area::Outbox, _) => format!("the effect \"{}\"", shown.escape_ascii()),
-        (Area::Rows, _) => format!("the row \"{}\"", shown.escape_ascii()),
-        _ => format!("record {} of the {} table", hex(), area.name()),
+    let place = match (table, key.try_into()) {
+        (TableId::Log, Ok(seq)) => format!("the receipt at position {}", u64::from_be_bytes(seq)),
+        (TableId::Meta, _) => format!("the {} record", shown.escape_ascii()),
+        (TableId::Outbox, _) => format!("the effect \"{}\"", shown.escape_ascii()),
+        (TableId::Rows, _) => format!("the row \"{}\"", shown.escape_ascii()),
+        _ => format!("record {} of the {} table", hex(), table.name()),
     };
     Error::damaged(format_args!("{place} {problem}"))
 }
 
 /// Names the records under some keys, for a message.
-pub(crate) fn describe_span(area: Area, KeySpan { start, end }: &KeySpan) -> String {
+pub(crate) fn describe_span(table: TableId, KeySpan { start, end }: &KeySpan) -> String {
     let show = |key: &[u8]| {
         let key = key.strip_suffix(&[0]).unwrap_or(key);
-        match area {
-            Area::Log => format!("position {}", position_near(key)),
+        match table {
+            TableId::Log => format!("position {}", position_near(key)),
             _ => format!("\"{}\"", key.get(..80).unwrap_or(key).escape_ascii()),
         }
     };
@@ -147,9 +145,9 @@ pub(crate) fn describe_span(area: Area, KeySpan { start, end }: &KeySpan) -> Str
     format!("the records from {start} to {}", end.as_deref().map_or("the end".to_owned(), show))
 }
 
-fn checksum(area: Area, key: &[u8], framed: &[u8]) -> [u8; 4] {
+fn checksum(table: TableId, key: &[u8], framed: &[u8]) -> [u8; 4] {
     let mut crc = crc32fast::Hasher::new();
-    crc.update(&[area as u8]);
+    crc.update(&[table as u8]);
     crc.update(key);
     crc.update(framed);
     crc.finalize().to_le_bytes()

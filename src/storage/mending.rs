@@ -3,23 +3,22 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::area::Area;
-use super::backend::PageFile;
-use super::btree::Btree;
+use super::base::Unpacked;
+use super::disk::opened::OpenedFile;
+use super::disk::scratch::Scratch;
 use super::edits::{EncodedEdit, Verb};
-use super::gap::KeySpan;
 use super::journal::replay::{Replayed, remains};
 use super::layout::Layout;
-use super::opened::OpenedFile;
-use super::packed::read::Unpacked;
-use super::pages::mend;
-use super::pages::mend::Rank;
-use super::pages::survey::HEADER_IS_LOST;
-use super::scratch::Scratch;
+use super::redb::backend::PageFile;
+use super::redb::btree::Btree;
+use super::redb::pages::mend;
+use super::redb::pages::mend::Rank;
+use super::redb::pages::survey::HEADER_IS_LOST;
 use super::settings::Settings;
+use super::table::{KeySpan, TableId};
 use super::tables::Tables;
 use super::volume::Volume;
-use crate::types::error::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Mends a file in place, and names its damaged pages. Nobody else may have it open.
 pub(crate) fn mend(file: &OpenedFile) -> Result<Vec<String>> {
@@ -42,7 +41,7 @@ pub(crate) struct Remains {
     /// The superblock's copy of the store's header.
     pub identity: Option<Vec<u8>>,
     /// The last edit to each key by the commits that could not be replayed, where `None` removes it.
-    pub unapplied: BTreeMap<(Area, Vec<u8>), Option<Vec<u8>>>,
+    pub unapplied: BTreeMap<(TableId, Vec<u8>), Option<Vec<u8>>>,
     /// The spans of rows that those commits cleared.
     pub uncleared_rows: Vec<KeySpan>,
     /// Commits that had been answered may be among those, or gone altogether.
@@ -107,18 +106,18 @@ impl Remains {
 
 fn note_edits(
     record: &[u8],
-    edits: &mut BTreeMap<(Area, Vec<u8>), Option<Vec<u8>>>,
+    edits: &mut BTreeMap<(TableId, Vec<u8>), Option<Vec<u8>>>,
     cleared_rows: &mut Vec<KeySpan>,
 ) {
     let mut at = 0;
-    while let Some(EncodedEdit { area, verb, key, value }) = EncodedEdit::decode(record, at) {
+    while let Some(EncodedEdit { table, verb, key, value }) = EncodedEdit::decode(record, at) {
         at = value.end;
         if verb != Verb::Clear {
             edits.insert(
-                (area, record[key].to_vec()),
+                (table, record[key].to_vec()),
                 (verb != Verb::Remove).then(|| record[value].to_vec()),
             );
-        } else if area == Area::Rows {
+        } else if table == TableId::Rows {
             cleared_rows
                 .push(KeySpan { start: record[key].to_vec(), end: Some(record[value].to_vec()) });
         }

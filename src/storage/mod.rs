@@ -1,40 +1,58 @@
-//! The file: areas of bytes, which are changed by whole commits of [`edits`] and read from
-//! snapshots, through [`tables`]. No other module names redb, and this one decodes no record.
+//! The file: tables of bytes, which are changed by whole commits of [`edits`] and read from snapshots, through
+//! [`tables`]. This module decodes no record, and only its folder [`redb`] names that crate.
 //!
-//! A [`database`] is redb's [`btree`] and a [`journal`] in front of it. What is only
-//! in the journal is read from an [`overlay`] in memory.
+//! A [`database`] is a redb database with a [`journal`] in front of it. What is only in the journal is read from an
+//! [`overlay`] in memory.
 
-pub(crate) mod alarms;
-pub(crate) mod area;
-pub(crate) mod backend;
-pub(crate) mod base;
-mod bit_flip;
-pub(crate) mod btree;
-pub(crate) mod database;
+mod base;
+mod damage;
+mod database;
+pub(crate) mod disk;
 pub(crate) mod edits;
-pub(crate) mod failure;
-mod file_disk;
-pub(crate) mod filesystem;
 pub(crate) mod frame;
-pub(crate) mod gap;
 pub(crate) mod journal;
-pub(crate) mod key;
-pub(crate) mod layout;
-pub(crate) mod memory;
+mod layout;
 pub(crate) mod mending;
-pub(crate) mod metered;
-pub(crate) mod opened;
+#[cfg(test)]
+mod model;
 mod overlay;
 pub(crate) mod packed;
-pub(crate) mod pages;
-pub(crate) mod records;
-pub(crate) mod scan;
-pub(crate) mod scratch;
-pub(crate) mod settings;
-pub(crate) mod snapshot;
-pub(crate) mod tables;
+pub(crate) mod redb;
+mod settings;
+pub(crate) mod superblock;
+pub(crate) mod table;
+mod tables;
 pub(crate) mod totals;
 pub(crate) mod volume;
 
-#[cfg(test)]
-mod model;
+pub(crate) use self::base::{Base, Unpacked};
+pub(crate) use self::damage::{Alarms, Gap};
+pub(crate) use self::database::Database;
+pub(crate) use self::disk::filesystem::FileVolume;
+pub use self::disk::memory::MemoryVolume;
+pub(crate) use self::disk::metered::{Metered, Written};
+pub(crate) use self::disk::opened::{FileLock, KeptLocks, OpenedFile};
+pub(crate) use self::disk::scratch::Scratch;
+pub(crate) use self::edits::{Edits, RECORD_OVERHEAD};
+pub(crate) use self::frame::{LARGE, SMALL};
+pub(crate) use self::journal::Unsynced;
+pub(crate) use self::mending::Remains;
+pub(crate) use self::packed::block::BlockKey;
+pub(crate) use self::packed::{Numbered, PackedRows, Packer};
+pub(crate) use self::redb::backend::PageFile;
+pub(crate) use self::redb::btree::Btree;
+pub use self::redb::failure::quiet_about_damage;
+pub(crate) use self::redb::pages::header::REDB_MAGIC;
+pub(crate) use self::redb::pages::mend::{Age, Rank};
+pub(crate) use self::redb::pages::survey::Roots;
+pub(crate) use self::redb::snapshot::BtreeSnapshot;
+pub(crate) use self::settings::Settings;
+pub(crate) use self::superblock::DEFAULT_JOURNAL_BYTES;
+pub use self::superblock::FORMAT_VERSION;
+pub(crate) use self::table::{
+    ALL, EVERY_KEY, Each, End, KeySpan, Record, Records, Scan, TableId, Visit,
+};
+pub(crate) use self::tables::{Reader, Tables};
+pub(crate) use self::totals::{LogTally, Tally, Total, Totals};
+pub(crate) use self::volume::{BALLAST_BYTES, BLOCK_BYTES};
+pub use self::volume::{Disk, Draft, Volume};

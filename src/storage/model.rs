@@ -6,16 +6,13 @@ use std::ops::RangeBounds;
 
 use fastrand::Rng;
 
-use super::area::Area;
 use super::database::Database;
+use super::disk::memory::MemoryVolume;
 use super::edits::Edits;
 use super::frame::encode_onto;
-
-use super::memory::MemoryVolume;
 use super::packed::{Numbered, PackedRows, Packer};
-use super::records::Records;
-use super::scan::End;
 use super::settings::Settings;
+use super::table::{End, Records, TableId};
 use super::tables::Tables;
 use super::totals::{LogTally, Tally};
 use super::volume::Volume;
@@ -46,8 +43,8 @@ const PLAIN_PACKER: Packer = Packer {
 };
 
 /// Some keys differ only past the part that the overlay keeps inline, or only in their length.
-fn key(area: Area, random: &mut Rng) -> Vec<u8> {
-    if area == Area::Log {
+fn key(table: TableId, random: &mut Rng) -> Vec<u8> {
+    if table == TableId::Log {
         return (random.u64(..400) * 3 + random.u64(..3) / 2 * 9000).to_be_bytes().to_vec();
     }
     let number = random.u16(..400);
@@ -59,36 +56,36 @@ fn key(area: Area, random: &mut Rng) -> Vec<u8> {
     .concat()
 }
 
-fn edit(area: Area, model: &mut Model, edits: &mut Edits, random: &mut Rng) {
+fn edit(table: TableId, model: &mut Model, edits: &mut Edits, random: &mut Rng) {
     let (a, b, value) = (
-        key(area, random),
-        key(area, random),
+        key(table, random),
+        key(table, random),
         Vec::from_iter((0..random.usize(..90)).map(|_| random.u8(..))),
     );
     match random.u8(..20) {
         0 if a < b => {
             model.retain(|key, _| !(&a..&b).contains(&key));
-            edits.clear(area, a..b);
+            edits.clear(table, a..b);
         }
         1..4 => {
             let run: Model =
-                (0..random.u8(1..99)).map(|_| (key(area, random), value.clone())).collect();
-            edits.fill(area, Records::from_iter(&run));
+                (0..random.u8(1..99)).map(|_| (key(table, random), value.clone())).collect();
+            edits.fill(table, Records::from_iter(&run));
             model.extend(run);
         }
         4..10 => {
             model.remove(&a);
-            edits.remove(area, a);
+            edits.remove(table, a);
         }
         _ => {
             model.insert(a.clone(), value.clone());
-            edits.put(area, (a, value));
+            edits.put(table, (a, value));
         }
     }
 }
 
-fn compare(area: Area, tables: &Tables, model: &Model, random: &mut Rng) {
-    let reader = tables.read(area);
+fn compare(table: TableId, tables: &Tables, model: &Model, random: &mut Rng) {
+    let reader = tables.read(table);
     assert_eq!(reader.count().unwrap(), model.len() as u64);
     let tally = |wanted: &dyn Fn(&[u8]) -> bool| {
         let sizes =
@@ -96,12 +93,14 @@ fn compare(area: Area, tables: &Tables, model: &Model, random: &mut Rng) {
         Tally { count: sizes.clone().count() as u64, bytes: sizes.sum() }
     };
     let (all, compact) = (tally(&|_| true), tally(&|value| value.len() % 3 == 0));
-    match area {
-        Area::Log => assert_eq!(tables.log_tally(PLAIN_PACKER).unwrap(), LogTally { all, compact }),
+    match table {
+        TableId::Log => {
+            assert_eq!(tables.log_tally(PLAIN_PACKER).unwrap(), LogTally { all, compact })
+        }
         _ => assert_eq!(tables.row_tally().unwrap(), all),
     }
     for _ in 0..8 {
-        let mut bound = || match (key(area, random), random.u8(..5)) {
+        let mut bound = || match (key(table, random), random.u8(..5)) {
             (_, 0) => Unbounded,
             (key, 1 | 2) => Included(key),
             (key, _) => Excluded(key),
@@ -118,7 +117,7 @@ fn compare(area: Area, tables: &Tables, model: &Model, random: &mut Rng) {
         assert_eq!(found, expected);
         assert_eq!(reader.end(keys.clone(), End::First).unwrap().as_ref(), expected.first());
         assert_eq!(reader.end(keys, End::Last).unwrap().as_ref(), expected.last());
-        let key = key(area, random);
+        let key = key(table, random);
         assert_eq!(reader.get(&key, |it| Ok(it.to_vec())).unwrap().as_ref(), model.get(&key));
     }
 }
@@ -126,7 +125,7 @@ fn compare(area: Area, tables: &Tables, model: &Model, random: &mut Rng) {
 #[test]
 fn every_snapshot_reads_as_the_map_did_when_it_was_taken() {
     let settings = Settings { runner: Runner::Deferred, ..Settings::new(PLAIN_PACKER) };
-    for (seed, area) in (0..6).zip([Area::Rows, Area::Log].repeat(3)) {
+    for (seed, table) in (0..6).zip([TableId::Rows, TableId::Log].repeat(3)) {
         let (random, mut volume) = (&mut Rng::with_seed(seed), MemoryVolume::default());
         let (draft, journal_bytes) = (volume.draft().unwrap(), Some((32 << 10) << (seed % 3)));
         Database::build(draft.disk(), Vec::new(), Settings { journal_bytes, ..settings }, |_| {
@@ -140,11 +139,11 @@ fn every_snapshot_reads_as_the_map_did_when_it_was_taken() {
             let mut held = vec![(database.tables().unwrap(), model.clone())];
             for _ in 0..30 {
                 let mut edits = Edits::default();
-                (0..random.u8(1..20)).for_each(|_| edit(area, &mut model, &mut edits, random));
+                (0..random.u8(1..20)).for_each(|_| edit(table, &mut model, &mut edits, random));
                 database.commit(&edits).unwrap();
                 held.push((database.tables().unwrap(), model.clone()));
             }
-            held.iter().for_each(|(tables, model)| compare(area, tables, model, random));
+            held.iter().for_each(|(tables, model)| compare(table, tables, model, random));
             volume = MemoryVolume::holding(volume.bytes());
         }
     }

@@ -3,25 +3,23 @@
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
-use super::alarms::Alarms;
-use super::area::{Area, Record};
-use super::backend::PageFile;
 use super::base::Base;
+use super::damage::Alarms;
 use super::edits::Edits;
 use super::frame;
-use super::layout::RingShape;
-use super::overlay::Overlay;
 use super::overlay::entries::OverlayEntry;
-use super::overlay::layer::Layer;
-use super::packed::{Packer, position_near};
-use super::pages::allocation::Allocation;
-use super::pages::survey::Roots;
-use super::scan::{ALL, EVERY_KEY, End, Keys, Scan, Visit};
+use super::overlay::{Layer, Overlay};
+use super::packed::Packer;
+use super::redb::backend::PageFile;
+use super::redb::pages::allocation::Allocation;
+use super::redb::pages::survey::Roots;
+use super::superblock::RingShape;
+use super::table::{ALL, EVERY_KEY, End, Keys, Record, Scan, TableId, Visit, position_near};
 use super::totals::{LogTally, Tally, Total};
-use crate::types::error::Result;
-use crate::types::space::Space;
+use crate::error::Result;
+use crate::model::Space;
 
-/// The areas as one commit left them.
+/// The tables as one commit left them.
 #[derive(Clone)]
 pub(crate) struct Tables {
     base: Arc<dyn Base>,
@@ -81,22 +79,22 @@ impl Tables {
         self.base.stored().foreign_table()
     }
 
-    /// Visits an area's records from loose leaves, which may be stale, in no order.
+    /// Visits a table's records from loose leaves, which may be stale, in no order.
     pub fn each_found(
         &self,
-        area: Area,
+        table: TableId,
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
-        self.base.each_found(area, &mut visit)
+        self.base.each_found(table, &mut visit)
     }
 
     /// Whether this is the file of a store, sound or not.
     pub fn has_meta(&self) -> Result<bool> {
-        self.base.stored().has(Area::Meta)
+        self.base.stored().has(TableId::Meta)
     }
 
-    pub fn read(&self, area: Area) -> Reader<'_> {
-        Reader { base: &*self.base, layer: self.overlay.layer(area), area }
+    pub fn read(&self, table: TableId) -> Reader<'_> {
+        Reader { base: &*self.base, layer: self.overlay.layer(table), table }
     }
 
     /// What the log holds. It reads only what the journal has changed.
@@ -104,27 +102,27 @@ impl Tables {
         let weigh = |key: &[u8], value: &[u8]| {
             LogTally::of(value, (packer.is_compact)((position_near(key), value)))
         };
-        self.read(Area::Log).bring_up_to_date(self.base.totals()?.log, weigh)
+        self.read(TableId::Log).bring_up_to_date(self.base.totals()?.log, weigh)
     }
 
     /// As [`log_tally`](Self::log_tally), for the application's rows.
     pub fn row_tally(&self) -> Result<Tally> {
-        self.read(Area::Rows).bring_up_to_date(self.base.totals()?.rows, Tally::of)
+        self.read(TableId::Rows).bring_up_to_date(self.base.totals()?.rows, Tally::of)
     }
 
     /// As [`space`](Self::space), but without that map it reads every page.
     pub fn space_by_any_means(&self) -> Result<Space> {
-        let pages = Area::ALL.iter().map(|&area| self.base.stored().live_bytes(area));
+        let pages = TableId::ALL.iter().map(|&table| self.base.stored().live_bytes(table));
         self.space()?.map_or_else(|| self.space_with(pages.sum::<Result<u64>>()?, 0), Ok)
     }
 }
 
-/// Reads one area of one snapshot. It is the only way to a stored record.
+/// Reads one table of one snapshot. It is the only way to a stored record.
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
     base: &'a dyn Base,
     layer: Option<&'a Layer>,
-    area: Area,
+    table: TableId,
 }
 
 impl Reader<'_> {
@@ -133,7 +131,7 @@ impl Reader<'_> {
             return newer.map(read).transpose();
         }
         let (mut read, mut found) = (Some(read), None);
-        self.base.get(self.area, key, &mut |value| {
+        self.base.get(self.table, key, &mut |value| {
             found = read.take().map(|read| read(value)).transpose()?;
             Ok(())
         })?;
@@ -142,7 +140,7 @@ impl Reader<'_> {
 
     /// Reads a record that has to be there.
     pub fn require<T>(self, key: &[u8], read: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
-        self.get(key, read)?.ok_or_else(|| frame::damage(self.area, key, "is missing"))
+        self.get(key, read)?.ok_or_else(|| frame::damage(self.table, key, "is missing"))
     }
 
     /// Visits records in the order of their keys.
@@ -190,7 +188,7 @@ impl Reader<'_> {
     /// The number of records. It starts from the number that redb noted, so it reads only what the
     /// journal has changed, and it differs from what a scan finds if records have been lost.
     pub fn count(self) -> Result<u64> {
-        let noted = Tally { count: self.base.count(self.area)?, bytes: 0 };
+        let noted = Tally { count: self.base.count(self.table)?, bytes: 0 };
         Ok(self.bring_up_to_date(noted, Tally::of)?.count)
     }
 
@@ -202,7 +200,7 @@ impl Reader<'_> {
     ) -> Result<T> {
         let Some(layer) = self.layer else { return Ok(total) };
         for keys in layer.cleared() {
-            self.base.walk(self.area, keys, End::First, &mut |key, old| {
+            self.base.walk(self.table, keys, End::First, &mut |key, old| {
                 total.subtract(weigh(key, old));
                 Ok(Scan::Continue)
             })?;
@@ -212,7 +210,7 @@ impl Reader<'_> {
             let key = entry.key();
             entry.value().inspect(|value| total.add(weigh(key, value)));
             if key <= &last[..] && !layer.is_cleared(key) {
-                self.base.get(self.area, key, &mut |old| {
+                self.base.get(self.table, key, &mut |old| {
                     total.subtract(weigh(key, old));
                     Ok(())
                 })?;
@@ -221,13 +219,13 @@ impl Reader<'_> {
         Ok(total)
     }
 
-    /// A test that reads nothing, and may miss an area that has only just become empty.
+    /// A test that reads nothing, and may miss a table that has only just become empty.
     pub fn is_surely_empty(self) -> Result<bool> {
-        Ok(self.layer.is_none() && self.base.count(self.area)? == 0)
+        Ok(self.layer.is_none() && self.base.count(self.table)? == 0)
     }
 
     fn walk(self, keys: Keys<'_>, from: End, visit: Visit<'_>) -> Result<Scan> {
-        let Some(layer) = self.layer else { return self.base.walk(self.area, keys, from, visit) };
+        let Some(layer) = self.layer else { return self.base.walk(self.table, keys, from, visit) };
         let mut entries = layer.entries(keys);
         let mut newer = std::iter::from_fn(|| from.take(&mut entries)).peekable();
         let show = |entry: &OverlayEntry, visit: Visit<'_>| {
@@ -244,7 +242,7 @@ impl Reader<'_> {
                 }
                 visit(key, value)
             };
-            if self.base.walk(self.area, gap, from, merge)? == Scan::Stop {
+            if self.base.walk(self.table, gap, from, merge)? == Scan::Stop {
                 return Ok(Scan::Stop);
             }
         }

@@ -4,14 +4,13 @@ use std::fmt::Debug;
 
 use bincode::{Decode, Encode};
 
-use super::area::{Area, Record};
 use super::edits::Edits;
 use super::frame;
 use super::frame::SMALL;
-use super::snapshot::BtreeSnapshot;
-use crate::types::error::Result;
+use super::table::{Record, TableId};
+use crate::error::Result;
 
-const TOTALS_KEY: &[u8] = b"totals";
+pub(super) const TOTALS_KEY: &[u8] = b"totals";
 
 /// A number of records, and the bytes of their keys and values.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode)]
@@ -73,7 +72,7 @@ pub(crate) struct Totals {
     pub rows: Tally,
 }
 
-/// The number of receipts in the log, if these records of a meta area have the totals.
+/// The number of receipts in the log, if these records of a meta table have the totals.
 pub(crate) fn receipts_in(meta: &[Record]) -> Option<u64> {
     let (_, value) = meta.iter().find(|it| it.0 == TOTALS_KEY)?;
     Totals::decode(value).ok().map(|totals| totals.log.all.count)
@@ -82,17 +81,12 @@ pub(crate) fn receipts_in(meta: &[Record]) -> Option<u64> {
 impl Totals {
     pub fn to_edits(self) -> Edits {
         let (mut edits, value) =
-            (Edits::default(), frame::seal_encoded(Area::Meta, TOTALS_KEY, 40, &self));
-        edits.put(Area::Meta, (TOTALS_KEY.to_vec(), value));
+            (Edits::default(), frame::seal_encoded(TableId::Meta, TOTALS_KEY, 40, &self));
+        edits.put(TableId::Meta, (TOTALS_KEY.to_vec(), value));
         edits
     }
 
-    pub fn load(snapshot: &BtreeSnapshot) -> Result<Self> {
-        let missing = || frame::damage(Area::Meta, TOTALS_KEY, "is missing");
-        snapshot.get(Area::Meta, TOTALS_KEY, Self::decode)?.ok_or_else(missing)
-    }
-
-    fn decode(value: &[u8]) -> Result<Self> {
-        frame::open_decoded::<_, SMALL>(Area::Meta, TOTALS_KEY, value)
+    pub fn decode(value: &[u8]) -> Result<Self> {
+        frame::open_decoded::<_, SMALL>(TableId::Meta, TOTALS_KEY, value)
     }
 }

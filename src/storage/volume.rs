@@ -7,6 +7,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+/// The unit in which devices write. Nothing that is synced on its own shares one.
+pub(crate) const BLOCK_BYTES: usize = 4096;
+
 /// The room that a file sets aside: enough for the first commits of a sweep, which then free more.
 pub(crate) const BALLAST_BYTES: u64 = 256 << 10;
 
@@ -101,4 +104,15 @@ pub trait Draft {
     /// Gives the file the volume's name, in one step. Unless it may `replace` a file of that
     /// name, it fails with [`io::ErrorKind::AlreadyExists`] if there is one.
     fn publish(self: Box<Self>, replace: bool) -> io::Result<()>;
+}
+
+/// After a failed sync, Linux marks the pages clean and goes on serving them. A reopened store
+/// would then replay a commit that is not on the disk, so the cache has to go.
+pub(super) fn sync_or_drop_cache(disk: &dyn Disk) -> io::Result<()> {
+    disk.sync().inspect_err(|_| disk.drop_cache())
+}
+
+pub(crate) fn is_out_of_room(error: &io::Error) -> bool {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
 }

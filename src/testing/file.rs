@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 
 use super::fault::Lie;
-use crate::storage::layout::BLOCK_BYTES;
+use crate::storage::BLOCK_BYTES;
 
 #[derive(Clone)]
 pub(super) enum Unsynced {

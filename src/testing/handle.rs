@@ -1,16 +1,15 @@
 //! A simulated filesystem as one process sees it.
 #![expect(missing_docs, reason = "only this project's tests use it")]
 
-use std::fmt;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::{fmt, io};
 
 use super::fault::{Fault, Lie};
 use super::file::{File, Unsynced, blocks};
 use super::world::{Call, World};
-use crate::storage::layout::BLOCK_BYTES;
-use crate::storage::volume::{Disk, Draft, Volume};
+use crate::storage::{BLOCK_BYTES, Disk, Draft, Volume};
 use crate::sync::lock;
 
 const BALLAST_BLOCKS: usize = 64;

@@ -23,20 +23,19 @@
 //! # Ok::<(), counterfoil::Error>(())
 //! ```
 
-use std::fmt::Debug;
-use std::sync::Arc;
-
-use crate::api::store::Store;
-use crate::raw::options::Options;
-use crate::testing::handle::Handle;
-use crate::types::error::Result;
-
 pub(crate) mod fault;
 mod file;
 pub(crate) mod handle;
 pub(crate) mod world;
 
+use std::fmt::Debug;
+use std::sync::Arc;
+
 pub use self::fault::Fault;
+use self::handle::Handle;
+use crate::api::Store;
+use crate::error::Result;
+use crate::raw::options::Options;
 
 /// The place of one store. Clones share it.
 ///

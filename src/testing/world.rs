@@ -1,13 +1,14 @@
 //! All that a simulated filesystem holds, and the faults that are to come.
 #![expect(missing_docs, missing_debug_implementations, reason = "only this project's tests use it")]
 
-use std::io::{self, ErrorKind};
+use std::io;
+use std::io::ErrorKind;
 
 use fastrand::Rng;
 
 use super::fault::{Fault, Lie};
 use super::file::File;
-use crate::storage::layout::BLOCK_BYTES;
+use crate::storage::BLOCK_BYTES;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Call {

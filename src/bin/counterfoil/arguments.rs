@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
+use crate::evidence::Get;
+use crate::transfer::Import;
 use crate::{claims, clock, history, outbox, policy, salvage, tables};
 
 const EXAMPLES: &str = "\
@@ -142,31 +144,4 @@ pub enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
-}
-
-#[derive(Args)]
-pub struct Get {
-    /// The store's file
-    pub store: PathBuf,
-    /// The operation's scope
-    pub scope: String,
-    /// The operation's key
-    pub key: String,
-    /// Also show the detail, which may hold personal data
-    #[arg(long)]
-    pub detail: bool,
-}
-
-#[derive(Args)]
-pub struct Import {
-    /// The store to write
-    pub store: PathBuf,
-    /// The export, or - for standard input
-    pub file: PathBuf,
-    /// Replace STORE if it exists
-    #[arg(long)]
-    pub force: bool,
-    /// The largest receipt or row to take, up to 256MiB
-    #[arg(long, value_name = "SIZE", default_value = "16MiB")]
-    pub max_record: bytesize::ByteSize,
 }

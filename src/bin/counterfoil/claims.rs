@@ -9,8 +9,8 @@ use counterfoil::{Claim, Encoded, OperationId, Outcome, Settlement, Status};
 use serde_json::{Value, json};
 
 use crate::refusals::OfId;
-use crate::session::Session;
-use crate::{Ending, NotFound, text};
+use crate::session::{Ending, NotFound, Session};
+use crate::text;
 
 pub const EXAMPLES: &str = r#"Examples:
   counterfoil claims shop.db list --detail

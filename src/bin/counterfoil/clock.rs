@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 use counterfoil::{ClockReport, DateDoubt, Timestamp};
 use serde_json::{Value, json};
 
-use crate::session::Session;
-use crate::{Ending, text};
+use crate::session::{Ending, Session};
+use crate::text;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -2,6 +2,7 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::io::Write;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use counterfoil::raw::Store;
@@ -9,11 +10,22 @@ use counterfoil::{Evidence, OperationId, Outcome, Receipt, Status};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::Ending;
-use crate::arguments::Get;
 use crate::refusals::OfId;
-use crate::session::Session;
+use crate::session::{Ending, Session};
 use crate::{claims, text};
+
+#[derive(clap::Args)]
+pub struct Get {
+    /// The store's file
+    pub store: PathBuf,
+    /// The operation's scope
+    pub scope: String,
+    /// The operation's key
+    pub key: String,
+    /// Also show the detail, which may hold personal data
+    #[arg(long)]
+    pub detail: bool,
+}
 
 /// The keys of all links are listed, but only so many of their receipts are shown.
 const MAX_FOLLOWED: usize = 100;

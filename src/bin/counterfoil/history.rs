@@ -10,9 +10,9 @@ use counterfoil::{Cursor, HistoryQuery, Timestamp, Verdict};
 use serde_json::json;
 
 use crate::evidence::Shown;
-use crate::session::{SPOOL_BYTES, Session, remark};
+use crate::session::{Ending, SPOOL_BYTES, Session, remark};
+use crate::text;
 use crate::when::{self, Edge};
-use crate::{Ending, text};
 
 pub const EXAMPLES: &str = "\
 Examples:

@@ -25,19 +25,7 @@ use clap::{CommandFactory, Parser};
 use counterfoil::{Error, Refusal};
 
 use crate::arguments::{Arguments, Command};
-use crate::session::Session;
-
-/// How a command that could be carried out has ended.
-enum Ending {
-    Done,
-    /// It found damage, or did not find what was asked for.
-    Finding,
-}
-
-/// What a command was to read or change is not there, which is a finding too.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct NotFound(String);
+use crate::session::{Ending, NotFound, Session};
 
 fn main() -> ExitCode {
     // With the signal caught, a limit on a file's size is an error and not a kill.

@@ -8,8 +8,8 @@ use counterfoil::Effect;
 use counterfoil::raw::Store;
 use serde_json::json;
 
-use crate::session::Session;
-use crate::{Ending, NotFound, text};
+use crate::session::{Ending, NotFound, Session};
+use crate::text;
 
 pub const EXAMPLES: &str = "\
 Examples:

@@ -10,8 +10,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use counterfoil::{DatedKeys, Keep, Policy, Verdict};
 use serde_json::{Value, json};
 
-use crate::session::Session;
-use crate::{Ending, text};
+use crate::session::{Ending, Session};
+use crate::text;
 
 pub const EXAMPLES: &str = "\
 Examples:

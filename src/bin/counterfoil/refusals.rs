@@ -7,8 +7,8 @@ use counterfoil::raw::Store;
 use counterfoil::{OperationId, RefusedRetry};
 use serde_json::{Value, json};
 
-use crate::session::Session;
-use crate::{Ending, text};
+use crate::session::{Ending, Session};
+use crate::text;
 
 pub fn list(session: &mut Session, store: &Path, scope: Option<&str>) -> Result<Ending> {
     let mut refusals = session.open_to_read(store)?.refusals();

@@ -6,9 +6,9 @@ use anyhow::{Result, bail};
 use counterfoil::{Error, LostIds, OperationId, Refusal, Repair, UntracedIds};
 use serde_json::{Value, json};
 
-use crate::session::Session;
+use crate::session::{Ending, Session};
+use crate::text;
 use crate::transfer::overwrite;
-use crate::{Ending, text};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -13,7 +13,19 @@ use serde::Serialize;
 use serde_json::Value;
 use tempfile::SpooledTempFile;
 
-use crate::{Ending, text};
+use crate::text;
+
+/// How a command that could be carried out has ended.
+pub enum Ending {
+    Done,
+    /// It found damage, or did not find what was asked for.
+    Finding,
+}
+
+/// What a command was to read or change is not there, which is a finding too.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NotFound(pub String);
 
 /// More output than this waits in a temporary file.
 pub const SPOOL_BYTES: usize = 8 << 20;

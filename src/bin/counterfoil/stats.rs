@@ -7,8 +7,8 @@ use anyhow::Result;
 use counterfoil::{Policy, Stats, Usage};
 use serde_json::{Value, json};
 
-use crate::session::Session;
-use crate::{Ending, clock, policy, text, upkeep};
+use crate::session::{Ending, Session};
+use crate::{clock, policy, text, upkeep};
 
 pub fn run(session: &mut Session, path: &Path) -> Result<Ending> {
     let store = session.open_to_read(path)?;

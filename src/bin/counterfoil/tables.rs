@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use counterfoil::{KeyPart, UntypedRow};
 use serde_json::{Value, json};
 
-use crate::session::{Session, remark};
-use crate::{Ending, NotFound, text};
+use crate::session::{Ending, NotFound, Session, remark};
+use crate::text;
 
 pub const EXAMPLES: &str = "\
 Examples:

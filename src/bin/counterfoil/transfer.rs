@@ -2,16 +2,28 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use counterfoil::{Epoch, FORMAT_VERSION, Limits, Overwrite};
 use encoding_rs_io::DecodeReaderBytes;
 use serde_json::json;
 
-use crate::Ending;
-use crate::arguments::Import;
-use crate::session::Session;
+use crate::session::{Ending, Session};
+
+#[derive(clap::Args)]
+pub struct Import {
+    /// The store to write
+    pub store: PathBuf,
+    /// The export, or - for standard input
+    pub file: PathBuf,
+    /// Replace STORE if it exists
+    #[arg(long)]
+    pub force: bool,
+    /// The largest receipt or row to take, up to 256MiB
+    #[arg(long, value_name = "SIZE", default_value = "16MiB")]
+    pub max_record: bytesize::ByteSize,
+}
 
 pub fn overwrite(force: bool) -> Overwrite {
     if force { Overwrite::Allowed } else { Overwrite::Never }

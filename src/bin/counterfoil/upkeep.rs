@@ -7,8 +7,8 @@ use anyhow::Result;
 use counterfoil::{Ages, Compaction, SweepReport, Verification};
 use serde_json::{Value, json};
 
-use crate::session::Session;
-use crate::{Ending, text};
+use crate::session::{Ending, Session};
+use crate::text;
 
 pub fn verify(session: &mut Session, path: &Path) -> Result<Ending> {
     let found = session.options().verify(path)?;

@@ -16,10 +16,10 @@ use ureq::{Agent, Body, Proxy, Timeout};
 
 use super::connection::connector;
 use super::proxy::proxy_for;
+use crate::error::{Error, Result};
 use crate::http::headers::ORIGINAL_STATUS;
-use crate::outbox::effect::Effect;
+use crate::records::outbox::effect::Effect;
 use crate::relay::sink::{Failure, Sink};
-use crate::types::error::{Error, Result};
 
 /// An answer is read to its end, so that its connection can be used again, if it is no longer.
 const MAX_ANSWER_BYTES: u64 = 16 << 10;

@@ -12,8 +12,9 @@ use http_body_util::BodyExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::problem::Problem;
-use crate::types::error::Error;
-use crate::types::limits::{self, MAX_BYTES};
+use crate::error::Error;
+use crate::limits;
+use crate::limits::MAX_BYTES;
 
 /// This much of a body takes nothing from the shared budget, so that large or slow requests
 /// cannot crowd out ordinary ones.

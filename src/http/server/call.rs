@@ -13,9 +13,8 @@ use tokio::time::timeout;
 
 use super::kept::Kept;
 use super::response::{Reader, ResponseBody};
-use crate::api::claims::HeldClaim;
-use crate::api::store::Store;
-use crate::types::error::{Error, Result};
+use crate::api::{HeldClaim, Store};
+use crate::error::{Error, Result};
 
 /// A body that is not whole after this is a stream, and its caller gets it as it comes.
 const STREAM_AFTER: Duration = Duration::from_millis(20);

@@ -1,6 +1,7 @@
 //! Undoes content codings, in bounded memory.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::io;
+use std::io::{BufRead, BufReader, ErrorKind, Read};
 
 use brotli_decompressor::{BrotliDecoderParameter, Decompressor};
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};

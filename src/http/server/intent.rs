@@ -11,16 +11,16 @@ use http::{HeaderName, Uri};
 use mime::Mime;
 use serde::Serialize;
 
-use super::coding::{self, MAX_CODINGS};
+use super::coding::MAX_CODINGS;
 use super::fields::{Fields, Octets, without_member};
 use super::kept::Kept;
-use super::legacy;
-use crate::api::operation::Operation;
-use crate::fingerprint::payload::{JsonText, RawBytes};
-use crate::types::difference::Difference;
-use crate::types::error::{Error, Result, catch_panic};
-use crate::types::id::OperationId;
-use crate::types::limits::{self, Limits};
+use super::{coding, legacy};
+use crate::api::Operation;
+use crate::error::{Error, Result, catch_panic};
+use crate::fingerprint::{JsonText, RawBytes};
+use crate::limits;
+use crate::limits::Limits;
+use crate::model::{Difference, OperationId};
 
 pub(super) const KIND: &str = "counterfoil.http";
 

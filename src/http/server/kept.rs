@@ -13,9 +13,9 @@ use super::coding;
 use super::key::mark_replay;
 use super::problem::Problem;
 use super::response::ResponseBody;
+use crate::error::{Error, Result};
 use crate::http::headers::ORIGINAL_STATUS;
-use crate::types::error::{Error, Result};
-use crate::types::outcome::Outcome;
+use crate::model::Outcome;
 
 /// An operator who settles a claim writes this as JSON, and need give only the status.
 #[derive(Clone, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::problem::Problem;
-use crate::types::id::OperationId;
+use crate::model::OperationId;
 
 /// The request header that holds the key.
 pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");

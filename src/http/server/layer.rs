@@ -11,13 +11,14 @@ use tokio::sync::Semaphore;
 use super::body::BodyReader;
 pub use super::call::NothingHappened;
 use super::call::Rules;
-use super::intent::{self, Choices};
+use super::intent;
+use super::intent::Choices;
 use super::kept::Kept;
 use super::key::IDEMPOTENCY_KEY;
-use crate::api::store::Store;
-use crate::claims::claim::Claim;
-use crate::types::error::Error;
-use crate::types::receipt::ResultType;
+use crate::api::Store;
+use crate::error::Error;
+use crate::model::ResultType;
+use crate::records::claims::claim::Claim;
 
 type ScopeOf = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
 

@@ -5,7 +5,7 @@ use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use serde::Serialize;
 
-use crate::fingerprint::payload::{JsonText, RawBytes};
+use crate::fingerprint::{JsonText, RawBytes};
 
 /// Its shape is part of the stored format.
 #[derive(Clone, Copy, Serialize)]

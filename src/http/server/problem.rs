@@ -6,8 +6,8 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderName, HeaderValue, Response, StatusCode};
 use serde_json::{Map, Value, json};
 
-use crate::types::difference::Difference;
-use crate::types::error::{Error, Retry};
+use crate::error::{Error, Retry};
+use crate::model::Difference;
 
 /// A message may quote the request, which can be long.
 const MAX_MESSAGE_CHARS: usize = 500;

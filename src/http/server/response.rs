@@ -13,8 +13,8 @@ use http_body::{Body, Frame, SizeHint};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
 
+use crate::error::{BoxError, Error};
 use crate::sync::lock;
-use crate::types::error::{BoxError, Error};
 
 type Boxed = UnsyncBoxBody<Bytes, BoxError>;
 type Read = Result<Frame<Bytes>, BoxError>;

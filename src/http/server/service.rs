@@ -23,12 +23,11 @@ use super::key::id_in;
 use super::layer::IdempotencyLayer;
 use super::problem::Problem;
 use super::response::ResponseBody;
-use crate::api::claims::Begun;
-use crate::api::operation::Operation;
-use crate::claims::claim::{Claim, Lease};
-use crate::commit::status::Status;
-use crate::types::error::{BoxError, Error};
-use crate::types::id::OperationId;
+use crate::api::{Begun, Operation};
+use crate::engine::commit::lookup::Status;
+use crate::error::{BoxError, Error};
+use crate::model::OperationId;
+use crate::records::claims::claim::{Claim, Lease};
 
 /// A duplicate that waits looks at the store after an eighth of the time that it has waited, within these bounds.
 const LOOK_AFTER: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(100)];

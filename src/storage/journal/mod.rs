@@ -3,32 +3,27 @@
 //! A commit is one **record**, which is durable after one write and one sync. A **checkpoint** moves
 //! whole records into redb in one write transaction, and only then are their blocks reused.
 
-mod block;
-pub(super) mod position;
-pub(crate) mod raw;
-pub(super) mod replay;
+pub(crate) mod replay;
 mod ring;
-pub(super) mod signals;
+pub(crate) mod signals;
+pub(crate) mod testing;
 
 use std::io;
 use std::sync::Arc;
 
-use self::block::blocks_for;
-use self::position::Position;
 use self::replay::Replayed;
-use self::ring::{Ring, RingWrite};
-use super::backend::is_out_of_room;
-use super::btree::Btree;
+use self::ring::{Position, Ring, RingWrite, blocks_for};
+use super::base::Unpacked;
 use super::edits::Edits;
-use super::layout::RingShape;
 use super::overlay::Overlay;
-use super::packed::PACKED_AREA;
-use super::packed::read::Unpacked;
+use super::packed::PACKED_TABLE;
+use super::redb::btree::Btree;
 use super::settings::Settings;
+use super::superblock::RingShape;
 use super::tables::Tables;
-use super::volume::Disk;
+use super::volume::{Disk, is_out_of_room};
+use crate::error::{Error, Result};
 use crate::task::{Runner, Task};
-use crate::types::error::{Error, Result};
 
 /// Kept free beside each record, for the marker that a recovery may add.
 const MARKER_BLOCKS: u64 = 1;
@@ -161,7 +156,7 @@ impl Journal {
     /// No reader can tell, since the journal hides those records as long as it is replayed.
     pub fn clear_ahead(&mut self, btree: &Btree) -> Result<()> {
         let clears = self.overlay.to_clears();
-        if clears.touches(PACKED_AREA) {
+        if clears.touches(PACKED_TABLE) {
             btree.pages.file.drop_ballast();
         }
         self.base = None;

@@ -1,17 +1,15 @@
 //! Reads back the records that follow the last checkpoint.
 
-use super::block::{Block, blocks_for};
-use super::position::Position;
-use super::ring::{RingWrite, offset_of};
+use super::ring::{Block, Position, RingWrite, blocks_for, offset_of};
 use super::signals::Signals;
-use crate::storage::bit_flip;
-use crate::storage::btree::Btree;
-use crate::storage::layout::{BLOCK_BYTES, RING_OFFSET, RingShape};
+use crate::error::{Error, Refusal, Result};
+use crate::model::Recovery;
+use crate::storage::damage;
 use crate::storage::overlay::Overlay;
-use crate::storage::snapshot::BtreeSnapshot;
-use crate::storage::volume::Disk;
-use crate::types::error::{Error, Refusal, Result};
-use crate::types::recovery::Recovery;
+use crate::storage::redb::btree::Btree;
+use crate::storage::redb::snapshot::BtreeSnapshot;
+use crate::storage::superblock::{RING_OFFSET, RingShape};
+use crate::storage::volume::{BLOCK_BYTES, Disk};
 
 /// How often a reader starts again because a writer has overtaken it or been replaced.
 const READER_TRIES: usize = 64;
@@ -135,7 +133,7 @@ fn read_ring(file: &dyn Disk, ring: RingShape) -> Result<Vec<u8>> {
         [a, b] if is_sound(&blocks[a], b) && is_sound(&blocks[b], a) => blocks.swap(a, b),
         _ if bad.len() <= MOST_FLIPPED_BLOCKS => {
             bad.into_iter()
-                .for_each(|slot| _ = bit_flip::undo(&mut blocks[slot], |it| is_sound(it, slot)));
+                .for_each(|slot| _ = damage::undo(&mut blocks[slot], |it| is_sound(it, slot)));
         }
         _ => {}
     }

@@ -1,14 +1,138 @@
-//! Writes records to the ring.
+//! The ring: its blocks, the places between its records, and the write that makes a record durable.
+//!
+//! Every block carries a checksum, used or not. So a block that fails it was torn or damaged, and a sound one says which
+//! record it belongs to.
 
 use std::io;
 use std::sync::Arc;
 
-use super::block::{Block, Label, blocks_for};
-use super::position::Position;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
 use super::signals::Signals;
-use crate::storage::backend;
-use crate::storage::layout::{BLOCK_BYTES, RING_OFFSET, RingShape};
-use crate::storage::volume::{CAN_SHARE_FILES, Disk};
+use crate::error::Result;
+use crate::storage::edits::Edits;
+use crate::storage::frame;
+use crate::storage::frame::SMALL;
+use crate::storage::redb::snapshot::BtreeSnapshot;
+use crate::storage::superblock::{RING_OFFSET, RingShape};
+use crate::storage::table::TableId;
+use crate::storage::volume::{BLOCK_BYTES, CAN_SHARE_FILES, Disk, sync_or_drop_cache};
+
+const HEAD_BYTES: usize = 32;
+const BODY_BYTES: usize = BLOCK_BYTES - HEAD_BYTES;
+
+/// What all the blocks of one record say of it. Unused blocks belong to an empty record 0.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(in crate::storage) struct Label {
+    pub number: u64,
+    /// Covers its body and its predecessor's checksum, so records fit together in one way only.
+    pub checksum: u64,
+    pub length: u32,
+}
+
+pub(super) struct Block<'a> {
+    pub label: Label,
+    /// Its place in the record.
+    pub index: u32,
+    pub body: &'a [u8],
+}
+
+pub(super) fn blocks_for(length: usize) -> u32 {
+    u32::try_from(length.div_ceil(BODY_BYTES).max(1)).unwrap_or(u32::MAX)
+}
+
+impl<'a> Block<'a> {
+    /// The block at `index` in a record.
+    pub fn of(label: Label, record: &'a [u8], index: u32) -> Self {
+        let body = record.chunks(BODY_BYTES).nth(index as usize).unwrap_or_default();
+        Self { label, index, body }
+    }
+
+    /// The checksum covers the `slot`, so a sound block in the wrong place is damage too.
+    pub fn append_to(&self, out: &mut Vec<u8>, ring: RingShape, slot: u32) {
+        let start = out.len();
+        out.extend([0; 8]);
+        out.extend(self.label.number.to_le_bytes());
+        out.extend(self.label.checksum.to_le_bytes());
+        out.extend(self.label.length.to_le_bytes());
+        out.extend(self.index.to_le_bytes());
+        out.extend_from_slice(self.body);
+        out.resize(start + BLOCK_BYTES, 0);
+        let checksum = block_checksum(&out[start + 8..], ring, slot);
+        out[start..start + 8].copy_from_slice(&checksum);
+    }
+
+    pub fn decode(block: &'a [u8], ring: RingShape, slot: u32) -> Option<Self> {
+        let (stored, covered) = block.split_first_chunk()?;
+        let (number, rest) = covered.split_first_chunk()?;
+        let (checksum, rest) = rest.split_first_chunk()?;
+        let (length, rest) = rest.split_first_chunk()?;
+        let (index, body) = rest.split_first_chunk()?;
+        let label = Label {
+            number: u64::from_le_bytes(*number),
+            checksum: u64::from_le_bytes(*checksum),
+            length: u32::from_le_bytes(*length),
+        };
+        (*stored == block_checksum(covered, ring, slot)).then(|| Self {
+            label,
+            index: u32::from_le_bytes(*index),
+            body,
+        })
+    }
+}
+
+fn block_checksum(covered: &[u8], ring: RingShape, slot: u32) -> [u8; 8] {
+    xxh3_64_with_seed(covered, ring.salt ^ u64::from(slot)).to_le_bytes()
+}
+
+const KEY: &[u8] = b"journal";
+/// No store gets this far, and below it no count overflows and each record has a byte to lock.
+const MOST: u64 = 1 << 56;
+
+/// Each checkpoint stores in redb the position that it has reached.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub(in crate::storage) struct Position {
+    /// The number of the record before it. Records count from 1.
+    pub number: u64,
+    /// That record's checksum.
+    pub checksum: u64,
+    /// The blocks written so far, over all laps of the ring.
+    pub blocks: u64,
+}
+
+impl Position {
+    pub fn load(snapshot: &BtreeSnapshot) -> Result<Self> {
+        let decode = |value: &[u8]| frame::open_decoded::<Self, SMALL>(TableId::Meta, KEY, value);
+        match snapshot.get(TableId::Meta, KEY, decode)? {
+            Some(position) if position.number.max(position.blocks) < MOST => Ok(position),
+            Some(_) => Err(frame::malformed(TableId::Meta, KEY)),
+            None => Err(frame::damage(TableId::Meta, KEY, "is missing")),
+        }
+    }
+
+    pub fn to_edits(self) -> Edits {
+        let mut edits = Edits::default();
+        edits
+            .put(TableId::Meta, (KEY.to_vec(), frame::seal_encoded(TableId::Meta, KEY, 32, &self)));
+        edits
+    }
+
+    /// The label of `record`, if it is written here.
+    pub(super) fn label(self, record: &[u8]) -> Label {
+        let checksum = xxh3_64_with_seed(record, self.checksum);
+        Label { number: self.number + 1, checksum, length: record.len() as u32 }
+    }
+
+    pub(super) fn after(self, label: Label) -> Self {
+        let blocks = self.blocks + u64::from(blocks_for(label.length as usize));
+        Self { number: label.number, checksum: label.checksum, blocks }
+    }
+
+    /// Where the block at `index` of the next record lies.
+    pub(super) fn slot(self, index: u32, ring: RingShape) -> u32 {
+        ((self.blocks + u64::from(index)) % u64::from(ring.blocks)) as u32
+    }
+}
 
 pub(super) struct Ring {
     /// It is opened apart from redb's. Linux reports a failed write once for each open file, so a
@@ -57,7 +181,7 @@ impl Ring {
         if !after_wrap.is_empty() {
             self.file.write(offset_of(0), after_wrap)?;
         }
-        backend::sync(&*self.file)?;
+        sync_or_drop_cache(&*self.file)?;
         self.signals.show(label.number)
     }
 }

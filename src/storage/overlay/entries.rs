@@ -4,9 +4,9 @@ use std::cmp::Ordering;
 use std::ops::{Bound, Range};
 use std::sync::Arc;
 
+use crate::error::Result;
 use crate::storage::edits::{EncodedEdit, Verb};
-use crate::storage::scan::Keys;
-use crate::types::error::Result;
+use crate::storage::table::Keys;
 
 /// A change copies one chunk, and a clone copies a pointer to each.
 const CHUNK_ENTRIES: usize = 32;

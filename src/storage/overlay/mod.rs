@@ -3,25 +3,25 @@
 //! An overlay is a value: a clone is cheap and never changes, which is what isolates snapshots.
 //! Its entries point into the journal's records, so it takes about as much memory as they do.
 
-pub(super) mod entries;
-pub(super) mod layer;
+pub(crate) mod entries;
 
+use std::ops::Bound;
+use std::ops::Bound::{Excluded, Included};
 use std::sync::Arc;
 
-use self::entries::OverlayEntry;
-use self::layer::Layer;
-use super::area::Area;
+use self::entries::{Entries, OverlayEntry};
 use super::edits::{Edits, EncodedEdit, RECORD_OVERHEAD, Verb};
-use super::scan::EVERY_KEY;
-use crate::types::error::{Error, Result};
+use super::table::{EVERY_KEY, Keys, Records, TableId, is_within};
+use crate::codec::StoredKey;
+use crate::error::{Error, Result};
 
 #[derive(Clone, Default)]
-pub(super) struct Overlay([Option<Arc<Layer>>; Area::ALL.len()]);
+pub(super) struct Overlay([Option<Arc<Layer>>; TableId::ALL.len()]);
 
 impl Overlay {
-    /// `None` if the journal has nothing for the area.
-    pub fn layer(&self, area: Area) -> Option<&Layer> {
-        self.0[area as usize].as_deref()
+    /// `None` if the journal has nothing for the table.
+    pub fn layer(&self, table: TableId) -> Option<&Layer> {
+        self.0[table as usize].as_deref()
     }
 
     /// Applies the [encoded edits](Edits::encode) of the record with this number.
@@ -32,7 +32,7 @@ impl Overlay {
         while at < encoded.len() {
             let edit = EncodedEdit::decode(encoded, at).ok_or_else(malformed)?;
             at = edit.value.end;
-            let layer = Arc::make_mut(self.0[edit.area as usize].get_or_insert_default());
+            let layer = Arc::make_mut(self.0[edit.table as usize].get_or_insert_default());
             match edit.verb {
                 Verb::Clear => layer.clear(&encoded[edit.key], &encoded[edit.value], number),
                 _ => layer.insert(OverlayEntry::new(encoded.clone(), &edit, number)),
@@ -51,14 +51,14 @@ impl Overlay {
     /// The edits that bring redb up to date.
     pub fn to_edits(&self) -> Edits {
         let mut edits = Edits::default();
-        self.layers().for_each(|(area, layer)| layer.add_edits(area, &mut edits));
+        self.layers().for_each(|(table, layer)| layer.add_edits(table, &mut edits));
         edits
     }
 
     /// The part of those edits that only clears ranges.
     pub fn to_clears(&self) -> Edits {
         let mut edits = Edits::default();
-        self.layers().for_each(|(area, layer)| layer.add_clears(area, &mut edits));
+        self.layers().for_each(|(table, layer)| layer.add_clears(table, &mut edits));
         edits
     }
 
@@ -69,7 +69,122 @@ impl Overlay {
         entries.filter_map(size).sum::<usize>() as u64
     }
 
-    fn layers(&self) -> impl Iterator<Item = (Area, &Layer)> {
-        Area::ALL.into_iter().filter_map(|area| Some((area, self.layer(area)?)))
+    fn layers(&self) -> impl Iterator<Item = (TableId, &Layer)> {
+        TableId::ALL.into_iter().filter_map(|table| Some((table, self.layer(table)?)))
     }
+}
+
+#[derive(Clone, Default)]
+pub(in crate::storage) struct Layer {
+    entries: Entries,
+    /// Where redb's records no longer count. They ascend and do not overlap, and an entry inside
+    /// one is newer than it.
+    cleared: Arc<Vec<Cleared>>,
+}
+
+#[derive(Clone)]
+struct Cleared {
+    start: StoredKey,
+    end: StoredKey,
+    /// The number of the latest record that cleared it.
+    number: u64,
+}
+
+impl Layer {
+    /// `None` if redb has the answer, and `Some(None)` if the record has been removed.
+    pub fn get(&self, key: &[u8]) -> Option<Option<&[u8]>> {
+        let entry = self.entries.get(key).map(OverlayEntry::value);
+        entry.or_else(|| self.is_cleared(key).then_some(None))
+    }
+
+    pub fn entries<'a>(
+        &'a self,
+        keys: Keys<'_>,
+    ) -> impl DoubleEndedIterator<Item = &'a OverlayEntry> + use<'a> {
+        self.entries.range(keys)
+    }
+
+    pub fn is_cleared(&self, key: &[u8]) -> bool {
+        let next = self.cleared.partition_point(|it| &it.end[..] <= key);
+        self.cleared.get(next).is_some_and(|it| &it.start[..] <= key)
+    }
+
+    pub fn cleared(&self) -> impl Iterator<Item = Keys<'_>> {
+        self.cleared.iter().map(|it| (Included(&it.start[..]), Excluded(&it.end[..])))
+    }
+
+    /// The parts of `keys` in which redb's records still count, in order.
+    pub fn uncleared<'a>(&'a self, keys: Keys<'a>) -> impl DoubleEndedIterator<Item = Keys<'a>> {
+        let later = &self.cleared[self.cleared.partition_point(|it| is_before(&it.end, keys.0))..];
+        let within =
+            &later[..later.partition_point(|it| is_within((Bound::Unbounded, keys.1), &it.start))];
+        (0..=within.len()).filter_map(move |at| {
+            let start =
+                at.checked_sub(1).map_or(keys.0, |before| Included(&within[before].end[..]));
+            match within.get(at) {
+                Some(next) => {
+                    (!is_before(&next.start, start)).then_some((start, Excluded(&next.start[..])))
+                }
+                None => Some((start, keys.1)),
+            }
+        })
+    }
+
+    pub fn insert(&mut self, entry: OverlayEntry) {
+        self.entries.insert(entry);
+    }
+
+    pub fn clear(&mut self, start: &[u8], end: &[u8], number: u64) {
+        if start >= end {
+            return;
+        }
+        self.entries.remove((Included(start), Excluded(end)));
+        let all = Arc::make_mut(&mut self.cleared);
+        let overlapping = all.partition_point(|it| &it.end[..] <= start)
+            ..all.partition_point(|it| &it.start[..] < end);
+        let (first, last) = (all[overlapping.clone()].first(), all[overlapping.clone()].last());
+        let below = first.filter(|it| &it.start[..] < start);
+        let above = last.filter(|it| &it.end[..] > end);
+        let pieces = [
+            below.map(|it| Cleared { end: start.into(), ..it.clone() }),
+            Some(Cleared { start: start.into(), end: end.into(), number }),
+            above.map(|it| Cleared { start: end.into(), ..it.clone() }),
+        ];
+        all.splice(overlapping, pieces.into_iter().flatten());
+    }
+
+    /// What the records after `number` have done, if anything.
+    pub fn after(&self, number: u64) -> Option<Self> {
+        let mut entries = Entries::default();
+        let newer = self.entries(EVERY_KEY).filter(|entry| entry.number > number);
+        newer.for_each(|entry| entries.push(entry.clone()));
+        let cleared = Vec::from_iter(self.cleared.iter().filter(|it| it.number > number).cloned());
+        (!entries.is_empty() || !cleared.is_empty())
+            .then(|| Self { entries, cleared: Arc::new(cleared) })
+    }
+
+    pub fn add_clears(&self, table: TableId, edits: &mut Edits) {
+        for Cleared { start, end, .. } in self.cleared.iter() {
+            edits.clear(table, start.to_vec()..end.to_vec());
+        }
+    }
+
+    pub fn add_edits(&self, table: TableId, edits: &mut Edits) {
+        self.add_clears(table, edits);
+        let (mut puts, mut fills) = (Records::default(), Records::default());
+        for entry in self.entries(EVERY_KEY) {
+            match entry.value() {
+                Some(value) if entry.verb == Verb::Fill => fills.push(entry.key(), value),
+                Some(value) => puts.push(entry.key(), value),
+                None => edits.remove(table, entry.key().to_vec()),
+            }
+        }
+        edits.fill(table, fills);
+        edits.put_all(table, puts);
+    }
+}
+
+/// Whether `key` is no later than the start of a range.
+fn is_before(key: &[u8], start: Bound<&[u8]>) -> bool {
+    matches!(start, Included(start) | Excluded(start) if key <= start)
 }

@@ -4,12 +4,13 @@ use std::borrow::Cow;
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
-use super::{Numbered, PACKED_AREA, PackedRows, Packer};
-use crate::storage::frame::{self, LARGE};
-use crate::storage::layout::BLOCK_BYTES;
-use crate::storage::records::Records;
+use super::{Numbered, PACKED_TABLE, PackedRows, Packer};
+use crate::error::Result;
+use crate::storage::frame;
+use crate::storage::frame::LARGE;
+use crate::storage::table::Records;
 use crate::storage::totals::{LogTally, Tally, Total as _};
-use crate::types::error::Result;
+use crate::storage::volume::BLOCK_BYTES;
 
 const KEY_BYTES: usize = 18;
 const MAX_RECORDS: usize = 256;
@@ -52,13 +53,13 @@ impl BlockKey {
             let fits = u64::from(count.checked_sub(1)?) <= last.checked_sub(first)?;
             (fits && usize::from(count) <= MAX_RECORDS).then_some(Self { last, first, count })
         };
-        parse().ok_or_else(|| frame::malformed(PACKED_AREA, key))
+        parse().ok_or_else(|| frame::malformed(PACKED_TABLE, key))
     }
 }
 
 /// Returns how a block is compressed, the numbers in its head, and its rows as stored.
 fn open(key: BlockKey, value: &[u8]) -> Option<(u8, [u32; HEAD_NUMBERS], &[u8])> {
-    let (&method, rest) = frame::open(PACKED_AREA, &key.encode(), value).ok()?.split_first()?;
+    let (&method, rest) = frame::open(PACKED_TABLE, &key.encode(), value).ok()?.split_first()?;
     let numbers = rest.as_chunks().0.first_chunk()?.map(u32::from_le_bytes);
     Some((method, numbers, &rest[4 * HEAD_NUMBERS..]))
 }
@@ -123,7 +124,7 @@ pub(crate) fn pack(packer: Packer, mut records: &[Numbered<'_>], total: &mut Log
         let count = tally.all.count as usize;
         total.add(tally);
         let key = BlockKey { last: records[count - 1].0, first: records[0].0, count: count as u16 };
-        blocks.push(&key.encode(), &frame::seal(PACKED_AREA, &key.encode(), &body));
+        blocks.push(&key.encode(), &frame::seal(PACKED_TABLE, &key.encode(), &body));
         records = &records[count..];
     }
     blocks

@@ -5,17 +5,16 @@
 
 pub(crate) mod block;
 pub(crate) mod read;
-pub(super) mod write;
+pub(crate) mod write;
 
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
-use super::area::Area;
-use super::records::Records;
+use super::table::{Records, TableId};
 use super::totals::{LogTally, Total as _};
 
-/// The area that is packed. Its keys are positions in eight big-endian bytes.
-pub(super) const PACKED_AREA: Area = Area::Log;
+/// The table that is packed. Its keys are positions in eight big-endian bytes.
+pub(super) const PACKED_TABLE: TableId = TableId::Log;
 
 /// A position, and the value stored there.
 pub(crate) type Numbered<'a> = (u64, &'a [u8]);
@@ -50,11 +49,4 @@ impl PackedRows {
         self.ends.push(self.bytes.len());
         self.tallies.push(tally);
     }
-}
-
-/// The position with this key or, for a key of another length, the one next to it.
-pub(crate) fn position_near(key: &[u8]) -> u64 {
-    let (mut padded, length) = ([0; 8], key.len().min(8));
-    padded[..length].copy_from_slice(&key[..length]);
-    u64::from_be_bytes(padded)
 }

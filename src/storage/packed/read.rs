@@ -1,78 +1,16 @@
 //! Reads single records out of blocks.
 
 use std::ops::Bound::{Excluded, Included, Unbounded};
-use std::sync::Arc;
 
 use super::block::BlockKey;
-use super::{PACKED_AREA, Packer, block, position_near};
-use crate::storage::area::Area;
-use crate::storage::base::Base;
-use crate::storage::records::Records;
-use crate::storage::scan::{Each, End, Keys, Scan, Visit, is_within};
-use crate::storage::snapshot::BtreeSnapshot;
-use crate::storage::totals::Totals;
-use crate::types::error::Result;
+use super::{Packer, block};
+use crate::error::Result;
+use crate::storage::table::{End, Keys, Scan, Visit, is_within, position_near};
 
 /// Walks the blocks as redb holds them.
 pub(in crate::storage) type WalkBlocks<'a> = &'a dyn Fn(Keys<'_>, End, Visit<'_>) -> Result<Scan>;
 
-/// A snapshot of redb in which the log reads as single records.
-pub(crate) struct Unpacked {
-    stored: BtreeSnapshot,
-    packer: Packer,
-}
-
-impl Unpacked {
-    pub fn new(stored: BtreeSnapshot, packer: Packer) -> Arc<Self> {
-        Arc::new(Self { stored, packer })
-    }
-}
-
-impl Base for Unpacked {
-    fn stored(&self) -> &BtreeSnapshot {
-        &self.stored
-    }
-
-    fn get(&self, area: Area, key: &[u8], read: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        if area != PACKED_AREA {
-            return self.stored.get(area, key, read).map(drop);
-        }
-        let visit = &mut |_: &[u8], value: &[u8]| read(value).map(|()| Scan::Stop);
-        self.walk(area, (Included(key), Included(key)), End::First, visit).map(drop)
-    }
-
-    fn walk(&self, area: Area, keys: Keys<'_>, from: End, visit: Visit<'_>) -> Result<Scan> {
-        let stored: WalkBlocks<'_> = &|keys, from, visit| self.stored.walk(area, keys, from, visit);
-        match area {
-            PACKED_AREA => walk(self.packer, stored, keys, from, visit),
-            _ => stored(keys, from, visit),
-        }
-    }
-
-    fn count(&self, area: Area) -> Result<u64> {
-        match area {
-            PACKED_AREA => Ok(self.totals()?.log.all.count),
-            _ => self.stored.count(area),
-        }
-    }
-
-    fn totals(&self) -> Result<Totals> {
-        Totals::load(&self.stored)
-    }
-
-    fn each_found(&self, area: Area, visit: Each<'_>) -> Result<()> {
-        if area != PACKED_AREA {
-            return self.stored.each_found(area, visit);
-        }
-        self.stored.each_found(area, &mut |key, value| {
-            let records =
-                block::try_unpack(self.packer, BlockKey::decode(key)?, value, 0..=u64::MAX);
-            records.iter().flat_map(Records::iter).try_for_each(|(key, value)| visit(key, value))
-        })
-    }
-}
-
-fn walk(
+pub(in crate::storage) fn walk_blocks(
     packer: Packer,
     blocks: WalkBlocks<'_>,
     keys: Keys<'_>,

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::ops::Range;
 
-use super::block::{self, BlockKey};
+use super::block::BlockKey;
 use super::read::WalkBlocks;
-use super::{PACKED_AREA, Packer, position_near};
+use super::{PACKED_TABLE, Packer, block};
+use crate::error::Result;
 use crate::storage::edits::{Edits, Verb};
-use crate::storage::records::Records;
-use crate::storage::scan::{End, Scan};
+use crate::storage::table::{End, Records, Scan, position_near};
 use crate::storage::totals::{LogTally, Total as _};
-use crate::types::error::Result;
 
 /// A block this small is packed again with the records that follow it.
 const SMALL_BLOCK_BYTES: usize = 3 << 10;
@@ -29,7 +28,7 @@ struct Changes<'a> {
 impl<'a> Changes<'a> {
     fn of(edits: &'a Edits) -> Self {
         let mut changes = Self::default();
-        edits.each_in(PACKED_AREA, |verb, key, value| {
+        edits.each_in(PACKED_TABLE, |verb, key, value| {
             let start = position_near(key);
             let end = match verb {
                 Verb::Put | Verb::Fill => {
@@ -134,10 +133,10 @@ pub(in crate::storage) fn repack(
 
         if let (Some(first), Some(last)) = (old_blocks.first(), old_blocks.last()) {
             block_edits
-                .clear(PACKED_AREA, first.encode().to_vec()..[&last.encode()[..], &[0]].concat());
+                .clear(PACKED_TABLE, first.encode().to_vec()..[&last.encode()[..], &[0]].concat());
         }
         fills.push(block::pack(packer, &records, total));
     }
-    fills.into_iter().for_each(|blocks| block_edits.fill(PACKED_AREA, blocks));
+    fills.into_iter().for_each(|blocks| block_edits.fill(PACKED_TABLE, blocks));
     Ok(block_edits)
 }

@@ -1,0 +1,286 @@
+//! Runs a new operation's handler and adds its receipt to the group.
+
+use super::clocks::Clocks;
+use super::group::{Group, Targets, Written};
+use super::lookup::named_id_is_too_old;
+use super::shared::Shared;
+use super::transaction::{Handler, Transaction, Write, no_effects};
+use super::view::{Found, View};
+use crate::clock::Now;
+use crate::codec::Encoded;
+use crate::error::{BoxError, Error, Result};
+use crate::events::event;
+use crate::fingerprint::Prepared;
+use crate::limits;
+use crate::limits::Limits;
+use crate::model::{
+    DatedKeys, Intent, Issue, OperationId, Outcome, Receipt, Rejection, Reply, Revision, Verdict,
+};
+use crate::records::receipts::log::USUAL_RECEIPT_BYTES;
+use crate::state::{IdHash, State};
+
+/// Who writes without an id.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Writing {
+    Application,
+    Migration,
+    Library,
+}
+
+pub(crate) struct Execution<'a> {
+    pub view: &'a View,
+    pub group: &'a mut Group,
+    pub limits: &'a Limits,
+    pub clocks: &'a Clocks,
+    pub now: Now,
+    pub room: Room,
+}
+
+impl<'a> Execution<'a> {
+    pub(super) fn new(view: &'a View, group: &'a mut Group, shared: &'a Shared, now: Now) -> Self {
+        Self {
+            view,
+            group,
+            limits: &shared.limits,
+            clocks: &shared.clocks,
+            now,
+            room: Room::UNLIMITED,
+        }
+    }
+
+    pub fn run(self, mut operation: Prepared, hash: IdHash, handler: Handler<'_>) -> Result<Reply> {
+        // Only its handler can show whether it frees space.
+        if self.room == Room::HeldBySnapshot && operation.intent.resolves.is_none() {
+            return Err(Error::HeldBySnapshot);
+        }
+        self.admit(&mut operation.intent)?;
+        match self.follow_links(&operation)? {
+            (targets, None) => {
+                let decided = self.transact(Some(&operation.intent.id), handler)?;
+                self.conclude(operation, hash, &targets, decided, false)
+            }
+            (targets, Some(rejection)) => {
+                self.conclude(operation, hash, &targets, (rejection, Written::default()), false)
+            }
+        }
+    }
+
+    /// Checks that the policy takes this key for new work, and reads the date in it.
+    pub fn admit(&self, intent: &mut Intent) -> Result<()> {
+        let policy = &self.view.state.manifest.policy;
+        intent.issue = intent.id.issue(policy.reads_dates());
+        if policy.dated_keys() == DatedKeys::Required && !matches!(intent.issue, Issue::Dated(_)) {
+            return Err(Error::invalid("key", "this store takes only dated keys (UUIDv7)"));
+        }
+        Ok(())
+    }
+
+    /// Runs a handler, whose writes would take the next revision, and changes nothing.
+    pub fn transact<A>(
+        &self,
+        operation: Option<&OperationId>,
+        handler: impl FnOnce(&mut Transaction<'_>) -> Result<A, BoxError>,
+    ) -> Result<(A, Written)> {
+        self.transact_as((operation, self.group.head.revision.next()), self.limits, handler)
+    }
+
+    fn transact_as<A>(
+        &self,
+        author: (Option<&OperationId>, Revision),
+        limits: &Limits,
+        handler: impl FnOnce(&mut Transaction<'_>) -> Result<A, BoxError>,
+    ) -> Result<(A, Written)> {
+        let (mut written, notes) = Default::default();
+        let done = handler(&mut Transaction::new(
+            &self.view.state,
+            self.group,
+            limits,
+            author,
+            self.now,
+            &mut written,
+            &notes,
+        ));
+        // A failed read or write comes before the handler's own result, which may rest on it.
+        let written = written.finish(notes, self.group)?;
+        Ok((done.map_err(|error| Error::Application(error.into()))?, written))
+    }
+
+    /// Records what a handler has decided. One that `ends_reservation` keeps its writes whatever that is.
+    /// The group changes only at the very end, so an error or a panic leaves no trace in it.
+    pub fn conclude(
+        self,
+        operation: Prepared,
+        hash: IdHash,
+        targets: &Targets,
+        (outcome, mut written): (Outcome<Encoded>, Written),
+        ends_reservation: bool,
+    ) -> Result<Reply> {
+        let state = &self.view.state;
+        limits::check("the result", outcome.size(), self.limits.result_bytes, "bytes")?;
+        let is_accepted = outcome.verdict() == Verdict::Accepted;
+        let keeps_writes = is_accepted || (ends_reservation && !written.rows.is_empty());
+        let revision = self.group.head.revision;
+        let detail_bytes = operation.intent.bytes_with_detail(operation.detail.as_ref());
+        let receipt_bytes = USUAL_RECEIPT_BYTES + outcome.size() + detail_bytes;
+        if !is_accepted {
+            self.room.check()?;
+        } else if targets.resolves.is_none() {
+            self.room.check_writes(state, self.group, &mut written, receipt_bytes)?;
+        }
+        let receipt = Box::new(Receipt {
+            intent: operation.intent,
+            epoch: state.manifest.epoch,
+            store_revision: if keeps_writes { revision.next() } else { revision },
+            recorded_at: self.now.wall,
+            store_time: self.now.store,
+            result_version: operation.result_version,
+            outcome,
+            detail: operation.detail,
+            compact: false,
+        });
+        // The subscriber may panic, so it comes before the group changes.
+        event!(debug, id = ?receipt.id(), kind = ?receipt.kind(), outcome = %receipt.outcome.verdict(), "first seen");
+        let accepted = is_accepted.then(|| (std::mem::take(&mut written), targets));
+        if keeps_writes && !is_accepted {
+            self.group.add_revision(state, Written { effects: Vec::new(), ..written });
+        }
+        self.group.append(self.view, hash, &receipt, accepted);
+        Ok(Reply { epoch: receipt.epoch, receipt, replay: None })
+    }
+
+    /// Adds all that `write` does to the group, or nothing. It is no operation, so it leaves no receipt.
+    pub fn write(&mut self, writing: Writing, write: Write<'_>) -> Result<()> {
+        let (state, head) = (&self.view.state, self.group.head.revision);
+        let takes_revision = writing != Writing::Library;
+        // The library bounds its own writes, and must not be stuck on the application's limit.
+        let write_bytes =
+            if writing == Writing::Application { self.limits.write_bytes } else { usize::MAX };
+        let limits = Limits { write_bytes, ..*self.limits };
+        let ((), mut written) = self.transact_as(
+            (None, if takes_revision { head.next() } else { head }),
+            &limits,
+            write,
+        )?;
+        if written.rows.is_empty() {
+            self.group.add_writes(written);
+            return Ok(());
+        }
+        self.room.check_writes(state, self.group, &mut written, 0)?;
+        if takes_revision {
+            self.group.add_revision(state, written)
+        } else {
+            self.group.add_writes(written)
+        }
+        Ok(())
+    }
+
+    /// Adds what a claim's handler has reserved, and says whether that is anything.
+    pub fn reserve(&mut self, mut written: Written) -> Result<bool> {
+        if !written.effects.is_empty() {
+            return Err(no_effects());
+        }
+        if written.rows.is_empty() {
+            return Ok(false);
+        }
+        let state = &self.view.state;
+
+        self.room.check_writes(state, self.group, &mut written, USUAL_RECEIPT_BYTES)?;
+        self.group.add_revision(state, written);
+        Ok(true)
+    }
+
+    /// The receipts that the links lead to, and the store's own rejection if one leads nowhere.
+    pub fn follow_links(
+        &self,
+        operation: &Prepared,
+    ) -> Result<(Targets, Option<Outcome<Encoded>>)> {
+        let (view, scope) = (self.view, operation.intent.id.scope());
+        let find =
+            |key| self.group.find(view, scope, key, view.state.header.hash_parts(scope, key));
+        let (mut targets, mut broken) = (Targets::default(), None);
+        if let Some(key) = &operation.intent.resolves {
+            match find(key)? {
+                Found::Receipt(seq, receipt)
+                    if receipt.outcome.verdict() == Verdict::NeedsReview
+                        && self.group.review_is_open(view, seq)? =>
+                {
+                    targets.resolves = Some(seq);
+                }
+                _ => broken = Some((Rejection::NO_OPEN_REVIEW, key)),
+            }
+        }
+        if let Some(key) = &operation.intent.corrects {
+            match find(key)? {
+                Found::Receipt(seq, _) => targets.corrects = Some(seq),
+                // Its receipt has aged out, so only the link from this side can be kept.
+                Found::Tombstone => {}
+                Found::Nothing if named_id_is_too_old(scope, key, view, self.now)? => {}
+                Found::Nothing | Found::Claim(_) => {
+                    broken = broken.or(Some((Rejection::NOTHING_TO_CORRECT, key)));
+                }
+            }
+        }
+        Ok((targets, broken.map(|(rule, key)| Outcome::rejected(rule, key)).transpose()?))
+    }
+}
+
+/// A smaller write is covered by the budget's reserve.
+const LARGE_WRITE_BYTES: usize = 64 << 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Room {
+    /// New work is taken. A large write must fit in this many bytes.
+    For(u64),
+    /// Only what ends open work or frees space is taken.
+    Full { has_reserve: bool },
+    /// Nothing can be freed while the snapshot lasts, so only what ends open work is taken.
+    HeldBySnapshot,
+}
+
+impl Room {
+    pub const UNLIMITED: Self = Self::For(u64::MAX);
+
+    /// Fails unless any new work is taken.
+    pub fn check(self) -> Result<()> {
+        match self {
+            Self::For(_) => Ok(()),
+            Self::Full { .. } => Err(Error::Full),
+            Self::HeldBySnapshot => Err(Error::HeldBySnapshot),
+        }
+    }
+
+    /// Checks a receipt of about this size together with what its handler has written, and notes
+    /// there what a full store gains by it.
+    pub(super) fn check_writes(
+        self,
+        state: &State,
+        group: &Group,
+        written: &mut Written,
+        receipt_bytes: usize,
+    ) -> Result<()> {
+        let fits = match self {
+            Self::For(_) if written.bytes + receipt_bytes < LARGE_WRITE_BYTES => true,
+            Self::For(room) => {
+                let rows = written.rows.rows.values().flatten().map(Vec::len);
+                let values = rows.chain(written.effects.iter().map(|effect| effect.body.len()));
+                // redb gives a large value a power of two of pages.
+                values.chain([receipt_bytes]).map(|it| it.next_power_of_two() as u64).sum::<u64>()
+                    <= room
+            }
+            Self::Full { has_reserve } => {
+                let replaced = written.rows.replaced_bytes(state, &group.rows)?;
+                let kept = written
+                    .rows
+                    .rows
+                    .iter()
+                    .filter_map(|(key, it)| Some(key.len() + it.as_ref()?.len()));
+                // While the reserve lasts, it pays for the receipts of small removals.
+                let added = kept.sum::<usize>() + if has_reserve { 0 } else { receipt_bytes };
+                written.freed_bytes = replaced.saturating_sub(added);
+                added < replaced && written.effects.is_empty() && receipt_bytes < LARGE_WRITE_BYTES
+            }
+            Self::HeldBySnapshot => false,
+        };
+        if fits { Ok(()) } else { self.check().and(Err(Error::Full)) }
+    }
+}

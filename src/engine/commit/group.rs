@@ -1,0 +1,299 @@
+//! The operations that will share the next commit, and the plan of that commit.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::view::{Found, View};
+use crate::clock::Timestamp;
+use crate::error::Result;
+use crate::model::{OperationId, Receipt, SweepReport, Verdict};
+use crate::records::claims::claim::{Claim, FencingToken};
+use crate::records::claims::index::{ClaimWrites, USUAL_CLAIM_BYTES};
+use crate::records::outbox::effect::Effect;
+use crate::records::receipts::index::lookup::IndexChange;
+use crate::records::receipts::links::Link;
+use crate::records::receipts::log::Appended;
+use crate::records::receipts::pins;
+use crate::records::receipts::pins::Pin;
+use crate::records::receipts::retention::ageing::Step;
+use crate::records::receipts::rewinds::RewindFinder;
+use crate::records::rows::layers::Notes;
+use crate::records::rows::writes::Writes;
+use crate::state::{Head, IdHash, Manifest, Prehashed, Schema, Seq, State};
+use crate::storage::edits::most_growth;
+use crate::storage::{Edits, TableId};
+use crate::sync::lock;
+
+/// A group this large is committed at once, which bounds its memory and its first caller's wait.
+const MAX_RECEIPTS: usize = 4096;
+const MAX_BYTES: usize = 4 << 20;
+
+/// The receipts that an operation's links lead to.
+#[derive(Default)]
+pub(crate) struct Targets {
+    pub resolves: Option<Seq>,
+    pub corrects: Option<Seq>,
+}
+
+/// What one handler has written.
+#[derive(Default)]
+pub(crate) struct Written {
+    pub rows: Writes,
+    pub effects: Vec<Effect>,
+    pub schema: Option<Arc<Schema>>,
+    pub bytes: usize,
+    /// Worked out only when the store is full.
+    pub freed_bytes: usize,
+}
+
+impl Written {
+    /// Ends a handler's writes, and fails if any of its reads or writes has.
+    pub fn finish(mut self, notes: Notes, group: &Group) -> Result<Self> {
+        if !self.rows.is_empty() {
+            self.rows.clear_passed(&lock(&notes.empty), &group.rows);
+        }
+        notes.fault.into_inner().map_or(Ok(self), Err)
+    }
+}
+
+pub(crate) struct Group {
+    start: Seq,
+    pub head: Head,
+    pub rows: Writes,
+    pub bytes: usize,
+    /// How often it has passed from one caller to the next.
+    pub turns: usize,
+    log: Appended,
+    times: RewindFinder,
+    positions: HashMap<IdHash, usize, Prehashed>,
+    resolved: HashSet<Seq>,
+    claims: ClaimWrites,
+    /// How many fencing tokens it has issued.
+    tokens: u64,
+    /// Set if the schema has changed, or the manifest has to save a revision that no receipt has.
+    schema: Option<Arc<Schema>>,
+    plan: Plan,
+}
+
+impl Group {
+    /// Has room for `receipts`, since a group is usually as large as the one before.
+    pub fn after(head: Head, receipts: usize) -> Self {
+        Self {
+            start: head.next,
+            head,
+            rows: Writes::default(),
+            bytes: 0,
+            turns: 0,
+            log: Appended::with_capacity(receipts),
+            times: RewindFinder::default(),
+            positions: HashMap::with_capacity_and_hasher(receipts, Prehashed::default()),
+            resolved: HashSet::new(),
+            claims: HashMap::default(),
+            tokens: 0,
+            schema: None,
+            plan: Plan::default(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.log.count()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0 && self.claims.is_empty() && self.rows.is_empty() && self.schema.is_none()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.len().max(self.claims.len()) >= MAX_RECEIPTS || self.bytes >= MAX_BYTES
+    }
+
+    pub fn most_growth(&self) -> u64 {
+        most_growth(
+            self.bytes,
+            self.rows.rows.len() + self.claims.len() + self.plan.woken_lanes.len(),
+        )
+    }
+
+    /// What the store will hold for an id once this group has committed.
+    pub fn find(&self, view: &View, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
+        let Some(&at) = self.positions.get(&hash) else {
+            return match self.claims.get(&hash) {
+                Some(claim) => Ok(Found::of_claim(claim.clone())),
+                None => view.find(scope, key, hash),
+            };
+        };
+        self.log.get(at).map(|(seq, receipt)| Found::of_receipt(seq, receipt))
+    }
+
+    /// The record of an id's claim, open or not, once this group has committed.
+    pub fn claim(&self, view: &View, hash: IdHash) -> Result<Option<Claim>> {
+        self.claims.get(&hash).map_or_else(|| view.claim(hash), |claim| Ok(claim.clone()))
+    }
+
+    pub fn set_claim(&mut self, hash: IdHash, claim: Option<Claim>) {
+        debug_assert!(!self.positions.contains_key(&hash), "an id with a receipt has no claim");
+        let private = claim.as_ref().map_or(0, |it| it.intent.bytes_with_detail(it.detail()));
+        self.bytes += USUAL_CLAIM_BYTES + private;
+        self.claims.insert(hash, claim);
+    }
+
+    /// The claim ends with no receipt to take over its outline.
+    pub fn note_outline_dropped(&mut self, claim: &Claim) {
+        self.plan.losing_outline.extend(claim.intent.outline.as_ref().map(|_| claim.id().clone()));
+    }
+
+    pub fn issue_token(&mut self, durable: &Manifest) -> FencingToken {
+        self.tokens += 1;
+        FencingToken { epoch: durable.epoch, number: durable.tokens.saturating_add(self.tokens) }
+    }
+
+    pub fn review_is_open(&self, view: &View, seq: Seq) -> Result<bool> {
+        Ok(!self.resolved.contains(&seq)
+            && (seq >= self.start || pins::review_is_open(&view.state, seq)?))
+    }
+
+    /// Adds a receipt, which takes the place of whatever claim its id had, together with the writes
+    /// and links of an operation that was accepted.
+    pub fn append(
+        &mut self,
+        view: &View,
+        hash: IdHash,
+        receipt: &Receipt,
+        accepted: Option<(Written, &Targets)>,
+    ) {
+        debug_assert!(!self.positions.contains_key(&hash), "an id gets one receipt");
+        debug_assert_eq!(
+            accepted.is_some(),
+            receipt.revision().is_some(),
+            "an operation's writes commit if and only if it is accepted"
+        );
+        debug_assert_eq!(
+            receipt.store_revision,
+            if accepted.is_some() { self.head.revision.next() } else { self.head.revision },
+            "revisions have no gaps"
+        );
+        if let Some((written, targets)) = accepted {
+            self.add_writes(written);
+            self.add_links(&view.state, receipt.id().key(), targets);
+        }
+        if self.claims.contains_key(&hash) || view.claims.contains(hash) {
+            self.claims.insert(hash, None);
+        }
+        let seq = self.head.next;
+        let before = self.log.bytes();
+        self.positions.insert(hash, self.log.count());
+        self.log.push(seq, &receipt.into());
+        self.times.push(seq, receipt.recorded_at);
+        self.bytes += self.log.bytes() - before;
+        self.plan.index.appended.push(hash);
+        self.head = Head { next: seq.next(), revision: receipt.store_revision };
+        if receipt.outcome.verdict() == Verdict::NeedsReview {
+            self.plan.edits.put(TableId::Pins, Pin::Review.encode(seq));
+        }
+    }
+
+    pub fn schema<'a>(&'a self, before: &'a State) -> &'a Arc<Schema> {
+        self.schema.as_ref().unwrap_or(&before.manifest.schema)
+    }
+
+    /// Adds writes that take a revision of their own.
+    pub fn add_revision(&mut self, before: &State, written: Written) {
+        self.add_writes(written);
+        self.head.revision = self.head.revision.next();
+        let mut schema = self.schema(before).clone();
+        if !schema.has_writes_without_ids {
+            Arc::make_mut(&mut schema).has_writes_without_ids = true;
+        }
+        self.schema = Some(schema);
+    }
+
+    pub fn add_writes(&mut self, written: Written) {
+        self.schema = written.schema.or(self.schema.take());
+        self.rows.extend(written.rows);
+        self.bytes += written.bytes;
+        self.plan.edits.freed_bytes += written.freed_bytes as u64;
+        for effect in written.effects {
+            crate::records::outbox::edits::add(&effect, &mut self.plan.edits);
+            self.plan.woken_lanes.push(effect.lane);
+        }
+    }
+
+    /// Links the receipt that is appended next, whose key is `key`, to its targets.
+    fn add_links(&mut self, state: &State, key: &str, targets: &Targets) {
+        let edits = &mut self.plan.edits;
+        let Targets { resolves, corrects } = *targets;
+        for target in [resolves, corrects.filter(|_| corrects != resolves)].into_iter().flatten() {
+            let (resolves, corrects) = (resolves == Some(target), corrects == Some(target));
+            let link = Link { resolves, corrects, by: key.to_owned() };
+            edits.put(TableId::Links, link.encode(target, self.head.next));
+        }
+        if let Some(review) = targets.resolves {
+            self.resolved.insert(review);
+            pins::unpin(state, review, Pin::Review.key(review), edits);
+        }
+    }
+
+    /// The manifest is read only now, so that the group never holds a copy that could go stale.
+    pub fn into_plan(self, durable: &State) -> Plan {
+        debug_assert_eq!(self.start, durable.head.next, "a group starts where the log ends");
+        let Self { head, log, times, rows, claims, tokens, schema, mut plan, .. } = self;
+        let purpose = Purpose::Group { head, log_bytes: log.bytes(), last_recorded_at: times.last };
+        times.add_edits_after(durable, &mut plan.edits);
+        log.into_edits(&mut plan.edits);
+        crate::records::claims::index::add_edits(&claims, &mut plan.edits);
+        rows.add_edits(&mut plan.edits);
+        plan.manifest = (tokens > 0 || schema.is_some()).then(|| Manifest {
+            schema: schema.unwrap_or_else(|| durable.manifest.schema.clone()),
+            tokens: durable.manifest.tokens.saturating_add(tokens),
+            ..(*durable.manifest).clone()
+        });
+        Plan { purpose, claims, ..plan }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub purpose: Purpose,
+    pub edits: Edits,
+    /// Set if it changes. The commit fills in its head and its time.
+    pub manifest: Option<Manifest>,
+    pub index: IndexChange,
+    pub claims: ClaimWrites,
+    /// The lanes that may have something new to deliver.
+    pub woken_lanes: Vec<String>,
+    pub losing_outline: Vec<OperationId>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Purpose {
+    /// A group, which takes the log to `head` by adding receipts of this size.
+    Group {
+        head: Head,
+        log_bytes: usize,
+        last_recorded_at: Option<Timestamp>,
+    },
+    Sweep(SweepReport),
+    /// The horizon loses dates.
+    Lift,
+    #[default]
+    OtherUpkeep,
+}
+
+impl From<Manifest> for Plan {
+    fn from(manifest: Manifest) -> Self {
+        Self { manifest: Some(manifest), ..Self::default() }
+    }
+}
+
+impl From<Step> for Plan {
+    fn from(Step { edits, manifest, index, report, losing_outline, .. }: Step) -> Self {
+        Self {
+            purpose: Purpose::Sweep(report),
+            edits,
+            manifest,
+            index,
+            losing_outline,
+            ..Self::default()
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Decides what an id gets, from what the store holds for it.
+
+use std::collections::HashSet;
+use std::fmt::Debug;
+use std::time::Duration;
+
+use super::group::Group;
+use super::shared::Shared;
+use super::view::{Found, View};
+use crate::clock::{Now, Timestamp};
+use crate::error::{Blocked, Error, Result};
+use crate::events::event;
+use crate::fingerprint::Prepared;
+use crate::model::{Difference, Intent, Issue, OperationId, Receipt, ReplayAge, Reply, Verdict};
+use crate::records::claims::claim::Claim;
+use crate::records::receipts::links;
+use crate::records::refusals::record::RefusedAs;
+use crate::state::{IdHash, Manifest, Prehashed, State};
+use crate::sync::lock;
+
+/// The ids that were mismatches in one batch.
+pub(crate) type Mismatches = HashSet<IdHash, Prehashed>;
+
+/// Returns `None` if the handler is to run. A damaged record has already failed the lookup.
+pub(super) fn decide(
+    found: Found,
+    operation: &Prepared,
+    state: &State,
+    shared: &Shared,
+    now: Now,
+) -> Result<Option<Reply>> {
+    let (manifest, policy) = (&state.manifest, &state.manifest.policy);
+    match found {
+        Found::Receipt(_, receipt) if operation.matches(receipt.intent.fingerprint) => {
+            let window = policy.keep_for(&receipt.intent.kind, receipt.outcome.verdict()).window();
+            let age = ReplayAge { age: now.store.since(receipt.store_time), window };
+            event!(debug, id = ?receipt.intent.id, age = ?age.age, "replay");
+            Ok(Some(Reply { receipt: Box::new(receipt), epoch: manifest.epoch, replay: Some(age) }))
+        }
+        Found::Claim(claim) if operation.matches(claim.intent.fingerprint) => {
+            Err(if claim.at(now.store).is_processing() {
+                Error::Processing
+            } else {
+                Error::Unsettled
+            })
+        }
+        Found::Receipt(_, receipt) => Err(refuse(&receipt.intent, operation, shared, now)),
+        Found::Claim(claim) => Err(refuse(&claim.intent, operation, shared, now)),
+        Found::Nothing
+            if !is_too_old(
+                &operation.intent.id,
+                || policy.window_of(&operation.intent.kind),
+                manifest,
+                now,
+            ) =>
+        {
+            match check_unseen(&operation.intent.id, state) {
+                Err(Error::Expired) => Err(expire(&operation.intent, shared, now)),
+                checked => checked.map(|()| None),
+            }
+        }
+        Found::Nothing | Found::Tombstone => Err(expire(&operation.intent, shared, now)),
+    }
+}
+
+fn expire(sent: &Intent, shared: &Shared, now: Now) -> Error {
+    event!(warn, id = ?sent.id, "expired");
+    if shared.explains {
+        lock(&shared.refusals).note(sent, RefusedAs::Expired, Vec::new(), now);
+    }
+    Error::Expired
+}
+
+/// Answers an intent that is not the one that its id was recorded for.
+fn refuse(recorded: &Intent, operation: &Prepared, shared: &Shared, now: Now) -> Error {
+    let sent = &operation.intent;
+    let (later, known) = (recorded.payload_version, sent.payload_version);
+    if recorded.kind == sent.kind && later > known {
+        return Error::Newer(format!("this id has payload version {later}, not {known}"));
+    }
+    event!(warn, id = ?sent.id, "mismatch");
+    if shared.explains {
+        let differs = operation.differences(recorded);
+        lock(&shared.refusals).note(sent, RefusedAs::Mismatch, differs, now);
+    }
+    Error::Mismatch
+}
+
+/// How an operation differs from its id's durable record, if there is one.
+pub(crate) fn differences(shared: &Shared, operation: &Prepared) -> Result<Vec<Difference>> {
+    let id = &operation.intent.id;
+    let found =
+        shared.with_view(|view| view.find(id.scope(), id.key(), view.state.header.hash(id)))?;
+    Ok(match found {
+        Found::Receipt(_, receipt) => operation.differences(&receipt.intent),
+        Found::Claim(claim) => operation.differences(&claim.intent),
+        Found::Nothing | Found::Tombstone => Vec::new(),
+    })
+}
+
+/// Fails if an id that has no record may be one that damage has taken.
+fn check_unseen(id: &OperationId, state: &State) -> Result<()> {
+    if state.losses.doubts.is_empty() {
+        return Ok(());
+    }
+    state.losses.check_unseen(state.header.hash(id), id.issue(state.manifest.policy.reads_dates()))
+}
+
+/// Whether an id that has no record may have had one, or is stale in any case.
+fn is_too_old(
+    id: &OperationId,
+    window: impl FnOnce() -> Duration,
+    manifest: &Manifest,
+    now: Now,
+) -> bool {
+    match id.issue(manifest.policy.reads_dates()) {
+        Issue::Dated(issued) if manifest.horizon.contains(issued) => true,
+        Issue::Dated(issued) | Issue::Stated(issued) => now.is_stale(issued, window()),
+        Issue::Unknown => false,
+    }
+}
+
+/// As [`is_too_old`], for an id that another operation names, so that its kind is unknown.
+pub(super) fn named_id_is_too_old(scope: &str, key: &str, view: &View, now: Now) -> Result<bool> {
+    is_expired(&OperationId::new(scope, key)?, &view.state, now)
+}
+
+/// Whether an id of any kind that has no record may have had one.
+pub(super) fn is_expired(id: &OperationId, state: &State, now: Now) -> Result<bool> {
+    if is_too_old(id, || state.manifest.policy.longest_window(), &state.manifest, now) {
+        return Ok(true);
+    }
+    match check_unseen(id, state) {
+        Err(Error::Expired) => Ok(true),
+        checked => checked.map(|()| false),
+    }
+}
+
+/// Fails with the first dependency that is not accepted.
+pub(super) fn check_dependencies(
+    operation: &Prepared,
+    view: &View,
+    group: &Group,
+    mismatches: &Mismatches,
+    now: Now,
+) -> Result<()> {
+    let scope = operation.intent.id.scope();
+    for key in &operation.after {
+        let hash = view.state.header.hash_parts(scope, key);
+        let reason = match group.find(view, scope, key, hash)? {
+            _ if mismatches.contains(&hash) => Blocked::Mismatch,
+            Found::Receipt(_, receipt) => match receipt.outcome.verdict() {
+                Verdict::Accepted => continue,
+                Verdict::Rejected => Blocked::Rejected,
+                Verdict::NeedsReview => Blocked::NeedsReview,
+            },
+            Found::Claim(_) => Blocked::NotSeen,
+            Found::Nothing if !named_id_is_too_old(scope, key, view, now)? => Blocked::NotSeen,
+            Found::Nothing | Found::Tombstone => Blocked::Expired,
+        };
+        return Err(Error::NotAttempted { blocked_by: key.clone(), reason });
+    }
+    Ok(())
+}
+
+/// Answers an id that has a durable record, without waiting for the writer.
+pub(crate) fn answer_if_recorded(shared: &Shared, operation: &Prepared) -> Option<Result<Reply>> {
+    let id = &operation.intent.id;
+    let replay = shared.with_view(|view| {
+        match view.find(id.scope(), id.key(), view.state.header.hash(id))? {
+            // It may be in a pending group, so only the writer can say that it is new or too old.
+            Found::Nothing => Ok(None),
+            found => decide(found, operation, view.state, shared, shared.now()),
+        }
+    });
+    // The writer first puts right what it can.
+    if replay.is_err() && shared.condition.trouble().is_some() {
+        return None;
+    }
+    replay.transpose()
+}
+
+/// What the store can say about an id.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// The operation has a receipt.
+    Recorded(Box<Evidence>),
+    /// The operation has a claim whose lease is running.
+    Processing(Box<Claim>),
+    /// The operation has a claim whose lease has lapsed, or whose process has ended. Its work may
+    /// or may not have been done.
+    OutcomeUnknown(Box<Claim>),
+    /// No operation with this id has been committed. One may still be on its way.
+    #[non_exhaustive]
+    NotSeen {
+        /// `None` if the store vouches for its whole history. If it has ever forgotten opaque
+        /// keys, it vouches only for what came after this time.
+        since: Option<Timestamp>,
+    },
+    /// The id is too old for the store to tell. It will not run.
+    Expired,
+}
+
+/// A receipt, with the later operations that link to it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Evidence {
+    /// The receipt.
+    pub receipt: Receipt,
+    /// The key of the operation that resolved this review.
+    pub resolved_by: Option<String>,
+    /// The keys of the operations that correct this one, oldest first.
+    pub corrected_by: Vec<String>,
+}
+
+pub(crate) fn status(shared: &Shared, id: &OperationId) -> Result<Status> {
+    shared.with_view(|view| {
+        let manifest = &view.state.manifest;
+        Ok(match view.find(id.scope(), id.key(), view.state.header.hash(id))? {
+            Found::Receipt(seq, receipt) => {
+                let links = links::to(view.state, seq)?;
+                let resolved_by =
+                    links.iter().find(|link| link.resolves).map(|link| link.by.clone());
+                let corrected_by =
+                    links.into_iter().filter(|link| link.corrects).map(|link| link.by).collect();
+                Status::Recorded(Box::new(Evidence { receipt, resolved_by, corrected_by }))
+            }
+            Found::Claim(claim) => match Box::new(claim.at(shared.now().store)) {
+                claim if claim.is_processing() => Status::Processing(claim),
+                claim => Status::OutcomeUnknown(claim),
+            },
+            Found::Nothing if !is_expired(id, view.state, shared.now())? => {
+                Status::NotSeen { since: manifest.forgot_opaque_until }
+            }
+            Found::Nothing | Found::Tombstone => Status::Expired,
+        })
+    })
+}

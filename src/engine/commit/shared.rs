@@ -1,0 +1,160 @@
+//! What readers and the writer share.
+
+use std::sync::{Arc, Mutex, RwLock};
+use std::time::Duration;
+
+use super::clocks::Clocks;
+use super::condition::ConditionCell;
+use super::counters::Counters;
+use super::view::{DurableView, View};
+use crate::clock::{Clock, Now};
+use crate::error::{Error, Result};
+use crate::fingerprint::{Operation, Prepared};
+use crate::limits::Limits;
+use crate::model::{Latency, Repair, Reply, Space};
+use crate::records::claims::claim::Begun;
+use crate::records::outbox::attempts::Attempts;
+use crate::records::refusals::recent::RecentRefusals;
+use crate::state::State;
+use crate::sync::{lock, read, try_read};
+
+pub(crate) struct Shared {
+    pub condition: ConditionCell,
+    /// The latest state, while the database is open. It is set and taken together with the change of condition, under
+    /// this lock. Readers get only its durable part, and none waits for a sync.
+    pub(super) view: RwLock<Option<View>>,
+    pub(super) counters: Mutex<Counters>,
+    /// Called with the lanes that a commit has added to, and with none when the store stops.
+    pub relay: Mutex<Option<WakeRelay>>,
+    /// Those of the relay that is running, if one is.
+    pub attempts: Mutex<Option<Attempts>>,
+    pub refusals: Mutex<RecentRefusals>,
+    /// The latest figure, for when the file cannot be measured.
+    pub measured_space: Mutex<Option<Space>>,
+    pub commit_latency: Mutex<Latency>,
+    /// Whether payloads are outlined and refusals noted.
+    pub explains: bool,
+    pub limits: Limits,
+
+    pub clocks: Clocks,
+}
+
+type WakeRelay = Box<dyn Fn(Vec<String>) + Send>;
+
+impl Shared {
+    pub fn new(
+        condition: ConditionCell,
+        view: View,
+        limits: Limits,
+        clock: Arc<dyn Clock>,
+        gap_limit: Duration,
+        explains: bool,
+    ) -> Self {
+        let clocks = Clocks::new(clock, gap_limit, view.state.manifest.clone());
+        Self {
+            refusals: Mutex::new(RecentRefusals::load(&view.state)),
+            condition,
+            measured_space: Mutex::default(),
+            commit_latency: Mutex::default(),
+            explains,
+            view: RwLock::new(Some(view)),
+            counters: Mutex::default(),
+            relay: Mutex::default(),
+            attempts: Mutex::default(),
+
+            limits,
+            clocks,
+        }
+    }
+
+    pub fn prepare(&self, operation: Operation<'_>) -> Result<Prepared> {
+        operation.prepare(&self.limits, self.explains)
+    }
+
+    /// The next commit cannot be staged until `look` has returned.
+    pub fn with_view<T>(&self, look: impl FnOnce(DurableView<'_>) -> Result<T>) -> Result<T> {
+        self.with_latest(|view| look(view.durable()))
+    }
+
+    /// As [`with_view`](Self::with_view), but it fails with `Busy` instead of waiting for a compaction.
+    pub fn glance<T>(&self, look: impl FnOnce(DurableView<'_>) -> Result<T>) -> Result<T> {
+        loop {
+            match try_read(&self.view) {
+                Some(view) => return look(self.require(&view)?.durable()),
+                None if self.condition.is_moving() => return Err(Error::Busy),
+                None => std::thread::yield_now(),
+            }
+        }
+    }
+
+    /// For the writer alone, whose answers then wait until what they rest on is durable.
+    pub(super) fn with_latest<T>(&self, look: impl FnOnce(&View) -> Result<T>) -> Result<T> {
+        look(self.require(&read(&self.view))?)
+    }
+
+    fn require<'a>(&self, view: &'a Option<View>) -> Result<&'a View> {
+        view.as_ref().ok_or_else(|| self.condition.check_open().err().unwrap_or(Error::Closed))
+    }
+
+    pub fn state(&self) -> Result<State> {
+        self.with_view(|view| Ok(view.state.clone()))
+    }
+
+    /// Drops the refusals that are older than the default window.
+    pub(super) fn age_refusals(&self) {
+        let mut refusals = lock(&self.refusals);
+        if !refusals.is_empty() {
+            refusals
+                .drop_older_than(self.clocks.manifest().policy.keep().window(), self.now().store);
+        }
+    }
+
+    pub fn recoveries(&self) -> u64 {
+        lock(&self.counters).recoveries
+    }
+
+    pub fn note_repair(&self, repair: Repair) {
+        lock(&self.counters).last_repair = Some(Arc::new(repair));
+    }
+
+    pub fn now(&self) -> Now {
+        self.clocks.now()
+    }
+
+    pub fn counters(&self) -> Counters {
+        lock(&self.counters).clone()
+    }
+
+    pub fn note_upkeep_error(&self, error: Error) {
+        lock(&self.counters).upkeep_error = Some(error);
+    }
+
+    /// Counts an answer on its way to the caller.
+    pub fn answer(&self, answer: Result<Reply>) -> Result<Reply> {
+        if cfg!(debug_assertions)
+            && let (Ok(Reply { receipt, replay: None, .. }), Ok(state)) = (&answer, self.state())
+        {
+            assert!(
+                receipt.store_revision <= state.head.revision,
+                "only what is durable is answered"
+            );
+        }
+        lock(&self.counters).count_answer(answer.as_ref());
+        answer
+    }
+
+    /// As [`answer`](Self::answer). A new claim is counted when it is completed.
+    pub fn answer_begun(&self, begun: Result<Begun>) -> Result<Begun> {
+        match begun {
+            Ok(Begun::Claimed(claim)) => Ok(Begun::Claimed(claim)),
+            Ok(Begun::Answered(reply)) => self.answer(Ok(reply)).map(Begun::Answered),
+            Err(error) => self.answer(Err(error)).map(Begun::Answered),
+        }
+    }
+
+    pub(super) fn wake_relay(&self, lanes: Vec<String>) {
+        if let Some(wake) = &*lock(&self.relay) {
+            wake(lanes);
+        }
+    }
+}

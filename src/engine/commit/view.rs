@@ -1,0 +1,145 @@
+//! The latest state together with its index, and the part of it that is durable.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::clock::StoreTime;
+use crate::error::Result;
+use crate::model::{Outcome, Receipt, Rejection};
+use crate::records::claims::claim::Claim;
+use crate::records::claims::index::{ClaimIndex, ClaimWrites};
+use crate::records::claims::record;
+use crate::records::receipts::index::lookup::{Index, IndexChange, Recorded};
+use crate::state::{IdHash, Seq, State};
+
+/// What the store holds for an id.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it is matched at once, and a box would cost every replay"
+)]
+pub(crate) enum Found {
+    Receipt(Seq, Receipt),
+    Claim(Box<Claim>),
+    Tombstone,
+    Nothing,
+}
+
+impl Found {
+    pub fn of_receipt(seq: Seq, receipt: Receipt) -> Self {
+        match &receipt.outcome {
+            // The work may have been done, so nobody may take this for a refusal.
+            Outcome::Rejected(it) if it.rule() == Rejection::EXPIRED => Self::Tombstone,
+            _ => Self::Receipt(seq, receipt),
+        }
+    }
+
+    pub fn of_claim(claim: Option<Claim>) -> Self {
+        claim.filter(Claim::is_open).map_or(Self::Nothing, |claim| Self::Claim(Box::new(claim)))
+    }
+}
+
+impl From<Recorded> for Found {
+    fn from(recorded: Recorded) -> Self {
+        match recorded {
+            Recorded::Receipt(seq, receipt) => Self::of_receipt(seq, receipt),
+            Recorded::Tombstone => Self::Tombstone,
+        }
+    }
+}
+
+/// What the writer plans on. It may be one group ahead of the disk.
+pub(crate) struct View {
+    pub state: State,
+    pub index: Index,
+    pub claims: ClaimIndex,
+    syncing: Option<Syncing>,
+}
+
+/// How to look past the latest group until it is durable.
+struct Syncing {
+    before: State,
+    claims: ClaimWrites,
+    /// When the leases of those claims ended before.
+    replaced_leases: Vec<StoreTime>,
+    is_durable: Arc<AtomicBool>,
+}
+
+/// What readers see.
+#[derive(Clone, Copy)]
+pub(crate) struct DurableView<'a> {
+    pub state: &'a State,
+    view: &'a View,
+    /// What has changed since `state`.
+    syncing: Option<&'a Syncing>,
+}
+
+impl DurableView<'_> {
+    pub fn find(self, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
+        let claim = match self.syncing {
+            Some(changed) if changed.claims.contains_key(&hash) => record::get(self.state, hash)?,
+            _ => self.view.claims.get(self.state, hash)?,
+        };
+        if claim.is_some() {
+            return Ok(Found::of_claim(claim));
+        }
+        Ok(self.view.index.find(self.state, scope, key, hash)?.map_or(Found::Nothing, Found::from))
+    }
+
+    pub fn unknown_outcomes(self, now: StoreTime) -> u64 {
+        let latest = self.view.claims.lapsed_by(now);
+        let Some(Syncing { claims, replaced_leases, .. }) = self.syncing else { return latest };
+        let written =
+            claims.values().flatten().filter_map(Claim::lease_end).filter(|&end| end <= now);
+        let replaced = replaced_leases.iter().filter(|&&end| end <= now);
+        latest - written.count() as u64 + replaced.count() as u64
+    }
+}
+
+impl View {
+    pub fn new(state: State, index: Index, claims: ClaimIndex) -> Self {
+        Self { state, index, claims, syncing: None }
+    }
+
+    pub fn load(state: State) -> Result<Self> {
+        let (claims, index) = (ClaimIndex::load(&state)?, Index::load(&state)?);
+        Ok(Self::new(state, index, claims))
+    }
+
+    pub fn into_parts(self) -> (State, Index, ClaimIndex) {
+        (self.state, self.index, self.claims)
+    }
+
+    /// Moves on to `state`, the result of a commit with these changes. If that is not durable yet,
+    /// readers stay where they are until `is_durable` is set.
+    pub fn advance(
+        &mut self,
+        state: State,
+        index: IndexChange,
+        claims: ClaimWrites,
+        is_durable: Option<Arc<AtomicBool>>,
+    ) {
+        debug_assert!(self.durable().syncing.is_none(), "one group syncs at a time");
+        debug_assert!(is_durable.is_none() || index.only_appends(), "readers can look past it");
+        self.index.apply(index, state.manifest.sealed);
+        let replaced_leases = self.claims.apply(&claims);
+        let before = std::mem::replace(&mut self.state, state);
+        self.syncing =
+            is_durable.map(|is_durable| Syncing { before, claims, replaced_leases, is_durable });
+    }
+
+    pub fn durable(&self) -> DurableView<'_> {
+        let syncing = self.syncing.as_ref().filter(|it| !it.is_durable.load(SeqCst));
+        let state = syncing.map_or(&self.state, |it| &it.before);
+        DurableView { state, view: self, syncing }
+    }
+
+    pub fn find(&self, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
+        DurableView { state: &self.state, view: self, syncing: None }.find(scope, key, hash)
+    }
+
+    /// The record of an id's claim, open or not.
+    pub fn claim(&self, hash: IdHash) -> Result<Option<Claim>> {
+        self.claims.get(&self.state, hash)
+    }
+}

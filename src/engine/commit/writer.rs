@@ -1,0 +1,350 @@
+//! The one writer of a store: it gathers a group and commits it.
+
+use std::mem::{replace, take};
+use std::ops::RangeInclusive;
+use std::sync::{Arc, OnceLock};
+
+use super::committer::{Committer, Staged, WriteTotals};
+use super::execution::Execution;
+use super::group::{Group, Plan, Purpose};
+use super::lookup::{Mismatches, check_dependencies, decide};
+use super::shared::Shared;
+use super::view::View;
+use crate::clock::{Now, Timestamp};
+use crate::error::{Error, Result, catch_panic};
+use crate::fingerprint::Prepared;
+use crate::model::{Reply, Space};
+use crate::state::{IdHash, Manifest};
+use crate::storage::{Database, Disk, OpenedFile};
+use crate::sync::lock;
+
+/// How often a group may pass to the next caller. Calls that add nothing to it, such as replays,
+/// could otherwise put off its commit for ever.
+const MAX_TURNS: usize = 1024;
+
+/// redb frees a commit's old pages with the next commit but one.
+pub(crate) const COMMITS_TO_FREE_PAGES: usize = 2;
+
+/// Set once, when a group's commit has ended.
+pub(crate) type Ticket = Arc<OnceLock<Result<()>>>;
+
+/// An answer that may rest on a group that is not durable yet.
+#[must_use]
+pub(crate) struct Provisional<A> {
+    answer: Result<A>,
+    ticket: Option<Ticket>,
+}
+
+impl<A> Provisional<A> {
+    /// The answer to an operation that never reached the writer.
+    pub fn refused(error: Error) -> Self {
+        Self { answer: Err(error), ticket: None }
+    }
+
+    /// Waits for the commit. The caller must have let go of the writer.
+    pub fn wait(self) -> Result<A> {
+        self.ticket.map_or(Ok(()), |ticket| ticket.wait().clone()).and(self.answer)
+    }
+}
+
+pub(crate) struct Writer {
+    pub shared: Arc<Shared>,
+    committer: Arc<Committer>,
+    traffic: WriteTotals,
+    group: Group,
+    ticket: Ticket,
+    /// The ticket of the group before, which another thread may still be syncing.
+    previous: Option<Ticket>,
+}
+
+/// A group that takes no more operations. Dropping it syncs it and releases its answers, which
+/// needs no writer lock, so the next group's handlers can run meanwhile.
+pub(crate) struct ClosedGroup {
+    committer: Arc<Committer>,
+    staged: Option<Result<Staged>>,
+    ticket: Ticket,
+}
+
+impl Drop for ClosedGroup {
+    fn drop(&mut self) {
+        if let Some(staged) = self.staged.take() {
+            let _first_and_only =
+                self.ticket.set(staged.and_then(|it| self.committer.complete(it)));
+        }
+    }
+}
+
+impl Writer {
+    pub fn new(shared: Arc<Shared>, database: Database, recovers: bool) -> Result<Self> {
+        let group = Group::after(shared.state()?.head, 0);
+        let committer = Arc::new(Committer::new(shared.clone(), database, recovers));
+        let (traffic, ticket) = Default::default();
+        Ok(Self { shared, committer, traffic, group, ticket, previous: None })
+    }
+
+    /// Returns no replay if the operation is to run.
+    pub fn look_up(
+        &self,
+        operation: &Prepared,
+        mismatches: &mut Mismatches,
+        now: Now,
+    ) -> Result<(IdHash, Option<Reply>)> {
+        self.shared.with_latest(|view| {
+            let id = &operation.intent.id;
+            let hash = view.state.header.hash(id);
+            let found = self.group.find(view, id.scope(), id.key(), hash)?;
+            let replay =
+                decide(found, operation, &view.state, &self.shared, now).inspect_err(|error| {
+                    if matches!(error, Error::Mismatch) {
+                        mismatches.insert(hash);
+                    }
+                })?;
+            if replay.is_none() {
+                check_dependencies(operation, view, &self.group, mismatches, now)?;
+            }
+            Ok((hash, replay))
+        })
+    }
+
+    /// Lets `act` add to the group of a writable store. Its answer must then go through [`hold`](Self::hold).
+    pub fn stage<A>(
+        &mut self,
+        now: Now,
+        act: impl FnOnce(Execution<'_>) -> Result<A>,
+    ) -> Result<A> {
+        let Self { shared, group, .. } = self;
+        shared.with_latest(|view| act(Execution::new(view, group, shared, now)))
+    }
+
+    /// Holds back an answer until the group is durable. Even a mismatch or an error may tell of
+    /// what this group or the one before holds, so every answer waits.
+    pub fn hold<A>(&mut self, answer: Result<A>) -> Provisional<A> {
+        let ticket = self.pending().or_else(|| self.syncing()).cloned();
+        // A sync that has ended since the lookup may have failed, and has then halted the store.
+        let answer =
+            if ticket.is_none() { self.shared.condition.check_open().and(answer) } else { answer };
+        if self.group.is_full() {
+            self.flush();
+        }
+        Provisional { answer, ticket }
+    }
+
+    /// Says whether the group may be left for the next caller to commit.
+    pub fn hand_on(&mut self) -> bool {
+        self.group.turns += usize::from(!self.group.is_empty());
+        self.group.turns < MAX_TURNS
+    }
+
+    /// The ticket of the group that is being gathered, unless that is empty.
+    pub fn pending(&self) -> Option<&Ticket> {
+        (!self.group.is_empty()).then_some(&self.ticket)
+    }
+
+    /// The ticket of the group before, while it is being synced.
+    pub fn syncing(&self) -> Option<&Ticket> {
+        self.previous.as_ref().filter(|ticket| ticket.get().is_none())
+    }
+
+    /// Waits for the group before, and closes this one if there is anything in it.
+    pub fn close_group(&mut self) -> Option<ClosedGroup> {
+        if let Some(previous) = self.previous.take() {
+            previous.wait();
+        }
+        self.pending()?;
+        let next = Group::after(self.group.head, self.group.len());
+        let group = replace(&mut self.group, next);
+        let staged = self.committer.stage(|durable| group.into_plan(durable), &mut self.traffic);
+        // A journal without room refuses the group, and the store goes on from where it was.
+        if let (Err(_), Ok(state)) = (&staged, self.shared.state()) {
+            self.group = Group::after(state.head, 0);
+        }
+        let ticket = self.previous.insert(take(&mut self.ticket)).clone();
+        Some(ClosedGroup { committer: self.committer.clone(), staged: Some(staged), ticket })
+    }
+
+    /// Makes the group durable, and releases the answers that wait for it.
+    pub fn flush(&mut self) -> Flushed<'_> {
+        drop(self.close_group());
+        Flushed { shared: &self.shared, committer: &self.committer, traffic: &mut self.traffic }
+    }
+
+    /// Looks at the state that the next group builds on, which may not be durable yet.
+    pub fn with_view<T>(&self, look: impl FnOnce(&View) -> Result<T>) -> Result<T> {
+        self.shared.with_latest(look)
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        self.shared.condition.check_writable()
+    }
+
+    /// The traffic so far, with that of the group that is being gathered.
+    pub fn traffic_with_group(&self) -> WriteTotals {
+        WriteTotals {
+            added_bytes: self.traffic.added_bytes + self.group.bytes as u64,
+            most_growth: self.traffic.most_growth + self.group.most_growth(),
+            ..self.traffic
+        }
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.shared.condition.is_stalled()
+    }
+
+    /// Closes the database, unless that has happened, and returns its file. `None` means that the store has halted meanwhile.
+    pub fn interrupt(&mut self, cause: Error) -> Option<OpenedFile> {
+        self.flush();
+        if self.check_writable().is_ok() {
+            self.committer.interrupt(cause);
+        }
+        self.shared.condition.trouble().map(|_| self.file())
+    }
+
+    pub fn resume(&mut self, database: Database, view: View) {
+        debug_assert!(
+            self.pending().or(self.syncing()).is_none(),
+            "no answer rests on the old database"
+        );
+        self.group = Group::after(view.state.head, 0);
+        self.committer.resume(database, view);
+    }
+
+    pub fn halt(&mut self, cause: Error) {
+        self.committer.halt(cause);
+    }
+
+    pub fn file(&self) -> OpenedFile {
+        self.committer.database().opened.clone()
+    }
+
+    /// See [`Database::verify_roots`].
+    pub fn verify_roots(&self) -> Result<()> {
+        self.committer.database().verify_roots()
+    }
+
+    pub fn open_snapshots(&self) -> usize {
+        self.committer.database().open_snapshots()
+    }
+
+    pub fn traffic(&self) -> WriteTotals {
+        self.traffic
+    }
+
+    pub fn disk(&self) -> Arc<dyn Disk> {
+        self.committer.database().disk()
+    }
+}
+
+/// The writer while it has no group pending or syncing, which only [`Writer::flush`] can give.
+///
+/// It is the only way to commit anything but a group. So a change that is planned from the durable
+/// state can neither miss what a group holds, nor be overwritten by it.
+pub(crate) struct Flushed<'a> {
+    pub shared: &'a Shared,
+    committer: &'a Committer,
+    traffic: &'a mut WriteTotals,
+}
+
+impl Flushed<'_> {
+    pub fn check_writable(&self) -> Result<()> {
+        self.shared.condition.check_writable()
+    }
+
+    pub fn publish(&mut self, plan: impl Into<Plan>) -> Result<()> {
+        self.check_writable()?;
+        self.committer.complete(self.committer.stage(|_| plan.into(), self.traffic)?)
+    }
+
+    /// Commits the manifest as `edit` leaves it.
+    pub fn update_manifest(&mut self, edit: impl FnOnce(&mut Manifest)) -> Result<()> {
+        let mut manifest = (*self.shared.state()?.manifest).clone();
+        edit(&mut manifest);
+        self.publish(manifest)
+    }
+
+    /// Commits the refusals that no other commit has carried, and the end of those that are too old.
+    pub fn save_refusals(&mut self) -> Result<()> {
+        let mut plan = Plan::default();
+        self.shared.age_refusals();
+        lock(&self.shared.refusals).save(&[], usize::MAX, &mut plan.edits);
+        if plan.edits.is_empty() { Ok(()) } else { self.publish(plan) }
+    }
+
+    /// Takes dates out of the horizon, which nothing else may do.
+    pub fn lift_horizon(&mut self, dates: &RangeInclusive<Timestamp>) -> Result<()> {
+        let mut manifest = (*self.shared.state()?.manifest).clone();
+        manifest.horizon.remove(dates);
+        self.publish(Plan { purpose: Purpose::Lift, ..manifest.into() })
+    }
+
+    /// Empties the journal, which is when the pages of what has been removed become free.
+    pub fn checkpoint(&mut self) -> Result<()> {
+        if self.is_stalled() {
+            Ok(())
+        } else {
+            self.committer.with_checkpoint(Database::checkpoint)
+        }
+    }
+
+    /// Tries the checkpoint that had no room, after giving the filesystem all that sweeps have freed.
+    pub fn end_stall(&mut self) -> Result<()> {
+        // redb may pass over the free pages that have blocks for ones that have none.
+        self.release_free_pages(0)?;
+        self.committer.with_checkpoint(Database::clear_ahead)?;
+        for _ in 0..COMMITS_TO_FREE_PAGES {
+            self.committer.with_checkpoint(Database::record_allocation)?;
+        }
+        self.release_free_pages(0)?;
+        self.committer.with_checkpoint(Database::checkpoint)
+    }
+
+    /// The space that the store takes once its journal is empty, if that can be done.
+    pub fn measure(&mut self) -> Result<Space> {
+        self.check_writable()?;
+        self.checkpoint()?;
+        let space = self.shared.state()?.tables.space()?;
+        let space = space.map_or_else(|| self.measure_again(), Ok)?;
+        Ok(*lock(&self.shared.measured_space).insert(space))
+    }
+
+    /// As [`measure`](Self::measure), after freeing the pages that no snapshot needs any more.
+    pub fn measure_again(&mut self) -> Result<Space> {
+        if !self.is_stalled() {
+            self.committer.with_checkpoint(Database::record_allocation)?;
+        }
+        self.shared.state()?.tables.space_by_any_means()
+    }
+
+    /// See [`Database::release_free_pages`].
+    pub fn release_free_pages(&mut self, disk_bytes: u64) -> Result<()> {
+        self.committer.with_checkpoint(|database| database.release_free_pages(disk_bytes))
+    }
+
+    /// See [`Committer::with_file`].
+    pub fn with_file<T>(&mut self, act: impl FnOnce(&mut Database) -> Result<T>) -> Result<T> {
+        self.committer.with_file(act)
+    }
+
+    pub fn traffic(&self) -> WriteTotals {
+        *self.traffic
+    }
+
+    /// With no group syncing, all of the view is durable.
+    pub fn with_view<T>(&self, look: impl FnOnce(&View) -> Result<T>) -> Result<T> {
+        self.shared.with_latest(look)
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.shared.condition.is_stalled()
+    }
+
+    /// A store that has halted keeps what is in its journal there.
+    pub fn close(self) -> Result<()> {
+        let is_running = self.check_writable().is_ok();
+        let emptied = if is_running {
+            catch_panic(|| self.committer.database().checkpoint())
+        } else {
+            Ok(())
+        };
+        emptied.and(self.committer.close())
+    }
+}

@@ -1,0 +1,92 @@
+//! Small changes that are commits of their own: vouching for the date, and confirming or parking effects. They are
+//! allowed even when the disk budget is used up.
+
+use std::ops::RangeInclusive;
+
+use super::commit::group::Plan;
+use super::core::Engine;
+use crate::clock::{DateDoubt, Timestamp};
+use crate::error::{Error, Result};
+use crate::records::outbox::effect::Effect;
+use crate::records::outbox::lanes;
+use crate::state::State;
+use crate::sync::lock;
+
+impl Engine {
+    pub fn vouch_for_date(&mut self) -> Result<()> {
+        let mut writer = self.writer.flush();
+        writer.check_writable()?;
+        writer.shared.clocks.with_keeper(|keeper, report| match report.doubt {
+            Some(DateDoubt::NotSet) => {
+                Err(Error::invalid("date", "the wall clock reads before 2020"))
+            }
+            _ => {
+                keeper.vouch();
+                Ok(())
+            }
+        })?;
+        writer.update_manifest(|_| {})
+    }
+
+    pub fn lift_dates(&mut self, dates: RangeInclusive<Timestamp>) -> Result<()> {
+        let mut writer = self.writer.flush();
+        writer.check_writable()?;
+        let dates = writer.shared.clocks.with_keeper(|keeper, report| {
+            // Under a slow clock, the past looks as if it were yet to come.
+            if !report.is_vouched {
+                return Err(Error::invalid("date", "vouch for it before lifting any"));
+            }
+            let dates = report.wall.max(*dates.start())..=*dates.end();
+            keeper.lift(&dates);
+            Ok(dates)
+        })?;
+        writer.lift_horizon(&dates)
+    }
+}
+
+impl Engine {
+    pub fn confirm_effects(&mut self, effects: &[Effect]) -> Result<()> {
+        let shared = self.writer.shared.clone();
+        self.change_effects(effects, |state, effect, plan| {
+            crate::records::outbox::edits::remove(state, &effect, &mut plan.edits);
+            let had_failed =
+                lock(&shared.attempts).as_mut().is_some_and(|it| it.forget_effect(&effect));
+            if had_failed || effect.parked.is_some() {
+                plan.woken_lanes.push(effect.lane);
+            }
+        })
+    }
+
+    /// Parks an effect for `reason`, or without one lets it be delivered again.
+    pub fn set_parked(&mut self, effect: &Effect, reason: Option<&str>) -> Result<()> {
+        if effect.is_lost && reason.is_none() {
+            return Err(Error::damaged("the effect has lost its body, and can only be dropped"));
+        }
+        self.change_effects(std::slice::from_ref(effect), |_, mut effect, plan| {
+            if effect.is_lost {
+                return;
+            }
+            crate::records::outbox::edits::set_parked(&mut effect, reason, &mut plan.edits);
+            plan.woken_lanes.extend(reason.is_none().then_some(effect.lane));
+        })
+    }
+
+    /// Commits `edit` for each of `effects` that is still in this store's outbox.
+    fn change_effects(
+        &mut self,
+        effects: &[Effect],
+        edit: impl Fn(&State, Effect, &mut Plan),
+    ) -> Result<()> {
+        let mut writer = self.writer.flush();
+        writer.check_writable()?;
+        let (state, mut plan) = (writer.shared.state()?, Plan::default());
+        for effect in effects {
+            let stored = lanes::get(&state, &effect.lane, effect.order)?;
+            if let Some(stored) = stored.filter(|stored| stored.id == effect.id) {
+                edit(&state, stored, &mut plan);
+            }
+        }
+        drop(state);
+        if plan.edits.is_empty() { Ok(()) } else { writer.publish(plan) }
+    }
+}

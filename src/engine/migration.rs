@@ -1,0 +1,106 @@
+//! One change to the application's tables, as steps that each go a little at a time.
+
+use std::sync::Arc;
+
+use super::commit::transaction::{Transaction, check_table_name};
+use crate::codec::StoredKey;
+use crate::error::{BoxError, Error, Result};
+use crate::records::rows::span::Span;
+use crate::records::rows::{record, span};
+use crate::storage::End;
+
+type Outcome<T = ()> = Result<T, BoxError>;
+/// Deals with the first of the keys that are left, and says whether there was one.
+type Advance = dyn Fn(&mut Transaction<'_>, &mut Span) -> Outcome<bool> + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct Step {
+    /// The rows that it goes through.
+    pub keys: Span,
+    pub advance: Arc<Advance>,
+}
+
+/// The steps of a [`Migration`](crate::Migration), on bytes.
+#[derive(Clone)]
+#[must_use]
+pub(crate) struct Migration {
+    pub(crate) version: u32,
+    pub(crate) name: String,
+    pub(crate) is_compatible: bool,
+    pub(crate) steps: Vec<Step>,
+}
+
+impl Migration {
+    pub fn new(version: u32, name: String) -> Self {
+        Self { version, name, is_compatible: false, steps: Vec::new() }
+    }
+
+    pub fn run(
+        self,
+        write: impl Fn(&mut Transaction<'_>) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.step(Span::default(), move |tx, _| write(tx).map(|()| false))
+    }
+
+    pub fn rename_table(self, from: &'static str, to: &'static str) -> Self {
+        self.run(move |_| Ok(check_table_name(to)?)).moving(from, to)
+    }
+
+    pub fn drop_table(self, table: &'static str) -> Self {
+        self.run(move |tx| {
+            check_table_name(table)?;
+            tx.written.rows.clear(span::of_table(table));
+            Ok(())
+        })
+        .forgetting(table)
+    }
+
+    pub fn moving(self, from: &'static str, to: &'static str) -> Self {
+        let prepare = move |tx: &mut Transaction<'_>| {
+            check_table_name(from)?;
+            if tx.layers().find(&mut span::of_table(to), End::First)?.is_some() {
+                return Err(Error::invalid("table", format_args!("{to:?} has rows already")).into());
+            }
+            let tables = &mut tx.schema_mut().tables;
+            match tables.get(from).cloned() {
+                Some(shape) => tables.insert(to.to_owned(), shape),
+                None => tables.remove(to),
+            };
+            Ok(())
+        };
+        let (old, new) = (span::prefix_of(from), span::prefix_of(to));
+        let move_row = move |tx: &mut Transaction<'_>, keys: &mut Span| {
+            let Some((key, stored)) = tx.layers().take(keys, End::First)? else { return Ok(false) };
+            let moved: StoredKey = new.iter().chain(&key[old.len()..]).copied().collect();
+            // A record's checksum covers its key, so it cannot be moved as it is.
+            let stored = record::encode(&moved, tx.must(record::decode(&key, &stored))?);
+            tx.write(moved, Some(stored)).and_then(|()| tx.write(key, None))?;
+            Ok(true)
+        };
+        self.run(prepare).step(span::of_table(from), move_row).forgetting(from)
+    }
+
+    pub fn forgetting(self, table: &'static str) -> Self {
+        self.run(move |tx| {
+            tx.schema_mut().tables.remove(table);
+            Ok(())
+        })
+    }
+
+    pub fn step(
+        mut self,
+        keys: Span,
+        advance: impl Fn(&mut Transaction<'_>, &mut Span) -> Outcome<bool> + Send + Sync + 'static,
+    ) -> Self {
+        self.steps.push(Step { keys, advance: Arc::new(advance) });
+        self
+    }
+}
+
+pub(crate) fn validate(migrations: &[Migration]) -> Result<()> {
+    let versions = [0].into_iter().chain(migrations.iter().map(|it| it.version));
+    match versions.is_sorted_by(|a, b| a < b) {
+        true => Ok(()),
+        false => Err(Error::invalid("migrations", "their versions must ascend from 1")),
+    }
+}

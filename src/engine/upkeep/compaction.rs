@@ -1,0 +1,55 @@
+//! Shrinks the file.
+
+use std::fmt::Debug;
+use std::hash::Hash;
+
+use crate::engine::commit::writer::Flushed;
+use crate::error::{Error, Result};
+use crate::model::OnProgress;
+use crate::rebuild::copy::copy;
+use crate::rebuild::inspect::with_progress;
+use crate::storage::{Database, OpenedFile, Settings, Volume};
+
+/// How [`Store::compact`](crate::Store::compact) shrinks the file.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Compaction {
+    /// Copies what is live into a new file, which then takes the old one's place. Nothing that a
+    /// sweep has dropped is in the new file. It needs room for the copy, and snapshots taken
+    /// before it are closed.
+    #[default]
+    Rewrite,
+    /// Moves pages within the file, so it needs little room. Dropped bytes may linger in free
+    /// pages, and no snapshot may be open.
+    InPlace,
+}
+
+pub(crate) fn compact(
+    writer: &mut Flushed<'_>,
+    volume: &dyn Volume,
+    settings: Settings,
+    how: Compaction,
+    progress: Option<&OnProgress>,
+) -> Result<()> {
+    writer.check_writable()?;
+    match how {
+        Compaction::InPlace => writer.with_file(|database| match database.compact() {
+            Err(Error::Busy) => Ok(Err(Error::Busy)),
+            compacted => compacted.map(Ok),
+        })?,
+        Compaction::Rewrite => {
+            let state = with_progress(writer.shared.state()?, progress, 1)?;
+            let draft = volume.draft()?;
+            copy(&state, &state.manifest, draft.disk(), settings)?;
+            drop(state);
+            // Both files are locked while the name passes from one to the other.
+            let settings = Settings { check_pages: false, ..settings };
+            let new = Database::open(&OpenedFile::of_draft(&*draft)?, settings)?;
+            draft.publish(true)?;
+            writer.with_file(|database| {
+                *database = new;
+                Ok(volume.sync_name()?)
+            })
+        }
+    }
+}

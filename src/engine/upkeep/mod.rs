@@ -1,0 +1,7 @@
+//! Work that the store does on itself. It plans from the durable state, so all of it takes a
+//! [`Flushed`](crate::engine::commit::writer::Flushed) writer.
+
+pub(crate) mod budget;
+pub(crate) mod compaction;
+pub(crate) mod scheduler;
+pub(crate) mod sweep;

@@ -1,0 +1,120 @@
+//! Errors as numbers.
+
+use super::{Error, Refusal};
+
+/// The kind of an [`Error`] as a number, for other languages and for logs. No number is ever changed or reused, and
+/// none is zero.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[repr(i32)]
+pub enum ErrorCode {
+    /// [`Error::Mismatch`].
+    Mismatch = 1,
+    /// [`Error::Expired`].
+    Expired = 2,
+    /// [`Error::Processing`].
+    Processing = 3,
+    /// [`Error::Unsettled`].
+    Unsettled = 4,
+    /// [`Error::Superseded`].
+    Superseded = 5,
+    /// [`Error::NotAttempted`].
+    NotAttempted = 6,
+    /// [`Error::Invalid`].
+    Invalid = 10,
+    /// [`Error::TooLarge`].
+    TooLarge = 11,
+    /// [`Error::Application`].
+    Application = 12,
+    /// [`Error::Panicked`].
+    Panicked = 13,
+    /// [`Error::Reentrant`].
+    Reentrant = 14,
+    /// [`Error::Unreadable`].
+    Unreadable = 15,
+    /// [`Error::Newer`].
+    Newer = 16,
+    /// [`Error::Full`].
+    Full = 20,
+    /// [`Error::HeldBySnapshot`].
+    HeldBySnapshot = 21,
+    /// [`Error::Overloaded`].
+    Overloaded = 22,
+    /// [`Error::Busy`].
+    Busy = 23,
+    /// [`Error::ReadOnly`].
+    ReadOnly = 24,
+    /// [`Error::Closed`].
+    Closed = 25,
+    /// [`Error::Halted`].
+    Halted = 26,
+    /// [`Error::Recovering`].
+    Recovering = 27,
+    /// [`Error::OutcomeUnknown`].
+    OutcomeUnknown = 28,
+    /// [`Error::Io`], or [`Refusal::Io`] at open.
+    Io = 30,
+    /// [`Error::Damaged`], or [`Refusal::Damaged`] at open.
+    Damaged = 31,
+    /// [`Refusal::Missing`].
+    Missing = 40,
+    /// [`Refusal::NotAStore`].
+    NotAStore = 41,
+    /// [`Refusal::NewerFormat`].
+    NewerFormat = 42,
+    /// [`Refusal::NewerSchema`].
+    NewerSchema = 43,
+    /// [`Refusal::Exists`].
+    Exists = 44,
+    /// [`Refusal::Locked`].
+    Locked = 45,
+    /// [`Refusal::LostIds`].
+    LostIds = 46,
+    /// [`Refusal::NoRoom`].
+    NoRoom = 47,
+}
+
+impl Error {
+    /// The error's stable number.
+    #[must_use]
+    pub fn code(&self) -> ErrorCode {
+        match self {
+            Self::Mismatch => ErrorCode::Mismatch,
+            Self::Expired => ErrorCode::Expired,
+            Self::Processing => ErrorCode::Processing,
+            Self::Unsettled => ErrorCode::Unsettled,
+            Self::Superseded => ErrorCode::Superseded,
+            Self::NotAttempted { .. } => ErrorCode::NotAttempted,
+            Self::Invalid { .. } => ErrorCode::Invalid,
+            Self::TooLarge { .. } => ErrorCode::TooLarge,
+            Self::Application(_) => ErrorCode::Application,
+            Self::Panicked(_) => ErrorCode::Panicked,
+            Self::Reentrant => ErrorCode::Reentrant,
+            Self::Unreadable(_) => ErrorCode::Unreadable,
+            Self::Newer(_) => ErrorCode::Newer,
+            Self::Full => ErrorCode::Full,
+            Self::HeldBySnapshot => ErrorCode::HeldBySnapshot,
+            Self::Overloaded => ErrorCode::Overloaded,
+            Self::Busy => ErrorCode::Busy,
+            Self::ReadOnly => ErrorCode::ReadOnly,
+            Self::Closed => ErrorCode::Closed,
+            Self::Halted(_) => ErrorCode::Halted,
+            Self::Recovering(_) => ErrorCode::Recovering,
+            Self::OutcomeUnknown(_) => ErrorCode::OutcomeUnknown,
+            Self::Io(_) => ErrorCode::Io,
+            Self::Damaged(_) => ErrorCode::Damaged,
+            Self::Refused { reason, .. } => match reason {
+                Refusal::Missing => ErrorCode::Missing,
+                Refusal::NotAStore => ErrorCode::NotAStore,
+                Refusal::NewerFormat(_) => ErrorCode::NewerFormat,
+                Refusal::NewerSchema { .. } => ErrorCode::NewerSchema,
+                Refusal::Exists => ErrorCode::Exists,
+                Refusal::Locked => ErrorCode::Locked,
+                Refusal::LostIds(_) => ErrorCode::LostIds,
+                Refusal::NoRoom { .. } => ErrorCode::NoRoom,
+                Refusal::Io(_) => ErrorCode::Io,
+                Refusal::Damaged(_) => ErrorCode::Damaged,
+            },
+        }
+    }
+}

@@ -1,0 +1,380 @@
+//! What can go wrong, and whether a retry can help.
+
+pub(crate) mod code;
+
+use std::any::Any;
+use std::fmt::{Debug, Display};
+use std::hash::Hash;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, io};
+
+use crate::clock::Timestamp;
+
+/// The result of a call into the library.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// An error of the application's own, from a handler, an upgrade or an archive.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why a call gave no receipt.
+///
+/// The call that failed changed no state and left no receipt, except after [`Error::OutcomeUnknown`]. Messages name
+/// their cause and escape any text that came from a caller.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The id has a receipt for another intent. That receipt is untouched and is not shown.
+    /// [`Store::explain`](crate::Store::explain) says what differs.
+    #[error("this id was already used for a different intent")]
+    Mismatch,
+
+    /// The id is too old to replay or to run. It may have been applied.
+    #[error("this id is past the retention window; it was not run now, but may have run before")]
+    Expired,
+
+    /// The id has a claim whose lease is running.
+    #[error("this operation is being processed")]
+    Processing,
+
+    /// The id has a claim whose outcome is unknown, and runs no more until that is
+    /// [settled](crate::Store::settle).
+    #[error("outcome unknown: this operation may have been done, and waits to be settled")]
+    Unsettled,
+
+    /// The claim has been completed, released, settled or taken over since it was read.
+    #[error("this fencing token has been superseded; the id's status says what became of it")]
+    Superseded,
+
+    /// An operation that this one depends on has not been accepted.
+    #[error("not attempted: it depends on {blocked_by:?}, which is {reason}")]
+    #[non_exhaustive]
+    NotAttempted {
+        /// The key of the first dependency that is not accepted.
+        blocked_by: String,
+        /// What became of that dependency.
+        reason: Blocked,
+    },
+
+    /// The input breaks a rule.
+    #[error("invalid {what}: {reason}")]
+    #[non_exhaustive]
+    Invalid {
+        /// The part of the input that is wrong, such as `"key"` or `"payload"`.
+        what: &'static str,
+        /// The rule that it breaks.
+        reason: String,
+    },
+
+    /// The input is past one of the [`Limits`](crate::Limits).
+    #[error("{what} is over the limit of {limit} {unit}")]
+    #[non_exhaustive]
+    TooLarge {
+        /// What is too large, such as `"the payload"`.
+        what: &'static str,
+        /// The most that is allowed.
+        limit: usize,
+        /// What the limit counts.
+        unit: &'static str,
+    },
+
+    /// A function of the application's (a handler or an archive) returned this error.
+    #[error("the application's code failed: {}", with_causes(&**.0))]
+    Application(Arc<dyn std::error::Error + Send + Sync>),
+
+    /// A function of the application's panicked with this message.
+    #[error("the application's code panicked: {0:?}")]
+    Panicked(String),
+
+    /// A handler called its own store, which would have deadlocked.
+    #[error("a handler may not call its own store; use the transaction that it was given")]
+    Reentrant,
+
+    /// A stored result or row is sound, but does not fit the type or version asked for.
+    /// For a result, this means that the operation did happen.
+    #[error("cannot read a stored value: {0}")]
+    Unreadable(String),
+
+    /// A newer release of the application has recorded this id under a later payload version, or has written this row
+    /// with a later version. The operation may well have been accepted, so keep it until that release is back.
+    #[error("a newer release of the application has been here: {0}")]
+    Newer(String),
+
+    /// The store has used its disk budget and refuses new work.
+    #[error("the store is full: raise its disk budget or wait for receipts to age out")]
+    Full,
+
+    /// The store would have room in its disk budget, but a snapshot that has been open for long
+    /// keeps pages from being reused. It may be a reader's in another process.
+    #[error("the store is full because a snapshot or a reader has been open for too long")]
+    HeldBySnapshot,
+
+    /// Too many asynchronous operations are waiting.
+    #[error("too many operations are waiting")]
+    Overloaded,
+
+    /// The file cannot be compacted in place while a snapshot or a reader has it open.
+    #[error("a snapshot or a reader still has the store open")]
+    Busy,
+
+    /// The store was opened for reading only.
+    #[error("the store was opened read-only")]
+    ReadOnly,
+
+    /// The store has been closed.
+    #[error("the store is closed")]
+    Closed,
+
+    /// An earlier commit failed, so the store answers nothing until it is reopened.
+    #[error("the store has halted after a failed commit and must be reopened: {0}")]
+    Halted(Arc<Error>),
+
+    /// The store has met this error, and is putting itself right. The call stored nothing.
+    #[error("the store is recovering; retry in a moment: {0}")]
+    Recovering(Arc<Error>),
+
+    /// The commit failed with this error, and may be on disk all the same, whole.
+    /// Retry under the same id, after reopening the store unless it is [recovering](Self::Recovering).
+    #[error("outcome unknown ({}retry under the same id): {cause}", if matches!(**.0, Self::Recovering(_)) { "" } else { "reopen the store and " }, cause = .0)]
+    OutcomeUnknown(Arc<Error>),
+
+    /// The operating system reported an error.
+    #[error("I/O error: {0}")]
+    Io(Arc<io::Error>),
+
+    /// Stored bytes are not what was written. The message says where.
+    #[error("the store is damaged: {0}")]
+    Damaged(String),
+
+    /// A file could not be used as a store. It keeps its contents.
+    #[error("cannot use {path:?}: {reason}")]
+    #[non_exhaustive]
+    Refused {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: Refusal,
+    },
+}
+
+/// Why a file could not be used as a store.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// There is no such file, and the options forbid creating it.
+    #[error("there is no such store")]
+    Missing,
+    /// The file is empty or belongs to another program.
+    #[error("the file is not a Counterfoil store")]
+    NotAStore,
+    /// A later release wrote the file, in the format with this version.
+    #[error("the store has format version {0}, which needs a newer release of Counterfoil")]
+    NewerFormat(u32),
+    /// The store has had a [`Migration`](crate::Migration) that this release of the application lacks.
+    #[error(
+        "the migration to schema version {version} ({migration:?}) needs a newer release of the application"
+    )]
+    #[non_exhaustive]
+    NewerSchema {
+        /// The version that it led to.
+        version: u32,
+        /// Its name.
+        migration: String,
+    },
+    /// The file has an older format, and its disk has no room for the copy that converts it.
+    #[error(
+        "converting it to the current format needs {needed_bytes} bytes of free space on its disk, which has {free_bytes}"
+    )]
+    #[non_exhaustive]
+    NoRoom {
+        /// The free space with which the conversion succeeds.
+        needed_bytes: u64,
+        /// The free space that there was.
+        free_bytes: u64,
+    },
+    /// The file would have been overwritten.
+    #[error("the file already exists")]
+    Exists,
+    /// Another handle or process has the file open.
+    #[error("the store is locked: another process or handle has it open")]
+    Locked,
+    /// The file is a store, but is damaged.
+    #[error("the store is damaged: {0}")]
+    Damaged(String),
+    /// A [salvage](crate::Options::salvage) would have to let these ids run again.
+    #[error("{0}; their retries would run again")]
+    LostIds(UntracedIds),
+    /// The operating system reported an error.
+    #[error("{0}")]
+    Io(Arc<io::Error>),
+}
+
+/// Ids that had a receipt, a tombstone or a claim, and that the store can no longer tell from new ones.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UntracedIds {
+    /// About how many there are. It is zero if nothing is left that counts them.
+    pub count: u64,
+    /// None was recorded before this, if that is known.
+    pub since: Option<Timestamp>,
+}
+
+impl fmt::Display for UntracedIds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.count {
+            0 => f.write_str("an unknown number of ids may be lost without trace"),
+            count => write!(f, "about {count} ids are lost without trace"),
+        }
+    }
+}
+
+/// What became of the dependency that holds an operation back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Blocked {
+    /// It has no receipt: it never arrived, failed, is still claimed, or was itself not attempted.
+    NotSeen,
+    /// It was rejected.
+    Rejected,
+    /// It was sent to review.
+    NeedsReview,
+    /// It was a mismatch earlier in this batch.
+    Mismatch,
+    /// Its receipt has aged out, so nobody can tell whether it was accepted.
+    Expired,
+}
+
+impl Display for Blocked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::NotSeen => "not-seen",
+            Self::Rejected => "rejected",
+            Self::NeedsReview => "needs-review",
+            Self::Mismatch => "mismatch",
+            Self::Expired => "expired",
+        })
+    }
+}
+
+/// Whether sending the same operation again, under the same id, can end differently.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Retry {
+    /// No: the input, the program or the file has to change first.
+    Never,
+    /// Yes, on this handle.
+    Later,
+    /// Yes, once the store has been opened again.
+    AfterReopen,
+}
+
+impl Error {
+    /// Says whether a retry can help. A retry under the same id is always safe.
+    #[must_use]
+    pub fn retry(&self) -> Retry {
+        match self {
+            // One of the library's own, which a handler has passed on, will come again.
+            Self::Application(error)
+                if matches!(
+                    error.downcast_ref(),
+                    Some(
+                        Self::Unreadable(_)
+                            | Self::Invalid { .. }
+                            | Self::TooLarge { .. }
+                            | Self::Reentrant
+                    )
+                ) =>
+            {
+                Retry::Never
+            }
+            Self::OutcomeUnknown(cause) if matches!(**cause, Self::Recovering(_)) => Retry::Later,
+            Self::NotAttempted { reason: Blocked::NotSeen, .. }
+            | Self::Recovering(_)
+            | Self::Newer(_)
+            | Self::Processing
+            | Self::Application(_)
+            | Self::Panicked(_)
+            | Self::Full
+            | Self::HeldBySnapshot
+            | Self::Overloaded
+            | Self::Busy
+            | Self::Refused {
+                reason: Refusal::Locked | Refusal::NoRoom { .. } | Refusal::Io(_),
+                ..
+            } => Retry::Later,
+            Self::Closed | Self::Halted(_) | Self::OutcomeUnknown(_) | Self::Io(_) => {
+                Retry::AfterReopen
+            }
+            Self::Mismatch
+            | Self::Expired
+            | Self::Unsettled
+            | Self::Superseded
+            | Self::NotAttempted { .. }
+            | Self::Invalid { .. }
+            | Self::TooLarge { .. }
+            | Self::Reentrant
+            | Self::Unreadable(_)
+            | Self::ReadOnly
+            | Self::Damaged(_)
+            | Self::Refused { .. } => Retry::Never,
+        }
+    }
+
+    pub(crate) fn invalid(what: &'static str, reason: impl Display) -> Self {
+        Self::Invalid { what, reason: reason.to_string() }
+    }
+
+    pub(crate) fn damaged(what: impl Display) -> Self {
+        Self::Damaged(what.to_string())
+    }
+
+    /// A refusal from a level that does not know the path. [`Error::opening`] adds it.
+    pub(crate) fn refused(reason: Refusal) -> Self {
+        Self::Refused { path: PathBuf::new(), reason }
+    }
+
+    /// Restates a failure to open `path` so that it names the file.
+    pub(crate) fn opening(self, path: &Path) -> Self {
+        let reason = match self {
+            Self::Refused { reason, .. } => reason,
+            Self::Damaged(what) => Refusal::Damaged(what),
+            Self::Io(error) => Refusal::Io(error),
+            other => return other,
+        };
+        Self::Refused { path: path.to_owned(), reason }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Io(Arc::new(error))
+    }
+}
+
+fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+/// Turns a panic into [`Error::Panicked`], so that it harms no other operation.
+pub(crate) fn catch_panic<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(run))
+        .unwrap_or_else(|panic| Err(Error::Panicked(panic_message(&*panic).to_owned())))
+}
+
+pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    owned.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}
+
+/// Yields what `next` finds, and ends after its first error.
+pub(crate) fn until_error<T>(
+    mut next: impl FnMut() -> Result<Option<T>>,
+) -> impl Iterator<Item = Result<T>> {
+    let mut failed = false;
+    std::iter::from_fn(move || {
+        let item = if failed { None } else { next().transpose() };
+        item.inspect(|item| failed = item.is_err())
+    })
+}

@@ -1,0 +1,255 @@
+//! The ledger's handle: what only a person decides.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use super::books::{Books, keys_after};
+use super::handle::Ledger;
+use super::intent::Checked;
+use super::records::{ACCOUNTS, Closed, ENTRIES, Held, Record, states};
+use crate::clock::Timestamp;
+use crate::error::{Error, Result};
+use crate::model::OperationId;
+
+const ENTRIES_PER_COMMIT: usize = 1024;
+const KEYS_SHOWN: usize = 20;
+
+/// Names the work that an act would put at risk. Nothing was done: show this to a person, and
+/// give it back to the same call to go ahead.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use = "nothing was done"]
+pub struct Warning {
+    risk: &'static str,
+    scope: String,
+    keys: BTreeSet<String>,
+}
+
+impl Warning {
+    /// The keys of that work.
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.keys.iter().map(String::as_str)
+    }
+
+    /// `Ok` if nothing is at risk that `seen` does not name.
+    fn unless_seen(self, seen: Option<&Self>) -> Result<(), Self> {
+        let is_covered = |seen: &Self| {
+            (seen.risk, &seen.scope) == (self.risk, &self.scope) && self.keys.is_subset(&seen.keys)
+        };
+        if self.keys.is_empty() || seen.is_some_and(is_covered) { Ok(()) } else { Err(self) }
+    }
+}
+
+/// Writes the risk and the first twenty keys, escaped.
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:", self.risk)?;
+        self.keys.iter().take(KEYS_SHOWN).try_for_each(|key| write!(f, " {key:?}"))?;
+        match self.keys.len().saturating_sub(KEYS_SHOWN) {
+            0 => Ok(()),
+            more => write!(f, " and {more} more"),
+        }
+    }
+}
+
+impl std::error::Error for Warning {}
+
+impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Ledger<P, S> {
+    /// Queues held work again under the same id, which is always safe. Dependencies that have
+    /// ended without being accepted are dropped.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] unless the work waits for a person and has no receipt.
+    pub fn retry(&self, id: &OperationId) -> Result<()> {
+        self.books(id.scope(), |books| {
+            let record = books.released(id.key())?;
+            books.save(id.key(), &record, false)
+        })
+    }
+
+    /// Closes held work, and records its payload again under a new key, which it returns. Its
+    /// dependencies are as for [`retry`](Self::retry), and what depends on it follows the new key.
+    ///
+    /// Work that was ever sent unanswered, or was accepted and then lost, may count twice. That
+    /// gives a [`Warning`] instead, unless the person has `seen` it.
+    ///
+    /// # Errors
+    ///
+    /// As [`retry`](Self::retry).
+    pub fn reissue(
+        &self,
+        id: &OperationId,
+        seen: Option<&Warning>,
+    ) -> Result<Result<OperationId, Warning>> {
+        let (new, now) = (OperationId::new(id.scope(), self.store.generate_key()?)?, self.now()?);
+        self.books(id.scope(), |books| {
+            let old = books.released(id.key())?;
+            let was_accepted = old.other_receipts.iter().any(|it| it.revision().is_some());
+            let warning = Warning {
+                risk: "this may have been applied already, and would then count twice",
+                scope: id.scope().to_owned(),
+                keys: (old.unanswered > 0 || was_accepted)
+                    .then(|| id.key().to_owned())
+                    .into_iter()
+                    .collect(),
+            };
+            if let Err(warning) = warning.unless_seen(seen) {
+                return Ok(Err(warning));
+            }
+            let record = Record {
+                issued_at: None,
+                unanswered: 0,
+                lone_failures: None,
+                other_receipts: Vec::new(),
+                ..old.clone()
+            };
+            books.record(
+                Checked::<P> { id: new.clone(), record, payload: books.payload(id.key())? },
+                now,
+            )?;
+            let closed = Some(Closed::ReissuedAs(new.key().to_owned()));
+            books.save(id.key(), &Record { closed, ..old }, false)?;
+            Ok(Ok(new))
+        })
+    }
+
+    /// Closes unresolved work that a person has dealt with in some other way, or no longer wants.
+    /// It is not sent again, though an earlier send may have applied it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] unless the work is unresolved.
+    pub fn dismiss(&self, id: &OperationId) -> Result<()> {
+        self.books(id.scope(), |books| {
+            let mut record = books
+                .get(id.key())?
+                .filter(Record::is_unresolved)
+                .ok_or_else(|| not_held(id.key()))?;
+            let was_queued = record.is_queued();
+            record.hold = None;
+            record.closed.get_or_insert(Closed::Dismissed);
+            books.save(id.key(), &record, was_queued)
+        })
+    }
+
+    /// Removes a scope's resolved work that was recorded at least `age` ago, and counts it.
+    /// What open work depends on stays. The ledger then no longer knows those ids: recording one
+    /// again is new to it, and a restore of the server is not checked against them.
+    ///
+    /// # Errors
+    ///
+    /// Only the store's. What was removed by then stays removed.
+    pub fn prune(&self, scope: &str, age: Duration) -> Result<u64> {
+        let now = self.now()?;
+        let is_old = |it: &Record| now.since(Timestamp::from_unix_millis(it.recorded_at)) >= age;
+        let needed = self.dependencies_of_open_work(scope)?;
+        self.remove_entries(scope, |key, it| {
+            !it.is_unresolved() && is_old(it) && !needed.contains(key)
+        })
+    }
+
+    /// Removes all of a scope's work and confirmed state. If any of the work is unresolved, that
+    /// gives a [`Warning`] instead, unless the person has `seen` one that names it all.
+    ///
+    /// The bytes leave the file when it is [compacted](crate::Store::compact).
+    ///
+    /// # Errors
+    ///
+    /// Only the store's. Call it again to remove the rest.
+    pub fn erase(&self, scope: &str, seen: Option<&Warning>) -> Result<Result<(), Warning>> {
+        loop {
+            let mut keys = BTreeSet::new();
+            for row in self.store.snapshot()?.range(ENTRIES, keys_after(scope, "")) {
+                let ((_, key), row) = row?;
+                keys.extend(row.value.is_unresolved().then_some(key));
+            }
+            let risk = "this work is not confirmed, and would be lost";
+            let warning = Warning { risk, scope: scope.to_owned(), keys: keys.clone() };
+            if let Err(warning) = warning.unless_seen(seen) {
+                return Ok(Err(warning));
+            }
+            // Work that is recorded meanwhile stays, and is warned of in the next round.
+            self.remove_entries(scope, |key, record| {
+                !record.is_unresolved() || keys.contains(key)
+            })?;
+            if self.books(scope, |books| books.close_account())? {
+                return Ok(Ok(()));
+            }
+        }
+    }
+
+    /// With the keys under which they were issued anew.
+    fn dependencies_of_open_work(&self, scope: &str) -> Result<BTreeSet<String>> {
+        let (snapshot, mut needed, mut keys) =
+            (self.store.snapshot()?, BTreeSet::new(), Vec::new());
+        for row in snapshot.range(ENTRIES, keys_after(scope, "")) {
+            let record = row?.1.value;
+            if record.is_unresolved() {
+                keys.extend(record.after);
+            }
+        }
+        while let Some(key) = keys.pop() {
+            let closed = snapshot.get(ENTRIES, (scope, &key))?.and_then(|it| it.closed);
+            if let (true, Some(Closed::ReissuedAs(next))) = (needed.insert(key), closed) {
+                keys.push(next);
+            }
+        }
+        Ok(needed)
+    }
+
+    fn remove_entries(&self, scope: &str, goes: impl Fn(&str, &Record) -> bool) -> Result<u64> {
+        let (mut after, mut removed) = (Some(String::new()), 0);
+        while let Some(key) = after {
+            after = self.books(scope, |books| {
+                let mut entries = books.entries_after(&key, ENTRIES_PER_COMMIT)?;
+                for (key, record) in entries.iter().filter(|(key, record)| goes(key, record)) {
+                    books.remove(key, record)?;
+                    removed += 1;
+                }
+                Ok(entries.pop().map(|(key, _)| key))
+            })?;
+        }
+        Ok(removed)
+    }
+}
+
+impl Books<'_, '_> {
+    /// A held entry as it would be queued again.
+    fn released(&self, key: &str) -> Result<Record> {
+        let is_held = |it: &Record| it.hold.is_some() && it.receipt.is_none();
+        let mut record = self.get(key)?.filter(is_held).ok_or_else(|| not_held(key))?;
+        let (hold, mut after) = (record.hold.take(), Vec::new());
+        for dependency in record.after {
+            let (latest, entry) = self.latest_issue(&dependency)?;
+            let has_failed = match entry {
+                Some(it) => !it.is_accepted() && (it.receipt.is_some() || it.closed.is_some()),
+                None => hold == Some(Held::Blocked(latest)),
+            };
+            after.extend((!has_failed).then_some(dependency));
+        }
+        Ok(Record { after, ..record })
+    }
+
+    /// Removes some of the confirmed states of a scope with no entries, and says when all is gone.
+    fn close_account(&mut self) -> Result<bool> {
+        if !self.entries_after("", 1)?.is_empty() {
+            return Ok(false);
+        }
+        let rows = self.tx.range(states::<IgnoredAny>(), keys_after(self.scope, ""));
+        let subjects =
+            rows.take(ENTRIES_PER_COMMIT).map(|row| Ok(row?.0)).collect::<Result<Vec<_>>>()?;
+        subjects.iter().try_for_each(|subject| self.tx.remove(states::<()>(), subject))?;
+        if subjects.is_empty() {
+            self.tx.remove(ACCOUNTS, self.scope)?;
+        }
+        Ok(subjects.is_empty())
+    }
+}
+
+fn not_held(key: &str) -> Error {
+    Error::invalid("id", format!("{key:?} is not in the ledger, or does not wait for this"))
+}

@@ -1,0 +1,263 @@
+//! The handle on bytes: opening a store, executing operations and asking about them.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::options::Options;
+use super::snapshot::Snapshot;
+use crate::clock::{ClockReport, Timestamp};
+use crate::engine::commit::counters::Counters;
+use crate::engine::commit::lookup;
+use crate::engine::commit::lookup::{Mismatches, Status};
+use crate::engine::commit::shared::Shared;
+use crate::engine::commit::transaction::{Handler, Write};
+use crate::engine::commit::writer::Provisional;
+use crate::engine::config::{Access, Config};
+use crate::engine::core::{Engine, Work};
+use crate::engine::open::open;
+use crate::engine::threads::Worker;
+use crate::engine::upkeep::scheduler::Sweeping;
+use crate::error::{Error, Result};
+use crate::fingerprint::Operation;
+use crate::limits::Limits;
+use crate::model::{Difference, OnProgress, OperationId, Recovery, Reply};
+use crate::rebuild::inspect::with_progress;
+use crate::records::refusals::record::RefusedRetry;
+use crate::storage::{
+    Database, Disk, FileVolume, MemoryVolume, Metered, Settings, Volume, Written,
+};
+use crate::sync::lock;
+
+/// An open store, on bytes. Clones are cheap and share it; dropping the last one closes it.
+///
+/// Each method has the rules and the errors of the typed [`Store`](crate::Store)'s method of the same name.
+#[derive(Clone)]
+pub struct Store(pub(super) Arc<Open>);
+
+pub(super) struct Open {
+    pub worker: Arc<Worker>,
+    pub volume: Arc<dyn Volume>,
+    pub settings: Settings,
+    pub format: u32,
+    recovery: Recovery,
+    pub is_read_only: bool,
+    pub snapshots: Arc<()>,
+    pub written: Written,
+    pub progress: Option<OnProgress>,
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        let _nobody_to_tell = self.worker.stop().then(|| self.worker.close());
+    }
+}
+
+impl Store {
+    /// Opens the store at `path`, as [`Options::open`] does.
+    pub fn open(path: &Path, options: &Options) -> Result<Self> {
+        let volume = FileVolume::new(path).map_err(Error::from);
+        volume
+            .and_then(|volume| Self::on(Arc::new(volume), &options.0))
+            .map_err(|error| error.opening(path))
+    }
+
+    /// Makes a store that lives in memory, for tests.
+    pub fn open_in_memory(options: &Options) -> Result<Self> {
+        let mut config = options.0.clone();
+        // A test makes many stores, and should not wait for a large journal in each.
+        config.settings.journal_bytes.get_or_insert(256 << 10);
+        Self::on(Arc::new(MemoryVolume::default()), &config)
+    }
+
+    /// As [`Options::open_copy_in_memory`].
+    pub fn open_copy_in_memory(&self, options: &Options) -> Result<Self> {
+        let mut engine = self.worker()?.lock.acquire()?;
+        engine.writer.check_writable()?;
+        engine.writer.flush().with_file(Database::quiesce)?;
+        let disk = engine.writer.disk();
+        let mut bytes = vec![0; usize::try_from(disk.size()?).map_err(std::io::Error::other)?];
+        disk.read(0, &mut bytes)?;
+        drop(engine);
+        Self::on(Arc::new(MemoryVolume::holding(bytes)), &options.0)
+    }
+
+    pub(crate) fn on(volume: Arc<dyn Volume>, config: &Config) -> Result<Self> {
+        let written = Written::default();
+        let volume: Arc<dyn Volume> = Arc::new(Metered(volume, written.clone()));
+        let engine = open(&volume, config)?;
+        let (recovery, format) = (engine.recovery.clone(), engine.format);
+        let read_only = config.access == Access::ReadOnly;
+        let worker = Worker::new(engine, config.sweeping == Sweeping::Always && !read_only)?;
+        let progress = config.progress.clone();
+        Ok(Self(Arc::new(Open {
+            worker,
+            volume,
+            settings: config.settings,
+            format,
+            recovery,
+            is_read_only: read_only,
+            snapshots: Arc::default(),
+            written,
+            progress,
+        })))
+    }
+
+    /// Runs `handler` if the operation's id is new, and commits its receipt together with its writes. If the id has a
+    /// receipt for the same intent, that is replayed instead. See [`Store::execute`](crate::Store::execute).
+    pub fn execute(&self, operation: Operation<'_>, handler: Handler<'_>) -> Result<Reply> {
+        let Worker { shared, lock, .. } = &**self.worker()?;
+        shared.answer(shared.prepare(operation).and_then(|operation| {
+            // An id with a durable record is answered without waiting for the writer.
+            if let Some(answer) = lookup::answer_if_recorded(shared, &operation) {
+                return answer;
+            }
+            let answer = lock.acquire()?.execute(operation, &mut Mismatches::default(), handler);
+            // Releasing the lock, at the end of the line above, is what commits the group.
+            answer.wait()
+        }))
+    }
+
+    /// As [`Store::write`](crate::Store::write).
+    pub fn write(&self, write: Write<'_>) -> Result<()> {
+        self.step(|engine| engine.write(write))
+    }
+
+    /// As [`write`](Self::write), for the library's own tables.
+    pub(crate) fn write_own(&self, work: Work, write: Write<'_>) -> Result<()> {
+        self.step(|engine| engine.write_own(work, write))
+    }
+
+    /// As [`Store::snapshot`](crate::Store::snapshot).
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        Ok(Snapshot { state: self.read(Shared::state)?, _token: self.0.snapshots.clone() })
+    }
+
+    /// As [`Store::status`](crate::Store::status).
+    pub fn status(&self, id: &OperationId) -> Result<Status> {
+        self.read(|shared| lookup::status(shared, id))
+    }
+
+    /// As [`Store::counters`](crate::Store::counters).
+    #[must_use]
+    pub fn counters(&self) -> Counters {
+        self.0.worker.shared.counters()
+    }
+
+    /// As [`Store::recovery`](crate::Store::recovery).
+    #[must_use]
+    pub fn recovery(&self) -> &Recovery {
+        &self.0.recovery
+    }
+
+    /// As [`Store::limits`](crate::Store::limits).
+    #[must_use]
+    pub fn limits(&self) -> Limits {
+        self.0.worker.shared.limits
+    }
+
+    /// As [`Store::close`](crate::Store::close).
+    pub fn close(&self) -> Result<()> {
+        let worker = self.worker()?;
+        worker.stop();
+        worker.close()
+    }
+
+    pub(crate) fn waiting_callers(&self) -> usize {
+        self.0.worker.lock.waiting()
+    }
+
+    pub(crate) fn tick(&self) -> Result<()> {
+        self.worker()?.lock.acquire().map(|mut engine| _ = engine.upkeep_when_idle())
+    }
+
+    /// Runs `step` under the writer lock, and waits for its commit once the lock is released.
+    pub(super) fn step<A>(&self, step: impl FnOnce(&mut Engine) -> Provisional<A>) -> Result<A> {
+        let answer = step(&mut *self.worker()?.lock.acquire()?);
+        answer.wait()
+    }
+
+    /// Fails if one of the store's own handlers is calling.
+    pub(crate) fn worker(&self) -> Result<&Arc<Worker>> {
+        self.0.worker.lock.check_outside()?;
+        Ok(&self.0.worker)
+    }
+
+    /// Reads again if the writer has had a failure or damage to deal with.
+    pub(super) fn read<T>(&self, read: impl Fn(&Shared) -> Result<T>) -> Result<T> {
+        let Worker { shared, lock, .. } = &**self.worker()?;
+        match read(shared) {
+            Err(_) if shared.condition.trouble().is_some() => {
+                drop(lock.acquire()?);
+                read(shared)
+            }
+            read => read,
+        }
+    }
+
+    /// A snapshot for a read that passes over the log `passes` times, and reports its progress.
+    pub(super) fn long_read(&self, passes: u64) -> Result<Snapshot> {
+        let snapshot = self.snapshot()?;
+        Ok(Snapshot {
+            state: with_progress(snapshot.state, self.0.progress.as_ref(), passes)?,
+            ..snapshot
+        })
+    }
+
+    pub(super) fn disk(&self) -> Result<Arc<dyn Disk>> {
+        Ok(self.worker()?.lock.acquire()?.writer.disk())
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Store").field(&self.0.volume).finish()
+    }
+}
+
+impl Store {
+    /// As [`Store::explain`](crate::Store::explain).
+    pub fn explain(&self, operation: Operation<'_>) -> Result<Vec<Difference>> {
+        let operation = operation.prepare(&self.worker()?.shared.limits, true)?;
+        self.read(|shared| lookup::differences(shared, &operation))
+    }
+
+    /// As [`Store::refusals`](crate::Store::refusals).
+    #[must_use]
+    pub fn refusals(&self) -> Vec<RefusedRetry> {
+        lock(&self.0.worker.shared.refusals).newest_first()
+    }
+
+    #[cfg(feature = "http-server")]
+    pub(crate) fn explains(&self) -> bool {
+        self.0.worker.shared.explains
+    }
+}
+
+impl Store {
+    /// As [`Store::clock`](crate::Store::clock).
+    pub fn clock(&self) -> Result<ClockReport> {
+        Ok(self.worker()?.shared.clocks.report())
+    }
+
+    /// As [`Store::vouch_for_date`](crate::Store::vouch_for_date).
+    pub fn vouch_for_date(&self) -> Result<()> {
+        self.worker()?.lock.acquire()?.vouch_for_date()
+    }
+
+    /// As [`Store::lift_dates`](crate::Store::lift_dates).
+    pub fn lift_dates(&self, dates: RangeInclusive<Timestamp>) -> Result<()> {
+        self.worker()?.lock.acquire()?.lift_dates(dates)
+    }
+
+    /// As [`Store::generate_key`](crate::Store::generate_key).
+    pub fn generate_key(&self) -> Result<String> {
+        self.0.worker.shared.clocks.generate_key()
+    }
+
+    pub(crate) fn is_stale(&self, issued: Timestamp, window: Duration) -> bool {
+        self.0.worker.shared.now().is_stale(issued, window)
+    }
+}

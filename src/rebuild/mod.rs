@@ -1,0 +1,11 @@
+//! Work on a whole store, from a snapshot and in bounded memory: copying, repairing, salvaging, verifying, exporting and importing.
+
+pub(crate) mod copy;
+#[cfg(feature = "export")]
+pub(crate) mod export;
+#[cfg(feature = "export")]
+pub(crate) mod import;
+pub(crate) mod inspect;
+pub(crate) mod lost_meta;
+pub(crate) mod repair;
+pub(crate) mod salvage;

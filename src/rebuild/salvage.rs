@@ -1,0 +1,163 @@
+//! Makes a sound store of all that can be read in a damaged one: a repair of a copy, which stops at nothing.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use super::copy::{Source, copy_then};
+use super::inspect::ensure_sound;
+use super::repair::ReadClocks;
+use super::{lost_meta, repair};
+use crate::clock::{Clock, Origin};
+use crate::error::{Error, Refusal, Result};
+use crate::model::id::random;
+use crate::model::{Epoch, LostIds, LostRows, Repair};
+use crate::records::receipts::index::tail_ids;
+use crate::records::receipts::log::{Log, LogEntry};
+use crate::records::repair::{RepairContext, unless_damaged};
+use crate::records::rows::lost;
+use crate::state::{IdHash, Manifest, Seq, UntracedRange};
+use crate::storage::{Disk, KeySpan, Remains, Settings, TableId};
+
+/// Writes a sound store into the empty file `to`.
+pub(crate) fn salvage(
+    remains: &Remains,
+    to: Arc<dyn Disk>,
+    lost_ids: LostIds,
+    settings: Settings,
+    clock: &dyn Clock,
+    clocks: ReadClocks<'_>,
+) -> Result<Repair> {
+    let tables = &remains.tables;
+    let known_header = lost_meta::header(tables, remains.identity.as_deref())?;
+    let header = known_header.map_or_else(|| lost_meta::new_header(tables), Ok)?;
+    let stored = unless_damaged(Manifest::load(tables))?;
+    let has_own_records = stored.is_some() && known_header.is_some();
+    let known =
+        stored.map_or_else(|| lost_meta::old_manifest(tables), |stored| Ok(Some(stored)))?;
+    let has_manifest = known.is_some();
+    let manifest = known
+        .map_or_else(|| random().map(|epoch| Manifest::new(Epoch(epoch), clock.wall())), Ok)?;
+
+    copy_then(Source::Mended(tables), header, to, settings, |database| {
+        if known_header.is_none() {
+            lost_meta::drop_hashes(database)?;
+        }
+        let mut repair = repair::begin(database, header, manifest, clocks)?;
+        (repair.is_salvage, repair.source) = (true, Some(tables.clone()));
+        repair.report.damage.clone_from(&remains.problems);
+        if !has_own_records {
+            // An older schema may not know that some revisions have no receipt.
+            Arc::make_mut(&mut repair.manifest.schema).has_writes_without_ids = true;
+            let kept = if has_manifest { "older ones" } else { "the defaults" };
+            repair.note_damage(format!(
+                "the manifest is lost, so the policy and the schema version are {kept}"
+            ));
+            let has_gaps =
+                known_header.is_none() || repair.gaps_in(TableId::Segments).next().is_some();
+            if !has_gaps || known_header.is_none() || !has_manifest {
+                lost_meta::list_segments(&mut repair, has_gaps)?;
+            }
+        }
+        if !has_own_records || remains.has_lost_commits {
+            repair.add_untraced(UntracedRange::new(0, None, repair.latest_time()));
+        }
+        repair.commit()?;
+        for KeySpan { start, end } in remains.uncleared_rows.clone() {
+            repair.edits.clear(TableId::Rows, start..end.unwrap_or_default());
+        }
+        lost::add(&mut repair, remains.uncleared_rows.clone());
+        give_up_commits(&mut repair, &remains.unapplied)?;
+        repair::repair_records(&mut repair)?;
+        settle(&mut repair, lost_ids, remains.is_end_in_doubt)?;
+        let report = repair::finish(repair)?;
+        ensure_sound(&Log::load_state(database.tables()?)?).map(|()| report)
+    })
+}
+
+/// Nothing of a commit after a lost one is applied. But its ids have run, and the rows that it wrote
+/// are stale as they stand.
+fn give_up_commits(
+    repair: &mut RepairContext<'_>,
+    edits: &BTreeMap<(TableId, Vec<u8>), Option<Vec<u8>>>,
+) -> Result<()> {
+    let (state, header) = (repair.state.clone(), repair.state.header);
+    let (mut ids, mut claims, mut rows) = (BTreeMap::new(), Vec::new(), Vec::new());
+    for ((table, key), value) in edits {
+        if state.read(*table).get(key, |stored| Ok(stored.to_vec()))? == *value {
+            continue;
+        }
+        match (*table, value) {
+            (TableId::Log, Some(value)) => {
+                ids.extend(
+                    LogEntry::new(key, value).and_then(|it| Ok((it.seq, it.hash(&header)?))),
+                );
+            }
+            (TableId::Rows, _) => {
+                repair.edits.remove(TableId::Rows, key.clone());
+                rows.push(KeySpan::only(key));
+            }
+            (TableId::Outbox, Some(value)) => repair
+                .report
+                .lost_effects
+                .extend(crate::records::outbox::repair::name(&header, key, value)),
+            (TableId::Claims, _) => {
+                let stored = state.read(*table).get(key, |it| Ok(it.to_vec()))?;
+                claims.extend(
+                    value
+                        .iter()
+                        .chain(&stored)
+                        .find_map(|it| crate::records::claims::record::decode(key, it).ok()),
+                );
+            }
+            _ => {}
+        }
+    }
+    lost::add(repair, rows);
+
+    // As second traces of receipts that are missing, they come to be expired.
+    let mut traces = unless_damaged(tail_ids::all(&state))?.unwrap_or_default();
+    traces.extend(ids.split_off(&state.manifest.sealed));
+    let traced = HashSet::<IdHash>::from_iter(traces.values().copied());
+    for (hash, claim) in claims {
+        crate::records::claims::record::add_edits(hash, None, &mut repair.edits);
+        if !traced.contains(&hash) {
+            let next =
+                traces.last_key_value().map_or(Seq(0), |(seq, _)| seq.next()).max(state.head.next);
+            traces.insert(next, hash);
+        }
+        repair.report.lost_claims.push(claim.intent.id);
+    }
+    if !edits.is_empty() {
+        repair.edits.clear(TableId::TailIds, Seq(0).key().to_vec()..Seq::LIMIT.key().to_vec());
+        traces.into_iter().for_each(|(seq, hash)| tail_ids::add(seq, &[hash], &mut repair.edits));
+    }
+    repair.commit()
+}
+
+/// Has somebody agree to the ids that are in doubt, and starts an epoch if anything is lost.
+fn settle(repair: &mut RepairContext<'_>, lost_ids: LostIds, is_end_in_doubt: bool) -> Result<()> {
+    let RepairContext { report, losses, manifest, .. } = repair;
+    report.untraced_ids = None;
+    report.lost_rows = losses.rows.iter().map(LostRows::from).collect();
+    let mut doubts = Vec::from_iter(losses.doubts.iter_mut().filter(|doubt| !doubt.is_accepted));
+    // What could be counted says best when the loss began.
+    let is_counted = doubts.iter().any(|doubt| doubt.count > 0);
+    for doubt in &mut doubts {
+        if doubt.count > 0 || !is_counted {
+            report.add_untraced(doubt.count, doubt.since());
+        }
+        doubt.is_accepted = true;
+    }
+    if let Some(ids) = report.untraced_ids {
+        if lost_ids == LostIds::Refuse {
+            return Err(Error::refused(Refusal::LostIds(ids)));
+        }
+        manifest.origin = Origin::Restored;
+    }
+    if is_end_in_doubt || *report != (Repair { damage: report.damage.clone(), ..Repair::default() })
+    {
+        manifest.epoch = Epoch(random()?);
+        report.new_epoch = Some(manifest.epoch);
+    }
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! What a kind of record provides, so that work on a whole store can loop over the kinds.
+
+use std::fmt::Debug;
+
+#[cfg(feature = "export")]
+use super::lines::LineWriter;
+use super::repair::RepairContext;
+use crate::clock::Now;
+use crate::error::{Error, Result};
+use crate::model::{MAX_PROBLEMS, Stats};
+use crate::state::State;
+use crate::storage::TableId;
+
+/// One kind of record. Its folder holds all that depends on its bytes.
+pub(crate) trait RecordKind {
+    /// Notes every damaged record in `found`. Only other failures are errors.
+    fn verify(&self, state: &State, found: &mut Verification) -> Result<()>;
+
+    /// Makes its records agree again with one another, and notes what is lost.
+    fn repair(&self, repair: &mut RepairContext<'_>) -> Result<()>;
+
+    /// Fills in its part of `stats`, if it has one.
+    fn measure(&self, _state: &State, _now: Now, _stats: &mut Stats) -> Result<()> {
+        Ok(())
+    }
+
+    /// Writes its lines of an export, if it has any.
+    #[cfg(feature = "export")]
+    fn export(&self, _state: &State, _out: &mut LineWriter<'_>) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// What verification found.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct Verification {
+    /// The receipts that were read.
+    pub receipts: u64,
+    /// The application's rows that were read.
+    pub rows: u64,
+    /// What is damaged, one sentence each, up to 100 of them.
+    pub problems: Vec<String>,
+    /// The receipts that a repair has given up, and whose retries fail until they have aged out.
+    pub(crate) lost_receipts: u64,
+}
+
+impl Verification {
+    /// Whether nothing is damaged.
+    #[must_use]
+    pub fn is_sound(&self) -> bool {
+        self.problems.is_empty()
+    }
+
+    /// Notes damage and goes on. Any other error ends the verification.
+    pub(crate) fn note(&mut self, checked: Result<()>) -> Result<()> {
+        let problem = match checked {
+            Err(Error::Damaged(problem)) => problem,
+            other => return other,
+        };
+        if self.problems.len() < MAX_PROBLEMS && !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
+        Ok(())
+    }
+
+    /// Checks each record of a table, and that none is lost. Returns their number.
+    pub(crate) fn check_table(
+        &mut self,
+        state: &State,
+        table: TableId,
+        mut check: impl FnMut(&[u8], &[u8]) -> Result<()>,
+    ) -> Result<u64> {
+        let mut count = 0;
+        let scanned = state.each_record(table, |key, value| {
+            count += 1;
+            self.note(check(key, value))
+        });
+        self.note(scanned)?;
+        Ok(count)
+    }
+}

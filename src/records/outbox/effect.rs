@@ -1,0 +1,158 @@
+//! What a handler asks to be sent once it has committed.
+
+use std::fmt;
+use std::hash::Hash;
+
+use sha2::{Digest, Sha256};
+use uuid::{Builder, Uuid};
+
+use crate::clock::Timestamp;
+use crate::error::{Error, Result};
+use crate::limits;
+use crate::model::OperationId;
+use crate::state::Seq;
+
+const MAX_LANE_BYTES: usize = 1024;
+
+/// Names one effect among those of all stores. It displays as a UUID of version 8.
+///
+/// It derives from the store's random id, the operation's id and the effect's position among
+/// that operation's. So it is the same at every attempt to deliver it, and after a restore.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EffectId(Uuid);
+
+impl EffectId {
+    pub(crate) fn derive(store_id: &[u8; 16], operation: &OperationId, position: u32) -> Self {
+        let mut hash = Sha256::new_with_prefix(store_id);
+        for name in [operation.scope(), operation.key()] {
+            hash.update([name.len() as u8]);
+            hash.update(name);
+        }
+        hash.update(position.to_be_bytes());
+        let digest: [u8; 32] = hash.finalize().into();
+        Self(Builder::from_custom_bytes(std::array::from_fn(|at| digest[at])).into_uuid())
+    }
+}
+
+impl fmt::Display for EffectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Debug for EffectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "EffectId({self})")
+    }
+}
+
+/// An effect's place in commit order: its receipt's position in the log, and its own position
+/// among that operation's effects.
+pub(crate) type Order = (Seq, u32);
+
+/// What a relay has noted of an effect that it could not deliver.
+#[derive(Clone)]
+pub(crate) struct Failures {
+    pub order: Order,
+    pub count: u32,
+    pub last_error: String,
+}
+
+/// An effect that is in the outbox.
+#[derive(Clone)]
+pub struct Effect {
+    pub(crate) id: EffectId,
+    pub(crate) lane: String,
+    pub(crate) order: Order,
+    pub(crate) operation: OperationId,
+    pub(crate) recorded_at: Timestamp,
+    pub(crate) body: Vec<u8>,
+    pub(crate) parked: Option<String>,
+    pub(crate) is_lost: bool,
+    pub(crate) failures: Option<Failures>,
+}
+
+impl Effect {
+    /// Its id. Send it along, so that the receiver can drop duplicates.
+    #[must_use]
+    pub fn id(&self) -> EffectId {
+        self.id
+    }
+
+    /// Its lane. Effects of one lane are delivered in the order of their commits.
+    #[must_use]
+    pub fn lane(&self) -> &str {
+        &self.lane
+    }
+
+    /// The bytes to send.
+    #[must_use]
+    pub fn body(&self) -> &[u8] {
+        &self.body
+    }
+
+    /// The operation that emitted it.
+    #[must_use]
+    pub fn operation(&self) -> &OperationId {
+        &self.operation
+    }
+
+    /// What the wall clock read when it was emitted.
+    #[must_use]
+    pub fn recorded_at(&self) -> Timestamp {
+        self.recorded_at
+    }
+
+    /// Whether damage has taken its body. It stays parked until it is [given up](crate::Store::confirm_effects).
+    #[must_use]
+    pub fn is_lost(&self) -> bool {
+        self.is_lost
+    }
+
+    /// Why it was parked, if it is.
+    #[must_use]
+    pub fn parked(&self) -> Option<&str> {
+        self.parked.as_deref()
+    }
+
+    /// How often a relay has tried it in vain, unless it is parked. That is saved only now and then, so after a crash and
+    /// in another process it may be less.
+    #[must_use]
+    pub fn attempts(&self) -> u32 {
+        self.failures.as_ref().map_or(0, |it| it.count)
+    }
+
+    /// Why the last of those attempts failed, or why it was parked.
+    #[must_use]
+    pub fn last_error(&self) -> Option<&str> {
+        self.parked().or(self.failures.as_ref().map(|it| &*it.last_error))
+    }
+}
+
+/// Leaves out the attempts, which are no part of the effect.
+impl PartialEq for Effect {
+    fn eq(&self, other: &Effect) -> bool {
+        let fixed = |it: &Self| (it.id, it.order, it.recorded_at, it.is_lost);
+        fixed(self) == fixed(other)
+            && (&self.lane, &self.body, &self.parked) == (&other.lane, &other.body, &other.parked)
+    }
+}
+
+impl Eq for Effect {}
+
+/// Leaves out the body, which may be private.
+impl fmt::Debug for Effect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Effect")
+            .field("id", &self.id)
+            .field("lane", &self.lane)
+            .field("operation", &self.operation)
+            .field("parked", &self.parked)
+            .finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn check_lane(lane: &str) -> Result<()> {
+    limits::check("a lane's name", lane.len(), MAX_LANE_BYTES, "bytes")?;
+    if lane.trim().is_empty() { Err(Error::invalid("lane", "it is blank")) } else { Ok(()) }
+}

@@ -1,0 +1,67 @@
+//! Effects in an export.
+
+use serde::{Deserialize, Serialize};
+
+use super::effect::{Effect, EffectId};
+use super::{edits, record};
+use crate::clock::Timestamp;
+use crate::error::Result;
+use crate::model::OperationId;
+use crate::records::lines::{Base64, Import, LineWriter};
+use crate::state::{Seq, State};
+use crate::storage::TableId;
+
+pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
+    state.each_record(TableId::Outbox, |key, value| {
+        out.write("effect", &EffectLine::from(record::decode(&state.header, key, value)?))
+    })
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct EffectLine {
+    lane: String,
+    receipt_position: u64,
+    position: u32,
+    scope: String,
+    key: String,
+    recorded_at: i64,
+    body: Base64,
+    parked: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    lost: bool,
+}
+
+impl From<Effect> for EffectLine {
+    fn from(effect: Effect) -> Self {
+        Self {
+            lane: effect.lane,
+            receipt_position: effect.order.0.0,
+            position: effect.order.1,
+            scope: effect.operation.scope().to_owned(),
+            key: effect.operation.key().to_owned(),
+            recorded_at: effect.recorded_at.unix_millis(),
+            body: Base64(effect.body),
+            parked: effect.parked,
+            lost: effect.is_lost,
+        }
+    }
+}
+
+impl EffectLine {
+    pub fn import(self, import: &mut Import) -> Result<()> {
+        let operation = OperationId::new(self.scope, self.key)?;
+        let effect = Effect {
+            id: EffectId::derive(&import.header.store_id, &operation, self.position),
+            lane: self.lane,
+            order: (Seq(self.receipt_position), self.position),
+            operation,
+            recorded_at: Timestamp::from_unix_millis(self.recorded_at),
+            body: self.body.0,
+            parked: self.parked,
+            is_lost: self.lost,
+            failures: None,
+        };
+        edits::add(&effect, &mut import.edits);
+        Ok(())
+    }
+}

@@ -1,0 +1,120 @@
+//! An effect in the outbox, under its lane and its place in commit order, and the pin by which
+//! its receipt knows of it.
+
+use std::ops::Range;
+
+use bincode::{BorrowDecode, Encode};
+
+use super::effect::{Effect, EffectId, Order};
+use crate::clock::Timestamp;
+use crate::codec::StoredKey;
+use crate::codec::key::{read_escaped, write_escaped};
+use crate::error::Result;
+use crate::model::OperationId;
+use crate::records::receipts::pins::Pin;
+use crate::state::{Header, Seq};
+use crate::storage::{Record, SMALL, TableId, frame};
+
+#[derive(Encode, BorrowDecode)]
+struct Stored<'a> {
+    scope: &'a str,
+    key: &'a str,
+    recorded_at: i64,
+    body: &'a [u8],
+    parked: Option<&'a str>,
+}
+
+pub(super) fn key(lane: &str, order: Order) -> Vec<u8> {
+    with_order(&lane_prefix(lane), order)
+}
+
+/// The keys of a lane's effects, or of those that come `after` one.
+pub(super) fn keys(lane: &str, after: Option<Order>) -> Range<Vec<u8>> {
+    let prefix = lane_prefix(lane);
+    let start = after.map_or(prefix.to_vec(), |order| [key(lane, order), vec![0]].concat());
+    start..past_lane(&prefix)
+}
+
+/// The least key after all that are in the lane of `key`.
+pub(super) fn past_lane(key: &[u8]) -> Vec<u8> {
+    key.iter().copied().take_while(|&byte| byte != 0).chain([1]).collect()
+}
+
+pub(super) fn encode(effect: &Effect) -> Record {
+    let stored = Stored {
+        scope: effect.operation.scope(),
+        key: effect.operation.key(),
+        recorded_at: effect.recorded_at.unix_millis(),
+        body: &effect.body,
+        parked: effect.parked(),
+    };
+    let key = key(&effect.lane, effect.order);
+    let value = match effect.is_lost {
+        true => frame::seal_encoded(TableId::Outbox, &key, 80, &(stored, true)),
+        false => frame::seal_encoded(TableId::Outbox, &key, effect.body.len() + 80, &stored),
+    };
+    (key, value)
+}
+
+pub(super) fn decode(header: &Header, key: &[u8], value: &[u8]) -> Result<Effect> {
+    let (stored, is_lost) = frame::open_extended::<Stored<'_>, bool>(TableId::Outbox, key, value)?;
+    let (lane, order) = decode_key(key)?;
+    let operation = OperationId::new(stored.scope, stored.key)
+        .map_err(|_| frame::malformed(TableId::Outbox, key))?;
+    Ok(Effect {
+        id: EffectId::derive(&header.store_id, &operation, order.1),
+        lane,
+        order,
+        operation,
+        recorded_at: Timestamp::from_unix_millis(stored.recorded_at),
+        body: stored.body.to_vec(),
+        parked: stored.parked.map(str::to_owned),
+        is_lost: is_lost.unwrap_or(false),
+        failures: None,
+    })
+}
+
+/// The lane of an effect, and whether it is parked. The body is not copied.
+pub(super) fn decode_standing(key: &[u8], value: &[u8]) -> Result<(String, bool)> {
+    let stored = frame::open_extended::<Stored<'_>, bool>(TableId::Outbox, key, value);
+    // Damage is for the read of the lane to meet.
+    Ok((decode_key(key)?.0, stored.is_ok_and(|it| it.0.parked.is_some())))
+}
+
+pub(super) fn decode_key(key: &[u8]) -> Result<(String, Order)> {
+    let mut rest = key;
+    let lane = read_escaped(&mut rest).and_then(|lane| String::from_utf8(lane).ok());
+    lane.zip(read_order(rest)).ok_or_else(|| frame::malformed(TableId::Outbox, key))
+}
+
+pub(super) fn pin_key(order: Order) -> Vec<u8> {
+    with_order(&[Pin::Effect as u8], order)
+}
+
+pub(super) fn encode_pin(effect: &Effect) -> Record {
+    let key = pin_key(effect.order);
+    let value = frame::seal_encoded(TableId::Pins, &key, effect.lane.len() + 3, &effect.lane());
+    (key, value)
+}
+
+/// Returns the lane and the place of the effect that the pin stands for.
+pub(super) fn decode_pin<'a>(key: &[u8], value: &'a [u8]) -> Result<(&'a str, Order)> {
+    let lane = frame::open_decoded::<_, SMALL>(TableId::Pins, key, value)?;
+    let order = key.strip_prefix(&[Pin::Effect as u8]).and_then(read_order);
+    Ok((lane, order.ok_or_else(|| frame::malformed(TableId::Pins, key))?))
+}
+
+fn lane_prefix(lane: &str) -> StoredKey {
+    let mut prefix = StoredKey::new();
+    write_escaped(lane.as_bytes(), &mut prefix);
+    prefix
+}
+
+fn with_order(prefix: &[u8], (receipt, position): Order) -> Vec<u8> {
+    [prefix, &receipt.key(), &position.to_be_bytes()].concat()
+}
+
+fn read_order(bytes: &[u8]) -> Option<Order> {
+    let (receipt, position) = bytes.split_at_checked(8)?;
+    Some((Seq::from_key(receipt).ok()?, u32::from_be_bytes(position.try_into().ok()?)))
+}

@@ -1,0 +1,178 @@
+//! The lines of receipts, links and tombstones.
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::{StoreTime, Timestamp};
+use crate::codec::Encoded;
+use crate::error::Result;
+use crate::model::{
+    Epoch, Fingerprint, Intent, Issue, OperationId, Outcome, Outline, Receipt, Rejection, Review,
+    Revision,
+};
+use crate::records::lines::{Base64, Hex};
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct TombstoneLine {
+    pub hash: Hex<12>,
+    pub dated: Option<Dated>,
+}
+
+#[derive(Serialize, Deserialize, Clone, Copy)]
+pub(crate) struct Dated {
+    pub issued_at: i64,
+    pub recorded_by: StoreTime,
+}
+
+/// It follows the line of the receipt that it leads to.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct LinkLine {
+    pub position: u64,
+    pub key: String,
+    pub resolves: bool,
+    pub corrects: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ReceiptLine {
+    pub position: u64,
+    #[serde(flatten)]
+    intent: IntentLine<true>,
+    epoch: Hex<8>,
+    store_revision: u64,
+    recorded_at: i64,
+    store_time: StoreTime,
+    result_version: u32,
+    outcome: OutcomeLine,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detail: Option<Base64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    compact: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub open_review: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum OutcomeLine {
+    Accepted { result: Base64 },
+    Rejected { rule: String, help: Base64 },
+    NeedsReview { base: Base64, between: Base64, resolutions: Vec<String> },
+}
+
+impl ReceiptLine {
+    pub fn new(position: u64, receipt: Receipt, open_review: bool) -> Self {
+        Self {
+            position,
+            intent: receipt.intent.into(),
+            epoch: Hex(receipt.epoch.0),
+            store_revision: receipt.store_revision.get(),
+            recorded_at: receipt.recorded_at.unix_millis(),
+            store_time: receipt.store_time,
+            result_version: receipt.result_version,
+            outcome: match receipt.outcome {
+                Outcome::Accepted(result) => {
+                    OutcomeLine::Accepted { result: Base64(result.0.into_vec()) }
+                }
+                Outcome::Rejected(Rejection { rule, help }) => {
+                    OutcomeLine::Rejected { rule, help: Base64(help.0.into_vec()) }
+                }
+                Outcome::NeedsReview(Review { base, between, resolutions }) => {
+                    OutcomeLine::NeedsReview {
+                        base: Base64(base.0.into_vec()),
+                        between: Base64(between.0.into_vec()),
+                        resolutions,
+                    }
+                }
+            },
+            detail: receipt.detail.map(|detail| Base64(detail.0.into_vec())),
+            compact: receipt.compact,
+            open_review,
+        }
+    }
+
+    pub fn into_receipt(self) -> Result<Receipt> {
+        Ok(Receipt {
+            intent: self.intent.into_intent()?,
+            epoch: Epoch(self.epoch.0),
+            store_revision: Revision::new(self.store_revision),
+            recorded_at: Timestamp::from_unix_millis(self.recorded_at),
+            store_time: self.store_time,
+            result_version: self.result_version,
+            outcome: match self.outcome {
+                OutcomeLine::Accepted { result } => Outcome::Accepted(Encoded(result.0.into())),
+                OutcomeLine::Rejected { rule, help } => {
+                    Outcome::Rejected(Rejection { rule, help: Encoded(help.0.into()) })
+                }
+                OutcomeLine::NeedsReview { base, between, resolutions } => {
+                    Outcome::NeedsReview(Review {
+                        base: Encoded(base.0.into()),
+                        between: Encoded(between.0.into()),
+                        resolutions,
+                    })
+                }
+            },
+            detail: self.detail.map(|detail| Encoded(detail.0.into())),
+            compact: self.compact,
+        })
+    }
+}
+
+/// A `TERSE` line leaves out the members that are null or false.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct IntentLine<const TERSE: bool> {
+    scope: String,
+    key: String,
+    #[serde(skip_serializing_if = "Self::leaves_out")]
+    issued_at: Option<i64>,
+    #[serde(default, skip_serializing_if = "Self::leaves_out")]
+    dated: bool,
+    kind: String,
+    payload_version: u32,
+    fingerprint: Hex<32>,
+    #[serde(skip_serializing_if = "Self::leaves_out")]
+    resolves: Option<String>,
+    #[serde(skip_serializing_if = "Self::leaves_out")]
+    corrects: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outline: Option<Base64>,
+}
+
+impl<const TERSE: bool> From<Intent> for IntentLine<TERSE> {
+    fn from(intent: Intent) -> Self {
+        Self {
+            scope: intent.id.scope().to_owned(),
+            key: intent.id.key().to_owned(),
+            issued_at: intent.issue.time().map(Timestamp::unix_millis),
+            dated: matches!(intent.issue, Issue::Dated(_)),
+            kind: intent.kind,
+            payload_version: intent.payload_version,
+            fingerprint: Hex(intent.fingerprint.0),
+            resolves: intent.resolves,
+            corrects: intent.corrects,
+            outline: intent.outline.map(|outline| Base64(outline.0.into_vec())),
+        }
+    }
+}
+
+impl<const TERSE: bool> IntentLine<TERSE> {
+    pub fn into_intent(self) -> Result<Intent> {
+        let issued_at = self.issued_at.map(Timestamp::from_unix_millis);
+        Ok(Intent {
+            id: OperationId::new(self.scope, self.key)?,
+            issue: issued_at
+                .map_or(Issue::Unknown, if self.dated { Issue::Dated } else { Issue::Stated }),
+            kind: self.kind,
+            payload_version: self.payload_version,
+            fingerprint: Fingerprint(self.fingerprint.0),
+            resolves: self.resolves,
+            corrects: self.corrects,
+            outline: self.outline.map(|it| Outline(it.0.into())),
+        })
+    }
+
+    fn leaves_out<T: Default + PartialEq>(value: &T) -> bool {
+        TERSE && *value == T::default()
+    }
+}

@@ -1,0 +1,212 @@
+//! A segment: the ids of one stretch of the log, sorted by hash, with a filter. It is written
+//! once and never changed; a rewrite gets a new id, so that no stale page can pass for its own.
+
+use std::fmt::Debug;
+use std::ops::{Range, RangeInclusive};
+
+use bincode::{Decode, Encode};
+
+use super::page;
+use super::page::{Entry, PAGE_BYTES, Slot};
+use crate::clock::StoreTime;
+use crate::error::Result;
+use crate::state::{Header, IdHash, SegmentId, Seq};
+use crate::storage::{Record, SMALL, TableId, frame};
+
+/// With eight probes, one id in 24,000 is a false hit in a full segment.
+const FILTER_BITS_PER_ENTRY: usize = 24;
+pub(crate) const FILTER_PROBES: usize = 8;
+
+/// What one entry of a full segment takes on disk, with its share of the filter.
+pub(crate) const BYTES_PER_ENTRY: u64 = 16;
+
+/// The kinds of record that make up a segment.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Part {
+    Summary = 0,
+    Filter = 1,
+    Entries = 2,
+}
+
+impl SegmentId {
+    pub fn key(self, part: Part, page: usize) -> [u8; 11] {
+        let mut key = [0; 11];
+        key[..8].copy_from_slice(&self.0.to_be_bytes());
+        key[8] = part as u8;
+        key[9..].copy_from_slice(&(page as u16).to_be_bytes());
+        key
+    }
+
+    pub fn keys(self) -> Range<Vec<u8>> {
+        self.0.to_be_bytes().to_vec()..self.next().0.to_be_bytes().to_vec()
+    }
+
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+}
+
+/// What a sweep must know of a segment's dated tombstones without reading them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct DatedTombstones {
+    pub earliest_issued: i64,
+    pub median_issued: i64,
+    /// None of them was recorded later than this.
+    pub latest_recorded: StoreTime,
+}
+
+const NEVER_FORGOTTEN: DatedTombstones = DatedTombstones {
+    earliest_issued: i64::MAX,
+    median_issued: i64::MAX,
+    latest_recorded: StoreTime(i64::MAX),
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Summary {
+    /// The stretch of the log that the entries came from. Imported tombstones come from none.
+    pub span: Range<Seq>,
+    pub entries: u32,
+    /// How many entries point into the log; the rest are tombstones.
+    pub in_log: u32,
+    pub dated: Option<DatedTombstones>,
+    /// The first hash on each page of entries.
+    fences: Vec<IdHash>,
+}
+
+impl Summary {
+    /// Summarises sorted entries, whose dated tombstones were recorded by `latest_recorded`.
+    pub fn of(span: Range<Seq>, entries: &[Entry], latest_recorded: StoreTime) -> Self {
+        Self::of_pages(span, &page::split(entries), latest_recorded)
+    }
+
+    /// The same for entries that have been cut into pages already.
+    pub fn of_pages(
+        span: Range<Seq>,
+        pages: &[impl AsRef<[Entry]>],
+        latest_recorded: StoreTime,
+    ) -> Self {
+        let entries = || pages.iter().flat_map(AsRef::as_ref);
+        let issued = entries().filter_map(|entry| match entry.slot {
+            Slot::DatedTombstone(issued) => Some(issued.unix_millis()),
+            Slot::Log(_) | Slot::Tombstone => None,
+        });
+        let mut issued: Vec<_> = issued.collect();
+        let dated = issued.iter().min().copied().map(|earliest_issued| {
+            let middle = issued.len() / 2;
+            let median_issued = *issued.select_nth_unstable(middle).1;
+            DatedTombstones { earliest_issued, median_issued, latest_recorded }
+        });
+        Self {
+            span,
+            entries: entries().count() as u32,
+            in_log: entries().filter(|entry| matches!(entry.slot, Slot::Log(_))).count() as u32,
+            dated,
+            fences: pages.iter().filter_map(|page| Some(page.as_ref().first()?.hash)).collect(),
+        }
+    }
+
+    pub fn decode(id: SegmentId, value: &[u8], header: &Header) -> Result<Self> {
+        let key = id.key(Part::Summary, 0);
+        let summary: Self = frame::open_decoded::<_, SMALL>(TableId::Segments, &key, value)?;
+        let sound = summary.span.start <= summary.span.end
+            && (1..=header.capacity()).contains(&(summary.entries as usize))
+            && summary.in_log <= summary.entries
+            && (1..=page::most_pages(summary.entries as usize)).contains(&summary.fences.len())
+            && summary.fences.is_sorted();
+        if sound { Ok(summary) } else { Err(frame::malformed(TableId::Segments, &key)) }
+    }
+
+    /// A **shadow** is the filter of tombstones that damage has taken, and the range of their hashes. An
+    /// id that it may hold and that is found nowhere else is expired. It is dated so that no release merges it.
+    pub fn is_shadow(&self) -> bool {
+        self.dated == Some(NEVER_FORGOTTEN)
+    }
+
+    /// The hashes that a page may have.
+    pub fn hashes_on(&self, page: usize) -> RangeInclusive<IdHash> {
+        self.fences[page]..=self.fences.get(page + 1).copied().unwrap_or(IdHash::MAX)
+    }
+
+    pub fn pages(&self) -> usize {
+        self.fences.len()
+    }
+
+    /// The only page that can hold `hash`.
+    pub fn page_of(&self, hash: IdHash) -> Option<usize> {
+        self.fences.partition_point(|&first| first <= hash).checked_sub(1)
+    }
+}
+
+/// Every filter of a store has this many bits, however few its entries.
+pub(crate) fn filter_bits(capacity: usize) -> usize {
+    capacity * FILTER_BITS_PER_ENTRY
+}
+
+pub(crate) fn filter_pages(capacity: usize) -> usize {
+    (filter_bits(capacity) / 8).div_ceil(PAGE_BYTES)
+}
+
+/// The bits that `hash` sets in a filter of `bits` bits.
+pub(crate) fn probes(hash: IdHash, bits: usize) -> [usize; FILTER_PROBES] {
+    let low = hash.as_number() as u64;
+    let (start, stride) = ((low >> 32) as u32, low as u32);
+    std::array::from_fn(|probe| {
+        let point = start.wrapping_add(stride.wrapping_mul(probe as u32));
+        ((u64::from(point) * bits as u64) >> 32) as usize
+    })
+}
+
+pub(crate) fn filter_of(entries: &[Entry], capacity: usize) -> Vec<u8> {
+    let bits = filter_bits(capacity);
+    let mut filter = vec![0; bits / 8];
+    for entry in entries {
+        for bit in probes(entry.hash, bits) {
+            filter[bit / 8] |= 1 << (bit % 8);
+        }
+    }
+    filter
+}
+
+/// All of a segment's records, in the order of their keys.
+pub(crate) fn encode(
+    id: SegmentId,
+    summary: &Summary,
+    filter: &[u8],
+    entries: &[Entry],
+) -> Vec<Record> {
+    encode_parts(id, summary, filter, &page::encode(entries))
+}
+
+/// Its one page is its highest hash.
+pub(crate) fn encode_shadow(
+    id: SegmentId,
+    at: Seq,
+    hashes: RangeInclusive<IdHash>,
+    filter: &[u8],
+) -> Vec<Record> {
+    let summary = Summary {
+        span: at..at,
+        entries: 1,
+        in_log: 0,
+        dated: Some(NEVER_FORGOTTEN),
+        fences: vec![*hashes.start()],
+    };
+    encode_parts(id, &summary, filter, &[hashes.end().0.to_vec()])
+}
+
+fn encode_parts(id: SegmentId, summary: &Summary, filter: &[u8], pages: &[Vec<u8>]) -> Vec<Record> {
+    let record = |part, page, body: &[u8]| {
+        let key = id.key(part, page);
+        (key.to_vec(), frame::seal(TableId::Segments, &key, body))
+    };
+    let key = id.key(Part::Summary, 0);
+    let mut records =
+        vec![(key.to_vec(), frame::seal_encoded(TableId::Segments, &key, 2048, summary))];
+    records.extend(
+        filter.chunks(PAGE_BYTES).enumerate().map(|(page, bits)| record(Part::Filter, page, bits)),
+    );
+    for (page, entries) in pages.iter().enumerate() {
+        records.push(record(Part::Entries, page, entries));
+    }
+    records
+}

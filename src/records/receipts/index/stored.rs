@@ -1,0 +1,108 @@
+//! Reads the segments of one state.
+
+use std::ops::RangeInclusive;
+
+use super::page::{Entry, Page, Slot};
+use super::segment;
+use super::segment::{Part, Summary};
+use crate::clock::StoreTime;
+use crate::error::Result;
+use crate::state::{IdHash, SegmentId, State};
+use crate::storage::{Records, SMALL, TableId, frame};
+
+pub(crate) fn summary(state: &State, id: SegmentId) -> Result<Summary> {
+    let decode = |value: &[u8]| Summary::decode(id, value, &state.header);
+    state.read(TableId::Segments).require(&id.key(Part::Summary, 0), decode)
+}
+
+pub(crate) fn filter(state: &State, id: SegmentId) -> Result<Vec<u8>> {
+    let capacity = state.header.capacity();
+    let mut filter = Vec::with_capacity(segment::filter_bits(capacity) / 8);
+    for page in 0..segment::filter_pages(capacity) {
+        let key = id.key(Part::Filter, page);
+        state.read(TableId::Segments).require(&key, |value| {
+            filter.extend_from_slice(frame::open(TableId::Segments, &key, value)?);
+            Ok(())
+        })?;
+    }
+    if filter.len() * 8 != segment::filter_bits(capacity) {
+        return Err(frame::damage(
+            TableId::Segments,
+            &id.key(Part::Filter, 0),
+            "has the wrong size",
+        ));
+    }
+    Ok(filter)
+}
+
+/// Searches a page, and checks it unless `is_confirmed` has other proof of what was found.
+pub(super) fn find(
+    state: &State,
+    id: SegmentId,
+    page: usize,
+    hash: IdHash,
+    is_confirmed: impl FnOnce(Slot) -> bool,
+) -> Result<Option<Slot>> {
+    let key = id.key(Part::Entries, page);
+    state.read(TableId::Segments).require(&key, |value| {
+        let page = Page::decode(&key, frame::unchecked_body(value));
+        let found = page.map(|page| page.find(hash));
+        if !found.as_ref().is_ok_and(|slot| slot.is_some_and(is_confirmed)) {
+            frame::open(TableId::Segments, &key, value)?;
+        }
+        found
+    })
+}
+
+/// The entries on one page.
+pub(crate) fn page(state: &State, id: SegmentId, page: usize) -> Result<Vec<Entry>> {
+    let key = id.key(Part::Entries, page);
+    state.read(TableId::Segments).require(&key, |value| {
+        Ok(Page::decode(&key, frame::open(TableId::Segments, &key, value)?)?.entries().collect())
+    })
+}
+
+/// All of a segment's entries, in order.
+pub(crate) fn entries(state: &State, id: SegmentId, summary: &Summary) -> Result<Vec<Entry>> {
+    let mut entries = Vec::with_capacity(summary.entries as usize);
+    for number in 0..summary.pages() {
+        entries.extend(page(state, id, number)?);
+    }
+    Ok(entries)
+}
+
+/// The hashes that a [shadow](Summary::is_shadow) stands for.
+pub(crate) fn shadowed(
+    state: &State,
+    id: SegmentId,
+    summary: &Summary,
+) -> Result<RangeInclusive<IdHash>> {
+    let key = id.key(Part::Entries, 0);
+    let last = |value: &[u8]| frame::open_decoded::<_, SMALL>(TableId::Segments, &key, value);
+    Ok(*summary.hashes_on(0).start()..=state.read(TableId::Segments).require(&key, last)?)
+}
+
+/// A segment's records, with its entries cut afresh into pages that are full.
+pub(crate) fn repacked(state: &State, id: SegmentId) -> Result<Records> {
+    let old = summary(state, id)?;
+    if old.is_shadow() {
+        let records = segment::encode_shadow(
+            id,
+            old.span.start,
+            shadowed(state, id, &old)?,
+            &filter(state, id)?,
+        );
+        return Ok(Records::from_iter(records));
+    }
+    let entries = entries(state, id, &old)?;
+    if entries.len() != old.entries as usize {
+        return Err(frame::damage(
+            TableId::Segments,
+            &id.key(Part::Summary, 0),
+            "has lost entries",
+        ));
+    }
+    let latest_recorded = old.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
+    let new = Summary::of(old.span, &entries, latest_recorded);
+    Ok(Records::from_iter(segment::encode(id, &new, &filter(state, id)?, &entries)))
+}

@@ -1,0 +1,270 @@
+//! The log: receipts under gapless positions. No other file knows how it is laid out, which is one
+//! record for each receipt.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::packing::PACKER;
+use super::record::{LostReceipt, ReceiptRef};
+use crate::clock::Timestamp;
+use crate::error::{Error, Result};
+use crate::model::{Receipt, Usage};
+use crate::state::{Head, Header, IdHash, Seq, State};
+use crate::storage::{
+    ALL, Edits, End, LogTally, RECORD_OVERHEAD, Records, Scan, TableId, Tables, Tally, Total as _,
+    frame,
+};
+
+pub(crate) const USUAL_RECEIPT_BYTES: usize = 160;
+
+/// The log of one state.
+#[derive(Clone, Copy)]
+pub(crate) struct Log<'a>(pub &'a State);
+
+/// A receipt as the log holds it. It is not checked until it is decoded.
+#[derive(Clone, Copy)]
+pub(crate) struct LogEntry<'a> {
+    pub seq: Seq,
+    stored: &'a [u8],
+}
+
+impl<'a> LogEntry<'a> {
+    pub fn new(key: &[u8], stored: &'a [u8]) -> Result<Self> {
+        Ok(Self { seq: Seq::from_key(key)?, stored })
+    }
+
+    pub fn decode(self) -> Result<ReceiptRef<'a>> {
+        ReceiptRef::decode(self.seq, self.stored)
+            .map_err(|error| self.lost().map_or(error, |_| Log::damage(self.seq, "is lost")))
+    }
+
+    pub fn to_receipt(self) -> Result<Receipt> {
+        self.decode()?.to_receipt(self.seq)
+    }
+
+    pub fn lost(self) -> Option<LostReceipt> {
+        LostReceipt::decode(self.seq, self.stored)
+    }
+
+    pub fn hash(self, header: &Header) -> Result<IdHash> {
+        let of_receipt =
+            || self.decode().map(|it| header.hash_parts(it.intent.scope, it.intent.key));
+        self.lost().map_or_else(of_receipt, |lost| Ok(lost.hash))
+    }
+
+    /// The size of the encoded receipt.
+    pub fn encoded_bytes(self) -> usize {
+        self.stored.len()
+    }
+
+    /// What it takes in the file, with its key.
+    pub fn stored_bytes(self) -> u64 {
+        (self.stored.len() + size_of::<Seq>() + RECORD_OVERHEAD) as u64
+    }
+}
+
+impl Log<'_> {
+    pub const TABLE: TableId = TableId::Log;
+
+    /// Loads a state, and brings its head and its time up to date from the log's last receipt.
+    pub fn load_state(tables: Tables) -> Result<State> {
+        let mut state = State::as_of_manifest(tables)?;
+        // The repair that gave up a receipt has brought the manifest up to date.
+        if let Some((key, value)) = state.read(Self::TABLE).end(ALL, End::Last)?
+            && let entry = LogEntry::new(&key, &value)?
+            && entry.lost().is_none()
+        {
+            let last = entry.decode()?;
+            if entry.seq >= state.head.next {
+                state.head = Head { next: entry.seq.next(), revision: last.store_revision() };
+            }
+            let time = &mut Arc::make_mut(&mut state.manifest).saved_time.time;
+            *time = last.store_time().max(*time);
+            state.last_recorded_at = Some(last.recorded_at());
+        } else if !state.read(Self::TABLE).is_surely_empty()? {
+            state.last_recorded_at = Some(Timestamp::from_unix_millis(i64::MAX));
+        }
+        // Nothing else would notice a log that has lost its end, and those ids would run again.
+        let accounted = Log(&state).count()?.saturating_add(state.manifest.retired);
+        if accounted != state.head.next.0 {
+            return Err(Error::damaged(format_args!(
+                "{accounted} receipts were recorded, but the log ends at position {}",
+                state.head.next
+            )));
+        }
+        Ok(state)
+    }
+
+    pub fn damage(seq: Seq, problem: &str) -> Error {
+        frame::damage(Self::TABLE, &seq.key(), problem)
+    }
+
+    /// Reports `problem` as damage to the receipt at `seq`, unless `holds`.
+    pub fn ensure(holds: bool, seq: Seq, problem: &str) -> Result<()> {
+        if holds { Ok(()) } else { Err(Self::damage(seq, problem)) }
+    }
+
+    pub fn count(self) -> Result<u64> {
+        self.0.read(Self::TABLE).count()
+    }
+
+    /// What the full receipts take, and what the compact ones do.
+    pub fn usage(self) -> Result<(Usage, Usage)> {
+        let LogTally { all: mut full, compact } = self.0.tables.log_tally(PACKER)?;
+        full.subtract(compact);
+        let usage = |Tally { count, bytes }| Usage {
+            count,
+            bytes: bytes.saturating_add(count.saturating_mul(RECORD_OVERHEAD as u64)),
+        };
+        Ok((usage(full), usage(compact)))
+    }
+
+    pub fn read<T>(
+        self,
+        seq: Seq,
+        read: impl FnOnce(LogEntry<'_>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.0.read(Self::TABLE).get(&seq.key(), |stored| read(LogEntry { seq, stored }))
+    }
+
+    /// The receipt at `seq`, unless it has left the log or is [lost](LostReceipt).
+    pub fn get(self, seq: Seq) -> Result<Option<Receipt>> {
+        Ok(self
+            .read(seq, |entry| entry.lost().is_none().then(|| entry.to_receipt()).transpose())?
+            .flatten())
+    }
+
+    pub fn has(self, seq: Seq) -> Result<bool> {
+        Ok(self.read(seq, |_| Ok(()))?.is_some())
+    }
+
+    /// Reads a receipt that has to be there.
+    pub fn require<T>(self, seq: Seq, read: impl FnOnce(LogEntry<'_>) -> Result<T>) -> Result<T> {
+        self.0.read(Self::TABLE).require(&seq.key(), |stored| read(LogEntry { seq, stored }))
+    }
+
+    /// Reads the first receipt in `span`, if there is one.
+    pub fn first<T>(
+        self,
+        span: Range<Seq>,
+        read: impl FnOnce(LogEntry<'_>) -> T,
+    ) -> Result<Option<T>> {
+        let first = self.0.read(Self::TABLE).end(span.start.key()..span.end.key(), End::First)?;
+        first.map(|(key, value)| LogEntry::new(&key, &value).map(read)).transpose()
+    }
+
+    /// Visits the receipts in `span`, in order.
+    pub fn scan(
+        self,
+        span: Range<Seq>,
+        visit: impl FnMut(LogEntry<'_>) -> Result<Scan>,
+    ) -> Result<()> {
+        self.scan_from(span, End::First, visit)
+    }
+
+    /// Visits the receipts in `span`, from either end.
+    pub fn scan_from(
+        self,
+        span: Range<Seq>,
+        from: End,
+        mut visit: impl FnMut(LogEntry<'_>) -> Result<Scan>,
+    ) -> Result<()> {
+        if span.is_empty() {
+            return Ok(());
+        }
+        self.0.read(Self::TABLE).scan_from(span.start.key()..span.end.key(), from, |key, value| {
+            self.0.meter.iter().for_each(|meter| meter.tick());
+            visit(LogEntry::new(key, value)?)
+        })
+    }
+
+    /// Visits the id of every receipt in `span`, and fails at one that is damaged.
+    pub fn each_id(
+        self,
+        span: Range<Seq>,
+        mut visit: impl FnMut(Seq, IdHash) -> Result<()>,
+    ) -> Result<()> {
+        self.scan(span, |entry| {
+            visit(entry.seq, entry.hash(&self.0.header)?).map(|()| Scan::Continue)
+        })
+    }
+
+    /// Visits the whole log, and fails if any of it has been lost. A damaged key is passed on.
+    pub fn each_entry(
+        self,
+        mut visit: impl FnMut(Result<LogEntry<'_>>) -> Result<()>,
+    ) -> Result<()> {
+        self.0.each_record(Self::TABLE, |key, value| visit(LogEntry::new(key, value)))
+    }
+}
+
+/// Receipts that are to be added to the end of the log.
+#[derive(Default)]
+pub(crate) struct Appended(Records);
+
+impl Appended {
+    pub fn with_capacity(receipts: usize) -> Self {
+        Self(Records::with_capacity(receipts, receipts * USUAL_RECEIPT_BYTES))
+    }
+
+    pub fn push(&mut self, seq: Seq, receipt: &ReceiptRef<'_>) {
+        self.0.push_with(&seq.key(), |out| receipt.append_to(out, seq));
+    }
+
+    /// The receipt that was pushed after `at` others.
+    pub fn get(&self, at: usize) -> Result<(Seq, Receipt)> {
+        let (key, value) = self.0.get(at);
+        LogEntry::new(key, value).and_then(|entry| Ok((entry.seq, entry.to_receipt()?)))
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.bytes()
+    }
+
+    pub fn into_edits(self, edits: &mut Edits) {
+        edits.fill(Log::TABLE, self.0);
+    }
+}
+
+/// Adds a receipt that comes after all that the log and `edits` have.
+#[cfg(feature = "export")]
+pub(crate) fn append(seq: Seq, receipt: &Receipt, edits: &mut Edits) {
+    edits.append(Log::TABLE, &seq.key(), &super::record::encode(seq, receipt));
+}
+
+/// Clears the stretch from the first changed receipt to the last, and fills it with what is left.
+/// Changing each in place would leave the pages half empty.
+#[derive(Default)]
+pub(crate) struct Rewrite {
+    changed: Option<Range<Seq>>,
+    survivors: Records,
+    survivors_in_changed: usize,
+}
+
+impl Rewrite {
+    pub fn keep(&mut self, entry: LogEntry<'_>) {
+        if self.changed.is_some() {
+            self.survivors.push(&entry.seq.key(), entry.stored);
+        }
+    }
+
+    pub fn replace(&mut self, seq: Seq, receipt: Option<ReceiptRef<'_>>) {
+        self.changed.get_or_insert(seq..seq).end = seq.next();
+        if let Some(receipt) = receipt {
+            self.survivors.push_with(&seq.key(), |out| receipt.append_to(out, seq));
+        }
+        self.survivors_in_changed = self.survivors.len();
+    }
+
+    pub fn into_edits(mut self, edits: &mut Edits) {
+        if let Some(changed) = self.changed {
+            self.survivors.truncate(self.survivors_in_changed);
+            edits.clear(Log::TABLE, changed.start.key().to_vec()..changed.end.key().to_vec());
+            edits.fill(Log::TABLE, self.survivors);
+        }
+    }
+}

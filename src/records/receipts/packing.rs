@@ -1,0 +1,240 @@
+//! A receipt as a row of a block, which tells only how it differs from the receipt before it.
+
+use std::ops::RangeInclusive;
+
+use bincode::{BorrowDecode, config};
+use uuid::Uuid;
+use uuid::fmt::Hyphenated;
+
+use super::record::{IntentRef, ReceiptRef, StoredIssue};
+use crate::model::MAX_NAME_BYTES;
+use crate::state::Seq;
+use crate::storage::frame::encode_onto;
+use crate::storage::{LARGE, Numbered, PackedRows, Packer, Records};
+
+pub(crate) const PACKER: Packer = Packer { pack, unpack, is_compact };
+
+// A row starts with these flags, and has the fields that they call for in the same order.
+const HAS_GAP: u8 = 1;
+/// The row is a stored value as it came, because that is damaged.
+const IS_RAW: u8 = 1 << 1;
+const NEW_SCOPE: u8 = 1 << 2;
+const NEW_KIND: u8 = 1 << 3;
+const NEW_EPOCH: u8 = 1 << 4;
+const HAS_LINKS: u8 = 1 << 5;
+const HAS_ISSUE: u8 = 1 << 6;
+const KEY_IS_UUID: u8 = 1 << 7;
+
+/// bincode writes a smaller number as one byte.
+const ONE_BYTE_NUMBERS: usize = 251;
+
+/// What a row is compared with.
+#[derive(Default)]
+struct Previous<'a> {
+    scope: &'a str,
+    /// With the versions of the payload and of the result.
+    kind: (&'a str, u32, u32),
+    epoch: [u8; 8],
+    /// The revision, the time recorded and the store's time less that.
+    numbers: [i64; 3],
+}
+
+/// Only text that the sixteen bytes give back exactly is stored as them.
+fn as_uuid(key: &str) -> Option<Uuid> {
+    let is_canonical =
+        key.len() == Hyphenated::LENGTH && !key.bytes().any(|it| it.is_ascii_uppercase());
+    is_canonical.then(|| Uuid::try_parse(key).ok()).flatten()
+}
+
+fn shifted(issue: StoredIssue, by: i64) -> StoredIssue {
+    match issue {
+        StoredIssue::Unknown => issue,
+        StoredIssue::Stated(time) => StoredIssue::Stated(time.wrapping_add(by)),
+        StoredIssue::Dated(time) => StoredIssue::Dated(time.wrapping_add(by)),
+    }
+}
+
+fn is_compact((position, value): Numbered<'_>) -> bool {
+    ReceiptRef::decode(Seq(position), value).is_ok_and(|receipt| receipt.is_compact())
+}
+
+fn pack(records: &[Numbered<'_>], limit: usize) -> PackedRows {
+    let (mut rows, mut previous) = (PackedRows::default(), Previous::default());
+    let mut next = records.first().map_or(0, |first| first.0);
+    for &(position, value) in records {
+        let out = &mut rows.bytes;
+        let (start, mut flags) = (out.len(), 0);
+        out.push(0);
+        if position != next {
+            flags |= HAS_GAP;
+            encode_onto(out, &(position - next));
+        }
+        next = position.saturating_add(1);
+        let receipt = ReceiptRef::decode(Seq(position), value);
+        let is_compact = receipt.as_ref().is_ok_and(ReceiptRef::is_compact);
+        match receipt {
+            Ok(it) if it.intent.scope.len().max(it.intent.kind.len()) <= MAX_NAME_BYTES => {
+                flags |= pack_receipt(&it, &mut previous, out);
+            }
+            _ => {
+                flags |= IS_RAW;
+                encode_onto(out, &value);
+            }
+        }
+        out[start] = flags;
+        rows.end_row(value, is_compact);
+        if rows.bytes.len() > limit {
+            break;
+        }
+    }
+    rows
+}
+
+/// Returns the flags for what it has written.
+fn pack_receipt<'a>(
+    receipt: &ReceiptRef<'a>,
+    previous: &mut Previous<'a>,
+    out: &mut Vec<u8>,
+) -> u8 {
+    let (intent, mut flags) = (&receipt.intent, 0);
+    macro_rules! write_if {
+        ($flag:ident, $is_needed:expr, $field:expr) => {
+            if $is_needed {
+                flags |= $flag;
+                encode_onto(out, &$field);
+            }
+        };
+    }
+    let now = Previous {
+        scope: intent.scope,
+        kind: (intent.kind, intent.payload_version, receipt.result_version),
+        epoch: receipt.epoch,
+        numbers: [
+            receipt.store_revision.cast_signed(),
+            receipt.recorded_at,
+            receipt.store_time_offset,
+        ],
+    };
+    let (links, uuid) = ((intent.resolves, intent.corrects), as_uuid(intent.key));
+    write_if!(NEW_SCOPE, now.scope != previous.scope, now.scope);
+    write_if!(NEW_KIND, now.kind != previous.kind, now.kind);
+    write_if!(NEW_EPOCH, now.epoch != previous.epoch, now.epoch);
+    let steps = [0, 1, 2].map(|at| now.numbers[at].wrapping_sub(previous.numbers[at]));
+    encode_onto(out, &steps);
+
+    // The rest has a length, so that a search can skip it.
+    let start = out.len();
+    out.push(0);
+    write_if!(HAS_LINKS, links != (None, None), links);
+    let issue = shifted(intent.issue, receipt.recorded_at.wrapping_neg());
+    write_if!(HAS_ISSUE, !matches!(issue, StoredIssue::Unknown), issue);
+    write_if!(KEY_IS_UUID, uuid.is_some(), uuid.unwrap_or_default().into_bytes());
+    if uuid.is_none() {
+        encode_onto(out, &intent.key);
+    }
+    out.extend(intent.fingerprint);
+    encode_onto(out, &(&receipt.outcome, &receipt.detail));
+    match out.len() - start - 1 {
+        short @ ..ONE_BYTE_NUMBERS => out[start] = short as u8,
+        long => {
+            let mut length = Vec::new();
+            encode_onto(&mut length, &long);
+            out.splice(start..=start, length);
+        }
+    }
+    *previous = now;
+    flags
+}
+
+fn take<'a, T: BorrowDecode<'a, ()>>(rows: &mut &'a [u8]) -> Option<T> {
+    let limited = config::standard().with_limit::<LARGE>();
+    let (field, read) = bincode::borrow_decode_from_slice(rows, limited).ok()?;
+    *rows = &rows[read..];
+    Some(field)
+}
+
+/// As [`take`], but quicker for the small numbers that most rows have.
+#[inline]
+fn take_number(rows: &mut &[u8]) -> Option<u64> {
+    if usize::from(*rows.first()?) < ONE_BYTE_NUMBERS {
+        return rows.split_off_first().map(|&small| small.into());
+    }
+    take(rows)
+}
+
+fn unpack(
+    mut rows: &[u8],
+    first: u64,
+    wanted: RangeInclusive<u64>,
+    out: &mut Records,
+) -> Option<()> {
+    let (rows, mut previous, mut next) = (&mut rows, Previous::default(), first);
+    // Rows share their scope and kind, so false ones could otherwise grow without bound.
+    for _ in 0..=u8::MAX {
+        let Some(&flags) = rows.split_off_first() else { break };
+        let has = |flag: u8| flags & flag != 0;
+        let position = next.checked_add(if has(HAS_GAP) { take(rows)? } else { 0 })?;
+        if position > *wanted.end() {
+            return Some(());
+        }
+        next = position.saturating_add(1);
+        let (seq, is_wanted) = (Seq(position), position >= *wanted.start());
+        if has(IS_RAW) {
+            let value: &[u8] = take(rows)?;
+            is_wanted.then(|| out.push(&seq.key(), value));
+            continue;
+        }
+        if has(NEW_SCOPE) {
+            previous.scope = take(rows).filter(|it: &&str| it.len() <= MAX_NAME_BYTES)?;
+        }
+        if has(NEW_KIND) {
+            previous.kind = take(rows).filter(|it: &(&str, _, _)| it.0.len() <= MAX_NAME_BYTES)?;
+        }
+        if has(NEW_EPOCH) {
+            previous.epoch = take(rows)?;
+        }
+        for number in &mut previous.numbers {
+            let zigzag = take_number(rows)?;
+            *number =
+                number.wrapping_add((zigzag >> 1 ^ (zigzag & 1).wrapping_neg()).cast_signed());
+        }
+        let length = usize::try_from(take_number(rows)?).ok()?;
+        let rest = &mut rows.split_off(..length)?;
+        if !is_wanted {
+            continue;
+        }
+
+        let (resolves, corrects) = if has(HAS_LINKS) { take(rest)? } else { (None, None) };
+        let issue = if has(HAS_ISSUE) { take(rest)? } else { StoredIssue::Unknown };
+        let uuid =
+            if has(KEY_IS_UUID) { Some(rest.split_off(..16)?.try_into().ok()?) } else { None };
+        let key = if uuid.is_some() { "" } else { take(rest)? };
+        let fingerprint = rest.split_off(..32)?.try_into().ok()?;
+        let (outcome, detail) = take(rest).filter(|_| rest.is_empty())?;
+        let text = &mut Uuid::encode_buffer();
+        let Previous { scope, kind: (kind, payload_version, result_version), epoch, numbers } =
+            previous;
+        let [revision, recorded_at, store_time_offset] = numbers;
+        let receipt = ReceiptRef {
+            intent: IntentRef {
+                scope,
+                key: uuid.map_or(key, |it| Uuid::from_bytes(it).hyphenated().encode_lower(text)),
+                issue: shifted(issue, recorded_at),
+                kind,
+                payload_version,
+                fingerprint,
+                resolves,
+                corrects,
+            },
+            epoch,
+            store_revision: revision.cast_unsigned(),
+            recorded_at,
+            store_time_offset,
+            result_version,
+            outcome,
+            detail,
+        };
+        out.push_with(&seq.key(), |out| receipt.append_to(out, seq));
+    }
+    rows.is_empty().then_some(())
+}

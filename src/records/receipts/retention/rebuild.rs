@@ -1,0 +1,300 @@
+//! Writes a segment: from the tail, from one segment and its marks, or from two sparse ones.
+
+use std::fmt::Debug;
+use std::ops::Range;
+
+use super::ageing::Step;
+use super::stage::Evaluator;
+use crate::clock::{Ranges, StoreTime, Timestamp};
+use crate::error::{Error, Result};
+use crate::records::receipts::index::lookup::Index;
+use crate::records::receipts::index::page::{Entry, Slot};
+use crate::records::receipts::index::segment::Summary;
+use crate::records::receipts::index::segments::Segment;
+use crate::records::receipts::index::{segment, stored};
+use crate::records::receipts::log::Log;
+use crate::records::receipts::marks;
+use crate::records::receipts::marks::{Fate, Mark};
+use crate::state::{IdHash, Manifest, SegmentId, Seq, State};
+use crate::storage::{Records, TableId};
+
+/// How much a rewrite must gain to be worth its writes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Effort {
+    /// Only seal a full tail.
+    SealOnly,
+    /// Also rewrite a segment once that deals with a good share of it.
+    Thrifty,
+    /// Rewrite whatever has anything to gain.
+    Thorough,
+}
+
+/// Where the entries of the new segment come from.
+enum Source<'a> {
+    Tail,
+    Segments(Vec<&'a Segment>),
+}
+
+/// A full tail's entries and their filter, which are most of the work of sealing it.
+pub(crate) struct SortedTail {
+    span: Range<Seq>,
+    entries: Vec<Entry>,
+    filter: Vec<u8>,
+}
+
+impl SortedTail {
+    pub fn new(start: Seq, hashes: &[IdHash]) -> Self {
+        let mut entries = Vec::from_iter(entries_from(start, hashes));
+        entries.sort_unstable_by_key(|entry| entry.hash);
+        let filter = segment::filter_of(&entries, hashes.len());
+        Self { span: start..start.plus(hashes.len()), entries, filter }
+    }
+
+    /// Gives nothing if a sweep has reached the tail, whose marks must then be folded in.
+    fn seal(self, state: &State) -> Result<Option<Step>> {
+        let Self { span, entries, filter } = self;
+        if span.start != state.manifest.sealed || !marks::in_span(state, span.clone())?.is_empty() {
+            return Ok(None);
+        }
+        let mut manifest = Manifest { sealed: span.end, ..(*state.manifest).clone() };
+        let (mut step, summary) =
+            (Step::default(), Summary::of(span, &entries, StoreTime(i64::MIN)));
+        replace_segments(&mut manifest, &mut step, summary, &entries, filter);
+        step.manifest = Some(manifest);
+        Ok(Some(step))
+    }
+}
+
+fn entries_from(start: Seq, hashes: &[IdHash]) -> impl ExactSizeIterator<Item = Entry> {
+    let entry = move |(at, &hash)| Entry { hash, slot: Slot::Log(start.plus(at)) };
+    hashes.iter().enumerate().map(entry)
+}
+
+/// Plans the most pressing rebuild, if any is worth the effort. A segment that turns out to be
+/// `damaged` is noted there and left as it is, so that it holds up no other.
+pub(crate) fn plan(
+    evaluator: Evaluator<'_>,
+    index: &Index,
+    effort: Effort,
+    sorted: Option<SortedTail>,
+    damaged: &mut Vec<SegmentId>,
+) -> Result<Option<Step>> {
+    if let Some(step) = sorted.map_or(Ok(None), |sorted| sorted.seal(evaluator.state))? {
+        return Ok(Some(step));
+    }
+    while let Some(source) = choose(evaluator, index, effort, damaged) {
+        match (rebuild(evaluator, index, &source), source) {
+            (Err(Error::Damaged(_)), Source::Segments(sources)) => {
+                evaluator.state.tables.alarms().damage.raise();
+                damaged.extend(sources.iter().map(|it| it.id));
+            }
+            (step, _) => return step.map(Some),
+        }
+    }
+    Ok(None)
+}
+
+fn choose<'a>(
+    evaluator: Evaluator<'_>,
+    index: &'a Index,
+    effort: Effort,
+    damaged: &[SegmentId],
+) -> Option<Source<'a>> {
+    let capacity = evaluator.state.header.capacity();
+    if index.tail.hashes().len() >= capacity {
+        return Some(Source::Tail);
+    }
+    if effort == Effort::SealOnly {
+        return None;
+    }
+    // A slow store may take years to fill its tail, and its dated tombstones must not wait for that.
+    let can_forget = |mark: &Mark| matches!(mark.fate, Fate::DatedTombstone { issued, recorded } if evaluator.can_forget(issued, recorded));
+    if index.tail.waiting().iter().any(can_forget) {
+        return Some(Source::Tail);
+    }
+    let segments = index.segments.iter();
+    let is_sound = |it: &Segment| !damaged.contains(&it.id) && !it.summary.is_shadow();
+    if let Some(segment) =
+        segments.clone().find(|it| is_sound(it) && is_worth_folding(evaluator, it, effort))
+    {
+        return Some(Source::Segments(vec![segment]));
+    }
+    // A merge dates all tombstones by the youngest, which could put off forgetting for ever.
+    let mergeable = |(a, b): &(&Segment, &Segment)| {
+        (a.summary.entries + b.summary.entries) as usize <= capacity
+            && [a, b].iter().all(|it| is_sound(it) && !evaluator.are_young(it.summary.dated))
+    };
+    let (a, b) = segments.clone().zip(segments.skip(1)).find(mergeable)?;
+    Some(Source::Segments(vec![a, b]))
+}
+
+fn is_worth_folding(evaluator: Evaluator<'_>, segment: &Segment, effort: Effort) -> bool {
+    let Segment { summary, marks, .. } = segment;
+    let thorough = effort == Effort::Thorough;
+    let forgets = summary.dated.is_some_and(|dated| {
+        evaluator.can_forget(dated.median_issued, dated.latest_recorded)
+            || (thorough && evaluator.can_forget(dated.earliest_issued, dated.latest_recorded))
+    });
+    let being_swept = || {
+        let mut cursors = evaluator.state.manifest.cursors.iter();
+        cursors.any(|cursor| summary.span.start < cursor.next && cursor.next < summary.span.end)
+    };
+    let ripe = || *marks >= summary.in_log || (marks * 16 >= summary.entries && !being_swept());
+    forgets || (*marks > 0 && (thorough || ripe()))
+}
+
+fn rebuild(evaluator: Evaluator<'_>, index: &Index, source: &Source<'_>) -> Result<Step> {
+    let state = evaluator.state;
+    let mut manifest = (*state.manifest).clone();
+    let mut step = Step::default();
+    let mut folding = Folding::default();
+
+    let span = match source {
+        Source::Tail => {
+            let hashes = index.tail.hashes();
+            let hashes = hashes.get(..state.header.capacity()).unwrap_or(hashes);
+            let span = manifest.sealed..manifest.sealed.plus(hashes.len());
+            let entries = entries_from(span.start, hashes);
+            folding.add(entries, &marks::in_span(state, span.clone())?, StoreTime(i64::MIN))?;
+            manifest.sealed = span.end;
+            span
+        }
+        Source::Segments(old) => {
+            for Segment { id, summary, .. } in old {
+                let recorded =
+                    summary.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
+                let entries = stored::entries(state, *id, summary)?.into_iter();
+                folding.add(entries, &marks::in_span(state, summary.span.clone())?, recorded)?;
+                step.edits.clear(TableId::Segments, id.keys());
+                step.index.dropped.push(*id);
+                step.edits.freed_bytes += u64::from(summary.entries) * segment::BYTES_PER_ENTRY;
+            }
+            old[0].summary.span.start..old[old.len() - 1].summary.span.end
+        }
+    };
+    drop_marks(state, &span, &mut step)?;
+
+    step.report.tombstones_forgotten = folding.forget(evaluator, &mut manifest.horizon);
+    let (entries, latest_recorded) = folding.into_sorted();
+    let summary = Summary::of(span, &entries, latest_recorded);
+    let filter = segment::filter_of(&entries, state.header.capacity());
+    replace_segments(&mut manifest, &mut step, summary, &entries, filter);
+    step.manifest = Some(manifest);
+    Ok(step)
+}
+
+/// Puts a segment of `entries`, if there are any, where the dropped ones were, or else last.
+fn replace_segments(
+    manifest: &mut Manifest,
+    step: &mut Step,
+    summary: Summary,
+    entries: &[Entry],
+    filter: Vec<u8>,
+) {
+    let is_dropped = |id: &_| step.index.dropped.contains(id);
+    let later = manifest.segments.iter().rev().position(is_dropped).unwrap_or(0);
+    manifest.segments.retain(|id| !is_dropped(id));
+    if entries.is_empty() {
+        return;
+    }
+    let id = manifest.next_segment;
+    manifest.next_segment = id.next();
+    manifest.segments.insert(manifest.segments.len() - later, id);
+    step.edits.fill(
+        TableId::Segments,
+        Records::from_iter(segment::encode(id, &summary, &filter, entries)),
+    );
+    step.index.written = Some((Segment { id, summary, marks: 0 }, filter));
+}
+
+/// Removes the marks in `span`. The blocks at its two ends may also hold its neighbours' marks.
+fn drop_marks(state: &State, span: &Range<Seq>, step: &mut Step) -> Result<()> {
+    if span.is_empty() {
+        return Ok(());
+    }
+    let (first, last) = (marks::block_of(span.start), marks::block_of(Seq(span.end.0 - 1)));
+    step.edits.clear(TableId::Marks, first.key().to_vec()..span.end.key().to_vec());
+    for block in [first].into_iter().chain((last != first).then_some(last)) {
+        let mut others = marks::in_block(state, block)?;
+        others.retain(|mark| !span.contains(&mark.seq));
+        if !others.is_empty() {
+            step.edits.put(TableId::Marks, marks::encode(block, &others));
+        }
+    }
+    Ok(())
+}
+
+/// Entries with their marks folded in.
+#[derive(Default)]
+struct Folding {
+    entries: Vec<Entry>,
+    /// Dated tombstones, each with its issue time and a time by which it had been recorded.
+    dated: Vec<(Timestamp, StoreTime, Entry)>,
+}
+
+impl Folding {
+    fn add(
+        &mut self,
+        entries: impl ExactSizeIterator<Item = Entry>,
+        marks: &[Mark],
+        recorded: StoreTime,
+    ) -> Result<()> {
+        self.entries.reserve(entries.len());
+        for entry in entries {
+            let fate = match entry.slot {
+                Slot::Log(seq) => match mark_at(marks, seq) {
+                    Some(mark) if mark.hash == entry.hash => Some(mark.fate),
+                    Some(_) => {
+                        return Err(Log::damage(seq, "has the mark of another id"));
+                    }
+                    None => None,
+                },
+                Slot::Tombstone => None,
+                Slot::DatedTombstone(issued) => {
+                    Some(Fate::DatedTombstone { issued: issued.unix_millis(), recorded })
+                }
+            };
+            match fate {
+                None => self.entries.push(entry),
+                Some(Fate::Tombstone) => {
+                    self.entries.push(Entry { slot: Slot::Tombstone, ..entry })
+                }
+                Some(Fate::DatedTombstone { issued, recorded }) => {
+                    let issued = Timestamp::from_unix_millis(issued);
+                    self.dated.push((
+                        issued,
+                        recorded,
+                        Entry { slot: Slot::DatedTombstone(issued), ..entry },
+                    ));
+                }
+                Some(Fate::Forgotten) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops the dated tombstones that the horizon can grow over, and counts them.
+    fn forget(&mut self, evaluator: Evaluator<'_>, horizon: &mut Ranges) -> u64 {
+        let before = self.dated.len();
+        // In order of time, so that each extends a range instead of starting one.
+        self.dated.sort_unstable_by_key(|&(issued, ..)| issued);
+        self.dated.retain(|&(issued, recorded, _)| {
+            !(evaluator.has_outlived(recorded) && evaluator.reach.cover(horizon, issued))
+        });
+        (before - self.dated.len()) as u64
+    }
+
+    fn into_sorted(mut self) -> (Vec<Entry>, StoreTime) {
+        let latest_recorded = self.dated.iter().map(|&(_, recorded, _)| recorded).max();
+        self.entries.extend(self.dated.into_iter().map(|(.., entry)| entry));
+        self.entries.sort_unstable_by_key(|entry| entry.hash);
+        (self.entries, latest_recorded.unwrap_or(StoreTime(i64::MIN)))
+    }
+}
+
+fn mark_at(marks: &[Mark], seq: Seq) -> Option<&Mark> {
+    // Usually every receipt of the span was retired, and no search is needed.
+    let dense = usize::try_from(seq.0.checked_sub(marks.first()?.seq.0)?).ok();
+    (dense.and_then(|at| marks.get(at)).filter(|mark| mark.seq == seq))
+        .or_else(|| marks.get(marks.binary_search_by_key(&seq, |mark| mark.seq).ok()?))
+}

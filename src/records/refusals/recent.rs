@@ -1,0 +1,152 @@
+//! The recent refusals in memory, and which of them the file has yet to get.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
+use std::time::Duration;
+
+use super::record;
+use super::record::{RefusedAs, RefusedRetry};
+use crate::clock::{Now, StoreTime};
+use crate::model::{Difference, Intent, OperationId};
+use crate::state::State;
+use crate::storage::{ALL, Edits, TableId};
+
+/// This fits into the least reserve that a disk budget keeps.
+const MAX_BYTES_OF_TEXT: usize = 20 << 10;
+
+/// Each id takes one of 256 slots.
+#[derive(Default)]
+pub(crate) struct RecentRefusals {
+    slots: BTreeMap<u8, RefusedRetry>,
+    unsaved: BTreeSet<u8>,
+    /// The slots that the file has had a record in.
+    used: BTreeSet<u8>,
+    /// Those of them whose record may still be there, and is no longer wanted.
+    outdated: BTreeSet<u8>,
+    next_number: u64,
+}
+
+impl RecentRefusals {
+    /// Damage here must not keep a store shut, so it takes what it can read and leaves the rest to a repair.
+    pub fn load(state: &State) -> Self {
+        let mut recent = Self::default();
+        let _as_far_as_it_goes = state.read(TableId::Refusals).each(ALL, |key, value| {
+            if let Ok((slot, retry)) = record::decode(key, value) {
+                recent.next_number = recent.next_number.max(retry.number.saturating_add(1));
+                recent.slots.insert(slot, retry);
+                recent.used.insert(slot);
+            }
+            Ok(())
+        });
+        recent
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    pub fn newest_first(&self) -> Vec<RefusedRetry> {
+        let mut all = Vec::from_iter(self.slots.values().cloned());
+        all.sort_by_key(|retry| Reverse(retry.number));
+        all
+    }
+
+    pub fn note(
+        &mut self,
+        sent: &Intent,
+        refused_as: RefusedAs,
+        differs: Vec<Difference>,
+        now: Now,
+    ) {
+        let own = self.slots.iter().find(|(_, it)| it.id == sent.id).map(|(&slot, _)| slot);
+        let earlier = own.and_then(|slot| self.slots.remove(&slot));
+        let earlier = earlier.filter(|earlier| earlier.refused_as == refused_as);
+        let retry = RefusedRetry {
+            id: sent.id.clone(),
+            refused_as,
+            kind: sent.kind.clone(),
+            differs,
+            count: earlier.as_ref().map_or(0, |it| it.count).saturating_add(1),
+            first_at: earlier.map_or(now.wall, |it| it.first_at),
+            last_at: now.wall,
+            store_time: now.store,
+            number: self.next_number,
+        };
+        self.next_number = self.next_number.saturating_add(1);
+
+        let mut bytes = self.slots.values().chain([&retry]).map(bytes_of_text).sum::<usize>();
+        let mut freed = None;
+        while (bytes > MAX_BYTES_OF_TEXT || self.slots.len() > u8::MAX.into())
+            && let Some((&oldest, it)) = self.slots.iter().min_by_key(|(_, it)| it.number)
+        {
+            (bytes, freed) = (bytes - bytes_of_text(it), Some(oldest));
+            self.empty(oldest);
+        }
+        let free = || (0..=u8::MAX).find(|slot| !self.slots.contains_key(slot));
+        let slot = own.or(freed).or_else(free).unwrap_or(0);
+        self.slots.insert(slot, retry);
+        self.unsaved.insert(slot);
+    }
+
+    pub fn drop_older_than(&mut self, window: Duration, now: StoreTime) {
+        let old = self.slots.iter().filter(|(_, it)| now.since(it.store_time) >= window);
+        Vec::from_iter(old.map(|(&slot, _)| slot)).into_iter().for_each(|slot| self.empty(slot));
+    }
+
+    /// Drops the paths of fields from these ids' refusals, and returns the slots that had any.
+    pub fn drop_paths(&mut self, losing_outline: &[OperationId]) -> Vec<u8> {
+        let is_path = |it: &Difference| matches!(it, Difference::Field(_));
+        let mut changed = Vec::new();
+        for (&slot, retry) in self.slots.iter_mut().take_while(|_| !losing_outline.is_empty()) {
+            if retry.differs.iter().any(is_path) && losing_outline.contains(&retry.id) {
+                retry.differs.retain(|it| !is_path(it) && *it != Difference::Payload);
+                retry.differs.insert(0, Difference::Payload);
+                changed.push(slot);
+            }
+        }
+        self.unsaved.extend(&changed);
+        changed
+    }
+
+    /// Adds to a commit the slots that are `due`, and other unsaved ones, the newest first, until it has gained
+    /// `bytes`. It removes all records that are no longer wanted, so the file's are as bounded as these.
+    pub fn save(&mut self, due: &[u8], bytes: usize, edits: &mut Edits) {
+        let full = edits.bytes().saturating_add(bytes);
+        let mut unsaved =
+            Vec::from_iter(self.unsaved.iter().map(|slot| (*slot, &self.slots[slot])));
+        unsaved.sort_by_key(|(_, retry)| Reverse(retry.number));
+        for (slot, retry) in unsaved {
+            if edits.bytes() < full || due.contains(&slot) {
+                edits.put(TableId::Refusals, record::encode(slot, retry));
+                self.unsaved.remove(&slot);
+                self.outdated.remove(&slot);
+                self.used.insert(slot);
+            }
+        }
+        take(&mut self.outdated)
+            .into_iter()
+            .for_each(|slot| edits.remove(TableId::Refusals, vec![slot]));
+    }
+
+    /// A commit has failed, so the file may lack any change.
+    pub fn doubt_saved(&mut self) {
+        self.outdated =
+            self.used.iter().copied().filter(|it| !self.slots.contains_key(it)).collect();
+        self.unsaved = self.slots.keys().copied().collect();
+    }
+
+    fn empty(&mut self, slot: u8) {
+        self.slots.remove(&slot);
+        self.unsaved.remove(&slot);
+        self.outdated.extend(self.used.get(&slot));
+    }
+}
+
+fn bytes_of_text(retry: &RefusedRetry) -> usize {
+    let paths = retry
+        .differs
+        .iter()
+        .map(|it| if let Difference::Field(path) = it { path.len() } else { 0 });
+    retry.id.scope().len() + retry.id.key().len() + retry.kind.len() + paths.sum::<usize>()
+}

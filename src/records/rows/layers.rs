@@ -1,0 +1,208 @@
+//! Reads the application's rows through the writes that are not committed yet.
+
+use std::sync::{Mutex, OnceLock};
+
+use super::span::{Span, Spans};
+use super::table::{Table, UntypedRow};
+use super::writes::Writes;
+use super::{lost, span};
+use crate::codec::{KeyPart, StoredKey};
+use crate::error::{Error, Result};
+use crate::state::{Schema, State};
+use crate::storage::{End, TableId};
+use crate::sync::lock;
+
+/// What a handler's reads leave behind.
+#[derive(Default)]
+pub(crate) struct Notes {
+    /// A failure to read or write, whatever the handler does with the error.
+    pub fault: OnceLock<Error>,
+    /// Where scans have passed removed rows and found no other, so that none passes them again.
+    pub empty: Mutex<Spans>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Layers<'a> {
+    state: &'a State,
+    schema: &'a Schema,
+    /// The handler's own writes, then its group's.
+    writes: [Option<&'a Writes>; 2],
+    notes: Option<&'a Notes>,
+}
+
+impl<'a> Layers<'a> {
+    pub fn durable(state: &'a State) -> Self {
+        Self { state, schema: &state.manifest.schema, writes: [None, None], notes: None }
+    }
+
+    pub fn pending(
+        state: &'a State,
+        schema: &'a Schema,
+        writes: [&'a Writes; 2],
+        notes: &'a Notes,
+    ) -> Self {
+        Self { state, schema, writes: writes.map(Some), notes: Some(notes) }
+    }
+
+    /// Gives what `read` makes of the stored row under `key`. It fails if damage may have taken that row.
+    pub fn row<T>(
+        self,
+        table: &Table<'_>,
+        key: &[u8],
+        read: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.noted(self.check_key_form(table).and_then(|()| {
+            let row = self.get(key, read)?;
+            if row.is_none()
+                && !self.state.losses.rows.is_empty()
+                && self.layers().all(|writes| writes.get(key).is_none())
+            {
+                lost::check(&self.state.losses, key, &span::after(key))?;
+            }
+            Ok(row)
+        }))
+    }
+
+    /// As [`row`](Self::row), by the parts of its key.
+    pub fn untyped_row(self, table: &Table<'_>, key: &[KeyPart]) -> Result<Option<UntypedRow>> {
+        let key = table.stored_key(key)?;
+        self.row(table, &key, |stored| table.read_row(&key, stored))
+    }
+
+    /// A row that damage may have taken counts as absent here.
+    pub fn get<T>(self, key: &[u8], read: impl FnOnce(&[u8]) -> Result<T>) -> Result<Option<T>> {
+        match self.layers().find_map(|writes| writes.get(key)) {
+            Some(written) => written.map(read).transpose(),
+            None => self.state.read(TableId::Rows).get(key, read),
+        }
+    }
+
+    /// Fails if the table has rows under keys of another form.
+    pub fn check_key_form(self, table: &Table<'_>) -> Result<()> {
+        let (noted, form) = (self.schema.tables.get(table.name), &table.key_form);
+        if table.is_reserved || noted.is_some_and(|it| it.key_form.as_bytes() == &form[..]) {
+            return Ok(());
+        }
+        // A table with no noted form, as in a converted store, is judged by its first and last keys.
+        for end in [End::First, End::Last] {
+            match self.find(&mut span::of_table(table.name), end)? {
+                Some((key, _)) if noted.is_some() || table.read_key(&key).is_none() => {}
+                _ => return Ok(()),
+            }
+        }
+        let noted =
+            noted.map_or("another form".to_owned(), |it| format!("the form {:?}", it.key_form));
+        Err(Error::Unreadable(format!(
+            "table {:?} has keys of {noted}, not \"{}\"",
+            table.name,
+            form.escape_ascii()
+        )))
+    }
+
+    /// Takes the row at one end of `keys`, and narrows `keys` past it.
+    pub fn take(self, keys: &mut Span, end: End) -> Result<Option<(StoredKey, Vec<u8>)>> {
+        if self.state.losses.rows.is_empty() {
+            return self.noted(self.find(keys, end));
+        }
+        let before = keys.clone();
+        self.noted(self.find(keys, end).and_then(|found| {
+            // The keys that were passed over have no row, which must not be because it is lost.
+            let Span { start, end } = passed(before, found.as_ref().map(|it| &it.0), end);
+            lost::check(&self.state.losses, &start, &end).map(|()| found)
+        }))
+    }
+
+    /// As [`take`](Self::take), but a row that damage may have taken counts as absent.
+    pub fn find(self, keys: &mut Span, end: End) -> Result<Option<(StoredKey, Vec<u8>)>> {
+        let mut empty = self.notes.map(|notes| lock(&notes.empty));
+        let (mut first_passed, mut found) = (None, None);
+        while found.is_none() && !keys.is_empty() {
+            let known = |empty: &Spans| {
+                if end == End::First { empty.around(&keys.start) } else { empty.up_to(&keys.end) }
+            };
+            let passing = match empty.as_deref().and_then(known) {
+                Some(known) => known,
+                None => match self.nearest(keys, end)? {
+                    None => break,
+                    Some((key, Some(stored))) => {
+                        narrow(keys, key.clone()..span::after(&key), end);
+                        found = Some((key, stored));
+                        break;
+                    }
+                    Some((key, None)) => {
+                        let removed = || key.clone()..span::after(&key);
+                        empty.as_deref().and_then(|it| it.around(&key)).unwrap_or_else(removed)
+                    }
+                },
+            };
+            first_passed.get_or_insert_with(|| keys.clone());
+            narrow(keys, passing, end);
+        }
+        if let Some((empty, before)) = empty.as_mut().zip(first_passed) {
+            empty.add(passed(before, found.as_ref().map(|it| &it.0), end));
+        }
+        Ok(found)
+    }
+
+    /// The first key from one end that any layer has, with what the newest of them has there.
+    fn nearest(self, keys: &Span, end: End) -> Result<Option<(StoredKey, Option<Vec<u8>>)>> {
+        let (mut keys, mut nearest) = (keys.clone(), None);
+        for depth in 0..=self.layers().count() {
+            let mut left = keys.clone();
+            while !left.is_empty() {
+                let found = match self.layers().nth(depth) {
+                    Some(writes) => end
+                        .take(&mut writes.rows.range(left.clone()))
+                        .map(|(key, it)| (key.clone(), it.clone())),
+                    None => self
+                        .state
+                        .read(TableId::Rows)
+                        .end(&left.start[..]..&left.end[..], end)?
+                        .map(|(key, it)| (key.into(), Some(it))),
+                };
+                let Some((key, stored)) = found else { break };
+                if let Some(cleared) =
+                    self.layers().take(depth).find_map(|newer| newer.cleared.around(&key))
+                {
+                    narrow(&mut left, cleared, end);
+                    continue;
+                }
+                // An older layer counts only if it has a nearer key.
+                keys = passed(keys, Some(&key), end);
+                nearest = Some((key, stored));
+                break;
+            }
+        }
+        Ok(nearest)
+    }
+
+    pub fn noted<T>(self, read: Result<T>) -> Result<T> {
+        match (&read, self.notes) {
+            // Asking for the wrong type or version is the handler's own affair.
+            (Ok(_) | Err(Error::Unreadable(_) | Error::Newer(_)), _) | (_, None) => {}
+            (Err(error), Some(notes)) => drop(notes.fault.set(error.clone())),
+        }
+        read
+    }
+
+    fn layers(self) -> impl Iterator<Item = &'a Writes> {
+        self.writes.into_iter().flatten()
+    }
+}
+
+/// Moves one end of `keys` past `span`.
+fn narrow(keys: &mut Span, span: Span, end: End) {
+    match end {
+        End::First => keys.start = span.end,
+        End::Last => keys.end = span.start,
+    }
+}
+
+/// The keys that a scan from one end passes before it meets `found`.
+fn passed(keys: Span, found: Option<&StoredKey>, end: End) -> Span {
+    match (found, end) {
+        (None, _) => keys,
+        (Some(key), End::First) => keys.start..key.clone(),
+        (Some(key), End::Last) => span::after(key)..keys.end,
+    }
+}

@@ -1,0 +1,72 @@
+//! The application's tables.
+
+#[cfg(feature = "export")]
+pub(crate) mod export;
+pub(crate) mod layers;
+pub(crate) mod lost;
+pub(crate) mod record;
+pub(crate) mod scan;
+pub(crate) mod span;
+pub(crate) mod table;
+pub(crate) mod untyped;
+pub(crate) mod writes;
+
+use serde::de::IgnoredAny;
+
+use super::kind::{RecordKind, Verification};
+use super::repair::RepairContext;
+use crate::clock::Now;
+use crate::codec::encoded;
+use crate::error::Result;
+use crate::model::{Revision, Stats};
+use crate::state::State;
+use crate::storage::{TableId, Tally, frame};
+
+pub(crate) struct RowRecords;
+
+impl RecordKind for RowRecords {
+    fn verify(&self, state: &State, found: &mut Verification) -> Result<()> {
+        found.rows = found.check_table(state, TableId::Rows, |key, stored| {
+            if check(key, stored)? > state.head.revision {
+                Err(frame::damage(TableId::Rows, key, NOT_OURS))
+            } else {
+                Ok(())
+            }
+        })?;
+        Ok(())
+    }
+
+    fn repair(&self, repair: &mut RepairContext<'_>) -> Result<()> {
+        let mut head = repair.manifest.head;
+        repair.remove_damaged(TableId::Rows, |key, stored| {
+            head.revision = head.revision.max(check(key, stored)?);
+            Ok(())
+        })?;
+        // A manifest that was found in a loose leaf may be older than the rows.
+        repair.manifest.head = head;
+        let spans = Vec::from_iter(repair.gaps_in(TableId::Rows).map(|gap| gap.keys.clone()));
+        lost::add(repair, spans);
+        repair.commit()
+    }
+
+    fn measure(&self, state: &State, _: Now, stats: &mut Stats) -> Result<()> {
+        let Tally { count, bytes } = state.tables.row_tally()?;
+        stats.rows.add(count, bytes);
+        Ok(())
+    }
+
+    #[cfg(feature = "export")]
+    fn export(&self, state: &State, out: &mut crate::records::lines::LineWriter<'_>) -> Result<()> {
+        export::write(state, out)
+    }
+}
+
+const NOT_OURS: &str = "is no row that this store wrote";
+
+/// Returns the row's revision.
+fn check(key: &[u8], stored: &[u8]) -> Result<Revision> {
+    let record::Stored { revision, value, .. } = record::decode(key, stored)?;
+    encoded::read::<IgnoredAny>(value)
+        .map(|_| revision)
+        .map_err(|_| frame::damage(TableId::Rows, key, NOT_OURS))
+}

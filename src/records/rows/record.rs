@@ -1,0 +1,31 @@
+//! A row of the application's: the revision that wrote it, its value, and its version unless that is 1.
+
+use crate::error::Result;
+use crate::model::Revision;
+use crate::storage::{TableId, frame};
+
+pub(crate) struct Stored<'a> {
+    pub revision: Revision,
+    pub version: u32,
+    pub value: &'a [u8],
+}
+
+pub(crate) fn encode(key: &[u8], Stored { revision, version, value }: Stored<'_>) -> Vec<u8> {
+    match version {
+        1 => frame::seal_encoded(TableId::Rows, key, value.len() + 10, &(revision.get(), value)),
+        _ => frame::seal_encoded(
+            TableId::Rows,
+            key,
+            value.len() + 15,
+            &(revision.get(), value, version),
+        ),
+    }
+}
+
+pub(crate) fn decode<'a>(key: &[u8], stored: &'a [u8]) -> Result<Stored<'a>> {
+    let (revision, value, version) =
+        frame::open_extended::<(u64, &[u8]), u32>(TableId::Rows, key, stored).map(
+            |((revision, value), version)| (Revision::new(revision), value, version.unwrap_or(1)),
+        )?;
+    Ok(Stored { revision, version, value })
+}

@@ -1,0 +1,169 @@
+//! A table of the application's, by its name and the form of its keys.
+
+use std::fmt;
+use std::ops::Bound;
+
+use super::span::Span;
+use super::{record, span};
+use crate::codec::key::read_escaped;
+use crate::codec::{Encoded, KeyPart, StoredKey, key_parts};
+use crate::error::{Error, Result};
+use crate::model::Revision;
+
+/// A longer key is cut short in a message.
+const SHOWN_CHARACTERS: usize = 100;
+
+/// Names a table of the application's state. It is the same table as the typed [`Table`](crate::Table) of that name.
+#[derive(Clone)]
+pub struct Table<'a> {
+    pub(crate) name: &'a str,
+    /// ASCII. A typed table writes it for each call, so it stays off the heap.
+    pub(crate) key_form: StoredKey,
+    pub(crate) version: u32,
+    /// The library itself has named it.
+    pub(crate) is_reserved: bool,
+}
+
+impl<'a> Table<'a> {
+    /// The table with this name, whose rows have version 1. `key_form` names the parts of its keys, with commas between:
+    /// `string`, `bytes`, `uuid`, `time`, an array such as `array16`, or an integer type from `u8` to `i128`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for any other form.
+    pub fn new(name: &'a str, key_form: &str) -> Result<Self> {
+        if let Some(part) = key_form.split(',').find(|part| !key_parts::is_form(part)) {
+            return Err(Error::invalid("form of key", format_args!("{part:?} is no kind of part")));
+        }
+        Ok(Self { name, key_form: key_form.as_bytes().into(), version: 1, is_reserved: false })
+    }
+
+    /// Writes rows with this version. An older row is read as it is, with its own version, and a newer one gives
+    /// [`Error::Newer`].
+    #[must_use]
+    pub fn version(self, version: u32) -> Self {
+        Self { version, ..self }
+    }
+
+    pub(crate) fn key_form(&self) -> &str {
+        std::str::from_utf8(&self.key_form).unwrap_or_default()
+    }
+
+    pub(crate) fn stored_key(&self, key: &[KeyPart]) -> Result<StoredKey> {
+        if key.len() < self.key_form().split(',').count() {
+            return Err(self.misfit(key.len()));
+        }
+        self.stored_prefix(key)
+    }
+
+    pub(crate) fn span(&self, keys: Keys<'_>) -> Result<Span> {
+        let starting_with = |parts| self.stored_prefix(parts).map(span::starting_with);
+        let Span { start, end } = starting_with(keys.prefix)?;
+        let start = match keys.start {
+            Bound::Included(parts) => start.max(starting_with(parts)?.start),
+            Bound::Excluded(parts) => start.max(starting_with(parts)?.end),
+            Bound::Unbounded => start,
+        };
+        let end = match keys.end {
+            Bound::Included(parts) => end.min(starting_with(parts)?.end),
+            Bound::Excluded(parts) => end.min(starting_with(parts)?.start),
+            Bound::Unbounded => end,
+        };
+        Ok(start..end)
+    }
+
+    fn stored_prefix(&self, key: &[KeyPart]) -> Result<StoredKey> {
+        let (mut stored, mut forms) = (span::prefix_of(self.name), self.key_form().split(','));
+        for (at, part) in key.iter().enumerate() {
+            forms
+                .next()
+                .and_then(|form| key_parts::write_value(form, part, &mut stored))
+                .ok_or_else(|| self.misfit(at))?;
+        }
+        Ok(stored)
+    }
+
+    fn misfit(&self, at: usize) -> Error {
+        let (name, form, part) = (self.name, self.key_form(), at + 1);
+        Error::invalid(
+            "key",
+            format_args!(
+                "the keys of {name:?} are ({form}), and part {part} is missing or does not fit"
+            ),
+        )
+    }
+
+    /// The parts of a stored key, unless it has another form.
+    pub(crate) fn read_key(&self, mut stored: &[u8]) -> Option<Vec<KeyPart>> {
+        read_escaped(&mut stored).and_then(|_name| key_parts::read(self.key_form(), stored))
+    }
+
+    /// Fails if a newer release of the application has written the row.
+    pub(crate) fn open_row<'s>(&self, key: &[u8], stored: &'s [u8]) -> Result<record::Stored<'s>> {
+        let row = record::decode(key, stored)?;
+        if row.version > self.version {
+            return Err(Error::Newer(format!(
+                "{} has version {}, not {}",
+                self.describe(key),
+                row.version,
+                self.version
+            )));
+        }
+        Ok(row)
+    }
+
+    pub(crate) fn read_row(&self, key: &[u8], stored: &[u8]) -> Result<UntypedRow> {
+        let parts = self.read_key(key).ok_or_else(|| self.foreign_key(key))?;
+        let record::Stored { revision, version, value } = self.open_row(key, stored)?;
+        Ok(UntypedRow { key: parts, value: Encoded(value.into()), revision, version })
+    }
+
+    pub(crate) fn foreign_key(&self, stored: &[u8]) -> Error {
+        Error::Unreadable(format!("{} has a key of another type", self.describe(stored)))
+    }
+
+    pub(crate) fn describe(&self, mut stored: &[u8]) -> String {
+        read_escaped(&mut stored);
+        let key = String::from_iter(
+            key_parts::show(self.key_form(), stored).chars().take(SHOWN_CHARACTERS),
+        );
+        format!("the row {key} of table {:?}", self.name)
+    }
+}
+
+impl fmt::Debug for Table<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Table").field(&self.name).finish()
+    }
+}
+
+/// Which of a table's rows a scan takes. Each field has the first parts of a key, or all of them.
+#[derive(Debug, Clone, Copy)]
+pub struct Keys<'a> {
+    /// Only keys that start with these parts.
+    pub prefix: &'a [KeyPart],
+    /// Where the scan starts. A bound takes in, or leaves out, all keys that start with its parts.
+    pub start: Bound<&'a [KeyPart]>,
+    /// Where it ends, in the same way.
+    pub end: Bound<&'a [KeyPart]>,
+}
+
+impl Keys<'_> {
+    /// Every key.
+    pub const ALL: Self = Self { prefix: &[], start: Bound::Unbounded, end: Bound::Unbounded };
+}
+
+/// A row as it is stored, without its types.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UntypedRow {
+    /// The parts of its key. From [`untyped_rows`](crate::Snapshot::untyped_rows) they are a guess if
+    /// the table has no [known form](crate::TableInfo::key_form).
+    pub key: Vec<KeyPart>,
+    /// Its value.
+    pub value: Encoded,
+    /// The revision that last wrote it.
+    pub revision: Revision,
+    /// The version of its value.
+    pub version: u32,
+}

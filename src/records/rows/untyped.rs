@@ -1,0 +1,82 @@
+//! Lists tables and reads their rows without knowing their types.
+
+use super::layers::Layers;
+use super::table::UntypedRow;
+use super::{record, span};
+use crate::codec::key::read_escaped;
+use crate::codec::{Encoded, StoredKey, key_parts};
+use crate::error::{Error, Result, until_error};
+use crate::model::Usage;
+use crate::state::State;
+use crate::storage::{ALL, End, TableId};
+
+pub(crate) fn rows<'a>(
+    state: &'a State,
+    table: &str,
+    prefix: &[&str],
+) -> Result<impl Iterator<Item = Result<UntypedRow>> + use<'a>> {
+    let form = state.manifest.schema.tables.get(table).map(|shape| &*shape.key_form);
+    let name_bytes = span::prefix_of(table).len();
+    let mut keys = span::starting_with(stored_prefix(table, form, prefix)?);
+    Ok(until_error(move || {
+        let Some((key, stored)) = Layers::durable(state).take(&mut keys, End::First)? else {
+            return Ok(None);
+        };
+        let record::Stored { revision, version, value } = record::decode(&key, &stored)?;
+        let key = key.get(name_bytes..).unwrap_or_default();
+        let key = form
+            .and_then(|form| key_parts::read(form, key))
+            .unwrap_or_else(|| key_parts::guess(key));
+        Ok(Some(UntypedRow { key, value: Encoded(value.into()), revision, version }))
+    }))
+}
+
+fn stored_prefix(table: &str, form: Option<&str>, prefix: &[&str]) -> Result<StoredKey> {
+    let (mut stored, mut forms) = (span::prefix_of(table), form.map(|form| form.split(',')));
+    for (at, text) in prefix.iter().enumerate() {
+        let part = forms.as_mut().map_or(Some("string"), Iterator::next);
+        let is_last = at + 1 == prefix.len();
+        part.and_then(|part| key_parts::write_part(part, text, is_last, &mut stored)).ok_or_else(
+            || {
+                let form = form.unwrap_or_default();
+                let reason = format!(
+                    "the keys of {table:?} are ({form}), so part {} cannot be {text:?}",
+                    at + 1
+                );
+                Error::invalid("prefix", reason)
+            },
+        )?;
+    }
+    Ok(stored)
+}
+
+/// One table, and what it takes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TableInfo {
+    /// Its name.
+    pub name: String,
+    /// The parts of its key, such as `string,u64`, if that has been noted. It is not for the library's own tables,
+    /// nor for one that nothing has written to since it was converted from format 1.
+    pub key_form: Option<String>,
+    /// Its rows.
+    pub rows: Usage,
+}
+
+pub(crate) fn tables(state: &State) -> Result<Vec<TableInfo>> {
+    let mut tables = Vec::<TableInfo>::new();
+    state.read(TableId::Rows).each(ALL, |key, stored| {
+        let name = read_escaped(&mut &key[..]).unwrap_or_default();
+        let name = String::from_utf8_lossy(&name);
+        if tables.last().is_none_or(|last| last.name != name) {
+            let key_form = state.manifest.schema.tables.get(&*name).map(|it| it.key_form.clone());
+            tables.push(TableInfo { name: name.into_owned(), key_form, rows: Usage::default() });
+        }
+        tables
+            .last_mut()
+            .into_iter()
+            .for_each(|last| last.rows.add(1, (key.len() + stored.len()) as u64));
+        Ok(())
+    })?;
+    Ok(tables)
+}

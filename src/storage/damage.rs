@@ -1,0 +1,88 @@
+//! The signs of damage: the alarms that readers raise, the gaps that mending leaves, and single flipped bits.
+
+use std::fmt::Debug;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bincode::{Decode, Encode};
+
+use super::frame;
+use super::frame::LARGE;
+use super::table::{KeySpan, Record, TableId};
+use crate::error::Result;
+
+#[derive(Debug, Default)]
+pub(crate) struct Alarms {
+    /// A page or a record is damaged, and no repair has dealt with it.
+    pub damage: Alarm,
+    /// The disk has failed a call. redb refuses every later one.
+    pub failure: Alarm,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Alarm(AtomicBool);
+
+impl Alarm {
+    pub fn raise(&self) {
+        self.0.store(true, Relaxed);
+    }
+
+    pub fn clear(&self) {
+        self.0.store(false, Relaxed);
+    }
+
+    pub fn is_raised(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}
+
+/// Mending a tree leaves these in [`TableId::Gaps`], until the records have been repaired too.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Gap {
+    pub(super) table: u8,
+    pub keys: KeySpan,
+    /// What was lost was a branch, so the leaves under it may still be in the file.
+    pub is_branch: bool,
+    /// How many records redb had noted for the whole table.
+    pub noted_records: u64,
+}
+
+impl Gap {
+    pub fn new(table: TableId, keys: KeySpan, noted_records: u64) -> Self {
+        Self { table: table as u8, keys, is_branch: false, noted_records }
+    }
+
+    pub fn is_in(&self, table: TableId) -> bool {
+        self.table == table as u8
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        self.table == other.table && self.keys.covers(&other.keys)
+    }
+
+    pub fn to_record(&self, number: u64) -> Record {
+        let key = number.to_be_bytes();
+        (key.to_vec(), frame::seal_encoded(TableId::Gaps, &key, 64, self))
+    }
+
+    pub fn from_record(key: &[u8], value: &[u8]) -> Result<Self> {
+        frame::open_decoded::<_, LARGE>(TableId::Gaps, key, value)
+    }
+}
+
+/// The search takes the square of the length: some milliseconds for 4 KiB.
+const MOST_BYTES: usize = 16 << 10;
+
+/// Flips back the bit that makes `bytes` sound, if there is one. The checksum behind `is_sound` must
+/// have 60 bits or more, so that no other damage passes for this kind.
+pub(super) fn undo(bytes: &mut [u8], is_sound: impl Fn(&[u8]) -> bool) -> bool {
+    if bytes.len() > MOST_BYTES || bytes.iter().all(|&byte| byte == 0) {
+        return false;
+    }
+    (0..bytes.len() * 8).any(|bit| {
+        bytes[bit / 8] ^= 1 << (bit % 8);
+        let is_found = is_sound(bytes);
+        bytes[bit / 8] ^= u8::from(!is_found) << (bit % 8);
+        is_found
+    })
+}

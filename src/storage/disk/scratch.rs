@@ -1,0 +1,126 @@
+//! A file whose changes stay in memory, so that a reader can repair what it may not write to.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+use std::{fmt, io};
+
+use super::opened::FileLock;
+use crate::error::Result;
+use crate::storage::volume::{BLOCK_BYTES, Disk};
+use crate::sync::lock;
+
+const BLOCK: u64 = BLOCK_BYTES as u64;
+
+pub(crate) struct Scratch {
+    file: Arc<dyn Disk>,
+    changes: Mutex<Changes>,
+    /// Whether a block that the disk cannot read counts as zeros, and not as a failure.
+    skips_unreadable: bool,
+    _lock: FileLock,
+}
+
+struct Changes {
+    blocks: BTreeMap<u64, Vec<u8>>,
+    size: u64,
+    /// The file's own bytes count up to here.
+    kept: u64,
+}
+
+impl Scratch {
+    /// Shuts writers out of the file for as long as it lives.
+    pub fn over(file: Arc<dyn Disk>) -> Result<Self> {
+        let lock = FileLock::new(&*file, true)?;
+        Self::locked(file, lock)
+    }
+
+    /// As [`over`](Self::over), for a salvage: the file ends on a whole block, and what cannot be read is zeros.
+    pub fn for_salvage(file: Arc<dyn Disk>) -> Result<Self> {
+        let scratch = Self { skips_unreadable: true, ..Self::over(file)? };
+        scratch.resize(scratch.size()?.max(2 * BLOCK).next_multiple_of(BLOCK))?;
+        Ok(scratch)
+    }
+
+    /// Holds `lock` for as long as it lives.
+    pub fn locked(file: Arc<dyn Disk>, lock: FileLock) -> Result<Self> {
+        let size = file.size()?;
+        let changes = Mutex::new(Changes { blocks: BTreeMap::new(), size, kept: size });
+        Ok(Self { file, changes, skips_unreadable: false, _lock: lock })
+    }
+
+    fn block(&self, changes: &Changes, start: u64) -> io::Result<Vec<u8>> {
+        if let Some(block) = changes.blocks.get(&start) {
+            return Ok(block.clone());
+        }
+        let mut block = vec![0; BLOCK_BYTES];
+        if start < changes.kept {
+            match self.file.read(start, &mut block[..(changes.kept - start).min(BLOCK) as usize]) {
+                Err(_) if self.skips_unreadable => block.fill(0),
+                read => read?,
+            }
+        }
+        Ok(block)
+    }
+}
+
+/// Cuts some bytes into blocks: where each starts, their part of it, and its part of them.
+fn pieces(offset: u64, length: usize) -> impl Iterator<Item = (u64, Range<usize>, Range<usize>)> {
+    let end = offset + length as u64;
+    (offset - offset % BLOCK..end).step_by(BLOCK_BYTES).map(move |start| {
+        let (from, to) = (offset.max(start), end.min(start + BLOCK));
+        (
+            start,
+            (from - start) as usize..(to - start) as usize,
+            (from - offset) as usize..(to - offset) as usize,
+        )
+    })
+}
+
+impl Disk for Scratch {
+    fn size(&self) -> io::Result<u64> {
+        Ok(lock(&self.changes).size)
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        let changes = lock(&self.changes);
+        if offset.saturating_add(out.len() as u64) > changes.size {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        for (start, in_block, in_out) in pieces(offset, out.len()) {
+            out[in_out].copy_from_slice(&self.block(&changes, start)?[in_block]);
+        }
+        Ok(())
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let mut changes = lock(&self.changes);
+        for (start, in_block, in_bytes) in pieces(offset, bytes.len()) {
+            let mut block = self.block(&changes, start)?;
+            block[in_block].copy_from_slice(&bytes[in_bytes]);
+            changes.blocks.insert(start, block);
+        }
+        changes.size = changes.size.max(offset + bytes.len() as u64);
+        Ok(())
+    }
+
+    fn resize(&self, size: u64) -> io::Result<()> {
+        let mut changes = lock(&self.changes);
+        changes.blocks.split_off(&size);
+        (changes.size, changes.kept) = (size, changes.kept.min(size));
+        Ok(())
+    }
+
+    fn allocated_bytes(&self) -> io::Result<u64> {
+        self.file.allocated_bytes()
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Scratch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Scratch").field(&self.file).finish()
+    }
+}

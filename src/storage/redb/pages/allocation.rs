@@ -1,0 +1,102 @@
+//! Which of redb's pages are in use, from the map that it saves for recovery. That is about a
+//! sixteen-thousandth of the file.
+
+use std::io;
+use std::ops::Range;
+
+use super::header::RedbHeader;
+use super::node::{ANY_WIDTHS, PAGE_BYTES, page_bytes, page_offset};
+use super::tree::{Definition, Pages, Tree};
+use super::{number, offset_at};
+use crate::storage::volume::Disk;
+
+// The first byte of a key in the map.
+const REGION: u8 = 3;
+const TRANSACTION: u8 = 5;
+
+pub(in crate::storage) struct Allocation {
+    /// The pages of the store's own tables.
+    pub live_bytes: u64,
+    /// The pages that commits have replaced, and that a snapshot may still see.
+    pub held_bytes: u64,
+    map: Tree,
+}
+
+impl Allocation {
+    /// `None` if the last commit has not saved the map, or it cannot be read.
+    pub fn read(disk: &dyn Disk) -> io::Result<Option<Self>> {
+        let Some(commit) = RedbHeader::read(disk)?.whole_commit() else { return Ok(None) };
+        let pages = Pages::new(disk)?;
+        let Some(list) = Tree::read(pages, commit.system_tables(), ANY_WIDTHS)? else {
+            return Ok(None);
+        };
+        // The one page is the list of the store's tables.
+        let (mut own_bytes, mut held_bytes, mut map) =
+            (list.bytes + PAGE_BYTES, 0, Tree::default());
+        for (name, definition) in &list.records {
+            let Definition { root, widths, .. } = Definition::decode(definition);
+            let Some(table) = Tree::read(pages, root, widths)? else { return Ok(None) };
+            own_bytes += table.bytes;
+            if name.ends_with(b"_pages_unreachable") {
+                held_bytes +=
+                    table.records.iter().filter_map(|it| listed_bytes(&it.1)).sum::<u64>();
+            } else if name == b"allocator_state" {
+                map = table;
+            }
+        }
+        if map.get(&[TRANSACTION, 0, 0, 0, 0]) != Some(&commit.transaction().to_le_bytes()) {
+            return Ok(None);
+        }
+        let mut allocation = Self { live_bytes: 0, held_bytes, map };
+        let mut free_bytes = 0;
+        let all_bytes = allocation.each_free(|run| free_bytes += run.end - run.start);
+        Ok(all_bytes.map(|all| {
+            allocation.live_bytes = all.saturating_sub(free_bytes + held_bytes + own_bytes);
+            allocation
+        }))
+    }
+
+    /// The stretches of the file that hold nothing.
+    pub fn free_runs(&self) -> Vec<Range<u64>> {
+        let mut runs = Vec::new();
+        self.each_free(|run| runs.push(run));
+        runs
+    }
+
+    /// Returns the size of all pages, free or not. Each region has a buddy allocator, with a tree of
+    /// bitmaps for each order of page. In the lowest of those, a clear bit is a free page.
+    fn each_free(&self, mut visit: impl FnMut(Range<u64>)) -> Option<u64> {
+        let mut all_bytes = 0;
+        for (key, buddy) in self.map.records.iter().filter(|it| it.0.first() == Some(&REGION)) {
+            let (region, orders) = (number(key, 1, 4)?, usize::from(*buddy.first()?).min(20) + 1);
+            all_bytes += number(buddy, 4, 4)? * PAGE_BYTES;
+            for order in 0..orders {
+                let tree = part(buddy, 8, orders, order)?;
+                let levels = offset_at(tree, 0)?;
+                let bitmap = part(tree, 4, levels, levels.checked_sub(1)?)?;
+                let pages = number(bitmap, 0, 4)?;
+                for (&byte, first) in bitmap.get(4..)?.iter().zip((0..).step_by(8)) {
+                    let bits = if byte == u8::MAX { 0..0 } else { 0..8 };
+                    for page in bits.filter(|bit| byte >> bit & 1 == 0).map(|bit| first + bit) {
+                        let start = page_offset(region, page << order);
+                        (page < pages)
+                            .then(|| visit(start..start.saturating_add(PAGE_BYTES << order)));
+                    }
+                }
+            }
+        }
+        Some(all_bytes)
+    }
+}
+
+/// One of `count` parts, whose ends are listed from `ends` on and which follow that list.
+fn part(bytes: &[u8], ends: usize, count: usize, index: usize) -> Option<&[u8]> {
+    let at = |index: usize| index.checked_mul(4)?.checked_add(ends);
+    let start = if index == 0 { at(count)? } else { offset_at(bytes, at(index - 1)?)? };
+    bytes.get(start..offset_at(bytes, at(index)?)?)
+}
+
+/// The size of the pages in a list of page numbers.
+fn listed_bytes(list: &[u8]) -> Option<u64> {
+    (0..number(list, 0, 2)? as usize).map(|at| number(list, 2 + 8 * at, 8).map(page_bytes)).sum()
+}

@@ -1,0 +1,183 @@
+//! redb's header: the geometry of the file, and the roots of its last two commits.
+
+use std::fmt::Debug;
+use std::io;
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::node::{PAGE_BYTES, Pointer, REGION_PAGES};
+use super::number;
+use crate::storage::damage;
+use crate::storage::volume::Disk;
+
+/// The first bytes of every redb file.
+pub(crate) const REDB_MAGIC: &[u8; 9] = b"redb\x1a\x0a\xa9\x0d\x0a";
+
+pub(in crate::storage) const REDB_HEADER_BYTES: usize = 320;
+
+/// A byte of redb's header, and two of its bits.
+pub(in crate::storage) const FLAGS: usize = 9;
+
+const RECOVERY_REQUIRED: u8 = 0b10;
+
+pub(in crate::storage) const TWO_PHASE: u8 = 0b100;
+
+const SECOND_SLOT_IS_PRIMARY: u8 = 1;
+const NOT_FLUSHED: u8 = 0b1000;
+
+/// Five numbers of four bytes.
+const GEOMETRY: usize = 12;
+const SLOTS: [usize; 2] = [64, 192];
+const SLOT_BYTES: usize = 128;
+
+// In a commit slot.
+const FORMAT: u8 = 3;
+const HAS_TABLES: usize = 1;
+const HAS_SYSTEM_TABLES: usize = 2;
+const TABLES: usize = 8;
+const SYSTEM_TABLES: usize = 40;
+const TRANSACTION: usize = 104;
+const SLOT_CHECKSUM: usize = 112;
+
+/// The roots of one commit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Slot([u8; SLOT_BYTES]);
+
+impl Slot {
+    /// A commit with a list of `count` tables and none of redb's own, which redb then works out afresh.
+    pub fn new(tables: Option<Pointer>, count: u64, transaction: u64) -> Self {
+        let mut slot = Self([0; SLOT_BYTES]);
+        (slot.0[0], slot.0[HAS_TABLES]) = (FORMAT, tables.is_some().into());
+        tables.inspect(|root| slot.0[TABLES..SYSTEM_TABLES].copy_from_slice(&root.encode(count)));
+        slot.0[TRANSACTION..SLOT_CHECKSUM].copy_from_slice(&transaction.to_le_bytes());
+        slot.sealed()
+    }
+
+    pub fn transaction(&self) -> u64 {
+        number(&self.0, TRANSACTION, 8).unwrap_or(0)
+    }
+
+    /// The list of the store's tables.
+    pub fn tables(&self) -> Option<Pointer> {
+        Pointer::at(&self.0, TABLES).filter(|_| self.0[HAS_TABLES] != 0)
+    }
+
+    /// The list of redb's own.
+    pub fn system_tables(&self) -> Option<Pointer> {
+        Pointer::at(&self.0, SYSTEM_TABLES).filter(|_| self.0[HAS_SYSTEM_TABLES] != 0)
+    }
+
+    fn sealed(mut self) -> Self {
+        let checksum = xxh3_128(&self.0[..SLOT_CHECKSUM]);
+        self.0[SLOT_CHECKSUM..].copy_from_slice(&checksum.to_le_bytes());
+        self
+    }
+
+    fn is_sound(bytes: &[u8]) -> bool {
+        bytes[0] == FORMAT
+            && xxh3_128(&bytes[..SLOT_CHECKSUM]).to_le_bytes() == bytes[SLOT_CHECKSUM..]
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct RedbHeader(pub [u8; REDB_HEADER_BYTES]);
+
+impl RedbHeader {
+    pub fn read(disk: &dyn Disk) -> io::Result<Self> {
+        let mut header = Self([0; REDB_HEADER_BYTES]);
+        disk.read(0, &mut header.0).map(|()| header)
+    }
+
+    /// The header of a file of `file_bytes` whose only commit is `slot`.
+    pub fn with_only(slot: Slot, file_bytes: u64) -> Self {
+        let mut header = Self([0; REDB_HEADER_BYTES]);
+        SLOTS.iter().for_each(|&at| header.0[at..at + SLOT_BYTES].copy_from_slice(&slot.0));
+        header.0[FLAGS] = TWO_PHASE;
+        header.mark_unclean(file_bytes);
+        header
+    }
+
+    pub fn is_clean(&self) -> bool {
+        self.0[FLAGS] & RECOVERY_REQUIRED == 0
+    }
+
+    /// The last commit, if it is sound and took two phases, so that it is whole.
+    pub fn whole_commit(&self) -> Option<Slot> {
+        let slot = self.slot(self.primary());
+        (self.0[FLAGS] & TWO_PHASE != 0 && Slot::is_sound(&slot.0)).then_some(slot)
+    }
+
+    /// The commits that redb would recover from, each with the number of its slot. There are two if the
+    /// first may be torn, and none if damage has taken the last.
+    pub fn commits(&self) -> Vec<(usize, Slot)> {
+        let sound = |at: usize| {
+            let mut slot = self.slot(at);
+            (Slot::is_sound(&slot.0) || damage::undo(&mut slot.0, Slot::is_sound))
+                .then_some((at, slot))
+        };
+        if self.0[FLAGS] & TWO_PHASE != 0 {
+            return Vec::from_iter(sound(self.primary()));
+        }
+        let mut commits = Vec::from_iter((0..2).filter_map(sound));
+        commits.sort_by_key(|(_, slot)| std::cmp::Reverse(slot.transaction()));
+        // Only a crash excuses a slot that is not sound.
+        if self.is_clean() && commits.len() < 2 { Vec::new() } else { commits }
+    }
+
+    pub fn put_slot(&mut self, at: usize, slot: Slot) {
+        self.0[SLOTS[at]..][..SLOT_BYTES].copy_from_slice(&slot.0);
+    }
+
+    pub fn make_primary(&mut self, at: usize) {
+        self.0[FLAGS] = TWO_PHASE | RECOVERY_REQUIRED | at as u8;
+    }
+
+    /// Has redb recover the file, and puts right all that is not in a slot.
+    pub fn mark_unclean(&mut self, file_bytes: u64) {
+        self.0[..FLAGS].copy_from_slice(REDB_MAGIC);
+        self.0[FLAGS] |= RECOVERY_REQUIRED;
+        self.set_geometry(file_bytes);
+    }
+
+    /// As if the file had been closed after the last commit. A crash may have come between a change
+    /// of its length and the header that tells of that.
+    pub fn mark_clean(&mut self, file_bytes: u64) {
+        self.0[FLAGS] &= !(RECOVERY_REQUIRED | NOT_FLUSHED);
+        self.set_geometry(file_bytes);
+    }
+
+    /// Whether the size of a page and of a region are the ones that every store has.
+    pub fn has_usual_geometry(&self) -> bool {
+        let mut usual = self.clone();
+        usual.set_geometry(0);
+        usual.0[GEOMETRY..][..12] == self.0[GEOMETRY..][..12]
+    }
+
+    /// Whether both slots are sound, and it tells of a file of this size.
+    pub fn fits(&self, file_bytes: u64) -> bool {
+        let mut usual = self.clone();
+        usual.set_geometry(file_bytes);
+        usual == *self && (0..2).all(|at| Slot::is_sound(&self.slot(at).0))
+    }
+
+    pub fn hide_tables(&mut self) {
+        let mut slot = self.slot(self.primary());
+        slot.0[HAS_TABLES] = 0;
+        self.put_slot(self.primary(), slot.sealed());
+    }
+
+    fn set_geometry(&mut self, file_bytes: u64) {
+        let pages = (file_bytes / PAGE_BYTES).saturating_sub(1);
+        let geometry = [PAGE_BYTES, 0, REGION_PAGES, pages / REGION_PAGES, pages % REGION_PAGES];
+        let geometry = geometry.map(|number| (number as u32).to_le_bytes());
+        self.0[GEOMETRY..][..20].copy_from_slice(geometry.as_flattened());
+    }
+
+    fn primary(&self) -> usize {
+        usize::from(self.0[FLAGS] & SECOND_SLOT_IS_PRIMARY)
+    }
+
+    fn slot(&self, at: usize) -> Slot {
+        Slot(std::array::from_fn(|byte| self.0[SLOTS[at] + byte]))
+    }
+}

@@ -1,0 +1,105 @@
+//! Finds leaves that no tree leads to. Most are free pages with what they last held, so only records
+//! that never change may be taken from them.
+
+use std::collections::HashMap;
+use std::io;
+
+use super::node;
+use super::node::{ANY_WIDTHS, Node, PAGE_BYTES, Pointer, RecordRef};
+use super::survey::PageSet;
+use super::tree::{Definition, Pages};
+use crate::storage::frame;
+use crate::storage::table::{Scan, TableId};
+use crate::storage::volume::Disk;
+
+/// Shows `see` the offset, the bytes and the records of each leaf outside `reached`.
+pub(super) fn each_leaf(
+    pages: Pages<'_>,
+    reached: &PageSet,
+    mut see: impl FnMut(u64, &[u8], &[RecordRef<'_>]) -> io::Result<Scan>,
+) -> io::Result<()> {
+    for offset in (PAGE_BYTES..pages.size).step_by(PAGE_BYTES as usize) {
+        if reached.overlaps(offset, PAGE_BYTES) {
+            continue;
+        }
+        let Some(mut page) = pages.read(offset, PAGE_BYTES)?.filter(|it| node::is_leaf(it)) else {
+            continue;
+        };
+        let used =
+            node::used_bytes(&page, ANY_WIDTHS).filter(|&used| used <= frame::LARGE).unwrap_or(0);
+        let length = (used as u64).next_power_of_two();
+        if length > PAGE_BYTES && !reached.overlaps(offset, length) {
+            page = pages.read(offset, length)?.unwrap_or_default();
+        }
+        if let Some(Node::Leaf(records)) = Node::decode(&page, ANY_WIDTHS)
+            && see(offset, &page, &records)? == Scan::Stop
+        {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// The table whose frame a record has.
+pub(super) fn table_of((key, value): RecordRef<'_>) -> Option<TableId> {
+    TableId::ALL.into_iter().find(|&table_id| frame::is_sound(table_id, key, value))
+}
+
+/// Whether a file that starts as no store does has records of one among its first pages.
+pub(in crate::storage) fn has_records(file: &dyn Disk) -> io::Result<bool> {
+    const SEARCHED_BYTES: u64 = 16 << 20;
+    let (pages, mut is_found) =
+        (Pages { disk: file, size: file.size()?.min(SEARCHED_BYTES) }, false);
+    each_leaf(pages, &PageSet::default(), |_, _, records| {
+        is_found = table_of(records[0]).is_some();
+        Ok(if is_found { Scan::Stop } else { Scan::Continue })
+    })?;
+    Ok(is_found)
+}
+
+/// The definition of the meta table, if these records are a store's list of tables.
+fn as_list(records: &[RecordRef<'_>]) -> Option<Definition> {
+    let meta = records.iter().find(|it| it.0 == TableId::Meta.name().as_bytes())?;
+    Some(Definition::decode(meta.1))
+}
+
+/// What is added to the offset of a page to find it in this file: the size of what comes before redb's
+/// part. A list of tables and the leaf that it points at show that.
+pub(in crate::storage) fn shift_of_pages(file: &dyn Disk) -> io::Result<Option<u64>> {
+    let (mut pointers, mut leaves) = (Vec::new(), HashMap::new());
+    each_leaf(Pages::new(file)?, &PageSet::default(), |offset, page, records| {
+        pointers.extend(as_list(records).and_then(|meta| meta.root));
+        if frame::is_sound(TableId::Meta, records[0].0, records[0].1) {
+            leaves.entry(node::checksum(page, ANY_WIDTHS)).or_insert_with(Vec::new).push(offset);
+        }
+        Ok(Scan::Continue)
+    })?;
+    let shift = |it: &Pointer| match leaves.get(&Some(it.checksum))?[..] {
+        [only] => only.checked_sub(it.offset()),
+        _ => None,
+    };
+    Ok(pointers.iter().find_map(shift))
+}
+
+/// The first sound record under `key` in any leaf of the meta table.
+pub(in crate::storage) fn meta_record(file: &dyn Disk, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+    let mut found = None;
+    each_leaf(Pages::new(file)?, &PageSet::default(), |_, _, records| {
+        let record =
+            records.iter().find(|it| it.0 == key && frame::is_sound(TableId::Meta, key, it.1));
+        found = record.map(|it| it.1.to_vec());
+        Ok(if found.is_some() { Scan::Stop } else { Scan::Continue })
+    })?;
+    Ok(found)
+}
+
+/// Every list of tables in the file, old and new.
+pub(super) fn lists(pages: Pages<'_>) -> io::Result<Vec<Pointer>> {
+    let mut lists = Vec::new();
+    each_leaf(pages, &PageSet::default(), |offset, page, records| {
+        let checksum = as_list(records).and_then(|_| node::checksum(page, ANY_WIDTHS));
+        lists.extend(checksum.and_then(|it| Pointer::to(offset, page.len() as u64, it)));
+        Ok(Scan::Continue)
+    })?;
+    Ok(lists)
+}

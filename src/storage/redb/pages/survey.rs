@@ -1,0 +1,174 @@
+//! Reads every page of the store's tables, and notes the damaged ones.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io;
+use std::sync::Arc;
+
+use super::header::RedbHeader;
+use super::node::{ANY_WIDTHS, PAGE_BYTES, Pointer, RecordRef};
+use super::tree::{Definition, Pages, Place, Seen, Tree};
+use crate::storage::damage::Gap;
+use crate::storage::frame;
+use crate::storage::table::{KeySpan, TableId, key_after};
+use crate::storage::volume::Disk;
+
+#[derive(Default)]
+pub(super) struct Survey {
+    /// By name. It is empty if the list of tables is lost.
+    pub tables: BTreeMap<Vec<u8>, Vec<u8>>,
+    pub gaps: Vec<Gap>,
+    pub unreadable: HashSet<Pointer>,
+    /// The pages that have a flipped bit, each with what it should be.
+    pub flipped: Vec<(u64, Vec<u8>)>,
+    pub reached: PageSet,
+    /// One sentence for each damaged page.
+    pub problems: Vec<String>,
+}
+
+/// A sound checksum is not enough: redb gives a fresh one to any leaf that it writes to, even a damaged one.
+pub(super) fn is_in_order(records: &[RecordRef<'_>], place: Place<'_>) -> bool {
+    let keys = place.after.into_iter().chain(records.iter().map(|it| it.0));
+    keys.is_sorted_by(|a, b| a < b)
+        && records.last().is_some_and(|last| place.through.is_none_or(|it| last.0 <= it))
+}
+
+impl Survey {
+    pub fn of(pages: Pages<'_>, list: Option<Pointer>) -> io::Result<Self> {
+        let mut survey = Self { reached: PageSet::new(pages.size), ..Self::default() };
+        let Some(tables) = Tree::read(pages, list, ANY_WIDTHS)?.filter(|it| !it.records.is_empty())
+        else {
+            survey.unreadable.extend(list);
+            survey.problems.push("the list of tables fails its checksum".to_owned());
+            let everything =
+                |table_id| Gap { is_branch: true, ..Gap::new(table_id, KeySpan::default(), 0) };
+            survey.gaps.extend(TableId::ALL.map(everything));
+            return Ok(survey);
+        };
+        if tables.has_flipped_bits {
+            survey.problems.push("the list of tables has a flipped bit".to_owned());
+        }
+        survey.tables.extend(tables.records);
+        for table_id in TableId::ALL {
+            survey.add_table(pages, table_id)?;
+        }
+        Ok(survey)
+    }
+
+    pub fn definition(&self, table_id: TableId) -> Definition {
+        self.tables
+            .get(table_id.name().as_bytes())
+            .map(|it| Definition::decode(it))
+            .unwrap_or_default()
+    }
+
+    fn add_table(&mut self, pages: Pages<'_>, table_id: TableId) -> io::Result<()> {
+        let Definition { root: Some(root), records: noted, .. } = self.definition(table_id) else {
+            return Ok(());
+        };
+        let (mut gaps, mut leaf_depth) = (Vec::new(), usize::MAX);
+        pages.walk(root, ANY_WIDTHS, &mut |pointer, place, seen| {
+            let page = || {
+                format!("page {} of the {} table", pointer.offset() / PAGE_BYTES, table_id.name())
+            };
+            match seen {
+                Seen::Branch => self.reached.insert(pointer),
+                Seen::Leaf(records) if is_in_order(records, place) => {
+                    leaf_depth = place.depth;
+                    self.reached.insert(pointer);
+                }
+                Seen::Flipped(bytes) => {
+                    self.problems.push(format!("{} has a flipped bit", page()));
+                    self.flipped.push((pointer.offset(), bytes.to_vec()));
+                }
+                Seen::Leaf(_) | Seen::Unreadable => {
+                    let keys = KeySpan {
+                        start: place.after.map(key_after).unwrap_or_default(),
+                        end: place.through.map(key_after),
+                    };
+                    self.problems.push(format!(
+                        "{} is damaged, with {}",
+                        page(),
+                        frame::describe_span(table_id, &keys)
+                    ));
+                    self.unreadable.insert(pointer);
+                    gaps.push((Gap::new(table_id, keys, noted), place.depth));
+                }
+            }
+            Ok(())
+        })?;
+        self.gaps.extend(
+            gaps.into_iter().map(|(gap, depth)| Gap { is_branch: depth < leaf_depth, ..gap }),
+        );
+        Ok(())
+    }
+}
+
+/// One bit for each 4 KiB of a file.
+#[derive(Default)]
+pub(super) struct PageSet(Vec<u8>);
+
+impl PageSet {
+    pub fn new(file_bytes: u64) -> Self {
+        Self(vec![0; file_bytes.div_ceil(8 * PAGE_BYTES) as usize])
+    }
+
+    pub fn insert(&mut self, page: Pointer) {
+        bits(page.offset(), page.length()).for_each(|(byte, bit)| self.0[byte] |= bit);
+    }
+
+    pub fn overlaps(&self, offset: u64, length: u64) -> bool {
+        bits(offset, length).any(|(byte, bit)| self.0.get(byte).is_some_and(|it| it & bit != 0))
+    }
+}
+
+fn bits(offset: u64, length: u64) -> impl Iterator<Item = (usize, u8)> {
+    (offset / PAGE_BYTES..(offset + length) / PAGE_BYTES)
+        .map(|page| ((page / 8) as usize, 1 << (page % 8)))
+}
+
+/// The roots that a verification starts from. A snapshot from before they were read must stay open, so
+/// that no writer reuses their pages.
+pub(crate) struct Roots {
+    disk: Arc<dyn Disk>,
+    header: RedbHeader,
+}
+
+impl Roots {
+    pub fn read(disk: Arc<dyn Disk>) -> io::Result<Self> {
+        Ok(Self { header: RedbHeader::read(&*disk)?, disk })
+    }
+
+    /// Names each damaged page of the store's tables.
+    pub fn problems(&self) -> io::Result<Vec<String>> {
+        let surveyed = last_whole(Pages::new(&*self.disk)?, &self.header)?;
+        Ok(surveyed.map_or_else(|| vec![HEADER_IS_LOST.to_owned()], |(_, survey)| survey.problems))
+    }
+}
+
+pub(crate) const HEADER_IS_LOST: &str = "the header of the tables fails its checksum";
+
+/// Surveys the last commit, or the one before if the last is torn, and returns its slot too.
+pub(super) fn last_whole(
+    pages: Pages<'_>,
+    header: &RedbHeader,
+) -> io::Result<Option<(usize, Survey)>> {
+    let mut surveys = header
+        .commits()
+        .into_iter()
+        .map(|(at, slot)| Survey::of(pages, slot.tables()).map(|it| (at, it)));
+    let Some(last) = surveys.next().transpose()? else { return Ok(None) };
+    if last.1.unreadable.is_empty() {
+        return Ok(Some(last));
+    }
+    // Damage that both share is old. Damage to the earlier one alone shows that a third commit had
+    // begun to reuse its pages, and so that the last one had been durable.
+    let is_better = |(_, earlier): &(usize, Survey)| {
+        let is_hidden =
+            |lost: &Gap| last.1.gaps.iter().any(|gap| gap.is_branch && gap.covers(lost));
+        let is_shared =
+            earlier.unreadable.is_subset(&last.1.unreadable) || earlier.gaps.iter().all(is_hidden);
+        is_shared && earlier.unreadable != last.1.unreadable && !earlier.tables.is_empty()
+    };
+    let earlier = surveys.next().transpose()?.filter(is_better);
+    Ok(earlier.or(Some(last)))
+}

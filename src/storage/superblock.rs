@@ -1,0 +1,120 @@
+//! The first two blocks of a file. Each is a whole copy of what describes the file,
+//! redb's header included, so either may be torn or damaged.
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::{Range, RangeInclusive};
+
+use bincode::{Decode, Encode, config};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::redb::pages::header::REDB_HEADER_BYTES;
+use super::volume::{BLOCK_BYTES, Disk};
+use crate::error::{Error, Refusal, Result};
+
+/// The version of the stored format that this release writes. It converts older files, and refuses newer ones.
+pub const FORMAT_VERSION: u32 = 2;
+
+/// The ring follows the two copies of the superblock.
+pub(in crate::storage) const RING_OFFSET: u64 = 2 * BLOCK_BYTES as u64;
+
+pub(crate) const DEFAULT_JOURNAL_BYTES: u64 = 4 << 20;
+
+const RING_BLOCKS: RangeInclusive<u32> = 8..=65_536;
+
+/// The shape of a journal.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct RingShape {
+    pub blocks: u32,
+    /// Keys its checksums, so that no bytes from a user or another store can pass for a block.
+    pub salt: u64,
+}
+
+impl RingShape {
+    pub fn bytes(self) -> u64 {
+        u64::from(self.blocks) * BLOCK_BYTES as u64
+    }
+}
+
+/// Checks the size of a journal, and returns it in blocks.
+pub(crate) fn ring_blocks(journal_bytes: u64) -> Result<u32> {
+    let blocks = u32::try_from(journal_bytes.div_ceil(BLOCK_BYTES as u64)).ok();
+    blocks
+        .filter(|blocks| RING_BLOCKS.contains(blocks))
+        .ok_or_else(|| Error::invalid("journal size", "it must be 32 KiB to 256 MiB"))
+}
+
+/// It is not redb's, so no program mistakes the file for a plain database and writes to it.
+const MAGIC: &[u8; 16] = b"counterfoil\x1a\x0a\xa9\x0d\x0a";
+/// A copy is one sector. Every later format keeps the magic, the version and the checksum here.
+const SECTOR_BYTES: usize = 512;
+const VERSION: Range<usize> = 16..20;
+const CHECKSUM: usize = SECTOR_BYTES - 8;
+
+#[derive(Debug, Clone, Encode, Decode)]
+pub(in crate::storage) struct Superblock {
+    ring_blocks: u32,
+    /// Counts the writes of redb's header. The sound copy with the higher one counts.
+    pub generation: u64,
+    pub identity: Vec<u8>,
+    pub redb_header: [u8; REDB_HEADER_BYTES],
+}
+
+impl Superblock {
+    pub fn new(ring_blocks: u32, identity: Vec<u8>) -> Self {
+        Self { ring_blocks, generation: 0, identity, redb_header: [0; REDB_HEADER_BYTES] }
+    }
+
+    pub fn ring(&self) -> RingShape {
+        RingShape { blocks: self.ring_blocks, salt: xxh3_64(&self.identity) }
+    }
+
+    /// Returns the newer of the sound copies, and which one that is.
+    pub fn read_latest(file: &dyn Disk) -> Result<(u64, Self)> {
+        let mut bytes = [0; BLOCK_BYTES + SECTOR_BYTES];
+        match file.read(0, &mut bytes) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                let _perhaps_shorter_still = file.read(0, &mut bytes[..MAGIC.len()]);
+            }
+            read => read?,
+        }
+        let sectors = [&bytes[..SECTOR_BYTES], &bytes[BLOCK_BYTES..]];
+        let mut sound = Vec::new();
+        for (copy, sector) in (0..).zip(sectors) {
+            sound.extend(Self::decode(sector)?.map(|superblock| (copy, superblock)));
+        }
+        sound.into_iter().max_by_key(|(_, it)| it.generation).ok_or_else(|| {
+            if sectors.iter().any(|sector| sector.starts_with(MAGIC)) {
+                Error::damaged("both copies of the superblock fail their checksums")
+            } else {
+                Error::refused(Refusal::NotAStore)
+            }
+        })
+    }
+
+    /// Writes a whole block, so that the system need not read it first.
+    pub fn write(&self, file: &dyn Disk, copy: u64) -> io::Result<()> {
+        let mut block = [0; BLOCK_BYTES];
+        block[..MAGIC.len()].copy_from_slice(MAGIC);
+        block[VERSION].copy_from_slice(&FORMAT_VERSION.to_be_bytes());
+        bincode::encode_into_slice(self, &mut block[VERSION.end..CHECKSUM], config::standard())
+            .map_err(io::Error::other)?;
+        let checksum = xxh3_64(&block[..CHECKSUM]);
+        block[CHECKSUM..SECTOR_BYTES].copy_from_slice(&checksum.to_le_bytes());
+        file.write(copy * BLOCK_BYTES as u64, &block)
+    }
+
+    fn decode(sector: &[u8]) -> Result<Option<Self>> {
+        let (body, checksum) = sector.split_at(CHECKSUM);
+        if !body.starts_with(MAGIC) || xxh3_64(body).to_le_bytes() != checksum {
+            return Ok(None);
+        }
+        let version = body[VERSION].iter().fold(0, |version, &it| version << 8 | u32::from(it));
+        if version > FORMAT_VERSION {
+            return Err(Error::refused(Refusal::NewerFormat(version)));
+        }
+        let limited = config::standard().with_limit::<SECTOR_BYTES>();
+        let decoded = bincode::decode_from_slice::<Self, _>(&body[VERSION.end..], limited).ok();
+        Ok(decoded.map(|(it, _)| it).filter(|it| RING_BLOCKS.contains(&it.ring_blocks)))
+    }
+}
