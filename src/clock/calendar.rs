@@ -1,15 +1,18 @@
 //! What the store believes the date to be.
 //!
-//! It follows the wall clock through any **step**: a jump of no more than the window or the gap limit. A key that is
-//! forgotten a window later is then truly in the past, even if the step was wrong. After a longer jump the store
-//! goes on counting from where it was, until the clock comes back or somebody vouches for it.
+//! The calendar follows the wall clock through any **step**: a jump no longer than the longest
+//! window or the gap limit, whichever is greater. A key is forgotten only when it is older than
+//! both the window and the longest step, so its date is truly in the past even if that step was
+//! wrong. After a longer jump the store goes on counting from where it was, until the clock comes
+//! back or somebody vouches for it.
 
 use bincode::{Decode, Encode};
 
 use super::millis::{Millis, Reading};
 use super::report::DateDoubt;
 
-/// A wall clock that runs on.
+/// A wall clock that advances in step with the uptime, so that its offset gives its date at any
+/// time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
 struct Line {
@@ -18,10 +21,11 @@ struct Line {
     since: Millis,
 }
 
+/// The dates that may be right, each kept as an offset from the uptime.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode)]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Calendar {
-    /// There is none until the clock has been set.
+    /// The clock that the store follows. It is `None` until the wall clock has been set.
     believed: Option<Line>,
     /// Where the clock has gone back to, by more than a step. Either line may be the right one.
     behind: Option<Line>,
@@ -32,7 +36,9 @@ pub(crate) struct Calendar {
 }
 
 impl Calendar {
+    /// Takes in a reading, and follows it if it is at most `step_limit` ahead of a known line.
     pub fn follow(&mut self, reading: Reading, step_limit: Millis) {
+        // A clock that has not been set says nothing about the date.
         if !reading.wall.is_plausible() {
             return;
         }
@@ -40,19 +46,23 @@ impl Calendar {
             (reading.offset(), Line { offset: reading.offset(), since: reading.uptime });
         let believed = self.believed.get_or_insert(first_seen);
         let line = if believed.offset.distance(offset) <= step_limit {
+            // The clock is on the believed line, or has returned to it, which ends any doubt.
             self.behind = None;
             believed
         } else if offset < believed.offset {
             self.behind.get_or_insert(first_seen)
         } else {
+            // A long jump ahead is not followed. `best` and `doubt` see it in the reading itself.
             return;
         };
+        // The line that is behind follows any further jump back, but only a step forward.
         if offset - line.offset <= step_limit {
             self.longest_step = self.longest_step.max(offset - line.offset);
             line.offset = offset;
         }
     }
 
+    /// Takes the reading as right, and drops every other line and the record of steps.
     pub fn vouch(&mut self, reading: Reading) {
         let believed = Line { offset: reading.offset(), since: reading.uptime };
         *self =
@@ -64,7 +74,7 @@ impl Calendar {
         self.believed.map_or(reading.wall, |line| reading.wall.max(reading.uptime + line.offset))
     }
 
-    /// The earliest date that may be right, but for steps that were wrong.
+    /// The earliest date that may be right, assuming that the steps which were followed were right.
     pub fn earliest(&self, reading: Reading) -> Millis {
         self.behind
             .or(self.believed)
@@ -76,12 +86,13 @@ impl Calendar {
         self.vouched.map(|offset| reading.wall.min(reading.uptime + offset))
     }
 
-    /// Whether the wall clock has run on since somebody vouched for it.
+    /// Whether the wall clock has advanced without a jump since somebody vouched for it.
     pub fn is_vouched(&self, reading: Reading) -> bool {
         self.vouched.is_some_and(|offset| offset.distance(reading.offset()) <= Millis::SLACK)
     }
 
-    /// Of a clock that has gone back, it takes the line that has lasted longer.
+    /// The single most likely date. If the clock has gone back, this follows whichever of the two
+    /// lines has lasted longer.
     pub fn likeliest(&self, reading: Reading) -> Millis {
         let Some(believed) = self.believed else { return reading.wall };
         let has_lasted =
@@ -89,6 +100,7 @@ impl Calendar {
         reading.uptime + self.behind.filter(has_lasted).unwrap_or(believed).offset
     }
 
+    /// Why the wall clock cannot be taken for the date, if it cannot.
     pub fn doubt(&self, reading: Reading) -> Option<DateDoubt> {
         if !reading.wall.is_plausible() {
             Some(DateDoubt::NotSet)

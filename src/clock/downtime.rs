@@ -1,9 +1,13 @@
-//! How much of a forward gap in the wall clock counts towards the store's time.
+//! How much downtime counts towards the store's time.
 //!
-//! An **era** is a stretch in which the wall clock ran on. If the clock is right at some time in each boot, from
-//! an open to its close, then one era of each is the right one. The store cannot tell which. So each era has the
-//! credit that it has **earned** if it is right, and the store takes at most one gap limit more than the poorest
-//! has. What it has taken too much, later gaps pay off.
+//! The store's time is its uptime plus a **credit** for downtime. Downtime shows only as a forward
+//! gap in the wall clock, and a clock that is wrongly set ahead looks the same.
+//!
+//! A **boot** lasts from an open to its close, and an **era** is a stretch of it in which the wall
+//! clock did not jump. If the clock is right at some time in each boot, one era of each boot is
+//! right, but the store cannot tell which. So each era records the credit that it has **earned** if
+//! it is the right one, and the store takes at most one gap limit more than the least of those. If
+//! a fast clock has added too much, later downtime counts for less until that is made up.
 
 use std::mem::take;
 
@@ -11,17 +15,20 @@ use bincode::{Decode, Encode};
 
 use super::millis::{Millis, Reading};
 
+/// The most eras that are kept for one boot, and for all older boots together.
 const MAX_ERAS: usize = 8;
-/// The two clocks are not read at the same moment.
+/// The two clocks are not read at the same moment, so an offset may vary by this much with no jump.
 const JITTER: Millis = Millis(1000);
 
+/// A stretch of one boot in which the wall clock did not jump.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
 struct Era {
     first_wall: Millis,
-    /// They differ only once eras have been merged.
+    /// The range of the era's offsets. The two ends differ only once eras have been merged.
     least_offset: Millis,
     most_offset: Millis,
+    /// The credit that the store should have if this era's clock is right.
     earned: Millis,
     /// It is behind every earlier era, so it is right only if all of those were wrong.
     is_stray: bool,
@@ -41,20 +48,24 @@ impl Era {
 
     /// The gap from this era to a later one, unless the clock has gone back.
     fn gap_to(&self, offset: Millis) -> Option<Millis> {
+        // A clock that is back by no more than the slack gives a negative gap, so that drift in
+        // both directions cancels out.
         let gap = (offset - self.most_offset).max(Millis::ZERO - Millis::SLACK);
         (offset + Millis::SLACK >= self.least_offset).then_some(gap)
     }
 }
 
+/// The credit for downtime, and the eras from which it is worked out.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Gaps {
     /// The store's time less its uptime.
     pub credit: Millis,
+    /// One boot adds at most one gap limit to this, however often its clock jumps.
     credit_before_boot: Millis,
     this_boot: Vec<Era>,
     last_boot: Vec<Era>,
-    /// For a clock that comes back after a boot in which it was never right.
+    /// Eras of earlier boots, for a clock that comes back after a boot in which it was never right.
     older: Vec<Era>,
 }
 
@@ -70,10 +81,13 @@ impl Gaps {
         }
     }
 
+    /// Moves the eras back by one boot, as the store is opened.
     pub fn start_boot(&mut self) {
         self.credit_before_boot = self.credit;
         let (strays, others): (Vec<_>, _) =
             take(&mut self.this_boot).into_iter().partition(|era| era.is_stray);
+        // Strays go first, so they stay in `last_boot` only if the boot had no other era, and
+        // otherwise pass on to `older`. A boot with no readings changes neither list.
         for eras in [strays, others].into_iter().filter(|eras| !eras.is_empty()) {
             self.older.extend(std::mem::replace(&mut self.last_boot, eras));
         }
@@ -83,31 +97,41 @@ impl Gaps {
     /// Takes in a reading, and raises the credit if that follows a gap.
     pub fn read(&mut self, reading: Reading, limit: Millis) {
         let offset = reading.offset();
+        // The usual case: the wall clock has not jumped since the last reading.
         if self.this_boot.last().is_some_and(|era| era.most_offset.distance(offset) <= JITTER) {
             return;
         }
-        // A clock that runs on is not taken for an old glitch whose date it has reached.
-        let runs_on =
+        // If the reading follows on from the last boot, ignore the older eras. One of them may be a
+        // wrong date that the real date has since reached, and it would shorten the gap.
+        let follows_last_boot =
             self.last_boot.iter().any(|era| era.gap_to(offset).is_some_and(|gap| gap <= limit));
-        let earlier = self.last_boot.iter().chain(self.older.iter().filter(|_| !runs_on));
+        let earlier = self.last_boot.iter().chain(self.older.iter().filter(|_| !follows_last_boot));
+        // Any earlier era that is not ahead of this one may have been right, so take the least
+        // credit that one of them leads to. If there is none, this era is a stray.
         let earned = earlier.filter_map(|era| Some(era.earned + era.gap_to(offset)?)).min();
 
+        // The eras that may be right instead of this one limit how much credit is taken.
         let rivals = self.last_boot.iter().chain(self.this_boot.iter().filter(|era| !era.is_stray));
-        let poorest = rivals.map(|era| era.earned).min().unwrap_or(self.credit);
-        let most =
+        let least_earned = rivals.map(|era| era.earned).min().unwrap_or(self.credit);
+        // A clock that has restarted from a fixed date shows no downtime, so it earns nothing new.
+        let ceiling =
             if self.starts_over(reading) { self.credit } else { self.credit_before_boot + limit };
+        // An era earns no less than one gap limit below the credit, which bounds what later
+        // downtime has to make up.
         let era = Era::new(
             reading,
-            earned.unwrap_or(poorest.min(self.credit)).max(self.credit - limit).min(most),
+            earned.unwrap_or(least_earned.min(self.credit)).max(self.credit - limit).min(ceiling),
             earned.is_none(),
         );
-        self.credit = self.credit.max(era.earned.min(poorest + limit));
+        // The credit never falls, since the store's time must not go back.
+        self.credit = self.credit.max(era.earned.min(least_earned + limit));
         self.make_room();
         self.this_boot.push(era);
     }
 
-    /// The clock is right, so no other era counts.
+    /// Takes the reading as right, and drops every other era.
     pub fn vouch(&mut self, reading: Reading) {
+        // Credit that was taken in excess is still made up later, but none is owed to the store.
         let earned = self.this_boot.last().map_or(self.credit, |era| era.earned.min(self.credit));
         let eras = vec![Era::new(reading, earned, false)];
         self.credit_before_boot = self.credit;
@@ -123,7 +147,8 @@ impl Gaps {
         })
     }
 
-    /// Merges the two closest eras into one that earns no more than either.
+    /// If this boot's list is full, merges its two closest eras into one that earns no more than
+    /// either.
     fn make_room(&mut self) {
         let eras = &mut self.this_boot;
         if eras.len() < MAX_ERAS {

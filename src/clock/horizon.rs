@@ -1,6 +1,7 @@
 //! How the horizon grows: the issue times of the dated keys that have been forgotten.
 //!
-//! One high-water mark would be simpler, but a store that was made in 2099 would then expire the present.
+//! The horizon is a set of ranges. One high-water mark would be simpler, but a store that was made
+//! under a clock set to 2099 would then refuse every rightly dated key as expired.
 
 use std::time::Duration;
 
@@ -15,11 +16,15 @@ const MAX_RANGES: usize = 128;
 pub(crate) struct Reach {
     /// The latest issue time that is surely stale.
     pub until: Option<Timestamp>,
+    /// The widest gap between two forgotten times that the horizon closes by choice.
     pub longest_window: Duration,
 }
 
 impl Reach {
+    /// Whether [`cover`](Self::cover) would succeed. It changes nothing.
     pub fn can_cover(self, horizon: &Ranges, issued: Timestamp) -> bool {
+        // A full horizon takes a new range only by closing a gap that is wholly stale. There is
+        // sure to be such a gap if its first range is stale too.
         horizon.contains(issued)
             || (self.is_old(issued.unix_millis())
                 && (horizon.0.len() < MAX_RANGES || self.is_old(horizon.0[0].1)))
@@ -31,11 +36,14 @@ impl Reach {
             return horizon.contains(issued);
         }
         let (time, at) = (issued.unix_millis(), horizon.position(issued.unix_millis()));
-        let start = horizon.0[..at].last().map(|it| it.1).filter(|&end| self.bridges(end, time));
-        let end = horizon.0.get(at).map(|it| it.0).filter(|&start| self.bridges(time, start));
+        // Join the ranges on either side if they are near, so that steady traffic leaves one range.
+        let start =
+            horizon.0[..at].last().map(|range| range.1).filter(|&end| self.bridges(end, time));
+        let end = horizon.0.get(at).map(|range| range.0).filter(|&start| self.bridges(time, start));
         horizon.add(start.unwrap_or(time)..=end.unwrap_or(time));
 
         if horizon.0.len() > MAX_RANGES {
+            // Only a gap in the past may be closed: covering a later one would expire fresh work.
             let gaps = horizon.0.windows(2).map(|pair| (pair[0].1, pair[1].0));
             let narrowest =
                 gaps.filter(|gap| self.is_old(gap.1)).min_by_key(|gap| gap.1.abs_diff(gap.0));
@@ -44,10 +52,12 @@ impl Reach {
         true
     }
 
+    /// Whether an issue time is surely stale. None is while `until` is `None`.
     fn is_old(self, millis: i64) -> bool {
         Some(Timestamp::from_unix_millis(millis)) <= self.until
     }
 
+    /// Whether the gap between two times is short and stale enough to be covered with them.
     fn bridges(self, from: i64, to: i64) -> bool {
         let gap = Timestamp::from_unix_millis(to).since(Timestamp::from_unix_millis(from));
         gap <= self.longest_window && self.is_old(to)

@@ -1,4 +1,4 @@
-//! The arithmetic of clocks.
+//! Saturating arithmetic on times, and one reading of the two clocks.
 
 use std::ops::{Add, Sub};
 use std::time::Duration;
@@ -63,8 +63,8 @@ impl Sub for Millis {
     }
 }
 
-/// The wall clock, and how long the store has been open in all. That count starts at the wall clock of its
-/// creation, and never runs fast.
+/// One reading of both clocks. The uptime is how long the store has been open in all, added to what
+/// the wall clock read at its creation. It never runs fast.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Reading {
@@ -73,8 +73,8 @@ pub(crate) struct Reading {
 }
 
 impl Reading {
-    /// It stays the same while the wall clock runs on. Under a right clock it grows by each spell with the
-    /// store closed.
+    /// The wall clock less the uptime. It is constant unless the wall clock jumps. Under a right
+    /// clock it grows by the length of each downtime.
     pub fn offset(self) -> Millis {
         self.wall - self.uptime
     }

@@ -1,4 +1,8 @@
 //! The wall clock, the store's own time, and what the store concludes from the two.
+//!
+//! Start at `timekeeper`, which takes each reading and passes it to three parts: `downtime` moves
+//! the store's time, `calendar` tracks the date, and `restores` knows which dates a restore has put
+//! in doubt. `saved` has what is stored of them, and `horizon` the dates of forgotten keys.
 
 mod calendar;
 mod downtime;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::timestamp::{StoreTime, Timestamp};
 
+/// What the engine knows of the time at one reading of the clocks.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Now {
     pub wall: Timestamp,
@@ -21,8 +22,11 @@ pub(crate) struct Now {
 }
 
 impl Now {
-    /// Whether work is too old for its window. Past the gap limit, no wrong step makes fresh work stale.
+    /// Whether work that was issued then is too old for its window.
     pub fn is_stale(self, issued: Timestamp, window: Duration) -> bool {
+        // The date may be fast by the longest step, which was followed under the policy's longest
+        // window. If that step exceeds both this window and the gap limit, allow for it, so that it
+        // cannot make fresh work stale.
         let is_long = self.longest_step > window.max(self.gap_limit);
         let allowance = if is_long { self.longest_step } else { Duration::ZERO };
         self.earliest.since(issued) >= window.saturating_add(allowance)
@@ -31,7 +35,9 @@ impl Now {
     /// The latest issue time that may be forgotten: one that is stale, and that has surely come.
     pub fn forgettable(self, window: Duration, requires_vouching: bool) -> Option<Timestamp> {
         match requires_vouching {
+            // Until somebody has vouched, such a policy forgets nothing.
             true => self.vouched?.less(window),
+            // Going back by the longest step keeps the horizon in the past if that step was wrong.
             false => self.earliest.less(window.max(self.longest_step)),
         }
     }
@@ -48,7 +54,7 @@ pub struct ClockReport {
     /// How far the store's time is behind the wall clock.
     pub lag: Duration,
     /// How often the wall clock has jumped, either way, by more than the gap limit.
-    /// A long spell with the store closed counts, since it looks the same.
+    /// A long downtime counts, since it looks the same.
     pub jumps: u64,
     /// The readings before and after the latest of those jumps.
     pub last_jump: Option<(Timestamp, Timestamp)>,
@@ -56,10 +62,11 @@ pub struct ClockReport {
     pub date: Timestamp,
     /// Why the store waits for somebody to [vouch](crate::Store::vouch_for_date) for the date, if it does.
     pub doubt: Option<DateDoubt>,
-    /// Whether the wall clock has run on since somebody vouched for it.
+    /// Whether the wall clock has advanced without a jump since somebody vouched for it.
     pub is_vouched: bool,
-    /// The dates yet to come under which new work will not run until they are [lifted](crate::Store::lift_dates).
-    /// A clock that was fast has had their keys forgotten, or may have given them to claims that a restore has lost.
+    /// The future dates under which new work will not run until they are
+    /// [lifted](crate::Store::lift_dates). Either keys with these dates were forgotten under a fast
+    /// clock, or such a clock may have given these dates to claims that a restore has lost.
     pub blocked_dates: Vec<RangeInclusive<Timestamp>>,
 }
 

@@ -1,4 +1,5 @@
-//! What a store saves of its clocks.
+//! What a store saves of its clocks: the [`SavedTime`] in the manifest, and the [`ClockState`] in a
+//! record of its own.
 
 use bincode::{Decode, Encode};
 
@@ -8,7 +9,8 @@ use super::millis::{Millis, Reading};
 use super::restores::{Moment, Restores};
 use super::timestamp::{StoreTime, Timestamp};
 
-/// A stretch in which the wall clock ran on.
+/// A stretch in which the wall clock did not jump, in the form that format 1 gave it. The eras that
+/// measure downtime are another type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Era {
@@ -29,13 +31,31 @@ impl Era {
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct SavedTime {
     pub time: StoreTime,
-    /// The last of them is the reading at which this was saved. It shows whether the saved [`ClockState`] is of the
-    /// same moment. Only a converted store has any other.
+    /// The last era is the reading at which this was saved. It shows whether the saved
+    /// [`ClockState`] is of the same moment. Only a store that comes from format 1 has any other.
     pub(crate) eras: Vec<Era>,
     /// How often the wall clock has jumped by more than the gap limit.
     pub(crate) jumps: u64,
     /// The readings before and after the latest of those jumps.
     pub(crate) last_jump: Option<(Millis, Millis)>,
+}
+
+impl SavedTime {
+    pub fn starting_at(wall: Timestamp) -> Self {
+        let time = StoreTime(wall.unix_millis());
+        Self { time, eras: vec![Era::at(wall.into(), time)], jumps: 0, last_jump: None }
+    }
+
+    /// Brings `saved` up to the store's time, which later receipts may have moved on since both were saved. `None`
+    /// means that they were not saved together.
+    pub fn bring_up_to_date(&self, saved: &ClockState) -> Option<ClockState> {
+        // The era that `Timekeeper::save` would have written together with `saved`.
+        let stamp = Era::at(saved.last.wall, StoreTime(saved.moment().time.0));
+        // Receipts hold only the store's time, so all of its advance is taken as uptime.
+        let uptime = Millis(self.time.0) - saved.gaps.credit;
+        let last = Reading { wall: uptime + saved.last.offset(), uptime };
+        (self.eras.last() == Some(&stamp)).then(|| ClockState { last, ..saved.clone() })
+    }
 }
 
 /// All that the store has concluded from the readings of its clocks.
@@ -61,23 +81,8 @@ impl ClockState {
         self.restores.lost.is_well_formed()
     }
 
+    /// The last reading, with the store's time at it.
     pub(crate) fn moment(&self) -> Moment {
         Moment { reading: self.last, time: self.last.uptime + self.gaps.credit }
-    }
-}
-
-impl SavedTime {
-    pub fn starting_at(wall: Timestamp) -> Self {
-        let time = StoreTime(wall.unix_millis());
-        Self { time, eras: vec![Era::at(wall.into(), time)], jumps: 0, last_jump: None }
-    }
-
-    /// Brings `saved` up to the store's time, which later receipts may have moved on since both were saved. `None`
-    /// means that they were not saved together.
-    pub fn bring_up_to_date(&self, saved: &ClockState) -> Option<ClockState> {
-        let stamp = Era::at(saved.last.wall, StoreTime(saved.moment().time.0));
-        let uptime = Millis(self.time.0) - saved.gaps.credit;
-        let last = Reading { wall: uptime + saved.last.offset(), uptime };
-        (self.eras.last() == Some(&stamp)).then(|| ClockState { last, ..saved.clone() })
     }
 }

@@ -11,27 +11,45 @@ use super::restores::Backup;
 use super::saved::{ClockState, Era, SavedTime};
 use super::timestamp::{StoreTime, Timestamp};
 
-/// Credit that a crash loses passes for uptime, so it must stay within the slack.
+/// The clocks are saved once the credit has grown by this much. After a crash, unsaved credit is
+/// mistaken for uptime, so it must stay within the slack.
 const SAVE_CREDIT: Millis = Millis(Millis::SLACK.0 / 2);
 
+/// The settings that decide how far a jump of the wall clock is believed.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct TimeLimits {
+    /// The most that one jump adds to the store's time.
+    pub gap: Duration,
+    /// The longest finite window in the policy.
+    pub window: Duration,
+}
+
+impl TimeLimits {
+    /// The longest jump that the store's date follows.
+    pub(crate) fn step(self) -> Millis {
+        self.gap.max(self.window).into()
+    }
+}
+
+/// Turns readings of the clocks into the store's time and date. It reads no clock itself.
 #[derive(Debug, Clone)]
 pub(crate) struct Timekeeper {
     pub limits: TimeLimits,
     /// Another writer of this history may have dated its keys by the store's time, and not by the date.
     pub has_keys_by_store_time: bool,
-    kept: ClockState,
+    state: ClockState,
     jumps: u64,
     last_jump: Option<(Millis, Millis)>,
 }
 
 impl Timekeeper {
     /// Takes over what was saved, as a store is opened.
-    pub fn new(saved: &SavedTime, mut kept: ClockState, limits: TimeLimits) -> Self {
-        kept.gaps.start_boot();
+    pub fn new(saved: &SavedTime, mut state: ClockState, limits: TimeLimits) -> Self {
+        state.gaps.start_boot();
         Self {
             limits,
             has_keys_by_store_time: false,
-            kept,
+            state,
             jumps: saved.jumps,
             last_jump: saved.last_jump,
         }
@@ -39,68 +57,74 @@ impl Timekeeper {
 
     /// Takes in a reading of the wall clock, made `elapsed` after the one before.
     pub fn read(&mut self, wall: Timestamp, elapsed: Duration) -> Now {
-        let (before, gap_limit) = (self.kept.last, self.limits.gap.into());
+        let (before, gap_limit) = (self.state.last, self.limits.gap.into());
         let reading = Reading { wall: wall.into(), uptime: before.uptime + elapsed.into() };
+        // Comparing offsets leaves out the time that has truly passed between the two readings.
         if reading.offset().distance(before.offset()) > gap_limit {
             self.jumps = self.jumps.saturating_add(1);
             self.last_jump = Some((before.wall, reading.wall));
         }
-        self.kept.last = reading;
-        self.kept.gaps.read(reading, gap_limit);
-        self.kept.calendar.follow(reading, self.limits.step());
+        self.state.last = reading;
+        self.state.gaps.read(reading, gap_limit);
+        self.state.calendar.follow(reading, self.limits.step());
         self.now()
     }
 
     /// Takes the first reading after a restore.
     pub fn resume(&mut self, wall: Timestamp) {
-        let (ClockState { last, calendar, .. }, time) = (&self.kept, self.kept.moment().time);
+        // Describe the backup first, while the last reading is still the one that it saved.
+        let (ClockState { last, calendar, .. }, time) = (&self.state, self.state.moment().time);
         let others = [calendar.best(*last), calendar.earliest(*last)]
             .into_iter()
             .chain(self.has_keys_by_store_time.then_some(time));
         let backup =
             Backup { wall: last.wall, date: calendar.likeliest(*last), others: others.collect() };
         self.read(wall, Duration::ZERO);
-        let resumed = self.kept.moment();
-        self.kept.restores.add(backup, resumed);
+        let resumed = self.state.moment();
+        self.state.restores.add(backup, resumed);
     }
 
     /// Whether work that was issued then may have begun in a history that a restore has lost.
     pub fn may_have_lost(&self, issued: Timestamp) -> bool {
         let TimeLimits { gap, window } = self.limits;
-        self.kept.restores.may_have_lost(
+        self.state.restores.may_have_lost(
             issued.into(),
-            self.kept.moment(),
+            self.state.moment(),
             gap.into(),
             window.into(),
         )
     }
 
-    /// Takes the last reading for right.
+    /// Takes the last reading as right.
     pub fn vouch(&mut self) {
-        let now = self.kept.moment();
-        self.kept.gaps.vouch(now.reading);
-        self.kept.calendar.vouch(now.reading);
-        self.kept.restores.vouch(now, self.limits.gap.into());
+        let now = self.state.moment();
+        self.state.gaps.vouch(now.reading);
+        self.state.calendar.vouch(now.reading);
+        self.state.restores.vouch(now, self.limits.gap.into());
     }
 
-    /// Stops doubting claims under these dates. The date must have been vouched for.
+    /// Stops doubting claims under these dates. The date must have been vouched for first, since
+    /// only that moves a restore's ranges to where they can be removed.
     pub fn lift(&mut self, dates: &RangeInclusive<Timestamp>) {
-        self.kept.restores.lost.remove(dates);
+        self.state.restores.lost.remove(dates);
     }
 
+    /// The two records to store. They must be committed together.
     pub fn save(&self) -> (SavedTime, ClockState) {
         let time = self.now().store;
-        // An era in which the wall clock is the store's time passes that flag on to a backup.
+        // `has_keys_by_store_time` has no stored field. It is saved as an extra era whose offset is
+        // zero, so that a backup keeps it.
         let walls = self
             .has_keys_by_store_time
             .then_some(Millis(time.0))
             .into_iter()
-            .chain([self.kept.last.wall]);
+            .chain([self.state.last.wall]);
         let eras = walls.map(|wall| Era::at(wall, time)).collect();
-        (SavedTime { time, eras, jumps: self.jumps, last_jump: self.last_jump }, self.kept.clone())
+        (SavedTime { time, eras, jumps: self.jumps, last_jump: self.last_jump }, self.state.clone())
     }
 
-    /// Whether the store's time has moved on by `by` since it was saved, or the wall clock has not run on.
+    /// Whether the clocks are worth saving: the store's time has moved on by `by` since `saved`, or
+    /// the wall clock has jumped, or downtime has been credited.
     pub fn has_moved(
         &self,
         saved: &SavedTime,
@@ -110,17 +134,20 @@ impl Timekeeper {
         let Some(ClockState { gaps, last, .. }) = clock_state else { return true };
         self.jumps != saved.jumps
             || self.now().store.since(saved.time) >= by
-            || self.kept.gaps.credit - gaps.credit >= SAVE_CREDIT
-            || self.kept.last.offset().distance(last.offset()) >= Millis::SLACK
+            || self.state.gaps.credit - gaps.credit >= SAVE_CREDIT
+            || self.state.last.offset().distance(last.offset()) >= Millis::SLACK
     }
 
     pub fn report(&self, horizon: &Ranges, requires_vouching: bool) -> ClockReport {
-        let (now, ClockState { last, calendar, restores, .. }) = (self.now(), &self.kept);
-        let mut blocked = restores.ranges(self.kept.moment(), self.limits.gap.into());
+        let (now, ClockState { last, calendar, restores, .. }) = (self.now(), &self.state);
+        let mut blocked = restores.ranges(self.state.moment(), self.limits.gap.into());
         horizon.0.iter().for_each(|&(start, end)| blocked.add(start..=end));
+        // Only dates yet to come block new work. A clock that is not set cannot say which they are.
         blocked.0.retain(|range| last.wall.is_plausible() && range.1 > last.wall.0);
         blocked.0.iter_mut().for_each(|range| range.0 = range.0.max(last.wall.0));
 
+        // A vouched date advances only with the uptime, so it falls behind over downtime. Once it
+        // lags by more than a step, the policy needs another vouching.
         let is_recent = |vouched| last.wall - vouched <= self.limits.step();
         let lacks_vouching = requires_vouching && !calendar.vouched(*last).is_some_and(is_recent);
         ClockReport {
@@ -137,30 +164,15 @@ impl Timekeeper {
     }
 
     fn now(&self) -> Now {
-        let ClockState { last, calendar, .. } = &self.kept;
+        let ClockState { last, calendar, .. } = &self.state;
         Now {
             wall: last.wall.timestamp(),
-            store: StoreTime(self.kept.moment().time.0),
+            store: StoreTime(self.state.moment().time.0),
             date: calendar.best(*last).timestamp(),
             earliest: calendar.earliest(*last).timestamp(),
             vouched: calendar.vouched(*last).map(Millis::timestamp),
             longest_step: calendar.longest_step.duration(),
             gap_limit: self.limits.gap,
         }
-    }
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct TimeLimits {
-    /// The most that one jump adds to the store's time.
-    pub gap: Duration,
-    /// The longest window that ends.
-    pub window: Duration,
-}
-
-impl TimeLimits {
-    /// The longest jump that the store's date follows.
-    pub(crate) fn step(self) -> Millis {
-        self.gap.max(self.window).into()
     }
 }

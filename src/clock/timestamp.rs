@@ -31,6 +31,7 @@ impl Timestamp {
         span(earlier.0, self.0)
     }
 
+    /// The time `duration` earlier, or `None` if that overflows.
     pub(crate) fn less(self, duration: Duration) -> Option<Self> {
         self.0.checked_sub(duration.as_millis().try_into().ok()?).map(Self)
     }
@@ -78,10 +79,12 @@ impl StoreTime {
     }
 }
 
+/// A duration in milliseconds, saturating.
 pub(crate) fn millis(duration: Duration) -> i64 {
     i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
 }
 
+/// The time from `from` to `to`, or zero if that is negative.
 fn span(from: i64, to: i64) -> Duration {
     Duration::from_millis(to.saturating_sub(from).max(0).unsigned_abs())
 }
