@@ -1,4 +1,4 @@
-//! Pages through the receipts that a query asks for.
+//! Reads of the history: paging through the receipts that a query asks for, and listing the scopes.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -80,6 +80,7 @@ impl HistoryQuery {
         span: Range<Seq>,
     ) -> Result<impl Iterator<Item = Result<Range<Seq>>> + 'a> {
         let has_times = self.since.or(self.until).is_some();
+        // A query with no times needs no rewinds, and takes the log as one stretch.
         let rewinds = if has_times { ClockRewinds::load(state)? } else { ClockRewinds::default() };
         let mut stretches = Vec::from_iter(rewinds.stretches(span.end));
         if self.newest_first {
@@ -87,6 +88,8 @@ impl HistoryQuery {
         }
         Ok(stretches.into_iter().map(move |(stretch, is_in_order)| {
             let Range { mut start, mut end } = stretch.start.max(span.start)..stretch.end;
+            // Bisect only where the times ascend. Any other stretch is scanned whole. Lost receipts
+            // at either edge stay in the span, so that the page counts them.
             if let Some(since) = self.since.filter(|_| is_in_order) {
                 start = bisect(state, start..end, |time| time < since)?.start;
             }
@@ -129,6 +132,7 @@ pub struct HistoryPage {
     pub lost: u64,
 }
 
+/// Reads one page, from the cursor or else from the end at which the query starts.
 pub(crate) fn search(
     state: &State,
     query: &HistoryQuery,
@@ -148,17 +152,22 @@ pub(crate) fn search(
     for span in query.spans(state, span)? {
         let start = if query.newest_first { End::Last } else { End::First };
         Log(state).scan_from(span?, start, |entry| {
+            // Test the limits only once another entry is in hand, so that a page which ends exactly
+            // at the end of the history is reported as the last.
             if page.receipts.len() >= limit.max(1)
                 || scanned == MAX_SCANNED_RECEIPTS
                 || bytes >= MAX_SCANNED_BYTES
             {
+                // A cursor lies between receipts. Going back, it is the end of a half-open range.
                 let next = if query.newest_first { entry.seq.next() } else { entry.seq };
                 (page.next, page.is_last) = (Cursor(next.0), false);
                 return Ok(Scan::Stop);
             }
             (scanned, bytes) = (scanned + 1, bytes + entry.encoded_bytes());
             match read(entry)? {
-                Some(it) if query.admits(&it) => page.receipts.push(it.to_receipt(entry.seq)?),
+                Some(receipt) if query.admits(&receipt) => {
+                    page.receipts.push(receipt.to_receipt(entry.seq)?)
+                }
                 Some(_) => {}
                 None => page.lost += 1,
             }
@@ -171,7 +180,7 @@ pub(crate) fn search(
     Ok(page)
 }
 
-/// `None` for a receipt that damage has taken.
+/// Decodes an entry, or gives `None` for a receipt that damage has taken.
 fn read(entry: LogEntry<'_>) -> Result<Option<ReceiptRef<'_>>> {
     entry.lost().is_none().then(|| entry.decode()).transpose()
 }
@@ -186,6 +195,7 @@ fn bisect(
     let (mut low, mut high, mut first_late) = (span.start, span.end, span.end);
     while low < high {
         let (middle, mut probe) = (Seq(low.0.midpoint(high.0)), None);
+        // The log has holes where receipts were retired, so probe the next one that has a time.
         Log(state).scan(middle..high, |entry| {
             probe = read(entry)?.map(|receipt| (entry.seq, early(receipt.recorded_at())));
             Ok(if probe.is_some() { Scan::Stop } else { Scan::Continue })
@@ -213,6 +223,7 @@ pub struct ScopeInfo {
     pub last_at: Timestamp,
 }
 
+/// Lists the scopes that have receipts. It reads the whole log.
 pub(crate) fn scopes(state: &State) -> Result<Vec<ScopeInfo>> {
     let mut scopes = BTreeMap::<String, (u64, Timestamp, Timestamp)>::new();
     Log(state).scan(Seq(0)..state.head.next, |entry| {

@@ -19,6 +19,7 @@ pub(crate) struct Link {
 
 impl Link {
     pub fn encode(&self, target: Seq, by: Seq) -> Record {
+        // The target comes first, so a receipt's links are adjacent and in the order of the log.
         let key = [target.key(), by.key()].concat();
         let value = frame::seal_encoded(TableId::Links, &key, self.by.len() + 4, self);
         (key, value)
@@ -32,6 +33,7 @@ impl Link {
         Ok((Seq::from_key(target)?, Seq::from_key(by)?, link))
     }
 
+    /// The keys of all links to the receipts in `targets`.
     pub fn keys_of(targets: Range<Seq>) -> Range<Vec<u8>> {
         targets.start.key().to_vec()..targets.end.key().to_vec()
     }

@@ -1,5 +1,5 @@
-//! The log: receipts under gapless positions. No other file knows how it is laid out, which is one
-//! record for each receipt.
+//! The log: receipts under consecutive positions, with the means to read, extend and rewrite it.
+//! Here it is one record for each receipt. Storage packs those into blocks with `packing`.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use crate::storage::{
     frame,
 };
 
+/// About the size of an encoded receipt, for estimates and for sizing buffers.
 pub(crate) const USUAL_RECEIPT_BYTES: usize = 160;
 
 /// The log of one state.
@@ -33,6 +34,7 @@ impl<'a> LogEntry<'a> {
         Ok(Self { seq: Seq::from_key(key)?, stored })
     }
 
+    /// Decodes the receipt. A [lost](LostReceipt) one fails as damage, with a message that says so.
     pub fn decode(self) -> Result<ReceiptRef<'a>> {
         ReceiptRef::decode(self.seq, self.stored)
             .map_err(|error| self.lost().map_or(error, |_| Log::damage(self.seq, "is lost")))
@@ -42,13 +44,16 @@ impl<'a> LogEntry<'a> {
         self.decode()?.to_receipt(self.seq)
     }
 
+    /// The placeholder that a repair has left here, if that is what this entry is.
     pub fn lost(self) -> Option<LostReceipt> {
         LostReceipt::decode(self.seq, self.stored)
     }
 
+    /// The hash of its id, which is known for a lost receipt too.
     pub fn hash(self, header: &Header) -> Result<IdHash> {
-        let of_receipt =
-            || self.decode().map(|it| header.hash_parts(it.intent.scope, it.intent.key));
+        let of_receipt = || {
+            self.decode().map(|receipt| header.hash_parts(receipt.intent.scope, receipt.intent.key))
+        };
         self.lost().map_or_else(of_receipt, |lost| Ok(lost.hash))
     }
 
@@ -69,7 +74,8 @@ impl Log<'_> {
     /// Loads a state, and brings its head and its time up to date from the log's last receipt.
     pub fn load_state(tables: Tables) -> Result<State> {
         let mut state = State::as_of_manifest(tables)?;
-        // The repair that gave up a receipt has brought the manifest up to date.
+        // Most commits do not rewrite the manifest, so the last receipt may be ahead of it. If that
+        // receipt is lost, the repair which found so has brought the manifest up to date.
         if let Some((key, value)) = state.read(Self::TABLE).end(ALL, End::Last)?
             && let entry = LogEntry::new(&key, &value)?
             && entry.lost().is_none()
@@ -82,9 +88,12 @@ impl Log<'_> {
             *time = last.store_time().max(*time);
             state.last_recorded_at = Some(last.recorded_at());
         } else if !state.read(Self::TABLE).is_surely_empty()? {
+            // The last receipt's time is unknown. Taking the latest possible one makes the next
+            // commit note a rewind, which is always safe for a search.
             state.last_recorded_at = Some(Timestamp::from_unix_millis(i64::MAX));
         }
-        // Nothing else would notice a log that has lost its end, and those ids would run again.
+        // Every position is either in the log or counted as retired. Without this check nothing
+        // would notice a log that has lost its end, and those ids would run again.
         let accounted = Log(&state).count()?.saturating_add(state.manifest.retired);
         if accounted != state.head.next.0 {
             return Err(Error::damaged(format_args!(
@@ -119,6 +128,7 @@ impl Log<'_> {
         Ok((usage(full), usage(compact)))
     }
 
+    /// Passes the entry at `seq` to `read`, if the log has one.
     pub fn read<T>(
         self,
         seq: Seq,
@@ -134,6 +144,7 @@ impl Log<'_> {
             .flatten())
     }
 
+    /// Whether the log has an entry at `seq`, even a lost or damaged one.
     pub fn has(self, seq: Seq) -> Result<bool> {
         Ok(self.read(seq, |_| Ok(()))?.is_some())
     }
@@ -189,7 +200,8 @@ impl Log<'_> {
         })
     }
 
-    /// Visits the whole log, and fails if any of it has been lost. A damaged key is passed on.
+    /// Visits the whole log, and fails if it has fewer records than its count. An entry whose key
+    /// is damaged is passed to `visit` as an error.
     pub fn each_entry(
         self,
         mut visit: impl FnMut(Result<LogEntry<'_>>) -> Result<()>,
@@ -236,22 +248,26 @@ pub(crate) fn append(seq: Seq, receipt: &Receipt, edits: &mut Edits) {
     edits.append(Log::TABLE, &seq.key(), &super::record::encode(seq, receipt));
 }
 
-/// Clears the stretch from the first changed receipt to the last, and fills it with what is left.
-/// Changing each in place would leave the pages half empty.
+/// A sweep's changes to one stretch of the log, given in ascending order. It clears the range from
+/// the first changed receipt to the last and fills it with what is left, since changing each in
+/// place would leave the pages half empty.
 #[derive(Default)]
 pub(crate) struct Rewrite {
     changed: Option<Range<Seq>>,
     survivors: Records,
+    /// How many survivors lie within `changed`. Those kept after the last change are not rewritten.
     survivors_in_changed: usize,
 }
 
 impl Rewrite {
     pub fn keep(&mut self, entry: LogEntry<'_>) {
+        // A receipt before the first change is outside the cleared range, and needs no copy.
         if self.changed.is_some() {
             self.survivors.push(&entry.seq.key(), entry.stored);
         }
     }
 
+    /// Replaces the receipt at `seq`, or with `None` removes it.
     pub fn replace(&mut self, seq: Seq, receipt: Option<ReceiptRef<'_>>) {
         self.changed.get_or_insert(seq..seq).end = seq.next();
         if let Some(receipt) = receipt {

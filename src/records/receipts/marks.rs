@@ -16,18 +16,18 @@ use crate::storage::{Record, SMALL, TableId, frame};
 /// The positions in one block, chosen so that a block of tombstones fills one page.
 const BLOCK: u64 = 256;
 
-/// What is left of a retired receipt.
+/// What is left of a retired receipt. The order of the cases is part of the stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
 pub(crate) enum Fate {
+    /// Its retries are expired.
     Tombstone,
     /// A dated key that the horizon could not cover yet.
-    DatedTombstone {
-        issued: i64,
-        recorded: StoreTime,
-    },
+    DatedTombstone { issued: i64, recorded: StoreTime },
+    /// The index no longer answers for the id. The mark only explains why its position is empty.
     Forgotten,
 }
 
+/// A retired receipt's position, the hash of its id, and its fate.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Mark {
     pub seq: Seq,
@@ -44,6 +44,7 @@ pub(crate) fn block_of(seq: Seq) -> Seq {
 pub(crate) fn encode(block: Seq, marks: &[Mark]) -> Record {
     let stored = marks.iter().map(|mark| ((mark.seq.0 % BLOCK) as u8, mark.hash, mark.fate));
     let stored: Vec<_> = stored.collect();
+    // A plain mark takes 14 bytes: its offset, its hash and its fate.
     let value = frame::seal_encoded(TableId::Marks, &block.key(), marks.len() * 14 + 3, &stored);
     (block.key().to_vec(), value)
 }
@@ -69,9 +70,10 @@ pub(crate) fn in_block(state: &State, block: Seq) -> Result<Vec<Mark>> {
 /// The marks in `span`, in order.
 pub(crate) fn in_span(state: &State, span: Range<Seq>) -> Result<Vec<Mark>> {
     let mut marks = Vec::new();
+    // The block that holds the start of the span has an earlier key, and may hold earlier marks.
     let keys = block_of(span.start).key()..span.end.key();
     state.read(TableId::Marks).each(keys, |key, value| {
-        marks.extend(decode(key, value)?.into_iter().filter(|it| span.contains(&it.seq)));
+        marks.extend(decode(key, value)?.into_iter().filter(|mark| span.contains(&mark.seq)));
         Ok(())
     })?;
     Ok(marks)

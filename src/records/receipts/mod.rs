@@ -51,7 +51,8 @@ impl RecordKind for ReceiptRecords {
     }
 }
 
-/// Whether damage has taken both a receipt and its entry, so that nothing stands in its place.
+/// Whether damage may have taken both a receipt and its index entry, so that nothing stands in its
+/// place.
 pub(crate) fn may_have_vanished(state: &State) -> Result<bool> {
     let mut may = !state.losses.doubts.is_empty();
     for &id in &state.manifest.segments {
@@ -60,8 +61,10 @@ pub(crate) fn may_have_vanished(state: &State) -> Result<bool> {
     Ok(may)
 }
 
+/// Fills in the statistics of receipts, pins and tombstones.
 pub(super) fn measure(state: &State, now: Now, stats: &mut Stats) -> Result<()> {
     (stats.full, stats.compact) = Log(state).usage()?;
+    // Pass over lost and damaged entries to the first receipt that can be read.
     Log(state).scan(Seq(0)..state.head.next, |entry| {
         stats.oldest_receipt = entry.decode().ok().map(|receipt| receipt.recorded_at());
         Ok(if stats.oldest_receipt.is_some() { Scan::Stop } else { Scan::Continue })
@@ -69,16 +72,18 @@ pub(super) fn measure(state: &State, now: Now, stats: &mut Stats) -> Result<()> 
     stats.due = forecast::forecast(Evaluator::new(state, now, Ages::ByStoreTime))?;
     (stats.pinned, stats.pinned_since) = pinned(state)?;
     stats.tombstones = tombstones(state)?;
+    // Nothing is stored of a forgotten id: it is a retired receipt that has no tombstone.
     stats.forgotten = state.manifest.retired.saturating_sub(stats.tombstones.count);
     Ok(())
 }
 
+/// What the pinned receipts take, and when the first of them in the log was recorded.
 fn pinned(state: &State) -> Result<(Usage, Option<Timestamp>)> {
     let (mut usage, mut oldest, mut previous) = (Usage::default(), None, None);
     for reason in [Pin::Review, Pin::Effect] {
         state.read(TableId::Pins).each(reason.keys(), |key, value| {
             let (_, seq) = Pin::decode(key, value)?;
-            // A receipt has a pin for each of its effects.
+            // A receipt has a pin for each of its effects. They are adjacent, and it counts once.
             if previous.replace(seq) == Some(seq) {
                 return Ok(());
             }
@@ -95,6 +100,7 @@ fn pinned(state: &State) -> Result<(Usage, Option<Timestamp>)> {
     Ok((usage, oldest.map(|(_, recorded_at)| recorded_at)))
 }
 
+/// What the tombstones take, both in segments and in marks that are not folded in yet.
 fn tombstones(state: &State) -> Result<Usage> {
     let mut usage = Usage::default();
     for &id in &state.manifest.segments {
@@ -105,6 +111,7 @@ fn tombstones(state: &State) -> Result<Usage> {
     state.read(TableId::Marks).each(ALL, |key, value| {
         let marks = marks::decode(key, value)?;
         let count = marks.iter().filter(|mark| mark.fate != Fate::Forgotten).count();
+        // Share the block's bytes out evenly among its marks.
         usage.add(count as u64, (value.len() * count / marks.len().max(1)) as u64);
         Ok(())
     })?;

@@ -1,4 +1,5 @@
-//! A receipt as a row of a block, which tells only how it differs from the receipt before it.
+//! Packs receipts into the rows of a block, and unpacks them. A row stores only how its receipt
+//! differs from the one before.
 
 use std::ops::RangeInclusive;
 
@@ -12,11 +13,12 @@ use crate::state::Seq;
 use crate::storage::frame::encode_onto;
 use crate::storage::{LARGE, Numbered, PackedRows, Packer, Records};
 
+/// The functions through which storage packs the log, without knowing a receipt's bytes.
 pub(crate) const PACKER: Packer = Packer { pack, unpack, is_compact };
 
 // A row starts with these flags, and has the fields that they call for in the same order.
 const HAS_GAP: u8 = 1;
-/// The row is a stored value as it came, because that is damaged.
+/// The row holds a stored value unchanged, because it is no sound receipt: it is damaged or lost.
 const IS_RAW: u8 = 1 << 1;
 const NEW_SCOPE: u8 = 1 << 2;
 const NEW_KIND: u8 = 1 << 3;
@@ -39,13 +41,15 @@ struct Previous<'a> {
     numbers: [i64; 3],
 }
 
-/// Only text that the sixteen bytes give back exactly is stored as them.
+/// The key as a UUID, if it is hyphenated and in lower case. Only that form comes back exactly from
+/// the 16 bytes.
 fn as_uuid(key: &str) -> Option<Uuid> {
     let is_canonical =
-        key.len() == Hyphenated::LENGTH && !key.bytes().any(|it| it.is_ascii_uppercase());
+        key.len() == Hyphenated::LENGTH && !key.bytes().any(|byte| byte.is_ascii_uppercase());
     is_canonical.then(|| Uuid::try_parse(key).ok()).flatten()
 }
 
+/// Moves an issue time by `by`. It wraps, so the opposite shift restores any value.
 fn shifted(issue: StoredIssue, by: i64) -> StoredIssue {
     match issue {
         StoredIssue::Unknown => issue,
@@ -58,12 +62,14 @@ fn is_compact((position, value): Numbered<'_>) -> bool {
     ReceiptRef::decode(Seq(position), value).is_ok_and(|receipt| receipt.is_compact())
 }
 
+/// Packs records until the rows exceed `limit` bytes, including the row that goes over.
 fn pack(records: &[Numbered<'_>], limit: usize) -> PackedRows {
     let (mut rows, mut previous) = (PackedRows::default(), Previous::default());
     let mut next = records.first().map_or(0, |first| first.0);
     for &(position, value) in records {
         let out = &mut rows.bytes;
         let (start, mut flags) = (out.len(), 0);
+        // Reserve the byte of flags, which is known only once the row is written.
         out.push(0);
         if position != next {
             flags |= HAS_GAP;
@@ -73,8 +79,11 @@ fn pack(records: &[Numbered<'_>], limit: usize) -> PackedRows {
         let receipt = ReceiptRef::decode(Seq(position), value);
         let is_compact = receipt.as_ref().is_ok_and(ReceiptRef::is_compact);
         match receipt {
-            Ok(it) if it.intent.scope.len().max(it.intent.kind.len()) <= MAX_NAME_BYTES => {
-                flags |= pack_receipt(&it, &mut previous, out);
+            // `unpack` refuses a longer scope or kind, so such a receipt is stored raw.
+            Ok(receipt)
+                if receipt.intent.scope.len().max(receipt.intent.kind.len()) <= MAX_NAME_BYTES =>
+            {
+                flags |= pack_receipt(&receipt, &mut previous, out);
             }
             _ => {
                 flags |= IS_RAW;
@@ -90,7 +99,7 @@ fn pack(records: &[Numbered<'_>], limit: usize) -> PackedRows {
     rows
 }
 
-/// Returns the flags for what it has written.
+/// Writes a receipt's row after its flags, and returns the flags for what it has written.
 fn pack_receipt<'a>(
     receipt: &ReceiptRef<'a>,
     previous: &mut Previous<'a>,
@@ -105,7 +114,7 @@ fn pack_receipt<'a>(
             }
         };
     }
-    let now = Previous {
+    let current = Previous {
         scope: intent.scope,
         kind: (intent.kind, intent.payload_version, receipt.result_version),
         epoch: receipt.epoch,
@@ -116,16 +125,18 @@ fn pack_receipt<'a>(
         ],
     };
     let (links, uuid) = ((intent.resolves, intent.corrects), as_uuid(intent.key));
-    write_if!(NEW_SCOPE, now.scope != previous.scope, now.scope);
-    write_if!(NEW_KIND, now.kind != previous.kind, now.kind);
-    write_if!(NEW_EPOCH, now.epoch != previous.epoch, now.epoch);
-    let steps = [0, 1, 2].map(|at| now.numbers[at].wrapping_sub(previous.numbers[at]));
+    write_if!(NEW_SCOPE, current.scope != previous.scope, current.scope);
+    write_if!(NEW_KIND, current.kind != previous.kind, current.kind);
+    write_if!(NEW_EPOCH, current.epoch != previous.epoch, current.epoch);
+    let steps = [0, 1, 2].map(|at| current.numbers[at].wrapping_sub(previous.numbers[at]));
     encode_onto(out, &steps);
 
-    // The rest has a length, so that a search can skip it.
+    // Later rows depend on none of the rest, so it has a length by which a search can skip it. One
+    // byte is reserved for that length, and widened below if it does not suffice.
     let start = out.len();
     out.push(0);
     write_if!(HAS_LINKS, links != (None, None), links);
+    // An issue time is usually near the time recorded, so their difference is short.
     let issue = shifted(intent.issue, receipt.recorded_at.wrapping_neg());
     write_if!(HAS_ISSUE, !matches!(issue, StoredIssue::Unknown), issue);
     write_if!(KEY_IS_UUID, uuid.is_some(), uuid.unwrap_or_default().into_bytes());
@@ -142,10 +153,11 @@ fn pack_receipt<'a>(
             out.splice(start..=start, length);
         }
     }
-    *previous = now;
+    *previous = current;
     flags
 }
 
+/// Decodes one field from the front of `rows`, and advances past it.
 fn take<'a, T: BorrowDecode<'a, ()>>(rows: &mut &'a [u8]) -> Option<T> {
     let limited = config::standard().with_limit::<LARGE>();
     let (field, read) = bincode::borrow_decode_from_slice(rows, limited).ok()?;
@@ -162,6 +174,8 @@ fn take_number(rows: &mut &[u8]) -> Option<u64> {
     take(rows)
 }
 
+/// Appends the `wanted` rows to `out` as single records. `first` is the block's first position.
+/// Gives `None` if the rows are malformed.
 fn unpack(
     mut rows: &[u8],
     first: u64,
@@ -169,7 +183,8 @@ fn unpack(
     out: &mut Records,
 ) -> Option<()> {
     let (rows, mut previous, mut next) = (&mut rows, Previous::default(), first);
-    // Rows share their scope and kind, so false ones could otherwise grow without bound.
+    // A block has at most 256 rows. Rows share their scope and kind, so without this bound and
+    // those on the names, a small malformed block could unpack to a vast size.
     for _ in 0..=u8::MAX {
         let Some(&flags) = rows.split_off_first() else { break };
         let has = |flag: u8| flags & flag != 0;
@@ -184,16 +199,19 @@ fn unpack(
             is_wanted.then(|| out.push(&seq.key(), value));
             continue;
         }
+        // These fields are read even from a row that is not wanted, since later rows build on them.
         if has(NEW_SCOPE) {
-            previous.scope = take(rows).filter(|it: &&str| it.len() <= MAX_NAME_BYTES)?;
+            previous.scope = take(rows).filter(|scope: &&str| scope.len() <= MAX_NAME_BYTES)?;
         }
         if has(NEW_KIND) {
-            previous.kind = take(rows).filter(|it: &(&str, _, _)| it.0.len() <= MAX_NAME_BYTES)?;
+            previous.kind =
+                take(rows).filter(|kind: &(&str, _, _)| kind.0.len() <= MAX_NAME_BYTES)?;
         }
         if has(NEW_EPOCH) {
             previous.epoch = take(rows)?;
         }
         for number in &mut previous.numbers {
+            // Undo bincode's zigzag encoding, which maps 0, -1, 1, -2 to 0, 1, 2, 3.
             let zigzag = take_number(rows)?;
             *number =
                 number.wrapping_add((zigzag >> 1 ^ (zigzag & 1).wrapping_neg()).cast_signed());
@@ -218,7 +236,8 @@ fn unpack(
         let receipt = ReceiptRef {
             intent: IntentRef {
                 scope,
-                key: uuid.map_or(key, |it| Uuid::from_bytes(it).hyphenated().encode_lower(text)),
+                key: uuid
+                    .map_or(key, |bytes| Uuid::from_bytes(bytes).hyphenated().encode_lower(text)),
                 issue: shifted(issue, recorded_at),
                 kind,
                 payload_version,
@@ -234,6 +253,7 @@ fn unpack(
             outcome,
             detail,
         };
+        // This gives the record a fresh frame. A row has no checksum of its own.
         out.push_with(&seq.key(), |out| receipt.append_to(out, seq));
     }
     rows.is_empty().then_some(())

@@ -14,7 +14,7 @@ use crate::storage::{Edits, End, Record, TableId, frame};
 pub(crate) enum Pin {
     /// The receipt is an open review, so it must stay.
     Review = 0,
-    /// The receipt is no longer pinned, and a sweep passed it while it was.
+    /// The receipt is no longer pinned, but a sweep passed it while it was, and must come back.
     Revisit = 1,
     /// The receipt has an effect in the outbox, which owns the rest of the key and the value.
     Effect = 2,
@@ -25,6 +25,7 @@ impl Pin {
         [&[self as u8], &seq.key()[..]].concat()
     }
 
+    /// The keys of all pins with this reason.
     pub fn keys(self) -> Range<Vec<u8>> {
         vec![self as u8]..vec![self as u8 + 1]
     }
@@ -39,6 +40,7 @@ impl Pin {
         match (key, frame::open(TableId::Pins, key, value)?) {
             ([0, seq @ ..], []) => Ok((Self::Review, Seq::from_key(seq)?)),
             ([1, seq @ ..], []) => Ok((Self::Revisit, Seq::from_key(seq)?)),
+            // An effect's pin ends in the effect's number, which takes four bytes.
             ([2, seq @ .., _, _, _, _], _) => Ok((Self::Effect, Seq::from_key(seq)?)),
             _ => Err(frame::malformed(TableId::Pins, key)),
         }
@@ -48,6 +50,7 @@ impl Pin {
 /// Whether a sweep has to leave the receipt at `seq` as it is.
 pub(crate) fn is_pinned(state: &State, seq: Seq, verdict: Verdict) -> Result<bool> {
     let pins = state.read(TableId::Pins);
+    // Only an accepted receipt can have effects, and only a review can be open.
     match verdict {
         Verdict::Accepted if pins.is_surely_empty()? => Ok(false),
         Verdict::Accepted => {
@@ -62,13 +65,14 @@ pub(crate) fn is_pinned(state: &State, seq: Seq, verdict: Verdict) -> Result<boo
 /// is asked to come back.
 pub(crate) fn unpin(state: &State, seq: Seq, key: Vec<u8>, edits: &mut Edits) {
     edits.remove(TableId::Pins, key);
+    // Cursors only move forward, so without this the receipt would never age any further.
     if state.manifest.cursors.iter().any(|cursor| cursor.next > seq) {
         edits.put(TableId::Pins, Pin::Revisit.encode(seq));
     }
 }
 
-/// Whether the review at `seq` is unresolved. It has either a pin or the link that resolved
-/// it, so that losing one record cannot pass for the other answer.
+/// Whether the review at `seq` is unresolved. A review has either a pin or the link that resolved
+/// it. Both are read, so that losing one record shows as damage and not as the other answer.
 pub(crate) fn review_is_open(state: &State, seq: Seq) -> Result<bool> {
     let key = Pin::Review.key(seq);
     let pinned = state.read(TableId::Pins).get(&key, |value| Pin::decode(&key, value))?.is_some();

@@ -1,4 +1,5 @@
-//! A receipt in the log.
+//! The stored form of the log's entries: a receipt, the intent within it, and the placeholder that
+//! a repair leaves for a lost receipt. The order of fields and cases here is the stored format.
 
 use std::fmt::Debug;
 
@@ -13,6 +14,10 @@ use crate::model::{
 };
 use crate::state::{IdHash, Seq};
 use crate::storage::{LARGE, Record, SMALL, TableId, frame};
+
+/// The first byte of a [`LostReceipt`]'s body. A receipt starts with the length of its scope, and
+/// bincode starts no number with this byte.
+const LOST_TAG: u8 = 0xff;
 
 /// A receipt that borrows from its stored bytes, so that a scan allocates nothing.
 #[derive(Encode, BorrowDecode)]
@@ -57,12 +62,18 @@ impl<'de: 'a, 'a, C> BorrowDecode<'de, C> for Resolutions<'a> {
     }
 }
 
+/// What a receipt keeps of the operation's detail and of its payload's outline.
 #[derive(Encode, BorrowDecode)]
 pub(super) enum StoredDetail<'a> {
+    /// It was recorded with neither, and has not been made compact.
     None,
     Kept(&'a [u8]),
+    /// A sweep has dropped whatever it had.
     Compact,
-    Outlined { detail: Option<&'a [u8]>, outline: &'a [u8] },
+    Outlined {
+        detail: Option<&'a [u8]>,
+        outline: &'a [u8],
+    },
 }
 
 impl<'a> ReceiptRef<'a> {
@@ -70,6 +81,7 @@ impl<'a> ReceiptRef<'a> {
         frame::open_decoded::<_, LARGE>(TableId::Log, &seq.key(), value)
     }
 
+    /// Appends its framed value. The checksum covers `seq`, so the value is sound only there.
     pub fn append_to(&self, out: &mut Vec<u8>, seq: Seq) {
         frame::append_encoded(out, TableId::Log, &seq.key(), self);
     }
@@ -122,6 +134,7 @@ impl<'a> ReceiptRef<'a> {
         Self { detail: StoredDetail::Compact, ..self }
     }
 
+    /// Copies it into an owned receipt. `seq` is for the message if its id is not valid.
     pub fn to_receipt(&self, seq: Seq) -> Result<Receipt> {
         let encoded = |bytes: &[u8]| Encoded(bytes.into());
         Ok(Receipt {
@@ -197,6 +210,7 @@ pub(crate) fn decode(seq: Seq, value: &[u8]) -> Result<Receipt> {
     ReceiptRef::decode(seq, value)?.to_receipt(seq)
 }
 
+/// What was asked for, as both a receipt and a claim store it.
 #[derive(Encode, BorrowDecode)]
 pub(crate) struct IntentRef<'a> {
     pub scope: &'a str,
@@ -224,7 +238,7 @@ impl IntentRef<'_> {
             fingerprint: Fingerprint(self.fingerprint),
             resolves: self.resolves.map(str::to_owned),
             corrects: self.corrects.map(str::to_owned),
-            outline: outline.map(|it| Outline(it.into())),
+            outline: outline.map(|bytes| Outline(bytes.into())),
         })
     }
 }
@@ -271,26 +285,27 @@ impl From<StoredIssue> for Issue {
     }
 }
 
-/// No receipt starts with this byte.
-const TAG: u8 = 0xff;
-
-/// It keeps its id from running, and ages into a tombstone as the receipt would have.
+/// Stands in the log for a receipt that damage has taken. It keeps the id from running again, and
+/// ages into a tombstone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct LostReceipt {
     pub hash: IdHash,
-    /// The receipt was no younger than this.
+    /// The receipt was recorded at this time or earlier, so ageing from here is never too soon.
     pub recorded_by: StoreTime,
-    /// A salvage has given it up, so its retries are expired already.
+    /// A salvage has settled the loss, so retries are expired instead of failing as damaged.
     pub is_expired: bool,
 }
 
 impl LostReceipt {
     pub fn encode(self, seq: Seq) -> Record {
-        (seq.key().to_vec(), frame::seal_encoded(TableId::Log, &seq.key(), 24, &(TAG, self)))
+        (seq.key().to_vec(), frame::seal_encoded(TableId::Log, &seq.key(), 24, &(LOST_TAG, self)))
     }
 
+    /// Gives `None` for any other value, whether that is a receipt or is damaged.
     pub fn decode(seq: Seq, value: &[u8]) -> Option<Self> {
-        value.get(1).filter(|&&tag| tag == TAG)?;
+        // Byte 0 is the frame's version. Looking at the tag first spares a checksum for each
+        // receipt.
+        value.get(1).filter(|&&tag| tag == LOST_TAG)?;
         let (_, lost): (u8, Self) =
             frame::open_decoded::<_, SMALL>(TableId::Log, &seq.key(), value).ok()?;
         Some(lost)

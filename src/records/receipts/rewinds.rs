@@ -11,9 +11,12 @@ use crate::error::Result;
 use crate::state::{Seq, State};
 use crate::storage::{Edits, SMALL, Scan, TableId, frame};
 
+/// The record's key in the store's own table, which is part of the stored format.
 const KEY: &[u8] = b"setbacks";
+/// Beyond this many, the oldest is dropped and a search scans the receipts before it.
 const MAX_REWINDS: usize = 256;
 
+/// The positions at which the wall clock went back.
 #[derive(Default, Encode, Decode)]
 pub(crate) struct ClockRewinds {
     /// The rewinds before this have been dropped, so those receipts may be in any order.
@@ -39,6 +42,7 @@ impl ClockRewinds {
     pub fn find(state: &State) -> Result<Self> {
         let mut finder = RewindFinder::default();
         Log(state).scan(Seq(0)..Seq::LIMIT, |entry| {
+            // An entry that cannot be decoded has no time, so it cannot be out of order.
             if let Ok(receipt) = entry.decode() {
                 finder.push(entry.seq, receipt.recorded_at());
             }
@@ -53,6 +57,7 @@ impl ClockRewinds {
 
     /// Stores them in place of whatever the file has.
     pub fn add_edits(&self, edits: &mut Edits) {
+        // No record means that the whole log is in order.
         if self.at.is_empty() && self.covers_whole_log() {
             edits.remove(TableId::Meta, KEY.to_vec());
         } else {
@@ -73,6 +78,7 @@ impl ClockRewinds {
         let edges =
             [Seq(0), self.known_from].into_iter().chain(self.at.iter().copied()).chain([end]);
         let edges = Vec::from_iter(edges.map(|edge| edge.min(end)));
+        // Only the first stretch, before `known_from`, may be out of order. It may be empty.
         (1..edges.len()).map(move |at| (edges[at - 1]..edges[at], at > 1))
     }
 
@@ -88,6 +94,7 @@ impl ClockRewinds {
 #[derive(Default)]
 pub(crate) struct RewindFinder {
     pub found: ClockRewinds,
+    /// The first receipt, whose time is yet to be compared with that of the log's last.
     first: Option<(Seq, Timestamp)>,
     pub last: Option<Timestamp>,
 }
@@ -103,14 +110,17 @@ impl RewindFinder {
     /// Notes where the clock went back, in the commit that adds these receipts to `before`.
     pub fn add_edits_after(&self, before: &State, edits: &mut Edits) {
         let Some((first, time)) = self.first else { return };
+        // The clock may also have gone back between the previous commit and this one.
         let at_first = (before.last_recorded_at > Some(time)).then_some(first);
         if at_first.is_none() && self.found.at.is_empty() {
             return;
         }
-        // A record that cannot be read must not fail the commit.
+        // A record that cannot be read must not fail the commit. Replace it with one that claims no
+        // order for earlier receipts.
         let unknown = |_| ClockRewinds { known_from: first, at: Vec::new() };
         let mut all = ClockRewinds::load(before).unwrap_or_else(unknown);
         at_first.iter().chain(&self.found.at).for_each(|&seq| all.push(seq));
+        // This commit alone may have had more rewinds than are kept.
         all.known_from = all.known_from.max(self.found.known_from);
         all.add_edits(edits);
     }

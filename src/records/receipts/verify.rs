@@ -26,6 +26,7 @@ pub(super) fn check(state: &State, found: &mut Verification) -> Result<()> {
     found.note(ClockRewinds::load(state).map(|loaded| rewinds = Some(loaded)))?;
     let mut last_recorded = None;
     let scanned = Log(state).each_entry(|entry| {
+        // Taken, so that the receipt after a lost or damaged one is not compared with an older one.
         let before = previous.take();
         if let Some(lost) = entry.as_ref().ok().and_then(|entry| entry.lost()) {
             found.lost_receipts += u64::from(!lost.is_expired);
@@ -37,8 +38,12 @@ pub(super) fn check(state: &State, found: &mut Verification) -> Result<()> {
             previous = Some((entry.seq.next(), receipt.store_revision(), receipt.store_time()));
             check_receipt(state, entry.seq, &receipt, before)?;
             let earlier = last_recorded.replace((entry.seq, receipt.recorded_at()));
-            let set_back = earlier.filter(|it| it.1 > receipt.recorded_at()).zip(rewinds.as_ref());
-            let is_hidden = set_back.is_some_and(|(it, known)| known.has_in_order(it.0, entry.seq));
+            // A search by time bisects between the noted rewinds, so one that is not noted would
+            // hide receipts from it.
+            let rewind =
+                earlier.filter(|&(_, time)| time > receipt.recorded_at()).zip(rewinds.as_ref());
+            let is_hidden =
+                rewind.is_some_and(|((seq, _), known)| known.has_in_order(seq, entry.seq));
             Log::ensure(!is_hidden, entry.seq, "follows a setback of the clock that is not noted")
         }))
     });
@@ -57,6 +62,7 @@ pub(super) fn check(state: &State, found: &mut Verification) -> Result<()> {
         }
     })?;
 
+    // The segments must ascend, and no receipt or mark may lie between two of them.
     let mut covered = Seq(0);
     for &id in &state.manifest.segments {
         found.note(stored::summary(state, id).and_then(|summary| {
@@ -69,9 +75,11 @@ pub(super) fn check(state: &State, found: &mut Verification) -> Result<()> {
     found.check_table(state, TableId::TailIds, |key, value| {
         tail_ids::decode(key, value).map(drop)
     })?;
+    // Loading the tail checks that each of its positions has a receipt or a mark.
     found.note(Tail::load(state).and_then(|tail| check_tail_ids(state, &tail)))
 }
 
+/// Checks that each id in the tail has its second trace.
 fn check_tail_ids(state: &State, tail: &Tail) -> Result<()> {
     let traces = tail_ids::all(state)?;
     (tail.span().start.0..).map(Seq).zip(tail.hashes()).try_for_each(|(seq, hash)| {
@@ -91,6 +99,8 @@ fn check_receipt(
     Log::ensure(revision <= state.head.revision, seq, "has a revision from the future")?;
     if let Some((next, previous, time)) = before {
         let least = if receipt.verdict() == Verdict::Accepted { previous.next() } else { previous };
+        // Only an accepted receipt takes a revision. Revisions may be skipped only where receipts
+        // between the two have been retired, or where writes without an id have taken some.
         Log::ensure(
             revision == least
                 || (revision > least
@@ -101,6 +111,7 @@ fn check_receipt(
         Log::ensure(receipt.store_time() >= time, seq, "is older than the one before it")?;
     }
     if receipt.verdict() == Verdict::NeedsReview {
+        // This fails unless the review has exactly one of a pin and a resolving link.
         pins::review_is_open(state, seq)?;
     }
     Ok(())
@@ -109,9 +120,10 @@ fn check_receipt(
 fn check_link(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
     let (target, by, link) = Link::decode(key, value)?;
     let Some(linked) = Log(state).get(target)? else {
+        // A target that is lost still has an entry in the log, but nothing to compare with.
         return Log::ensure(Log(state).has(target)?, target, "has a link but is missing");
     };
-    // The later receipt may have had the shorter window.
+    // The later receipt may have had a shorter window, and so be retired already.
     let Some(later) = Log(state).get(by)? else { return Ok(()) };
     let names = |key: Option<&str>| key == Some(linked.id().key());
     let agrees = (later.id().scope(), later.id().key()) == (linked.id().scope(), &link.by)
@@ -120,6 +132,7 @@ fn check_link(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
 }
 
 fn check_pin(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
+    // The outbox checks the pins of effects, and a pin that asks for a revisit promises nothing.
     let (Pin::Review, seq) = Pin::decode(key, value)? else { return Ok(()) };
     let verdict = Log(state).get(seq)?.map(|receipt| receipt.outcome.verdict());
     Log::ensure(verdict == Some(Verdict::NeedsReview), seq, "is pinned, but is no review")
@@ -136,8 +149,11 @@ fn check_unindexed(state: &State, span: Range<Seq>) -> Result<()> {
     })
 }
 
+/// Checks a segment against its summary and its filter, and its entries against the log and the
+/// marks.
 pub(super) fn check_segment(state: &State, id: SegmentId, summary: &Summary) -> Result<()> {
     if summary.is_shadow() {
+        // A shadow has no entries, so it is enough that its records can be read.
         return stored::filter(state, id).and(stored::shadowed(state, id, summary)).map(drop);
     }
     let pages = (0..summary.pages()).map(|page| stored::page(state, id, page));
@@ -155,6 +171,7 @@ pub(super) fn check_segment(state: &State, id: SegmentId, summary: &Summary) -> 
         Slot::Log(seq) => Some((seq, entry.hash)),
         Slot::Tombstone | Slot::DatedTombstone(_) => None,
     });
+    // Each entry that points into the log must match exactly one receipt or mark, and the reverse.
     let mut unmatched: BTreeMap<Seq, IdHash> = in_log.collect();
     let mut match_up =
         |seq, hash| Log::ensure(unmatched.remove(&seq) == Some(hash), seq, "is not in the index");

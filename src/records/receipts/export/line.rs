@@ -11,6 +11,7 @@ use crate::model::{
 };
 use crate::records::lines::{Base64, Hex};
 
+/// A tombstone as a line of an export. Only the hash of its id is known.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct TombstoneLine {
@@ -18,13 +19,15 @@ pub(crate) struct TombstoneLine {
     pub dated: Option<Dated>,
 }
 
+/// The issue time of a dated tombstone, and a store's time by which it had been recorded.
 #[derive(Serialize, Deserialize, Clone, Copy)]
 pub(crate) struct Dated {
     pub issued_at: i64,
     pub recorded_by: StoreTime,
 }
 
-/// It follows the line of the receipt that it leads to.
+/// A link as a line of an export. It follows the line of its target, and `position` and `key` are
+/// those of the later operation.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct LinkLine {
@@ -34,6 +37,7 @@ pub(crate) struct LinkLine {
     pub corrects: bool,
 }
 
+/// A receipt as a line of an export. `open_review` stands for the pin of an unresolved review.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ReceiptLine {
     pub position: u64,
@@ -119,7 +123,8 @@ impl ReceiptLine {
     }
 }
 
-/// A `TERSE` line leaves out the members that are null or false.
+/// The intent within the line of a receipt or a claim. A `TERSE` one leaves out the members that
+/// are null or false.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct IntentLine<const TERSE: bool> {
     scope: String,
@@ -168,7 +173,7 @@ impl<const TERSE: bool> IntentLine<TERSE> {
             fingerprint: Fingerprint(self.fingerprint.0),
             resolves: self.resolves,
             corrects: self.corrects,
-            outline: self.outline.map(|it| Outline(it.0.into())),
+            outline: self.outline.map(|outline| Outline(outline.0.into())),
         })
     }
 

@@ -20,9 +20,12 @@ use crate::state::{Header, IdHash, Seq, State};
 use crate::storage::{Scan, TableId};
 
 pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
+    // This pass scans the log too. It runs without the meter, so that progress counts each receipt
+    // once.
     tombstones(&State { meter: None, ..state.clone() }, out)?;
     let has_links = state.read(TableId::Links).count()? > 0;
     Log(state).each_entry(|entry| {
+        // A lost receipt has been written as a tombstone already.
         if entry.as_ref().is_ok_and(|entry| entry.lost().is_some()) {
             return Ok(());
         }
@@ -40,6 +43,8 @@ pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
     })
 }
 
+/// Writes every tombstone: those in segments, those that stand for lost receipts, and those in
+/// marks.
 fn tombstones(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
     for &id in &state.manifest.segments {
         let summary = stored::summary(state, id)?;
@@ -48,10 +53,13 @@ fn tombstones(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
                 "only a filter is left of some tombstones, which an export cannot hold; take a backup",
             ));
         }
+        // A segment keeps one time for all of its dated tombstones, so each is exported with that.
         let recorded_by =
-            summary.dated.map_or(state.manifest.saved_time.time, |it| it.latest_recorded);
+            summary.dated.map_or(state.manifest.saved_time.time, |dated| dated.latest_recorded);
         for entry in stored::entries(state, id, &summary)? {
             let dated = match entry.slot {
+                // This entry leads to a receipt or to a mark, and each of those is written from
+                // there.
                 Slot::Log(_) => continue,
                 Slot::Tombstone => None,
                 Slot::DatedTombstone(issued) => {
@@ -79,10 +87,11 @@ fn tombstones(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
     })
 }
 
+/// Builds the log, the links and the index from the lines of an export.
 pub(crate) struct ReceiptImporter {
     last_receipt: Option<Seq>,
     segments: SegmentBuilder,
-    times: RewindFinder,
+    rewinds: RewindFinder,
 }
 
 impl ReceiptImporter {
@@ -90,7 +99,7 @@ impl ReceiptImporter {
         Self {
             last_receipt: None,
             segments: SegmentBuilder::new(header, Seq(0)),
-            times: RewindFinder::default(),
+            rewinds: RewindFinder::default(),
         }
     }
 
@@ -110,8 +119,9 @@ impl ReceiptImporter {
             import.edits.put(TableId::Pins, Pin::Review.encode(seq));
         }
         let receipt = line.into_receipt()?;
-        self.times.push(seq, receipt.recorded_at);
+        self.rewinds.push(seq, receipt.recorded_at);
         log::append(seq, &receipt, &mut import.edits);
+        // An import starts with every position counted as retired, and each receipt takes one back.
         import.manifest.retired -= 1;
         self.add_entry(
             Entry { hash: import.header.hash(receipt.id()), slot: Slot::Log(seq) },
@@ -127,8 +137,9 @@ impl ReceiptImporter {
         Ok(())
     }
 
+    /// Seals the remaining entries, so that the imported store starts with an empty tail.
     pub fn finish(mut self, Import { manifest, edits, .. }: &mut Import) {
-        self.times.found.add_edits(edits);
+        self.rewinds.found.add_edits(edits);
         manifest.sealed = manifest.head.next;
         self.segments.seal(manifest.sealed, manifest, edits);
         manifest.segments = self.segments.written;

@@ -9,6 +9,7 @@ use crate::clock::StoreTime;
 use crate::state::{Header, IdHash, Manifest, SegmentId, Seq};
 use crate::storage::{Edits, Records, TableId};
 
+/// Cuts a stream of entries into full segments. Imports and repairs use it.
 pub(crate) struct SegmentBuilder {
     header: Header,
     /// Where the next segment starts, and where its entries reach so far.
@@ -31,10 +32,12 @@ impl SegmentBuilder {
         }
     }
 
+    /// Adds an entry, and first seals the segment if it is full.
     pub fn add(&mut self, entry: Entry, manifest: &mut Manifest, edits: &mut Edits) {
         if self.entries.len() == self.header.capacity() {
             self.seal(self.span.end, manifest, edits);
         }
+        // A tombstone has no position, so it does not extend the span.
         if let Slot::Log(seq) = entry.slot {
             self.span.end = seq.next();
         }

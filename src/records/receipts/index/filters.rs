@@ -10,13 +10,17 @@ use crate::state::IdHash;
 
 type Word = u32;
 const COLUMNS: usize = Word::BITS as usize;
+/// A cache line of 64 bytes holds this many words.
 const BANKS_PER_LINE: usize = 16;
 
+/// One cache line: the word for one filter bit, from each of 16 banks.
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
 struct Line([Word; BANKS_PER_LINE]);
 
+/// All filters, by column. Columns fill the wide banks first, and then the narrow ones.
 pub(super) struct Filters {
+    /// The bits in one filter, which is also the length of every bank.
     bits: usize,
     wide: Vec<Vec<Line>>,
     /// How many banks the wide ones hold.
@@ -32,21 +36,23 @@ impl Filters {
 
     /// Replaces whatever `column` held with `filter`.
     pub fn set(&mut self, column: usize, filter: &[u8]) {
-        let (bank, ours) = (column / COLUMNS, 1 << (column % COLUMNS));
+        let (bank, column_bit) = (column / COLUMNS, 1 << (column % COLUMNS));
         while self.folded + self.narrow.len() <= bank {
+            // Fold before adding a bank, so that the newest bank, which is being filled, is narrow.
             self.fold();
             self.narrow.push(vec![0; self.bits]);
         }
         match bank.checked_sub(self.folded) {
-            Some(narrow) => fill(&mut self.narrow[narrow], |word| word, ours, filter),
+            Some(narrow) => fill(&mut self.narrow[narrow], |word| word, column_bit, filter),
             None => {
                 let lines = &mut self.wide[bank / BANKS_PER_LINE];
-                fill(lines, |line| &mut line.0[bank % BANKS_PER_LINE], ours, filter);
+                fill(lines, |line| &mut line.0[bank % BANKS_PER_LINE], column_bit, filter);
             }
         }
     }
 
-    /// Moves the narrow banks into wide ones, unless that would leave a fifth of all lines unused.
+    /// Moves the narrow banks into wide ones, unless that would leave over a fifth of their room
+    /// unused.
     fn fold(&mut self) {
         let banks = self.folded + self.narrow.len();
         if 5 * banks < 4 * banks.next_multiple_of(BANKS_PER_LINE) {
@@ -84,6 +90,7 @@ impl Filters {
         wide.flatten().chain((self.folded..).zip(narrow)).flat_map(|(bank, mut word)| {
             std::iter::from_fn(move || {
                 let column = word.trailing_zeros() as usize;
+                // Clear the lowest set bit. The subtraction fails, and ends the iterator, at zero.
                 word &= word.checked_sub(1)?;
                 Some(bank * COLUMNS + column)
             })
@@ -91,11 +98,11 @@ impl Filters {
     }
 }
 
-/// Copies each bit of `filter` to the bit `ours` in the word of its row.
-fn fill<R>(rows: &mut [R], word: impl Fn(&mut R) -> &mut Word, ours: Word, filter: &[u8]) {
+/// Copies each bit of `filter` to `column_bit` in the word of its row.
+fn fill<R>(rows: &mut [R], word: impl Fn(&mut R) -> &mut Word, column_bit: Word, filter: &[u8]) {
     for (rows, &byte) in rows.as_chunks_mut::<8>().0.iter_mut().zip(filter) {
         for (word, set) in rows.iter_mut().map(&word).zip(&SPREAD[usize::from(byte)]) {
-            *word = (*word & !ours) | (set & ours);
+            *word = (*word & !column_bit) | (set & column_bit);
         }
     }
 }
@@ -132,7 +139,8 @@ mod tests {
             let probes = segment::probes(hash, 96);
             let holds =
                 |filter: &[u8; 12]| probes.iter().all(|at| filter[at / 8] >> (at % 8) & 1 == 1);
-            let expected: Vec<_> = (0..plain.len()).filter(|&it| holds(&plain[it])).collect();
+            let expected: Vec<_> =
+                (0..plain.len()).filter(|&column| holds(&plain[column])).collect();
             assert_eq!(filters.columns_with(hash).collect::<Vec<_>>(), expected);
             hits += expected.len();
         }

@@ -37,6 +37,7 @@ impl IndexChange {
     }
 }
 
+/// The tail and the summaries and filters of all segments.
 pub(crate) struct Index {
     pub tail: Tail,
     pub segments: Segments,
@@ -47,7 +48,8 @@ impl Index {
         Ok(Self { tail: Tail::load(state)?, segments: Segments::load(state)? })
     }
 
-    /// An id has at most one entry that is not forgotten, so the order of the search is free.
+    /// Finds the receipt or the tombstone of an id, whose hash is `hash`. An id has at most one
+    /// entry that is not forgotten, so the segments may be searched in any order.
     pub fn find(
         &self,
         state: &State,
@@ -55,19 +57,26 @@ impl Index {
         key: &str,
         hash: IdHash,
     ) -> Result<Option<Recorded>> {
-        // The tail may be a group ahead of `state`. If such an id was here before, it is forgotten.
+        // The tail may be one group ahead of `state`, so a position past the head is ignored. If
+        // that group's id is also earlier in the tail, it was forgotten there, or it could not have
+        // run.
         if let Some(seq) = self.tail.find(hash).filter(|&seq| seq < state.head.next) {
             return follow(state, seq, scope, key, hash);
         }
         let mut is_shadowed = false;
         for segment in self.segments.candidates(hash) {
+            // A shadow has only a filter, whose hit may be false. It decides only if no segment has
+            // the id.
             if segment.summary.is_shadow() {
                 is_shadowed |=
                     stored::shadowed(state, segment.id, &segment.summary)?.contains(&hash);
                 continue;
             }
             let Some(page) = segment.summary.page_of(hash) else { continue };
-            // A receipt or a mark with this id proves the entry right, which spares the page's checksum.
+            // A receipt or a mark with this id proves the entry right, which spares the page's
+            // checksum. An error is dropped here, since the unchecked entry may be what is wrong.
+            // Once the page has been checked, the match below follows the entry again and reports
+            // it.
             let mut replayed = None;
             let is_confirmed = |slot| {
                 let Slot::Log(seq) = slot else { return false };
@@ -77,6 +86,8 @@ impl Index {
             match stored::find(state, segment.id, page, hash, is_confirmed)? {
                 _ if replayed.is_some() => return Ok(replayed),
                 Some(Slot::Log(seq)) => match follow(state, seq, scope, key, hash)? {
+                    // The id was forgotten here. It may have run again, and so be in another
+                    // segment.
                     None => {}
                     found => return Ok(found),
                 },
@@ -91,6 +102,7 @@ impl Index {
 
     /// Follows a commit, after which the segments cover the log up to `sealed`.
     pub fn apply(&mut self, change: IndexChange, sealed: Seq) {
+        // Append first and advance last: the commit may also mark or seal positions in the tail.
         change.appended.into_iter().for_each(|hash| self.tail.push(hash));
         for mark in &change.marked {
             if mark.seq < sealed {
@@ -107,7 +119,8 @@ impl Index {
     }
 }
 
-/// Follows the index into the log, where the id's own receipt or mark has to be.
+/// Follows an index entry into the log, where the id's own receipt or mark has to be. Gives `None`
+/// if the mark says that the id is forgotten.
 fn follow(
     state: &State,
     seq: Seq,
@@ -119,6 +132,7 @@ fn follow(
         if entry.lost().is_some_and(|lost| lost.is_expired && lost.hash == hash) {
             return Ok(Recorded::Tombstone);
         }
+        // A lost receipt that is not expired fails here as damage, so its id does not run again.
         let receipt = entry.to_receipt()?;
         let is_named = (receipt.id().scope(), receipt.id().key()) == (scope, key);
         Log::ensure(is_named, seq, "is not the one that the index names")?;
@@ -127,6 +141,7 @@ fn follow(
     if found.is_some() {
         return Ok(found);
     }
+    // The receipt has left the log. With no mark either, this is damage and never a miss.
     let marks = marks::in_block(state, marks::block_of(seq))?;
     match marks.iter().find(|mark| (mark.seq, mark.hash) == (seq, hash)).map(|mark| mark.fate) {
         Some(Fate::Tombstone | Fate::DatedTombstone { .. }) => Ok(Some(Recorded::Tombstone)),

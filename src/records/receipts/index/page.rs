@@ -15,10 +15,12 @@ use crate::storage::{TableId, frame};
 /// With its key, its frame and redb's own bytes, this much fills one page of 4 KiB.
 pub(super) const PAGE_BYTES: usize = 4066;
 
-/// No page but the last has fewer entries than this.
+/// No page but the last has fewer entries than this. It is a loose bound, which serves to check a
+/// summary and to search for the pages of a segment that has lost its summary.
 const LEAST_ENTRIES: usize = 107;
 /// The width of a slot, and the two numbers that slots count from.
 const HEAD_BYTES: usize = 13;
+/// What an entry stores of its 12-byte hash. The first byte is its run's.
 const SUFFIX_BYTES: usize = 11;
 
 /// What a segment knows of an id.
@@ -30,12 +32,14 @@ pub(crate) enum Slot {
     DatedTombstone(Timestamp),
 }
 
+/// One id in a segment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Entry {
     pub hash: IdHash,
     pub slot: Slot,
 }
 
+/// Reads a big-endian number of up to eight bytes.
 pub(crate) fn number_of(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
@@ -44,6 +48,7 @@ pub(crate) fn number_of(bytes: &[u8]) -> u64 {
 /// even ones for issue times.
 #[derive(Clone, Copy)]
 struct Coding {
+    /// The bytes in a slot. It is 0 if the segment has only plain tombstones.
     width: usize,
     least_position: u64,
     least_time: u64,
@@ -55,12 +60,15 @@ fn time_of(issued: Timestamp) -> u64 {
 }
 
 impl Coding {
+    /// The narrowest coding that fits all of these entries.
     fn of(entries: &[Entry]) -> Self {
         let mut coding = Self { width: 0, least_position: u64::MAX, least_time: u64::MAX };
         for entry in entries {
             match entry.slot {
                 Slot::Log(seq) => coding.least_position = coding.least_position.min(seq.0),
-                Slot::DatedTombstone(it) => coding.least_time = coding.least_time.min(time_of(it)),
+                Slot::DatedTombstone(issued) => {
+                    coding.least_time = coding.least_time.min(time_of(issued))
+                }
                 Slot::Tombstone => {}
             }
         }
@@ -103,6 +111,7 @@ pub(super) fn split(mut entries: &[Entry]) -> Vec<&[Entry]> {
     while !entries.is_empty() {
         let (mut room, mut count) = (PAGE_BYTES - HEAD_BYTES, 0);
         for run in runs(entries) {
+            // Each run starts with two bytes: the first byte of its hashes, and its count.
             let fitting = run.len().min(room.saturating_sub(2) / entry_bytes);
             count += fitting;
             if fitting < run.len() {
@@ -129,6 +138,7 @@ pub(crate) fn encode_one(entries: &[Entry]) -> Vec<u8> {
 fn encode_runs(page: &[Entry], coding: Coding) -> Vec<u8> {
     let mut out = Vec::with_capacity(PAGE_BYTES);
     out.push(coding.width as u8);
+    // The two bases are stored in six bytes each. One that no slot uses is left as all ones.
     out.extend(&coding.least_position.to_be_bytes()[2..]);
     out.extend(&coding.least_time.to_be_bytes()[2..]);
     for run in runs(page) {
@@ -154,6 +164,7 @@ impl<'a> Page<'a> {
     }
 
     fn parse(mut body: &'a [u8]) -> Option<Self> {
+        // A slot of at most seven bytes cannot overflow when it is added to its base.
         let head = body.split_off(..HEAD_BYTES).filter(|head| head[0] < 8)?;
         let (least_position, least_time) = (number_of(&head[1..7]), number_of(&head[7..]));
         let coding = Coding { width: head[0].into(), least_position, least_time };
@@ -169,6 +180,7 @@ impl<'a> Page<'a> {
         let (suffix, entry_bytes) = (&hash.0[1..], self.entry_bytes());
         // Nearly every comparison is decided by eight bytes, which compare as one number.
         let leading = |bytes: &[u8]| bytes.first_chunk().map(|bytes| u64::from_be_bytes(*bytes));
+        // A run holds at most 255 entries, so several runs may have the same first byte.
         for &(first, entries) in self.runs.iter().filter(|run| run.0 == hash.0[0]) {
             let mut left = 0..entries.len() / entry_bytes;
             while !left.is_empty() {

@@ -20,6 +20,13 @@ pub(crate) const FILTER_PROBES: usize = 8;
 /// What one entry of a full segment takes on disk, with its share of the filter.
 pub(crate) const BYTES_PER_ENTRY: u64 = 16;
 
+/// The times that mark a summary as a [shadow](Summary::is_shadow).
+const NEVER_FORGOTTEN: DatedTombstones = DatedTombstones {
+    earliest_issued: i64::MAX,
+    median_issued: i64::MAX,
+    latest_recorded: StoreTime(i64::MAX),
+};
+
 /// The kinds of record that make up a segment.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Part {
@@ -29,6 +36,7 @@ pub(crate) enum Part {
 }
 
 impl SegmentId {
+    /// The key of one of the segment's records: its id, the part, and the page within that part.
     pub fn key(self, part: Part, page: usize) -> [u8; 11] {
         let mut key = [0; 11];
         key[..8].copy_from_slice(&self.0.to_be_bytes());
@@ -37,6 +45,7 @@ impl SegmentId {
         key
     }
 
+    /// The keys of all of the segment's records.
     pub fn keys(self) -> Range<Vec<u8>> {
         self.0.to_be_bytes().to_vec()..self.next().0.to_be_bytes().to_vec()
     }
@@ -55,12 +64,7 @@ pub(crate) struct DatedTombstones {
     pub latest_recorded: StoreTime,
 }
 
-const NEVER_FORGOTTEN: DatedTombstones = DatedTombstones {
-    earliest_issued: i64::MAX,
-    median_issued: i64::MAX,
-    latest_recorded: StoreTime(i64::MAX),
-};
-
+/// The part of a segment that is kept in memory, beside its filter.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Summary {
     /// The stretch of the log that the entries came from. Imported tombstones come from none.
@@ -108,6 +112,7 @@ impl Summary {
     pub fn decode(id: SegmentId, value: &[u8], header: &Header) -> Result<Self> {
         let key = id.key(Part::Summary, 0);
         let summary: Self = frame::open_decoded::<_, SMALL>(TableId::Segments, &key, value)?;
+        // Other code indexes, subtracts and allocates by these numbers, so check them here.
         let sound = summary.span.start <= summary.span.end
             && (1..=header.capacity()).contains(&(summary.entries as usize))
             && summary.in_log <= summary.entries
@@ -116,8 +121,9 @@ impl Summary {
         if sound { Ok(summary) } else { Err(frame::malformed(TableId::Segments, &key)) }
     }
 
-    /// A **shadow** is the filter of tombstones that damage has taken, and the range of their hashes. An
-    /// id that it may hold and that is found nowhere else is expired. It is dated so that no release merges it.
+    /// Whether this is a **shadow**: the filter of tombstones that damage has taken, and the range
+    /// of their hashes. An id that it may hold and that is found nowhere else is expired. Its times
+    /// are the latest possible, so that it never looks old enough to merge or to forget.
     pub fn is_shadow(&self) -> bool {
         self.dated == Some(NEVER_FORGOTTEN)
     }
@@ -148,6 +154,8 @@ pub(crate) fn filter_pages(capacity: usize) -> usize {
 
 /// The bits that `hash` sets in a filter of `bits` bits.
 pub(crate) fn probes(hash: IdHash, bits: usize) -> [usize; FILTER_PROBES] {
+    // Double hashing from the hash's last eight bytes. The multiplication and shift below scale a
+    // 32-bit point to the filter's size without a division.
     let low = hash.as_number() as u64;
     let (start, stride) = ((low >> 32) as u32, low as u32);
     std::array::from_fn(|probe| {
@@ -156,6 +164,7 @@ pub(crate) fn probes(hash: IdHash, bits: usize) -> [usize; FILTER_PROBES] {
     })
 }
 
+/// The Bloom filter of these entries, in a store whose segments hold up to `capacity`.
 pub(crate) fn filter_of(entries: &[Entry], capacity: usize) -> Vec<u8> {
     let bits = filter_bits(capacity);
     let mut filter = vec![0; bits / 8];
@@ -177,7 +186,8 @@ pub(crate) fn encode(
     encode_parts(id, summary, filter, &page::encode(entries))
 }
 
-/// Its one page is its highest hash.
+/// The records of a [shadow](Summary::is_shadow). Its one fence is its lowest hash, and its one
+/// page holds its highest.
 pub(crate) fn encode_shadow(
     id: SegmentId,
     at: Seq,

@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::records::receipts::marks;
 use crate::state::{IdHash, SegmentId, Seq, State};
 
+/// One sealed segment.
 pub(crate) struct Segment {
     pub id: SegmentId,
     pub summary: Summary,
@@ -17,11 +18,13 @@ pub(crate) struct Segment {
 }
 
 impl Segment {
+    /// Its key in [`Segments::order`]. The id tells apart segments with the same empty span.
     fn place(&self) -> (Seq, Seq, SegmentId) {
         (self.summary.span.start, self.summary.span.end, self.id)
     }
 }
 
+/// The summaries and filters of all segments.
 pub(crate) struct Segments {
     filters: Filters,
     /// Indexed by the column of the segment's filter.
@@ -63,6 +66,7 @@ impl Segments {
     }
 
     pub fn insert(&mut self, segment: Segment, filter: &[u8]) {
+        // Reuse the column of a removed segment, so that the filters do not grow with each rewrite.
         let column = self.columns.iter().position(Option::is_none).unwrap_or_else(|| {
             self.columns.push(None);
             self.columns.len() - 1
@@ -81,7 +85,9 @@ impl Segments {
         }
     }
 
+    /// Counts a new mark against the segment that covers `seq`.
     pub fn note_mark(&mut self, seq: Seq) {
+        // That is the last segment which starts at or before `seq`.
         let column = self
             .order
             .range(..(seq.next(), Seq(0), SegmentId(0)))

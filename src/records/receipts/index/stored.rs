@@ -15,6 +15,7 @@ pub(crate) fn summary(state: &State, id: SegmentId) -> Result<Summary> {
     state.read(TableId::Segments).require(&id.key(Part::Summary, 0), decode)
 }
 
+/// A segment's whole filter, joined from its pages.
 pub(crate) fn filter(state: &State, id: SegmentId) -> Result<Vec<u8>> {
     let capacity = state.header.capacity();
     let mut filter = Vec::with_capacity(segment::filter_bits(capacity) / 8);
@@ -35,7 +36,8 @@ pub(crate) fn filter(state: &State, id: SegmentId) -> Result<Vec<u8>> {
     Ok(filter)
 }
 
-/// Searches a page, and checks it unless `is_confirmed` has other proof of what was found.
+/// Searches one page of entries. The page's checksum is skipped if `is_confirmed` has other proof
+/// of the slot that was found.
 pub(super) fn find(
     state: &State,
     id: SegmentId,
@@ -47,6 +49,7 @@ pub(super) fn find(
     state.read(TableId::Segments).require(&key, |value| {
         let page = Page::decode(&key, frame::unchecked_body(value));
         let found = page.map(|page| page.find(hash));
+        // A miss is always checked, since a damaged page could otherwise hide an id.
         if !found.as_ref().is_ok_and(|slot| slot.is_some_and(is_confirmed)) {
             frame::open(TableId::Segments, &key, value)?;
         }
@@ -95,6 +98,7 @@ pub(crate) fn repacked(state: &State, id: SegmentId) -> Result<Records> {
         return Ok(Records::from_iter(records));
     }
     let entries = entries(state, id, &old)?;
+    // Fresh pages get fresh checksums and a fresh summary, which would hide this loss for good.
     if entries.len() != old.entries as usize {
         return Err(frame::damage(
             TableId::Segments,

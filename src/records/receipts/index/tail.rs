@@ -9,7 +9,8 @@ use crate::records::receipts::marks;
 use crate::records::receipts::marks::{Fate, Mark};
 use crate::state::{IdHash, Prehashed, Seq, State};
 
-/// Rebuilt from the log and its marks at every open.
+/// The ids at the positions after the last segment. It is rebuilt from the log and its marks at
+/// every open.
 pub(crate) struct Tail {
     start: Seq,
     /// The hash at each position from `start`.
@@ -33,11 +34,13 @@ impl Tail {
         marks.iter().for_each(|mark| tail.note(mark));
 
         let mut marks = marks.into_iter().peekable();
+        // Each position has a receipt or a mark. Before each receipt, take the marks that precede
+        // it.
         let mut catch_up_to = |tail: &mut Self, seq: Seq| {
             while let Some(mark) = marks.next_if(|mark| mark.seq == tail.end() && mark.seq < seq) {
                 tail.push(mark.hash);
             }
-            // A gap would be an id that runs again.
+            // A position with neither is an id that would run again, so refuse to go on.
             if tail.end() == seq {
                 return Ok(());
             }
@@ -59,6 +62,7 @@ impl Tail {
         self.hashes.push(hash);
     }
 
+    /// Remembers a mark in the tail, if it is that of a dated tombstone.
     pub fn note(&mut self, mark: &Mark) {
         if matches!(mark.fate, Fate::DatedTombstone { .. }) {
             self.waiting.push(*mark);
@@ -72,6 +76,8 @@ impl Tail {
         }
         self.hashes.drain(..(sealed.0 - self.start.0) as usize);
         self.start = sealed;
+        // Offsets count from `start`, so all of them change. For an id that is here twice, the
+        // later position is inserted last and wins.
         self.offsets.clear();
         self.offsets.extend(self.hashes.iter().copied().zip(0..));
         self.waiting.retain(|mark| mark.seq >= sealed);

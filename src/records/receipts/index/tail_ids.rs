@@ -1,5 +1,6 @@
-//! A second trace of the ids in the tail. A sealed id has its receipt and its entry; until then
-//! one damaged page would otherwise take all that is known of it.
+//! A second trace of the ids in the tail, which only verification and repair rely on. A sealed id
+//! is in two places, its receipt and its segment. Without this table an unsealed id would be in
+//! one, and a single damaged page could take all that is known of it.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +8,7 @@ use crate::error::Result;
 use crate::state::{IdHash, Seq, State};
 use crate::storage::{ALL, Edits, Records, SMALL, TableId, frame};
 
-/// Keeps a record within a page.
+/// The most hashes in one record. At 12 bytes each, this keeps a record within a page.
 const MOST_IDS: usize = 320;
 
 /// Adds the ids of the receipts from `start` on.
@@ -29,8 +30,10 @@ pub(crate) fn decode(key: &[u8], value: &[u8]) -> Result<(Seq, Vec<IdHash>)> {
     Ok((Seq::from_key(key)?, frame::open_decoded::<_, SMALL>(TableId::TailIds, key, value)?))
 }
 
-/// Drops the records that have only ids before `sealed`, but for the last few.
+/// Drops the records that can hold only ids before `sealed`.
 pub(crate) fn drop_sealed(sealed: Seq, edits: &mut Edits) {
+    // A record is keyed by its first position, so one that starts later than this may reach past
+    // `sealed`. Such records stay until a later seal.
     let end = Seq(sealed.0.saturating_sub(MOST_IDS as u64 - 1));
     edits.clear(TableId::TailIds, Seq(0).key().to_vec()..end.key().to_vec());
 }

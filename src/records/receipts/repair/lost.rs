@@ -8,10 +8,12 @@ use crate::records::repair::RepairContext;
 use crate::state::{IdHash, Seq, State};
 use crate::storage::{Scan, TableId};
 
-/// Gives up receipts in the order of the log, and dates each by the next one that is sound.
+/// Writes placeholders for lost receipts, which must come in the order of the log. Each is dated by
+/// the next sound receipt, since it cannot be younger than that one.
 pub(crate) struct LostReceiptWriter {
     state: State,
-    /// That receipt's position, the store's time then, and the latest date that it may have been.
+    /// That receipt's position, its store's time, and the latest date that it may have been
+    /// recorded at. It is kept so that a run of lost receipts needs one scan.
     next_sound: Option<(Seq, StoreTime, Timestamp)>,
 }
 
@@ -20,8 +22,8 @@ impl LostReceiptWriter {
         Self { state: repair.state.clone(), next_sound: None }
     }
 
-    /// Returns a time by which the receipt had been recorded.
-    pub fn give_up(
+    /// Writes the placeholder, and returns a date by which the receipt had been recorded.
+    pub fn write(
         &mut self,
         seq: Seq,
         hash: IdHash,
@@ -30,16 +32,19 @@ impl LostReceiptWriter {
         let (_, recorded_by, time) = match self.next_sound.filter(|next| next.0 > seq) {
             Some(next) => next,
             None => {
+                // If no sound receipt follows, the present is the only bound.
                 let mut next = (Seq::LIMIT, repair.now.store, repair.latest_time());
                 Log(&self.state).scan(seq.next()..Seq::LIMIT, |entry| {
-                    let Ok(it) = entry.decode() else { return Ok(Scan::Continue) };
+                    let Ok(receipt) = entry.decode() else { return Ok(Scan::Continue) };
+                    // The wall clock may have been slow then. So also count back from the present
+                    // by the receipt's age, and take the later of the two dates.
                     next = (
                         entry.seq,
-                        it.store_time(),
-                        it.recorded_at().max(
+                        receipt.store_time(),
+                        receipt.recorded_at().max(
                             repair
                                 .latest_time()
-                                .less(repair.now.store.since(it.store_time()))
+                                .less(repair.now.store.since(receipt.store_time()))
                                 .unwrap_or(next.2),
                         ),
                     );
@@ -57,7 +62,7 @@ impl LostReceiptWriter {
     }
 }
 
-/// Has the retries of all lost receipts expire from now on.
+/// Marks all lost receipts as expired, so that their retries no longer fail as damaged.
 pub(super) fn expire_all(repair: &mut RepairContext<'_>) -> Result<()> {
     let state = repair.state.clone();
     Log(&state).scan(Seq(0)..Seq::LIMIT, |entry| {

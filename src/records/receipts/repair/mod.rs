@@ -1,10 +1,11 @@
 //! Repairs the log, its index, and the links and pins.
 //!
-//! An id is safe while any trace of it is left: its receipt, its mark, its entry in the index or its
-//! second trace. Where none is, a segment's filter may still say "perhaps", and else the id is in doubt.
+//! An id is safe while any trace of it is left: its receipt, its mark, its entry in a segment or
+//! its second trace in the tail. Where none is, a segment's filter may still cover it. Failing
+//! that, it is recorded as lost without trace.
 
 mod found;
-pub(crate) mod lost;
+mod lost;
 mod reviews;
 mod sealed;
 mod unsealed;
@@ -18,16 +19,20 @@ use crate::records::repair::RepairContext;
 use crate::storage::TableId;
 
 pub(super) fn run(repair: &mut RepairContext<'_>) -> Result<()> {
+    // The later steps decode these four tables, and would fail at a damaged record.
     repair.remove_damaged(TableId::Marks, |key, value| marks::decode(key, value).map(drop))?;
     repair.remove_damaged(TableId::Links, |key, value| Link::decode(key, value).map(drop))?;
     repair.remove_damaged(TableId::Pins, |key, value| Pin::decode(key, value).map(drop))?;
     repair.remove_damaged(TableId::TailIds, |key, value| tail_ids::decode(key, value).map(drop))?;
-    let noted = unsealed::noted_end(repair)?;
+    // Take the count before loose receipts are put back, which would raise it.
+    let counted_end = unsealed::end_by_count(repair)?;
     found::adopt(repair)?;
-    unsealed::find_the_end(repair, noted)?;
+    // The head comes next, since the tail reaches up to it and placeholders are dated by its time.
+    unsealed::find_the_end(repair, counted_end)?;
     sealed::repair(repair)?;
     sealed::remove_unlisted(repair)?;
     unsealed::repair(repair)?;
+    // Links and pins are judged against the log, so they wait until it is repaired.
     reviews::repair(repair)?;
     if repair.is_salvage {
         lost::expire_all(repair)?;

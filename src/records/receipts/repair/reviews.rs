@@ -10,26 +10,30 @@ use crate::records::repair::{RepairContext, unless_damaged};
 use crate::state::Seq;
 use crate::storage::{ALL, Scan, TableId};
 
-/// The place of an operation whose link is lost.
+/// The position in a link that a repair has made up, since that of the resolving operation is lost.
 const UNKNOWN: Seq = Seq(Seq::LIMIT.0 - 1);
 
 pub(super) fn repair(repair: &mut RepairContext<'_>) -> Result<()> {
     let state = repair.state.clone();
+    // Remove the links whose target has left the log.
     state.read(TableId::Links).each(ALL, |key, value| {
         if !Log(&state).has(Link::decode(key, value)?.0)? {
             repair.edits.remove(TableId::Links, key.to_vec());
         }
         Ok(())
     })?;
+    // Remove the pins that have no readable review, so that a lost one can age out.
     state.read(TableId::Pins).each(Pin::Review.keys(), |key, value| {
         let review = Log(&state).get(Pin::decode(key, value)?.1)?;
-        if review.is_none_or(|it| it.outcome.verdict() != Verdict::NeedsReview) {
+        if review.is_none_or(|receipt| receipt.outcome.verdict() != Verdict::NeedsReview) {
             repair.edits.remove(TableId::Pins, key.to_vec());
         }
         Ok(())
     })?;
+    // Give each review exactly one of a pin and a resolving link.
     Log(&state).scan(Seq(0)..Seq::LIMIT, |entry| {
-        let is_review = entry.decode().is_ok_and(|it| it.verdict() == Verdict::NeedsReview);
+        let is_review =
+            entry.decode().is_ok_and(|receipt| receipt.verdict() == Verdict::NeedsReview);
         if is_review && unless_damaged(pins::review_is_open(&state, entry.seq))?.is_none() {
             decide(repair, entry.seq)?;
         }
@@ -38,8 +42,9 @@ pub(super) fn repair(repair: &mut RepairContext<'_>) -> Result<()> {
     repair.commit()
 }
 
-/// A review has a pin or a link, so the one that is lost is the one that it had. In doubt it counts as
-/// resolved, since a second resolution would be a second effect.
+/// Settles a review that has both a pin and a resolving link, or neither. If its link may have been
+/// in a gap, it counts as resolved, since a second resolution would repeat the work. Otherwise it
+/// is the pin that was lost.
 fn decide(repair: &mut RepairContext<'_>, review: Seq) -> Result<()> {
     let keys = Link::keys_of(review..review.next());
     let is_lost = repair

@@ -18,12 +18,15 @@ use crate::state::{IdHash, Prehashed, SegmentId, Seq, State, UntracedRange};
 use crate::storage::table::key_after;
 use crate::storage::{End, KeySpan, Scan, TableId};
 
+/// Checks each listed segment in the order of the log, and rebuilds those that are damaged.
 pub(super) fn repair(repair: &mut RepairContext<'_>) -> Result<()> {
     let (listed, sealed) = (repair.manifest.segments.clone(), repair.manifest.sealed);
-    // The segments without a summary, which share the stretch between their neighbours.
+    // `unplaced` has the segments with no usable summary. Their spans are unknown, so they are
+    // rebuilt together over the stretch between their sound neighbours.
     let (mut covered, mut unplaced) = (Seq(0), Vec::new());
     for id in listed {
-        let is_in_place = |it: &Summary| covered <= it.span.start && it.span.end <= sealed;
+        let is_in_place =
+            |summary: &Summary| covered <= summary.span.start && summary.span.end <= sealed;
         let Some(summary) = unless_damaged(stored::summary(&repair.state, id))?.filter(is_in_place)
         else {
             unplaced.push(id);
@@ -42,6 +45,7 @@ pub(super) fn repair(repair: &mut RepairContext<'_>) -> Result<()> {
     repair_between(repair, &unplaced, covered..sealed)
 }
 
+/// Repairs the stretch between two segments that have summaries, where the `unplaced` ones lay.
 fn repair_between(
     repair: &mut RepairContext<'_>,
     unplaced: &[SegmentId],
@@ -60,41 +64,49 @@ fn repair_between(
 }
 
 /// What can be read of one segment.
-struct Remains {
+struct SegmentRemains {
     entries: Vec<Entry>,
     /// The hashes that its lost pages may have had.
     unread: Option<RangeInclusive<IdHash>>,
     filter: Option<Vec<u8>>,
-    /// The bits of that filter which no id that has been found accounts for.
+    /// The bits of that filter which no id that has been found accounts for. Any that stay set show
+    /// that ids are missing.
     unexplained: Vec<u8>,
 }
 
-impl Remains {
+impl SegmentRemains {
     fn read(state: &State, id: SegmentId, summary: Option<&Summary>) -> Result<Self> {
         let (mut entries, mut unread) = (Vec::new(), None::<RangeInclusive<IdHash>>);
         let most_pages = page::most_pages(state.header.capacity());
+        // With no summary the number of pages is unknown, so try all that a segment may have.
         for number in 0..summary.map_or(most_pages, Summary::pages) {
             match (
                 unless_damaged(stored::page(state, id, number))?,
-                summary.map(|it| it.hashes_on(number)),
+                summary.map(|summary| summary.hashes_on(number)),
             ) {
                 (Some(page), _) => entries.extend(page),
                 (None, Some(lost)) => {
+                    // One range covers all lost pages, and any sound ones between them.
                     unread = Some(*unread.as_ref().unwrap_or(&lost).start()..=*lost.end())
                 }
                 (None, None) => {}
             }
         }
-        if summary.is_none_or(|it| unread.is_none() && it.entries as usize != entries.len()) {
+        // With no summary, or a wrong count that no lost page explains, any hash may be missing.
+        if summary
+            .is_none_or(|summary| unread.is_none() && summary.entries as usize != entries.len())
+        {
             unread = Some(IdHash::MIN..=IdHash::MAX);
         }
         let filter = unless_damaged(stored::filter(state, id))?;
         Ok(Self { entries, unread, unexplained: filter.clone().unwrap_or_default(), filter })
     }
 
+    /// Accounts for the filter's bits that a surviving id has set.
     fn note(&mut self, hash: IdHash) {
         let Some(filter) = &self.filter else { return };
         let bits = segment::probes(hash, filter.len() * 8);
+        // An id that fails the filter is another segment's, and explains none of these bits.
         if bits.iter().all(|bit| filter[bit / 8] >> (bit % 8) & 1 == 1) {
             bits.iter().for_each(|bit| self.unexplained[bit / 8] &= !(1 << (bit % 8)));
         }
@@ -104,16 +116,19 @@ impl Remains {
 /// One stretch of the log, as its new segments are written.
 struct Rebuild {
     state: State,
-    remains: Vec<Remains>,
-    /// What the old entries say is in the log, and what has left it.
+    remains: Vec<SegmentRemains>,
+    /// The positions that the surviving entries point to.
     in_log: BTreeMap<Seq, IdHash>,
+    /// The ids that the surviving entries have as tombstones.
     tombstones: HashSet<IdHash, Prehashed>,
     builder: SegmentBuilder,
     lost: LostReceiptWriter,
+    /// How many entries the new segments have.
     entries: u64,
 }
 
-/// Replaces the `old` segments, which cover `span`. One that has its `summary` is alone.
+/// Replaces the `old` segments, which cover `span`. If `summary` is given, `old` is that one
+/// segment.
 fn rebuild(
     repair: &mut RepairContext<'_>,
     old: &[SegmentId],
@@ -122,7 +137,10 @@ fn rebuild(
 ) -> Result<()> {
     let state = repair.state.clone();
     let mut rebuild = Rebuild {
-        remains: old.iter().map(|&id| Remains::read(&state, id, summary)).collect::<Result<_>>()?,
+        remains: old
+            .iter()
+            .map(|&id| SegmentRemains::read(&state, id, summary))
+            .collect::<Result<_>>()?,
         in_log: BTreeMap::new(),
         tombstones: HashSet::default(),
         builder: SegmentBuilder::new(state.header, span.start),
@@ -130,11 +148,14 @@ fn rebuild(
         entries: 0,
         state,
     };
-    let dated = summary.filter(|it| !it.is_shadow()).and_then(|it| it.dated);
-    rebuild.builder.latest_recorded = dated.map_or(repair.now.store, |it| it.latest_recorded);
-    for entry in
-        Vec::from_iter(rebuild.remains.iter_mut().flat_map(|it| std::mem::take(&mut it.entries)))
-    {
+    let dated = summary.filter(|summary| !summary.is_shadow()).and_then(|summary| summary.dated);
+    // If the time is lost, take the present, so that no dated tombstone is forgotten too soon.
+    rebuild.builder.latest_recorded = dated.map_or(repair.now.store, |dated| dated.latest_recorded);
+    // Tombstones are kept as they are. Entries that point into the log are checked against it
+    // below.
+    for entry in Vec::from_iter(
+        rebuild.remains.iter_mut().flat_map(|remains| std::mem::take(&mut remains.entries)),
+    ) {
         match entry.slot {
             Slot::Log(seq) if span.contains(&seq) => _ = rebuild.in_log.insert(seq, entry.hash),
             Slot::Log(_) => {}
@@ -144,6 +165,8 @@ fn rebuild(
             }
         }
     }
+    // Take one segment's worth of positions at a time, and skip empty stretches. The manifest lists
+    // no new segment until the last commit, so a crash here leaves only unlisted pages.
     let mut next = span.start;
     while let Some(start) = rebuild.next_trace(next..span.end)? {
         next = start.plus(rebuild.state.header.capacity()).min(span.end);
@@ -153,6 +176,7 @@ fn rebuild(
     rebuild.builder.seal(span.end, &mut repair.manifest, &mut repair.edits);
     rebuild.account_for_the_rest(span, summary, repair);
 
+    // Swap the old segments for the new ones in one commit.
     old.iter().for_each(|id| repair.edits.clear(TableId::Segments, id.keys()));
     let segments = &mut repair.manifest.segments;
     let at = segments.iter().position(|id| *id == old[0]).unwrap_or(segments.len());
@@ -168,7 +192,8 @@ impl Rebuild {
         self.entries += 1;
     }
 
-    /// No position before this one in `span` has a receipt, a mark or an entry.
+    /// A position in `span` before which none has a receipt, a mark or an entry, or `None` if there
+    /// are no more of those.
     fn next_trace(&self, span: Range<Seq>) -> Result<Option<Seq>> {
         if span.is_empty() {
             return Ok(None);
@@ -178,41 +203,48 @@ impl Rebuild {
             .state
             .read(TableId::Marks)
             .end(blocks, End::First)?
-            .map(|it| Seq::from_key(&it.0))
+            .map(|(key, _)| Seq::from_key(&key))
             .transpose()?;
         let receipt = Log(&self.state).first(span.clone(), |entry| entry.seq)?;
-        let entry = self.in_log.range(span.clone()).next().map(|it| *it.0);
+        let entry = self.in_log.range(span.clone()).next().map(|(&seq, _)| seq);
+        // A block of marks may start before the span.
         Ok([mark, receipt, entry].into_iter().flatten().min().map(|seq| seq.max(span.start)))
     }
 
+    /// Makes the log and the new entries agree at each position in `span` that has any trace.
     fn add_positions(&mut self, span: Range<Seq>, repair: &mut RepairContext<'_>) -> Result<()> {
         let marks = BTreeMap::from_iter(
-            marks::in_span(&self.state, span.clone())?.into_iter().map(|it| (it.seq, it.hash)),
+            marks::in_span(&self.state, span.clone())?
+                .into_iter()
+                .map(|mark| (mark.seq, mark.hash)),
         );
         let mut receipts = BTreeMap::new();
         Log(&self.state).scan(span.clone(), |entry| {
             receipts.insert(entry.seq, entry.hash(&self.state.header).ok());
             Ok(Scan::Continue)
         })?;
-        let entries = self.in_log.range(span).map(|it| it.0);
+        let entries = self.in_log.range(span).map(|(seq, _)| seq);
         for seq in BTreeSet::from_iter(marks.keys().chain(receipts.keys()).chain(entries).copied())
         {
             let (receipt, entry) = (receipts.get(&seq).copied(), self.in_log.get(&seq).copied());
             let may_have_had_an_entry = |hash: &IdHash| {
                 !self.tombstones.contains(hash)
-                    && self
-                        .remains
-                        .iter()
-                        .any(|it| it.unread.as_ref().is_some_and(|it| it.contains(hash)))
+                    && self.remains.iter().any(|remains| {
+                        remains.unread.as_ref().is_some_and(|hashes| hashes.contains(hash))
+                    })
             };
+            // `live` is the id whose receipt belongs here. A mark means that it was retired. A
+            // receipt with no entry counts only if that entry may have been on a lost page;
+            // otherwise it is a retired one that came back from a loose leaf.
             let live = match (marks.contains_key(&seq), entry) {
                 (true, _) => None,
                 (false, Some(hash)) => Some(hash),
                 (false, None) => receipt.flatten().filter(may_have_had_an_entry),
             };
             match live {
+                // The entry names a receipt that is missing, damaged or another id's.
                 Some(hash) if receipt.flatten() != live => {
-                    _ = self.lost.give_up(seq, hash, repair)?
+                    _ = self.lost.write(seq, hash, repair)?
                 }
                 None if receipt.is_some() => repair.edits.remove(TableId::Log, seq.key().to_vec()),
                 _ => {}
@@ -224,20 +256,23 @@ impl Rebuild {
         Ok(())
     }
 
-    /// Deals with the ids that were only on pages that are lost.
+    /// Deals with the ids that were only on lost pages. If their filter survives, it becomes a
+    /// shadow. If not, their range of hashes is recorded as lost without trace.
     fn account_for_the_rest(
         &mut self,
         span: Range<Seq>,
         summary: Option<&Summary>,
         repair: &mut RepairContext<'_>,
     ) {
-        let expected = summary.map_or(span.end.0 - span.start.0, |it| it.entries.into());
+        let expected = summary.map_or(span.end.0 - span.start.0, |summary| summary.entries.into());
         let missing = expected.saturating_sub(self.entries);
-        // Only an import makes tombstones that had no position.
+        // With no summary, the span bounds the number of ids only if each had a position. An import
+        // makes tombstones that had none, and only a store that was created is sure to have had no
+        // import.
         let is_counted =
             summary.is_some() || (repair.manifest.origin == Origin::Created && !span.is_empty());
         let mut untraced = None;
-        for Remains { unread, filter, unexplained, .. } in &self.remains {
+        for SegmentRemains { unread, filter, unexplained, .. } in &self.remains {
             let is_short =
                 (summary.is_some() && missing > 0) || unexplained.iter().any(|&bits| bits != 0);
             match (unread.clone(), filter) {
@@ -267,6 +302,7 @@ impl Rebuild {
 /// Removes the pages of segments that the manifest does not list, as a repair that was cut short leaves them.
 pub(super) fn remove_unlisted(repair: &mut RepairContext<'_>) -> Result<()> {
     let (listed, mut from) = (BTreeSet::from_iter(repair.manifest.segments.clone()), SegmentId(0));
+    // Clear the ids between each listed segment and the next. The last bound covers all the rest.
     for id in listed.into_iter().chain([SegmentId(u64::MAX)]) {
         let unlisted = from.keys().start..id.keys().start;
         if repair.state.read(TableId::Segments).end(unlisted.clone(), End::First)?.is_some() {

@@ -12,11 +12,13 @@ use crate::records::repair::{RepairContext, unless_damaged};
 use crate::state::{Head, Seq, UntracedRange};
 use crate::storage::{Scan, TableId};
 
-/// No tail is longer, so a manifest that says so is wrong.
+/// No tail is longer, so a count or a manifest that says so is wrong. This bounds the repair's
+/// work.
 const MOST_POSITIONS: u64 = 1 << 22;
 
-/// Where the log ended by its count, if nothing else is left that says so.
-pub(super) fn noted_end(repair: &RepairContext<'_>) -> Result<Seq> {
+/// Where the log ended, going by its count of records. That is needed only if both the log and the
+/// second traces have lost their ends. Otherwise this gives position 0.
+pub(super) fn end_by_count(repair: &RepairContext<'_>) -> Result<Seq> {
     let at_the_end = |table| repair.gaps_in(table).find(|gap| gap.keys.end.is_none());
     if at_the_end(TableId::Log).and(at_the_end(TableId::TailIds)).is_none() {
         return Ok(Seq(0));
@@ -30,6 +32,7 @@ pub(super) fn noted_end(repair: &RepairContext<'_>) -> Result<Seq> {
 /// Brings the manifest's head and time up to all that there is a trace of.
 pub(super) fn find_the_end(repair: &mut RepairContext<'_>, noted: Seq) -> Result<()> {
     let (state, manifest) = (&repair.state, &mut repair.manifest);
+    // `counted` follows the last receipt that can be read. `end` follows the last trace of any.
     let (mut counted, mut end) = (manifest.head, noted.max(manifest.head.next));
     Log(state).scan(manifest.head.next..Seq::LIMIT, |entry| {
         if let Ok(receipt) = entry.decode() {
@@ -43,13 +46,17 @@ pub(super) fn find_the_end(repair: &mut RepairContext<'_>, noted: Seq) -> Result
     if end >= Seq::LIMIT || end.0 - counted.next.0 > MOST_POSITIONS {
         return Err(Error::damaged("the end of the log cannot be found"));
     }
-    // Each of the last receipts that are lost may have taken a revision, and none is given twice.
+    // Each lost receipt at the end may have taken a revision. Skip that many, so that none is
+    // issued twice.
     let revision = Revision::new(counted.revision.get().saturating_add(end.0 - counted.next.0));
     manifest.head = Head { next: end, revision };
+    // The clocks were read from the older manifest, and must not be behind any receipt.
     repair.now.store = repair.now.store.max(manifest.saved_time.time);
     repair.commit()
 }
 
+/// Gives every position in the tail a receipt, a mark or a placeholder, and rewrites the second
+/// traces.
 pub(super) fn repair(repair: &mut RepairContext<'_>) -> Result<()> {
     let (state, mut lost) = (repair.state.clone(), LostReceiptWriter::new(repair));
     let (span, traces) = (state.tail_span(), tail_ids::all(&state)?);
@@ -57,42 +64,51 @@ pub(super) fn repair(repair: &mut RepairContext<'_>) -> Result<()> {
         return Err(Error::damaged("the end of the log cannot be found"));
     }
     let marks = BTreeMap::from_iter(
-        marks::in_span(&state, span.clone())?.into_iter().map(|it| (it.seq, it.hash)),
+        marks::in_span(&state, span.clone())?.into_iter().map(|mark| (mark.seq, mark.hash)),
     );
     let mut receipts = BTreeMap::new();
     Log(&state).scan(span.clone(), |entry| {
         receipts.insert(
             entry.seq,
-            (entry.hash(&state.header).ok(), entry.decode().ok().map(|it| it.recorded_at())),
+            (
+                entry.hash(&state.header).ok(),
+                entry.decode().ok().map(|receipt| receipt.recorded_at()),
+            ),
         );
         Ok(Scan::Continue)
     })?;
 
-    let (mut hashes, mut doubt, mut previous) = (Vec::new(), None::<UntracedRange>, None);
+    let (mut hashes, mut untraced, mut last_recorded_at) =
+        (Vec::new(), None::<UntracedRange>, None);
     for seq in (span.start.0..span.end.0).map(Seq) {
         let (receipt, trace) = (receipts.get(&seq), traces.get(&seq).copied());
-        previous = receipt.and_then(|it| it.1).or(previous);
-        hashes.push(match (marks.get(&seq), receipt.and_then(|it| it.0)) {
+        last_recorded_at = receipt.and_then(|&(_, recorded_at)| recorded_at).or(last_recorded_at);
+        hashes.push(match (marks.get(&seq), receipt.and_then(|&(hash, _)| hash)) {
             (Some(&marked), _) => {
+                // The receipt was retired, so any copy of it here came back from a loose leaf.
                 receipt.inspect(|_| repair.edits.remove(TableId::Log, seq.key().to_vec()));
                 marked
             }
-            (None, Some(hash)) if trace.is_none_or(|it| it == hash) => hash,
+            (None, Some(hash)) if trace.is_none_or(|trace| trace == hash) => hash,
             (None, _) => {
-                // No id has this hash, since no scope is empty.
+                // The receipt is missing, is damaged or disagrees with its trace. With no trace
+                // either, the position still needs a hash. No real id has this one, since no scope
+                // is empty.
                 let hash = trace.unwrap_or_else(|| state.header.hash_parts("", &seq.to_string()));
-                let until = lost.give_up(seq, hash, repair)?;
+                let until = lost.write(seq, hash, repair)?;
                 if trace.is_none() {
-                    let doubt = doubt.get_or_insert(UntracedRange::new(0, previous, until));
-                    (doubt.count, doubt.until) =
-                        (doubt.count + 1, doubt.until.max(until.unix_millis()));
+                    let untraced =
+                        untraced.get_or_insert(UntracedRange::new(0, last_recorded_at, until));
+                    (untraced.count, untraced.until) =
+                        (untraced.count + 1, untraced.until.max(until.unix_millis()));
+                    // It is reported as untraced, so take back the count that the writer made.
                     repair.report.lost_receipts -= 1;
                 }
                 hash
             }
         });
     }
-    doubt.into_iter().for_each(|doubt| repair.add_untraced(doubt));
+    untraced.into_iter().for_each(|untraced| repair.add_untraced(untraced));
 
     repair.edits.clear(TableId::TailIds, Seq(0).key().to_vec()..Seq::LIMIT.key().to_vec());
     tail_ids::add(span.start, &hashes, &mut repair.edits);

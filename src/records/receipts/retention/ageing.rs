@@ -38,16 +38,18 @@ pub(crate) struct Step {
     pub manifest: Option<Manifest>,
     pub index: IndexChange,
     pub report: SweepReport,
-    /// The receipts whose detail the step drops, if they were asked for.
+    /// The receipts whose detail the step drops, if the caller asked for them.
     pub losing_detail: Vec<Receipt>,
+    /// The ids whose outline the step drops. Their refusals must lose the paths of fields too.
     pub losing_outline: Vec<OperationId>,
 }
 
-/// Whether some receipt has been due for a while. Waiting for that lets a slow store sweep many
-/// receipts in one commit, which spares its flash.
+/// Whether some receipt has been due for a while. Waiting for that lets a store with little traffic
+/// sweep many receipts in one commit, which spares its flash.
 pub(crate) fn is_overdue(evaluator: Evaluator<'_>) -> Result<bool> {
     let state = evaluator.state;
     for cursor in &state.manifest.cursors {
+        // The delay is a 64th of the age, and an hour at most.
         let overdue_at = cursor.age + (cursor.age / 64).min(Duration::from_secs(3600));
         let is_overdue =
             |first: LogEntry<'_>| !evaluator.is_younger(first, &first.decode(), overdue_at);
@@ -58,6 +60,7 @@ pub(crate) fn is_overdue(evaluator: Evaluator<'_>) -> Result<bool> {
     Ok(false)
 }
 
+/// Plans one step. It reads a snapshot, and gathers the step's edits and its new manifest.
 pub(crate) struct Ageing<'a> {
     evaluator: Evaluator<'a>,
     wants_detail: bool,
@@ -108,6 +111,7 @@ impl<'a> Ageing<'a> {
             Ok(if is_enough { Scan::Stop } else { Scan::Continue })
         })?;
         for stretch in stretches {
+            // Clear only the pins that the visit has reached. The others stay for the next step.
             let reached = self.visit(stretch.clone(), Duration::ZERO)?;
             let done = Pin::Revisit.key(stretch.start)..Pin::Revisit.key(reached.next);
             self.step.edits.clear(TableId::Pins, done);
@@ -122,7 +126,8 @@ impl<'a> Ageing<'a> {
     pub fn advance_cursors(&mut self, end: Seq) -> Result<bool> {
         let (mut passed, mut more) = (Seq(0), false);
         for (at, cursor) in self.evaluator.state.manifest.cursors.iter().enumerate() {
-            // What an older cursor has passed needs no visit from a younger one.
+            // Cursors come in order of age, the longest first. A visit applies every stage that is
+            // due, so what an earlier cursor has passed needs no visit from this one.
             let start = cursor.next.max(passed);
             let reached = self.visit(start..end.max(start), cursor.age)?;
             (passed, more) = (reached.next, more || reached.more);
@@ -131,8 +136,9 @@ impl<'a> Ageing<'a> {
         Ok(more)
     }
 
-    /// Gives receipts their stage, from the start of `span` up to one younger than `age`.
-    /// The visits of one step must ascend and not overlap.
+    /// Gives receipts their stage, from the start of `span` up to the first that is younger than
+    /// `age`. The visits of one step must ascend and not overlap, since each reads the snapshot and
+    /// sees nothing of the edits before it.
     pub fn visit(&mut self, span: Range<Seq>, age: Duration) -> Result<Reached> {
         let mut reached = Reached { next: span.end, more: false };
         let (mut receipts, mut bytes) = (0, 0);
@@ -149,7 +155,8 @@ impl<'a> Ageing<'a> {
                 Ok((Due::Nothing, _)) => rewrite.keep(entry),
                 Ok((Due::Compact, receipt)) => rewrite.replace(seq, Some(receipt.into_compact())),
                 Ok((Due::Retire(_), _)) => rewrite.replace(seq, None),
-                Err(Error::Damaged(_)) => self.pass_unread(entry, &mut rewrite)?,
+                // One damaged receipt must not stop all later ones from ageing.
+                Err(Error::Damaged(_)) => self.visit_unreadable(entry, &mut rewrite)?,
                 Err(error) => return Err(error),
             }
             Ok(Scan::Continue)
@@ -162,6 +169,8 @@ impl<'a> Ageing<'a> {
     pub fn finish(mut self) -> Result<Option<Step>> {
         let state = self.evaluator.state;
         let Step { edits, index, .. } = &mut self.step;
+        // Visits ascend, so the marks are sorted and each block is written once. The marks commit
+        // with the removal of their receipts, so no position is ever left with neither.
         for marks in index.marked.chunk_by(|a, b| marks::block_of(a.seq) == marks::block_of(b.seq))
         {
             let (block, span) =
@@ -171,6 +180,7 @@ impl<'a> Ageing<'a> {
             all.sort_by_key(|mark| mark.seq);
             edits.put(TableId::Marks, marks::encode(block, &all));
 
+            // A retired receipt's links leave with it. The span may also hold receipts that stay.
             state.read(TableId::Links).each(Link::keys_of(span), |key, value| {
                 let (target, ..) = Link::decode(key, value)?;
                 if marks.binary_search_by_key(&target, |mark| mark.seq).is_ok() {
@@ -182,16 +192,20 @@ impl<'a> Ageing<'a> {
         if edits.is_empty() && self.manifest == *state.manifest {
             return Ok(None);
         }
+        // An open checks that this count and the length of the log add up to the next position.
         self.manifest.retired += index.marked.len() as u64;
         self.step.edits.freed_bytes = self.step.report.freed_bytes;
         self.step.manifest = Some(self.manifest);
         Ok(Some(self.step))
     }
 
-    /// Retires a lost receipt whose time is up. Any other stays, and the rest go on ageing.
-    fn pass_unread(&mut self, entry: LogEntry<'_>, rewrite: &mut Rewrite) -> Result<()> {
+    /// Deals with an entry that cannot be read. A lost receipt whose time is up becomes a
+    /// tombstone, and any other entry stays.
+    fn visit_unreadable(&mut self, entry: LogEntry<'_>, rewrite: &mut Rewrite) -> Result<()> {
         let due = self.evaluator.lost_and_due(entry)?;
         self.step.report.count_unread(entry, due.is_some());
+        // A repair has dealt with a lost receipt already. Any other damage is new, and calls for
+        // one.
         if entry.lost().is_none() {
             self.evaluator.state.tables.alarms().damage.raise();
         }
@@ -205,7 +219,8 @@ impl<'a> Ageing<'a> {
         Ok(())
     }
 
-    /// Decides what a receipt is due for, and notes all that follows from it but its own bytes.
+    /// Decides what a receipt is due for, and notes its mark, its counts and any growth of the
+    /// horizon. The caller rewrites the receipt itself.
     fn restage(&mut self, entry: LogEntry<'_>, receipt: &ReceiptRef<'_>) -> Result<Due> {
         let seq = entry.seq;
         let due = self.evaluator.due(seq, receipt, &mut self.manifest.horizon)?;
@@ -219,6 +234,8 @@ impl<'a> Ageing<'a> {
         }
         self.step.report.count(due, receipt, entry);
         if let Due::Retire(fate) = due {
+            // The horizon does not cover an opaque key. Keep the time, so that a status of "not
+            // seen" can say since when that answer holds.
             if fate == Fate::Forgotten && !matches!(receipt.intent.issue(), Issue::Dated(_)) {
                 let until = &mut self.manifest.forgot_opaque_until;
                 *until = (*until).max(Some(receipt.recorded_at()));

@@ -16,10 +16,12 @@ use crate::records::receipts::pins::Pin;
 use crate::state::Seq;
 use crate::storage::{ALL, Scan, TableId};
 
-/// By the store's time it reads only what a sweep would visit, and by the wall clock the whole log.
+/// Counts what a sweep would do. By the store's time it reads only what a sweep would visit, and by
+/// the wall clock the whole log.
 pub(crate) fn forecast(evaluator: Evaluator<'_>) -> Result<SweepReport> {
     let state = evaluator.state;
     let mut report = SweepReport::default();
+    // Judging a receipt may grow the horizon, which affects later ones, so work on a copy.
     let mut horizon = state.manifest.horizon.clone();
     each_visited(evaluator, |entry| {
         let judged = entry.decode().and_then(|receipt| {
@@ -35,6 +37,7 @@ pub(crate) fn forecast(evaluator: Evaluator<'_>) -> Result<SweepReport> {
         Ok(Scan::Continue)
     })?;
 
+    // Then count the dated tombstones that could be forgotten, in segments and in marks.
     let mut forget = |issued: Timestamp, recorded| {
         report.tombstones_forgotten += u64::from(
             evaluator.has_outlived(recorded) && evaluator.reach.cover(&mut horizon, issued),
@@ -44,7 +47,7 @@ pub(crate) fn forecast(evaluator: Evaluator<'_>) -> Result<SweepReport> {
         let summary = stored::summary(state, id)?;
         let outlived = summary
             .dated
-            .filter(|it| !summary.is_shadow() && evaluator.has_outlived(it.latest_recorded));
+            .filter(|dated| !summary.is_shadow() && evaluator.has_outlived(dated.latest_recorded));
         let Some(dated) = outlived else { continue };
         let issued = stored::entries(state, id, &summary)?.into_iter().filter_map(|entry| {
             match entry.slot {
@@ -53,6 +56,7 @@ pub(crate) fn forecast(evaluator: Evaluator<'_>) -> Result<SweepReport> {
             }
         });
         let mut issued: Vec<_> = issued.collect();
+        // Take them in the order in which a rewrite would grow the horizon.
         issued.sort_unstable();
         issued.into_iter().for_each(|issued| forget(issued, dated.latest_recorded));
     }
@@ -67,6 +71,7 @@ pub(crate) fn forecast(evaluator: Evaluator<'_>) -> Result<SweepReport> {
     Ok(report)
 }
 
+/// Visits each entry that a sweep would, once: those to be revisited, and then each cursor's.
 fn each_visited(
     evaluator: Evaluator<'_>,
     mut visit: impl FnMut(LogEntry<'_>) -> Result<Scan>,
@@ -83,6 +88,8 @@ fn each_visited(
     })?;
     let mut passed = Seq(0);
     for cursor in &state.manifest.cursors {
+        // Start where the cursor before stopped. Unless the scan stops early, this one reaches the
+        // end.
         let start = replace(&mut passed, end).max(cursor.next);
         Log(state).scan(start..end, |entry| {
             if evaluator.is_younger(entry, &entry.decode(), cursor.age) {

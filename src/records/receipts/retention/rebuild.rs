@@ -1,4 +1,6 @@
-//! Writes a segment: from the tail, from one segment and its marks, or from two sparse ones.
+//! Plans the writing of a segment: from the tail, from one segment and its marks, or from two
+//! sparse neighbours. To **fold** marks in is to turn their entries into tombstones, or to drop
+//! them.
 
 use std::fmt::Debug;
 use std::ops::Range;
@@ -35,7 +37,8 @@ enum Source<'a> {
     Segments(Vec<&'a Segment>),
 }
 
-/// A full tail's entries and their filter, which are most of the work of sealing it.
+/// A full tail's sorted entries and their filter. They are most of the work of sealing it, and are
+/// made beside the commits.
 pub(crate) struct SortedTail {
     span: Range<Seq>,
     entries: Vec<Entry>,
@@ -50,7 +53,8 @@ impl SortedTail {
         Self { span: start..start.plus(hashes.len()), entries, filter }
     }
 
-    /// Gives nothing if a sweep has reached the tail, whose marks must then be folded in.
+    /// Plans the seal. Gives `None` if the tail has been sealed meanwhile, or if a sweep has
+    /// reached it, since its marks must then be folded in.
     fn seal(self, state: &State) -> Result<Option<Step>> {
         let Self { span, entries, filter } = self;
         if span.start != state.manifest.sealed || !marks::in_span(state, span.clone())?.is_empty() {
@@ -65,13 +69,14 @@ impl SortedTail {
     }
 }
 
+/// The entries for ids at consecutive positions from `start`.
 fn entries_from(start: Seq, hashes: &[IdHash]) -> impl ExactSizeIterator<Item = Entry> {
     let entry = move |(at, &hash)| Entry { hash, slot: Slot::Log(start.plus(at)) };
     hashes.iter().enumerate().map(entry)
 }
 
 /// Plans the most pressing rebuild, if any is worth the effort. A segment that turns out to be
-/// `damaged` is noted there and left as it is, so that it holds up no other.
+/// damaged is added to `damaged` and left as it is, so that it holds up no other.
 pub(crate) fn plan(
     evaluator: Evaluator<'_>,
     index: &Index,
@@ -86,7 +91,7 @@ pub(crate) fn plan(
         match (rebuild(evaluator, index, &source), source) {
             (Err(Error::Damaged(_)), Source::Segments(sources)) => {
                 evaluator.state.tables.alarms().damage.raise();
-                damaged.extend(sources.iter().map(|it| it.id));
+                damaged.extend(sources.iter().map(|segment| segment.id));
             }
             (step, _) => return step.map(Some),
         }
@@ -94,6 +99,8 @@ pub(crate) fn plan(
     Ok(None)
 }
 
+/// Picks what to rebuild: the tail first, then a segment that is worth folding, then a pair to
+/// merge.
 fn choose<'a>(
     evaluator: Evaluator<'_>,
     index: &'a Index,
@@ -113,24 +120,31 @@ fn choose<'a>(
         return Some(Source::Tail);
     }
     let segments = index.segments.iter();
-    let is_sound = |it: &Segment| !damaged.contains(&it.id) && !it.summary.is_shadow();
-    if let Some(segment) =
-        segments.clone().find(|it| is_sound(it) && is_worth_folding(evaluator, it, effort))
+    let is_sound =
+        |segment: &Segment| !damaged.contains(&segment.id) && !segment.summary.is_shadow();
+    if let Some(segment) = segments
+        .clone()
+        .find(|segment| is_sound(segment) && is_worth_folding(evaluator, segment, effort))
     {
         return Some(Source::Segments(vec![segment]));
     }
-    // A merge dates all tombstones by the youngest, which could put off forgetting for ever.
+    // A merged segment has one recorded time for all its dated tombstones, that of the youngest.
+    // Merging young ones again and again could put off forgetting the old ones for ever.
     let mergeable = |(a, b): &(&Segment, &Segment)| {
         (a.summary.entries + b.summary.entries) as usize <= capacity
-            && [a, b].iter().all(|it| is_sound(it) && !evaluator.are_young(it.summary.dated))
+            && [a, b]
+                .iter()
+                .all(|segment| is_sound(segment) && !evaluator.are_young(segment.summary.dated))
     };
     let (a, b) = segments.clone().zip(segments.skip(1)).find(mergeable)?;
     Some(Source::Segments(vec![a, b]))
 }
 
+/// Whether rewriting this segment alone gains enough.
 fn is_worth_folding(evaluator: Evaluator<'_>, segment: &Segment, effort: Effort) -> bool {
     let Segment { summary, marks, .. } = segment;
     let thorough = effort == Effort::Thorough;
+    // If the median issue time can be forgotten, about half of the dated tombstones can.
     let forgets = summary.dated.is_some_and(|dated| {
         evaluator.can_forget(dated.median_issued, dated.latest_recorded)
             || (thorough && evaluator.can_forget(dated.earliest_issued, dated.latest_recorded))
@@ -139,10 +153,14 @@ fn is_worth_folding(evaluator: Evaluator<'_>, segment: &Segment, effort: Effort)
         let mut cursors = evaluator.state.manifest.cursors.iter();
         cursors.any(|cursor| summary.span.start < cursor.next && cursor.next < summary.span.end)
     };
-    let ripe = || *marks >= summary.in_log || (marks * 16 >= summary.entries && !being_swept());
-    forgets || (*marks > 0 && (thorough || ripe()))
+    // Fold once every receipt is retired, or once a sixteenth of the entries are marked. In the
+    // second case wait while a cursor is within the segment, since more marks are on their way.
+    let has_enough_marks =
+        || *marks >= summary.in_log || (marks * 16 >= summary.entries && !being_swept());
+    forgets || (*marks > 0 && (thorough || has_enough_marks()))
 }
 
+/// Plans one commit that writes the new segment, and drops the old ones and their marks.
 fn rebuild(evaluator: Evaluator<'_>, index: &Index, source: &Source<'_>) -> Result<Step> {
     let state = evaluator.state;
     let mut manifest = (*state.manifest).clone();
@@ -152,6 +170,7 @@ fn rebuild(evaluator: Evaluator<'_>, index: &Index, source: &Source<'_>) -> Resu
     let span = match source {
         Source::Tail => {
             let hashes = index.tail.hashes();
+            // The tail may have grown past one segment's capacity. The rest stays in the tail.
             let hashes = hashes.get(..state.header.capacity()).unwrap_or(hashes);
             let span = manifest.sealed..manifest.sealed.plus(hashes.len());
             let entries = entries_from(span.start, hashes);
@@ -174,6 +193,7 @@ fn rebuild(evaluator: Evaluator<'_>, index: &Index, source: &Source<'_>) -> Resu
     };
     drop_marks(state, &span, &mut step)?;
 
+    // The horizon grows in the same commit that drops the tombstones, so their ids stay refused.
     step.report.tombstones_forgotten = folding.forget(evaluator, &mut manifest.horizon);
     let (entries, latest_recorded) = folding.into_sorted();
     let summary = Summary::of(span, &entries, latest_recorded);
@@ -192,6 +212,8 @@ fn replace_segments(
     filter: Vec<u8>,
 ) {
     let is_dropped = |id: &_| step.index.dropped.contains(id);
+    // Count from the end how many segments follow the dropped ones, which the removal leaves
+    // unchanged.
     let later = manifest.segments.iter().rev().position(is_dropped).unwrap_or(0);
     manifest.segments.retain(|id| !is_dropped(id));
     if entries.is_empty() {
@@ -213,6 +235,7 @@ fn drop_marks(state: &State, span: &Range<Seq>, step: &mut Step) -> Result<()> {
         return Ok(());
     }
     let (first, last) = (marks::block_of(span.start), marks::block_of(Seq(span.end.0 - 1)));
+    // Clear every block that the span touches, and then put the neighbours' marks back.
     step.edits.clear(TableId::Marks, first.key().to_vec()..span.end.key().to_vec());
     for block in [first].into_iter().chain((last != first).then_some(last)) {
         let mut others = marks::in_block(state, block)?;
@@ -233,6 +256,8 @@ struct Folding {
 }
 
 impl Folding {
+    /// Adds one source's entries with the `marks` in its span. `recorded` is a time by which its
+    /// existing dated tombstones had been recorded.
     fn add(
         &mut self,
         entries: impl ExactSizeIterator<Item = Entry>,
@@ -284,6 +309,7 @@ impl Folding {
         (before - self.dated.len()) as u64
     }
 
+    /// All remaining entries by hash, and a time by which their dated tombstones had been recorded.
     fn into_sorted(mut self) -> (Vec<Entry>, StoreTime) {
         let latest_recorded = self.dated.iter().map(|&(_, recorded, _)| recorded).max();
         self.entries.extend(self.dated.into_iter().map(|(.., entry)| entry));
@@ -292,6 +318,7 @@ impl Folding {
     }
 }
 
+/// Finds the mark for `seq` among sorted marks.
 fn mark_at(marks: &[Mark], seq: Seq) -> Option<&Mark> {
     // Usually every receipt of the span was retired, and no search is needed.
     let dense = usize::try_from(seq.0.checked_sub(marks.first()?.seq.0)?).ok();

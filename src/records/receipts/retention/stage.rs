@@ -28,7 +28,7 @@ pub enum Ages {
 }
 
 impl SweepReport {
-    /// Counts an entry that is no sound receipt.
+    /// Counts an entry that is lost or damaged. A loss that a salvage has settled is not damage.
     pub(super) fn count_unread(&mut self, entry: LogEntry<'_>, is_retired: bool) {
         if is_retired {
             self.tombstoned += 1;
@@ -51,6 +51,7 @@ impl SweepReport {
     }
 }
 
+/// What a sweep has to do to a receipt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Due {
     Nothing,
@@ -73,6 +74,8 @@ impl<'a> Evaluator<'a> {
         let (longest_window, requires_vouching) =
             (policy.longest_window(), policy.vouched_date_required());
         let until = match ages {
+            // A sweep by the wall clock trusts that clock, unless the policy requires a vouched
+            // date.
             Ages::ByWallClock if !requires_vouching => now.wall.less(longest_window),
             _ => now.forgettable(longest_window, requires_vouching),
         };
@@ -86,7 +89,8 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// Whether a sweep for this `age` stops at an entry. One that is damaged holds up no other.
+    /// Whether an entry is younger than `age`, so that a cursor stops at it. A damaged entry has no
+    /// age and never is, so that it holds up no other.
     pub(super) fn is_younger(
         &self,
         entry: LogEntry<'_>,
@@ -104,12 +108,15 @@ impl<'a> Evaluator<'a> {
     pub(super) fn lost_and_due(&self, entry: LogEntry<'_>) -> Result<Option<IdHash>> {
         let lost = entry
             .lost()
-            .filter(|it| self.now.store.since(it.recorded_by) >= self.reach.longest_window);
+            .filter(|lost| self.now.store.since(lost.recorded_by) >= self.reach.longest_window);
         let Some(lost) = lost else { return Ok(None) };
+        // Its verdict is unknown too. Only effects can still pin it, since a repair removes the pin
+        // of a lost review.
         Ok((!pins::is_pinned(self.state, entry.seq, Verdict::Accepted)?).then_some(lost.hash))
     }
 
-    /// Grows `horizon` over a dated key that is to be forgotten. The two must commit together.
+    /// Decides what a receipt is due for. It grows `horizon` over a dated key that is to be
+    /// forgotten, so the horizon must be committed together with the receipt's removal.
     pub(super) fn due(
         &self,
         seq: Seq,
@@ -122,6 +129,7 @@ impl<'a> Evaluator<'a> {
         if age < keep.full() || (age < keep.window() && receipt.is_compact()) {
             return Ok(Due::Nothing);
         }
+        // Pins cost a read, so they are looked at only for a receipt that is otherwise due.
         if pins::is_pinned(self.state, seq, receipt.verdict())? {
             return Ok(Due::Nothing);
         }
@@ -129,6 +137,8 @@ impl<'a> Evaluator<'a> {
             return Ok(Due::Compact);
         }
         Ok(Due::Retire(match receipt.intent.issue() {
+            // The horizon refuses keys of every kind, so it grows only after the longest window.
+            // Until it covers this key, a dated tombstone refuses the retries.
             Issue::Dated(issued)
                 if age >= self.reach.longest_window && self.reach.cover(horizon, issued) =>
             {
@@ -143,18 +153,21 @@ impl<'a> Evaluator<'a> {
         }))
     }
 
-    /// Whether a dated tombstone is old enough to forget. The wall clock alone may not say so:
-    /// in 2099 it would let the horizon grow over work that is only minutes old.
+    /// Whether a dated tombstone is old enough to forget. An ordinary sweep asks the store's time:
+    /// a wall clock that had jumped to 2099 would let the horizon grow over work that is only
+    /// minutes old.
     pub(super) fn has_outlived(&self, recorded: StoreTime) -> bool {
         self.ages == Ages::ByWallClock
             || self.now.store.since(recorded) >= self.reach.longest_window
     }
 
+    /// Whether a dated tombstone is old enough to forget, and the horizon can cover its issue time.
     pub(super) fn can_forget(&self, issued: i64, recorded: StoreTime) -> bool {
         let issued = Timestamp::from_unix_millis(issued);
         self.has_outlived(recorded) && self.reach.can_cover(&self.state.manifest.horizon, issued)
     }
 
+    /// Whether a segment may have dated tombstones that are too young to forget.
     pub(super) fn are_young(&self, dated: Option<DatedTombstones>) -> bool {
         dated.is_some_and(|dated| !self.has_outlived(dated.latest_recorded))
     }
