@@ -1,4 +1,5 @@
-//! What a kind of record provides, so that work on a whole store can loop over the kinds.
+//! What a kind of record provides, so that work on a whole store can loop over the kinds, and the
+//! report that their verification fills in.
 
 use std::fmt::Debug;
 
@@ -16,7 +17,8 @@ pub(crate) trait RecordKind {
     /// Notes every damaged record in `found`. Only other failures are errors.
     fn verify(&self, state: &State, found: &mut Verification) -> Result<()>;
 
-    /// Makes its records agree again with one another, and notes what is lost.
+    /// Makes its records agree with one another again, and notes what is lost. It must commit its
+    /// edits before it returns, and be safe to run again after a crash.
     fn repair(&self, repair: &mut RepairContext<'_>) -> Result<()>;
 
     /// Fills in its part of `stats`, if it has one.
@@ -42,7 +44,7 @@ pub struct Verification {
     pub rows: u64,
     /// What is damaged, one sentence each, up to 100 of them.
     pub problems: Vec<String>,
-    /// The receipts that a repair has given up, and whose retries fail until they have aged out.
+    /// The receipts that a repair has found lost, and whose retries fail until they have aged out.
     pub(crate) lost_receipts: u64,
 }
 
@@ -59,6 +61,7 @@ impl Verification {
             Err(Error::Damaged(problem)) => problem,
             other => return other,
         };
+        // Several checks may meet the same damaged record, which is listed once.
         if self.problems.len() < MAX_PROBLEMS && !self.problems.contains(&problem) {
             self.problems.push(problem);
         }
@@ -77,6 +80,8 @@ impl Verification {
             count += 1;
             self.note(check(key, value))
         });
+        // A scan that breaks off, or that finds fewer records than the table's count, is damage
+        // too.
         self.note(scanned)?;
         Ok(count)
     }

@@ -1,5 +1,8 @@
-//! The lines of an export. Each ends in a checksum of itself and of all the lines before it, so
-//! an edit, a deletion or a move shows at the line where it was made.
+//! The lines of an export: their writer and reader, the JSON forms of bytes, and the state that an
+//! import builds from them.
+//!
+//! Each line ends in a checksum of itself and of all the lines before it, so an edit, a deletion or
+//! a move shows at the line where it was made.
 
 use std::fmt::Display;
 use std::io;
@@ -16,10 +19,12 @@ use crate::storage::Edits;
 
 const BUFFER_BYTES: usize = 1 << 16;
 
+/// How a line ends: the running checksum as its last member, and the closing brace.
 fn ending(crc: &Hasher) -> String {
     format!(",\"crc\":\"{:08x}\"}}", crc.clone().finalize())
 }
 
+/// Writes one JSON object for each line, with its checksum.
 pub(crate) struct LineWriter<'a> {
     out: BufWriter<&'a mut dyn Write>,
     crc: Hasher,
@@ -40,6 +45,7 @@ impl<'a> LineWriter<'a> {
         self.text.clear();
         let mut serializer = serde_json::Serializer::with_formatter(&mut self.text, Ascii);
         serializer.collect_map([(name, line)]).map_err(io::Error::from)?;
+        // Drop the closing brace, so that the checksum can follow as a member of the same object.
         self.text.pop();
         self.crc.update(&self.text);
         self.out.write_all(&self.text)?;
@@ -60,6 +66,7 @@ impl serde_json::ser::Formatter for Ascii {
         out: &mut W,
         text: &str,
     ) -> io::Result<()> {
+        // serde_json has already escaped the control characters below 0x20.
         if text.bytes().all(|byte| byte < 0x7f) {
             return out.write_all(text.as_bytes());
         }
@@ -70,6 +77,7 @@ impl serde_json::ser::Formatter for Ascii {
     }
 }
 
+/// Reads the lines of an export, and refuses the first whose checksum is wrong.
 pub(crate) struct LineReader<R: Read> {
     input: BufReader<R>,
     max_bytes: usize,
@@ -89,6 +97,7 @@ impl<R: Read> LineReader<R> {
         loop {
             self.text.clear();
             self.number += 1;
+            // Reading one byte past the limit tells a line that is too long, and bounds the memory.
             let read =
                 (&mut self.input).take(self.max_bytes as u64 + 1).read_until(b'\n', &mut self.text);
             match read.map_err(|error| self.refuse(format_args!("it cannot be read: {error}")))? {
@@ -101,11 +110,14 @@ impl<R: Read> LineReader<R> {
                 }
                 _ => {}
             }
+            // An editor may add a byte order mark, carriage returns or blank lines. The checksum
+            // leaves all of those out.
             let text =
                 self.text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.text).trim_ascii();
             if text.is_empty() {
                 continue;
             }
+            // Every ending has the same length, so it can be split off before its value is known.
             let (body, end) = text.split_at(text.len().saturating_sub(ending(&self.crc).len()));
             self.crc.update(body);
             if !end.starts_with(b",\"crc\":") {
@@ -117,15 +129,18 @@ impl<R: Read> LineReader<R> {
                 return Err(self.refuse("its checksum is wrong: it was edited, or lines before it were added, moved or removed"));
             }
             let line = serde_json::from_slice(&[body, b"}"].concat());
+            // The parser's message may quote the input, so escape it before it reaches a terminal.
             return line.map(Some).map_err(|error| self.refuse(error.to_string().escape_debug()));
         }
     }
 
+    /// An error that names the line which was read last.
     pub fn refuse(&self, cause: impl Display) -> Error {
         Error::invalid("export", format_args!("line {}: {cause}", self.number))
     }
 }
 
+/// A fixed number of bytes, as lower-case hex in JSON.
 pub(crate) struct Hex<const N: usize>(pub [u8; N]);
 
 impl<const N: usize> Serialize for Hex<N> {
@@ -145,6 +160,7 @@ impl<'de, const N: usize> Deserialize<'de> for Hex<N> {
     }
 }
 
+/// Bytes of any length, as Base64 in JSON.
 pub(crate) struct Base64(pub Vec<u8>);
 
 impl Serialize for Base64 {
@@ -159,12 +175,14 @@ impl<'de> Deserialize<'de> for Base64 {
     }
 }
 
+/// The store that an import is building. Each kind of record adds to it as its lines are read.
 pub(crate) struct Import {
     pub header: Header,
     pub manifest: Manifest,
     pub edits: Edits,
 }
 
+/// Refuses an export whose lines are out of order, unless `holds`.
 pub(crate) fn ensure_in_order(holds: bool) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::invalid("export", "it is out of order")) }
 }

@@ -1,7 +1,8 @@
-//! A repair that is under way.
+//! The state that all kinds of record share during a repair.
 //!
-//! Each step looks at what is there and adds what is missing, so one that is cut short is simply done
-//! again. The gaps stay in the file until the last has ended, and no store opens on it before that.
+//! Each step looks at what is there and adds what is missing, so a step that a crash cuts short is
+//! simply run again. The gaps stay in the file until the last step has ended, and no store opens on
+//! the file before that.
 
 use std::sync::Arc;
 
@@ -12,8 +13,10 @@ use crate::state::{Losses, Manifest, State, UntracedRange};
 use crate::storage::table::key_after;
 use crate::storage::{ALL, Database, Edits, Gap, KeySpan, TableId, Tables};
 
+/// About how many bytes of records a repair holds before it commits them.
 const COMMIT_BYTES: usize = 2 << 20;
 
+/// A repair that is under way. Steps read `state`, and change `edits`, `manifest` and `losses`.
 pub(crate) struct RepairContext<'a> {
     pub database: &'a mut Database,
     /// As of the last [commit](Self::commit).
@@ -21,16 +24,19 @@ pub(crate) struct RepairContext<'a> {
     pub edits: Edits,
     pub manifest: Manifest,
     pub losses: Losses,
+    /// The ranges of keys that damage has taken, in every table.
     pub gaps: Vec<Gap>,
     /// The damaged file, if the repair is of a copy.
     pub source: Option<Tables>,
     pub now: Now,
-    /// A salvage leaves nothing for a person or for time to deal with.
+    /// A salvage settles each loss at once: lost receipts expire and lost effects are removed. A
+    /// repair leaves those to ageing and to an operator.
     pub is_salvage: bool,
     pub report: Repair,
 }
 
 impl RepairContext<'_> {
+    /// Commits the edits, the manifest and the losses together, and brings `state` up to them.
     pub fn commit(&mut self) -> Result<()> {
         let (mut edits, manifest) = (std::mem::take(&mut self.edits), self.manifest.clone());
         manifest.add_edits(&mut edits);
@@ -53,8 +59,9 @@ impl RepairContext<'_> {
         self.source.as_ref().unwrap_or(&self.state.tables)
     }
 
-    /// Keeps the memory bounded.
+    /// Commits if many edits have gathered, which bounds the memory.
     pub fn commit_if_large(&mut self) -> Result<()> {
+        // `most_growth` counts each byte twice.
         if self.edits.most_growth() > 2 * COMMIT_BYTES as u64 { self.commit() } else { Ok(()) }
     }
 
@@ -62,19 +69,21 @@ impl RepairContext<'_> {
         self.gaps.iter().filter(move |gap| gap.is_in(table))
     }
 
-    /// Removes the records that fail `check`, and notes a gap for each. Its key cannot be trusted, so the
-    /// gap reaches to its neighbours.
+    /// Removes the records that fail `check`, and notes a gap for each run of them. A damaged
+    /// record's key cannot be trusted, so the gap reaches from the sound record before to the one
+    /// after.
     pub fn remove_damaged(
         &mut self,
         table: TableId,
         mut check: impl FnMut(&[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let (state, mut start, mut is_open) = (self.state.clone(), Vec::new(), false);
-        let (noted, known) = (state.read(table).count()?, self.gaps.len());
+        let (state, mut start, mut in_gap) = (self.state.clone(), Vec::new(), false);
+        let (noted_records, earlier_gaps) = (state.read(table).count()?, self.gaps.len());
         state.read(table).each(ALL, |key, value| {
             match check(key, value) {
                 Ok(()) => {
-                    if std::mem::take(&mut is_open)
+                    // The first sound record after a damaged run ends that run's gap.
+                    if std::mem::take(&mut in_gap)
                         && let Some(gap) = self.gaps.last_mut()
                     {
                         gap.keys.end = Some(key.to_vec());
@@ -84,11 +93,11 @@ impl RepairContext<'_> {
                 Err(Error::Damaged(problem)) => {
                     self.note_damage(problem);
                     self.edits.remove(table, key.to_vec());
-                    if !std::mem::replace(&mut is_open, true) {
+                    if !std::mem::replace(&mut in_gap, true) {
                         self.gaps.push(Gap::new(
                             table,
                             KeySpan { start: start.clone(), end: None },
-                            noted,
+                            noted_records,
                         ));
                     }
                 }
@@ -96,9 +105,11 @@ impl RepairContext<'_> {
             }
             Ok(())
         })?;
-        if self.gaps.len() == known {
+        if self.gaps.len() == earlier_gaps {
             return Ok(());
         }
+        // Store the gaps in the commit that removes the records. Otherwise a crash would leave a
+        // table that looks sound, with no sign of what it has lost.
         self.gaps
             .iter()
             .zip(0..)
@@ -112,9 +123,10 @@ impl RepairContext<'_> {
         }
     }
 
-    pub fn add_untraced(&mut self, doubt: UntracedRange) {
-        self.report.add_untraced(doubt.count, doubt.since());
-        self.losses.doubts.push(doubt);
+    /// Records that some ids are lost without trace, in the report and in the store.
+    pub fn add_untraced(&mut self, range: UntracedRange) {
+        self.report.add_untraced(range.count, range.since());
+        self.losses.doubts.push(range);
     }
 
     /// No key that the store has seen was issued later than this, by any of its clocks.
@@ -123,7 +135,7 @@ impl RepairContext<'_> {
     }
 }
 
-/// Tells damage, which a repair goes on past, from any other failure.
+/// Turns damage, which a repair goes on past, into `None`. Any other failure stays an error.
 pub(crate) fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
     match read {
         Err(Error::Damaged(_)) => Ok(None),

@@ -1,4 +1,5 @@
-//! A claim on work that runs outside any transaction.
+//! A claim on work that runs outside any transaction, with its lease, its fencing token, and the
+//! answers to beginning and settling one.
 
 use std::fmt;
 use std::time::Duration;
@@ -60,13 +61,15 @@ impl fmt::Display for FencingToken {
     }
 }
 
+/// Where a claim's lease stands. The order of the cases is part of the stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 pub(crate) enum LeaseState {
-    /// The lease runs until then, or has ended then.
+    /// The lease ends at this time, which may have passed.
     Until(StoreTime),
     /// It has ended, at a time that is not stored.
     Lapsed,
-    /// Nothing happened. The record stays only to say so of an id from before a restore.
+    /// The holder did no work. The record is kept only for an id that was issued before a restore,
+    /// to say that it may run.
     Released,
 }
 
@@ -140,10 +143,12 @@ impl Claim {
         self.has_reserved
     }
 
+    /// The claim as its copy stores it, with neither detail nor outline.
     pub(crate) fn without_detail(self) -> Self {
         Self { intent: Intent { outline: None, ..self.intent }, detail: None, ..self }
     }
 
+    /// Whether it is processing or its outcome is unknown, as opposed to released.
     pub(crate) fn is_open(&self) -> bool {
         self.lease != LeaseState::Released
     }
@@ -152,6 +157,7 @@ impl Claim {
     pub(crate) fn lease_end(&self) -> Option<StoreTime> {
         match self.lease {
             LeaseState::Until(end) => Some(end),
+            // The end was not stored, so it counts as earlier than any time.
             LeaseState::Lapsed => Some(StoreTime(i64::MIN)),
             LeaseState::Released => None,
         }

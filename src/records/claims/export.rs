@@ -14,13 +14,14 @@ use crate::state::State;
 use crate::storage::TableId;
 
 pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
+    // A released claim is left out. An import counts as a restore, so its id is in doubt again.
     state.each_record(TableId::Claims, |key, value| match record::decode(key, value)? {
         (_, claim) if claim.is_open() => out.write("claim", &ClaimLine::from(claim)),
         _ => Ok(()),
     })
 }
 
-/// It has no lease, since no holder survives an import.
+/// A claim as a line of an export. It has no lease, since no holder survives an import.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ClaimLine {
     #[serde(flatten)]
@@ -63,6 +64,7 @@ impl ClaimLine {
             has_reserved: self.reserved,
         };
         let Import { header, edits, .. } = import;
+        // The hash is not exported, since the header's salt and the id give it again.
         record::add_edits(header.hash(claim.id()), Some(&claim), edits);
         Ok(())
     }

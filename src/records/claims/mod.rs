@@ -25,6 +25,7 @@ impl RecordKind for ClaimRecords {
     fn verify(&self, state: &State, found: &mut Verification) -> Result<()> {
         let check = |key: &[u8], value: &[u8]| {
             let (hash, claim) = record::decode(key, value)?;
+            // A token above the manifest's counter would be issued a second time.
             if hash != state.header.hash(claim.id()) || claim.token.number > state.manifest.tokens {
                 return Err(frame::damage(
                     TableId::Claims,
@@ -37,13 +38,15 @@ impl RecordKind for ClaimRecords {
         let claims = found.check_table(state, TableId::Claims, check)?;
         let copies = found.check_table(state, TableId::ClaimCopies, |key, value| {
             let (hash, copy) = record::decode_in(TableId::ClaimCopies, key, value)?;
-            let agrees = record::get(state, hash)?.is_some_and(|it| it.without_detail() == copy);
+            let agrees =
+                record::get(state, hash)?.is_some_and(|claim| claim.without_detail() == copy);
             if agrees {
                 Ok(())
             } else {
                 Err(frame::damage(TableId::ClaimCopies, key, "does not agree with its claim"))
             }
         })?;
+        // Every copy has been matched to a claim, so equal counts mean that every claim has a copy.
         if claims != copies {
             found
                 .note(Err(Error::damaged(format_args!("{claims} claims have {copies} copies"))))?;

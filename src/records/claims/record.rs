@@ -1,4 +1,4 @@
-//! A claim, under the hash of its id.
+//! The stored form of a claim and of its copy, each under the hash of its id.
 
 use std::ops::Bound;
 
@@ -13,6 +13,7 @@ use crate::records::receipts::record::IntentRef;
 use crate::state::{IdHash, State};
 use crate::storage::{Edits, End, Record, TableId, frame};
 
+/// The fields that every claim's record has, in their stored order.
 #[derive(Encode, BorrowDecode)]
 struct Stored<'a> {
     intent: IntentRef<'a>,
@@ -24,14 +25,15 @@ struct Stored<'a> {
     is_rerun: bool,
 }
 
-/// The fields that are stored only if one of them is set.
+/// The fields that follow [`Stored`], and are left out if both have their defaults.
 #[derive(Default, PartialEq, Encode, BorrowDecode)]
-struct Added<'a> {
+struct Extension<'a> {
     has_reserved: bool,
     outline: Option<&'a [u8]>,
 }
 
-/// Writes or removes a claim. A copy without its detail goes into another table, so that no one page has all of it.
+/// Writes or removes a claim. A copy without its detail goes into another table, so that one
+/// damaged page cannot take every trace of the claim.
 pub(crate) fn add_edits(hash: IdHash, claim: Option<&Claim>, edits: &mut Edits) {
     for table in [TableId::Claims, TableId::ClaimCopies] {
         match claim {
@@ -41,6 +43,7 @@ pub(crate) fn add_edits(hash: IdHash, claim: Option<&Claim>, edits: &mut Edits) 
     }
 }
 
+/// The record for `Claims`, or the shorter one for `ClaimCopies`.
 pub(crate) fn encode(table: TableId, hash: IdHash, claim: &Claim) -> Record {
     let stored = Stored {
         intent: (&claim.intent).into(),
@@ -52,10 +55,11 @@ pub(crate) fn encode(table: TableId, hash: IdHash, claim: &Claim) -> Record {
         is_rerun: claim.is_rerun,
     };
     let outline = claim.intent.outline.as_ref().filter(|_| table == TableId::Claims);
-    let added = Added { has_reserved: claim.has_reserved, outline: outline.map(|it| &*it.0) };
-    let value = match added == Added::default() {
+    let extension =
+        Extension { has_reserved: claim.has_reserved, outline: outline.map(|outline| &*outline.0) };
+    let value = match extension == Extension::default() {
         true => frame::seal_encoded(table, &hash.0, 160, &stored),
-        false => frame::seal_encoded(table, &hash.0, 160, &(stored, added)),
+        false => frame::seal_encoded(table, &hash.0, 160, &(stored, extension)),
     };
     (hash.0.to_vec(), value)
 }
@@ -65,8 +69,8 @@ pub(crate) fn decode(key: &[u8], value: &[u8]) -> Result<(IdHash, Claim)> {
 }
 
 pub(super) fn decode_in(table: TableId, key: &[u8], value: &[u8]) -> Result<(IdHash, Claim)> {
-    let (stored, added) = frame::open_extended::<Stored<'_>, Added<'_>>(table, key, value)?;
-    let Added { has_reserved, outline } = added.unwrap_or_default();
+    let (stored, extension) = frame::open_extended::<Stored<'_>, Extension<'_>>(table, key, value)?;
+    let Extension { has_reserved, outline } = extension.unwrap_or_default();
     let (Ok(hash), Some(intent)) = (key.try_into(), stored.intent.to_intent(outline)) else {
         return Err(frame::malformed(table, key));
     };
@@ -92,7 +96,7 @@ pub(crate) fn all(state: State) -> impl Iterator<Item = Result<Claim>> {
     after(state, None)
 }
 
-/// The same in the order of their hashes, from the one that follows `hash`.
+/// The records of claims in the order of their hashes, from the one that follows `hash`.
 pub(crate) fn after(state: State, hash: Option<IdHash>) -> impl Iterator<Item = Result<Claim>> {
     let mut from = hash.map_or(Bound::Unbounded, |hash| Bound::Excluded(hash.0.to_vec()));
     until_error(move || {

@@ -10,12 +10,15 @@ use crate::records::rows::table::Table;
 use crate::state::Seq;
 
 const MAX_ERROR_CHARS: usize = 250;
+/// Once the entries in memory take this much, failures in further lanes are not recorded.
 const MAX_BYTES: usize = 4 << 20;
+/// The most that the saved row may hold.
 const MAX_SAVED_BYTES: usize = 64 << 10;
 /// About what an entry takes beside its texts.
 const ENTRY_BYTES: usize = 32;
 
-/// The lane, the two parts of the effect's order, its failures and the last error.
+/// The saved row. Each item has the lane, the two parts of the effect's order, its count of
+/// failures and the last error.
 pub(crate) type Saved = Vec<(String, u64, u32, u32, String)>;
 pub(crate) const SAVED_KEY: &[KeyPart] = &[KeyPart::Unsigned(0)];
 
@@ -29,6 +32,7 @@ pub(crate) fn saved_table() -> Table<'static> {
     }
 }
 
+/// The failures of each lane's first effect, in bounded memory.
 #[derive(Default)]
 pub(crate) struct Attempts {
     by_lane: HashMap<String, Failures>,
@@ -44,16 +48,23 @@ impl Attempts {
         attempts
     }
 
+    /// The lanes with the most failures, as many as fit into the saved row.
     pub fn to_saved(&self) -> Saved {
         let (mut worst, mut bytes) = (Vec::from_iter(&self.by_lane), 0);
-        worst.sort_unstable_by_key(|&(lane, it)| (std::cmp::Reverse(it.count), lane));
-        let fitting = worst.into_iter().take_while(|(lane, it)| {
-            bytes += size(lane, it);
+        worst.sort_unstable_by_key(|&(lane, failures)| (std::cmp::Reverse(failures.count), lane));
+        let fitting = worst.into_iter().take_while(|(lane, failures)| {
+            bytes += size(lane, failures);
             bytes <= MAX_SAVED_BYTES
         });
         fitting
-            .map(|(lane, it)| {
-                (lane.clone(), it.order.0.0, it.order.1, it.count, it.last_error.clone())
+            .map(|(lane, failures)| {
+                (
+                    lane.clone(),
+                    failures.order.0.0,
+                    failures.order.1,
+                    failures.count,
+                    failures.last_error.clone(),
+                )
             })
             .collect()
     }
@@ -66,8 +77,11 @@ impl Attempts {
         self.by_lane.contains_key(lane)
     }
 
+    /// Gives an effect its failures.
     pub fn annotate(&self, effect: Effect) -> Effect {
-        let failures = self.by_lane.get(&effect.lane).filter(|it| it.order == effect.order);
+        // The lane's entry may be left from an earlier effect, so the order must match too.
+        let failures =
+            self.by_lane.get(&effect.lane).filter(|failures| failures.order == effect.order);
         Effect { failures: failures.cloned(), ..effect }
     }
 
@@ -83,18 +97,19 @@ impl Attempts {
         self.insert(effect.lane.clone(), failures);
     }
 
-    /// Says whether the effect had failed.
+    /// Drops the failures of this effect, and says whether it had any.
     pub fn forget_effect(&mut self, effect: &Effect) -> bool {
-        self.by_lane.get(&effect.lane).is_some_and(|it| it.order == effect.order)
+        self.by_lane.get(&effect.lane).is_some_and(|failures| failures.order == effect.order)
             && self.forget(&effect.lane)
     }
 
-    /// Says whether the lane had failed.
+    /// Drops the failures of a lane, and says whether it had any.
     pub fn forget(&mut self, lane: &str) -> bool {
-        self.by_lane.remove(lane).inspect(|it| self.bytes -= size(lane, it)).is_some()
+        self.by_lane.remove(lane).inspect(|failures| self.bytes -= size(lane, failures)).is_some()
     }
 
     fn insert(&mut self, lane: String, failures: Failures) {
+        // A lane that has an entry may always replace it. Only new lanes are turned away when full.
         if self.forget(&lane) || self.bytes < MAX_BYTES {
             self.bytes += size(&lane, &failures);
             self.by_lane.insert(lane, failures);

@@ -15,9 +15,11 @@ pub(crate) fn add(effect: &Effect, edits: &mut Edits) {
     edits.put(TableId::Pins, record::encode_pin(effect));
 }
 
+/// Removes an effect and its pin.
 pub(crate) fn remove(state: &State, effect: &Effect, edits: &mut Edits) {
     edits.remove(TableId::Outbox, record::key(&effect.lane, effect.order));
     pins::unpin(state, effect.order.0, record::pin_key(effect.order), edits);
+    // The lane's name is stored twice: in the effect's key and in its pin.
     edits.freed_bytes += (effect.body.len() + 2 * effect.lane.len()) as u64;
 }
 

@@ -1,4 +1,4 @@
-//! What a handler asks to be sent once it has committed.
+//! An effect, which is what a handler asks to be sent once it has committed, and its id.
 
 use std::fmt;
 use std::hash::Hash;
@@ -25,6 +25,7 @@ impl EffectId {
     pub(crate) fn derive(store_id: &[u8; 16], operation: &OperationId, position: u32) -> Self {
         let mut hash = Sha256::new_with_prefix(store_id);
         for name in [operation.scope(), operation.key()] {
+            // The length keeps the boundary between scope and key from being ambiguous.
             hash.update([name.len() as u8]);
             hash.update(name);
         }
@@ -115,24 +116,24 @@ impl Effect {
         self.parked.as_deref()
     }
 
-    /// How often a relay has tried it in vain, unless it is parked. That is saved only now and then, so after a crash and
-    /// in another process it may be less.
+    /// How many attempts by a relay to deliver it have failed, unless it is parked. The count is
+    /// saved only now and then, so after a crash and in another process it may be less.
     #[must_use]
     pub fn attempts(&self) -> u32 {
-        self.failures.as_ref().map_or(0, |it| it.count)
+        self.failures.as_ref().map_or(0, |failures| failures.count)
     }
 
     /// Why the last of those attempts failed, or why it was parked.
     #[must_use]
     pub fn last_error(&self) -> Option<&str> {
-        self.parked().or(self.failures.as_ref().map(|it| &*it.last_error))
+        self.parked().or(self.failures.as_ref().map(|failures| &*failures.last_error))
     }
 }
 
 /// Leaves out the attempts, which are no part of the effect.
 impl PartialEq for Effect {
     fn eq(&self, other: &Effect) -> bool {
-        let fixed = |it: &Self| (it.id, it.order, it.recorded_at, it.is_lost);
+        let fixed = |effect: &Self| (effect.id, effect.order, effect.recorded_at, effect.is_lost);
         fixed(self) == fixed(other)
             && (&self.lane, &self.body, &self.parked) == (&other.lane, &other.body, &other.parked)
     }
@@ -152,6 +153,7 @@ impl fmt::Debug for Effect {
     }
 }
 
+/// Refuses a lane's name that is too long or blank.
 pub(crate) fn check_lane(lane: &str) -> Result<()> {
     limits::check("a lane's name", lane.len(), MAX_LANE_BYTES, "bytes")?;
     if lane.trim().is_empty() { Err(Error::invalid("lane", "it is blank")) } else { Ok(()) }

@@ -17,6 +17,7 @@ pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
     })
 }
 
+/// An effect as a line of an export. Its id is left out, and derived again by an import.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct EffectLine {
     lane: String,

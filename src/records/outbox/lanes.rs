@@ -14,13 +14,14 @@ use crate::storage::{End, Record, Scan, TableId};
 pub(crate) struct LaneCursor(Vec<u8>);
 
 impl LaneCursor {
-    /// The name of the next lane that has any effect, and whether that is parked.
+    /// The name of the next lane that has any effect, and whether its first effect is parked.
     pub fn next_lane(&mut self, state: &State) -> Result<Option<(String, bool)>> {
         self.next_record(state)?
-            .map(|(key, value)| record::decode_standing(&key, &value))
+            .map(|(key, value)| record::decode_lane_and_parked(&key, &value))
             .transpose()
     }
 
+    /// The first record of the next lane. The cursor then skips the rest of that lane.
     fn next_record(&mut self, state: &State) -> Result<Option<Record>> {
         let first = state.read(TableId::Outbox).end(&self.0[..].., End::First)?;
         Ok(first.inspect(|(key, _)| self.0 = record::past_lane(key)))
@@ -36,11 +37,13 @@ pub(crate) fn oldest(state: &State) -> Result<Option<StoreTime>> {
     let Some((key, value)) = state.read(TableId::Pins).end(Pin::Effect.keys(), End::First)? else {
         return Ok(None);
     };
-    // If damage has taken its receipt, the next one is about as old.
+    // If damage has taken its receipt, go by the placeholder or by the next receipt, which is about
+    // as old.
     let recorded = |entry: LogEntry<'_>| {
-        entry
-            .lost()
-            .map_or_else(|| entry.decode().map(|it| it.store_time()), |it| Ok(it.recorded_by))
+        entry.lost().map_or_else(
+            || entry.decode().map(|receipt| receipt.store_time()),
+            |lost| Ok(lost.recorded_by),
+        )
     };
     Log(state).first(Pin::decode(&key, &value)?.1..state.head.next, recorded)?.transpose()
 }
@@ -71,6 +74,7 @@ pub(crate) fn first_effects(state: State) -> impl Iterator<Item = Result<Effect>
     })
 }
 
+/// A lane's effects in order. Each is read afresh, so the iterator holds no scan open.
 pub(crate) fn effects(state: State, lane: String) -> impl Iterator<Item = Result<Effect>> {
     let mut after = None;
     until_error(move || {

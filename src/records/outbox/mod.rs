@@ -23,6 +23,7 @@ pub(crate) struct OutboxRecords;
 
 impl RecordKind for OutboxRecords {
     fn verify(&self, state: &State, found: &mut Verification) -> Result<()> {
+        // Check both ways: every pin has its effect, and every effect has its pin and its receipt.
         let scanned = state
             .read(TableId::Pins)
             .each(Pin::Effect.keys(), |key, value| found.note(check_pin(state, key, value)));
@@ -59,7 +60,10 @@ fn check_pin(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
 fn check_effect(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
     let effect = record::decode(&state.header, key, value)?;
     let (seq, (pin_key, pin)) = (effect.order.0, record::encode_pin(&effect));
-    let is_its_receipt = |it: Receipt| *it.id() == effect.operation && it.revision().is_some();
+    let is_its_receipt =
+        |receipt: Receipt| *receipt.id() == effect.operation && receipt.revision().is_some();
+    // After a repair the receipt may be lost, or gone without a placeholder. Only a receipt that
+    // can be read is compared with the effect.
     let agrees = state.read(TableId::Pins).get(&pin_key, |value| Ok(value == pin))? == Some(true)
         && (Log(state).has(seq)? || crate::records::receipts::may_have_vanished(state)?)
         && Log(state).get(seq)?.is_none_or(is_its_receipt);

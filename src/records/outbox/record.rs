@@ -15,6 +15,7 @@ use crate::records::receipts::pins::Pin;
 use crate::state::{Header, Seq};
 use crate::storage::{Record, SMALL, TableId, frame};
 
+/// The fields of an effect's record. That of a lost effect has one more flag after them.
 #[derive(Encode, BorrowDecode)]
 struct Stored<'a> {
     scope: &'a str,
@@ -31,12 +32,14 @@ pub(super) fn key(lane: &str, order: Order) -> Vec<u8> {
 /// The keys of a lane's effects, or of those that come `after` one.
 pub(super) fn keys(lane: &str, after: Option<Order>) -> Range<Vec<u8>> {
     let prefix = lane_prefix(lane);
+    // A key with a zero byte added is the least key after it.
     let start = after.map_or(prefix.to_vec(), |order| [key(lane, order), vec![0]].concat());
     start..past_lane(&prefix)
 }
 
 /// The least key after all that are in the lane of `key`.
 pub(super) fn past_lane(key: &[u8]) -> Vec<u8> {
+    // The first zero byte ends the escaped name of the lane, so a 1 there sorts after all its keys.
     key.iter().copied().take_while(|&byte| byte != 0).chain([1]).collect()
 }
 
@@ -75,10 +78,11 @@ pub(super) fn decode(header: &Header, key: &[u8], value: &[u8]) -> Result<Effect
 }
 
 /// The lane of an effect, and whether it is parked. The body is not copied.
-pub(super) fn decode_standing(key: &[u8], value: &[u8]) -> Result<(String, bool)> {
+pub(super) fn decode_lane_and_parked(key: &[u8], value: &[u8]) -> Result<(String, bool)> {
     let stored = frame::open_extended::<Stored<'_>, bool>(TableId::Outbox, key, value);
-    // Damage is for the read of the lane to meet.
-    Ok((decode_key(key)?.0, stored.is_ok_and(|it| it.0.parked.is_some())))
+    // A damaged value counts as not parked, so that it does not stop the pass over all lanes.
+    // Reading that lane reports the damage.
+    Ok((decode_key(key)?.0, stored.is_ok_and(|(stored, _)| stored.parked.is_some())))
 }
 
 pub(super) fn decode_key(key: &[u8]) -> Result<(String, Order)> {
@@ -91,6 +95,7 @@ pub(super) fn pin_key(order: Order) -> Vec<u8> {
     with_order(&[Pin::Effect as u8], order)
 }
 
+/// The pin for an effect. It holds the lane, so that a repair can tell where a lost effect was.
 pub(super) fn encode_pin(effect: &Effect) -> Record {
     let key = pin_key(effect.order);
     let value = frame::seal_encoded(TableId::Pins, &key, effect.lane.len() + 3, &effect.lane());

@@ -1,4 +1,5 @@
-//! Repairs the outbox. An effect and its pin each tell of the other.
+//! Repairs the outbox. An effect and its pin are in different tables, so each can show the loss of
+//! the other.
 
 use super::effect::{Effect, EffectId, Order};
 use super::{lanes, record};
@@ -18,20 +19,23 @@ pub(super) fn run(repair: &mut RepairContext<'_>) -> Result<()> {
         record::decode(&header, key, value).map(drop)
     })?;
     let state = repair.state.clone();
+    // A pin without its effect means that the effect is lost.
     state.read(TableId::Pins).each(Pin::Effect.keys(), |key, value| {
         let Some((lane, order)) = unless_damaged(record::decode_pin(key, value))? else {
             repair.edits.remove(TableId::Pins, key.to_vec());
             return Ok(());
         };
         match lanes::get(&state, lane, order)? {
+            // A salvage also removes the placeholders that earlier repairs have left.
             Some(effect) if !(effect.is_lost && repair.is_salvage) => Ok(()),
-            _ => give_up(repair, lane, order),
+            _ => settle_lost_effect(repair, lane, order),
         }
     })?;
+    // An effect has all that its pin holds, so a lost or wrong pin is simply written again.
     state.read(TableId::Outbox).each(ALL, |key, value| {
         let effect = record::decode(&header, key, value)?;
         let (pin_key, pin) = record::encode_pin(&effect);
-        if state.read(TableId::Pins).get(&pin_key, |it| Ok(it == pin))? != Some(true) {
+        if state.read(TableId::Pins).get(&pin_key, |stored| Ok(stored == pin))? != Some(true) {
             repair.edits.put(TableId::Pins, (pin_key, pin));
         }
         repair.commit_if_large()
@@ -39,10 +43,11 @@ pub(super) fn run(repair: &mut RepairContext<'_>) -> Result<()> {
     repair.commit()
 }
 
-/// Parks a stand-in, so that the rest of the lane does not go out of order unasked. A salvage is the asking.
-fn give_up(repair: &mut RepairContext<'_>, lane: &str, order: Order) -> Result<()> {
+/// Reports a lost effect, and parks a placeholder for it, so that the rest of its lane is not
+/// delivered out of order until an operator agrees. A salvage is that agreement, and removes it.
+fn settle_lost_effect(repair: &mut RepairContext<'_>, lane: &str, order: Order) -> Result<()> {
     let receipt = Log(&repair.state).get(order.0)?;
-    let operation = receipt.as_ref().map(|it| it.id().clone());
+    let operation = receipt.as_ref().map(|receipt| receipt.id().clone());
     repair
         .report
         .lost_effects
@@ -52,6 +57,7 @@ fn give_up(repair: &mut RepairContext<'_>, lane: &str, order: Order) -> Result<(
         repair.edits.remove(TableId::Pins, record::pin_key(order));
         return Ok(());
     }
+    // If the receipt is lost too, the placeholder is named after its position.
     let operation =
         operation.map_or_else(|| OperationId::new("unknown", order.0.to_string()), Ok)?;
     let effect = Effect {
@@ -59,7 +65,7 @@ fn give_up(repair: &mut RepairContext<'_>, lane: &str, order: Order) -> Result<(
         lane: lane.to_owned(),
         order,
         operation,
-        recorded_at: receipt.map_or(repair.now.wall, |it| it.recorded_at),
+        recorded_at: receipt.map_or(repair.now.wall, |receipt| receipt.recorded_at),
         body: Vec::new(),
         parked: Some(REASON.to_owned()),
         is_lost: true,
@@ -73,5 +79,5 @@ fn give_up(repair: &mut RepairContext<'_>, lane: &str, order: Order) -> Result<(
 pub(crate) fn name(header: &Header, key: &[u8], value: &[u8]) -> Option<LostEffect> {
     record::decode(header, key, value)
         .ok()
-        .map(|it| LostEffect { lane: it.lane, operation: Some(it.operation) })
+        .map(|effect| LostEffect { lane: effect.lane, operation: Some(effect.operation) })
 }

@@ -9,6 +9,9 @@ use crate::error::Result;
 use crate::model::{Difference, OperationId};
 use crate::storage::{Record, TableId, frame};
 
+/// The most that decoding a record may allocate, which is far more than any record takes.
+const DECODING_LIMIT: usize = 64 << 10;
+
 /// The retries of one id that a store has refused. See [`Store::refusals`](crate::Store::refusals).
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -52,9 +55,7 @@ impl fmt::Display for RefusedAs {
     }
 }
 
-/// Far more than any record takes.
-const DECODING_LIMIT: usize = 64 << 10;
-
+/// The fields of a refusal's record, in their stored order.
 #[derive(Encode, Decode)]
 struct Stored {
     number: u64,
@@ -74,6 +75,7 @@ enum StoredAnswer {
     Expired,
 }
 
+/// Mirrors [`Difference`], so that a change to the public type cannot change the stored bytes.
 #[derive(Encode, Decode)]
 enum StoredDifference {
     Kind,

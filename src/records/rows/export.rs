@@ -12,6 +12,7 @@ use crate::records::lines::{Base64, Import, LineWriter, ensure_in_order};
 use crate::state::State;
 use crate::storage::{TableId, frame};
 
+/// A row as a line of an export. Its key is without the table's name, and version 1 is left out.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct RowLine {
@@ -44,7 +45,7 @@ pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
 }
 
 impl RowLine {
-    /// Rows must come in order, so `last` is the key of the one before.
+    /// Adds the row to an import. `last` is the stored key of the row before.
     pub fn import(self, last: &mut Option<StoredKey>, import: &mut Import) -> Result<()> {
         let mut key = StoredKey::new();
         write_escaped(self.table.as_bytes(), &mut key);
@@ -57,6 +58,7 @@ impl RowLine {
                 value: &self.value.0,
             },
         );
+        // `append` needs ascending keys. The check also refuses a row that comes twice.
         ensure_in_order(last.as_ref().is_none_or(|last| *last < key))?;
         import.edits.append(TableId::Rows, last.insert(key), &stored);
         Ok(())

@@ -12,15 +12,16 @@ use crate::state::{Schema, State};
 use crate::storage::{End, TableId};
 use crate::sync::lock;
 
-/// What a handler's reads leave behind.
+/// What a handler's reads and writes record for its transaction to act on when it ends.
 #[derive(Default)]
 pub(crate) struct Notes {
-    /// A failure to read or write, whatever the handler does with the error.
+    /// The first failure to read or write. It fails the operation even if the handler ignores it.
     pub fault: OnceLock<Error>,
-    /// Where scans have passed removed rows and found no other, so that none passes them again.
+    /// The spans in which scans have found only removed rows, so that later scans can skip them.
     pub empty: Mutex<Spans>,
 }
 
+/// A view of the rows: uncommitted writes, newest first, over one stored state.
 #[derive(Clone, Copy)]
 pub(crate) struct Layers<'a> {
     state: &'a State,
@@ -31,10 +32,12 @@ pub(crate) struct Layers<'a> {
 }
 
 impl<'a> Layers<'a> {
+    /// A view of the committed rows alone.
     pub fn durable(state: &'a State) -> Self {
         Self { state, schema: &state.manifest.schema, writes: [None, None], notes: None }
     }
 
+    /// A handler's view, which includes its own writes and its group's.
     pub fn pending(
         state: &'a State,
         schema: &'a Schema,
@@ -53,6 +56,7 @@ impl<'a> Layers<'a> {
     ) -> Result<Option<T>> {
         self.noted(self.check_key_form(table).and_then(|()| {
             let row = self.get(key, read)?;
+            // An absent row may be a lost one, unless a pending write has removed it anyway.
             if row.is_none()
                 && !self.state.losses.rows.is_empty()
                 && self.layers().all(|writes| writes.get(key).is_none())
@@ -69,7 +73,8 @@ impl<'a> Layers<'a> {
         self.row(table, &key, |stored| table.read_row(&key, stored))
     }
 
-    /// A row that damage may have taken counts as absent here.
+    /// Reads from the newest layer that has `key`. A row that damage may have taken counts as
+    /// absent.
     pub fn get<T>(self, key: &[u8], read: impl FnOnce(&[u8]) -> Result<T>) -> Result<Option<T>> {
         match self.layers().find_map(|writes| writes.get(key)) {
             Some(written) => written.map(read).transpose(),
@@ -80,18 +85,20 @@ impl<'a> Layers<'a> {
     /// Fails if the table has rows under keys of another form.
     pub fn check_key_form(self, table: &Table<'_>) -> Result<()> {
         let (noted, form) = (self.schema.tables.get(table.name), &table.key_form);
-        if table.is_reserved || noted.is_some_and(|it| it.key_form.as_bytes() == &form[..]) {
+        if table.is_reserved || noted.is_some_and(|shape| shape.key_form.as_bytes() == &form[..]) {
             return Ok(());
         }
-        // A table with no noted form, as in a converted store, is judged by its first and last keys.
+        // A table with no noted form, as in a converted store, is refused only if neither its first
+        // nor its last key can be read in this form. One whose noted form differs is refused if it
+        // has any row, so an empty table may change its form.
         for end in [End::First, End::Last] {
             match self.find(&mut span::of_table(table.name), end)? {
                 Some((key, _)) if noted.is_some() || table.read_key(&key).is_none() => {}
                 _ => return Ok(()),
             }
         }
-        let noted =
-            noted.map_or("another form".to_owned(), |it| format!("the form {:?}", it.key_form));
+        let noted = noted
+            .map_or("another form".to_owned(), |shape| format!("the form {:?}", shape.key_form));
         Err(Error::Unreadable(format!(
             "table {:?} has keys of {noted}, not \"{}\"",
             table.name,
@@ -99,15 +106,16 @@ impl<'a> Layers<'a> {
         )))
     }
 
-    /// Takes the row at one end of `keys`, and narrows `keys` past it.
+    /// Returns the row at one end of `keys`, and narrows `keys` past it. It fails if damage may
+    /// have taken a row that would have come first.
     pub fn take(self, keys: &mut Span, end: End) -> Result<Option<(StoredKey, Vec<u8>)>> {
         if self.state.losses.rows.is_empty() {
             return self.noted(self.find(keys, end));
         }
         let before = keys.clone();
         self.noted(self.find(keys, end).and_then(|found| {
-            // The keys that were passed over have no row, which must not be because it is lost.
-            let Span { start, end } = passed(before, found.as_ref().map(|it| &it.0), end);
+            // The keys that were passed over have no row. Check that this is not because of a loss.
+            let Span { start, end } = passed(before, found.as_ref().map(|(key, _)| key), end);
             lost::check(&self.state.losses, &start, &end).map(|()| found)
         }))
     }
@@ -117,6 +125,7 @@ impl<'a> Layers<'a> {
         let mut empty = self.notes.map(|notes| lock(&notes.empty));
         let (mut first_passed, mut found) = (None, None);
         while found.is_none() && !keys.is_empty() {
+            // Each round finds a row, or skips either a span known to be empty or one removed row.
             let known = |empty: &Spans| {
                 if end == End::First { empty.around(&keys.start) } else { empty.up_to(&keys.end) }
             };
@@ -130,37 +139,48 @@ impl<'a> Layers<'a> {
                         break;
                     }
                     Some((key, None)) => {
+                        // A pending write has removed this row. Skip the whole empty span, if it is
+                        // in one.
                         let removed = || key.clone()..span::after(&key);
-                        empty.as_deref().and_then(|it| it.around(&key)).unwrap_or_else(removed)
+                        empty
+                            .as_deref()
+                            .and_then(|empty| empty.around(&key))
+                            .unwrap_or_else(removed)
                     }
                 },
             };
             first_passed.get_or_insert_with(|| keys.clone());
             narrow(keys, passing, end);
         }
+        // Remember what was skipped. Otherwise a handler that takes and removes the first row again
+        // and again would pass all earlier removals each time.
         if let Some((empty, before)) = empty.as_mut().zip(first_passed) {
-            empty.add(passed(before, found.as_ref().map(|it| &it.0), end));
+            empty.add(passed(before, found.as_ref().map(|(key, _)| key), end));
         }
         Ok(found)
     }
 
-    /// The first key from one end that any layer has, with what the newest of them has there.
+    /// The first key from one end that any layer has, with the newest layer's row there, or `None`
+    /// if that layer has removed it.
     fn nearest(self, keys: &Span, end: End) -> Result<Option<(StoredKey, Option<Vec<u8>>)>> {
         let (mut keys, mut nearest) = (keys.clone(), None);
+        // Go from the newest layer to the oldest. The last depth is the stored state.
         for depth in 0..=self.layers().count() {
             let mut left = keys.clone();
             while !left.is_empty() {
                 let found = match self.layers().nth(depth) {
                     Some(writes) => end
                         .take(&mut writes.rows.range(left.clone()))
-                        .map(|(key, it)| (key.clone(), it.clone())),
+                        .map(|(key, stored)| (key.clone(), stored.clone())),
                     None => self
                         .state
                         .read(TableId::Rows)
                         .end(&left.start[..]..&left.end[..], end)?
-                        .map(|(key, it)| (key.into(), Some(it))),
+                        .map(|(key, stored)| (key.into(), Some(stored))),
                 };
                 let Some((key, stored)) = found else { break };
+                // A span that a newer layer has cleared hides this key, so go on from past that
+                // span.
                 if let Some(cleared) =
                     self.layers().take(depth).find_map(|newer| newer.cleared.around(&key))
                 {
@@ -176,9 +196,11 @@ impl<'a> Layers<'a> {
         Ok(nearest)
     }
 
+    /// Passes on the result of a read, and records a failure as the handler's
+    /// [fault](Notes::fault).
     pub fn noted<T>(self, read: Result<T>) -> Result<T> {
         match (&read, self.notes) {
-            // Asking for the wrong type or version is the handler's own affair.
+            // A wrong type or version is not a failure of the store, so the handler may go on.
             (Ok(_) | Err(Error::Unreadable(_) | Error::Newer(_)), _) | (_, None) => {}
             (Err(error), Some(notes)) => drop(notes.fault.set(error.clone())),
         }

@@ -9,12 +9,13 @@ use crate::records::repair::RepairContext;
 use crate::state::Losses;
 use crate::storage::KeySpan;
 
+/// Records ranges of rows as lost, in the report and in the store.
 pub(crate) fn add(repair: &mut RepairContext<'_>, spans: Vec<KeySpan>) {
     repair.report.lost_rows.extend(spans.iter().map(LostRows::from));
     repair.losses.add_rows(spans);
 }
 
-/// Fails if a row that is not there may have been lost from `start` on, and before `end`.
+/// Fails if any key from `start` up to, but not including, `end` is in a range of lost rows.
 pub(super) fn check(losses: &Losses, start: &[u8], end: &[u8]) -> Result<()> {
     match losses.rows_from(start).filter(|span| start < end && &span.start[..] < end) {
         Some(span) => Err(Error::damaged(format_args!("{} are lost", LostRows::from(span)))),
@@ -38,10 +39,12 @@ impl LostRows {
 impl fmt::Display for LostRows {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let show = |stored: &[u8]| {
-            let (table, key) =
-                stored.split_at(stored.iter().position(|&it| it == END).unwrap_or(stored.len()));
+            let (table, key) = stored
+                .split_at(stored.iter().position(|&byte| byte == END).unwrap_or(stored.len()));
+            // Skip the byte that ends the table's name, show 80 bytes at most, and trim
+            // terminators.
             let key = key.get(1..key.len().min(81)).unwrap_or_default();
-            let key = &key[..key.iter().rposition(|&it| it != END).map_or(0, |last| last + 1)];
+            let key = &key[..key.iter().rposition(|&byte| byte != END).map_or(0, |last| last + 1)];
             format!("\"{}\" in \"{}\"", key.escape_ascii(), table.escape_ascii())
         };
         let start = if self.start.is_empty() { "the first".to_owned() } else { show(&self.start) };

@@ -22,6 +22,8 @@ use crate::model::{Revision, Stats};
 use crate::state::State;
 use crate::storage::{TableId, Tally, frame};
 
+const NOT_OURS: &str = "is no row that this store wrote";
+
 pub(crate) struct RowRecords;
 
 impl RecordKind for RowRecords {
@@ -42,7 +44,8 @@ impl RecordKind for RowRecords {
             head.revision = head.revision.max(check(key, stored)?);
             Ok(())
         })?;
-        // A manifest that was found in a loose leaf may be older than the rows.
+        // A manifest that was found in a loose leaf may be older than the rows. Raise its revision
+        // to the highest that a row has, so that none is issued twice.
         repair.manifest.head = head;
         let spans = Vec::from_iter(repair.gaps_in(TableId::Rows).map(|gap| gap.keys.clone()));
         lost::add(repair, spans);
@@ -61,9 +64,7 @@ impl RecordKind for RowRecords {
     }
 }
 
-const NOT_OURS: &str = "is no row that this store wrote";
-
-/// Returns the row's revision.
+/// Checks a row's record and that its value is well-formed CBOR, and returns its revision.
 fn check(key: &[u8], stored: &[u8]) -> Result<Revision> {
     let record::Stored { revision, value, .. } = record::decode(key, stored)?;
     encoded::read::<IgnoredAny>(value)

@@ -4,6 +4,7 @@ use crate::error::Result;
 use crate::model::Revision;
 use crate::storage::{TableId, frame};
 
+/// A row's record, which borrows its value.
 pub(crate) struct Stored<'a> {
     pub revision: Revision,
     pub version: u32,
@@ -11,6 +12,7 @@ pub(crate) struct Stored<'a> {
 }
 
 pub(crate) fn encode(key: &[u8], Stored { revision, version, value }: Stored<'_>) -> Vec<u8> {
+    // The size hints allow for the numbers and the length that go with the value.
     match version {
         1 => frame::seal_encoded(TableId::Rows, key, value.len() + 10, &(revision.get(), value)),
         _ => frame::seal_encoded(

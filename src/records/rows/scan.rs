@@ -15,7 +15,9 @@ use crate::storage::End;
 pub struct Rows<'a> {
     layers: Layers<'a>,
     table: Table<'a>,
+    /// The keys that the scan has yet to pass.
     left: Span,
+    /// Whether the table's form of key has been checked, which the first step does.
     is_checked: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Stretches of stored keys.
+//! Half-open ranges of stored keys, and sets of them.
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included, Unbounded};
@@ -21,12 +21,14 @@ pub(crate) fn prefix_of(table: &str) -> StoredKey {
     prefix
 }
 
+/// All keys of one table.
 pub(crate) fn of_table(table: &str) -> Span {
     starting_with(prefix_of(table))
 }
 
-/// The keys that have this start, which has a whole table's name in it.
+/// The keys that start with `start`, which must begin with a table's whole prefix.
 pub(crate) fn starting_with(start: StoredKey) -> Span {
+    // A table's prefix ends in a zero byte, so there is always a key past it.
     let end = past_prefix(&start).unwrap_or_default();
     start..end
 }
@@ -50,12 +52,13 @@ impl Spans {
         self.0.iter().map(|(start, end)| start.clone()..end.clone())
     }
 
+    /// The span that contains `key`.
     pub fn around(&self, key: &[u8]) -> Option<Span> {
         let (start, end) = self.0.range::<[u8], _>((Unbounded, Included(key))).next_back()?;
         (key < &end[..]).then(|| start.clone()..end.clone())
     }
 
-    /// The span that has the last keys before `key`.
+    /// The span that starts before `key` and reaches at least up to it.
     pub fn up_to(&self, key: &[u8]) -> Option<Span> {
         let (start, end) = self.0.range::<[u8], _>((Unbounded, Excluded(key))).next_back()?;
         (key <= &end[..]).then(|| start.clone()..end.clone())
@@ -72,15 +75,18 @@ impl Spans {
         if start >= end {
             return;
         }
+        // Merge with the span that reaches this one's start, and then with all that start within it
+        // or at its end.
         start = self.up_to(&start).map_or(start, |before| before.start);
         while let Some(next) =
-            self.0.range::<StoredKey, _>(&start..=&end).next().map(|it| it.0.clone())
+            self.0.range::<StoredKey, _>(&start..=&end).next().map(|(next, _)| next.clone())
         {
             end = self.0.remove(&next).unwrap_or_default().max(end);
         }
         self.0.insert(start, end);
     }
 
+    /// Takes one key out of the set, which may split its span in two.
     pub fn remove(&mut self, key: &[u8]) {
         if let Some(span) = self.around(key) {
             self.0.remove(&span.start);

@@ -1,4 +1,5 @@
-//! A table of the application's, by its name and the form of its keys.
+//! A table of the application's, named with the form of its keys; the bounds of a scan over it; and
+//! a row as it is read without types.
 
 use std::fmt;
 use std::ops::Bound;
@@ -17,10 +18,11 @@ const SHOWN_CHARACTERS: usize = 100;
 #[derive(Clone)]
 pub struct Table<'a> {
     pub(crate) name: &'a str,
-    /// ASCII. A typed table writes it for each call, so it stays off the heap.
+    /// The form of key, in ASCII. A typed table builds it for each call, so it is kept off the
+    /// heap.
     pub(crate) key_form: StoredKey,
     pub(crate) version: u32,
-    /// The library itself has named it.
+    /// It is one of the library's own tables, whose form of key is not checked.
     pub(crate) is_reserved: bool,
 }
 
@@ -49,16 +51,19 @@ impl<'a> Table<'a> {
         std::str::from_utf8(&self.key_form).unwrap_or_default()
     }
 
+    /// Encodes a whole key. It fails if a part is missing, is extra or has the wrong type.
     pub(crate) fn stored_key(&self, key: &[KeyPart]) -> Result<StoredKey> {
         if key.len() < self.key_form().split(',').count() {
-            return Err(self.misfit(key.len()));
+            return Err(self.bad_key_part(key.len()));
         }
         self.stored_prefix(key)
     }
 
+    /// The stored keys that a scan with these bounds covers.
     pub(crate) fn span(&self, keys: Keys<'_>) -> Result<Span> {
         let starting_with = |parts| self.stored_prefix(parts).map(span::starting_with);
         let Span { start, end } = starting_with(keys.prefix)?;
+        // A bound may give only the first parts of a key, so it stands for a span of keys.
         let start = match keys.start {
             Bound::Included(parts) => start.max(starting_with(parts)?.start),
             Bound::Excluded(parts) => start.max(starting_with(parts)?.end),
@@ -72,18 +77,19 @@ impl<'a> Table<'a> {
         Ok(start..end)
     }
 
+    /// Encodes the table's name and the first parts of a key.
     fn stored_prefix(&self, key: &[KeyPart]) -> Result<StoredKey> {
         let (mut stored, mut forms) = (span::prefix_of(self.name), self.key_form().split(','));
         for (at, part) in key.iter().enumerate() {
             forms
                 .next()
                 .and_then(|form| key_parts::write_value(form, part, &mut stored))
-                .ok_or_else(|| self.misfit(at))?;
+                .ok_or_else(|| self.bad_key_part(at))?;
         }
         Ok(stored)
     }
 
-    fn misfit(&self, at: usize) -> Error {
+    fn bad_key_part(&self, at: usize) -> Error {
         let (name, form, part) = (self.name, self.key_form(), at + 1);
         Error::invalid(
             "key",
@@ -98,7 +104,7 @@ impl<'a> Table<'a> {
         read_escaped(&mut stored).and_then(|_name| key_parts::read(self.key_form(), stored))
     }
 
-    /// Fails if a newer release of the application has written the row.
+    /// Decodes a row's record. It fails if a newer release of the application has written the row.
     pub(crate) fn open_row<'s>(&self, key: &[u8], stored: &'s [u8]) -> Result<record::Stored<'s>> {
         let row = record::decode(key, stored)?;
         if row.version > self.version {
@@ -118,11 +124,14 @@ impl<'a> Table<'a> {
         Ok(UntypedRow { key: parts, value: Encoded(value.into()), revision, version })
     }
 
+    /// The error for a stored key that does not have this table's form.
     pub(crate) fn foreign_key(&self, stored: &[u8]) -> Error {
         Error::Unreadable(format!("{} has a key of another type", self.describe(stored)))
     }
 
+    /// Names a row for a message.
     pub(crate) fn describe(&self, mut stored: &[u8]) -> String {
+        // Skip the table's name.
         read_escaped(&mut stored);
         let key = String::from_iter(
             key_parts::show(self.key_form(), stored).chars().take(SHOWN_CHARACTERS),

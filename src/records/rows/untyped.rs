@@ -10,6 +10,7 @@ use crate::model::Usage;
 use crate::state::State;
 use crate::storage::{ALL, End, TableId};
 
+/// A table's rows whose keys start with `prefix`, which gives their first parts as text.
 pub(crate) fn rows<'a>(
     state: &'a State,
     table: &str,
@@ -31,9 +32,11 @@ pub(crate) fn rows<'a>(
     }))
 }
 
+/// Encodes the table's name and parts that are given as text.
 fn stored_prefix(table: &str, form: Option<&str>, prefix: &[&str]) -> Result<StoredKey> {
     let (mut stored, mut forms) = (span::prefix_of(table), form.map(|form| form.split(',')));
     for (at, text) in prefix.iter().enumerate() {
+        // With no noted form, every part is taken for a string.
         let part = forms.as_mut().map_or(Some("string"), Iterator::next);
         let is_last = at + 1 == prefix.len();
         part.and_then(|part| key_parts::write_part(part, text, is_last, &mut stored)).ok_or_else(
@@ -63,13 +66,16 @@ pub struct TableInfo {
     pub rows: Usage,
 }
 
+/// Lists the tables that have rows. It reads every row.
 pub(crate) fn tables(state: &State) -> Result<Vec<TableInfo>> {
     let mut tables = Vec::<TableInfo>::new();
     state.read(TableId::Rows).each(ALL, |key, stored| {
         let name = read_escaped(&mut &key[..]).unwrap_or_default();
         let name = String::from_utf8_lossy(&name);
+        // Keys start with the table's name, so each table's rows come together.
         if tables.last().is_none_or(|last| last.name != name) {
-            let key_form = state.manifest.schema.tables.get(&*name).map(|it| it.key_form.clone());
+            let key_form =
+                state.manifest.schema.tables.get(&*name).map(|shape| shape.key_form.clone());
             tables.push(TableInfo { name: name.into_owned(), key_form, rows: Usage::default() });
         }
         tables

@@ -10,9 +10,10 @@ use crate::storage::{Edits, Records, Scan, TableId};
 
 /// Fewer removals than this cost a later scan less than a cleared span costs the journal.
 const REMOVALS_WORTH_A_SPAN: usize = 8;
-/// This much is enough to show that clearing a span frees space.
+/// Counting the bytes of a cleared span stops here, which is enough to show that it frees space.
 const MOST_COUNTED_BYTES: usize = 16 << 20;
 
+/// One layer of uncommitted writes: single rows over cleared spans.
 #[derive(Default)]
 pub(crate) struct Writes {
     /// Stored bytes by key, where `None` removes the row. They are newer than any cleared span.
@@ -30,17 +31,21 @@ impl Writes {
         self.rows.get(key).map(Option::as_deref).or_else(|| self.cleared.around(key).map(|_| None))
     }
 
+    /// Removes every row in `span`.
     pub fn clear(&mut self, span: Span) {
         if span.is_empty() {
             return;
         }
-        while let Some(key) = self.rows.range(span.clone()).next().map(|it| it.0.clone()) {
+        // Entries in `rows` count as newer than any cleared span, so the earlier ones have to go.
+        while let Some(key) = self.rows.range(span.clone()).next().map(|(key, _)| key.clone()) {
             self.rows.remove(&key);
         }
         self.cleared.add(span);
     }
 
-    /// Clears the spans that scans have found `empty`, where that spares later ones many removed rows.
+    /// Turns the spans that scans have found `empty` into cleared spans, where they hold many
+    /// removals or overlap a span that `earlier` has cleared. Later scans then skip each in one
+    /// step.
     pub fn clear_passed(&mut self, empty: &Spans, earlier: &Self) {
         for span in empty.iter() {
             let removals = self.rows.range(span.clone()).chain(earlier.rows.range(span.clone()));
@@ -52,7 +57,9 @@ impl Writes {
         }
     }
 
+    /// Applies a newer layer on top of this one.
     pub fn extend(&mut self, later: Self) {
+        // Its spans go first, since its rows are newer than they are.
         later.cleared.iter().for_each(|span| self.clear(span));
         self.rows.extend(later.rows);
     }
@@ -60,6 +67,7 @@ impl Writes {
     /// The size of the rows that these replace or remove, as they stand after `earlier` writes.
     pub fn replaced_bytes(&self, state: &State, earlier: &Self) -> Result<usize> {
         let mut bytes = 0;
+        // Keys within a cleared span are left to the second loop, so that none is counted twice.
         for key in self.rows.keys().filter(|key| self.cleared.around(key).is_none()) {
             let old = match earlier.get(key) {
                 Some(stored) => stored.map(<[u8]>::len),
@@ -77,7 +85,9 @@ impl Writes {
     }
 
     pub fn add_edits(self, edits: &mut Edits) {
+        // Edits apply in order, so the spans are cleared before the newer rows are written.
         for Span { start, end } in self.cleared.iter() {
+            // The size of the removed rows is not known here. Their keys stand in for it.
             edits.freed_bytes += start.len() as u64;
             edits.clear(TableId::Rows, start.into_vec()..end.into_vec());
         }
