@@ -1,4 +1,5 @@
-//! Opens the files that have no journal: all of format 1, and those of format 2 that were made without one.
+//! Opens the files that have no journal: all of format 1, and those of format 2 that were created
+//! without one.
 
 use std::fs::File;
 use std::io;
@@ -16,7 +17,8 @@ use crate::storage::{
     Scan, Scratch, Settings, TableId, Tables, Unpacked, frame, totals,
 };
 
-/// Format 2 gave a file without a journal this first byte while it was open for writing, so a crash leaves it there.
+/// The first byte of a format 2 file without a journal while it was open for writing. A crash
+/// leaves it in place.
 const IN_USE: u8 = !REDB_MAGIC[0];
 
 /// An old file that is open for reading.
@@ -35,16 +37,17 @@ pub(crate) fn is_old(file: &dyn Disk) -> io::Result<bool> {
     }
 }
 
-/// The pages of an old file, which are the whole of it.
+/// The redb pages of an old file, which has no superblock or ring before them.
 pub(crate) fn pages(file: Arc<dyn Disk>) -> PageFile {
     PageFile::new(file.clone(), Arc::new(Unmarked(file)))
 }
 
-/// Opens an old file beside other readers, or beside an earlier release that admits them.
+/// Opens an old file read-only. Other readers may have it open, and so may a writer of an earlier
+/// release that allows readers.
 pub(crate) fn open(file: Arc<dyn Disk>, settings: Settings) -> Result<OldFile> {
     let btree = match Btree::open_read_only(&pages(file.clone()), settings)? {
         Some(btree) => btree,
-        // A crash has left it to be recovered. redb writes to do that, so it is given a copy in memory of what it changes.
+        // The file needs crash recovery. redb writes to do that, so keep its writes in memory.
         None => Btree::open(&pages(Arc::new(Scratch::over(file)?)), settings)?,
     };
     let stored = btree.snapshot()?;
@@ -61,24 +64,26 @@ pub(crate) fn open(file: Arc<dyn Disk>, settings: Settings) -> Result<OldFile> {
     Ok(OldFile { format, database: Database::reading(btree, tables) })
 }
 
-/// Mends the pages of an old file, and returns its format with what is left. It fails if the store's own records are lost.
+/// Mends the pages of an old file, and returns its format and what is left of it. Fails if the meta
+/// table is damaged.
 pub(super) fn mend(file: Arc<Scratch>, settings: Settings) -> Result<(u32, Remains)> {
     let pages = pages(file);
     read_mended(&pages, mend::mend(&pages.disk)?, settings)
 }
 
-/// As [`mend()`], whatever is lost.
+/// As [`mend()`], but goes on even if redb's header or the meta table is lost.
 pub(crate) fn mend_by_any_means(file: Arc<Scratch>, settings: Settings) -> Result<Remains> {
     let pages = pages(file);
-    // Without totals, each record of the log is one receipt.
+    // Format 1 stores no totals, but there each record of the log is one receipt.
     let rank: Rank =
-        |meta, records| lost_meta::age_of(meta, totals::receipts_in(meta).unwrap_or(records));
+        |meta, records| lost_meta::recency_of(meta, totals::receipts_in(meta).unwrap_or(records));
     let (problems, is_outdated) = mend::mend_by_any_means(&pages.disk, rank)?;
     let (_, mut remains) = read_mended(&pages, problems, settings)?;
     remains.has_lost_commits = is_outdated;
     Ok(remains)
 }
 
+/// Opens pages that have been mended, and presents their tables in the current format.
 fn read_mended(
     pages: &PageFile,
     problems: Vec<String>,
@@ -94,7 +99,8 @@ fn read_mended(
     Ok((format, Remains::new(btree, tables, problems)))
 }
 
-/// Goes by any copy of the header, and else by the keys of the log, which in format 1 are bare positions.
+/// Determines the format from any surviving copy of the header. Failing that, it looks at the keys
+/// of the log, which are bare positions in format 1 and longer block keys in format 2.
 fn format_of_mended(stored: &BtreeSnapshot) -> Result<u32> {
     let version =
         |value: &[u8]| Ok(unless_damaged(Header::decode_any(value))?.map(|(version, _)| version));
@@ -118,7 +124,8 @@ fn format_of_mended(stored: &BtreeSnapshot) -> Result<u32> {
     Ok(format.unwrap_or(1))
 }
 
-/// Shows redb its own first byte, whatever the file has there. Only a [`Scratch`] under it ever takes a write.
+/// Hides the [`IN_USE`] byte, so that redb sees its own magic number. redb writes through this only
+/// when the file underneath is a [`Scratch`].
 #[derive(Debug)]
 struct Unmarked(Arc<dyn Disk>);
 

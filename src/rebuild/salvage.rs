@@ -1,4 +1,5 @@
-//! Makes a sound store of all that can be read in a damaged one: a repair of a copy, which stops at nothing.
+//! Builds a sound store from whatever can be read of a damaged one. A salvage is a repair of a copy
+//! that also copes with a lost header, a lost manifest and lost commits.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use crate::records::receipts::index::tail_ids;
 use crate::records::receipts::log::{Log, LogEntry};
 use crate::records::repair::{RepairContext, unless_damaged};
 use crate::records::rows::lost;
+use crate::records::{claims, outbox};
 use crate::state::{IdHash, Manifest, Seq, UntracedRange};
 use crate::storage::{Disk, KeySpan, Remains, Settings, TableId};
 
@@ -28,8 +30,9 @@ pub(crate) fn salvage(
     clocks: ReadClocks<'_>,
 ) -> Result<Repair> {
     let tables = &remains.tables;
-    let known_header = lost_meta::header(tables, remains.identity.as_deref())?;
+    let known_header = lost_meta::header(tables, remains.store_header.as_deref())?;
     let header = known_header.map_or_else(|| lost_meta::new_header(tables), Ok)?;
+    // Prefer the current manifest, then a stale one from a loose leaf, and last the defaults.
     let stored = unless_damaged(Manifest::load(tables))?;
     let has_own_records = stored.is_some() && known_header.is_some();
     let known =
@@ -46,7 +49,8 @@ pub(crate) fn salvage(
         (repair.is_salvage, repair.source) = (true, Some(tables.clone()));
         repair.report.damage.clone_from(&remains.problems);
         if !has_own_records {
-            // An older schema may not know that some revisions have no receipt.
+            // A stale schema may predate the first write without a receipt. Assume that there was
+            // one, so that verification allows revisions that have no receipt.
             Arc::make_mut(&mut repair.manifest.schema).has_writes_without_ids = true;
             let kept = if has_manifest { "older ones" } else { "the defaults" };
             repair.note_damage(format!(
@@ -54,59 +58,69 @@ pub(crate) fn salvage(
             ));
             let has_gaps =
                 known_header.is_none() || repair.gaps_in(TableId::Segments).next().is_some();
+            // Keep the stale manifest's list only if it was found, its hashes are still valid, and
+            // the segments table has lost records, so that a listing could miss segments.
             if !has_gaps || known_header.is_none() || !has_manifest {
                 lost_meta::list_segments(&mut repair, has_gaps)?;
             }
         }
+        // Nothing says how many ids are lost in these cases, so any unknown id may be one of them.
         if !has_own_records || remains.has_lost_commits {
             repair.add_untraced(UntracedRange::new(0, None, repair.latest_time()));
         }
         repair.commit()?;
+        // Rows in a range that a discarded commit cleared are stale. Remove them and report the
+        // range as lost.
         for KeySpan { start, end } in remains.uncleared_rows.clone() {
             repair.edits.clear(TableId::Rows, start..end.unwrap_or_default());
         }
         lost::add(&mut repair, remains.uncleared_rows.clone());
-        give_up_commits(&mut repair, &remains.unapplied)?;
+        discard_unapplied_commits(&mut repair, &remains.unapplied)?;
         repair::repair_records(&mut repair)?;
-        settle(&mut repair, lost_ids, remains.is_end_in_doubt)?;
+        accept_losses(&mut repair, lost_ids, remains.is_end_in_doubt)?;
         let report = repair::finish(repair)?;
+        // Never hand back a salvaged store that would fail verification.
         ensure_sound(&Log::load_state(database.tables()?)?).map(|()| report)
     })
 }
 
-/// Nothing of a commit after a lost one is applied. But its ids have run, and the rows that it wrote
-/// are stale as they stand.
-fn give_up_commits(
+/// Accounts for the commits that follow a lost one in the journal.
+///
+/// They cannot be applied, because they may depend on the lost commit. But their operations did
+/// run, so their ids must not run again, and the stored versions of the rows that they wrote are
+/// stale.
+fn discard_unapplied_commits(
     repair: &mut RepairContext<'_>,
     edits: &BTreeMap<(TableId, Vec<u8>), Option<Vec<u8>>>,
 ) -> Result<()> {
     let (state, header) = (repair.state.clone(), repair.state.header);
-    let (mut ids, mut claims, mut rows) = (BTreeMap::new(), Vec::new(), Vec::new());
+    let (mut ids, mut lost_claims, mut rows) = (BTreeMap::new(), Vec::new(), Vec::new());
     for ((table, key), value) in edits {
+        // Nothing is lost if the store already has what this edit would have left.
         if state.read(*table).get(key, |stored| Ok(stored.to_vec()))? == *value {
             continue;
         }
         match (*table, value) {
             (TableId::Log, Some(value)) => {
                 ids.extend(
-                    LogEntry::new(key, value).and_then(|it| Ok((it.seq, it.hash(&header)?))),
+                    LogEntry::new(key, value)
+                        .and_then(|entry| Ok((entry.seq, entry.hash(&header)?))),
                 );
             }
             (TableId::Rows, _) => {
                 repair.edits.remove(TableId::Rows, key.clone());
                 rows.push(KeySpan::only(key));
             }
-            (TableId::Outbox, Some(value)) => repair
-                .report
-                .lost_effects
-                .extend(crate::records::outbox::repair::name(&header, key, value)),
+            (TableId::Outbox, Some(value)) => {
+                repair.report.lost_effects.extend(outbox::repair::name(&header, key, value))
+            }
             (TableId::Claims, _) => {
-                let stored = state.read(*table).get(key, |it| Ok(it.to_vec()))?;
-                claims.extend(
+                let stored = state.read(*table).get(key, |stored| Ok(stored.to_vec()))?;
+                lost_claims.extend(
                     value
                         .iter()
                         .chain(&stored)
-                        .find_map(|it| crate::records::claims::record::decode(key, it).ok()),
+                        .find_map(|claim| claims::record::decode(key, claim).ok()),
                 );
             }
             _ => {}
@@ -114,12 +128,15 @@ fn give_up_commits(
     }
     lost::add(repair, rows);
 
-    // As second traces of receipts that are missing, they come to be expired.
+    // Add the ids to the table of the tail's ids. The repair then finds ids there that have no
+    // receipt, and records them as expired.
     let mut traces = unless_damaged(tail_ids::all(&state))?.unwrap_or_default();
     traces.extend(ids.split_off(&state.manifest.sealed));
     let traced = HashSet::<IdHash>::from_iter(traces.values().copied());
-    for (hash, claim) in claims {
-        crate::records::claims::record::add_edits(hash, None, &mut repair.edits);
+    for (hash, claim) in lost_claims {
+        claims::record::add_edits(hash, None, &mut repair.edits);
+        // A claim's work may have been done too. Give its id an unused position, so that it expires
+        // in the same way.
         if !traced.contains(&hash) {
             let next =
                 traces.last_key_value().map_or(Seq(0), |(seq, _)| seq.next()).max(state.head.next);
@@ -134,13 +151,19 @@ fn give_up_commits(
     repair.commit()
 }
 
-/// Has somebody agree to the ids that are in doubt, and starts an epoch if anything is lost.
-fn settle(repair: &mut RepairContext<'_>, lost_ids: LostIds, is_end_in_doubt: bool) -> Result<()> {
+/// Marks the ids that are lost without trace as accepted, or fails if the caller does not allow
+/// that. Starts a new epoch if anything may have been lost.
+fn accept_losses(
+    repair: &mut RepairContext<'_>,
+    lost_ids: LostIds,
+    is_end_in_doubt: bool,
+) -> Result<()> {
     let RepairContext { report, losses, manifest, .. } = repair;
     report.untraced_ids = None;
     report.lost_rows = losses.rows.iter().map(LostRows::from).collect();
     let mut doubts = Vec::from_iter(losses.doubts.iter_mut().filter(|doubt| !doubt.is_accepted));
-    // What could be counted says best when the loss began.
+    // A loss with a count also has the best estimate of when it began, so report the uncounted ones
+    // only if there is no other.
     let is_counted = doubts.iter().any(|doubt| doubt.count > 0);
     for doubt in &mut doubts {
         if doubt.count > 0 || !is_counted {
@@ -154,6 +177,8 @@ fn settle(repair: &mut RepairContext<'_>, lost_ids: LostIds, is_end_in_doubt: bo
         }
         manifest.origin = Origin::Restored;
     }
+    // A report with anything besides damaged pages means that records were lost. Clients may then
+    // have seen a history that this store lacks, which the new epoch tells them.
     if is_end_in_doubt || *report != (Repair { damage: report.damage.clone(), ..Repair::default() })
     {
         manifest.epoch = Epoch(random()?);

@@ -1,4 +1,5 @@
-//! What a snapshot reads where the journal has nothing newer.
+//! The lower layer of a snapshot: the records in redb, which are read wherever the journal has
+//! nothing newer.
 
 use std::ops::Bound::Included;
 use std::sync::Arc;
@@ -11,7 +12,8 @@ use super::table::{Each, End, Keys, Records, Scan, TableId, Visit};
 use super::totals::Totals;
 use crate::error::Result;
 
-/// The records of one redb transaction, in the form that commits write them: single receipts, in the current format.
+/// The records of one redb transaction, in the form in which commits write them: single receipts,
+/// in the current format. `legacy` implements it to translate older files.
 pub(crate) trait Base: Send + Sync {
     /// The transaction underneath.
     fn stored(&self) -> &BtreeSnapshot;
@@ -27,17 +29,18 @@ pub(crate) trait Base: Send + Sync {
     /// Visits the records under `keys`, in order from one end.
     fn walk(&self, table: TableId, keys: Keys<'_>, from: End, visit: Visit<'_>) -> Result<Scan>;
 
-    /// The number of records, as it was noted at the commit. A scan finds fewer if damage has taken some.
+    /// The number of records as stored at the commit. A scan finds fewer if damage has destroyed
+    /// some.
     fn count(&self, table: TableId) -> Result<u64>;
 
-    /// What the log and the rows add up to.
+    /// The counts and sizes of the receipts and the rows.
     fn totals(&self) -> Result<Totals>;
 
     /// Visits a table's records from loose leaves, which may be stale, in no order.
     fn each_found(&self, table: TableId, visit: Each<'_>) -> Result<()>;
 }
 
-/// A snapshot of redb in which the log reads as single records.
+/// A snapshot of redb that unpacks the log's blocks, so that the log reads as single records.
 pub(crate) struct Unpacked {
     stored: BtreeSnapshot,
     packer: Packer,
@@ -63,6 +66,7 @@ impl Base for Unpacked {
         if table != PACKED_TABLE {
             return self.stored.get(table, key, read).map(drop);
         }
+        // A receipt has no key of its own in redb, so find its block with a walk over one key.
         let visit = &mut |_: &[u8], value: &[u8]| read(value).map(|()| Scan::Stop);
         self.walk(table, (Included(key), Included(key)), End::First, visit).map(drop)
     }
@@ -78,6 +82,7 @@ impl Base for Unpacked {
 
     fn count(&self, table: TableId) -> Result<u64> {
         match table {
+            // redb's own count would be of blocks.
             PACKED_TABLE => Ok(self.totals()?.log.all.count),
             _ => self.stored.count(table),
         }

@@ -1,6 +1,6 @@
-//! The signs of damage: the alarms that readers raise, the gaps that mending leaves, and single flipped bits.
+//! The signs of damage: the alarms that readers raise, the gaps that mending leaves, and the
+//! correction of single flipped bits.
 
-use std::fmt::Debug;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,11 +11,16 @@ use super::frame::LARGE;
 use super::table::{KeySpan, Record, TableId};
 use crate::error::Result;
 
+/// The longest input that is searched for a flipped bit. The search is quadratic in the length, and
+/// takes some milliseconds for 4 KiB.
+const MAX_SEARCHED_BYTES: usize = 16 << 10;
+
+/// Flags by which any thread that reads the file tells the writer that it needs attention.
 #[derive(Debug, Default)]
 pub(crate) struct Alarms {
     /// A page or a record is damaged, and no repair has dealt with it.
     pub damage: Alarm,
-    /// The disk has failed a call. redb refuses every later one.
+    /// An I/O call has failed. redb refuses every later one until the database is reopened.
     pub failure: Alarm,
 }
 
@@ -36,14 +41,15 @@ impl Alarm {
     }
 }
 
-/// Mending a tree leaves these in [`TableId::Gaps`], until the records have been repaired too.
+/// A range of keys that a table has lost. Mending stores these in [`TableId::Gaps`], where they
+/// stay until the records have been repaired too.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Gap {
     pub(super) table: u8,
     pub keys: KeySpan,
-    /// What was lost was a branch, so the leaves under it may still be in the file.
+    /// The lost page was a branch, so the leaves under it may still be in the file.
     pub is_branch: bool,
-    /// How many records redb had noted for the whole table.
+    /// redb's count of the whole table's records before the damage was mended.
     pub noted_records: u64,
 }
 
@@ -70,18 +76,18 @@ impl Gap {
     }
 }
 
-/// The search takes the square of the length: some milliseconds for 4 KiB.
-const MOST_BYTES: usize = 16 << 10;
-
-/// Flips back the bit that makes `bytes` sound, if there is one. The checksum behind `is_sound` must
-/// have 60 bits or more, so that no other damage passes for this kind.
-pub(super) fn undo(bytes: &mut [u8], is_sound: impl Fn(&[u8]) -> bool) -> bool {
-    if bytes.len() > MOST_BYTES || bytes.iter().all(|&byte| byte == 0) {
+/// Looks for one bit whose flip makes `bytes` sound, flips it, and says whether it found one. The
+/// checksum behind `is_sound` must have 60 bits or more, so that other damage is not mistaken for a
+/// flipped bit.
+pub(super) fn correct_flipped_bit(bytes: &mut [u8], is_sound: impl Fn(&[u8]) -> bool) -> bool {
+    // All zeros is a hole or a lost write, and not worth the search.
+    if bytes.len() > MAX_SEARCHED_BYTES || bytes.iter().all(|&byte| byte == 0) {
         return false;
     }
     (0..bytes.len() * 8).any(|bit| {
         bytes[bit / 8] ^= 1 << (bit % 8);
         let is_found = is_sound(bytes);
+        // Flip the bit back unless it was the one.
         bytes[bit / 8] ^= u8::from(!is_found) << (bit % 8);
         is_found
     })

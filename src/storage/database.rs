@@ -23,9 +23,10 @@ use crate::model::Recovery;
 use crate::sync::lock;
 use crate::task::Runner;
 
-/// About what a redb transaction copies, whatever it changes.
+/// Roughly the bytes of pages that any redb transaction copies, however little it changes.
 const TRANSACTION_BYTES: u64 = 48 << 10;
 
+/// What an open database may do.
 enum Role {
     /// Every commit goes through the journal.
     Writer(Box<Journal>),
@@ -34,10 +35,11 @@ enum Role {
     Closed,
 }
 
+/// An open store file: redb, and for a writer the journal in front of it.
 pub(crate) struct Database {
-    /// Comes before `btree`, so that a checkpoint has ended when that is dropped.
+    /// Declared before `btree` so that it is dropped first, which waits for a running checkpoint.
     role: Role,
-    /// It is shared only with a checkpoint that is being written.
+    /// Shared only with the checkpoint that is being written, if there is one.
     btree: Arc<Btree>,
     /// About how many small commits share one checkpoint.
     commits_in_a_checkpoint: u64,
@@ -56,7 +58,7 @@ impl Database {
         Ok(Some(Self { recovery, ..Self::reading(btree, tables.with_journal(overlay, ring)) }))
     }
 
-    /// A database that shows `tables`, which are read from `btree`, and takes no commit.
+    /// A read-only database that serves `tables`, which are a snapshot of `btree`.
     pub fn reading(btree: Btree, tables: Tables) -> Self {
         Self {
             role: Role::Reader(Box::new(tables)),
@@ -70,51 +72,59 @@ impl Database {
     /// Opens the file for writing, and recovers it if need be.
     pub fn open(volume: &dyn Volume, settings: Settings) -> Result<Self> {
         match Self::recover(volume, settings, true) {
-            // The journal has all that was answered, so the store works without the checkpoint.
+            // The journal holds every acknowledged commit, so the store can work without the
+            // checkpoint at open. Open it again, since redb refuses all calls after a failed write.
             Err(Error::Io(error)) if is_out_of_room(&error) => {
                 Self::recover(volume, settings, false)
             }
+            // The checkpoint may have met a damaged page. Open without it, and raise the alarm so
+            // that the writer repairs the file.
             Err(Error::Damaged(_)) => Self::recover(volume, settings, false)
                 .inspect(|database| database.alarms().damage.raise()),
             opened => opened,
         }
     }
 
+    /// One attempt to open the file for writing. See [`Journal::recover`] for `may_checkpoint`.
     fn recover(volume: &dyn Volume, settings: Settings, may_checkpoint: bool) -> Result<Self> {
         let Layout { pages, ring, .. } = Layout::open(volume, true)?;
-        let apart = volume.open_apart()?.ok_or(Error::refused(Refusal::Missing))?;
+        let journal_file = volume.open_apart()?.ok_or(Error::refused(Refusal::Missing))?;
         // A killed process may have left the file's last writes, or even its name, unsynced.
         // Nothing may be built on either until it is durable.
         sync_or_drop_cache(&*pages.file)?;
         volume.sync_name()?;
+        // This takes the writer's lock on the file.
         let btree = Btree::open(&pages, settings)?;
-        // A compaction may have replaced the file between our opening it and our locking it.
-        if !volume.still_names(&*apart)? || !volume.still_names(&*pages.file)? {
+        // A compaction may have replaced the file between our open and our lock. Commits to the old
+        // file would then be lost.
+        if !volume.still_names(&*journal_file)? || !volume.still_names(&*pages.file)? {
             return Err(Error::refused(Refusal::Locked));
         }
         let replayed = Replayed::read(ring, &btree)?;
-        let database = Self::writing(btree, apart, ring, replayed, settings, may_checkpoint)?;
+        let database =
+            Self::writing(btree, journal_file, ring, replayed, settings, may_checkpoint)?;
+        // Reserve the space for a full disk last, so that the checkpoint could use it.
         pages.file.hold_ballast();
         Ok(database)
     }
 
-    /// Builds a whole, durable store in the empty `file`, which nobody else uses yet. `identity` is the store's
-    /// header, of which the superblock keeps a second copy.
+    /// Builds a complete, durable store in the empty `file`, which nobody else uses yet. The
+    /// superblock keeps a second copy of `store_header`, the store's encoded header record.
     pub fn build<T>(
         file: Arc<dyn Disk>,
-        identity: Vec<u8>,
+        store_header: Vec<u8>,
         settings: Settings,
         fill: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         // Nobody waits for these commits, so their checkpoints need no thread of their own.
         let settings = Settings { check_pages: false, runner: Runner::Deferred, ..settings };
         let journal_bytes = settings.journal_bytes.unwrap_or(DEFAULT_JOURNAL_BYTES);
-        let Layout { pages, ring, .. } = Layout::create(file.clone(), journal_bytes, identity)?;
+        let Layout { pages, ring, .. } = Layout::create(file.clone(), journal_bytes, store_header)?;
         let btree = Btree::open(&pages, settings)?;
         btree.create_tables(&format_ring(&*file, ring)?)?;
         let replayed = Replayed::empty(btree.snapshot()?);
         let mut database = Self::writing(btree, file, ring, replayed, settings, true)?;
-        // A store that is being built cannot recover, so its caller is told the cause.
+        // A store that is being built has no recovery to wait for, so report the underlying cause.
         let filled = fill(&mut database).map_err(|error| match error {
             Error::Recovering(cause) => Error::clone(&cause),
             other => other,
@@ -123,31 +133,37 @@ impl Database {
         database.close().map(|()| filled)
     }
 
+    /// Makes a writer of an open `btree` and its replayed journal.
     fn writing(
         btree: Btree,
-        apart: Arc<dyn Disk>,
+        journal_file: Arc<dyn Disk>,
         ring: RingShape,
         replayed: Replayed,
         settings: Settings,
         may_checkpoint: bool,
     ) -> Result<Self> {
         let (btree, recovery) = (Arc::new(btree), replayed.recovery());
-        let opened = OpenedFile { file: btree.pages.file.clone(), apart: apart.clone() };
-        let journal = Journal::recover(apart, ring, &btree, replayed, settings, may_checkpoint)?;
+        let opened =
+            OpenedFile { file: btree.pages.file.clone(), journal_file: journal_file.clone() };
+        let journal =
+            Journal::recover(journal_file, ring, &btree, replayed, settings, may_checkpoint)?;
+        // A checkpoint starts when half the ring is full, and a small commit takes one block.
         let (role, commits_in_a_checkpoint) =
             (Role::Writer(Box::new(journal)), u64::from(ring.blocks / 2));
         Ok(Self { role, btree, commits_in_a_checkpoint, opened, recovery })
     }
 
-    /// Checks what must be sound before the file is written to, and that redb would take on trust.
+    /// Checks the pages that redb trusts without checking, and that must be sound before the file
+    /// is written to.
     pub fn check_roots(volume: &dyn Volume) -> Result<()> {
         check_roots(&Layout::open(volume, false)?.pages)
     }
 
-    /// The same for a file that is open, and that nothing is writing to.
+    /// As [`check_roots`](Self::check_roots), for an open file that nothing is writing to.
     pub fn verify_roots(&self) -> Result<()> {
         match &self.role {
-            // Only checkpoints save the bookkeeping that is checked, and a file without a journal has had none.
+            // Only checkpoints save the bookkeeping that is checked, and an old file without a
+            // journal has had none.
             Role::Reader(tables) if tables.journal_bytes() == 0 => Ok(()),
             _ => check_roots(&self.btree.pages),
         }
@@ -157,7 +173,8 @@ impl Database {
         matches!(self.role, Role::Writer(_))
     }
 
-    /// Whether the checkpoint at open met a full disk or a damaged page, and none has been written since.
+    /// Whether the checkpoint at open met a full disk or a damaged page, and none has been written
+    /// since.
     pub fn is_stalled(&self) -> bool {
         matches!(&self.role, Role::Writer(journal) if journal.is_stalled)
     }
@@ -170,7 +187,7 @@ impl Database {
         self.btree.pages.file.clone()
     }
 
-    /// The store as the last commit that was staged leaves it.
+    /// A snapshot that includes every staged commit, whether or not it has been synced.
     pub fn tables(&mut self) -> Result<Tables> {
         match &self.role {
             Role::Reader(tables) => Ok(Tables::clone(tables)),
@@ -183,7 +200,7 @@ impl Database {
         self.btree.open_snapshots()
     }
 
-    /// About the most that the file can grow by because of a commit of these edits.
+    /// An approximate upper bound on how much a commit of these edits grows the file.
     pub fn most_growth(&self, edits: &Edits) -> u64 {
         edits.most_growth() + TRANSACTION_BYTES / self.commits_in_a_checkpoint
     }
@@ -191,6 +208,7 @@ impl Database {
     /// See [`Btree::record_allocation`].
     pub fn record_allocation(&mut self) -> Result<()> {
         self.quiesce()?;
+        // The journal's own snapshot would keep redb from freeing the pages that it can see.
         self.journal()?.0.release_snapshot();
         self.btree.record_allocation()
     }
@@ -200,20 +218,23 @@ impl Database {
         self.journal().and_then(|(journal, btree)| journal.clear_ahead(btree))
     }
 
-    /// Ends a repair: frees the loose leaves that mending has kept, and counts the totals afresh.
+    /// Ends a repair: frees the loose leaves that mending kept, and recomputes the totals.
     pub fn drop_found_and_recount(&mut self) -> Result<()> {
         self.empty_journal()?;
         self.btree.drop_found().and_then(|()| self.btree.recount())
     }
 
-    /// Gives the blocks of free pages back to the filesystem, until the file takes no more than
-    /// `disk_bytes`. redb may pass over such pages for ones that it has never used.
+    /// Punches holes where redb's pages are free, until the file takes no more than `disk_bytes`.
+    /// Without that, redb may skip free pages in favour of ones that it has never used, and so take
+    /// more of the disk.
     pub fn release_free_pages(&mut self, disk_bytes: u64) -> Result<()> {
         self.quiesce()?;
         let Some(allocation) = Allocation::read(&*self.btree.pages.disk)? else { return Ok(()) };
         let mut runs = allocation.free_runs();
+        // Release the largest runs first, to reach the target with the fewest calls.
         runs.sort_by_key(|run| std::cmp::Reverse(run.end - run.start));
-        // redb may have used pages for its own bookkeeping since it saved the map.
+        // redb may have used pages for its own bookkeeping since it saved the map, so skip whatever
+        // it wrote last. Holding this lock also blocks any further write.
         let in_use = lock(&self.btree.recent_writes);
         for run in runs {
             if self.btree.pages.file.allocated_bytes()? <= disk_bytes {
@@ -226,12 +247,13 @@ impl Database {
         Ok(())
     }
 
-    /// Commits the edits, all or none. They are durable once what is returned has been synced. After an
-    /// error they may be durable all the same.
+    /// Stages the edits as one atomic commit. They are durable once the returned value has been
+    /// synced. After an error they may or may not be durable.
     pub fn stage(&mut self, edits: &Edits) -> Result<Unsynced> {
         self.journal().and_then(|(journal, btree)| journal.stage(btree, edits))
     }
 
+    /// Stages the edits and syncs them.
     pub fn commit(&mut self, edits: &Edits) -> Result<()> {
         self.stage(edits)?.sync()
     }
@@ -254,13 +276,15 @@ impl Database {
         self.record_allocation()
     }
 
-    /// Leaves in the journal whatever is there, for the next open to replay.
+    /// Closes the file without a checkpoint. The next open replays what is in the journal.
     pub fn close(&mut self) -> Result<()> {
+        // Dropping the journal waits for a running checkpoint, which holds the other reference to
+        // `btree`.
         self.role = Role::Closed;
         Arc::get_mut(&mut self.btree).ok_or(Error::Busy)?.close()
     }
 
-    /// Makes way for a change to redb that does not go through the journal.
+    /// Checkpoints the journal and drops its snapshot, before a change to redb that bypasses it.
     fn empty_journal(&mut self) -> Result<()> {
         let (journal, btree) = self.journal()?;
         journal.checkpoint(btree).map(|()| journal.release_snapshot())
@@ -277,7 +301,8 @@ impl Database {
 
 fn check_roots(pages: &PageFile) -> Result<()> {
     let checked = roots::check(&pages.disk);
-    // The check takes no lock, so a running writer may have reused the pages under it.
+    // The check takes no lock, so a running writer may have reused pages while they were read. That
+    // is not damage.
     if checked.is_err() && Signals::new(pages.file.lockable())?.has_writer()? {
         return Err(Error::refused(Refusal::Locked));
     }

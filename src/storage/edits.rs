@@ -1,7 +1,6 @@
 //! The changes that one commit makes, worked out before its write transaction begins.
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
 use std::ops::Range;
 
 use bincode::config;
@@ -10,28 +9,32 @@ use super::frame;
 use super::table::{Record, Records, TableId};
 use super::volume::BLOCK_BYTES;
 
+/// The bytes that a redb leaf stores beside each key and value: where each of them ends.
+pub(crate) const RECORD_OVERHEAD: usize = 8;
+
+/// One change to a table.
 pub(super) enum Edit {
     Put(Record),
     Remove(Vec<u8>),
     Clear(Range<Vec<u8>>),
+    /// Puts ascending records with a cursor. See [`Edits::fill`].
     Fill(Records),
+    /// Puts records one by one. It saves the allocations of a `Put` for each.
     PutAll(Records),
 }
 
-/// Edits to one table apply in the order in which they were added.
+/// The changes of one commit. Edits to one table apply in the order in which they were added.
 #[derive(Default)]
 pub(crate) struct Edits {
     pub(super) tables: BTreeMap<TableId, Vec<Edit>>,
     bytes: usize,
-    /// Roughly the bytes that leave the store. Whoever removes a record adds them, since only they know its size.
+    /// Roughly the bytes that the edits remove. The caller that removes a record adds to this,
+    /// since only it knows the record's size.
     pub freed_bytes: u64,
 }
 
-/// What redb stores beside each key and value.
-pub(crate) const RECORD_OVERHEAD: usize = 8;
-
-/// About the most that redb's pages can grow by, if this many bytes are written in this many places.
-/// A page is half full at worst, and a write in any place may copy one.
+/// An approximate upper bound on the growth of redb's pages when this many bytes are written in
+/// this many places. A page is half full at worst, and a write in any place may copy one.
 pub(crate) fn most_growth(bytes: usize, places: usize) -> u64 {
     2 * bytes as u64 + places as u64 * BLOCK_BYTES as u64
 }
@@ -58,7 +61,6 @@ impl Edits {
     }
 
     /// Adds a record that comes after all that the table has, as part of one [fill](Self::fill).
-
     pub fn append(&mut self, table: TableId, key: &[u8], value: &[u8]) {
         match self.tables.entry(table).or_default().last_mut() {
             Some(Edit::Fill(records)) => {
@@ -93,7 +95,8 @@ impl Edits {
         self.tables.entry(table).or_default().push(edit);
     }
 
-    /// The body of a record in the journal.
+    /// Encodes the edits as the body of a journal record. Each is a tag, a key and a value, where
+    /// the tag has the table's number above two bits for the [`Verb`].
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::with_capacity(self.bytes + 256);
         for &table in self.tables.keys() {
@@ -115,8 +118,12 @@ impl Edits {
                 Edit::Put((key, value)) => visit(Verb::Put, key, value),
                 Edit::Remove(key) => visit(Verb::Remove, key, &[]),
                 Edit::Clear(keys) => visit(Verb::Clear, &keys.start, &keys.end),
-                Edit::Fill(run) => run.iter().for_each(|it| visit(Verb::Fill, it.0, it.1)),
-                Edit::PutAll(run) => run.iter().for_each(|it| visit(Verb::Put, it.0, it.1)),
+                Edit::Fill(run) => {
+                    run.iter().for_each(|(key, value)| visit(Verb::Fill, key, value))
+                }
+                Edit::PutAll(run) => {
+                    run.iter().for_each(|(key, value)| visit(Verb::Put, key, value))
+                }
             }
         }
     }
@@ -125,10 +132,11 @@ impl Edits {
         self.tables.contains_key(&table)
     }
 
-    /// About the most that redb's pages can grow by.
+    /// An approximate upper bound on the growth of redb's pages.
     pub fn most_growth(&self) -> u64 {
         let places = self.tables.values().flatten().map(|edit| match edit {
             Edit::PutAll(run) => run.len(),
+            // A fill writes consecutive pages, which its bytes already account for.
             Edit::Fill(_) => 0,
             Edit::Put(_) | Edit::Remove(_) | Edit::Clear(_) => 1,
         });
@@ -136,6 +144,7 @@ impl Edits {
     }
 }
 
+/// The kind of an encoded edit. The numbers are part of the file format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Verb {
     Put = 0,
@@ -145,7 +154,7 @@ pub(super) enum Verb {
     Clear = 3,
 }
 
-/// One edit, by its place in [encoded](Edits::encode) bytes. It ends where its value does.
+/// One edit, as ranges of the [encoded](Edits::encode) bytes. The next edit starts at `value.end`.
 pub(super) struct EncodedEdit {
     pub table: TableId,
     pub verb: Verb,
@@ -154,6 +163,7 @@ pub(super) struct EncodedEdit {
 }
 
 impl EncodedEdit {
+    /// Decodes the edit at the offset `at`, or returns `None` if it is malformed or truncated.
     pub fn decode(encoded: &[u8], at: usize) -> Option<Self> {
         let field = |at: usize| {
             let rest = encoded.get(at..)?;

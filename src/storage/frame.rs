@@ -8,25 +8,29 @@ use crate::error::{Error, Result};
 use crate::limits::MAX_BYTES;
 
 const VERSION: u8 = 1;
+/// What a frame adds to its body: the version byte and the checksum.
+const FRAME_BYTES: usize = 5;
 
 /// The most that decoding one of the store's own small records may allocate.
 pub(crate) const SMALL: usize = 8 << 20;
 /// The limit for a receipt, whose large fields are borrowed instead of allocated.
 pub(crate) const LARGE: usize = 2 * MAX_BYTES + SMALL;
 
+/// Frames `body` as the value to store under `key`.
 pub(crate) fn seal(table: TableId, key: &[u8], body: &[u8]) -> Vec<u8> {
-    let mut value = Vec::with_capacity(body.len() + 5);
+    let mut value = Vec::with_capacity(body.len() + FRAME_BYTES);
     append_with(&mut value, table, key, |value| value.extend_from_slice(body));
     value
 }
 
+/// Encodes `body` and frames it. `size_hint` only sizes the buffer.
 pub(crate) fn seal_encoded(
     table: TableId,
     key: &[u8],
     size_hint: usize,
     body: &impl Encode,
 ) -> Vec<u8> {
-    let mut value = Vec::with_capacity(size_hint + 5);
+    let mut value = Vec::with_capacity(size_hint + FRAME_BYTES);
     append_encoded(&mut value, table, key, body);
     value
 }
@@ -76,6 +80,7 @@ pub(crate) fn open<'a>(table: TableId, key: &[u8], value: &'a [u8]) -> Result<&'
     }
 }
 
+/// Whether the checksum matches. Unlike [`open`], it builds no error and accepts any version.
 pub(crate) fn is_sound(table: TableId, key: &[u8], value: &[u8]) -> bool {
     value.split_last_chunk().is_some_and(|(framed, stored)| *stored == checksum(table, key, framed))
 }
@@ -85,7 +90,8 @@ pub(crate) fn unchecked_body(value: &[u8]) -> &[u8] {
     value.get(1..value.len().saturating_sub(4)).unwrap_or_default()
 }
 
-/// Decodes a body whose last field is left out when it has its default.
+/// Checks and decodes a value with an optional last field, which is not stored when it has its
+/// default.
 pub(crate) fn open_extended<'a, T: BorrowDecode<'a, ()>, Added: BorrowDecode<'a, ()>>(
     table: TableId,
     key: &[u8],
@@ -103,6 +109,8 @@ pub(crate) fn open_extended<'a, T: BorrowDecode<'a, ()>, Added: BorrowDecode<'a,
     decoded.ok_or_else(|| malformed(table, key))
 }
 
+/// Checks and decodes a value. `LIMIT` bounds what a false length can make the decoder allocate,
+/// and trailing bytes are damage.
 pub(crate) fn open_decoded<'a, T: BorrowDecode<'a, ()>, const LIMIT: usize>(
     table: TableId,
     key: &[u8],
@@ -119,6 +127,7 @@ pub(crate) fn malformed(table: TableId, key: &[u8]) -> Error {
     damage(table, key, "is malformed")
 }
 
+/// The error for a damaged record, which names it by at most 80 bytes of its key.
 pub(crate) fn damage(table: TableId, key: &[u8], problem: &str) -> Error {
     let shown = key.get(..80).unwrap_or(key);
     let hex = || shown.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
@@ -135,6 +144,7 @@ pub(crate) fn damage(table: TableId, key: &[u8], problem: &str) -> Error {
 /// Names the records under some keys, for a message.
 pub(crate) fn describe_span(table: TableId, KeySpan { start, end }: &KeySpan) -> String {
     let show = |key: &[u8]| {
+        // A bound made by `key_after` ends in an extra zero, which would only confuse the message.
         let key = key.strip_suffix(&[0]).unwrap_or(key);
         match table {
             TableId::Log => format!("position {}", position_near(key)),

@@ -1,7 +1,9 @@
-//! Where things lie in a file: two copies of the superblock, the journal's ring, and then redb's pages. redb's header is kept
-//! in the superblock, where a write never touches the copy that the last sync made durable.
+//! Where things lie in a file: two copies of the superblock, the journal's ring, and then redb's
+//! pages.
+//!
+//! redb is given a view of its part as if that were a whole file. Its header is redirected into the
+//! superblock, where a write never touches the copy that the last sync made durable.
 
-use std::fmt::Debug;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -15,18 +17,21 @@ use super::volume::{BLOCK_BYTES, Disk, Volume};
 use crate::error::{Error, Refusal, Result};
 use crate::sync::lock;
 
+/// The size of redb's first page, which holds only its header and so is not stored.
+const FIRST_PAGE: u64 = BLOCK_BYTES as u64;
+
 /// An open file, divided into its parts.
 pub(super) struct Layout {
     pub pages: PageFile,
     pub ring: RingShape,
     /// The superblock's copy of the store's header.
-    pub identity: Vec<u8>,
+    pub store_header: Vec<u8>,
 }
 
 impl Layout {
-    /// Lays out an empty file, for a store whose header is `identity`. The ring is left to the journal.
-    pub fn create(file: Arc<dyn Disk>, journal_bytes: u64, identity: Vec<u8>) -> Result<Self> {
-        let superblock = Superblock::new(ring_blocks(journal_bytes)?, identity);
+    /// Lays out an empty file for a store with this header record. The journal formats the ring.
+    pub fn create(file: Arc<dyn Disk>, journal_bytes: u64, store_header: Vec<u8>) -> Result<Self> {
+        let superblock = Superblock::new(ring_blocks(journal_bytes)?, store_header);
         file.resize(RING_OFFSET + superblock.ring().bytes())?;
         Self::write_superblock(file, superblock)
     }
@@ -35,6 +40,8 @@ impl Layout {
     pub fn open(volume: &dyn Volume, writable: bool) -> Result<Self> {
         let file = volume.open(writable)?.ok_or(Error::refused(Refusal::Missing))?;
         let superblock = match Superblock::read_latest(&*file) {
+            // A store whose first blocks were overwritten has no magic number. If it still has our
+            // records, report damage, which a salvage can deal with.
             Err(Error::Refused { reason: Refusal::NotAStore, .. })
                 if loose::has_records(&*file)? =>
             {
@@ -43,24 +50,26 @@ impl Layout {
             read => read?.1,
         };
         let layout = Self::of(file, superblock);
-        // redb would take an empty file for an invitation to start afresh.
+        // redb would silently initialise an empty file, turning a truncated store into a new one.
         if layout.pages.disk.size()? == 0 {
             return Err(Error::damaged("the file ends before its tables begin"));
         }
         Ok(layout)
     }
 
-    /// Gives a file that is being salvaged a superblock, if both copies are lost, and a length that holds its
-    /// ring. `identity_key` is the key of the store's header. `None` means that nothing shows where the ring ends.
-    pub fn restore(file: Arc<dyn Disk>, identity_key: &[u8]) -> Result<Option<Self>> {
+    /// Prepares a file for a salvage: rebuilds the superblock if both copies are lost, and extends
+    /// the file to hold its ring. `header_key` is the key of the store's header record. Returns
+    /// `None` if the ring's size or that record cannot be found.
+    pub fn restore(file: Arc<dyn Disk>, header_key: &[u8]) -> Result<Option<Self>> {
         let superblock = match Superblock::read_latest(&*file) {
             Ok((_, superblock)) => superblock,
             Err(Error::Damaged(_) | Error::Refused { reason: Refusal::NotAStore, .. }) => {
                 let shift = loose::shift_of_pages(&*file)?.unwrap_or(0);
-                // The pages follow two superblocks and the ring, and redb's first page is left out.
+                // The shift is two superblocks plus the ring, less redb's first page, which is not
+                // stored. That makes it one block more than the ring.
                 let blocks = ring_blocks(shift.saturating_sub(BLOCK_BYTES as u64)).ok();
-                match blocks.zip(loose::meta_record(&*file, identity_key)?) {
-                    Some((blocks, identity)) => Superblock::new(blocks, identity),
+                match blocks.zip(loose::meta_record(&*file, header_key)?) {
+                    Some((blocks, store_header)) => Superblock::new(blocks, store_header),
                     None => return Ok(None),
                 }
             }
@@ -79,44 +88,46 @@ impl Layout {
 
     fn of(file: Arc<dyn Disk>, superblock: Superblock) -> Self {
         let ring = superblock.ring();
-        let disk = Arc::new(Embedded::new(file.clone(), ring));
-        Self { pages: PageFile::new(file, disk), ring, identity: superblock.identity }
+        let disk = Arc::new(RedbPartition::new(file.clone(), ring));
+        Self { pages: PageFile::new(file, disk), ring, store_header: superblock.store_header }
     }
 }
 
-/// redb's first page holds its header and nothing else.
-const FIRST_PAGE: u64 = BLOCK_BYTES as u64;
-
+/// Presents redb's part of the file as a file of its own, with its header in the superblock.
 #[derive(Debug)]
-pub(super) struct Embedded {
+pub(super) struct RedbPartition {
     file: Arc<dyn Disk>,
-    /// What is added to the offset of a page.
+    /// What is added to redb's offset of a page to find it in the file.
     shift: u64,
     /// Loaded by the first write of the header, when redb holds the file's lock.
-    writing: Mutex<Option<Writing>>,
+    writing: Mutex<Option<HeaderWriter>>,
 }
 
+/// The writer's current superblock, and which of the two copies it may overwrite.
 #[derive(Debug)]
-struct Writing {
+struct HeaderWriter {
     superblock: Superblock,
-    /// The copy that may be overwritten.
+    /// The copy that may be overwritten. The other one is durable.
     spare: u64,
+    /// Whether the header is unchanged since the last sync.
     is_synced: bool,
 }
 
-impl Writing {
-    /// redb compacts in one phase. Its header then waits until the pages are durable, since a
-    /// failed sync could otherwise leave a commit that is whole only in the cache.
+impl HeaderWriter {
+    /// Whether redb's commit has a single phase, as those of its compaction do. Such a header is
+    /// held back until the pages are durable, since a failed sync could otherwise leave a commit
+    /// that is complete only in the page cache.
     fn is_one_phase(&self) -> bool {
         self.superblock.redb_header[FLAGS] & TWO_PHASE == 0
     }
 }
 
-impl Embedded {
+impl RedbPartition {
     pub fn new(file: Arc<dyn Disk>, ring: RingShape) -> Self {
         Self { file, shift: RING_OFFSET + ring.bytes() - FIRST_PAGE, writing: Mutex::default() }
     }
 
+    /// Reads the newer superblock from the file, and says which copy it is.
     fn latest(&self) -> io::Result<(u64, Superblock)> {
         Superblock::read_latest(&*self.file).map_err(|error| match error {
             Error::Io(error) => io::Error::new(error.kind(), error),
@@ -125,14 +136,17 @@ impl Embedded {
     }
 }
 
+/// The range of redb's header that an access to its first page touches. Anything past the header is
+/// an error.
 fn in_header(offset: u64, length: usize) -> io::Result<Range<usize>> {
     let span = offset as usize..(offset as usize).saturating_add(length);
     if span.end <= REDB_HEADER_BYTES { Ok(span) } else { Err(io::ErrorKind::InvalidInput.into()) }
 }
 
-impl Disk for Embedded {
+impl Disk for RedbPartition {
     fn size(&self) -> io::Result<u64> {
         let size = self.file.size()?.saturating_sub(self.shift);
+        // A file with no page after the ring must look empty, so that redb initialises it.
         Ok(if size > FIRST_PAGE { size } else { 0 })
     }
 
@@ -140,6 +154,7 @@ impl Disk for Embedded {
         if offset >= FIRST_PAGE {
             return self.file.read(offset.saturating_add(self.shift), out);
         }
+        // The header is never cached for reading, because another process may be the writer.
         out.copy_from_slice(&self.latest()?.1.redb_header[in_header(offset, out.len())?]);
         Ok(())
     }
@@ -153,12 +168,13 @@ impl Disk for Embedded {
             Some(writing) => writing,
             unloaded => {
                 let (copy, superblock) = self.latest()?;
-                unloaded.insert(Writing { superblock, spare: 1 - copy, is_synced: true })
+                unloaded.insert(HeaderWriter { superblock, spare: 1 - copy, is_synced: true })
             }
         };
         writing.superblock.redb_header[in_header(offset, bytes.len())?].copy_from_slice(bytes);
         writing.superblock.generation = writing.superblock.generation.saturating_add(1);
         writing.is_synced = false;
+        // `sync` writes a one-phase header, after the pages.
         if writing.is_one_phase() {
             Ok(())
         } else {
@@ -173,13 +189,18 @@ impl Disk for Embedded {
     fn sync(&self) -> io::Result<()> {
         let mut writing = lock(&self.writing);
         self.file.sync()?;
-        let Some(writing) = writing.as_mut().filter(|it| !it.is_synced) else { return Ok(()) };
+        let Some(writing) = writing.as_mut().filter(|writing| !writing.is_synced) else {
+            return Ok(());
+        };
         if writing.is_one_phase() {
             writing.superblock.write(&*self.file, writing.spare)?;
             self.file.sync()?;
         }
+        // The copy just written is durable, so the two swap roles. If a sync above has failed they
+        // do not, and the older copy stays intact.
         (writing.spare, writing.is_synced) = (1 - writing.spare, true);
-        // Otherwise later damage to the newer copy would bring back an older header.
+        // Bring the other copy up to date too, or later damage to the newer one would bring back an
+        // older header. This needs no sync, since the durable copy survives if it tears.
         writing.superblock.write(&*self.file, writing.spare)
     }
 

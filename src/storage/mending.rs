@@ -1,4 +1,5 @@
-//! Makes a damaged file one that opens. What its records then lack is for a repair to work out.
+//! Mends a damaged file so that it can be opened, in place or in memory. Making up for the lost
+//! records is left to the repair that follows.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use super::base::Unpacked;
 use super::disk::opened::OpenedFile;
 use super::disk::scratch::Scratch;
 use super::edits::{EncodedEdit, Verb};
-use super::journal::replay::{Replayed, remains};
+use super::journal::replay::{Replayed, partial_records};
 use super::layout::Layout;
 use super::redb::backend::PageFile;
 use super::redb::btree::Btree;
@@ -26,7 +27,8 @@ pub(crate) fn mend(file: &OpenedFile) -> Result<Vec<String>> {
     mend::mend(&Layout::open(file, true)?.pages.disk)
 }
 
-/// The pages of a file that need not open. It refuses one that is no store's, or that a later release has written.
+/// The pages of a file that may be too damaged to open. It refuses a file that is not a store, or
+/// that a later release has written.
 pub(crate) fn pages_of(volume: &dyn Volume) -> Result<PageFile> {
     Ok(Layout::open(volume, false)?.pages)
 }
@@ -34,53 +36,56 @@ pub(crate) fn pages_of(volume: &dyn Volume) -> Result<PageFile> {
 /// All that can still be read of a damaged file, whose pages have been mended in memory.
 pub(crate) struct Remains {
     pub tables: Tables,
-    /// Comes after `tables`, which are read from it.
+    /// Declared after `tables`, which are read from it, so that it is dropped after them.
     _btree: Btree,
     /// One sentence for each damaged page or commit.
     pub problems: Vec<String>,
     /// The superblock's copy of the store's header.
-    pub identity: Option<Vec<u8>>,
+    pub store_header: Option<Vec<u8>>,
     /// The last edit to each key by the commits that could not be replayed, where `None` removes it.
     pub unapplied: BTreeMap<(TableId, Vec<u8>), Option<Vec<u8>>>,
     /// The spans of rows that those commits cleared.
     pub uncleared_rows: Vec<KeySpan>,
-    /// Commits that had been answered may be among those, or gone altogether.
+    /// Acknowledged commits may be among the unapplied ones, or gone altogether.
     pub has_lost_commits: bool,
-    /// The last commit may be one that nobody was told of, or one before the last.
+    /// It is not certain that the last commit found is the last one that was acknowledged.
     pub is_end_in_doubt: bool,
 }
 
 impl Remains {
-    /// The `tables` of a `btree` in which mending has met these `problems`.
+    /// The remains of a file with no journal to replay, where mending has found these `problems`.
     pub fn new(btree: Btree, tables: Tables, problems: Vec<String>) -> Self {
         Self {
             tables,
             _btree: btree,
             is_end_in_doubt: problems.first().is_some_and(|first| first == HEADER_IS_LOST),
             problems,
-            identity: None,
+            store_header: None,
             unapplied: BTreeMap::new(),
             uncleared_rows: Vec::new(),
             has_lost_commits: false,
         }
     }
 
-    /// Mends a file whatever is lost, and replays as much of its journal as is whole. `identity_key` is the key of
-    /// the store's header. `None` means that no trace of a journal is left.
+    /// Mends a file in memory, whatever is lost, and replays its journal up to the first missing
+    /// record. `header_key` is the key of the store's header record. Returns `None` if no trace
+    /// of a journal is left.
     pub fn read(
         file: Arc<Scratch>,
-        identity_key: &[u8],
+        header_key: &[u8],
         rank: Rank,
         settings: Settings,
     ) -> Result<Option<Self>> {
-        let Some(Layout { pages, ring, identity }) = Layout::restore(file, identity_key)? else {
+        let Some(Layout { pages, ring, store_header }) = Layout::restore(file, header_key)? else {
             return Ok(None);
         };
-        // A checkpoint that is lost shows as a hole in the journal, so traces of later ones say nothing new.
+        // A lost checkpoint shows as a hole in the journal, so traces of later checkpoints add
+        // nothing.
         let (problems, _is_outdated) = mend::mend_by_any_means(&pages.disk, rank)?;
         let btree = Btree::open(&pages, Settings { check_pages: false, ..settings })?;
         let replayed = match Replayed::scan(ring, &btree) {
-            // Without the place of the last checkpoint, there is no telling which commits redb has.
+            // The position of the last checkpoint is lost, so it is unknown which commits redb has.
+            // Replay none, and treat everything in the ring as unapplied.
             Err(Error::Damaged(_)) => {
                 Replayed { has_hole: true, ..Replayed::empty(btree.snapshot()?) }
             }
@@ -89,14 +94,16 @@ impl Remains {
         let (overlay, last) = (replayed.overlay()?, replayed.end().number);
         let tables = Tables::new(Unpacked::new(replayed.base, settings.packer), pages.clone());
         let mut found = Self::new(btree, tables.with_journal(overlay, ring), problems);
-        found.identity = Some(identity);
+        found.store_header = Some(store_header);
+        // A torn record may be an unacknowledged write or an acknowledged one that was damaged
+        // later. A salvage cannot tell which.
         if replayed.is_torn {
             found.is_end_in_doubt = true;
             found.problems.push(format!("commit {} in the journal is not whole", last + 1));
         }
         if replayed.has_hole {
             found.has_lost_commits = true;
-            for record in remains(&*pages.file, ring, last)? {
+            for record in partial_records(&*pages.file, ring, last)? {
                 note_edits(&record, &mut found.unapplied, &mut found.uncleared_rows);
             }
         }
@@ -104,6 +111,8 @@ impl Remains {
     }
 }
 
+/// Collects the edits of a record that cannot be replayed. The record may be truncated, so decoding
+/// stops silently at the first incomplete edit.
 fn note_edits(
     record: &[u8],
     edits: &mut BTreeMap<(TableId, Vec<u8>), Option<Vec<u8>>>,

@@ -1,8 +1,9 @@
-//! The file: tables of bytes, which are changed by whole commits of [`edits`] and read from snapshots, through
-//! [`tables`]. This module decodes no record, and only its folder [`redb`] names that crate.
+//! The store's file: tables of bytes, changed by atomic commits of [`edits`] and read from
+//! snapshots through [`tables`]. This module decodes no record of the layers above, and only its
+//! folder [`redb`] uses that crate.
 //!
-//! A [`database`] is a redb database with a [`journal`] in front of it. What is only in the journal is read from an
-//! [`overlay`] in memory.
+//! A [`database`] is a redb database with a write-ahead [`journal`] in front of it. Commits that
+//! are only in the journal are read from an [`overlay`] in memory.
 
 mod base;
 mod damage;
@@ -43,7 +44,7 @@ pub(crate) use self::redb::backend::PageFile;
 pub(crate) use self::redb::btree::Btree;
 pub use self::redb::failure::quiet_about_damage;
 pub(crate) use self::redb::pages::header::REDB_MAGIC;
-pub(crate) use self::redb::pages::mend::{Age, Rank};
+pub(crate) use self::redb::pages::mend::{Rank, Recency};
 pub(crate) use self::redb::pages::survey::Roots;
 pub(crate) use self::redb::snapshot::BtreeSnapshot;
 pub(crate) use self::settings::Settings;

@@ -1,4 +1,4 @@
-//! Random edits, checkpoints and crashes against a plain map.
+//! A model test: random edits, checkpoints and crashes, compared with a plain map.
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included, Unbounded};
@@ -56,6 +56,7 @@ fn key(table: TableId, random: &mut Rng) -> Vec<u8> {
     .concat()
 }
 
+/// Makes one random edit, in both `edits` and the model.
 fn edit(table: TableId, model: &mut Model, edits: &mut Edits, random: &mut Rng) {
     let (a, b, value) = (
         key(table, random),
@@ -84,12 +85,15 @@ fn edit(table: TableId, model: &mut Model, edits: &mut Edits, random: &mut Rng) 
     }
 }
 
+/// Checks a snapshot's totals, scans and lookups against the model.
 fn compare(table: TableId, tables: &Tables, model: &Model, random: &mut Rng) {
     let reader = tables.read(table);
     assert_eq!(reader.count().unwrap(), model.len() as u64);
     let tally = |wanted: &dyn Fn(&[u8]) -> bool| {
-        let sizes =
-            model.iter().filter(|it| wanted(it.1)).map(|it| (it.0.len() + it.1.len()) as u64);
+        let sizes = model
+            .iter()
+            .filter(|(_, value)| wanted(value))
+            .map(|(key, value)| (key.len() + value.len()) as u64);
         Tally { count: sizes.clone().count() as u64, bytes: sizes.sum() }
     };
     let (all, compact) = (tally(&|_| true), tally(&|value| value.len() % 3 == 0));
@@ -118,7 +122,7 @@ fn compare(table: TableId, tables: &Tables, model: &Model, random: &mut Rng) {
         assert_eq!(reader.end(keys.clone(), End::First).unwrap().as_ref(), expected.first());
         assert_eq!(reader.end(keys, End::Last).unwrap().as_ref(), expected.last());
         let key = key(table, random);
-        assert_eq!(reader.get(&key, |it| Ok(it.to_vec())).unwrap().as_ref(), model.get(&key));
+        assert_eq!(reader.get(&key, |value| Ok(value.to_vec())).unwrap().as_ref(), model.get(&key));
     }
 }
 
@@ -144,6 +148,7 @@ fn every_snapshot_reads_as_the_map_did_when_it_was_taken() {
                 held.push((database.tables().unwrap(), model.clone()));
             }
             held.iter().for_each(|(tables, model)| compare(table, tables, model, random));
+            // Copying the bytes while the database is open simulates a killed process.
             volume = MemoryVolume::holding(volume.bytes());
         }
     }

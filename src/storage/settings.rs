@@ -5,11 +5,14 @@ use crate::task::Runner;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Settings {
+    /// The size of redb's page cache.
     pub cache_bytes: usize,
     /// Check every page against redb's checksums when opening.
     pub check_pages: bool,
-    /// For a new file. Unless this is set, a copy gets a journal of its source's size.
+    /// The size of a new file's journal. If it is not set, a copy gets a journal of its source's
+    /// size.
     pub journal_bytes: Option<u64>,
+    /// Where checkpoints run.
     pub runner: Runner,
     pub packer: Packer,
 }
@@ -18,7 +21,6 @@ impl Settings {
     pub fn new(packer: Packer) -> Self {
         Self {
             cache_bytes: 32 << 20,
-
             check_pages: false,
             journal_bytes: None,
             runner: Runner::Thread,

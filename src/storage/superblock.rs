@@ -1,7 +1,6 @@
-//! The first two blocks of a file. Each is a whole copy of what describes the file,
-//! redb's header included, so either may be torn or damaged.
+//! The superblock, which describes the file and holds redb's header. The file's first two blocks
+//! each hold a complete copy, so it survives if either is torn or damaged.
 
-use std::fmt::Debug;
 use std::io;
 use std::ops::{Range, RangeInclusive};
 
@@ -12,7 +11,8 @@ use super::redb::pages::header::REDB_HEADER_BYTES;
 use super::volume::{BLOCK_BYTES, Disk};
 use crate::error::{Error, Refusal, Result};
 
-/// The version of the stored format that this release writes. It converts older files, and refuses newer ones.
+/// The version of the stored format that this release writes. It converts older files, and refuses
+/// newer ones.
 pub const FORMAT_VERSION: u32 = 2;
 
 /// The ring follows the two copies of the superblock.
@@ -20,7 +20,18 @@ pub(in crate::storage) const RING_OFFSET: u64 = 2 * BLOCK_BYTES as u64;
 
 pub(crate) const DEFAULT_JOURNAL_BYTES: u64 = 4 << 20;
 
+/// The allowed sizes of a ring: 32 KiB to 256 MiB.
 const RING_BLOCKS: RangeInclusive<u32> = 8..=65_536;
+
+/// This differs from redb's magic number, so that no program mistakes the file for a plain redb
+/// database and writes to it.
+const MAGIC: &[u8; 16] = b"counterfoil\x1a\x0a\xa9\x0d\x0a";
+
+/// A copy fits in one sector. Every later format keeps the magic number, the version and the
+/// checksum at the same offsets.
+const SECTOR_BYTES: usize = 512;
+const VERSION: Range<usize> = 16..20;
+const CHECKSUM: usize = SECTOR_BYTES - 8;
 
 /// The shape of a journal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,29 +55,24 @@ pub(crate) fn ring_blocks(journal_bytes: u64) -> Result<u32> {
         .ok_or_else(|| Error::invalid("journal size", "it must be 32 KiB to 256 MiB"))
 }
 
-/// It is not redb's, so no program mistakes the file for a plain database and writes to it.
-const MAGIC: &[u8; 16] = b"counterfoil\x1a\x0a\xa9\x0d\x0a";
-/// A copy is one sector. Every later format keeps the magic, the version and the checksum here.
-const SECTOR_BYTES: usize = 512;
-const VERSION: Range<usize> = 16..20;
-const CHECKSUM: usize = SECTOR_BYTES - 8;
-
 #[derive(Debug, Clone, Encode, Decode)]
 pub(in crate::storage) struct Superblock {
     ring_blocks: u32,
-    /// Counts the writes of redb's header. The sound copy with the higher one counts.
+    /// Counts the writes of redb's header. Of two sound copies, the one with the higher generation
+    /// is used.
     pub generation: u64,
-    pub identity: Vec<u8>,
+    /// A second copy of the store's header record. Its hash is the ring's salt.
+    pub store_header: Vec<u8>,
     pub redb_header: [u8; REDB_HEADER_BYTES],
 }
 
 impl Superblock {
-    pub fn new(ring_blocks: u32, identity: Vec<u8>) -> Self {
-        Self { ring_blocks, generation: 0, identity, redb_header: [0; REDB_HEADER_BYTES] }
+    pub fn new(ring_blocks: u32, store_header: Vec<u8>) -> Self {
+        Self { ring_blocks, generation: 0, store_header, redb_header: [0; REDB_HEADER_BYTES] }
     }
 
     pub fn ring(&self) -> RingShape {
-        RingShape { blocks: self.ring_blocks, salt: xxh3_64(&self.identity) }
+        RingShape { blocks: self.ring_blocks, salt: xxh3_64(&self.store_header) }
     }
 
     /// Returns the newer of the sound copies, and which one that is.
@@ -74,6 +80,8 @@ impl Superblock {
         let mut bytes = [0; BLOCK_BYTES + SECTOR_BYTES];
         match file.read(0, &mut bytes) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                // The file is too short for both copies. Read just the magic number, to tell a
+                // truncated store from another kind of file. If even that fails, it is not a store.
                 let _perhaps_shorter_still = file.read(0, &mut bytes[..MAGIC.len()]);
             }
             read => read?,
@@ -83,7 +91,7 @@ impl Superblock {
         for (copy, sector) in (0..).zip(sectors) {
             sound.extend(Self::decode(sector)?.map(|superblock| (copy, superblock)));
         }
-        sound.into_iter().max_by_key(|(_, it)| it.generation).ok_or_else(|| {
+        sound.into_iter().max_by_key(|(_, superblock)| superblock.generation).ok_or_else(|| {
             if sectors.iter().any(|sector| sector.starts_with(MAGIC)) {
                 Error::damaged("both copies of the superblock fail their checksums")
             } else {
@@ -104,17 +112,22 @@ impl Superblock {
         file.write(copy * BLOCK_BYTES as u64, &block)
     }
 
+    /// Returns `None` if the copy is damaged, and fails if a newer release wrote it.
     fn decode(sector: &[u8]) -> Result<Option<Self>> {
         let (body, checksum) = sector.split_at(CHECKSUM);
         if !body.starts_with(MAGIC) || xxh3_64(body).to_le_bytes() != checksum {
             return Ok(None);
         }
-        let version = body[VERSION].iter().fold(0, |version, &it| version << 8 | u32::from(it));
+        // The version is read only after the checksum has matched, so damage is never reported as a
+        // newer format.
+        let version = body[VERSION].iter().fold(0, |version, &byte| version << 8 | u32::from(byte));
         if version > FORMAT_VERSION {
             return Err(Error::refused(Refusal::NewerFormat(version)));
         }
         let limited = config::standard().with_limit::<SECTOR_BYTES>();
         let decoded = bincode::decode_from_slice::<Self, _>(&body[VERSION.end..], limited).ok();
-        Ok(decoded.map(|(it, _)| it).filter(|it| RING_BLOCKS.contains(&it.ring_blocks)))
+        Ok(decoded
+            .map(|(superblock, _)| superblock)
+            .filter(|superblock| RING_BLOCKS.contains(&superblock.ring_blocks)))
     }
 }

@@ -1,13 +1,20 @@
-//! The file's tables, runs of their records, and the terms of a scan.
+//! The vocabulary of storage: the ids of the file's tables, lists of records, ranges of keys, and
+//! the types that control a scan.
 
-use std::fmt::Debug;
 use std::ops::{Bound, RangeBounds, RangeFrom};
 
 use bincode::{Decode, Encode};
 
 use crate::error::Result;
 
-/// One redb table, of bytes to bytes. The number goes into the checksum of each of its values.
+/// Every key of a table.
+pub(crate) const ALL: RangeFrom<[u8; 0]> = []..;
+
+/// As [`ALL`], for the functions that take [`Keys`].
+pub(crate) const EVERY_KEY: Keys<'static> = (Bound::Unbounded, Bound::Unbounded);
+
+/// Identifies one redb table of bytes to bytes. The number is part of the file format: it is in the
+/// checksum of each value, and in the journal's edits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum TableId {
     Meta = 0,
@@ -19,9 +26,10 @@ pub(crate) enum TableId {
     Rows = 6,
     Outbox = 7,
     Claims = 8,
-    /// A second trace of the ids in the tail.
+    /// A redundant copy of the hashes of the tail's ids, from which a repair learns what lost
+    /// receipts were.
     TailIds = 9,
-    /// A second trace of each claim.
+    /// A redundant copy of each claim, for a repair.
     ClaimCopies = 10,
     Losses = 11,
     Gaps = 12,
@@ -46,11 +54,13 @@ impl TableId {
         Self::Refusals,
     ];
 
-    /// Whether its table is made only when it gets a record.
+    /// Whether the table is created only when it gets its first record.
     pub fn is_optional(self) -> bool {
         self > Self::Claims
     }
 
+    /// The table's name in redb. Some differ from the variants, and cannot change because they are
+    /// stored.
     pub fn name(self) -> &'static str {
         match self {
             Self::Meta => "counterfoil",
@@ -74,6 +84,7 @@ impl TableId {
 /// A key and the value stored under it.
 pub(crate) type Record = (Vec<u8>, Vec<u8>);
 
+/// A list of records in one buffer, which saves two allocations for each.
 #[derive(Default)]
 pub(crate) struct Records {
     bytes: Vec<u8>,
@@ -154,27 +165,25 @@ impl End {
         if self == Self::First { a < b } else { a > b }
     }
 
+    /// Takes the next item from this end.
     pub fn take<I: DoubleEndedIterator>(self, items: &mut I) -> Option<I::Item> {
         if self == Self::First { items.next() } else { items.next_back() }
     }
 }
 
-/// Every key of a table.
-pub(crate) const ALL: RangeFrom<[u8; 0]> = []..;
-
 pub(crate) type Keys<'a> = (Bound<&'a [u8]>, Bound<&'a [u8]>);
+/// A scan's callback, which gets each key and value and says whether to go on.
 pub(crate) type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<Scan>;
 
 /// As [`Visit`], for a pass that never stops early.
 pub(crate) type Each<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<()>;
 
-pub(crate) const EVERY_KEY: Keys<'static> = (Bound::Unbounded, Bound::Unbounded);
-
 pub(super) fn is_within(keys: Keys<'_>, key: &[u8]) -> bool {
     RangeBounds::<[u8]>::contains(&keys, key)
 }
 
-/// The keys from `start` up to `end`, or with no end all that follow.
+/// The keys from `start` up to but not including `end`, which is unbounded if it is `None`. The
+/// default is every key.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct KeySpan {
     pub start: Vec<u8>,
@@ -200,12 +209,14 @@ impl KeySpan {
             && (self.end.is_none() || (other.end.is_some() && other.end <= self.end))
     }
 
+    /// Whether the span ends after `key`.
     pub fn reaches_past(&self, key: &[u8]) -> bool {
         self.end.as_deref().is_none_or(|end| key < end)
     }
 }
 
-/// The position with this key or, for a key of another length, the one next to it.
+/// Reads a key of the log as a position. A key of another length, such as the bound of a range, is
+/// truncated or padded with zeros.
 pub(crate) fn position_near(key: &[u8]) -> u64 {
     let (mut padded, length) = ([0; 8], key.len().min(8));
     padded[..length].copy_from_slice(&key[..length]);

@@ -34,13 +34,14 @@ impl Tables {
         Self { base, overlay: Overlay::default(), pages, journal_bytes: 0 }
     }
 
-    /// The same under the commits that a journal holds.
+    /// These tables with a journal's commits laid over them.
     pub(super) fn with_journal(self, overlay: Overlay, ring: RingShape) -> Self {
         Self { overlay, journal_bytes: ring.bytes(), ..self }
     }
 
-    /// The same as they would be after `edits`, which stay in memory.
+    /// These tables as they would be after `edits`, which are applied only in memory.
     pub fn with_edits(mut self, edits: &Edits) -> Result<Self> {
+        // The edits belong to no journal record, and no checkpoint will ever drop them.
         self.overlay.apply(u64::MAX, &edits.encode().into()).map(|()| self)
     }
 
@@ -53,7 +54,7 @@ impl Tables {
     /// commit has not saved that map.
     pub fn space(&self) -> Result<Option<Space>> {
         let allocation = Allocation::read(&*self.pages.disk)?;
-        allocation.map(|it| self.space_with(it.live_bytes, it.held_bytes)).transpose()
+        allocation.map(|pages| self.space_with(pages.live_bytes, pages.held_bytes)).transpose()
     }
 
     fn space_with(&self, live_bytes: u64, held_bytes: u64) -> Result<Space> {
@@ -69,7 +70,7 @@ impl Tables {
         &self.pages.alarms
     }
 
-    /// See [`Roots`], whose snapshot this is.
+    /// Reads the current [`Roots`]. Keep this snapshot open while they are in use.
     pub fn roots(&self) -> Result<Roots> {
         Ok(Roots::read(self.pages.disk.clone())?)
     }
@@ -97,20 +98,21 @@ impl Tables {
         Reader { base: &*self.base, layer: self.overlay.layer(table), table }
     }
 
-    /// What the log holds. It reads only what the journal has changed.
+    /// The count and size of the receipts. It starts from the stored totals, and reads only what
+    /// the journal has changed.
     pub fn log_tally(&self, packer: Packer) -> Result<LogTally> {
-        let weigh = |key: &[u8], value: &[u8]| {
+        let measure = |key: &[u8], value: &[u8]| {
             LogTally::of(value, (packer.is_compact)((position_near(key), value)))
         };
-        self.read(TableId::Log).bring_up_to_date(self.base.totals()?.log, weigh)
+        self.read(TableId::Log).adjust_for_journal(self.base.totals()?.log, measure)
     }
 
     /// As [`log_tally`](Self::log_tally), for the application's rows.
     pub fn row_tally(&self) -> Result<Tally> {
-        self.read(TableId::Rows).bring_up_to_date(self.base.totals()?.rows, Tally::of)
+        self.read(TableId::Rows).adjust_for_journal(self.base.totals()?.rows, Tally::of)
     }
 
-    /// As [`space`](Self::space), but without that map it reads every page.
+    /// As [`space`](Self::space), but falls back to reading every page if there is no map.
     pub fn space_by_any_means(&self) -> Result<Space> {
         let pages = TableId::ALL.iter().map(|&table| self.base.stored().live_bytes(table));
         self.space()?.map_or_else(|| self.space_with(pages.sum::<Result<u64>>()?, 0), Ok)
@@ -130,6 +132,7 @@ impl Reader<'_> {
         if let Some(newer) = self.layer.and_then(|layer| layer.get(key)) {
             return newer.map(read).transpose();
         }
+        // `Base::get` takes an `FnMut` so that it can be a trait object, and calls it at most once.
         let (mut read, mut found) = (Some(read), None);
         self.base.get(self.table, key, &mut |value| {
             found = read.take().map(|read| read(value)).transpose()?;
@@ -189,29 +192,32 @@ impl Reader<'_> {
     /// journal has changed, and it differs from what a scan finds if records have been lost.
     pub fn count(self) -> Result<u64> {
         let noted = Tally { count: self.base.count(self.table)?, bytes: 0 };
-        Ok(self.bring_up_to_date(noted, Tally::of)?.count)
+        Ok(self.adjust_for_journal(noted, Tally::of)?.count)
     }
 
-    /// Adds to a `total` of redb's records what the journal has changed.
-    fn bring_up_to_date<T: Total>(
+    /// Adjusts a `total` of redb's records for what the journal has added, replaced and removed.
+    fn adjust_for_journal<T: Total>(
         self,
         mut total: T,
-        weigh: impl Fn(&[u8], &[u8]) -> T,
+        measure: impl Fn(&[u8], &[u8]) -> T,
     ) -> Result<T> {
         let Some(layer) = self.layer else { return Ok(total) };
         for keys in layer.cleared() {
             self.base.walk(self.table, keys, End::First, &mut |key, old| {
-                total.subtract(weigh(key, old));
+                total.subtract(measure(key, old));
                 Ok(Scan::Continue)
             })?;
         }
+        // A key past redb's last cannot replace anything, which saves a lookup for each new
+        // receipt.
         let last = Self { layer: None, ..self }.end(ALL, End::Last)?.unwrap_or_default().0;
         for entry in layer.entries(EVERY_KEY) {
             let key = entry.key();
-            entry.value().inspect(|value| total.add(weigh(key, value)));
+            entry.value().inspect(|value| total.add(measure(key, value)));
+            // Records in cleared ranges were already subtracted above.
             if key <= &last[..] && !layer.is_cleared(key) {
                 self.base.get(self.table, key, &mut |old| {
-                    total.subtract(weigh(key, old));
+                    total.subtract(measure(key, old));
                     Ok(())
                 })?;
             }
@@ -219,11 +225,13 @@ impl Reader<'_> {
         Ok(total)
     }
 
-    /// A test that reads nothing, and may miss a table that has only just become empty.
+    /// Whether the table is known to be empty without a scan. It returns `false` while the journal
+    /// has any change to the table, even one that emptied it.
     pub fn is_surely_empty(self) -> Result<bool> {
         Ok(self.layer.is_none() && self.base.count(self.table)? == 0)
     }
 
+    /// Merges the journal's entries with redb's records, in order from one end.
     fn walk(self, keys: Keys<'_>, from: End, visit: Visit<'_>) -> Result<Scan> {
         let Some(layer) = self.layer else { return self.base.walk(self.table, keys, from, visit) };
         let mut entries = layer.entries(keys);
@@ -231,10 +239,12 @@ impl Reader<'_> {
         let show = |entry: &OverlayEntry, visit: Visit<'_>| {
             entry.value().map_or(Ok(Scan::Continue), |value| visit(entry.key(), value))
         };
-        let mut gaps = layer.uncleared(keys);
-        while let Some(gap) = from.take(&mut gaps) {
+        let mut uncleared = layer.uncleared(keys);
+        while let Some(range) = from.take(&mut uncleared) {
             let merge = &mut |key: &[u8], value: &[u8]| {
-                while let Some(entry) = newer.next_if(|it| !from.meets_first(key, it.key())) {
+                // Visit the journal's entries up to this key first. One with the same key replaces
+                // or removes redb's record.
+                while let Some(entry) = newer.next_if(|entry| !from.meets_first(key, entry.key())) {
                     let scan = show(entry, visit)?;
                     if scan == Scan::Stop || entry.key() == key {
                         return Ok(scan);
@@ -242,10 +252,11 @@ impl Reader<'_> {
                 }
                 visit(key, value)
             };
-            if self.base.walk(self.table, gap, from, merge)? == Scan::Stop {
+            if self.base.walk(self.table, range, from, merge)? == Scan::Stop {
                 return Ok(Scan::Stop);
             }
         }
+        // These entries lie beyond the last record that redb has in the range.
         for entry in newer {
             if show(entry, visit)? == Scan::Stop {
                 return Ok(Scan::Stop);

@@ -1,6 +1,4 @@
-//! Running totals that each checkpoint keeps in redb, so that nothing has to be read to be measured.
-
-use std::fmt::Debug;
+//! Running totals that each checkpoint stores in redb, so that statistics need no scan.
 
 use bincode::{Decode, Encode};
 
@@ -39,7 +37,8 @@ impl LogTally {
     }
 }
 
-/// A running total. It saturates, since what damage has taken cannot be subtracted exactly.
+/// A running total. It saturates, because the size of a damaged record cannot be subtracted
+/// exactly.
 pub(crate) trait Total: Copy {
     fn combine(&mut self, other: Self, operation: fn(u64, u64) -> u64);
 
@@ -66,6 +65,7 @@ impl Total for LogTally {
     }
 }
 
+/// The stored record of totals. It covers what is in redb, and not what is only in the journal.
 #[derive(Debug, Clone, Copy, Default, Encode, Decode)]
 pub(crate) struct Totals {
     pub log: LogTally,
@@ -74,7 +74,7 @@ pub(crate) struct Totals {
 
 /// The number of receipts in the log, if these records of a meta table have the totals.
 pub(crate) fn receipts_in(meta: &[Record]) -> Option<u64> {
-    let (_, value) = meta.iter().find(|it| it.0 == TOTALS_KEY)?;
+    let (_, value) = meta.iter().find(|(key, _)| key == TOTALS_KEY)?;
     Totals::decode(value).ok().map(|totals| totals.log.all.count)
 }
 

@@ -7,10 +7,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-/// The unit in which devices write. Nothing that is synced on its own shares one.
+/// The unit in which devices write. Things that are synced separately never share a block, so a
+/// torn write of one cannot harm another.
 pub(crate) const BLOCK_BYTES: usize = 4096;
 
-/// The room that a file sets aside: enough for the first commits of a sweep, which then free more.
+/// The space that a file reserves for a full disk, called its ballast. It is enough for the first
+/// commits of a sweep, which then free more.
 pub(crate) const BALLAST_BYTES: u64 = 256 << 10;
 
 /// Whether a process can lock a range of a file, which readers beside a writer depend on.
@@ -46,10 +48,10 @@ pub trait Disk: Debug + Send + Sync + 'static {
         None
     }
 
-    /// Sets a little room aside on the filesystem, if there is any, for when it is full.
+    /// Reserves a little space on the filesystem, if it can, for use when the disk is full.
     fn hold_ballast(&self) {}
 
-    /// Gives that room up, so that a write can have it.
+    /// Releases the reserved space, so that a write can use it.
     fn drop_ballast(&self) {}
 
     /// Makes every earlier write durable.
@@ -63,7 +65,7 @@ pub trait Disk: Debug + Send + Sync + 'static {
         None
     }
 
-    /// While this is set, the locks on the file outlast the database that took them.
+    /// A flag that, while it is set, keeps the file's locks in place when its database is closed.
     fn keeps_locks(&self) -> Option<&AtomicBool> {
         None
     }
@@ -74,7 +76,8 @@ pub trait Volume: Debug + Send + Sync + 'static {
     /// Opens the file, if there is one.
     fn open(&self, writable: bool) -> io::Result<Option<Arc<dyn Disk>>>;
 
-    /// Opens the file for writing once more, so that each opening hears of its own errors.
+    /// Opens the file for writing a second time, as a separate handle that gets its own write
+    /// errors.
     fn open_apart(&self) -> io::Result<Option<Arc<dyn Disk>>> {
         self.open(true)
     }
@@ -106,12 +109,13 @@ pub trait Draft {
     fn publish(self: Box<Self>, replace: bool) -> io::Result<()>;
 }
 
-/// After a failed sync, Linux marks the pages clean and goes on serving them. A reopened store
-/// would then replay a commit that is not on the disk, so the cache has to go.
+/// Syncs, and drops the page cache if that fails. After a failed sync, Linux marks the pages clean
+/// and goes on serving them, so a reopened store would replay a commit that is not on the disk.
 pub(super) fn sync_or_drop_cache(disk: &dyn Disk) -> io::Result<()> {
     disk.sync().inspect_err(|_| disk.drop_cache())
 }
 
+/// Whether a write failed for lack of space: a full disk, a quota, or a limit on the file's size.
 pub(crate) fn is_out_of_room(error: &io::Error) -> bool {
     use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
     matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)

@@ -1,7 +1,6 @@
 //! A store at a path of the real filesystem.
 
 use std::ffi::OsString;
-use std::fmt::Debug;
 use std::fs::{File, OpenOptions};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
@@ -19,6 +18,8 @@ use crate::sync::lock;
 const DRAFT_SUFFIX: &str = ".draft";
 const DRAFT_RANDOM_BYTES: usize = 8;
 
+/// The path of a store. Its drafts are hidden files in the same directory, so that a rename can
+/// publish them.
 #[derive(Debug, Clone)]
 pub(crate) struct FileVolume {
     path: PathBuf,
@@ -27,7 +28,7 @@ pub(crate) struct FileVolume {
 }
 
 impl FileVolume {
-    /// Follows links now, so that a draft replaces the file and not a link to it.
+    /// Resolves symbolic links at once, so that a draft replaces the file and not a link to it.
     pub fn new(path: &Path) -> io::Result<Self> {
         Ok(Self {
             path: fs::canonicalize(path).or_else(|_| std::path::absolute(path))?,
@@ -35,7 +36,8 @@ impl FileVolume {
         })
     }
 
-    /// A place for a new file, which is private whatever it replaces.
+    /// A volume for an output file, which only its owner can read, whatever the file that it
+    /// replaces allowed.
     pub fn for_output(path: &Path) -> io::Result<Self> {
         Ok(Self { keeps_permissions: false, ..Self::new(path)? })
     }
@@ -92,7 +94,7 @@ impl Volume for FileVolume {
     }
 
     fn draft(&self) -> io::Result<Box<dyn Draft>> {
-        // Tidying is a courtesy: it must not stop the work.
+        // A failure to clean up must not prevent the new draft.
         let _ = self.remove_stale_drafts();
         let file = tempfile::Builder::new()
             .prefix(&self.draft_prefix())
@@ -101,6 +103,8 @@ impl Volume for FileVolume {
             .tempfile_in(self.directory())
             // The error names the draft, which the user has never heard of.
             .map_err(|error| io::Error::from(error.kind()))?;
+        // The lock only keeps `remove_stale_drafts` away, so a filesystem without locks is no
+        // error.
         let _ = file.as_file().try_lock();
         let disk = Arc::new(FileDisk::new(file.as_file().try_clone()?, false)?);
         Ok(Box::new(FileDraft { file, disk, volume: self.clone() }))
@@ -137,32 +141,38 @@ impl Draft for FileDraft {
     }
 
     fn open(&self) -> io::Result<Arc<dyn Disk>> {
-        // redb would take the draft's own lock for another program's.
+        // Release the draft's lock, which redb would take for another program's.
         self.file.as_file().unlock()?;
         Ok(Arc::new(FileDisk::new(self.file.reopen()?, true)?))
     }
 
     fn publish(self: Box<Self>, replace: bool) -> io::Result<()> {
         let file = if replace {
+            // Set the owner and permissions before the rename, so that the path never names a file
+            // with the wrong ones.
             keep_access(&self.volume, self.file.as_file())?;
             replace_even_if_open(self.file, &self.volume.path)?
         } else {
             self.file.persist_noclobber(&self.volume.path)?
         };
+        // The file is published, so a failure here must not be reported as a failure to publish.
+        // The lock is released anyway when the file is closed.
         let _ = file.unlock();
         Ok(())
     }
 }
 
-/// On Windows, `persist` fails if the old file is open, as a store's is until the new one has its name. The standard
-/// library's rename does not.
+/// Renames the draft over `path`. On Windows, `persist` fails if the old file is open, as a store's
+/// is until it has been replaced. The standard library's rename does not.
 fn replace_even_if_open(draft: NamedTempFile, path: &Path) -> io::Result<File> {
     let (file, draft) = draft.keep()?;
+    // `keep` has turned off the automatic removal, so remove the draft if the rename fails.
     fs::rename(&draft, path).inspect_err(|_| drop(fs::remove_file(&draft)))?;
     Ok(file)
 }
 
-/// An administrator who rewrites a daemon's store must leave it the daemon's.
+/// Gives the draft the owner of the file that it replaces, and usually its permissions. Otherwise
+/// an administrator who compacts a daemon's store would lock the daemon out.
 fn keep_access(replaced: &FileVolume, draft: &File) -> io::Result<()> {
     let Ok(old) = fs::metadata(&replaced.path) else { return Ok(()) };
     #[cfg(unix)]
@@ -181,19 +191,22 @@ fn keep_access(replaced: &FileVolume, draft: &File) -> io::Result<()> {
         #[cfg(target_os = "linux")]
         keep_access_list(&replaced.path, draft)?;
     }
+    // The draft's earlier syncs covered only its data, and not its owner or permissions.
     draft.sync_all()
 }
 
-/// With an ACL, the group's bits are only its mask, and without it they would admit the group.
+/// Copies the POSIX ACL. With an ACL, the group bits of the mode are its mask, so copying the mode
+/// alone would grant them to the owning group.
 #[cfg(target_os = "linux")]
 fn keep_access_list(old: &Path, draft: &File) -> io::Result<()> {
     use rustix::fs::{XattrFlags, fremovexattr, fsetxattr, getxattr};
     use rustix::io::Errno;
     const NAME: &str = "system.posix_acl_access";
+    // Linux limits an extended attribute to 64 KiB.
     let mut list = vec![0; 64 << 10];
     let kept = match getxattr(old, NAME, &mut list[..]) {
         Ok(length) => fsetxattr(draft, NAME, &list[..length], XattrFlags::empty()),
-        // The draft may have got one from its directory.
+        // The old file has no ACL, but the draft may have inherited one from its directory.
         Err(Errno::NODATA) => fremovexattr(draft, NAME),
         Err(error) => Err(error),
     };
@@ -203,12 +216,15 @@ fn keep_access_list(old: &Path, draft: &File) -> io::Result<()> {
     }
 }
 
+/// An open file of the real filesystem.
 #[derive(Debug)]
 pub(in crate::storage) struct FileDisk {
     file: File,
     backend: OsFile,
-    /// A draft is written once, in bulk, and by one process.
+    /// Whether other processes may open the file. A draft or a temporary file is written by one
+    /// process, and needs neither locks nor reserved space.
     is_shared: bool,
+    /// Keeps `drop_ballast` from setting a stale length while another thread resizes the file.
     resizing: Mutex<()>,
     keeps_locks: AtomicBool,
 }
@@ -240,11 +256,13 @@ impl Disk for FileDisk {
 
     fn resize(&self, size: u64) -> io::Result<()> {
         let _one_at_a_time = lock(&self.resizing);
+        // The reserved blocks lie past the end of the file, so a new length consumes or frees them.
         self.file.set_len(size).inspect(|()| self.hold_ballast())
     }
 
     #[cfg(unix)]
     fn allocated_bytes(&self) -> io::Result<u64> {
+        // `st_blocks` counts units of 512 bytes, whatever the filesystem's block size.
         Ok(std::os::unix::fs::MetadataExt::blocks(&self.file.metadata()?) * 512)
     }
 
@@ -254,19 +272,23 @@ impl Disk for FileDisk {
         let flags = Flags::PUNCH_HOLE | Flags::KEEP_SIZE;
         match rustix::fs::fallocate(&self.file, flags, bytes.start, bytes.end - bytes.start) {
             Err(error @ rustix::io::Errno::IO) => Err(error.into()),
-            // A filesystem or a sandbox may refuse, and the blocks then simply stay.
+            // A filesystem or a sandbox may not allow holes. The blocks then stay allocated, which
+            // is harmless.
             Ok(()) | Err(_) => Ok(()),
         }
     }
 
     #[cfg(target_os = "linux")]
     fn free_bytes(&self) -> Option<u64> {
-        let room = rustix::fs::fstatvfs(&self.file).ok().filter(|it| it.f_blocks > 0)?;
-        // The blocks that are kept for root would let it in, but are meant for an administrator.
+        // A filesystem that reports no blocks at all does not know its free space.
+        let room = rustix::fs::fstatvfs(&self.file).ok().filter(|stats| stats.f_blocks > 0)?;
+        // Leave out the blocks reserved for root, even when running as root. They are meant for an
+        // administrator.
         Some(room.f_bavail.saturating_mul(room.f_frsize))
     }
 
-    /// The ballast is blocks past the end of the file.
+    /// Allocates blocks past the end of the file without changing its length. It does nothing on a
+    /// nearly full disk, where that would take the last of the space.
     #[cfg(target_os = "linux")]
     fn hold_ballast(&self) {
         use crate::storage::volume::BALLAST_BYTES;
@@ -285,6 +307,7 @@ impl Disk for FileDisk {
 
     fn drop_ballast(&self) {
         let _no_resize_meanwhile = lock(&self.resizing);
+        // Truncating to the current length frees the blocks allocated past the end.
         let _only_if_it_can = self.size().and_then(|size| self.file.set_len(size));
     }
 

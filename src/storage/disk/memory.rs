@@ -74,6 +74,8 @@ impl std::fmt::Debug for MemoryDisk {
     }
 }
 
+/// The range of `length` bytes at `offset`. It saturates, so that a huge offset is out of bounds
+/// instead of wrapping.
 fn span(offset: u64, length: usize) -> Range<usize> {
     let start = usize::try_from(offset).unwrap_or(usize::MAX);
     start..start.saturating_add(length)
@@ -104,6 +106,7 @@ impl Disk for MemoryDisk {
     fn resize(&self, size: u64) -> io::Result<()> {
         let (mut bytes, size) = (self.bytes(), span(size, 0).start);
         let more = size.saturating_sub(bytes.len());
+        // Report a failed allocation as an I/O error, where `resize` alone would abort.
         bytes.try_reserve_exact(more)?;
         bytes.resize(size, 0);
         Ok(())

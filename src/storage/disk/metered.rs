@@ -9,14 +9,14 @@ use std::{fmt, io};
 use crate::storage::volume::{Disk, Draft, Volume};
 use crate::sync::lock;
 
-/// A lock, since some 32-bit processors have no atomic of this width.
+/// The count of bytes written. It is a mutex because some 32-bit processors have no 64-bit atomics.
 pub(crate) type Written = Arc<Mutex<u64>>;
 
 /// A volume, a draft or a disk that adds what is written through it to a count.
 pub(crate) struct Metered<T>(pub T, pub Written);
 
 impl<T> Metered<T> {
-    fn disk_like_this(&self, disk: Arc<dyn Disk>) -> Arc<dyn Disk> {
+    fn metered(&self, disk: Arc<dyn Disk>) -> Arc<dyn Disk> {
         Arc::new(Metered(disk, self.1.clone()))
     }
 }
@@ -35,6 +35,7 @@ macro_rules! forward {
     )*};
 }
 
+// The lint catches a method that is not forwarded, and would silently get the trait's default.
 #[deny(clippy::missing_trait_methods)]
 impl Disk for Metered<Arc<dyn Disk>> {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
@@ -60,11 +61,11 @@ impl Disk for Metered<Arc<dyn Disk>> {
 #[deny(clippy::missing_trait_methods)]
 impl Volume for Metered<Arc<dyn Volume>> {
     fn open(&self, writable: bool) -> io::Result<Option<Arc<dyn Disk>>> {
-        Ok(self.0.open(writable)?.map(|disk| self.disk_like_this(disk)))
+        Ok(self.0.open(writable)?.map(|disk| self.metered(disk)))
     }
 
     fn open_apart(&self) -> io::Result<Option<Arc<dyn Disk>>> {
-        Ok(self.0.open_apart()?.map(|disk| self.disk_like_this(disk)))
+        Ok(self.0.open_apart()?.map(|disk| self.metered(disk)))
     }
 
     fn draft(&self) -> io::Result<Box<dyn Draft>> {
@@ -80,11 +81,11 @@ impl Volume for Metered<Arc<dyn Volume>> {
 #[deny(clippy::missing_trait_methods)]
 impl Draft for Metered<Box<dyn Draft>> {
     fn disk(&self) -> Arc<dyn Disk> {
-        self.disk_like_this(self.0.disk())
+        self.metered(self.0.disk())
     }
 
     fn open(&self) -> io::Result<Arc<dyn Disk>> {
-        self.0.open().map(|disk| self.disk_like_this(disk))
+        self.0.open().map(|disk| self.metered(disk))
     }
 
     fn publish(self: Box<Self>, replace: bool) -> io::Result<()> {

@@ -1,4 +1,5 @@
-//! The places where a file can be: a real filesystem, memory, or an overlay on another file.
+//! The implementations of `Disk` and `Volume`: a real filesystem, memory, a file that is already
+//! open, and wrappers that count writes or keep them in memory.
 
 pub(crate) mod filesystem;
 pub(crate) mod memory;

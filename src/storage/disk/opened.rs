@@ -1,6 +1,6 @@
-//! A file that is open already, as a volume.
+//! A file that is already open, presented as a volume, and the locks that keep other processes out
+//! of it.
 
-use std::fmt::Debug;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,34 +10,42 @@ use crate::error::{Error, Refusal, Result};
 use crate::storage::redb::os_file::OsFile;
 use crate::storage::volume::{Disk, Draft, Volume};
 
-/// The bytes that the journal locks to signal to readers. redb's own start after these.
+/// The bytes that the journal locks to signal to readers. redb's own lock bytes start after these.
 pub(in crate::storage) const SIGNAL_BYTES: Range<u64> = 1 << 61..1 << 62;
 
-/// It has no name to lose, so a database can be opened on it again, or before it is published.
+/// Whether locks can be kept from one database to the next. On other systems an open file cannot
+/// take a lock that it already holds.
+const CAN_KEEP_LOCKS: bool = cfg!(any(target_os = "linux", target_vendor = "apple"));
+
+/// The open handles of a store's file. They do not depend on its path, so a database can be
+/// reopened on them, or opened on a draft before it is published.
 #[derive(Debug, Clone)]
 pub(crate) struct OpenedFile {
     pub(in crate::storage) file: Arc<dyn Disk>,
-    pub(in crate::storage) apart: Arc<dyn Disk>,
+    /// A second handle for the journal, which gets its own write errors. See
+    /// [`Volume::open_apart`].
+    pub(in crate::storage) journal_file: Arc<dyn Disk>,
 }
 
 impl OpenedFile {
     pub fn new(file: Arc<dyn Disk>) -> Self {
-        Self { apart: file.clone(), file }
+        Self { journal_file: file.clone(), file }
     }
 
     pub fn of(volume: &dyn Volume) -> Result<Self> {
-        let (file, apart) =
+        let (file, journal_file) =
             volume.open(true)?.zip(volume.open_apart()?).ok_or(Error::refused(Refusal::Missing))?;
-        Ok(Self { file, apart })
+        Ok(Self { file, journal_file })
     }
 
     pub fn of_draft(draft: &dyn Draft) -> io::Result<Self> {
-        Ok(Self { file: draft.open()?, apart: draft.open()? })
+        Ok(Self { file: draft.open()?, journal_file: draft.open()? })
     }
 
-    /// Makes sure that nobody else has the file.
+    /// Makes sure that no other process has the file. Returns `None` if [`KeptLocks`] already holds
+    /// the writer's locks, in which case it only checks for readers.
     pub(in crate::storage) fn lock_unless_kept(&self) -> Result<Option<FileLock>> {
-        match self.file.keeps_locks().is_some_and(|it| it.load(SeqCst)) {
+        match self.file.keeps_locks().is_some_and(|keeps| keeps.load(SeqCst)) {
             true if self.is_in_use()? => Err(Error::refused(Refusal::Locked)),
             true => Ok(None),
             false => FileLock::new(&*self.file, false).map(Some),
@@ -46,10 +54,11 @@ impl OpenedFile {
 
     /// Whether another process or handle has any lock on the file.
     pub fn is_in_use(&self) -> io::Result<bool> {
-        // Only these systems can be asked, and on the others a writer's lock is the only one.
+        // Only some systems can be asked about locks. On the others, report the file as unused.
         let Some(file) = self.file.lockable().filter(|_| CAN_KEEP_LOCKS) else { return Ok(false) };
         let locks = OsFile::new(file)?;
-        // The store's own signals are locks of its other descriptor, and would look like somebody else's.
+        // Skip the signal bytes. The journal locks them through its own handle, so they would look
+        // like another process's locks.
         Ok(locks.is_locked(..SIGNAL_BYTES.start)? || locks.is_locked(SIGNAL_BYTES.end..)?)
     }
 }
@@ -60,7 +69,7 @@ impl Volume for OpenedFile {
     }
 
     fn open_apart(&self) -> io::Result<Option<Arc<dyn Disk>>> {
-        Ok(Some(self.apart.clone()))
+        Ok(Some(self.journal_file.clone()))
     }
 
     fn draft(&self) -> io::Result<Box<dyn Draft>> {
@@ -72,32 +81,30 @@ impl Volume for OpenedFile {
     }
 }
 
-/// Elsewhere a file cannot take a lock that it has already.
-const CAN_KEEP_LOCKS: bool = cfg!(any(target_os = "linux", target_vendor = "apple"));
-
 /// Keeps a file's locks while one database on it is closed and the next is opened.
 pub(crate) struct KeptLocks(Option<OpenedFile>);
 
 impl KeptLocks {
     pub fn new(file: &OpenedFile) -> Self {
-        file.file.keeps_locks().inspect(|it| it.store(CAN_KEEP_LOCKS, SeqCst));
+        file.file.keeps_locks().inspect(|keeps| keeps.store(CAN_KEEP_LOCKS, SeqCst));
         Self(Some(file.clone()))
     }
 
-    /// The database that is open on the file now has taken the same locks.
+    /// Ends the keeping without unlocking, because the newly opened database owns the same locks.
     pub fn hand_over(mut self) {
         self.0
             .take()
             .as_ref()
-            .and_then(|it| it.file.keeps_locks())
-            .inspect(|it| it.store(false, SeqCst));
+            .and_then(|opened| opened.file.keeps_locks())
+            .inspect(|keeps| keeps.store(false, SeqCst));
     }
 }
 
 impl Drop for KeptLocks {
     fn drop(&mut self) {
         let Some(OpenedFile { file, .. }) = &self.0 else { return };
-        if file.keeps_locks().is_some_and(|it| it.swap(false, SeqCst))
+        // No database took the locks over, so release them.
+        if file.keeps_locks().is_some_and(|keeps| keeps.swap(false, SeqCst))
             && let Some(Ok(file)) = file.lockable().map(OsFile::new)
         {
             let _released_with_the_file = file.unlock(..);
@@ -109,7 +116,7 @@ impl Drop for KeptLocks {
 pub(crate) struct FileLock(Option<OsFile>);
 
 impl FileLock {
-    /// It shuts out writers, and unless it is `shared` readers too.
+    /// Locks out writers, and readers too unless `shared`. It fails instead of waiting.
     pub fn new(file: &dyn Disk, shared: bool) -> Result<Self> {
         let Some(locks) = file.lockable().map(OsFile::new).transpose()? else {
             return Ok(Self(None));

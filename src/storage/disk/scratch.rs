@@ -12,6 +12,7 @@ use crate::sync::lock;
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
 
+/// A copy-on-write view of a file. The file itself is only read.
 pub(crate) struct Scratch {
     file: Arc<dyn Disk>,
     changes: Mutex<Changes>,
@@ -21,9 +22,11 @@ pub(crate) struct Scratch {
 }
 
 struct Changes {
+    /// The blocks that have been written, by their offset.
     blocks: BTreeMap<u64, Vec<u8>>,
     size: u64,
-    /// The file's own bytes count up to here.
+    /// The smallest size that the view has had. Past it, unwritten bytes read as zeros, as they
+    /// would after a truncation.
     kept: u64,
 }
 
@@ -34,7 +37,8 @@ impl Scratch {
         Self::locked(file, lock)
     }
 
-    /// As [`over`](Self::over), for a salvage: the file ends on a whole block, and what cannot be read is zeros.
+    /// As [`over`](Self::over), for a salvage: the file is padded to whole blocks, at least the two
+    /// of the superblock, and unreadable blocks read as zeros.
     pub fn for_salvage(file: Arc<dyn Disk>) -> Result<Self> {
         let scratch = Self { skips_unreadable: true, ..Self::over(file)? };
         scratch.resize(scratch.size()?.max(2 * BLOCK).next_multiple_of(BLOCK))?;
@@ -48,6 +52,7 @@ impl Scratch {
         Ok(Self { file, changes, skips_unreadable: false, _lock: lock })
     }
 
+    /// The current contents of the block at the offset `start`.
     fn block(&self, changes: &Changes, start: u64) -> io::Result<Vec<u8>> {
         if let Some(block) = changes.blocks.get(&start) {
             return Ok(block.clone());
@@ -63,7 +68,8 @@ impl Scratch {
     }
 }
 
-/// Cuts some bytes into blocks: where each starts, their part of it, and its part of them.
+/// Splits a range of bytes at block boundaries. Each item is a block's offset, the piece's range
+/// within that block, and its range within the caller's buffer.
 fn pieces(offset: u64, length: usize) -> impl Iterator<Item = (u64, Range<usize>, Range<usize>)> {
     let end = offset + length as u64;
     (offset - offset % BLOCK..end).step_by(BLOCK_BYTES).map(move |start| {

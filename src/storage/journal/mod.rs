@@ -1,7 +1,7 @@
-//! The journal: a ring of blocks in front of redb.
+//! The journal: a write-ahead log in a ring of blocks, in front of redb.
 //!
-//! A commit is one **record**, which is durable after one write and one sync. A **checkpoint** moves
-//! whole records into redb in one write transaction, and only then are their blocks reused.
+//! A commit is one **record**, which is durable after one write and one sync. A **checkpoint**
+//! moves whole records into redb in one write transaction, and only then are their blocks reused.
 
 pub(crate) mod replay;
 mod ring;
@@ -25,21 +25,26 @@ use super::volume::{Disk, is_out_of_room};
 use crate::error::{Error, Result};
 use crate::task::{Runner, Task};
 
-/// Kept free beside each record, for the marker that a recovery may add.
+/// The blocks kept free after each record, for the marker that a recovery may append.
 const MARKER_BLOCKS: u64 = 1;
 
 /// The writer's side of the journal.
 pub(super) struct Journal {
     ring: Arc<Ring>,
     settings: Settings,
-    /// redb as of `checkpointed` or later. It is dropped while redb moves its pages.
+    /// A snapshot of redb as of `checkpointed` or later. It is dropped whenever redb changes, so
+    /// that old pages can be freed, and taken again on demand.
     base: Option<Arc<Unpacked>>,
+    /// The commits between `checkpointed` and `end`.
     overlay: Overlay,
+    /// The ring's blocks before this position may be reused.
     checkpointed: Position,
+    /// Where the next record goes.
     end: Position,
     /// The checkpoint that is being written, and the position that it will reach.
     running: Option<(Position, Task<Result<()>>)>,
-    /// The checkpoint at open has failed, so none is started unasked.
+    /// The checkpoint at open has failed, so none is started automatically until an explicit one
+    /// succeeds.
     pub is_stalled: bool,
 }
 
@@ -51,7 +56,8 @@ pub(crate) struct Unsynced {
 }
 
 impl Unsynced {
-    /// It must end before the next commit is staged. After an error it may be durable all the same.
+    /// Writes the record and syncs it. This must return before the next commit is staged. After an
+    /// error the commit may or may not be durable.
     pub fn sync(self) -> Result<()> {
         Ok(self.ring.write(&self.write)?)
     }
@@ -63,9 +69,10 @@ pub(super) fn format_ring(file: &dyn Disk, shape: RingShape) -> io::Result<Edits
 }
 
 impl Journal {
-    /// Takes over a journal, and makes sure that all it has replayed is durable. The last record may
-    /// be cached bytes from a failed sync, so it goes into a checkpoint if `may_checkpoint`, and is
-    /// otherwise written again where it is.
+    /// Takes over a journal, and makes every replayed record durable.
+    ///
+    /// After a failed sync, the last record may exist only in the page cache. It goes into a
+    /// checkpoint if `may_checkpoint`, and is otherwise written again in place.
     pub fn recover(
         file: Arc<dyn Disk>,
         shape: RingShape,
@@ -88,11 +95,14 @@ impl Journal {
             journal.checkpoint(btree)?;
         } else if let Some(last) = replayed.records.last() {
             journal.ring.write(last)?;
+            // The marker proves to later readers that the record is durable. It is written only
+            // after the record has been synced.
             if !last.is_marker() && journal.free_blocks() > 0 {
                 let marker = journal.append(Arc::default());
                 journal.ring.write(&marker)?;
             }
         }
+        // This comes last, because readers trust the last record as soon as they see a writer.
         journal.ring.signals.announce_writer()?;
         Ok(journal)
     }
@@ -109,23 +119,33 @@ impl Journal {
     /// Adds a commit to what [`snapshot`](Self::snapshot) shows.
     pub fn stage(&mut self, btree: &Arc<Btree>, edits: &Edits) -> Result<Unsynced> {
         let half = u64::from(self.ring.shape.blocks / 2);
+        // A record may take half the ring at most. The first test avoids encoding edits that are
+        // clearly too large.
         let record = (edits.bytes() as u64 <= self.ring.shape.bytes()).then(|| edits.encode());
         let needed = |record: &Vec<u8>| u64::from(blocks_for(record.len())) + MARKER_BLOCKS;
         let record = record.filter(|record| needed(record) <= half);
-        if self.is_stalled && record.as_ref().is_none_or(|it| self.free_blocks() < needed(it)) {
+        // This commit would need a checkpoint, which is known to fail. Refuse it before anything is
+        // written.
+        if self.is_stalled
+            && record.as_ref().is_none_or(|record| self.free_blocks() < needed(record))
+        {
             return Err(Error::Full);
         }
         let Some(record) = record else {
-            return self.commit_past_the_ring(btree, edits);
+            return self.commit_oversized(btree, edits);
         };
 
+        // Collect a checkpoint that has finished, but wait for a running one only if the ring is
+        // full.
         let is_running = self.running.as_ref().is_some_and(|(_, task)| task.is_running());
         if !is_running || self.free_blocks() < needed(&record) {
-            self.finish_checkpoint().map_err(before_the_commit)?;
+            self.finish_checkpoint().map_err(checkpoint_error)?;
         }
         if self.free_blocks() < needed(&record) {
-            self.checkpoint(btree).map_err(before_the_commit)?;
+            self.checkpoint(btree).map_err(checkpoint_error)?;
         } else if self.free_blocks() <= half && self.running.is_none() && !self.is_stalled {
+            // Starting at half leaves the other half for the commits that arrive meanwhile. The
+            // checkpoint begins before this record is appended, so it holds only synced records.
             self.start_checkpoint(btree, self.settings.runner);
         }
 
@@ -146,16 +166,20 @@ impl Journal {
     /// Waits for the checkpoint that is being written, if there is one, and frees its blocks.
     pub fn finish_checkpoint(&mut self) -> Result<()> {
         let Some((position, task)) = self.running.take() else { return Ok(()) };
+        // On failure the overlay and `checkpointed` stay as they are, so no block is reused.
         task.finish()?;
         self.overlay.drop_through(position.number);
+        // The old snapshot lacks what has just left the overlay, so it must go too.
         (self.checkpointed, self.base) = (position, None);
         Ok(())
     }
 
-    /// Takes out of redb what the journal has cleared, ahead of the checkpoint that has no room yet.
-    /// No reader can tell, since the journal hides those records as long as it is replayed.
+    /// Applies only the journal's range deletions to redb, to free space for a checkpoint that does
+    /// not fit on the disk. Readers see no change, even after a crash, because the journal still
+    /// hides those records.
     pub fn clear_ahead(&mut self, btree: &Btree) -> Result<()> {
         let clears = self.overlay.to_clears();
+        // Deleting copies pages before it frees any, so give it the reserved space.
         if clears.touches(PACKED_TABLE) {
             btree.pages.file.drop_ballast();
         }
@@ -163,10 +187,13 @@ impl Journal {
         btree.commit(self.settings.packer, &clears, Edits::default())
     }
 
+    /// Drops the cached snapshot of redb, so that it holds no pages.
     pub fn release_snapshot(&mut self) {
         self.base = None;
     }
 
+    /// Starts writing the overlay into redb. The position is stored in the same transaction, so
+    /// after a crash replay starts exactly where redb's contents end.
     fn start_checkpoint(&mut self, btree: &Arc<Btree>, runner: Runner) {
         let (btree, overlay, position) = (btree.clone(), self.overlay.clone(), self.end);
         let packer = self.settings.packer;
@@ -174,16 +201,19 @@ impl Journal {
         self.running = Some((position, Task::start(runner, write)));
     }
 
-    /// A commit that is too large for the ring is a checkpoint by itself. It takes a number, and a
-    /// marker follows, so that a stale copy of redb's header would show as a hole.
-    fn commit_past_the_ring(&mut self, btree: &Arc<Btree>, edits: &Edits) -> Result<Unsynced> {
-        self.checkpoint(btree).map_err(before_the_commit)?;
+    /// Writes a commit that is too large for the ring straight to redb. It uses up a record number
+    /// and is followed by a marker, so that if redb's header ever reverts to a stale copy, replay
+    /// finds a hole and reports damage.
+    fn commit_oversized(&mut self, btree: &Arc<Btree>, edits: &Edits) -> Result<Unsynced> {
+        // Earlier commits must reach redb first, or the overlay would hide this newer one.
+        self.checkpoint(btree).map_err(checkpoint_error)?;
         self.end.number += 1;
         btree.commit(self.settings.packer, edits, self.end.to_edits())?;
         (self.checkpointed, self.base) = (self.end, None);
         Ok(Unsynced { write: self.append(Arc::default()), ring: self.ring.clone() })
     }
 
+    /// Assigns a record its place in the ring. Nothing is written yet.
     fn append(&mut self, record: Arc<[u8]>) -> RingWrite {
         debug_assert!(
             self.free_blocks() >= u64::from(blocks_for(record.len())),
@@ -199,9 +229,10 @@ impl Journal {
     }
 }
 
-/// A checkpoint has failed, and the commit that waited for it was never written. If that was for lack of
-/// room or for damage, the store can go on from its journal.
-fn before_the_commit(error: Error) -> Error {
+/// Classifies the error of a checkpoint that a commit was waiting for. The commit was never
+/// written, so after a full disk or damage the store can recover from its journal, and the outcome
+/// is not in doubt.
+fn checkpoint_error(error: Error) -> Error {
     match error {
         Error::Io(io) if is_out_of_room(&io) => Error::Recovering(Arc::new(Error::Io(io))),
         Error::Damaged(_) => Error::Recovering(Arc::new(error)),

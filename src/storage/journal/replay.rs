@@ -14,13 +14,19 @@ use crate::storage::volume::{BLOCK_BYTES, Disk};
 /// How often a reader starts again because a writer has overtaken it or been replaced.
 const READER_TRIES: usize = 64;
 
+/// The most bad blocks that are searched for a flipped bit. More than this points to other damage,
+/// and each search is slow.
+const MAX_CORRECTED_BLOCKS: usize = 4;
+
+/// A snapshot of redb, and the complete records in the ring that follow it.
 pub(in crate::storage) struct Replayed {
     pub base: BtreeSnapshot,
     pub checkpointed: Position,
     pub records: Vec<RingWrite>,
-    /// Something was written where the next record belongs, and is not whole.
+    /// The next record's place holds a partial or damaged write.
     pub is_torn: bool,
-    /// A later record is in the ring, so the next one had been durable and is lost.
+    /// The ring has a record beyond the next one. The next one must therefore have been durable,
+    /// and is lost.
     pub has_hole: bool,
 }
 
@@ -36,14 +42,17 @@ impl Replayed {
         }
     }
 
-    /// For the writer, who has the file to itself.
+    /// Replays for the writer, which has the file to itself, so a hole can only be damage.
     pub fn read(ring: RingShape, btree: &Btree) -> Result<Self> {
         let replayed = Self::scan(ring, btree)?;
         if replayed.has_hole { Err(replayed.damage()) } else { Ok(replayed) }
     }
 
-    /// For a reader, beside a writer or alone. It gets all that was answered before the call, and
-    /// nothing that is not durable. `None` means that only a writer can make the last record so.
+    /// Replays for a reader, with or without a running writer. The result has every commit
+    /// acknowledged before the call, and none that is not durable.
+    ///
+    /// Returns `None` if the last record may not be durable, which only a writer's recovery can
+    /// settle.
     pub fn read_durable(ring: RingShape, btree: &Btree) -> Result<Option<Self>> {
         let (file, mut hole_after) = (&*btree.pages.file, None);
         let signals = Signals::new(file.lockable())?;
@@ -51,7 +60,8 @@ impl Replayed {
             let had_writer = signals.has_writer()?;
             let mut replayed = Self::scan(ring, btree)?;
             if replayed.has_hole {
-                // A writer may have overtaken the read. Then the hole is filled by now.
+                // The ring is not read atomically, so a writer may have filled an earlier block
+                // after we passed it. Only a hole that is in the same place twice is damage.
                 if hole_after.replace(replayed.end()) == Some(replayed.end()) {
                     return Err(replayed.damage());
                 }
@@ -59,18 +69,24 @@ impl Replayed {
             }
             // A record is written only once its predecessor is durable, so only the last is in doubt.
             let Some(last) = replayed.records.last().filter(|last| !last.is_marker()) else {
+                // Beside a writer, a partial record is a write in progress and not a dropped
+                // commit.
                 replayed.is_torn &= !had_writer;
                 return Ok(Some(replayed));
             };
             replayed.is_torn = false;
+            // The writer is still syncing the record, or the sync has failed. Either way nobody has
+            // been told of this commit.
             if signals.is_hidden(last.label.number)? {
                 replayed.records.pop();
                 return Ok(Some(replayed));
             }
-            // If this is not the writer that wrote the record, its recovery has kept or dropped it.
+            // A running writer does not hide the record, so it is durable, unless that writer is a
+            // new one whose recovery dropped it. Reading the record again rules that out.
             if signals.has_writer()? && is_still_there(file, ring, last)? {
                 return Ok(Some(replayed));
             }
+            // If there was a writer at the start, it has gone or been replaced since, so try again.
             if !had_writer {
                 return Ok(None);
             }
@@ -82,23 +98,28 @@ impl Replayed {
         self.records.last().map_or(self.checkpointed, RingWrite::end)
     }
 
+    /// Builds the overlay of the replayed records.
     pub fn overlay(&self) -> Result<Overlay> {
         let mut overlay = Overlay::default();
-        self.records.iter().try_for_each(|it| overlay.apply(it.label.number, &it.record))?;
+        self.records
+            .iter()
+            .try_for_each(|write| overlay.apply(write.label.number, &write.record))?;
         Ok(overlay)
     }
 
     pub fn recovery(&self) -> Recovery {
         Recovery {
-            replayed_commits: self.records.iter().filter(|it| !it.is_marker()).count() as u64,
+            replayed_commits: self.records.iter().filter(|write| !write.is_marker()).count() as u64,
             dropped_last_commit: self.is_torn,
             ..Recovery::default()
         }
     }
 
-    /// The ring is read before redb. Whatever that later snapshot lacks cannot have been overwritten
-    /// in the ring yet, so a writer never laps the read.
+    /// Finds the records after the last checkpoint, and notes whether they end in a torn write or a
+    /// hole.
     pub fn scan(ring: RingShape, btree: &Btree) -> Result<Self> {
+        // Read the ring before taking the snapshot. Blocks are reused only after their checkpoint,
+        // so any record that the later snapshot lacks was not overwritten when we read it.
         let bytes = read_ring(&*btree.pages.file, ring)?;
         let base = btree.snapshot()?;
         let checkpointed = Position::load(&base)?;
@@ -119,10 +140,7 @@ impl Replayed {
     }
 }
 
-/// More blocks than this are never a matter of single bits, and searching each would take long.
-const MOST_FLIPPED_BLOCKS: usize = 4;
-
-/// Reads the ring, and undoes a flipped bit or two blocks that have changed places.
+/// Reads the ring, correcting single flipped bits and a pair of swapped blocks in memory.
 fn read_ring(file: &dyn Disk, ring: RingShape) -> Result<Vec<u8>> {
     let mut bytes = vec![0; ring.bytes() as usize];
     file.read(RING_OFFSET, &mut bytes)?;
@@ -131,15 +149,17 @@ fn read_ring(file: &dyn Disk, ring: RingShape) -> Result<Vec<u8>> {
     let bad = Vec::from_iter((0..blocks.len()).filter(|&slot| !is_sound(&blocks[slot], slot)));
     match bad[..] {
         [a, b] if is_sound(&blocks[a], b) && is_sound(&blocks[b], a) => blocks.swap(a, b),
-        _ if bad.len() <= MOST_FLIPPED_BLOCKS => {
-            bad.into_iter()
-                .for_each(|slot| _ = damage::undo(&mut blocks[slot], |it| is_sound(it, slot)));
+        _ if bad.len() <= MAX_CORRECTED_BLOCKS => {
+            bad.into_iter().for_each(|slot| {
+                _ = damage::correct_flipped_bit(&mut blocks[slot], |block| is_sound(block, slot))
+            });
         }
         _ => {}
     }
     Ok(bytes)
 }
 
+/// Decodes each block of the ring. One that fails its checksum is `None`.
 fn decode_ring(bytes: &[u8], ring: RingShape) -> Vec<Option<Block<'_>>> {
     bytes
         .chunks(BLOCK_BYTES)
@@ -148,16 +168,17 @@ fn decode_ring(bytes: &[u8], ring: RingShape) -> Vec<Option<Block<'_>>> {
         .collect()
 }
 
-/// As much of the start of each record after number `after` as can be read, in their order.
-pub(in crate::storage) fn remains(
+/// For a salvage: the readable prefix of each record after number `after`, in order.
+pub(in crate::storage) fn partial_records(
     file: &dyn Disk,
     ring: RingShape,
     after: u64,
 ) -> Result<Vec<Vec<u8>>> {
     let bytes = read_ring(file, ring)?;
     let mut blocks = Vec::from_iter(
-        decode_ring(&bytes, ring).into_iter().flatten().filter(|it| it.label.number > after),
+        decode_ring(&bytes, ring).into_iter().flatten().filter(|block| block.label.number > after),
     );
+    // A dropped commit and its replacement share a number, so group by the checksum too.
     blocks.sort_by_key(|block| (block.label.number, block.label.checksum, block.index));
     let record = |blocks: &[Block<'_>]| {
         let start = blocks.iter().zip(0..).take_while(|(block, index)| block.index == *index);
@@ -170,6 +191,7 @@ pub(in crate::storage) fn remains(
     Ok(blocks.chunk_by(|a, b| a.label == b.label).map(record).collect())
 }
 
+/// Assembles the record that follows the position `at`, if all its blocks are sound.
 fn record_at(at: Position, blocks: &[Option<Block<'_>>], ring: RingShape) -> Option<RingWrite> {
     let block = |index| blocks[at.slot(index, ring) as usize].as_ref();
     let label = block(0)?.label;
@@ -178,12 +200,17 @@ fn record_at(at: Position, blocks: &[Option<Block<'_>>], ring: RingShape) -> Opt
     }
     let mut record = Vec::new();
     for index in 0..blocks_for(label.length as usize) {
-        record.extend(block(index).filter(|it| (it.label, it.index) == (label, index))?.body);
+        record.extend(
+            block(index).filter(|block| (block.label, block.index) == (label, index))?.body,
+        );
     }
     let write = RingWrite::new(at, record.get(..label.length as usize)?.into());
+    // The checksum is chained from the previous record's, so this also rejects a leftover record
+    // that followed a different predecessor.
     (write.label == label).then_some(write)
 }
 
+/// Whether the file still holds every block of this record.
 fn is_still_there(file: &dyn Disk, ring: RingShape, write: &RingWrite) -> Result<bool> {
     let mut bytes = [0; BLOCK_BYTES];
     for index in 0..blocks_for(write.record.len()) {

@@ -1,7 +1,8 @@
-//! The ring: its blocks, the places between its records, and the write that makes a record durable.
+//! The ring: the format of its blocks, the positions between its records, and the write that makes
+//! a record durable.
 //!
-//! Every block carries a checksum, used or not. So a block that fails it was torn or damaged, and a sound one says which
-//! record it belongs to.
+//! Every block carries a checksum, whether it is used or not. A block that fails it was therefore
+//! torn or damaged, and a sound one says which record it belongs to.
 
 use std::io;
 use std::sync::Arc;
@@ -21,15 +22,24 @@ use crate::storage::volume::{BLOCK_BYTES, CAN_SHARE_FILES, Disk, sync_or_drop_ca
 const HEAD_BYTES: usize = 32;
 const BODY_BYTES: usize = BLOCK_BYTES - HEAD_BYTES;
 
-/// What all the blocks of one record say of it. Unused blocks belong to an empty record 0.
+/// The key in the meta table of the last checkpoint's [`Position`].
+const KEY: &[u8] = b"journal";
+
+/// A bound on a stored position that no real store reaches. Below it no count overflows, and each
+/// record number has a signal byte to lock.
+const POSITION_LIMIT: u64 = 1 << 56;
+
+/// Identifies a record, and is repeated in each of its blocks. Unused blocks belong to an empty
+/// record 0.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(in crate::storage) struct Label {
     pub number: u64,
-    /// Covers its body and its predecessor's checksum, so records fit together in one way only.
+    /// Covers the record's body and its predecessor's checksum, which chains the records together.
     pub checksum: u64,
     pub length: u32,
 }
 
+/// One block of the ring.
 pub(super) struct Block<'a> {
     pub label: Label,
     /// Its place in the record.
@@ -37,6 +47,7 @@ pub(super) struct Block<'a> {
     pub body: &'a [u8],
 }
 
+/// The blocks that a record of this length takes. Even an empty one takes a block.
 pub(super) fn blocks_for(length: usize) -> u32 {
     u32::try_from(length.div_ceil(BODY_BYTES).max(1)).unwrap_or(u32::MAX)
 }
@@ -48,9 +59,11 @@ impl<'a> Block<'a> {
         Self { label, index, body }
     }
 
-    /// The checksum covers the `slot`, so a sound block in the wrong place is damage too.
+    /// Encodes the block onto `out`. The checksum covers the `slot`, so a sound block in the wrong
+    /// place is damage too.
     pub fn append_to(&self, out: &mut Vec<u8>, ring: RingShape, slot: u32) {
         let start = out.len();
+        // Leave room for the block's checksum, which is filled in last.
         out.extend([0; 8]);
         out.extend(self.label.number.to_le_bytes());
         out.extend(self.label.checksum.to_le_bytes());
@@ -85,11 +98,7 @@ fn block_checksum(covered: &[u8], ring: RingShape, slot: u32) -> [u8; 8] {
     xxh3_64_with_seed(covered, ring.salt ^ u64::from(slot)).to_le_bytes()
 }
 
-const KEY: &[u8] = b"journal";
-/// No store gets this far, and below it no count overflows and each record has a byte to lock.
-const MOST: u64 = 1 << 56;
-
-/// Each checkpoint stores in redb the position that it has reached.
+/// A place between two records. Each checkpoint stores in redb the position that it has reached.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 pub(in crate::storage) struct Position {
     /// The number of the record before it. Records count from 1.
@@ -104,7 +113,7 @@ impl Position {
     pub fn load(snapshot: &BtreeSnapshot) -> Result<Self> {
         let decode = |value: &[u8]| frame::open_decoded::<Self, SMALL>(TableId::Meta, KEY, value);
         match snapshot.get(TableId::Meta, KEY, decode)? {
-            Some(position) if position.number.max(position.blocks) < MOST => Ok(position),
+            Some(position) if position.number.max(position.blocks) < POSITION_LIMIT => Ok(position),
             Some(_) => Err(frame::malformed(TableId::Meta, KEY)),
             None => Err(frame::damage(TableId::Meta, KEY, "is missing")),
         }
@@ -134,9 +143,10 @@ impl Position {
     }
 }
 
+/// The writer's handle on the ring.
 pub(super) struct Ring {
-    /// It is opened apart from redb's. Linux reports a failed write once for each open file, so a
-    /// checkpoint and a commit that shared one could take each other's error.
+    /// A handle separate from redb's. Linux reports a failed write once for each open file, so a
+    /// checkpoint and a commit that shared one could consume each other's error.
     file: Arc<dyn Disk>,
     pub shape: RingShape,
     pub signals: Signals,
@@ -151,10 +161,11 @@ impl Ring {
         })
     }
 
-    /// Writes every block of a new ring, so that no commit has the filesystem allocate one.
+    /// Writes every block of a new ring, so that no commit needs the filesystem to allocate one.
     pub fn format(file: &dyn Disk, shape: RingShape) -> io::Result<()> {
         let mut bytes = Vec::new();
-        // One at a time, or Linux caches them in large folios, in which each later write is slower.
+        // Write one block at a time. Otherwise Linux caches them in large folios, which makes each
+        // later write slower.
         for slot in 0..shape.blocks {
             bytes.clear();
             Block::of(Label::default(), &[], 0).append_to(&mut bytes, shape, slot);
@@ -163,7 +174,8 @@ impl Ring {
         Ok(())
     }
 
-    /// Makes one record durable. Its predecessor must be so already.
+    /// Writes and syncs one record. Its predecessor must already be durable, so that a crash can
+    /// tear only the last record.
     pub fn write(&self, write: &RingWrite) -> io::Result<()> {
         let RingWrite { at, label, record } = write;
         let blocks = blocks_for(record.len());
@@ -176,6 +188,8 @@ impl Ring {
         let to_the_end = (self.shape.blocks - first) as usize * BLOCK_BYTES;
         let (before_wrap, after_wrap) = bytes.split_at(to_the_end.min(bytes.len()));
 
+        // Other processes can read the record from the page cache before it is durable, so hide it
+        // first. Any error returns early and leaves it hidden.
         self.signals.hide(label.number)?;
         self.file.write(offset_of(first), before_wrap)?;
         if !after_wrap.is_empty() {

@@ -7,10 +7,11 @@ use std::io;
 use crate::storage::disk::opened::SIGNAL_BYTES;
 use crate::storage::redb::os_file::OsFile;
 
-/// Locked while a writer that has recovered the journal is running.
+/// The byte that is locked while a writer that has recovered the journal is running. Record `n`
+/// uses the byte `WRITER + n`, and records count from 1.
 const WRITER: u64 = SIGNAL_BYTES.start;
 
-/// Without a file to lock, there are no other processes to tell.
+/// The signal locks of one file. It is `None` if other processes cannot share the file.
 pub(in crate::storage) struct Signals(Option<OsFile>);
 
 impl Signals {
@@ -22,7 +23,8 @@ impl Signals {
         self.hide(0)
     }
 
-    /// The writer's byte goes first, so a record whose sync has failed is never shown beside it.
+    /// Releases all signals. The writer's byte goes first, because a reader that saw a writer and
+    /// no lock on the last record would trust a record whose sync has failed.
     pub fn withdraw_writer(&self) {
         let _released_with_the_file = self.show(0);
         self.0.iter().for_each(OsFile::unlock_own);
@@ -32,7 +34,7 @@ impl Signals {
         self.is_hidden(0)
     }
 
-    /// Called before a record is written. If its sync fails, it stays hidden.
+    /// Tells readers to ignore a record. It is called before the record is written.
     pub fn hide(&self, number: u64) -> io::Result<()> {
         let (Some(locks), byte) = (&self.0, WRITER + number) else { return Ok(()) };
         let is_locked = locks.try_lock(byte..=byte, false)?;
@@ -43,6 +45,7 @@ impl Signals {
         }
     }
 
+    /// Tells readers that a record is durable.
     pub fn show(&self, number: u64) -> io::Result<()> {
         let (Some(locks), byte) = (&self.0, WRITER + number) else { return Ok(()) };
         locks.unlock(byte..=byte)

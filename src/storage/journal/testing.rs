@@ -1,4 +1,5 @@
-//! Reads and writes records behind a store's back, for this project's tests and fuzzers.
+//! Reads and writes journal records directly, bypassing the store, for this project's tests and
+//! fuzzers.
 
 use super::replay::Replayed;
 use super::ring::{Ring, RingWrite};

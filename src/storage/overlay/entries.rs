@@ -1,4 +1,5 @@
-//! A sorted list of entries whose clones share all that neither has changed.
+//! A sorted list of entries in copy-on-write chunks, so that clones share whatever neither has
+//! changed.
 
 use std::cmp::Ordering;
 use std::ops::{Bound, Range};
@@ -8,15 +9,16 @@ use crate::error::Result;
 use crate::storage::edits::{EncodedEdit, Verb};
 use crate::storage::table::Keys;
 
-/// A change copies one chunk, and a clone copies a pointer to each.
+/// The most entries in a chunk. A change copies one chunk, and a clone copies a pointer to each.
 const CHUNK_ENTRIES: usize = 32;
 const PREFIX_BYTES: usize = 16;
 
 /// The latest edit to one key.
 #[derive(Clone)]
 pub(in crate::storage) struct OverlayEntry {
-    /// Decides most comparisons without a look at the record.
+    /// The key's first 16 bytes, which decide most comparisons without following `record`.
     prefix: u128,
+    /// The journal record that holds the edit. `key` and `value` are ranges of it.
     record: Arc<[u8]>,
     key: Range<u32>,
     value: Range<u32>,
@@ -52,18 +54,19 @@ impl OverlayEntry {
 
     fn compare(&self, prefix: u128, key: &[u8]) -> Ordering {
         self.prefix.cmp(&prefix).then_with(|| match self.key.len() {
-            // Then the prefixes are the whole keys, padded with zeros.
+            // Both keys fit in their prefixes, which are equal, so they differ only in trailing
+            // zeros.
             short @ ..=PREFIX_BYTES if key.len() <= PREFIX_BYTES => short.cmp(&key.len()),
             _ => self.key().cmp(key),
         })
     }
 }
 
-/// No chunk is empty.
+/// The entries in key order. No chunk is empty, so each has a first key to search by.
 #[derive(Clone, Default)]
 pub(super) struct Entries(Vec<Arc<Vec<OverlayEntry>>>);
 
-/// A chunk, and a place in it or at its end.
+/// The index of a chunk, and an index in it or just past its end.
 type Place = (usize, usize);
 
 impl Entries {
@@ -76,6 +79,7 @@ impl Entries {
     }
 
     pub fn insert(&mut self, entry: OverlayEntry) {
+        // New receipts always come last, and appending them needs no search or split.
         let last = self.0.last().and_then(|chunk| chunk.last());
         if last.is_none_or(|last| last.compare(entry.prefix, entry.key()).is_lt()) {
             return self.push(entry);
@@ -106,6 +110,7 @@ impl Entries {
     }
 
     pub fn remove(&mut self, keys: Keys<'_>) {
+        // Empty chunks are removed only afterwards, so that the indices stay valid.
         for (chunk, span) in self.spans(keys).collect::<Vec<_>>() {
             Arc::make_mut(&mut self.0[chunk]).drain(span);
         }

@@ -15,6 +15,7 @@ use super::table::{EVERY_KEY, Keys, Records, TableId, is_within};
 use crate::codec::StoredKey;
 use crate::error::{Error, Result};
 
+/// One layer of changes for each table that the journal has touched.
 #[derive(Clone, Default)]
 pub(super) struct Overlay([Option<Arc<Layer>>; TableId::ALL.len()]);
 
@@ -41,7 +42,7 @@ impl Overlay {
         Ok(())
     }
 
-    /// Lets go of the records up to this number, which a checkpoint has written.
+    /// Drops the changes of the records up to this number, which a checkpoint has written to redb.
     pub fn drop_through(&mut self, number: u64) {
         for slot in &mut self.0 {
             *slot = slot.as_ref().and_then(|layer| layer.after(number)).map(Arc::new);
@@ -65,7 +66,8 @@ impl Overlay {
     /// The size of the records that it adds.
     pub fn bytes(&self) -> u64 {
         let entries = self.layers().flat_map(|(_, layer)| layer.entries(EVERY_KEY));
-        let size = |it: &OverlayEntry| Some(it.key().len() + it.value()?.len() + RECORD_OVERHEAD);
+        let size =
+            |entry: &OverlayEntry| Some(entry.key().len() + entry.value()?.len() + RECORD_OVERHEAD);
         entries.filter_map(size).sum::<usize>() as u64
     }
 
@@ -74,14 +76,16 @@ impl Overlay {
     }
 }
 
+/// The journal's changes to one table.
 #[derive(Clone, Default)]
 pub(in crate::storage) struct Layer {
     entries: Entries,
-    /// Where redb's records no longer count. They ascend and do not overlap, and an entry inside
-    /// one is newer than it.
+    /// The ranges in which redb's records are deleted. They ascend and do not overlap. An entry
+    /// inside one was written after it, and so takes precedence.
     cleared: Arc<Vec<Cleared>>,
 }
 
+/// A deleted range of keys, from `start` up to but not including `end`.
 #[derive(Clone)]
 struct Cleared {
     start: StoredKey,
@@ -105,19 +109,21 @@ impl Layer {
     }
 
     pub fn is_cleared(&self, key: &[u8]) -> bool {
-        let next = self.cleared.partition_point(|it| &it.end[..] <= key);
-        self.cleared.get(next).is_some_and(|it| &it.start[..] <= key)
+        let next = self.cleared.partition_point(|range| &range.end[..] <= key);
+        self.cleared.get(next).is_some_and(|range| &range.start[..] <= key)
     }
 
     pub fn cleared(&self) -> impl Iterator<Item = Keys<'_>> {
-        self.cleared.iter().map(|it| (Included(&it.start[..]), Excluded(&it.end[..])))
+        self.cleared.iter().map(|range| (Included(&range.start[..]), Excluded(&range.end[..])))
     }
 
-    /// The parts of `keys` in which redb's records still count, in order.
+    /// The parts of `keys` that no cleared range covers, in order. Only there must redb be read.
     pub fn uncleared<'a>(&'a self, keys: Keys<'a>) -> impl DoubleEndedIterator<Item = Keys<'a>> {
-        let later = &self.cleared[self.cleared.partition_point(|it| is_before(&it.end, keys.0))..];
-        let within =
-            &later[..later.partition_point(|it| is_within((Bound::Unbounded, keys.1), &it.start))];
+        let later =
+            &self.cleared[self.cleared.partition_point(|range| is_before(&range.end, keys.0))..];
+        let within = &later
+            [..later.partition_point(|range| is_within((Bound::Unbounded, keys.1), &range.start))];
+        // There is one part before each cleared range, and one after the last.
         (0..=within.len()).filter_map(move |at| {
             let start =
                 at.checked_sub(1).map_or(keys.0, |before| Included(&within[before].end[..]));
@@ -134,31 +140,36 @@ impl Layer {
         self.entries.insert(entry);
     }
 
+    /// Deletes a range of keys, on behalf of the record with this number.
     pub fn clear(&mut self, start: &[u8], end: &[u8], number: u64) {
         if start >= end {
             return;
         }
         self.entries.remove((Included(start), Excluded(end)));
         let all = Arc::make_mut(&mut self.cleared);
-        let overlapping = all.partition_point(|it| &it.end[..] <= start)
-            ..all.partition_point(|it| &it.start[..] < end);
+        let overlapping = all.partition_point(|range| &range.end[..] <= start)
+            ..all.partition_point(|range| &range.start[..] < end);
         let (first, last) = (all[overlapping.clone()].first(), all[overlapping.clone()].last());
-        let below = first.filter(|it| &it.start[..] < start);
-        let above = last.filter(|it| &it.end[..] > end);
+        // The parts of older ranges that stick out keep their own record numbers. Merging them into
+        // the new range would keep them past their checkpoint, and they would then hide later
+        // writes that had reached redb.
+        let below = first.filter(|range| &range.start[..] < start);
+        let above = last.filter(|range| &range.end[..] > end);
         let pieces = [
-            below.map(|it| Cleared { end: start.into(), ..it.clone() }),
+            below.map(|range| Cleared { end: start.into(), ..range.clone() }),
             Some(Cleared { start: start.into(), end: end.into(), number }),
-            above.map(|it| Cleared { start: end.into(), ..it.clone() }),
+            above.map(|range| Cleared { start: end.into(), ..range.clone() }),
         ];
         all.splice(overlapping, pieces.into_iter().flatten());
     }
 
-    /// What the records after `number` have done, if anything.
+    /// The changes made by the records after `number`, or `None` if there are none.
     pub fn after(&self, number: u64) -> Option<Self> {
         let mut entries = Entries::default();
         let newer = self.entries(EVERY_KEY).filter(|entry| entry.number > number);
         newer.for_each(|entry| entries.push(entry.clone()));
-        let cleared = Vec::from_iter(self.cleared.iter().filter(|it| it.number > number).cloned());
+        let cleared =
+            Vec::from_iter(self.cleared.iter().filter(|range| range.number > number).cloned());
         (!entries.is_empty() || !cleared.is_empty())
             .then(|| Self { entries, cleared: Arc::new(cleared) })
     }
@@ -170,6 +181,7 @@ impl Layer {
     }
 
     pub fn add_edits(&self, table: TableId, edits: &mut Edits) {
+        // The clears come first, because an entry inside a cleared range is newer than it.
         self.add_clears(table, edits);
         let (mut puts, mut fills) = (Records::default(), Records::default());
         for entry in self.entries(EVERY_KEY) {

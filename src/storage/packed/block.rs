@@ -1,7 +1,7 @@
-//! One block: the rows of some neighbouring records, compressed and framed.
+//! One block: the rows of consecutive receipts, compressed and framed. This file also decides where
+//! to cut blocks so that they fill redb's pages.
 
 use std::borrow::Cow;
-use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
 use super::{Numbered, PACKED_TABLE, PackedRows, Packer};
@@ -14,16 +14,21 @@ use crate::storage::volume::BLOCK_BYTES;
 
 const KEY_BYTES: usize = 18;
 const MAX_RECORDS: usize = 256;
-/// redb's own bytes in a leaf of one record, the key, the frame and the block's head.
+/// What a block's page holds besides the rows: redb's 12 bytes in a leaf of one record, the key,
+/// the frame's 5 bytes, the compression method, and the numbers of the head.
 const OVERHEAD_BYTES: usize = 12 + KEY_BYTES + 5 + 1 + 4 * HEAD_NUMBERS;
-/// The length of the rows, and three numbers of the tally. The key has the fourth.
+/// The head has the length of the rows and three numbers of the tally. The tally's fourth, the
+/// count, is in the key.
 const HEAD_NUMBERS: usize = 4;
 /// redb gives a value a power of two of pages. A block takes the fewest that it can fill.
 const PAGE_COUNTS: [usize; 5] = [1, 2, 4, 8, 16];
+/// The share of its pages that a block should fill.
 const WELL_FILLED: f64 = 0.9;
-/// So that reading one receipt never means decompressing many pages of others.
-const BEST_RATIO: f64 = 0.25;
+/// The lowest compression ratio that a block is sized for, so that reading one receipt never means
+/// decompressing many pages of others.
+const MIN_RATIO: f64 = 0.25;
 
+// The compression methods, as stored in a block's first byte.
 const PLAIN: u8 = 0;
 const LZ4: u8 = 1;
 
@@ -50,6 +55,8 @@ impl BlockKey {
             let (first, count) = rest.split_first_chunk()?;
             let (last, first) = (u64::from_be_bytes(*last), u64::from_be_bytes(*first));
             let count = u16::from_be_bytes(count.try_into().ok()?);
+            // A block has at least one record, and no more than it has positions. It may have
+            // fewer, where receipts have been retired.
             let fits = u64::from(count.checked_sub(1)?) <= last.checked_sub(first)?;
             (fits && usize::from(count) <= MAX_RECORDS).then_some(Self { last, first, count })
         };
@@ -85,7 +92,8 @@ pub(crate) fn try_unpack(
     let length = usize::try_from(length).ok()?;
     let rows = match method {
         PLAIN => Cow::Borrowed(stored),
-        // LZ4 cannot shrink anything further than this, so a false length asks for little memory.
+        // LZ4 never compresses by more than 256 to 1, so a false length cannot cause a large
+        // allocation.
         LZ4 if length <= LARGE && length / 256 <= stored.len() => {
             Cow::Owned(lz4_flex::block::decompress(stored, length).ok()?)
         }
@@ -95,6 +103,7 @@ pub(crate) fn try_unpack(
     let expected = if is_whole { key.count.into() } else { 1 };
     let mut records = Records::with_capacity(expected, expected * 256);
     (packer.unpack)(&rows, key.first, wanted, &mut records)?;
+    // The key can be checked against the records only if all of them were unpacked.
     let agrees = records.len() == usize::from(key.count)
         && records.get(records.len() - 1).0 == key.last.to_be_bytes();
     (rows.len() == length && (agrees || !is_whole)).then_some(records)
@@ -109,8 +118,13 @@ pub(super) fn unpack(
     wanted: RangeInclusive<u64>,
 ) -> Records {
     try_unpack(packer, key, value, wanted.clone()).unwrap_or_else(|| {
+        // The key gives the count but not which positions were skipped, so assume that the records
+        // are the last ones of its range.
         let positions = key.last - u64::from(key.count - 1)..=key.last;
-        positions.filter(|it| wanted.contains(it)).map(|it| (it.to_be_bytes(), [])).collect()
+        positions
+            .filter(|position| wanted.contains(position))
+            .map(|position| (position.to_be_bytes(), []))
+            .collect()
     })
 }
 
@@ -130,11 +144,14 @@ pub(crate) fn pack(packer: Packer, mut records: &[Numbered<'_>], total: &mut Log
     blocks
 }
 
-/// Returns the tally of the records that the block takes, and its body.
+/// Packs the next block, and returns the tally of the records that it takes and its body.
+///
+/// The compressed size is not known in advance, so the block is sized by the guess in `ratio`, and
+/// packed again if that was wrong. `ratio` is left as the guess for the next block.
 fn next_block(packer: Packer, records: &[Numbered<'_>], ratio: &mut f64) -> (LogTally, Vec<u8>) {
     let mut may_grow = true;
     loop {
-        let (rows, count, room) = choose(packer, records, *ratio);
+        let (rows, count, room) = choose_size(packer, records, *ratio);
         let (tally, rows) = (rows.tallies[count - 1], &rows.bytes[..rows.ends[count - 1]]);
         let compressed = lz4_flex::block::compress(rows);
         // A small gain is not worth decompressing for at each read.
@@ -142,11 +159,15 @@ fn next_block(packer: Packer, records: &[Numbered<'_>], ratio: &mut f64) -> (Log
         let (method, stored) = if is_worth_it { (LZ4, &compressed[..]) } else { (PLAIN, rows) };
 
         let guessed = *ratio;
+        // Aim 1.5% low, so that a slightly worse ratio next time does not overflow the pages.
         let margin = if is_worth_it { 1.015 } else { 1.0 };
-        *ratio = (stored.len() as f64 / rows.len() as f64 * margin).max(BEST_RATIO);
+        *ratio = (stored.len() as f64 / rows.len() as f64 * margin).max(MIN_RATIO);
         if stored.len() > room && count > 1 {
+            // The block overflows. Raising the guess by at least 1% on each try, and never growing
+            // again, makes sure that the loop ends.
             (*ratio, may_grow) = (ratio.max(guessed * 1.01), false);
         } else if may_grow && count < records.len() && *ratio < guessed * WELL_FILLED {
+            // The rows compressed much better than guessed, so try once more with more of them.
             may_grow = false;
         } else {
             let head =
@@ -157,14 +178,16 @@ fn next_block(packer: Packer, records: &[Numbered<'_>], ratio: &mut f64) -> (Log
     }
 }
 
-/// Picks the size of a block. Returns rows, how many of them should fit, and the room for them.
-fn choose(packer: Packer, records: &[Numbered<'_>], ratio: f64) -> (PackedRows, usize, usize) {
+/// Picks the fewest pages that the records would fill well at this compression `ratio`. Returns the
+/// rows, how many of them should fit, and the bytes available for them.
+fn choose_size(packer: Packer, records: &[Numbered<'_>], ratio: f64) -> (PackedRows, usize, usize) {
     let mut chosen = Default::default();
     for room in PAGE_COUNTS.map(|pages| pages * BLOCK_BYTES - OVERHEAD_BYTES) {
         let limit = (room as f64 / ratio) as usize;
         let rows = (packer.pack)(records, limit);
         let count = rows.ends.partition_point(|&end| end <= limit);
         let filled = count.checked_sub(1).map_or(0, |last| rows.ends[last]);
+        // A block takes at least one record, even if that overflows the largest size.
         chosen = (rows, count.max(1), room);
         if count == records.len() || filled as f64 >= limit as f64 * WELL_FILLED {
             break;

@@ -7,7 +7,6 @@ pub(crate) mod block;
 pub(crate) mod read;
 pub(crate) mod write;
 
-use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
 use super::table::{Records, TableId};
@@ -19,19 +18,20 @@ pub(super) const PACKED_TABLE: TableId = TableId::Log;
 /// A position, and the value stored there.
 pub(crate) type Numbered<'a> = (u64, &'a [u8]);
 
-/// Knows the fields of the records, and so can write each as a short **row** that tells only how
-/// it differs from the one before.
+/// The functions that know a receipt's fields, supplied by the layer above. They write each receipt
+/// as a short **row** that holds only how it differs from the one before.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Packer {
-    /// Writes rows from the first record on, until they are longer than a limit or there are no more.
+    /// Writes rows from the first record on, until they exceed a limit in bytes or the records end.
     pub pack: fn(&[Numbered<'_>], usize) -> PackedRows,
-    /// Adds the records in a range of positions to a list, from rows that start at a position.
-    /// Returns `None` if the rows are malformed.
+    /// Given rows and the position of the first, appends the records in a range of positions to a
+    /// list. Returns `None` if the rows are malformed.
     pub unpack: fn(&[u8], u64, RangeInclusive<u64>, &mut Records) -> Option<()>,
     /// Whether a record is a compact receipt.
     pub is_compact: fn(Numbered<'_>) -> bool,
 }
 
+/// The rows of one block before compression. They can be cut after any row.
 #[derive(Default)]
 pub(crate) struct PackedRows {
     pub bytes: Vec<u8>,

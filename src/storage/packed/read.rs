@@ -10,6 +10,8 @@ use crate::storage::table::{End, Keys, Scan, Visit, is_within, position_near};
 /// Walks the blocks as redb holds them.
 pub(in crate::storage) type WalkBlocks<'a> = &'a dyn Fn(Keys<'_>, End, Visit<'_>) -> Result<Scan>;
 
+/// Visits the single records under `keys`, in order from one end, unpacking each block that may
+/// hold any.
 pub(in crate::storage) fn walk_blocks(
     packer: Packer,
     blocks: WalkBlocks<'_>,
@@ -23,7 +25,8 @@ pub(in crate::storage) fn walk_blocks(
     };
     let (low, high) = (position(keys.0, 0), position(keys.1, u64::MAX));
 
-    // The block that holds `high` sorts after it, so a walk from that end has to find it first.
+    // Blocks sort by their last position, so the one that holds `high` sorts after it. A backward
+    // walk has to find that block first, and start there.
     let mut top = None;
     if from == End::Last {
         blocks((Included(&high.to_be_bytes()), Unbounded), End::First, &mut |key, _| {
@@ -31,6 +34,8 @@ pub(in crate::storage) fn walk_blocks(
             Ok(Scan::Stop)
         })?;
     }
+    // The walk over blocks also stops at the end of the range, so track separately whether the
+    // visitor asked to stop.
     let mut ended = Scan::Continue;
     let span = (Included(&low.to_be_bytes()[..]), top.as_deref().map_or(Unbounded, Included));
     blocks(span, from, &mut |key, value| {

@@ -15,10 +15,11 @@ use crate::storage::totals::{LogTally, Total as _};
 /// A block this small is packed again with the records that follow it.
 const SMALL_BLOCK_BYTES: usize = 3 << 10;
 
-/// Changes this close together are packed together, so that they leave no small blocks between.
-const NEAR: u64 = 256;
+/// Changes within this many positions of each other are packed together, so that they leave no
+/// small blocks between them.
+const MERGE_DISTANCE: u64 = 256;
 
-/// The net result of some edits.
+/// The net effect of some edits on the log. A record takes precedence over a cleared range.
 #[derive(Default)]
 struct Changes<'a> {
     cleared: Vec<Range<u64>>,
@@ -38,6 +39,7 @@ impl<'a> Changes<'a> {
                 Verb::Remove => start.saturating_add(1),
                 Verb::Clear => position_near(value).max(start),
             };
+            // A deletion cancels the earlier puts in its range.
             let mut later = changes.records.split_off(&start);
             changes.records.append(&mut later.split_off(&end));
             changes.cleared.push(start..end);
@@ -46,18 +48,20 @@ impl<'a> Changes<'a> {
         changes
     }
 
-    /// The stretches of the log that have to be packed again.
+    /// The ranges of the log that have to be packed again.
     fn spans(&self) -> Vec<Range<u64>> {
         let records = self.records.keys().map(|&at| at..at.saturating_add(1));
-        merged(records.chain(self.cleared.clone()).collect(), NEAR)
+        merged(records.chain(self.cleared.clone()).collect(), MERGE_DISTANCE)
     }
 
+    /// Whether every position from `first` to `last`, inclusive, is cleared.
     fn clears(&self, first: u64, last: u64) -> bool {
         let next = self.cleared.partition_point(|span| span.end <= last);
         self.cleared.get(next).is_some_and(|span| span.start <= first)
     }
 }
 
+/// Sorts the spans, and joins those that are at most `slack` apart.
 fn merged(mut spans: Vec<Range<u64>>, slack: u64) -> Vec<Range<u64>> {
     spans.retain(|span| !span.is_empty());
     spans.sort_by_key(|span| span.start);
@@ -78,7 +82,7 @@ struct Stretch {
     old_tally: LogTally,
 }
 
-/// Returns the edits of blocks, and brings `total` up to date.
+/// Translates the log's part of `edits` into edits of blocks, and brings `total` up to date.
 pub(in crate::storage) fn repack(
     packer: Packer,
     blocks: WalkBlocks<'_>,
@@ -86,23 +90,29 @@ pub(in crate::storage) fn repack(
     total: &mut LogTally,
 ) -> Result<Edits> {
     let changes = Changes::of(edits);
+    // First find the old blocks that each span of changes touches.
     let mut stretches = Vec::<Stretch>::new();
     for span in changes.spans() {
         let mut stretch = Stretch { positions: span.clone(), ..Stretch::default() };
         let mut take = |key: BlockKey, value: &[u8]| {
             // One sparse block may reach into two spans, which are then one stretch.
-            if let Some(mut earlier) = stretches.pop_if(|it| it.old_blocks.last() == Some(&key)) {
+            if let Some(mut earlier) =
+                stretches.pop_if(|previous| previous.old_blocks.last() == Some(&key))
+            {
                 earlier.positions.end = span.end;
                 stretch = earlier;
                 return;
             }
             stretch.old_blocks.push(key);
             stretch.old_tally.add(block::tally(key, value));
+            // A block that is cleared entirely, as most are in a sweep, need not be decompressed.
             if !changes.clears(key.first, key.last) {
                 stretch.old_records.push(block::unpack(packer, key, value, 0..=u64::MAX));
             }
         };
         let start = span.start.to_be_bytes();
+        // Take in the preceding block if it is small, or each checkpoint would leave a part-filled
+        // block behind.
         blocks((Unbounded, Excluded(&start)), End::Last, &mut |key, value| {
             if value.len() < SMALL_BLOCK_BYTES {
                 take(BlockKey::decode(key)?, value);
@@ -119,6 +129,8 @@ pub(in crate::storage) fn repack(
         stretches.push(stretch);
     }
 
+    // Then replace each stretch's old blocks with new ones, packed from its surviving and new
+    // records.
     let (mut block_edits, mut fills) = (Edits::default(), Vec::new());
     for Stretch { positions, old_blocks, old_records, old_tally } in &stretches {
         total.subtract(*old_tally);
@@ -137,6 +149,7 @@ pub(in crate::storage) fn repack(
         }
         fills.push(block::pack(packer, &records, total));
     }
+    // The fills come after all the clears, so that no clear can remove a new block.
     fills.into_iter().for_each(|blocks| block_edits.fill(PACKED_TABLE, blocks));
     Ok(block_edits)
 }

@@ -1,6 +1,5 @@
-//! Puts a [`Disk`] under redb.
+//! Adapts a [`Disk`] to redb's storage backend, and checks each page that redb reads.
 
-use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range};
 use std::sync::atomic::Ordering::SeqCst;
@@ -20,7 +19,7 @@ type Result<T> = std::result::Result<T, BackendError>;
 #[derive(Debug, Clone)]
 pub(crate) struct PageFile {
     pub file: Arc<dyn Disk>,
-    /// To redb this looks like a whole file of its own.
+    /// The part of `file` that redb sees, as if it were a whole file.
     pub disk: Arc<dyn Disk>,
     pub alarms: Arc<Alarms>,
 }
@@ -31,18 +30,21 @@ impl PageFile {
     }
 }
 
+/// The backend through which redb does all its I/O.
 #[derive(Debug)]
 pub(in crate::storage) struct Backend {
     disk: Arc<dyn Disk>,
     file: Arc<dyn Disk>,
-    /// A backend that does not forward the lock methods would run unlocked.
+    /// Takes redb's file locks, which a custom backend must forward or run unlocked. It is `None`
+    /// if other processes cannot reach the file.
     locks: Option<FileBackend>,
     alarms: Arc<Alarms>,
     pub recent_writes: RecentWrites,
     pub checker: Arc<PageChecker>,
 }
 
-/// What redb has written since it last wrote its header. While this is locked it writes nothing.
+/// The byte ranges that redb has written since it last wrote its header. Holding this lock blocks
+/// its writes.
 pub(in crate::storage) type RecentWrites = Arc<Mutex<Vec<Range<u64>>>>;
 
 impl Backend {
@@ -53,13 +55,13 @@ impl Backend {
             file: pages.file.clone(),
             locks: file.map(FileBackend::new),
             alarms: pages.alarms.clone(),
-
             recent_writes: RecentWrites::default(),
             checker: Arc::default(),
         })
     }
 
-    fn watched<T>(&self, done: io::Result<T>) -> Result<T> {
+    /// Passes on the result of an I/O call, and raises the failure alarm if it is an error.
+    fn alarm_on_error<T>(&self, done: io::Result<T>) -> Result<T> {
         Ok(done.inspect_err(|_| self.alarms.failure.raise())?)
     }
 
@@ -78,17 +80,20 @@ macro_rules! forward_locks {
 
 impl StorageBackend for Backend {
     fn len(&self) -> Result<u64> {
-        self.watched(self.disk.size())
+        self.alarm_on_error(self.disk.size())
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         match self.disk.read(offset, out) {
-            // After an error redb would refuse every later read.
+            // A page past the end of the file is damage to that page only. Return zeros, since
+            // after an I/O error redb would refuse every later read.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof && offset > 0 => out.fill(0),
-            read => self.watched(read)?,
+            read => self.alarm_on_error(read)?,
         }
         match self.checker.check(offset, out) {
             Checked::Sound => {}
+            // Write the corrected page back if possible. That fails on a read-only file, where the
+            // next read corrects it again.
             Checked::Corrected => drop(self.disk.write(offset, out)),
             // Return zeros, which redb cannot mistake for a valid page.
             Checked::Damaged => {
@@ -106,19 +111,21 @@ impl StorageBackend for Backend {
         }
         recent.push(offset..offset.saturating_add(data.len() as u64));
         self.checker.note_write(offset, data);
-        self.watched(self.disk.write(offset, data))
+        self.alarm_on_error(self.disk.write(offset, data))
     }
 
     fn set_len(&self, len: u64) -> Result<()> {
-        self.watched(self.disk.resize(len))
+        self.alarm_on_error(self.disk.resize(len))
     }
 
     fn sync_data(&self) -> Result<()> {
-        self.watched(sync_or_drop_cache(&*self.disk))
+        self.alarm_on_error(sync_or_drop_cache(&*self.disk))
     }
 
     fn close(&self) -> Result<()> {
-        let is_kept = self.file.keeps_locks().is_some_and(|it| it.load(SeqCst));
+        // During a reopen the locks stay, so that no other process can take the file. See
+        // `KeptLocks`.
+        let is_kept = self.file.keeps_locks().is_some_and(|keeps| keeps.load(SeqCst));
         self.locks.as_ref().filter(|_| !is_kept).map_or(Ok(()), FileBackend::close)
     }
 

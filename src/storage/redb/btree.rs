@@ -1,21 +1,26 @@
-//! The redb database inside a file: opens it, commits to it and closes it.
+//! The redb database inside a file: opens and closes it, and applies edits to it in write
+//! transactions.
 
+use std::ops::Bound;
 use std::sync::Arc;
 
-use redb::{Builder, CompactionMode, ConcurrencyMode, DatabaseError, ReadableDatabase};
+use redb::{
+    Builder, CompactionMode, ConcurrencyMode, CursorError, DatabaseError, ReadableDatabase,
+    WriteTransaction,
+};
 
 use super::backend::{Backend, PageFile, RecentWrites};
 use super::failure::guarded;
 use super::pages::checker::PageChecker;
 use super::snapshot::{BtreeSnapshot, FOUND_TABLE, definition};
 use crate::error::{Error, Result};
-use crate::storage::edits::Edits;
+use crate::storage::edits::{Edit, Edits};
 use crate::storage::packed::block::BlockKey;
 use crate::storage::packed::read::WalkBlocks;
 use crate::storage::packed::write::repack;
 use crate::storage::packed::{PACKED_TABLE, Packer, block};
 use crate::storage::settings::Settings;
-use crate::storage::table::{EVERY_KEY, End, Scan, TableId};
+use crate::storage::table::{EVERY_KEY, End, Records, Scan, TableId};
 use crate::storage::totals::{Tally, Total as _, Totals};
 use crate::storage::volume::CAN_SHARE_FILES;
 
@@ -24,9 +29,11 @@ enum Handle {
     ReadOnly(redb::ReadOnlyDatabase),
 }
 
-/// Closing commits, which on a damaged file can panic, so dropping this closes under the guard.
+/// An open redb database. Closing it commits, which can panic on a damaged file, so `Drop` closes
+/// it under the panic guard.
 pub(crate) struct Btree {
     handle: Option<Handle>,
+    /// Each snapshot holds a clone, so the reference count says how many are open.
     snapshots: Arc<()>,
     pub(in crate::storage) recent_writes: RecentWrites,
     checker: Arc<PageChecker>,
@@ -36,6 +43,7 @@ pub(crate) struct Btree {
 fn builder(pages: &PageFile, settings: Settings) -> Builder {
     let mut builder = Builder::new();
     builder.set_cache_size(settings.cache_bytes).set_check_integrity_on_open(settings.check_pages);
+    // This mode lets readers in other processes open the file beside the writer.
     if CAN_SHARE_FILES && pages.file.lockable().is_some() {
         builder.set_concurrency_mode(ConcurrencyMode::SingleWriter);
     }
@@ -46,7 +54,8 @@ impl Btree {
     /// Changes nothing, and returns `None` if a crash has left the file to be recovered.
     pub fn open_read_only(pages: &PageFile, settings: Settings) -> Result<Option<Self>> {
         // A power cut during recovery can leave a file that is marked clean and still names its
-        // torn commit. redb would check that commit, and call the file corrupt.
+        // torn commit. redb's full check would call that file corrupt, so first find out without
+        // the check whether it needs recovery.
         let unchecked = Settings { check_pages: false, ..settings };
         if settings.check_pages && Self::open_read_only(pages, unchecked)?.is_none() {
             return Ok(None);
@@ -56,21 +65,25 @@ impl Btree {
         checker.start(&*pages.disk)?;
         let opened =
             guarded(|| match builder(pages, settings).open_read_only_with_backend(backend) {
+                // This is how redb says that the file needs recovery, which a reader cannot do.
                 Err(DatabaseError::RepairAborted) => Ok(None),
                 opened => Ok(Some(Handle::ReadOnly(opened?))),
             })?;
         Ok(opened.map(|handle| Self::new(handle, pages, RecentWrites::default(), checker)))
     }
 
-    /// Recovers the file if need be, and starts afresh if it is empty.
+    /// Opens the database for writing. redb recovers it if need be, and initialises it if it is
+    /// empty.
     pub fn open(pages: &PageFile, settings: Settings) -> Result<Self> {
         let backend = Backend::new(pages)?;
         let (recent_writes, checker) = (backend.recent_writes.clone(), backend.checker.clone());
         checker.start(&*pages.disk)?;
         let database = guarded(|| Ok(builder(pages, settings).create_with_backend(backend)?))?;
-        // Recovery may have gone back by one commit, whose torn pages are no damage.
+        // Recovery may have rolled back one commit. Its torn pages raised the alarm but are not
+        // damage.
         pages.alarms.damage.clear();
         let btree = Self::new(Handle::Writable(database), pages, recent_writes, checker);
+        // For the same reason the roots may have changed, so learn them again.
         btree.checker.start(&*pages.disk)?;
         Ok(btree)
     }
@@ -105,6 +118,7 @@ impl Btree {
             Some(Handle::ReadOnly(database)) => Ok(database.begin_read()?),
             None => Err(redb::Error::DatabaseClosed),
         })?;
+        // A writer in another process may have reused pages, which makes the known checksums stale.
         if !self.is_writable() {
             self.checker.stop_if_written(&*self.pages.disk)?;
         }
@@ -122,14 +136,15 @@ impl Btree {
         })
     }
 
-    /// Applies the edits, and some `extra` ones outside the log, in one write transaction, and returns once that is durable.
-    /// After an error it may be durable all the same.
+    /// Applies `edits`, and some `extra` ones outside the log and the rows, in one write
+    /// transaction, and returns once that is durable. After an error it may or may not be durable.
     pub(in crate::storage) fn commit(
         &self,
         packer: Packer,
         edits: &Edits,
         extra: Edits,
     ) -> Result<()> {
+        // Only the log needs packing, and only the log and the rows have totals.
         if !edits.touches(PACKED_TABLE) && !edits.touches(TableId::Rows) {
             return self.write(|transaction| {
                 edits.apply(transaction).and_then(|()| extra.apply(transaction))
@@ -150,12 +165,14 @@ impl Btree {
                     _ => edits.apply_to(table_id, transaction, &mut Tally::default())?,
                 }
             }
+            // The totals commit with the records that they count, so a crash cannot separate them.
             totals.to_edits().apply(transaction)?;
             extra.apply(transaction)
         })
     }
 
-    /// Commits nothing, which makes redb free the pages that no snapshot needs any more, and save its map of free pages.
+    /// Commits an empty transaction, which makes redb free the pages that no snapshot needs and
+    /// save its map of free pages.
     pub(in crate::storage) fn record_allocation(&self) -> Result<()> {
         self.write(|_| Ok(()))
     }
@@ -182,12 +199,12 @@ impl Btree {
         })
     }
 
-    /// The journal makes these transactions rare, so each can afford two phases and the map of free pages. With
-    /// those, a torn transaction is never taken for a whole one, and opening after a crash reads few pages.
-    fn write(
-        &self,
-        edit: impl FnOnce(&redb::WriteTransaction) -> Result<(), redb::Error>,
-    ) -> Result<()> {
+    /// Runs `edit` in a write transaction, and commits it.
+    ///
+    /// The journal makes these transactions rare, so each can afford two phases and saving the map
+    /// of free pages. As a result a torn transaction is never taken for a complete one, and opening
+    /// after a crash reads few pages.
+    fn write(&self, edit: impl FnOnce(&WriteTransaction) -> Result<(), redb::Error>) -> Result<()> {
         let Some(Handle::Writable(database)) = &self.handle else { return Err(Error::ReadOnly) };
         guarded(|| {
             let mut transaction = database.begin_write()?;
@@ -219,4 +236,85 @@ impl Drop for Btree {
     fn drop(&mut self) {
         let _nobody_to_tell = self.close();
     }
+}
+
+impl Edits {
+    fn apply(&self, transaction: &WriteTransaction) -> Result<(), redb::Error> {
+        self.tables
+            .keys()
+            .try_for_each(|&table_id| self.apply_to(table_id, transaction, &mut Tally::default()))
+    }
+
+    /// Applies the edits to one table, and brings its `tally` up to date.
+    fn apply_to(
+        &self,
+        table_id: TableId,
+        transaction: &WriteTransaction,
+        tally: &mut Tally,
+    ) -> Result<(), redb::Error> {
+        let Some(edits) = self.tables.get(&table_id) else { return Ok(()) };
+        let mut table = transaction.open_table(definition(table_id))?;
+        for edit in edits {
+            match edit {
+                Edit::Put((key, value)) => put(&mut table, (key, value), tally)?,
+                Edit::Remove(key) => {
+                    if let Some(old) = table.remove(&key[..])? {
+                        tally.subtract(Tally::of(key, old.value()));
+                    }
+                }
+                Edit::Clear(keys) => {
+                    table.retain_in(&keys.start[..]..&keys.end[..], |key, old| {
+                        tally.subtract(Tally::of(key, old));
+                        false
+                    })?
+                }
+                Edit::Fill(records) => fill(&mut table, records, tally)?,
+                Edit::PutAll(records) => {
+                    records.iter().try_for_each(|record| put(&mut table, record, tally))?
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+type RawTable<'a> = redb::Table<'a, &'static [u8], &'static [u8]>;
+
+/// Inserts or replaces one record, and updates `tally`.
+fn put(
+    table: &mut RawTable<'_>,
+    (key, value): (&[u8], &[u8]),
+    tally: &mut Tally,
+) -> Result<(), redb::Error> {
+    tally.add(Tally::of(key, value));
+    if let Some(old) = table.insert(key, value)? {
+        tally.subtract(Tally::of(key, old.value()));
+    }
+    Ok(())
+}
+
+/// Inserts ascending records through a cursor, which avoids a search for each and leaves the pages
+/// full.
+fn fill(table: &mut RawTable<'_>, records: &Records, tally: &mut Tally) -> Result<(), redb::Error> {
+    let mut at = 0;
+    while at < records.len() {
+        let (start, mut cursor) = (at, table.lower_bound_mut(Bound::Included(records.get(at).0))?);
+        while at < records.len() {
+            let (key, value) = records.get(at);
+            match cursor.insert_before(key, value) {
+                Ok(()) => tally.add(Tally::of(key, value)),
+                // An existing record is in the way, so seek again from this key.
+                Err(CursorError::UnorderedKey) => break,
+                Err(error) => return Err(error.into()),
+            }
+            at += 1;
+        }
+        cursor.close()?;
+        // No progress means that this very key exists, and the cursor cannot overwrite a record.
+        if at == start {
+            put(table, records.get(at), tally)?;
+            at += 1;
+        }
+    }
+    Ok(())
 }

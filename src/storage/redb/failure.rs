@@ -7,12 +7,14 @@ use std::panic::{AssertUnwindSafe, PanicHookInfo, catch_unwind};
 use crate::error::{Error, Refusal, Result};
 
 thread_local! {
+    /// Whether this thread is inside [`guarded`], which the panic hook needs to know.
     static IS_GUARDED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs calls into redb. It checks no checksum on an ordinary read, and may panic on a damaged
-/// page.
+/// Runs calls into redb, and turns a panic into [`Error::Damaged`]. redb checks no checksum on an
+/// ordinary read, and may panic on a damaged page.
 pub(in crate::storage) fn guarded<T>(run: impl FnOnce() -> Result<T, redb::Error>) -> Result<T> {
+    // Restore the previous value afterwards, so that guards can nest.
     let was_guarded = IS_GUARDED.replace(true);
     let caught = catch_unwind(AssertUnwindSafe(run));
     IS_GUARDED.set(was_guarded);
@@ -50,6 +52,7 @@ fn translate(error: redb::Error) -> Error {
         Redb::UpgradeRequired(_) => Error::refused(Refusal::NotAStore),
         Redb::DatabaseClosed => Error::Closed,
         Redb::TransactionInProgress => Error::Busy,
+        // redb's message may quote bytes of the damaged file, so escape it.
         other => Error::damaged(other.to_string().escape_debug()),
     }
 }

@@ -1,6 +1,6 @@
-//! All that knows redb: its API, its errors and panics, and in [`pages`] the layout of its file.
+//! Everything that depends on redb: its API, its errors and panics, and in [`pages`] the layout of
+//! its file.
 
-pub(crate) mod apply;
 pub(crate) mod backend;
 pub(crate) mod btree;
 pub(crate) mod failure;

@@ -1,5 +1,5 @@
-//! Reads and writes at an offset, and locks on ranges of a file. The standard library has neither on every
-//! platform, and the locks have to be the kind that redb takes, so these are redb's own.
+//! Positioned reads and writes, and byte-range locks. The standard library has neither on every
+//! platform, and the locks must be of the kind that redb takes, so this wraps redb's file backend.
 
 use std::fs::File;
 use std::io;
@@ -8,7 +8,8 @@ use std::ops::{Bound, RangeBounds};
 use redb::backends::FileBackend;
 use redb::{BackendError, StorageBackend};
 
-/// A second handle on an open file. Its locks belong to that file, and outlast it.
+/// A duplicate of a file's descriptor. Its locks belong to the open file that both share, so
+/// dropping the duplicate does not release them.
 #[derive(Debug)]
 pub(in crate::storage) struct OsFile(FileBackend);
 

@@ -14,6 +14,13 @@ use crate::storage::frame;
 use crate::storage::table::{EVERY_KEY, Each, End, Keys, Scan, TableId, Visit, is_within};
 use crate::storage::totals::{TOTALS_KEY, Totals};
 
+/// The table in which mending collects loose leaves, which may hold the records under a lost
+/// branch. Its keys are in no order, so it can only be iterated.
+pub(in crate::storage) const FOUND: &str = "counterfoil.found";
+
+pub(in crate::storage) const FOUND_TABLE: TableDefinition<'static, RawBytes, RawBytes> =
+    TableDefinition::new(FOUND);
+
 /// Bytes to bytes, because redb's own encodings have changed between its releases.
 type RawBytes = &'static [u8];
 type RawTable = ReadOnlyTable<RawBytes, RawBytes>;
@@ -24,15 +31,10 @@ pub(in crate::storage) fn definition(
     TableDefinition::new(table_id.name())
 }
 
-/// The table of the loose leaves that may have what a lost branch led to. Its keys are in no order.
-pub(in crate::storage) const FOUND: &str = "counterfoil.found";
-
-pub(in crate::storage) const FOUND_TABLE: TableDefinition<'static, RawBytes, RawBytes> =
-    TableDefinition::new(FOUND);
-
-/// The closures given to its methods run outside the guard against redb's panics, so a panic in
-/// the application's code is never mistaken for damage.
+/// One redb read transaction. The closures given to its methods run outside the guard against
+/// redb's panics, so a panic in the application's code is never mistaken for damage.
 pub(crate) struct BtreeSnapshot {
+    /// Each table is opened on first use.
     opened: [OnceLock<Option<RawTable>>; TableId::ALL.len()],
     transaction: ReadTransaction,
     /// Counts the snapshots that are open.
@@ -45,15 +47,16 @@ impl BtreeSnapshot {
     }
 
     pub fn has(&self, table_id: TableId) -> Result<bool> {
-        guarded(|| Ok(self.transaction.list_tables()?.any(|it| it.name() == table_id.name())))
+        guarded(|| Ok(self.transaction.list_tables()?.any(|table| table.name() == table_id.name())))
     }
 
     /// The name of a table in the file that is none of the store's.
     pub fn foreign_table(&self) -> Result<Option<String>> {
         guarded(|| {
-            let tables = self.transaction.list_tables()?.map(|it| it.name().to_owned());
-            let mut names = tables
-                .chain(self.transaction.list_multimap_tables()?.map(|it| it.name().to_owned()));
+            let tables = self.transaction.list_tables()?.map(|table| table.name().to_owned());
+            let mut names = tables.chain(
+                self.transaction.list_multimap_tables()?.map(|table| table.name().to_owned()),
+            );
             Ok(names.find(|name| {
                 name != FOUND && TableId::ALL.iter().all(|table_id| table_id.name() != name)
             }))
@@ -66,6 +69,8 @@ impl BtreeSnapshot {
         let mut records = guarded(|| Ok(table.iter()?))?;
         while let Some((key, value)) = guarded(|| Ok(records.next().transpose()?))? {
             let (key, value) = (key.value(), value.value());
+            // Leaves of all tables are mixed here. The checksum covers the table's number, so it
+            // picks out this table's records.
             if frame::is_sound(table_id, key, value) {
                 visit(key, value)?;
             }
@@ -84,8 +89,9 @@ impl BtreeSnapshot {
         found.map(|found| read(guarded(|| Ok(found.value()))?)).transpose()
     }
 
-    /// Keys out of order or out of range are damage, so a caller that resumes after the last key
-    /// always comes to an end.
+    /// Visits the records under `keys`, in order from one end. A key that is out of order or out of
+    /// range is reported as damage, so a caller that resumes after the last key cannot loop
+    /// forever.
     pub fn walk(
         &self,
         table_id: TableId,
@@ -114,7 +120,7 @@ impl BtreeSnapshot {
         Ok(Scan::Continue)
     }
 
-    /// The number of records, as it was noted at the commit. Nothing is counted.
+    /// The number of records as redb stored it at the commit. It does not scan the table.
     pub fn count(&self, table_id: TableId) -> Result<u64> {
         self.table(table_id)?.map_or(Ok(0), |table| guarded(|| Ok(table.len()?)))
     }
@@ -136,7 +142,7 @@ impl BtreeSnapshot {
         })
     }
 
-    /// `None` if an optional table has no table yet.
+    /// Opens a table, or returns `None` if it is optional and has not been created yet.
     fn table(&self, table_id: TableId) -> Result<Option<&RawTable>> {
         let slot = &self.opened[table_id as usize];
         if let Some(table) = slot.get() {

@@ -1,5 +1,5 @@
-//! Which of redb's pages are in use, from the map that it saves for recovery. That is about a
-//! sixteen-thousandth of the file.
+//! Finds which of redb's pages are in use, from the allocator state that it saves for recovery.
+//! That map is about a sixteen-thousandth of the file, so it is cheap to read.
 
 use std::io;
 use std::ops::Range;
@@ -14,6 +14,7 @@ use crate::storage::volume::Disk;
 const REGION: u8 = 3;
 const TRANSACTION: u8 = 5;
 
+/// The use of redb's pages as of its last commit.
 pub(in crate::storage) struct Allocation {
     /// The pages of the store's own tables.
     pub live_bytes: u64,
@@ -30,20 +31,24 @@ impl Allocation {
         let Some(list) = Tree::read(pages, commit.system_tables(), ANY_WIDTHS)? else {
             return Ok(None);
         };
-        // The one page is the list of the store's tables.
+        // Add up redb's own pages, which do not count as live. The extra page is the list of the
+        // store's tables.
         let (mut own_bytes, mut held_bytes, mut map) =
             (list.bytes + PAGE_BYTES, 0, Tree::default());
         for (name, definition) in &list.records {
             let Definition { root, widths, .. } = Definition::decode(definition);
             let Some(table) = Tree::read(pages, root, widths)? else { return Ok(None) };
             own_bytes += table.bytes;
+            // These tables list the pages that commits have replaced and redb has not freed yet.
             if name.ends_with(b"_pages_unreachable") {
                 held_bytes +=
-                    table.records.iter().filter_map(|it| listed_bytes(&it.1)).sum::<u64>();
+                    table.records.iter().filter_map(|record| listed_bytes(&record.1)).sum::<u64>();
             } else if name == b"allocator_state" {
                 map = table;
             }
         }
+        // The map names the transaction that saved it. One from an earlier commit could show pages
+        // as free that are in use.
         if map.get(&[TRANSACTION, 0, 0, 0, 0]) != Some(&commit.transaction().to_le_bytes()) {
             return Ok(None);
         }
@@ -56,18 +61,24 @@ impl Allocation {
         }))
     }
 
-    /// The stretches of the file that hold nothing.
+    /// The byte ranges of redb's part of the file that are free.
     pub fn free_runs(&self) -> Vec<Range<u64>> {
         let mut runs = Vec::new();
         self.each_free(|run| runs.push(run));
         runs
     }
 
-    /// Returns the size of all pages, free or not. Each region has a buddy allocator, with a tree of
-    /// bitmaps for each order of page. In the lowest of those, a clear bit is a free page.
+    /// Visits each free page, and returns the size of all pages, or `None` if the map is malformed.
+    ///
+    /// Each region has a buddy allocator, with a tree of bitmaps for each order (size) of page. In
+    /// the tree's last level, a clear bit is a free page.
     fn each_free(&self, mut visit: impl FnMut(Range<u64>)) -> Option<u64> {
         let mut all_bytes = 0;
-        for (key, buddy) in self.map.records.iter().filter(|it| it.0.first() == Some(&REGION)) {
+        for (key, buddy) in
+            self.map.records.iter().filter(|record| record.0.first() == Some(&REGION))
+        {
+            // An allocator starts with its highest order in byte 0 and its number of pages in bytes
+            // 4 to 7. A region has 2^20 pages, so no order is above 20.
             let (region, orders) = (number(key, 1, 4)?, usize::from(*buddy.first()?).min(20) + 1);
             all_bytes += number(buddy, 4, 4)? * PAGE_BYTES;
             for order in 0..orders {
@@ -79,6 +90,7 @@ impl Allocation {
                     let bits = if byte == u8::MAX { 0..0 } else { 0..8 };
                     for page in bits.filter(|bit| byte >> bit & 1 == 0).map(|bit| first + bit) {
                         let start = page_offset(region, page << order);
+                        // The bitmap is padded past the last page.
                         (page < pages)
                             .then(|| visit(start..start.saturating_add(PAGE_BYTES << order)));
                     }
@@ -89,14 +101,15 @@ impl Allocation {
     }
 }
 
-/// One of `count` parts, whose ends are listed from `ends` on and which follow that list.
+/// Returns part `index` of `count`. Their end offsets are listed from `ends` on, in 4 bytes each,
+/// and the parts follow that list.
 fn part(bytes: &[u8], ends: usize, count: usize, index: usize) -> Option<&[u8]> {
     let at = |index: usize| index.checked_mul(4)?.checked_add(ends);
     let start = if index == 0 { at(count)? } else { offset_at(bytes, at(index - 1)?)? };
     bytes.get(start..offset_at(bytes, at(index)?)?)
 }
 
-/// The size of the pages in a list of page numbers.
+/// The total size of the pages in a list, which is a count of 2 bytes and page numbers of 8.
 fn listed_bytes(list: &[u8]) -> Option<u64> {
     (0..number(list, 0, 2)? as usize).map(|at| number(list, 2 + 8 * at, 8).map(page_bytes)).sum()
 }

@@ -1,10 +1,10 @@
-//! Checks each page on its way from the disk to redb, which takes pages on trust.
+//! Checks each page on its way from the disk to redb, which does not check pages when it reads
+//! them.
 //!
-//! So redb never builds on a page that is damaged or stale, and never gives one a fresh checksum.
-//! A page is known by the checksum in its parent, or else by what this process wrote there.
+//! This keeps redb from building on a damaged or stale page, and from giving one a fresh checksum.
+//! A page's expected checksum comes from its parent, or from what this process wrote there.
 
 use std::collections::HashMap;
-use std::fmt::Debug;
 use std::io;
 use std::sync::Mutex;
 
@@ -19,24 +19,27 @@ use crate::storage::table::TableId;
 use crate::storage::volume::Disk;
 use crate::sync::lock;
 
+/// Expected checksums are allocated for this many neighbouring pages at a time.
 const CHUNK_PAGES: u64 = 512;
 
-/// The two low bits of what is known of a page say where the rest came from.
+/// The two low bits of an expected checksum say where it came from. Zero means that none is known.
 const FROM_PARENT: u64 = 1;
 const FROM_WRITE: u64 = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::storage) enum Checked {
-    /// Or nothing is known of it.
+    /// The page matches its checksum, or no checksum is known for it.
     Sound,
     /// One flipped bit has been put right.
     Corrected,
     Damaged,
 }
 
-/// It takes eight bytes for each page of the file that a read has come near.
+/// The expected checksums of a file's pages. It takes eight bytes for each page in the chunks that
+/// have been touched.
 #[derive(Debug, Default)]
 pub(in crate::storage) struct PageChecker {
+    /// The tagged checksums, by the number of their chunk.
     known: Mutex<HashMap<u64, Vec<u64>>>,
     /// The header that the checksums were taken from.
     header: Mutex<Option<RedbHeader>>,
@@ -47,9 +50,11 @@ fn tagged(checksum: u64, tag: u64) -> u64 {
 }
 
 impl PageChecker {
-    /// Learns the roots of the file's last commit.
+    /// Learns the checksums of the roots of the file's last commit. Those of other pages are
+    /// learned as their parents are read.
     pub fn start(&self, disk: &dyn Disk) -> io::Result<()> {
         let pages = Pages::new(disk)?;
+        // A new file has no header yet.
         if pages.size < PAGE_BYTES {
             return Ok(());
         }
@@ -58,13 +63,13 @@ impl PageChecker {
         let list = Tree::read(pages, root, ANY_WIDTHS)?.unwrap_or_default();
         let definitions =
             TableId::ALL.iter().filter_map(|table_id| list.get(table_id.name().as_bytes()));
-        self.expect(definitions.filter_map(|it| Definition::decode(it).root).chain(root));
+        self.expect(definitions.filter_map(|stored| Definition::decode(stored).root).chain(root));
         *lock(&self.header) = Some(header);
         Ok(())
     }
 
-    /// For a reader that has just taken a snapshot: another process may have reused any page since
-    /// the start, and then nothing is known any more.
+    /// Forgets all checksums if the header has changed since [`start`](Self::start), because
+    /// another process may then have reused any page. A reader calls this after taking a snapshot.
     pub fn stop_if_written(&self, disk: &dyn Disk) -> io::Result<()> {
         if lock(&self.header).as_ref() != Some(&RedbHeader::read(disk)?) {
             lock(&self.known).clear();
@@ -72,23 +77,25 @@ impl PageChecker {
         Ok(())
     }
 
+    /// Checks a page that was read at `offset`, and corrects a flipped bit in place.
     pub fn check(&self, offset: u64, page: &mut [u8]) -> Checked {
         let index = offset / PAGE_BYTES;
         let known = lock(&self.known)
             .get(&(index / CHUNK_PAGES))
-            .map_or(0, |it| it[(index % CHUNK_PAGES) as usize]);
+            .map_or(0, |chunk| chunk[(index % CHUNK_PAGES) as usize]);
         let is_sound = |page: &[u8]| match known & 3 {
             FROM_PARENT => node::checksum(page, ANY_WIDTHS)
-                .is_some_and(|it| tagged(it as u64, FROM_PARENT) == known),
+                .is_some_and(|checksum| tagged(checksum as u64, FROM_PARENT) == known),
             FROM_WRITE => tagged(xxh3_64(page), FROM_WRITE) == known,
             _ => true,
         };
         let checked = match is_sound(page) {
             true => Checked::Sound,
-            false if damage::undo(page, is_sound) => Checked::Corrected,
+            false if damage::correct_flipped_bit(page, is_sound) => Checked::Corrected,
             false => return Checked::Damaged,
         };
-        // The children of a page that this process wrote were known before it was.
+        // Learn the children's checksums from a verified branch. That is not needed for a branch
+        // that this process wrote, whose children were already known.
         if known & 3 == FROM_PARENT
             && !node::is_leaf(page)
             && let Some(Node::Branch { children, .. }) = Node::decode(page, ANY_WIDTHS)
@@ -98,6 +105,7 @@ impl PageChecker {
         checked
     }
 
+    /// Remembers what was written to a page, so that a lost write is caught when it is read back.
     pub fn note_write(&self, offset: u64, page: &[u8]) {
         if offset >= PAGE_BYTES {
             self.set([(offset, tagged(xxh3_64(page), FROM_WRITE))]);
@@ -106,7 +114,9 @@ impl PageChecker {
 
     fn expect(&self, pages: impl IntoIterator<Item = Pointer>) {
         self.set(
-            pages.into_iter().map(|it| (it.offset(), tagged(it.checksum as u64, FROM_PARENT))),
+            pages
+                .into_iter()
+                .map(|page| (page.offset(), tagged(page.checksum as u64, FROM_PARENT))),
         );
     }
 

@@ -1,6 +1,5 @@
 //! redb's header: the geometry of the file, and the roots of its last two commits.
 
-use std::fmt::Debug;
 use std::io;
 
 use xxhash_rust::xxh3::xxh3_128;
@@ -15,22 +14,21 @@ pub(crate) const REDB_MAGIC: &[u8; 9] = b"redb\x1a\x0a\xa9\x0d\x0a";
 
 pub(in crate::storage) const REDB_HEADER_BYTES: usize = 320;
 
-/// A byte of redb's header, and two of its bits.
+/// The offset of the header's byte of flags, whose bits follow.
 pub(in crate::storage) const FLAGS: usize = 9;
-
-const RECOVERY_REQUIRED: u8 = 0b10;
-
-pub(in crate::storage) const TWO_PHASE: u8 = 0b100;
-
 const SECOND_SLOT_IS_PRIMARY: u8 = 1;
+const RECOVERY_REQUIRED: u8 = 0b10;
+pub(in crate::storage) const TWO_PHASE: u8 = 0b100;
 const NOT_FLUSHED: u8 = 0b1000;
 
-/// Five numbers of four bytes.
+/// The offset of five numbers of four bytes: the page size, a region's header pages and data pages,
+/// the number of full regions, and the pages in the last one.
 const GEOMETRY: usize = 12;
+/// The offsets of the two commit slots.
 const SLOTS: [usize; 2] = [64, 192];
 const SLOT_BYTES: usize = 128;
 
-// In a commit slot.
+// The version in a commit slot's first byte, and the offsets of its other fields.
 const FORMAT: u8 = 3;
 const HAS_TABLES: usize = 1;
 const HAS_SYSTEM_TABLES: usize = 2;
@@ -44,7 +42,8 @@ const SLOT_CHECKSUM: usize = 112;
 pub(super) struct Slot([u8; SLOT_BYTES]);
 
 impl Slot {
-    /// A commit with a list of `count` tables and none of redb's own, which redb then works out afresh.
+    /// A commit with a list of `count` tables and no system tables, which redb rebuilds when it
+    /// recovers the file.
     pub fn new(tables: Option<Pointer>, count: u64, transaction: u64) -> Self {
         let mut slot = Self([0; SLOT_BYTES]);
         (slot.0[0], slot.0[HAS_TABLES]) = (FORMAT, tables.is_some().into());
@@ -62,11 +61,12 @@ impl Slot {
         Pointer::at(&self.0, TABLES).filter(|_| self.0[HAS_TABLES] != 0)
     }
 
-    /// The list of redb's own.
+    /// The list of redb's system tables.
     pub fn system_tables(&self) -> Option<Pointer> {
         Pointer::at(&self.0, SYSTEM_TABLES).filter(|_| self.0[HAS_SYSTEM_TABLES] != 0)
     }
 
+    /// Fills in the slot's checksum.
     fn sealed(mut self) -> Self {
         let checksum = xxh3_128(&self.0[..SLOT_CHECKSUM]);
         self.0[SLOT_CHECKSUM..].copy_from_slice(&checksum.to_le_bytes());
@@ -101,26 +101,30 @@ impl RedbHeader {
         self.0[FLAGS] & RECOVERY_REQUIRED == 0
     }
 
-    /// The last commit, if it is sound and took two phases, so that it is whole.
+    /// The last commit, if its slot is sound and it took two phases, which means that all its pages
+    /// are durable.
     pub fn whole_commit(&self) -> Option<Slot> {
         let slot = self.slot(self.primary());
         (self.0[FLAGS] & TWO_PHASE != 0 && Slot::is_sound(&slot.0)).then_some(slot)
     }
 
-    /// The commits that redb would recover from, each with the number of its slot. There are two if the
-    /// first may be torn, and none if damage has taken the last.
+    /// The commits that redb would recover from, newest first, each with the number of its slot.
+    /// There are two if the newest may be torn, and none if damage has destroyed it.
     pub fn commits(&self) -> Vec<(usize, Slot)> {
         let sound = |at: usize| {
             let mut slot = self.slot(at);
-            (Slot::is_sound(&slot.0) || damage::undo(&mut slot.0, Slot::is_sound))
+            (Slot::is_sound(&slot.0) || damage::correct_flipped_bit(&mut slot.0, Slot::is_sound))
                 .then_some((at, slot))
         };
+        // A two-phase commit cannot be torn, so falling back to the other slot would lose a durable
+        // commit.
         if self.0[FLAGS] & TWO_PHASE != 0 {
             return Vec::from_iter(sound(self.primary()));
         }
         let mut commits = Vec::from_iter((0..2).filter_map(sound));
         commits.sort_by_key(|(_, slot)| std::cmp::Reverse(slot.transaction()));
-        // Only a crash excuses a slot that is not sound.
+        // Only a crash can tear a slot. In a cleanly closed file a bad slot is damage, and it may
+        // have been the newer one.
         if self.is_clean() && commits.len() < 2 { Vec::new() } else { commits }
     }
 
@@ -128,19 +132,21 @@ impl RedbHeader {
         self.0[SLOTS[at]..][..SLOT_BYTES].copy_from_slice(&slot.0);
     }
 
+    /// Switches to the commit in the slot `at`, as a two-phase commit that still needs recovery.
     pub fn make_primary(&mut self, at: usize) {
         self.0[FLAGS] = TWO_PHASE | RECOVERY_REQUIRED | at as u8;
     }
 
-    /// Has redb recover the file, and puts right all that is not in a slot.
+    /// Makes redb recover the file at the next open, and rewrites the magic number and the
+    /// geometry, which no checksum covers.
     pub fn mark_unclean(&mut self, file_bytes: u64) {
         self.0[..FLAGS].copy_from_slice(REDB_MAGIC);
         self.0[FLAGS] |= RECOVERY_REQUIRED;
         self.set_geometry(file_bytes);
     }
 
-    /// As if the file had been closed after the last commit. A crash may have come between a change
-    /// of its length and the header that tells of that.
+    /// Makes the header look as if the file had been closed after the last commit. The geometry is
+    /// recomputed, because a crash may have come between a resize and the header that records it.
     pub fn mark_clean(&mut self, file_bytes: u64) {
         self.0[FLAGS] &= !(RECOVERY_REQUIRED | NOT_FLUSHED);
         self.set_geometry(file_bytes);
@@ -153,13 +159,14 @@ impl RedbHeader {
         usual.0[GEOMETRY..][..12] == self.0[GEOMETRY..][..12]
     }
 
-    /// Whether both slots are sound, and it tells of a file of this size.
+    /// Whether both slots are sound, and the geometry describes a file of this size.
     pub fn fits(&self, file_bytes: u64) -> bool {
         let mut usual = self.clone();
         usual.set_geometry(file_bytes);
         usual == *self && (0..2).all(|at| Slot::is_sound(&self.slot(at).0))
     }
 
+    /// Makes the last commit appear to have only redb's system tables.
     pub fn hide_tables(&mut self) {
         let mut slot = self.slot(self.primary());
         slot.0[HAS_TABLES] = 0;

@@ -1,5 +1,5 @@
-//! Finds leaves that no tree leads to. Most are free pages with what they last held, so only records
-//! that never change may be taken from them.
+//! Finds **loose leaves**: leaf pages that no tree points to. Most are free pages that still have
+//! their old contents, so only records that never change can be trusted from them.
 
 use std::collections::HashMap;
 use std::io;
@@ -12,19 +12,23 @@ use crate::storage::frame;
 use crate::storage::table::{Scan, TableId};
 use crate::storage::volume::Disk;
 
-/// Shows `see` the offset, the bytes and the records of each leaf outside `reached`.
+/// Calls `visit` with the offset, the bytes and the records of each leaf outside `reached`. A leaf
+/// always has at least one record.
 pub(super) fn each_leaf(
     pages: Pages<'_>,
     reached: &PageSet,
-    mut see: impl FnMut(u64, &[u8], &[RecordRef<'_>]) -> io::Result<Scan>,
+    mut visit: impl FnMut(u64, &[u8], &[RecordRef<'_>]) -> io::Result<Scan>,
 ) -> io::Result<()> {
     for offset in (PAGE_BYTES..pages.size).step_by(PAGE_BYTES as usize) {
         if reached.overlaps(offset, PAGE_BYTES) {
             continue;
         }
-        let Some(mut page) = pages.read(offset, PAGE_BYTES)?.filter(|it| node::is_leaf(it)) else {
+        let Some(mut page) = pages.read(offset, PAGE_BYTES)?.filter(|page| node::is_leaf(page))
+        else {
             continue;
         };
+        // A leaf may span several pages, and its first page says how many bytes it uses. These may
+        // be arbitrary bytes, so bound the length before reading that much.
         let used =
             node::used_bytes(&page, ANY_WIDTHS).filter(|&used| used <= frame::LARGE).unwrap_or(0);
         let length = (used as u64).next_power_of_two();
@@ -32,7 +36,7 @@ pub(super) fn each_leaf(
             page = pages.read(offset, length)?.unwrap_or_default();
         }
         if let Some(Node::Leaf(records)) = Node::decode(&page, ANY_WIDTHS)
-            && see(offset, &page, &records)? == Scan::Stop
+            && visit(offset, &page, &records)? == Scan::Stop
         {
             break;
         }
@@ -40,12 +44,13 @@ pub(super) fn each_leaf(
     Ok(())
 }
 
-/// The table whose frame a record has.
+/// The table that a record belongs to. Its checksum covers the table's number, so each is tried.
 pub(super) fn table_of((key, value): RecordRef<'_>) -> Option<TableId> {
     TableId::ALL.into_iter().find(|&table_id| frame::is_sound(table_id, key, value))
 }
 
-/// Whether a file that starts as no store does has records of one among its first pages.
+/// Whether the first 16 MiB of a file hold any record of a store. This tells a store that has lost
+/// its start from a file that never was one.
 pub(in crate::storage) fn has_records(file: &dyn Disk) -> io::Result<bool> {
     const SEARCHED_BYTES: u64 = 16 << 20;
     let (pages, mut is_found) =
@@ -59,12 +64,14 @@ pub(in crate::storage) fn has_records(file: &dyn Disk) -> io::Result<bool> {
 
 /// The definition of the meta table, if these records are a store's list of tables.
 fn as_list(records: &[RecordRef<'_>]) -> Option<Definition> {
-    let meta = records.iter().find(|it| it.0 == TableId::Meta.name().as_bytes())?;
+    let meta = records.iter().find(|record| record.0 == TableId::Meta.name().as_bytes())?;
     Some(Definition::decode(meta.1))
 }
 
-/// What is added to the offset of a page to find it in this file: the size of what comes before redb's
-/// part. A list of tables and the leaf that it points at show that.
+/// Finds how far redb's pages are shifted in a file that has lost its superblock.
+///
+/// A list of tables gives redb's offset and the checksum of the meta table's root. The leaf with
+/// that checksum gives the real offset, and the shift is the difference.
 pub(in crate::storage) fn shift_of_pages(file: &dyn Disk) -> io::Result<Option<u64>> {
     let (mut pointers, mut leaves) = (Vec::new(), HashMap::new());
     each_leaf(Pages::new(file)?, &PageSet::default(), |offset, page, records| {
@@ -74,8 +81,9 @@ pub(in crate::storage) fn shift_of_pages(file: &dyn Disk) -> io::Result<Option<u
         }
         Ok(Scan::Continue)
     })?;
-    let shift = |it: &Pointer| match leaves.get(&Some(it.checksum))?[..] {
-        [only] => only.checked_sub(it.offset()),
+    // Identical copies of a leaf would give different answers, so use only one that is unique.
+    let shift = |root: &Pointer| match leaves.get(&Some(root.checksum))?[..] {
+        [only] => only.checked_sub(root.offset()),
         _ => None,
     };
     Ok(pointers.iter().find_map(shift))
@@ -85,9 +93,10 @@ pub(in crate::storage) fn shift_of_pages(file: &dyn Disk) -> io::Result<Option<u
 pub(in crate::storage) fn meta_record(file: &dyn Disk, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
     let mut found = None;
     each_leaf(Pages::new(file)?, &PageSet::default(), |_, _, records| {
-        let record =
-            records.iter().find(|it| it.0 == key && frame::is_sound(TableId::Meta, key, it.1));
-        found = record.map(|it| it.1.to_vec());
+        let record = records
+            .iter()
+            .find(|(found, value)| *found == key && frame::is_sound(TableId::Meta, key, value));
+        found = record.map(|(_, value)| value.to_vec());
         Ok(if found.is_some() { Scan::Stop } else { Scan::Continue })
     })?;
     Ok(found)
@@ -98,7 +107,8 @@ pub(super) fn lists(pages: Pages<'_>) -> io::Result<Vec<Pointer>> {
     let mut lists = Vec::new();
     each_leaf(pages, &PageSet::default(), |offset, page, records| {
         let checksum = as_list(records).and_then(|_| node::checksum(page, ANY_WIDTHS));
-        lists.extend(checksum.and_then(|it| Pointer::to(offset, page.len() as u64, it)));
+        lists
+            .extend(checksum.and_then(|checksum| Pointer::to(offset, page.len() as u64, checksum)));
         Ok(Scan::Continue)
     })?;
     Ok(lists)

@@ -1,7 +1,8 @@
-//! Makes sound trees of the pages that can still be read, so that redb takes the file again.
+//! Rebuilds sound trees from the pages that can still be read, so that redb accepts the file again.
 //!
 //! It builds new branches over the surviving leaves and switches to them in one commit. That commit
-//! also notes the [gaps](Gap), so what was lost never looks absent, whenever the power goes.
+//! also stores the [gaps](Gap), so whenever the power fails, a lost record never looks merely
+//! absent.
 
 use std::io;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use super::builder::{Appender, TreeBuilder};
 use super::header::{RedbHeader, Slot};
 use super::node::{ANY_WIDTHS, Pointer};
 use super::survey::{HEADER_IS_LOST, PageSet, Survey, is_in_order};
-use super::tree::{Definition, Pages, Seen, Tree};
+use super::tree::{Definition, Pages, Tree, Visited};
 use super::{loose, node, roots, survey};
 use crate::error::{Error, Result};
 use crate::storage::damage::Gap;
@@ -19,11 +20,13 @@ use crate::storage::redb::snapshot::FOUND;
 use crate::storage::table::{KeySpan, Record, Scan, TableId};
 use crate::storage::volume::{Disk, sync_or_drop_cache};
 
-/// Whose records may be taken from loose leaves. Those of the meta table change, so they are only hints.
+/// The tables whose records may be taken from loose leaves. Receipts and segments never change.
+/// Records of the meta table do, so those are only hints.
 const FINDABLE: [TableId; 3] = [TableId::Meta, TableId::Log, TableId::Segments];
 
-/// Mends what it can without losing the store's own records, and names each damaged page. Unless
-/// redb would refuse the file, it writes nothing where it finds nothing.
+/// Mends a file, and describes each damaged page. It fails without writing if redb's header or the
+/// meta table is damaged. A sound file is left untouched, unless redb would refuse it or has to
+/// recover it.
 pub(crate) fn mend(disk: &Arc<dyn Disk>) -> Result<Vec<String>> {
     let pages = Pages::new(&**disk)?;
     let header = RedbHeader::read(pages.disk)?;
@@ -38,6 +41,8 @@ pub(crate) fn mend(disk: &Arc<dyn Disk>) -> Result<Vec<String>> {
         .iter()
         .try_for_each(|(key, value)| frame::open(TableId::Meta, key, value).map(drop))?;
 
+    // The survey covers only the store's tables. Rebuilding also discards redb's own bookkeeping,
+    // so do it if that is in any doubt.
     let is_accepted = || header.is_clean() && header.fits(pages.size) && roots::check(disk).is_ok();
     if !survey.problems.is_empty() || !is_accepted() {
         rebuild(pages, header, slot, &survey)?;
@@ -45,8 +50,8 @@ pub(crate) fn mend(disk: &Arc<dyn Disk>) -> Result<Vec<String>> {
     Ok(survey.problems)
 }
 
-/// As [`mend`], whatever is lost. `rank` orders the meta tables of old and new commits by their age. Also says
-/// whether a later commit than the one that it has kept has left traces.
+/// As [`mend`], but goes on whatever is lost. Without redb's header, it uses `rank` to find the
+/// newest commit. Also returns whether a commit later than the chosen one has left traces.
 pub(crate) fn mend_by_any_means(disk: &Arc<dyn Disk>, rank: Rank) -> Result<(Vec<String>, bool)> {
     let pages = Pages::new(&**disk)?;
     let header = RedbHeader::read(pages.disk)?;
@@ -61,30 +66,45 @@ pub(crate) fn mend_by_any_means(disk: &Arc<dyn Disk>, rank: Rank) -> Result<(Vec
     Ok((survey.problems, is_outdated))
 }
 
-/// How far a store has come. No commit lowers it.
+/// Counters by which the commits of one store can be ordered, compared field by field. No commit
+/// lowers it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Age {
+pub(crate) struct Recency {
     /// The next position in the log.
     pub positions: u64,
+    /// The receipts retired plus the segment ids used.
     pub upkeep: u64,
+    /// The number of the latest fencing token.
     pub claims: u64,
+    /// The store's time.
     pub time: u64,
 }
 
-/// Takes the records of a meta table and the number of records in the log.
-pub(crate) type Rank = fn(&[Record], u64) -> Option<Age>;
+/// Computes a commit's recency from the records of its meta table and the number of records in its
+/// log. It is supplied by the layer above, which can decode the manifest.
+pub(crate) type Rank = fn(&[Record], u64) -> Option<Recency>;
 
-/// Whether a commit whose list of tables is lost has left receipts or claims that came after `age`.
-fn has_later_leaves(pages: Pages<'_>, reached: &PageSet, rank: Rank, age: Age) -> io::Result<bool> {
+/// Whether a loose leaf has receipts or claims newer than `recency`, which shows that a later
+/// commit has lost its list of tables.
+fn has_later_leaves(
+    pages: Pages<'_>,
+    reached: &PageSet,
+    rank: Rank,
+    recency: Recency,
+) -> io::Result<bool> {
     let mut is_found = false;
     loose::each_leaf(pages, reached, |_, _, records| {
         let last = records[records.len() - 1];
         is_found = match loose::table_of(last) {
-            Some(TableId::Log) => last.0 >= &age.positions.to_be_bytes()[..],
+            // A key of the log starts with the last position that its record holds.
+            Some(TableId::Log) => last.0 >= &recency.positions.to_be_bytes()[..],
             Some(TableId::Meta) => {
-                let meta = Vec::from_iter(records.iter().map(|it| (it.0.to_vec(), it.1.to_vec())));
-                rank(&meta, 0)
-                    .is_some_and(|it| it.positions > age.positions || it.claims > age.claims)
+                let meta = Vec::from_iter(
+                    records.iter().map(|(key, value)| (key.to_vec(), value.to_vec())),
+                );
+                rank(&meta, 0).is_some_and(|found| {
+                    found.positions > recency.positions || found.claims > recency.claims
+                })
             }
             _ => false,
         };
@@ -93,9 +113,8 @@ fn has_later_leaves(pages: Pages<'_>, reached: &PageSet, rank: Rank, age: Age) -
     Ok(is_found)
 }
 
-/// Without a header, the last commit is the one that has come furthest. The rows of two that have come
-/// equally far may differ, and then there is no telling which are stale.
-fn newest_commit(pages: Pages<'_>, rank: Rank) -> io::Result<(Survey, Age)> {
+/// Finds the newest commit in a file whose header is lost, by ranking every list of tables in it.
+fn newest_commit(pages: Pages<'_>, rank: Rank) -> io::Result<(Survey, Recency)> {
     let mut commits = Vec::new();
     for list in loose::lists(pages)? {
         let tables = Tree::read(pages, Some(list), ANY_WIDTHS)?.unwrap_or_default();
@@ -109,9 +128,11 @@ fn newest_commit(pages: Pages<'_>, rank: Rank) -> io::Result<(Survey, Age)> {
             table(TableId::Rows).root,
         ));
     }
-    let furthest = commits.iter().filter_map(|it| it.0).max();
-    commits.retain(|it| it.0.is_some() && it.0 == furthest);
+    let furthest = commits.iter().filter_map(|&(recency, ..)| recency).max();
+    commits.retain(|&(recency, ..)| recency.is_some() && recency == furthest);
 
+    // Among equally recent commits, prefer the one with the fewest gaps. The pages of the others
+    // may have been reused.
     let mut best: Option<Survey> = None;
     for &(_, list, _) in &commits {
         let survey = Survey::of(pages, Some(list))?;
@@ -121,23 +142,31 @@ fn newest_commit(pages: Pages<'_>, rank: Rank) -> io::Result<(Survey, Age)> {
         }
     }
     let mut survey = best.map_or_else(|| Survey::of(pages, None), Ok)?;
-    if commits.iter().any(|it| it.2 != commits[0].2) {
+    // A write without an id changes rows but may not change the rank. If the candidates' rows
+    // differ, there is no telling which are stale, so all rows count as lost.
+    if commits.iter().any(|&(_, _, rows)| rows != commits[0].2) {
         survey.tables.remove(TableId::Rows.name().as_bytes());
         survey.gaps.push(Gap::new(TableId::Rows, KeySpan::default(), 0));
     }
     Ok((survey, furthest.unwrap_or_default()))
 }
 
+/// Writes new trees for the damaged tables and commits them. `slot` is the header's slot of the
+/// surveyed commit.
 fn rebuild(pages: Pages<'_>, mut header: RedbHeader, slot: usize, survey: &Survey) -> Result<()> {
     let (disk, mut out, mut tables) = (pages.disk, Appender::new(pages), survey.tables.clone());
-    // A repair that was cut short has left gaps of its own.
+    // Keep the gaps of an interrupted repair. Their trees are already mended, so this survey cannot
+    // find them again.
     let earlier =
         Tree::read(pages, survey.definition(TableId::Gaps).root, ANY_WIDTHS)?.unwrap_or_default();
     let earlier =
         earlier.records.iter().filter_map(|(key, value)| Gap::from_record(key, value).ok());
     let gaps = Vec::from_iter(earlier.chain(survey.gaps.clone()));
 
+    // Corrected pages are written in place, since that restores the checksum which their parents
+    // hold.
     survey.flipped.iter().try_for_each(|(offset, page)| disk.write(*offset, page))?;
+    // The loose leaves of an interrupted repair are searched for again below.
     tables.remove(FOUND.as_bytes());
     let mut put =
         |name: &str, table: Definition| tables.insert(name.as_bytes().to_vec(), table.encode());
@@ -154,21 +183,24 @@ fn rebuild(pages: Pages<'_>, mut header: RedbHeader, slot: usize, survey: &Surve
         put(FOUND, found_leaves(pages, &survey.reached, &gaps, &mut out)?);
     }
     let list = TreeBuilder::of_records(&Vec::from_iter(tables), &mut out)?;
+    // The new pages must be durable before any header points at them.
     sync_or_drop_cache(disk)?;
 
-    // In two phases, as redb would.
-    let last = header.commits().iter().map(|(_, it)| it.transaction()).max().unwrap_or(0);
+    // Commit in two phases, as redb would: write the unused slot and sync, then make it the primary
+    // and sync. The old commit's slot is untouched until the new one is durable.
+    let last = header.commits().iter().map(|(_, commit)| commit.transaction()).max().unwrap_or(0);
     let commit = Slot::new(list.root, list.records, last.saturating_add(2));
     header.mark_unclean(out.size);
     header.put_slot(1 - slot, commit);
     disk.write(0, &header.0).and_then(|()| sync_or_drop_cache(disk))?;
     header.make_primary(1 - slot);
     disk.write(0, &header.0).and_then(|()| sync_or_drop_cache(disk))?;
-    // redb reads both slots, and refuses a file for either.
+    // Overwrite the old slot too, because redb reads both and refuses the file if either is bad.
     header.put_slot(slot, commit);
     Ok(disk.write(0, &header.0).and_then(|()| sync_or_drop_cache(disk))?)
 }
 
+/// Builds a new tree over the sound leaves of a table. The leaves stay where they are.
 fn surviving_leaves(
     pages: Pages<'_>,
     table: Definition,
@@ -176,8 +208,8 @@ fn surviving_leaves(
 ) -> io::Result<Definition> {
     let mut builder = TreeBuilder::default();
     let Some(root) = table.root else { return Ok(table) };
-    pages.walk(root, ANY_WIDTHS, &mut |pointer, place, seen| match seen {
-        Seen::Leaf(records) if is_in_order(records, place) => {
+    pages.walk(root, ANY_WIDTHS, &mut |pointer, place, visited| match visited {
+        Visited::Leaf(records) if is_in_order(records, place) => {
             builder.add_leaf(pointer, records, out)
         }
         _ => Ok(()),
@@ -185,12 +217,16 @@ fn surviving_leaves(
     builder.finish(out)
 }
 
+/// Builds a tree over the loose leaves that may hold lost records, which keeps redb from reusing
+/// their pages during the repair.
 fn found_leaves(
     pages: Pages<'_>,
     reached: &PageSet,
     gaps: &[Gap],
     out: &mut Appender<'_>,
 ) -> io::Result<Definition> {
+    // If a leaf itself was lost, only stale copies of it can be loose. Those are wanted only for
+    // the meta table.
     let is_wanted = |table_id| {
         gaps.iter().any(|gap| gap.is_in(table_id) && (gap.is_branch || table_id == TableId::Meta))
     };
@@ -199,11 +235,15 @@ fn found_leaves(
     if !wanted.is_empty() {
         loose::each_leaf(pages, reached, |offset, page, records| {
             let is_ours = |table_id: &TableId| {
-                records.iter().all(|it| frame::is_sound(*table_id, it.0, it.1))
+                records.iter().all(|(key, value)| frame::is_sound(*table_id, key, value))
             };
+            // Skip a leaf that starts inside the last one taken, since pages in a tree must not
+            // overlap.
             let checksum = node::checksum(page, ANY_WIDTHS)
                 .filter(|_| offset >= taken_to && wanted.iter().any(is_ours));
-            if let Some(leaf) = checksum.and_then(|it| Pointer::to(offset, page.len() as u64, it)) {
+            if let Some(leaf) =
+                checksum.and_then(|checksum| Pointer::to(offset, page.len() as u64, checksum))
+            {
                 taken_to = offset + leaf.length();
                 builder.add_leaf(leaf, records, out)?;
             }

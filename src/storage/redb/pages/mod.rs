@@ -1,5 +1,5 @@
-//! Reads and writes redb's pages directly, for what its API does not do: measure a file without reading all
-//! of it, check each page as it is read, and go on past one that is damaged.
+//! Reads and writes redb's pages directly, for what its API does not offer: measuring a file
+//! without reading all of it, checking each page as it is read, and continuing past a damaged one.
 //!
 //! The layout used here is that of redb's file format 3, and a file in any other is left to redb.
 //! Every page is checked against the checksum that its parent holds.

@@ -1,7 +1,5 @@
 //! One page of a tree: a leaf of records, or a branch that points at other pages.
 
-use std::fmt::Debug;
-use std::hash::Hash;
 use std::iter::repeat_n;
 
 use xxhash_rust::xxh3::xxh3_128;
@@ -12,18 +10,21 @@ pub(super) const PAGE_BYTES: u64 = 4096;
 /// A file is cut into regions of this many pages, after the page of its header.
 pub(super) const REGION_PAGES: u64 = 1 << 20;
 
+// The first byte of a page.
 const LEAF: u8 = 1;
 const BRANCH: u8 = 2;
 
 /// A page's number, and the checksum that it must have.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Pointer {
+    /// The top 5 bits are the order, so the page takes `2^order` times 4 KiB. Bits 20 to 39 are the
+    /// region, and the low 20 bits are the index in the region, in units of the page's size.
     pub page: u64,
     pub checksum: u128,
 }
 
 impl Pointer {
-    /// The root of a tree, which is its page and then its checksum.
+    /// Decodes the root of a tree at the offset `at`: a page number, and then its checksum.
     pub fn at(bytes: &[u8], at: usize) -> Option<Self> {
         Self::of(bytes, at, at + 8)
     }
@@ -50,7 +51,7 @@ impl Pointer {
         page_bytes(self.page)
     }
 
-    /// As the root of a tree of `records`.
+    /// Encodes the pointer as the root of a tree with this many `records`.
     pub fn encode(self, records: u64) -> Vec<u8> {
         [&self.page.to_le_bytes()[..], &self.checksum.to_le_bytes(), &records.to_le_bytes()]
             .concat()
@@ -75,44 +76,51 @@ pub(super) type RecordRef<'a> = (&'a [u8], &'a [u8]);
 
 pub(super) enum Node<'a> {
     Leaf(Vec<RecordRef<'a>>),
-    /// A key is the highest that the child before it may lead to.
+    /// There is one key fewer than children. `keys[i]` is the highest key that `children[i]` may
+    /// hold.
     Branch {
         children: Vec<Pointer>,
         keys: Vec<&'a [u8]>,
     },
 }
 
-/// Where a page lists the ends of its parts, and how many it has of each width.
-struct Shape {
+/// The layout of a page: a fixed head, the end offsets of its variable-width parts, and then the
+/// keys followed by the values.
+struct NodeLayout {
+    /// The offset of the list of end offsets.
     ends: usize,
+    /// The width and the number of the keys, and then of the values.
     runs: [(Option<usize>, usize); 2],
 }
 
-impl Shape {
+impl NodeLayout {
     fn of(page: &[u8], [key, value]: Widths) -> Option<Self> {
         let count = Some(number(page, 2, 2)? as usize).filter(|&count| count > 0)?;
         match page[0] {
             LEAF => Some(Self { ends: 4, runs: [(key, count), (value, count)] }),
+            // A branch has a head of 8 bytes, then a checksum of 16 for each child, and then a page
+            // number of 8 for each. It has no values.
             BRANCH => Some(Self { ends: 8 + 24 * (count + 1), runs: [(key, count), (Some(0), 0)] }),
             _ => None,
         }
     }
 
+    /// The offset of the first key.
     fn start(&self) -> usize {
         self.ends
             + 4 * self.runs.iter().filter(|run| run.0.is_none()).map(|run| run.1).sum::<usize>()
     }
 }
 
-/// How much of a page is in use. Only its start need be given.
+/// How many bytes of a page are in use. `page` need only reach to the end of its list of offsets.
 pub(super) fn used_bytes(page: &[u8], widths: Widths) -> Option<usize> {
-    let shape = Shape::of(page, widths)?;
-    let (mut end, mut listed) = (shape.start(), shape.ends);
-    for (width, count) in shape.runs {
+    let layout = NodeLayout::of(page, widths)?;
+    let (mut end, mut listed) = (layout.start(), layout.ends);
+    for (width, count) in layout.runs {
         listed += if width.is_none() { 4 * count } else { 0 };
         end = width.map_or_else(
             || offset_at(page, listed - 4),
-            |it| end.checked_add(it.checked_mul(count)?),
+            |width| end.checked_add(width.checked_mul(count)?),
         )?;
     }
     Some(end)
@@ -129,10 +137,10 @@ pub(super) fn is_leaf(page: &[u8]) -> bool {
 
 impl<'a> Node<'a> {
     pub fn decode(page: &'a [u8], widths: Widths) -> Option<Self> {
-        let shape = Shape::of(page, widths)?;
-        let mut listed_ends = (shape.ends..).step_by(4).map(|at| offset_at(page, at));
-        let (mut end, mut keys, count) = (shape.start(), Vec::new(), shape.runs[0].1);
-        for width in shape.runs.into_iter().flat_map(|(width, count)| repeat_n(width, count)) {
+        let layout = NodeLayout::of(page, widths)?;
+        let mut listed_ends = (layout.ends..).step_by(4).map(|at| offset_at(page, at));
+        let (mut end, mut keys, count) = (layout.start(), Vec::new(), layout.runs[0].1);
+        for width in layout.runs.into_iter().flat_map(|(width, count)| repeat_n(width, count)) {
             let start = end;
             end = width.map_or_else(|| listed_ends.next()?, |width| start.checked_add(width))?;
             keys.push(page.get(start..end)?);
@@ -145,18 +153,22 @@ impl<'a> Node<'a> {
         Some(Self::Branch { children: (0..=count).map(child).collect::<Option<_>>()?, keys })
     }
 
-    /// The bytes in use of a page whose keys and values have any width.
+    /// Encodes a page with variable-width keys and values, without padding.
     pub fn encode(&self) -> Vec<u8> {
         let (mut page, parts): (Vec<u8>, Vec<&[u8]>) = match self {
             Self::Leaf(records) => (
                 [[LEAF, 0], (records.len() as u16).to_le_bytes()].concat(),
-                records.iter().map(|it| it.0).chain(records.iter().map(|it| it.1)).collect(),
+                records
+                    .iter()
+                    .map(|&(key, _)| key)
+                    .chain(records.iter().map(|&(_, value)| value))
+                    .collect(),
             ),
             Self::Branch { children, keys } => {
                 let mut page =
                     [[BRANCH, 0], (keys.len() as u16).to_le_bytes(), [0; 2], [0; 2]].concat();
-                page.extend(children.iter().flat_map(|it| it.checksum.to_le_bytes()));
-                page.extend(children.iter().flat_map(|it| it.page.to_le_bytes()));
+                page.extend(children.iter().flat_map(|child| child.checksum.to_le_bytes()));
+                page.extend(children.iter().flat_map(|child| child.page.to_le_bytes()));
                 (page, keys.clone())
             }
         };

@@ -1,10 +1,10 @@
-//! Checks the few pages that everything else in a file rests on.
+//! Checks the few pages that the rest of a file depends on: the list of tables, and redb's own
+//! bookkeeping.
 //!
-//! redb checks either every page or none. With none, damage to its own bookkeeping can hand out
+//! redb checks either every page or none. With none, damage to its bookkeeping can make it allocate
 //! live pages or abort the process in a later commit, and a stale copy of its list of tables would
-//! pass for the whole store as it was some commits ago.
+//! silently roll the store back by some commits.
 
-use std::fmt::Debug;
 use std::io;
 use std::sync::Arc;
 
@@ -16,14 +16,16 @@ use crate::storage::redb::backend::{Backend, PageFile};
 use crate::storage::redb::failure::guarded;
 use crate::storage::volume::Disk;
 
-/// After a crash redb checks every page itself, unless the last commit was a checkpoint. So the file is
-/// checked then too, as if it had been closed after that checkpoint.
+/// Fails if the list of tables or redb's bookkeeping is damaged.
 pub(in crate::storage) fn check(disk: &Arc<dyn Disk>) -> Result<()> {
     let mut header = RedbHeader::read(&**disk)?;
     if !header.has_usual_geometry() {
         return Err(Error::damaged("the header of the tables is malformed"));
     }
+    // Without a sound two-phase commit to start from, leave the checking to redb's own open.
     let Some(commit) = header.whole_commit() else { return Ok(()) };
+    // After a crash, redb trusts a checkpoint without checking its pages, so check them here too.
+    // It must look cleanly closed for redb to open it read-only.
     if !header.is_clean() {
         header.mark_clean(disk.size()?);
     }
@@ -32,7 +34,7 @@ pub(in crate::storage) fn check(disk: &Arc<dyn Disk>) -> Result<()> {
         return Err(Error::damaged("the list of tables fails its checksum"));
     }
 
-    // Shown a file without tables, redb checks its own pages alone.
+    // With the store's tables hidden, redb's full check covers only its own pages, and is quick.
     header.hide_tables();
     let disk = Arc::new(WithHeader { disk: disk.clone(), header });
     let backend = Backend::new(&PageFile::new(disk.clone(), disk))?;

@@ -6,36 +6,45 @@ use std::sync::Arc;
 
 use super::header::RedbHeader;
 use super::node::{ANY_WIDTHS, PAGE_BYTES, Pointer, RecordRef};
-use super::tree::{Definition, Pages, Place, Seen, Tree};
+use super::tree::{Definition, Pages, Place, Tree, Visited};
 use crate::storage::damage::Gap;
 use crate::storage::frame;
 use crate::storage::table::{KeySpan, TableId, key_after};
 use crate::storage::volume::Disk;
 
+/// The problem that is reported when redb's header names no usable commit.
+pub(crate) const HEADER_IS_LOST: &str = "the header of the tables fails its checksum";
+
+/// The result of reading every page of one commit.
 #[derive(Default)]
 pub(super) struct Survey {
-    /// By name. It is empty if the list of tables is lost.
+    /// The encoded definition of each table, by name. It is empty if the list of tables is lost.
     pub tables: BTreeMap<Vec<u8>, Vec<u8>>,
     pub gaps: Vec<Gap>,
     pub unreadable: HashSet<Pointer>,
-    /// The pages that have a flipped bit, each with what it should be.
+    /// The offset and the corrected bytes of each page that has a flipped bit.
     pub flipped: Vec<(u64, Vec<u8>)>,
+    /// The sound pages that the tables' trees lead to.
     pub reached: PageSet,
     /// One sentence for each damaged page.
     pub problems: Vec<String>,
 }
 
-/// A sound checksum is not enough: redb gives a fresh one to any leaf that it writes to, even a damaged one.
+/// Whether a leaf's keys ascend and lie within the bounds that its parents set. A sound checksum is
+/// not enough, because redb gives a fresh one to any leaf that it writes to, even a damaged one.
 pub(super) fn is_in_order(records: &[RecordRef<'_>], place: Place<'_>) -> bool {
     let keys = place.after.into_iter().chain(records.iter().map(|it| it.0));
     keys.is_sorted_by(|a, b| a < b)
-        && records.last().is_some_and(|last| place.through.is_none_or(|it| last.0 <= it))
+        && records.last().is_some_and(|last| place.through.is_none_or(|through| last.0 <= through))
 }
 
 impl Survey {
+    /// Surveys the commit whose list of tables is at `list`. If that is unreadable, every table
+    /// gets a gap over all its keys.
     pub fn of(pages: Pages<'_>, list: Option<Pointer>) -> io::Result<Self> {
         let mut survey = Self { reached: PageSet::new(pages.size), ..Self::default() };
-        let Some(tables) = Tree::read(pages, list, ANY_WIDTHS)?.filter(|it| !it.records.is_empty())
+        let Some(tables) =
+            Tree::read(pages, list, ANY_WIDTHS)?.filter(|list| !list.records.is_empty())
         else {
             survey.unreadable.extend(list);
             survey.problems.push("the list of tables fails its checksum".to_owned());
@@ -57,7 +66,7 @@ impl Survey {
     pub fn definition(&self, table_id: TableId) -> Definition {
         self.tables
             .get(table_id.name().as_bytes())
-            .map(|it| Definition::decode(it))
+            .map(|stored| Definition::decode(stored))
             .unwrap_or_default()
     }
 
@@ -66,21 +75,23 @@ impl Survey {
             return Ok(());
         };
         let (mut gaps, mut leaf_depth) = (Vec::new(), usize::MAX);
-        pages.walk(root, ANY_WIDTHS, &mut |pointer, place, seen| {
+        pages.walk(root, ANY_WIDTHS, &mut |pointer, place, visited| {
             let page = || {
                 format!("page {} of the {} table", pointer.offset() / PAGE_BYTES, table_id.name())
             };
-            match seen {
-                Seen::Branch => self.reached.insert(pointer),
-                Seen::Leaf(records) if is_in_order(records, place) => {
+            match visited {
+                Visited::Branch => self.reached.insert(pointer),
+                Visited::Leaf(records) if is_in_order(records, place) => {
                     leaf_depth = place.depth;
                     self.reached.insert(pointer);
                 }
-                Seen::Flipped(bytes) => {
+                Visited::Flipped(bytes) => {
                     self.problems.push(format!("{} has a flipped bit", page()));
                     self.flipped.push((pointer.offset(), bytes.to_vec()));
                 }
-                Seen::Leaf(_) | Seen::Unreadable => {
+                Visited::Leaf(_) | Visited::Unreadable => {
+                    // The page's bounds exclude their start and include their end, and a span does
+                    // the opposite.
                     let keys = KeySpan {
                         start: place.after.map(key_after).unwrap_or_default(),
                         end: place.through.map(key_after),
@@ -96,6 +107,8 @@ impl Survey {
             }
             Ok(())
         })?;
+        // All leaves are at one depth, so a lost page above it was a branch. If no leaf was
+        // readable, any lost page may have been one.
         self.gaps.extend(
             gaps.into_iter().map(|(gap, depth)| Gap { is_branch: depth < leaf_depth, ..gap }),
         );
@@ -117,17 +130,18 @@ impl PageSet {
     }
 
     pub fn overlaps(&self, offset: u64, length: u64) -> bool {
-        bits(offset, length).any(|(byte, bit)| self.0.get(byte).is_some_and(|it| it & bit != 0))
+        bits(offset, length).any(|(byte, bit)| self.0.get(byte).is_some_and(|bits| bits & bit != 0))
     }
 }
 
+/// The byte index and the bit mask in a [`PageSet`] of each 4 KiB in a range.
 fn bits(offset: u64, length: u64) -> impl Iterator<Item = (usize, u8)> {
     (offset / PAGE_BYTES..(offset + length) / PAGE_BYTES)
         .map(|page| ((page / 8) as usize, 1 << (page % 8)))
 }
 
-/// The roots that a verification starts from. A snapshot from before they were read must stay open, so
-/// that no writer reuses their pages.
+/// The roots that a verification starts from. A snapshot taken before they were read must stay
+/// open, so that no writer reuses their pages.
 pub(crate) struct Roots {
     disk: Arc<dyn Disk>,
     header: RedbHeader,
@@ -145,8 +159,6 @@ impl Roots {
     }
 }
 
-pub(crate) const HEADER_IS_LOST: &str = "the header of the tables fails its checksum";
-
 /// Surveys the last commit, or the one before if the last is torn, and returns its slot too.
 pub(super) fn last_whole(
     pages: Pages<'_>,
@@ -155,13 +167,15 @@ pub(super) fn last_whole(
     let mut surveys = header
         .commits()
         .into_iter()
-        .map(|(at, slot)| Survey::of(pages, slot.tables()).map(|it| (at, it)));
+        .map(|(at, slot)| Survey::of(pages, slot.tables()).map(|survey| (at, survey)));
     let Some(last) = surveys.next().transpose()? else { return Ok(None) };
     if last.1.unreadable.is_empty() {
         return Ok(Some(last));
     }
-    // Damage that both share is old. Damage to the earlier one alone shows that a third commit had
-    // begun to reuse its pages, and so that the last one had been durable.
+    // The last commit has unreadable pages, so it is either torn or damaged. Fall back to the
+    // earlier one only if the last commit has bad pages of its own, and the earlier one has none of
+    // its own. Damage to the earlier one alone shows that a third commit had begun to reuse its
+    // pages, and so that the last one was durable.
     let is_better = |(_, earlier): &(usize, Survey)| {
         let is_hidden =
             |lost: &Gap| last.1.gaps.iter().any(|gap| gap.is_branch && gap.covers(lost));

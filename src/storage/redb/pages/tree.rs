@@ -1,6 +1,5 @@
 //! Walks one of redb's trees, and goes on past the pages that are damaged.
 
-use std::fmt::Debug;
 use std::io;
 
 use super::node::{Node, Pointer, RecordRef, Widths};
@@ -9,28 +8,31 @@ use crate::storage::damage;
 use crate::storage::table::Record;
 use crate::storage::volume::Disk;
 
-/// No tree is this deep.
+/// No real tree is this deep. The limit bounds the recursion on a malformed one.
 const MAX_DEPTH: usize = 32;
 
 /// Where a page is in its tree.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Place<'a> {
-    /// Its keys come after this one, and reach to that one at most.
+    /// The page's keys are greater than `after`, and at most `through`. `None` is unbounded.
     pub after: Option<&'a [u8]>,
     pub through: Option<&'a [u8]>,
     pub depth: usize,
 }
 
-pub(super) enum Seen<'a> {
+/// What a walk has found at one page.
+pub(super) enum Visited<'a> {
     Branch,
     Leaf(&'a [RecordRef<'a>]),
-    /// The page has a flipped bit, and should be this. It is seen again as a branch or a leaf.
+    /// The page has a flipped bit, and these are its corrected bytes. It is then visited again as a
+    /// branch or a leaf.
     Flipped(&'a [u8]),
-    /// That is damage, unless a writer has reused the page.
+    /// The page fails its checksum or is malformed. That is damage, unless a writer has reused it.
     Unreadable,
 }
 
-pub(super) type See<'a> = &'a mut dyn FnMut(Pointer, Place<'_>, Seen<'_>) -> io::Result<()>;
+pub(super) type PageVisitor<'a> =
+    &'a mut dyn FnMut(Pointer, Place<'_>, Visited<'_>) -> io::Result<()>;
 
 /// redb's part of a file.
 #[derive(Clone, Copy)]
@@ -56,9 +58,9 @@ impl<'a> Pages<'a> {
         }
     }
 
-    /// Shows `see` each page under `root`, in the order of their keys.
-    pub fn walk(self, root: Pointer, widths: Widths, see: See<'_>) -> io::Result<()> {
-        self.walk_from(root, Place::default(), widths, see)
+    /// Shows `visit` each page under `root`, in the order of their keys.
+    pub fn walk(self, root: Pointer, widths: Widths, visit: PageVisitor<'_>) -> io::Result<()> {
+        self.walk_from(root, Place::default(), widths, visit)
     }
 
     fn walk_from(
@@ -66,22 +68,23 @@ impl<'a> Pages<'a> {
         pointer: Pointer,
         place: Place<'_>,
         widths: Widths,
-        see: See<'_>,
+        visit: PageVisitor<'_>,
     ) -> io::Result<()> {
         let page = self.read(pointer.offset(), pointer.length())?;
+        // A page that is out of the file or too deep becomes empty, and fails the checksum below.
         let mut page = page.filter(|_| place.depth < MAX_DEPTH).unwrap_or_default();
         let is_sound = |page: &[u8]| node::checksum(page, widths) == Some(pointer.checksum);
         if !is_sound(&page) {
-            if !damage::undo(&mut page, is_sound) {
-                return see(pointer, place, Seen::Unreadable);
+            if !damage::correct_flipped_bit(&mut page, is_sound) {
+                return visit(pointer, place, Visited::Unreadable);
             }
-            see(pointer, place, Seen::Flipped(&page))?;
+            visit(pointer, place, Visited::Flipped(&page))?;
         }
         match Node::decode(&page, widths) {
-            None => see(pointer, place, Seen::Unreadable),
-            Some(Node::Leaf(records)) => see(pointer, place, Seen::Leaf(&records)),
+            None => visit(pointer, place, Visited::Unreadable),
+            Some(Node::Leaf(records)) => visit(pointer, place, Visited::Leaf(&records)),
             Some(Node::Branch { children, keys }) => {
-                see(pointer, place, Seen::Branch)?;
+                visit(pointer, place, Visited::Branch)?;
                 children.into_iter().enumerate().try_for_each(|(at, child)| {
                     let after = at.checked_sub(1).map(|before| keys[before]).or(place.after);
                     let through = keys.get(at).copied().or(place.through);
@@ -89,7 +92,7 @@ impl<'a> Pages<'a> {
                         child,
                         Place { after, through, depth: place.depth + 1 },
                         widths,
-                        see,
+                        visit,
                     )
                 })
             }
@@ -115,15 +118,16 @@ impl Tree {
     ) -> io::Result<Option<Self>> {
         let (mut tree, mut is_whole) = (Self::default(), true);
         let Some(root) = root else { return Ok(Some(tree)) };
-        pages.walk(root, widths, &mut |pointer, _, seen| {
-            match seen {
-                Seen::Branch => tree.bytes += pointer.length(),
-                Seen::Leaf(records) => {
+        pages.walk(root, widths, &mut |pointer, _, visited| {
+            match visited {
+                Visited::Branch => tree.bytes += pointer.length(),
+                Visited::Leaf(records) => {
                     tree.bytes += pointer.length();
-                    tree.records.extend(records.iter().map(|it| (it.0.to_vec(), it.1.to_vec())));
+                    tree.records
+                        .extend(records.iter().map(|(key, value)| (key.to_vec(), value.to_vec())));
                 }
-                Seen::Flipped(_) => tree.has_flipped_bits = true,
-                Seen::Unreadable => is_whole = false,
+                Visited::Flipped(_) => tree.has_flipped_bits = true,
+                Visited::Unreadable => is_whole = false,
             }
             Ok(())
         })?;
@@ -135,7 +139,7 @@ impl Tree {
     }
 }
 
-/// What a list of tables says of one.
+/// A table's entry in a list of tables.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Definition {
     pub root: Option<Pointer>,
@@ -144,6 +148,9 @@ pub(super) struct Definition {
 }
 
 impl Definition {
+    /// Decodes an entry: the table's type in byte 0, its number of records from byte 1, and then
+    /// the root (at 9), the key width (42) and the value width (47), each after a flag that says
+    /// whether it is present.
     pub fn decode(stored: &[u8]) -> Self {
         let is_set = |at: usize| stored.get(at).is_some_and(|&flag| flag != 0);
         let width = |at| offset_at(stored, at + 1).filter(|_| is_set(at));
@@ -154,7 +161,7 @@ impl Definition {
         }
     }
 
-    /// As a table of bytes to bytes.
+    /// Encodes the entry of a table of bytes to bytes.
     pub fn encode(self) -> Vec<u8> {
         const ORDINARY_TABLE: u8 = 3;
         const TYPE_NAME: &[u8] = b"\x01&[u8]";
@@ -165,6 +172,7 @@ impl Definition {
             &self.records.to_le_bytes(),
             &[self.root.is_some().into()],
             &root,
+            // Neither the keys nor the values have a fixed width.
             &[0; 10],
             alignments_and_name_length.as_flattened(),
             TYPE_NAME,
