@@ -1,7 +1,7 @@
-//! Converts an old file: copies it into a new one, which then takes its name in one step.
+//! Converts an old file by copying it into a new one, which then atomically replaces it.
 //!
-//! The old file is never written to. So after an error or a power cut, the name leads either to the old file
-//! with every byte as it was, or to the whole new one.
+//! The old file is never written to. After an error or a power cut, the path therefore names either
+//! the old file, unchanged, or the complete new one.
 
 use std::sync::Arc;
 
@@ -26,8 +26,10 @@ pub(crate) struct Converted {
     pub repair: Option<Repair>,
 }
 
-/// Returns `None` if the file has the current format already. Damage is repaired on the way, as any open would
-/// repair it, unless the settings ask for every page to be checked. If `accept` refuses the store, nothing is converted.
+/// Converts the volume's file, or returns `None` if it already has the current format.
+///
+/// Damage is repaired during the copy, as any open would repair it, unless the settings ask for
+/// every page to be checked. If `accept` refuses the store, nothing is converted.
 pub(crate) fn convert(
     volume: &dyn Volume,
     settings: Settings,
@@ -35,32 +37,40 @@ pub(crate) fn convert(
     progress: Option<&OnProgress>,
     accept: &dyn Fn(&Manifest) -> Result<()>,
 ) -> Result<Option<Converted>> {
+    // The file is opened for writing only because an exclusive lock needs that.
     let old = volume.open(true)?.ok_or(Error::refused(Refusal::Missing))?;
     if !file::is_old(&*old)? {
         return Ok(None);
     }
-    // The lock lasts until the old file has lost its name, so that nothing is committed to it after it was read.
+    // Hold the lock until the old file has been replaced, so that nothing is committed to it after
+    // we have read it.
     let lock = FileLock::new(&*old, false)?;
-    // Another process may have converted it between our opening and our locking it, and written to the new file since.
+    // Another process may have converted the file between our open and our lock, and committed to
+    // the new file since. Converting the old one again would discard those commits.
     if !volume.still_names(&*old)? {
         return Err(Error::refused(Refusal::Locked));
     }
+    // Recovery and mending both write. `Scratch` keeps those writes in memory.
     let old = Arc::new(Scratch::locked(old, lock)?);
     let (draft, converted) = match copy_sound(&old, volume, settings, progress, accept) {
         Err(damage @ Error::Damaged(_)) if !settings.check_pages => {
             copy_damaged(&old, volume, settings, clocks, accept).map_err(|error| match error {
+                // If the repair fails on damage too, report the damage that was found first.
                 Error::Damaged(_) => damage,
                 other => other,
             })
         }
         copied => copied,
     }?;
+    // The draft is already durable. Until the directory is synced as well, a power cut could bring
+    // the old file back, so nothing may be committed to the new one before that.
     draft.publish(true)?;
     volume.sync_name()?;
     Ok(Some(converted))
 }
 
-/// For a reader of a damaged old file: repairs a copy in the empty file `to`, and returns the old format too.
+/// Repairs a copy of a damaged old file into the empty file `to`, for a reader that may not convert
+/// it. Also returns the old format's version.
 pub(crate) fn repair_into(
     old: Arc<dyn Disk>,
     to: Arc<dyn Disk>,
@@ -71,6 +81,7 @@ pub(crate) fn repair_into(
     Ok((format, repair::repair_a_copy(&remains, to, settings, clocks)?))
 }
 
+/// Copies an old file into a draft, and fails at the first damage.
 fn copy_sound(
     old: &Arc<Scratch>,
     volume: &dyn Volume,
@@ -91,6 +102,7 @@ fn copy_sound(
     Ok((draft, Converted { format, repair: None }))
 }
 
+/// Mends the pages of an old file in memory, copies what is left into a draft, and repairs that.
 fn copy_damaged(
     old: &Arc<Scratch>,
     volume: &dyn Volume,
@@ -107,8 +119,8 @@ fn copy_damaged(
     Ok((draft, Converted { format, repair: Some(repair) }))
 }
 
-/// Has `write` fill a draft, if there is room for it. Trying without room would fill the disk at every boot,
-/// and harm whatever else is writing to it.
+/// Creates a draft and has `write` fill it, if the disk has room. Trying without room would fill
+/// the disk at every start, and harm whatever else is writing to it.
 fn write_draft<T>(
     old: &Scratch,
     source: Source<'_>,
@@ -117,12 +129,13 @@ fn write_draft<T>(
     write: impl FnOnce(Arc<dyn Disk>) -> Result<T>,
 ) -> Result<(Box<dyn Draft>, T)> {
     copy::check_nothing_foreign(source.tables())?;
-    // Making a draft removes those that killed conversions have left, so it comes before the look at the free space.
+    // Creating a draft removes those left by killed conversions, so do it before measuring the free
+    // space.
     let draft = volume.draft()?;
     let free = draft.disk().free_bytes();
     let no_room =
         |needed_bytes, free_bytes| Error::refused(Refusal::NoRoom { needed_bytes, free_bytes });
-    // Measuring takes a pass over the store, which a disk with plenty of room is spared.
+    // An exact estimate takes a pass over the store. Skip it if twice the old file would fit.
     let plenty = copy::bytes_with_pages(2 * old.size()?, settings);
     if let Some(free_bytes) = free.filter(|&free| free < plenty) {
         let needed_bytes = copy::bytes_needed(source, settings)?;
@@ -131,10 +144,13 @@ fn write_draft<T>(
         }
     }
     match write(draft.disk()) {
-        // A quota, another program or a filesystem without holes has left less room than there seemed to be.
+        // A quota, another program or a filesystem without sparse files left less room than was
+        // reported. What the draft managed to allocate is the better measure of the free space.
         Err(Error::Io(error)) if is_out_of_room(&error) => {
             let free_bytes = draft.disk().allocated_bytes()?.min(free.unwrap_or(u64::MAX));
             let needed_bytes = copy::bytes_needed(source, settings)?;
+            // If the estimate claims that the copy should have fitted, it is too low here. Report a
+            // generous figure, so that the error never asks for less than was free.
             Err(no_room(
                 if needed_bytes > free_bytes { needed_bytes } else { plenty.max(2 * free_bytes) },
                 free_bytes,

@@ -1,14 +1,16 @@
-//! Shows the records of format 1 as the current format has them.
+//! Presents the records of format 1 as the current format has them.
 //!
-//! Format 1 keeps each receipt by itself, which is how everything above `storage` reads them anyway. Its header
-//! has another version, and the pages of its index have a wider coding. Both are translated as they are read. It
-//! lacks the totals, the rewinds and the second traces of ids and claims, which are worked out in memory.
+//! Format 1 stores each receipt as its own record, which is how everything above `storage` reads
+//! them anyway. Its header has another version, and its index pages have a wider encoding; both are
+//! translated as they are read. It lacks the totals, the clock rewinds, and the redundant copies of
+//! the tail's ids and of claims, so those are supplied in memory.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use crate::clock::Timestamp;
 use crate::error::Result;
+use crate::records::claims;
 use crate::records::receipts::index::page::{Entry, Slot, number_of};
 use crate::records::receipts::index::segment::Part;
 use crate::records::receipts::index::tail::Tail;
@@ -24,36 +26,34 @@ use crate::storage::{
     TableId, Tables, Tally, Total as _, Totals, Visit, frame,
 };
 
-/// An entry of the index is its hash, a tag and a number of six bytes.
+/// An index entry is a hash of 12 bytes, a tag, and a number of 6 bytes.
 const ENTRY_BYTES: usize = 19;
-/// The gaps that are added here come after any that mending has numbered.
+/// Mending numbers its gaps from 0, so those added here start far above them.
 const FIRST_ADDED_GAP: u64 = 1 << 32;
 
+/// A snapshot of a format 1 file, whose records are translated as they are read.
 struct Format1(BtreeSnapshot);
 
-/// The tables of a file in which no damage has been met.
+/// The tables of a file that is assumed to be sound, with the records that format 1 lacks.
 pub(super) fn tables(stored: BtreeSnapshot, pages: PageFile) -> Result<Tables> {
     let tables = Tables::new(Arc::new(Format1(stored)), pages);
     let (state, mut edits) = (Log::load_state(tables.clone())?, Edits::default());
     let tail = Tail::load(&state)?;
     tail_ids::add(tail.span().start, tail.hashes(), &mut edits);
-    for claim in crate::records::claims::record::all(state.clone()) {
+    for claim in claims::record::all(state.clone()) {
         let claim = claim?;
-        let copy = crate::records::claims::record::encode(
-            TableId::ClaimCopies,
-            state.header.hash(claim.id()),
-            &claim,
-        );
+        let copy =
+            claims::record::encode(TableId::ClaimCopies, state.header.hash(claim.id()), &claim);
         edits.put(TableId::ClaimCopies, copy);
     }
-    // Finding them would take a pass over the whole log, which is left to a copy.
+    // Finding the clock rewinds takes a pass over the whole log, so that is left to the copy.
     ClockRewinds::UNKNOWN.add_edits(&mut edits);
     add_manifest(Manifest::load(&tables)?, &mut edits);
     tables.with_edits(&edits)
 }
 
-/// The tables of a file whose pages have been mended. The second traces cannot be worked out from damaged records,
-/// so they count as lost, and the repair that follows writes them.
+/// The tables of a file whose pages have been mended. The redundant copies cannot be derived from
+/// damaged records, so their tables are marked as lost, and the repair that follows rebuilds them.
 pub(super) fn mended_tables(stored: BtreeSnapshot, pages: PageFile) -> Result<Tables> {
     let (tables, mut edits) = (Tables::new(Arc::new(Format1(stored)), pages), Edits::default());
     for (table, number) in
@@ -61,6 +61,7 @@ pub(super) fn mended_tables(stored: BtreeSnapshot, pages: PageFile) -> Result<Ta
     {
         edits.put(TableId::Gaps, Gap::new(table, KeySpan::default(), 0).to_record(number));
     }
+    // A lost manifest is left to the caller: a salvage replaces it, and a repair fails.
     if let Some(manifest) = unless_damaged(Manifest::load(&tables))? {
         add_manifest(manifest, &mut edits);
     }
@@ -92,7 +93,8 @@ impl Base for Format1 {
 
     fn count(&self, table: TableId) -> Result<u64> {
         let mut count = self.0.count(table)?;
-        // Mending has redb count only the receipts that are left. The gap remembers how many there were.
+        // After mending, redb counts only the surviving receipts. The count from before the damage,
+        // which a repair needs, is kept in the gap.
         if table == TableId::Log {
             self.0.walk(TableId::Gaps, EVERY_KEY, End::First, &mut |key, value| {
                 let gap = Gap::from_record(key, value)?;
@@ -121,15 +123,18 @@ impl Base for Format1 {
     }
 }
 
-/// A value that cannot be translated comes out empty, so it stays damaged and never gets a fresh checksum.
+/// Converts a stored value to the current format. A value that cannot be converted never gets a
+/// fresh checksum: a header is passed on as it is, and an index page becomes empty.
 fn translate<'a>(table: TableId, key: &[u8], value: &'a [u8]) -> Cow<'a, [u8]> {
     match table {
         TableId::Meta if key == header::KEY => {
             Header::decode_any(value).map_or(value.into(), |(_, header)| header.encode().1.into())
         }
+        // A segment's key is its id in 8 bytes, and then the part.
         TableId::Segments if key.get(8) == Some(&(Part::Entries as u8)) => {
             match frame::open(table, key, value) {
-                // The one page of a shadow is a hash in either format.
+                // A segment that stands in for lost tombstones has one page, which holds a single
+                // hash in both formats.
                 Ok(body) if body.len() == size_of::<IdHash>() => value.into(),
                 body => {
                     let page =
@@ -142,6 +147,7 @@ fn translate<'a>(table: TableId, key: &[u8], value: &'a [u8]) -> Cow<'a, [u8]> {
     }
 }
 
+/// Decodes an index page of format 1, or returns `None` if it is malformed.
 fn entries(page: &[u8]) -> Option<Vec<Entry>> {
     let (entries, []) = page.as_chunks::<ENTRY_BYTES>() else { return None };
     let decode = |entry: &[u8; ENTRY_BYTES]| {

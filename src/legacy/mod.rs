@@ -1,9 +1,10 @@
-//! Reads what earlier releases have stored. No other module knows that older formats existed, and this one never
-//! writes to such a file.
+//! Reads what earlier releases stored. No other module knows about older formats, and this one
+//! never writes to such a file.
 //!
-//! Two kinds of file are old: format 1, and format 2 without a journal. Both are plain redb files. [`file`](mod@file) opens
-//! them, [`format_1`] shows format 1's records as the current format has them, and [`convert`] copies what it
-//! sees into a new file. [`clock`] reads the time that format 1 saved, which exports and copies may carry too.
+//! Two kinds of file are old: format 1, and format 2 without a journal. Both are plain redb files.
+//! [`file`](mod@file) opens them, [`format_1`] presents format 1's records in the current format,
+//! and [`convert`] copies the result into a new file. [`clock`] reads the time as format 1 saved
+//! it, which exports and copies may carry too.
 
 pub(crate) mod clock;
 pub(crate) mod convert;

@@ -1,4 +1,5 @@
-//! Copies a store's records into a new file. Backup, restore, compaction, conversion and salvage all use this one walk.
+//! Copies a store's records into a new file, and estimates the space that this needs. Backup,
+//! restore, compaction, conversion and salvage all use the same copy.
 
 use std::collections::BTreeSet;
 use std::mem::take;
@@ -18,15 +19,18 @@ use crate::storage::{
 
 /// A copy commits this much at a time, which bounds its memory.
 const COMMIT_BYTES: usize = 4 << 20;
-/// What a new file takes whatever it holds: the superblock, redb's own pages, and the room kept for a full disk.
+/// The fixed cost of a new file: the superblock, redb's own pages, and the space reserved for a
+/// full disk.
 const FIXED_BYTES: u64 = 1 << 20;
 
 /// What a copy reads.
 #[derive(Clone, Copy)]
 pub(crate) enum Source<'a> {
-    /// Any damage stops the copy, since fresh pages would hide it from redb's checksums.
+    /// A store that should be sound. Any damage fails the copy, because the new file's page
+    /// checksums would hide it.
     Sound(&'a State),
-    /// Damaged records and the gaps are copied too, for the repair that follows to deal with.
+    /// A store whose pages have been mended. Damaged records and gaps are copied too, for the
+    /// repair that follows.
     Mended(&'a Tables),
 }
 
@@ -38,11 +42,13 @@ impl<'a> Source<'a> {
         }
     }
 
-    /// Visits every record but the store's own, which each caller writes afresh.
+    /// Visits every record outside the meta table, in key order within each table. The callers
+    /// write the meta table themselves.
     fn each_record(self, mut visit: impl FnMut(TableId, &[u8], &[u8]) -> Result<()>) -> Result<()> {
         for table in TableId::ALL.into_iter().filter(|&table| table != TableId::Meta) {
             match self {
                 Self::Sound(state) if table == TableId::Segments => {
+                    // The manifest lists segments in log order, but the copy appends in key order.
                     for &id in &BTreeSet::from_iter(&state.manifest.segments) {
                         stored::repacked(state, *id)?
                             .iter()
@@ -53,7 +59,8 @@ impl<'a> Source<'a> {
                     frame::open(table, key, value)?;
                     visit(table, key, value)
                 })?,
-                // A damaged key that is no position has no place in the log. Its receipt counts as missing.
+                // The log is packed by position, so a key that damage has made invalid cannot be
+                // stored. Leave it out, and the repair will find its receipt missing.
                 Self::Mended(tables) => tables.read(table).each(ALL, |key, value| {
                     if table == TableId::Log && Seq::from_key(key).is_err() {
                         Ok(())
@@ -77,18 +84,21 @@ pub(crate) fn copy(
     check_nothing_foreign(&state.tables)?;
     copy_then(Source::Sound(state), state.header, to, settings, |database| {
         let mut rewinds = ClockRewinds::load(state)?;
+        // A store from format 1 has not recorded its clock rewinds, so scan the log for them. The
+        // meter is left out because the copy has already reported these receipts as progress.
         if !rewinds.covers_whole_log() {
             rewinds = ClockRewinds::find(&State { meter: None, ..state.clone() })?;
         }
         let mut edits = Edits::default();
         rewinds.add_edits(&mut edits);
+        // Ordinary commits do not rewrite the manifest, so its head may lag behind the log.
         Manifest { head: state.head, ..manifest.clone() }.add_edits(&mut edits);
         database.commit(&edits)
     })
 }
 
-/// Copies the records into the empty file `to`, and lets `finish` write the manifest. That comes last, so a copy
-/// that is cut short is no store.
+/// Copies the records into the empty file `to`, and then calls `finish` to write the manifest. The
+/// manifest comes last so that an interrupted copy cannot be opened as a store.
 pub(super) fn copy_then<T>(
     source: Source<'_>,
     header: Header,
@@ -96,6 +106,7 @@ pub(super) fn copy_then<T>(
     settings: Settings,
     finish: impl FnOnce(&mut Database) -> Result<T>,
 ) -> Result<T> {
+    // An old file has no journal, so its copy gets the default size unless the settings name one.
     let own_journal = Some(source.tables().journal_bytes()).filter(|&bytes| bytes > 0);
     let journal_bytes = settings.journal_bytes.or(own_journal);
     let settings = Settings { cache_bytes: 2 * COMMIT_BYTES, journal_bytes, ..settings };
@@ -111,7 +122,7 @@ pub(super) fn copy_then<T>(
     })
 }
 
-/// Refuses a file in which somebody has put a redb table of their own, since no copy could take that along.
+/// Refuses a file to which somebody has added their own redb table, since a copy would drop it.
 pub(crate) fn check_nothing_foreign(tables: &Tables) -> Result<()> {
     match tables.foreign_table()? {
         Some(name) => Err(Error::invalid(
@@ -124,7 +135,7 @@ pub(crate) fn check_nothing_foreign(tables: &Tables) -> Result<()> {
     }
 }
 
-/// The free space with which a copy succeeds. It reads the whole store, and writes nothing.
+/// Estimates the free space that a copy needs. It reads the whole store and writes nothing.
 pub(crate) fn bytes_needed(source: Source<'_>, settings: Settings) -> Result<u64> {
     let (mut leaves, mut receipts) = (Leaves::default(), Records::default());
     source.each_record(|table, key, value| {
@@ -132,6 +143,8 @@ pub(crate) fn bytes_needed(source: Source<'_>, settings: Settings) -> Result<u64
             leaves.add(key, value);
             return Ok(());
         }
+        // Receipts are stored compressed, so they have to be packed to be measured. Batches bound
+        // the memory that this takes.
         receipts.push(key, value);
         if receipts.bytes() >= COMMIT_BYTES {
             leaves.add_packed(&take(&mut receipts));
@@ -142,8 +155,8 @@ pub(crate) fn bytes_needed(source: Source<'_>, settings: Settings) -> Result<u64
     Ok(bytes_with_pages(leaves.bytes, settings))
 }
 
-/// The size of a new file whose leaves take `leaf_bytes`. An eighth more is for the branches, and for the pages that
-/// the copy's own commits replace.
+/// The size of a new file whose leaves take `leaf_bytes`. An eighth is added for the branches, and
+/// for the pages that the copy's own commits replace.
 pub(crate) fn bytes_with_pages(leaf_bytes: u64, settings: Settings) -> u64 {
     leaf_bytes
         + leaf_bytes / 8
@@ -151,11 +164,11 @@ pub(crate) fn bytes_with_pages(leaf_bytes: u64, settings: Settings) -> u64 {
         + FIXED_BYTES
 }
 
-/// Adds up the pages that redb fills with ascending records.
+/// Adds up the leaf pages that redb would fill with records inserted in ascending order.
 #[derive(Default)]
 struct Leaves {
     bytes: u64,
-    /// What is left of the last page.
+    /// The free bytes in the last page.
     room: usize,
 }
 

@@ -12,9 +12,17 @@ use crate::records::KINDS;
 use crate::records::lines::{Hex, LineWriter};
 use crate::state::{Losses, Schema, State};
 
+/// The version of the export format, which is independent of the file format's.
 pub(super) const VERSION: u32 = 1;
 
+/// The name of each setting in an export. It is indexed by the enum's discriminant.
+const DATED_KEYS: [(DatedKeys, &str); 3] =
+    [(DatedKeys::Off, "off"), (DatedKeys::On, "on"), (DatedKeys::Required, "required")];
+
+/// Writes the whole of `state` to `to`, one JSON line for each record.
 pub(crate) fn export(state: &State, to: &mut dyn Write) -> Result<()> {
+    // An export has no line for a loss, so after an import the lost rows and ids would look as if
+    // they had never existed.
     if *state.losses != Losses::default() {
         return Err(Error::damaged(
             "rows or ids have been lost, which an export cannot tell; take a backup",
@@ -39,10 +47,13 @@ pub(crate) fn export(state: &State, to: &mut dyn Write) -> Result<()> {
         },
     )?;
     KINDS.iter().try_for_each(|kind| kind.export(state, &mut out))?;
+    // The import requires this line, which is how it detects a truncated export.
     out.write("end", &serde_json::json!({}))?;
     out.finish()
 }
 
+/// The second line of an export: the header, and the parts of the manifest that an import cannot
+/// derive from the records.
 #[derive(Serialize, Deserialize)]
 pub(super) struct StoreLine {
     pub id: Hex<16>,
@@ -60,9 +71,10 @@ pub(super) struct StoreLine {
     pub schema: Schema,
 }
 
+/// The retention policy, as part of a [`StoreLine`].
 #[derive(Serialize, Deserialize)]
 pub(super) struct PolicyLine {
-    /// The first has neither a kind nor an outcome.
+    /// The first rule is the default, and has neither a kind nor an outcome.
     rules: Vec<Rule>,
     dated_keys: String,
     late_retries_run_again: bool,
@@ -74,6 +86,7 @@ pub(super) struct PolicyLine {
     disk_budget: Option<u64>,
 }
 
+/// One retention rule. Ages are in milliseconds, and `None` means forever.
 #[derive(Serialize, Deserialize)]
 struct Rule {
     kind: Option<String>,
@@ -81,9 +94,6 @@ struct Rule {
     full: Option<u64>,
     window: Option<u64>,
 }
-
-const DATED_KEYS: [(DatedKeys, &str); 3] =
-    [(DatedKeys::Off, "off"), (DatedKeys::On, "on"), (DatedKeys::Required, "required")];
 
 impl From<&Policy> for PolicyLine {
     fn from(policy: &Policy) -> Self {
@@ -124,7 +134,7 @@ impl PolicyLine {
             let verdict = |name: String| {
                 Verdict::ALL
                     .into_iter()
-                    .find(|it| it.to_string() == name)
+                    .find(|verdict| verdict.to_string() == name)
                     .ok_or_else(|| unknown(&name))
             };
             let age = |millis: Option<u64>| millis.map_or(Duration::MAX, Duration::from_millis);

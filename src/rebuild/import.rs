@@ -23,9 +23,10 @@ use crate::records::rows::export::RowLine;
 use crate::state::{Head, Header, Manifest, Seq};
 use crate::storage::{Database, Disk, Edits, Settings, TableId};
 
+/// An import commits this much at a time, which bounds its memory.
 const COMMIT_BYTES: usize = 4 << 20;
 
-/// In the order in which they must come; a receipt's links follow it.
+/// The lines of an export, in the order in which they must appear. A receipt's links follow it.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 enum Line {
@@ -40,16 +41,17 @@ enum Line {
     End {},
 }
 
+/// Builds a store with the given `epoch` in the empty file `to`, from the export in `from`.
 pub(crate) fn import(
     from: impl Read,
-
     epoch: Epoch,
     limits: &Limits,
     to: Arc<dyn Disk>,
     settings: Settings,
 ) -> Result<()> {
     let largest_record = (limits.result_bytes + limits.detail_bytes).max(limits.write_bytes);
-    // Base64 adds a third, and names take the rest.
+    // Bound the length of a line. Base64 adds a third to a record, and 1 MiB covers its other
+    // fields.
     let mut lines = LineReader::new(from, largest_record / 3 * 4 + (1 << 20));
     match next(&mut lines)? {
         Line::CounterfoilExport { version: VERSION } => {}
@@ -65,6 +67,8 @@ pub(crate) fn import(
 
     let header = Header::new(store.id.0, store.salt.0, Header::DEFAULT_SEGMENT_ENTRIES)?;
     Database::build(to, header.encode().1, settings, |database| {
+        // A failure of the disk is passed on unchanged. Any other error is the export's fault, and
+        // is reported with the line number.
         let at_line = |lines: &LineReader<_>, error| match error {
             Error::Io(_) | Error::Recovering(_) => error,
             Error::Invalid { what: "export", reason } | Error::Damaged(reason) => {
@@ -87,6 +91,7 @@ pub(crate) fn import(
     })
 }
 
+/// Reads a line that must exist, because the `end` line has not been seen yet.
 fn next(lines: &mut LineReader<impl Read>) -> Result<Line> {
     lines.read()?.ok_or_else(|| lines.refuse("the export is cut short: its last line is missing"))
 }
@@ -96,6 +101,7 @@ struct Builder<'a> {
     database: &'a mut Database,
     import: Import,
     receipts: ReceiptImporter,
+    /// The key of the previous row, to check that rows ascend.
     last_row: Option<StoredKey>,
 }
 
@@ -110,6 +116,8 @@ impl<'a> Builder<'a> {
             head: Head { next: Seq(store.next_position), revision: Revision::new(store.revision) },
             origin: Origin::Restored,
             tokens: store.tokens,
+            // Every position starts out as retired, and importing a receipt takes one off the
+            // count.
             retired: store.next_position,
             horizon: store.horizon,
             forgot_opaque_until: store.forgot_opaque_until.map(Timestamp::from_unix_millis),
@@ -143,13 +151,15 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// The header comes last, so that an import that is cut short is no store.
+    /// Writes the header and the manifest, and verifies the result. They come last so that an
+    /// interrupted import cannot be opened as a store.
     fn finish(self) -> Result<()> {
         let Self { database, mut import, receipts, .. } = self;
         receipts.finish(&mut import);
         import.edits.put(TableId::Meta, import.header.encode());
         import.manifest.add_edits(&mut import.edits);
         database.commit(&import.edits)?;
+        // Lines that are each valid may still contradict one another.
         ensure_sound(&Log::load_state(database.tables()?)?)
     }
 }

@@ -1,4 +1,4 @@
-//! Verification and statistics, and the progress of such long reads.
+//! Verification and statistics, and progress reports for such long reads.
 
 use std::sync::Arc;
 
@@ -11,15 +11,18 @@ use crate::records::receipts::log::Log;
 use crate::state::State;
 use crate::storage::{FORMAT_VERSION, TableId, frame};
 
+/// Checks every record of the store, and adds the problems to `found`.
 pub(crate) fn verify_into(state: &State, found: &mut Verification) -> Result<()> {
     KINDS.iter().try_for_each(|kind| kind.verify(state, found))?;
+    // No kind of record owns the meta table, so its checksums are checked here.
     found.check_table(state, TableId::Meta, |key, value| {
         frame::open(TableId::Meta, key, value).map(drop)
     })?;
     Ok(())
 }
 
-/// What a repair has given up, and that still fails calls until somebody or time deals with it.
+/// Describes the losses from earlier repairs that still make calls fail, until an operator accepts
+/// them or they age out.
 pub(crate) fn losses(state: &State, found: &Verification) -> Vec<String> {
     let count = found.lost_receipts;
     let receipts = (count > 0).then(|| {
@@ -35,10 +38,11 @@ pub(crate) fn losses(state: &State, found: &Verification) -> Vec<String> {
 pub(crate) fn ensure_sound(state: &State) -> Result<()> {
     let mut found = Verification::default();
     verify_into(state, &mut found)?;
-    found.problems.into_iter().next().map_or(Ok(()), |it| Err(Error::Damaged(it)))
+    found.problems.into_iter().next().map_or(Ok(()), |problem| Err(Error::Damaged(problem)))
 }
 
-/// The caller fills in `format`, `file_bytes` and `open_snapshots`, which no snapshot knows.
+/// Measures a snapshot. The caller fills in `format`, `file_bytes` and `open_snapshots`, which a
+/// snapshot does not know.
 pub(crate) fn stats(state: &State, now: Now, clock: ClockReport) -> Result<Stats> {
     let mut stats = Stats {
         format: FORMAT_VERSION,
@@ -68,7 +72,8 @@ pub(crate) fn stats(state: &State, now: Now, clock: ClockReport) -> Result<Stats
     Ok(stats)
 }
 
-/// Reports the progress of a read that passes over the log `passes` times, and the rows once.
+/// Attaches a progress meter to `state`, for a read that passes over the log `passes` times and
+/// over the rows once.
 pub(crate) fn with_progress(
     state: State,
     progress: Option<&OnProgress>,

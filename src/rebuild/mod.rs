@@ -1,4 +1,5 @@
-//! Work on a whole store, from a snapshot and in bounded memory: copying, repairing, salvaging, verifying, exporting and importing.
+//! Operations on a whole store, which read a snapshot and use bounded memory: copying, repairing,
+//! salvaging, verifying, exporting and importing.
 
 pub(crate) mod copy;
 #[cfg(feature = "export")]

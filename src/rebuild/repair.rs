@@ -1,4 +1,5 @@
-//! Repairs a store: first the pages, and then what their loss means for the records.
+//! Repairs a store in two steps: first its pages are mended, and then each kind of record makes up
+//! for what the damaged pages held.
 
 use std::sync::Arc;
 
@@ -20,13 +21,17 @@ use crate::storage::{
 /// Reads the clocks, given what the store has saved of its time.
 pub(crate) type ReadClocks<'a> = &'a dyn Fn(&Manifest) -> Now;
 
-/// Repairs a file that no database is open on. It reads all of it, and fails where only a salvage can
-/// go on: if the store's own records are lost, or a commit in the midst of the journal.
+/// Repairs a file on which no database is open, reading all of it.
+///
+/// Fails if the header or manifest is lost, or a commit in the middle of the journal. Only a
+/// salvage can go on from there.
 pub(crate) fn repair_in_place(
     file: &OpenedFile,
     settings: Settings,
     clocks: ReadClocks<'_>,
 ) -> Result<Repair> {
+    // Mending stores the gaps, and `finish` removes them. After a crash in between, the next open
+    // finds them and repeats the repair.
     let damage = mending::mend(file)?;
     let mut database = Database::open(file, Settings { check_pages: false, ..settings })?;
     let (header, manifest) = own_records(&database.tables()?)?;
@@ -37,7 +42,8 @@ pub(crate) fn repair_in_place(
     database.checkpoint().and_then(|()| database.close()).map(|()| report)
 }
 
-/// The same repair for a file that may not be written to. It copies what is left into the empty file `to`.
+/// As [`repair_in_place`], for a file that may not be written to. It copies what is left into the
+/// empty file `to`, and repairs the copy.
 pub(crate) fn repair_a_copy(
     remains: &Remains,
     to: Arc<dyn Disk>,
@@ -54,7 +60,7 @@ pub(crate) fn repair_a_copy(
     })
 }
 
-/// The records that no repair can do without.
+/// Reads the header and the manifest, without which a repair cannot run.
 pub(crate) fn own_records(tables: &Tables) -> Result<(Header, Manifest)> {
     let header = tables.read(TableId::Meta).require(header::KEY, Header::decode)?;
     Ok((header, Manifest::load(tables)?))
@@ -68,6 +74,7 @@ pub(super) fn read_gaps(tables: &Tables) -> Result<Vec<Gap>> {
     Ok(gaps)
 }
 
+/// Starts a repair: loads the gaps, and the losses that earlier repairs have recorded.
 pub(super) fn begin<'a>(
     database: &'a mut Database,
     header: Header,
@@ -78,6 +85,7 @@ pub(super) fn begin<'a>(
     let mut repair = RepairContext {
         gaps: read_gaps(&tables)?,
         now: clocks(&manifest),
+        // The usual way to load a `State` refuses a file that has gaps.
         state: State {
             tables,
             header,
@@ -98,6 +106,8 @@ pub(super) fn begin<'a>(
     let mut losses = Losses::default();
     repair.remove_damaged(TableId::Losses, |key, value| losses.add_record(key, value))?;
     (repair.state.losses, repair.losses) = (Arc::new(losses.clone()), losses);
+    // The record of earlier losses is itself damaged, and could have named anything. Assume that
+    // any absent row or unknown id may have been lost.
     if repair.gaps_in(TableId::Losses).next().is_some() {
         lost::add(&mut repair, vec![KeySpan::default()]);
         repair.add_untraced(UntracedRange::new(0, None, repair.latest_time()));
@@ -109,14 +119,19 @@ pub(super) fn repair_records(repair: &mut RepairContext<'_>) -> Result<()> {
     KINDS.iter().try_for_each(|kind| kind.repair(repair))
 }
 
+/// Ends a repair: recomputes what is derived from the records, and removes the gaps.
 pub(super) fn finish(mut repair: RepairContext<'_>) -> Result<Repair> {
+    // Recount first, because the number of receipts below comes from the totals.
     repair.database.drop_found_and_recount()?;
     let state = State { tables: Arc::new(repair.database.tables()?), ..repair.state.clone() };
     ClockRewinds::find(&state)?.add_edits(&mut repair.edits);
     let receipts = repair.database.tables()?.read(Log::TABLE).count()?;
+    // Restore the invariant that the log's length and `retired` add up to the next position.
     repair.manifest.retired = repair.manifest.head.next.0.saturating_sub(receipts);
-    // A pin that asked a sweep to come back may be lost, and a receipt that had left may be back.
+    // Restart the sweeps. A pin that asked a sweep to revisit a receipt may be lost, and a retired
+    // receipt may have been recovered from a loose leaf.
     repair.manifest.cursors.iter_mut().for_each(|cursor| cursor.next = Seq(0));
+    // The gaps go in the last commit, since the store can be opened as soon as they are gone.
     if !repair.gaps.is_empty() {
         repair.edits.clear(TableId::Gaps, vec![0]..vec![u8::MAX]);
     }

@@ -23,17 +23,20 @@ pub(crate) struct State {
     /// The time on the log's last receipt, or a later one if that is not known.
     pub last_recorded_at: Option<Timestamp>,
     pub losses: Arc<Losses>,
-    /// Is told of each receipt and row that a long read passes.
+    /// Reports progress for each receipt and row that a long read visits.
     pub meter: Option<Arc<Meter>>,
 }
 
 impl State {
-    /// The state as of the last commit that wrote the manifest. Only the log knows of later ones.
+    /// Loads the state as of the last commit that wrote the manifest. Later commits have only
+    /// appended to the log, so the caller must bring `head` up to date from its last receipt.
     pub fn as_of_manifest(tables: Tables) -> Result<Self> {
         if !tables.has_meta()? {
             return Err(Error::refused(Refusal::NotAStore));
         }
         let header = tables.read(TableId::Meta).require(header::KEY, Header::decode)?;
+        // Gaps mean that pages were mended but the records not yet repaired. Lost records would
+        // read as absent, so an id could run twice.
         if !tables.read(TableId::Gaps).is_surely_empty()? {
             return Err(Error::damaged("a repair was cut short"));
         }
@@ -55,29 +58,29 @@ impl State {
         self.manifest.sealed..self.head.next
     }
 
-    /// Every read of a record starts here.
-    pub fn read(&self, table_id: TableId) -> Reader<'_> {
-        self.tables.read(table_id)
+    /// Returns a reader for one table of this state.
+    pub fn read(&self, table: TableId) -> Reader<'_> {
+        self.tables.read(table)
     }
 
     /// Visits every record of a table, and fails if any has been lost.
     pub fn each_record(
         &self,
-        table_id: TableId,
+        table: TableId,
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let meter =
-            self.meter.as_ref().filter(|_| matches!(table_id, TableId::Log | TableId::Rows));
-        let (mut found, expected) = (0, self.read(table_id).count()?);
-        self.read(table_id).each(ALL, |key, value| {
+        let meter = self.meter.as_ref().filter(|_| matches!(table, TableId::Log | TableId::Rows));
+        let (mut found, expected) = (0, self.read(table).count()?);
+        self.read(table).each(ALL, |key, value| {
             meter.iter().for_each(|meter| meter.tick());
             found += 1;
             visit(key, value)
         })?;
+        // A scan cannot notice a missing record, but the count stored at the commit can.
         if found != expected {
-            let table = table_id.name();
+            let name = table.name();
             return Err(Error::damaged(format_args!(
-                "the {table} table has {found} of its {expected} records"
+                "the {name} table has {found} of its {expected} records"
             )));
         }
         Ok(())

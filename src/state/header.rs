@@ -1,6 +1,6 @@
-//! The record that makes a file a store, and never changes; and the hash of ids that its salt keys.
+//! The header, which identifies a store and never changes, and the hash of ids that is keyed by its
+//! salt.
 
-use std::fmt::Debug;
 use std::hash::{BuildHasherDefault, Hash, Hasher};
 
 use siphasher::sip128::{Hasher128, SipHasher24};
@@ -37,6 +37,7 @@ impl Header {
         (KEY.to_vec(), frame::seal_encoded(TableId::Meta, KEY, 48, &stored))
     }
 
+    /// Reads a header of the current format. Only `legacy` may accept an older one.
     pub fn decode(value: &[u8]) -> Result<Self> {
         match Self::decode_any(value)? {
             (FORMAT_VERSION, header) => Ok(header),
@@ -49,7 +50,8 @@ impl Header {
         let malformed = || frame::malformed(TableId::Meta, KEY);
         // The version is read alone, since a newer format may have anything after it.
         let version = frame::open(TableId::Meta, KEY, value)?.first_chunk().copied();
-        let version = version.map(u32::from_be_bytes).filter(|&it| it > 0).ok_or_else(malformed)?;
+        let version =
+            version.map(u32::from_be_bytes).filter(|&version| version > 0).ok_or_else(malformed)?;
         if version > FORMAT_VERSION {
             return Err(Error::refused(Refusal::NewerFormat(version)));
         }
@@ -58,6 +60,7 @@ impl Header {
         Ok((version, Self::new(store_id, salt, segment_entries).map_err(|_| malformed())?))
     }
 
+    /// The most entries in one segment.
     pub fn capacity(&self) -> usize {
         self.segment_entries as usize
     }
@@ -68,6 +71,8 @@ impl Header {
 
     pub fn hash_parts(&self, scope: &str, key: &str) -> IdHash {
         let mut hasher = SipHasher24::new_with_key(&self.salt);
+        // The length keeps ("ab", "c") apart from ("a", "bc"). A valid scope's length fits in a
+        // byte.
         hasher.write(&[scope.len() as u8]);
         hasher.write(scope.as_bytes());
         hasher.write(key.as_bytes());
@@ -91,7 +96,7 @@ impl IdHash {
     }
 }
 
-/// The order of the bytes, without a call to `memcmp` for each comparison.
+/// Orders hashes as their bytes would be ordered, but without a `memcmp` call for each comparison.
 impl Ord for IdHash {
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
         self.as_number().cmp(&other.as_number())
@@ -113,6 +118,7 @@ impl Hash for IdHash {
 /// For maps keyed by [`IdHash`], which is random already.
 pub(crate) type Prehashed = BuildHasherDefault<Identity>;
 
+/// A hasher that passes an [`IdHash`]'s low 64 bits through unchanged.
 #[derive(Default)]
 pub(crate) struct Identity(u64);
 

@@ -1,6 +1,6 @@
-//! What damage has taken for good. The store remembers it, so that it never passes for absent.
+//! The rows and ids that damage has permanently destroyed. The store records them so that it never
+//! mistakes a lost record for one that did not exist.
 
-use std::fmt::Debug;
 use std::time::Duration;
 
 use bincode::{Decode, Encode};
@@ -11,25 +11,28 @@ use crate::error::{Error, Result};
 use crate::model::Issue;
 use crate::storage::{ALL, Edits, KeySpan, LARGE, TableId, Tables, frame};
 
+// The first byte of a key in the losses table.
 const ROWS: u8 = 0;
-const DOUBT: u8 = 1;
+const UNTRACED_IDS: u8 = 1;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Losses {
-    /// Where a row that is not there may have been. They ascend and do not touch.
+    /// The key ranges in which an absent row may have been lost. They ascend and do not touch.
     pub rows: Vec<KeySpan>,
+    /// The ranges of hashes in which an unknown id may have been lost.
     pub doubts: Vec<UntracedRange>,
 }
 
-/// Ids that are lost without trace.
+/// Ids that are lost without trace: neither a receipt nor an index entry is left of them.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct UntracedRange {
+    /// How many there are, or 0 if that is unknown.
     pub count: u64,
     pub hashes: KeySpan,
-    /// When they were recorded.
+    /// The times between which they were recorded, in Unix milliseconds.
     pub since: Option<i64>,
     pub until: i64,
-    /// Somebody has agreed that they may run again.
+    /// An operator has accepted that these ids may run again.
     pub is_accepted: bool,
 }
 
@@ -51,6 +54,7 @@ impl Losses {
         Ok(losses)
     }
 
+    /// Decodes one record of the losses table, and adds it.
     pub fn add_record(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         match key.first() {
             Some(&ROWS) => {
@@ -61,31 +65,36 @@ impl Losses {
         Ok(())
     }
 
-    /// Replaces what is stored.
+    /// Adds the edits that replace the stored losses with these.
     pub fn add_edits(&self, edits: &mut Edits) {
         fn put(edits: &mut Edits, kind: u8, number: u32, loss: &impl Encode) {
             let key = [&[kind], &number.to_be_bytes()[..]].concat();
             let value = frame::seal_encoded(TableId::Losses, &key, 64, loss);
             edits.put(TableId::Losses, (key, value));
         }
-        edits.clear(TableId::Losses, vec![ROWS]..vec![DOUBT + 1]);
+        edits.clear(TableId::Losses, vec![ROWS]..vec![UNTRACED_IDS + 1]);
         self.rows.iter().zip(0..).for_each(|(rows, number)| put(edits, ROWS, number, rows));
-        self.doubts.iter().zip(0..).for_each(|(doubt, number)| put(edits, DOUBT, number, doubt));
+        self.doubts
+            .iter()
+            .zip(0..)
+            .for_each(|(doubt, number)| put(edits, UNTRACED_IDS, number, doubt));
     }
 
+    /// Adds ranges of lost rows, merging those that overlap or touch.
     pub fn add_rows(&mut self, lost: impl IntoIterator<Item = KeySpan>) {
         self.rows.extend(lost);
         self.rows.sort_by(|a, b| a.start.cmp(&b.start));
         self.rows.dedup_by(|next, span| {
             let touches = span.end.as_ref().is_none_or(|end| next.start <= *end);
             if touches {
+                // `None` is an unbounded end, so it wins over any other.
                 span.end = span.end.take().zip(next.end.take()).map(|(a, b)| a.max(b));
             }
             touches
         });
     }
 
-    /// The first range of lost rows that has a key from `start` on.
+    /// The first range of lost rows that includes any key at or after `start`.
     pub fn rows_from(&self, start: &[u8]) -> Option<&KeySpan> {
         self.rows.get(self.rows.partition_point(|span| !span.reaches_past(start)))
     }
@@ -93,17 +102,23 @@ impl Losses {
     /// Fails if an id that has no record may be one of those that are lost.
     pub fn check_unseen(&self, hash: IdHash, issue: Issue) -> Result<()> {
         for doubt in self.doubts.iter().filter(|doubt| doubt.hashes.contains(&hash.0)) {
+            // How long after the last lost id this key was issued, or zero if it was not later.
+            // Only a date in the key counts, because a retry cannot change it.
             let later_by = match issue {
                 Issue::Dated(issued) => {
                     Some(issued.since(Timestamp::from_unix_millis(doubt.until)))
                 }
                 Issue::Stated(_) | Issue::Unknown => None,
             };
-            if !doubt.is_accepted && later_by.is_none_or(|it| it <= CLIENTS_AHEAD_BY) {
+            // A lost id may have come from a client whose clock was ahead, so a key is certainly
+            // new only if it is later by more than that margin.
+            if !doubt.is_accepted && later_by.is_none_or(|later_by| later_by <= CLIENTS_AHEAD_BY) {
                 return Err(Error::damaged(
                     "some ids are lost without trace, and this may be one of them",
                 ));
             }
+            // Once the loss is accepted, undated keys may run again. A dated key from before the
+            // loss is still refused.
             if later_by == Some(Duration::ZERO) {
                 return Err(Error::Expired);
             }

@@ -1,6 +1,7 @@
-//! A store's own changing state.
+//! The manifest: the store's mutable metadata, and its stored form.
 //!
-//! An ordinary commit leaves it alone, since the log's last receipt says where the store stands.
+//! An ordinary commit does not rewrite it, because the log's last receipt gives the position, the
+//! revision and the time.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +20,8 @@ use crate::storage::{Edits, Record, SMALL, TableId, Tables, frame};
 /// Despite this name, the record has nothing to do with the journal's checkpoints.
 pub(crate) const KEY: &[u8] = b"checkpoint";
 
-/// The rest of the manifest: two settings of the policy, and the state of the clock.
+/// A second record, with what format 1's manifest had no field for: two settings of the policy, and
+/// the clock state.
 const CALENDAR_KEY: &[u8] = b"calendar";
 
 /// Names a segment of the index. It is never reused.
@@ -33,7 +35,8 @@ pub(crate) struct Head {
     pub revision: Revision,
 }
 
-/// Every receipt before `next` has been given the stage that is due at `age`, or is pinned.
+/// How far the sweep for one age has come. Every receipt before `next` has been compacted or
+/// retired as the policy requires at `age`, or is pinned.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct SweepCursor {
     pub age: Duration,
@@ -48,11 +51,12 @@ pub(crate) struct Manifest {
     pub tokens: u64,
     /// Where the log ended when this was written, in case its last receipts are retired.
     pub head: Head,
-    /// How many receipts have left the log. With the log's length, it accounts for all of them.
+    /// How many receipts have left the log. Together with the log's length it equals the next
+    /// position.
     pub retired: u64,
     /// Receipts before this are in segments; the rest are the tail.
     pub sealed: Seq,
-    /// In the order of the log.
+    /// The segments of the index, in log order.
     pub segments: Vec<SegmentId>,
     pub next_segment: SegmentId,
     pub policy: Policy,
@@ -63,6 +67,7 @@ pub(crate) struct Manifest {
     /// When the newest opaque key that left no tombstone was recorded.
     pub forgot_opaque_until: Option<Timestamp>,
     pub saved_time: SavedTime,
+    /// `None` if the stored manifest has no clock state, as in a file of format 1.
     pub clock_state: Option<ClockState>,
     pub schema: Arc<Schema>,
 }
@@ -90,17 +95,19 @@ impl Manifest {
     }
 
     pub fn set_policy(&mut self, policy: Policy) {
+        // Other retention ages may make receipts due that the sweeps have already passed.
         if !policy.keeps_alike(&self.policy) {
             self.cursors = cursors_at_start(&policy);
         }
         self.policy = policy;
     }
 
+    /// Adds the edits that store this manifest, with its schema unless that is empty.
     pub fn add_edits(&self, edits: &mut Edits) {
         self.add_edits_since(&Arc::default(), edits);
     }
 
-    /// Leaves out the schema if that is stored already.
+    /// As [`add_edits`](Self::add_edits), but leaves out the schema if it equals the `stored` one.
     pub fn add_edits_since(&self, stored: &Arc<Schema>, edits: &mut Edits) {
         if self.schema != *stored {
             edits.put(TableId::Meta, self.schema.to_record());
@@ -115,6 +122,8 @@ impl Manifest {
         edits.put(TableId::Meta, self.encode());
     }
 
+    /// Reads the manifest from its three records, of which the calendar and the schema may be
+    /// absent.
     pub fn load(tables: &Tables) -> Result<Self> {
         let manifest = tables.read(TableId::Meta).require(KEY, Self::decode)?;
         let decode =
@@ -158,17 +167,19 @@ impl Manifest {
         (KEY.to_vec(), frame::seal_encoded(TableId::Meta, KEY, 256, &stored))
     }
 
-    /// Reads the record under [`KEY`] alone.
+    /// Decodes only the record under [`KEY`]. The fields from the other two get their defaults.
     pub fn decode(value: &[u8]) -> Result<Self> {
         let stored: Stored = frame::open_decoded::<_, SMALL>(TableId::Meta, KEY, value)?;
         stored.checked().ok_or_else(|| frame::malformed(TableId::Meta, KEY))
     }
 }
 
+/// One cursor at position 0 for each age in the policy, the longest age first.
 fn cursors_at_start(policy: &Policy) -> Vec<SweepCursor> {
     policy.ages().into_iter().rev().map(|age| SweepCursor { age, next: Seq(0) }).collect()
 }
 
+/// The record under [`KEY`]. The order of the fields is part of the file format.
 #[derive(Encode, Decode)]
 struct Stored {
     epoch: [u8; 8],
@@ -188,8 +199,10 @@ struct Stored {
 }
 
 impl Stored {
+    /// Returns `None` if the fields contradict each other, which a checksum cannot rule out.
     fn checked(self) -> Option<Manifest> {
         let policy = self.policy.checked()?;
+        // Only the cursors' positions are stored. Their ages follow from the policy.
         let mut cursors = cursors_at_start(&policy);
         let sound = cursors.len() == self.cursors.len()
             && self.cursors.iter().chain([&self.sealed]).all(|&seq| seq <= self.next)
@@ -220,9 +233,10 @@ impl Stored {
     }
 }
 
-/// Two ages in milliseconds, where the largest number means for good.
+/// The full age and the window in milliseconds, where `u64::MAX` means forever.
 type StoredKeep = (u64, u64);
 
+/// The policy as it is stored in the manifest, with enums as their numbers.
 #[derive(Encode, Decode)]
 struct StoredPolicy {
     keep: StoredKeep,

@@ -1,5 +1,5 @@
-//! What every kind of record stands on: the store's header and manifest, and one durable state of
-//! the store.
+//! What every kind of record depends on: the store's header, manifest, schema and recorded losses,
+//! and a snapshot of one durable state.
 
 mod durable;
 pub(crate) mod header;

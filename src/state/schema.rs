@@ -12,14 +12,16 @@ pub(crate) const KEY: &[u8] = b"schema";
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode)]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Schema {
-    /// That of the last migration that is done.
+    /// The version of the last completed migration.
     pub version: u32,
     /// The version and the name of the latest migration that older releases cannot work with.
     pub requires: Option<(u32, String)>,
+    /// The progress of a migration that has started and not completed.
     pub under_way: Option<Bookmark>,
-    /// Some revisions have no receipt.
+    /// Some commits wrote rows without an operation id, so their revisions have no receipt.
     pub has_writes_without_ids: bool,
-    /// The form of a table is noted when it is first written to, so a converted store may lack some.
+    /// The shape of each table, by name. It is recorded at the table's first write, so a converted
+    /// store may lack some.
     pub tables: BTreeMap<String, Shape>,
 }
 
@@ -32,13 +34,13 @@ pub(crate) struct Shape {
     pub row_version: u32,
 }
 
-/// Where a migration goes on.
+/// Where an interrupted migration resumes.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode)]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Bookmark {
     pub version: u32,
     pub step: u32,
-    /// The step is done with the stored keys before this one.
+    /// The step has processed every stored key before this one.
     pub next_key: Vec<u8>,
 }
 
