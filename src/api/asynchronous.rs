@@ -1,7 +1,7 @@
 //! The calls that run on the store's own threads.
 //!
-//! Each hands the worker a job in two parts. The first runs under the writer lock, and returns the second, which waits
-//! for the commit once that lock is released.
+//! Each hands the worker a job in two parts. The first runs under the writer lock, and returns the
+//! second, which waits for the commit once that lock is released.
 
 use std::fmt;
 use std::pin::Pin;
@@ -58,6 +58,8 @@ impl Store {
             let (worker, result_type) = (self.0.worker()?, operation.result_type);
             let operation = worker.shared.prepare(operation.raw)?;
             submit(worker, Load::one(operation.heap_bytes()), move |engine| {
+                // This part runs under the writer lock, and the closure that it returns runs after
+                // the lock is released.
                 let mut first = None;
                 let answer = engine.execute(
                     operation,
@@ -93,6 +95,8 @@ impl Store {
             let (worker, mut types) = (self.0.worker()?, Vec::new());
             let operations = prepare(&mut untyped(operations, &mut types), &worker.shared)?;
             let bytes = operations.iter().flatten().map(Prepared::heap_bytes).sum();
+            // An empty batch counts as one operation, since a load of none is exempt from the
+            // limit.
             submit(worker, Load { operations: operations.len().max(1), bytes }, move |engine| {
                 let mut firsts = Vec::new();
                 let answers = apply(
@@ -109,7 +113,8 @@ impl Store {
         })
     }
 
-    /// As [`write`](Self::write), on the store's own thread. See [`execute_async`](Self::execute_async).
+    /// As [`write`](Self::write), on the store's own thread. See
+    /// [`execute_async`](Self::execute_async).
     pub fn write_async<A: Send + 'static>(
         &self,
         write: impl FnOnce(&mut Transaction<'_>) -> Result<A, BoxError> + Send + 'static,
@@ -133,8 +138,9 @@ impl Store {
         self.begin_with_async(operation, lease, |_| Ok(None))
     }
 
-    /// As [`begin_with`](Self::begin_with), on the store's own thread. If the future is dropped before it has yielded the
-    /// claim, that is released; or if it has reserved, its lease ends, so that it can be settled.
+    /// As [`begin_with`](Self::begin_with), on the store's own thread. If the future is dropped
+    /// before it has yielded the claim, that is released; or if it has reserved, its lease ends, so
+    /// that it can be settled.
     pub fn begin_with_async<T: Serialize + DeserializeOwned + Send + 'static>(
         &self,
         operation: Operation<'_, T>,
@@ -146,11 +152,14 @@ impl Store {
         Pending::new(|sender| {
             let (worker, result_type) = (self.0.worker()?, operation.result_type);
             let operation = worker.shared.prepare(operation.raw)?;
-            // An answer that nobody takes must not keep the store open.
+            // `give_up` lives in the future until that is polled or dropped. Its reference is weak,
+            // so that a forgotten future does not keep the store open.
             let weak = Arc::downgrade(worker);
             let give_up = move |begun| {
                 if let (Begun::<T>::Claimed(held), Some(worker)) = (begun, weak.upgrade()) {
                     drop(on_open_claim(Ok(&worker), held.claim(), |engine, claim| {
+                        // A reservation can be returned only by the application's handler, so such
+                        // a claim is left to be settled.
                         match claim.has_reserved {
                             true => engine.renew(claim, Duration::ZERO),
                             false => engine.release(claim, None),
@@ -216,15 +225,16 @@ impl Store {
         })
     }
 
-    /// As [`settle_nothing_happened`](Self::settle_nothing_happened), on the store's own thread. It is never overloaded.
+    /// As [`settle_nothing_happened`](Self::settle_nothing_happened), on the store's own thread. It
+    /// is never overloaded.
     pub fn settle_nothing_happened_async(&self, claim: &Claim) -> Pending<()> {
         on_open_claim(self.0.worker(), claim, |engine, claim| {
             engine.settle_nothing_happened(claim, None)
         })
     }
 
-    /// As [`settle_nothing_happened_with`](Self::settle_nothing_happened_with), on the store's own thread. It is never
-    /// overloaded.
+    /// As [`settle_nothing_happened_with`](Self::settle_nothing_happened_with), on the store's own
+    /// thread. It is never overloaded.
     pub fn settle_nothing_happened_with_async(
         &self,
         claim: &Claim,
@@ -256,7 +266,8 @@ impl Store {
     }
 }
 
-/// A step for work that is open already. It counts for nothing, so the limit on the queue does not turn it away.
+/// Queues a step on a claim that exists. It has no load, so a full queue never keeps work from
+/// being ended.
 fn on_open_claim(
     worker: Result<&Arc<Worker>>,
     claim: &Claim,
@@ -271,6 +282,7 @@ fn on_open_claim(
     })
 }
 
+/// Boxes both parts of a job, and queues it.
 fn submit<Then: FnOnce(&Shared) + 'static>(
     worker: &Arc<Worker>,
     load: Load,
@@ -279,6 +291,7 @@ fn submit<Then: FnOnce(&Shared) + 'static>(
     worker.submit(load, Box::new(|engine| Box::new(job(engine))))
 }
 
+/// Waits for the commit, counts the answer and decodes it.
 fn reply<T: DeserializeOwned>(
     shared: &Shared,
     answer: Provisional<raw::Reply>,
@@ -327,6 +340,7 @@ impl<T> Pending<T> {
     pub(super) fn new(submit: impl FnOnce(Sender<T>) -> Result<()>) -> Self {
         let (sender, receiver) = oneshot::channel();
         let Err(error) = submit(Sender(sender)) else { return Self(receiver) };
+        // `submit` has consumed the first sender, so the error needs a channel of its own.
         let (sender, receiver) = oneshot::channel();
         Sender(sender).send(Err(error));
         Self(receiver)

@@ -89,7 +89,8 @@ impl Store {
     }
 }
 
-/// The operations on bytes. It leaves their types of result in `types`.
+/// Strips the operations of their types. As each is yielded, its result type is pushed onto
+/// `types`.
 pub(super) fn untyped<'a, T>(
     operations: impl IntoIterator<Item = Operation<'a, T>>,
     types: &mut Vec<ResultType<T>>,
@@ -100,7 +101,8 @@ pub(super) fn untyped<'a, T>(
     })
 }
 
-/// The handler on bytes. It leaves each result that it gives in `firsts`, at its operation's position.
+/// Wraps a typed batch handler as one on bytes. Each accepted result is left in `firsts`, at its
+/// operation's position.
 pub(super) fn deciding_each<T: Serialize + DeserializeOwned>(
     mut handler: impl FnMut(usize, &mut Transaction<'_>) -> Decision<T>,
     firsts: &mut Vec<Option<T>>,
@@ -112,6 +114,7 @@ pub(super) fn deciding_each<T: Serialize + DeserializeOwned>(
     }
 }
 
+/// Gives each answer its type back.
 pub(super) fn decode<T: DeserializeOwned>(
     answers: impl IntoIterator<Item = Result<raw::Reply>>,
     firsts: Vec<Option<T>>,
@@ -119,6 +122,7 @@ pub(super) fn decode<T: DeserializeOwned>(
 ) -> Answers<T> {
     let mut firsts = firsts.into_iter();
     let decode = |(answer, result_type): (Result<raw::Reply>, _)| {
+        // This is taken before the `?`, so that a failed answer does not shift the later results.
         let first = firsts.next().flatten();
         Reply::new(answer?, first, result_type)
     };

@@ -108,12 +108,14 @@ impl Store {
         self.begin_with(operation, lease, |_| Ok(None))
     }
 
-    /// As [`begin`](Self::begin), but first runs `reserve`, as [`execute`](Self::execute) runs a handler. If that
-    /// returns an outcome, it is the operation's receipt. If it returns `None`, its writes commit with the claim.
+    /// As [`begin`](Self::begin), but first runs `reserve`, as [`execute`](Self::execute) runs a
+    /// handler. If that returns an outcome, it is the operation's receipt. If it returns `None`,
+    /// its writes commit with the claim.
     ///
-    /// A claim that [has reserved](Claim::has_reserved) ends only with a handler, which spends the reservation or
-    /// returns it. So the writes of [`complete`](Self::complete) and [`settle`](Self::settle) then commit even with a
-    /// rejection. A holder that takes such a claim over inherits the reservation, and `reserve` does not run again.
+    /// A claim that [has reserved](Claim::has_reserved) ends only with a handler, which spends the
+    /// reservation or returns it. So the writes of [`complete`](Self::complete) and
+    /// [`settle`](Self::settle) then commit even with a rejection. A holder that takes such a claim
+    /// over inherits the reservation, and `reserve` does not run again.
     ///
     /// # Errors
     ///
@@ -163,12 +165,14 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// As [`renew`](Self::renew); and [`Invalid`](crate::Error::Invalid) if the claim [has reserved](Claim::has_reserved).
+    /// As [`renew`](Self::renew); and [`Invalid`](crate::Error::Invalid) if the claim
+    /// [has reserved](Claim::has_reserved).
     pub fn release<T>(&self, held: &HeldClaim<T>) -> Result<()> {
         self.0.release(&held.raw, None)
     }
 
-    /// As [`release`](Self::release). If that frees a claim that has reserved, `undo` runs and commits with it.
+    /// As [`release`](Self::release). If that frees a claim that has reserved, `undo` runs and
+    /// commits with it.
     ///
     /// # Errors
     ///
@@ -213,8 +217,8 @@ impl Store {
         self.0.settle_nothing_happened(claim, None)
     }
 
-    /// As [`settle_nothing_happened`](Self::settle_nothing_happened). If the claim has reserved, `undo` runs and commits
-    /// with that.
+    /// As [`settle_nothing_happened`](Self::settle_nothing_happened). If the claim has reserved,
+    /// `undo` runs and commits with that.
     ///
     /// # Errors
     ///
@@ -227,11 +231,13 @@ impl Store {
         self.0.settle_nothing_happened(claim, Some(&mut once(undo)))
     }
 
-    /// Calls `handler` for every claim whose outcome is unknown, and settles it so, or leaves it if that is `None`. Many
-    /// share a commit, and other work gets in between. It returns how many it has settled.
+    /// Calls `handler` for every claim whose outcome is unknown, and settles it so, or leaves it if
+    /// that is `None`. Many share a commit, and other work gets in between. It returns how many it
+    /// has settled.
     ///
     /// The handler's writes commit as for [`settle`](Self::settle) and
-    /// [`settle_nothing_happened_with`](Self::settle_nothing_happened_with); [`Settlement::Expired`] counts as a rejection.
+    /// [`settle_nothing_happened_with`](Self::settle_nothing_happened_with);
+    /// [`Settlement::Expired`] counts as a rejection.
     ///
     /// ```
     /// use counterfoil::{ResultType, Settlement};
@@ -246,7 +252,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// It stops at the first failure of the handler or of a commit. What was settled before that stands.
+    /// It stops at the first failure of the handler or of a commit. What was settled before that
+    /// stands.
     pub fn settle_all<T: Serialize + DeserializeOwned>(
         &self,
         result_type: ResultType<T>,

@@ -18,7 +18,7 @@ use crate::records::rows::span::Span;
 /// ```
 #[must_use]
 pub struct Keys<K> {
-    /// Without the table's name.
+    /// The bounds as stored bytes, without the table's prefix. `end` is exclusive.
     start: StoredKey,
     end: Option<StoredKey>,
     key: PhantomData<fn() -> K>,
@@ -77,6 +77,7 @@ impl<K: TableKey> Keys<K> {
         }
     }
 
+    /// The range of stored keys that these are in `table`.
     pub(crate) fn in_table(&self, table: &str) -> Span {
         let Span { start, end } = span::of_table(table);
         let stored = |key: &StoredKey| start.iter().chain(key).copied().collect();

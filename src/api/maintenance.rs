@@ -1,5 +1,5 @@
-//! The methods of the typed handle that need no types: health, retention, the date, the outbox, damage and backups.
-//! Each is documented here, where users look for it, and implemented in `raw`.
+//! The methods of the typed handle that need no types: health, retention, the date, the outbox,
+//! damage and backups. Each is documented here, where users look for it, and implemented in `raw`.
 
 use std::ops::RangeInclusive;
 use std::path::Path;
@@ -23,8 +23,8 @@ use crate::records::receipts::retention::stage::Ages;
 use crate::records::refusals::record::RefusedRetry;
 
 impl Store {
-    /// How the store is faring, in any condition. It reads a few pages, writes nothing and waits for no handler,
-    /// sync or compaction, so a daemon can poll it.
+    /// How the store is faring, in any condition. It reads a few pages, writes nothing and waits
+    /// for no handler, sync or compaction, so a daemon can poll it.
     ///
     /// ```
     /// use counterfoil::{Condition, Store};
@@ -41,8 +41,9 @@ impl Store {
     /// The last 256 ids, or fewer if they are long, whose retries were mismatches or expired under
     /// [`Options::explain_refusals`](crate::Options::explain_refusals), the latest first.
     ///
-    /// A refusal causes no write. It is saved with later commits and when the store closes, so a crash may lose
-    /// the latest, and another process sees them only from then on. Upkeep drops those older than the default window.
+    /// A refusal causes no write. It is saved with later commits and when the store closes, so a
+    /// crash may lose the latest, and another process sees them only from then on. Upkeep drops
+    /// those older than the default window.
     #[must_use]
     pub fn refusals(&self) -> Vec<RefusedRetry> {
         self.0.refusals()
@@ -96,8 +97,8 @@ impl Store {
     ///
     /// [`Busy`](crate::Error::Busy), [`Damaged`](crate::Error::Damaged) or
     /// [`Io`](crate::Error::Io); or [`Invalid`](crate::Error::Invalid) for a rewrite of a file that
-    /// has a redb table of somebody else's. The store goes on as it was, unless the disk has failed for good.
-    /// No failure or crash loses anything.
+    /// has a redb table of somebody else's. The store goes on as it was, unless the disk has failed
+    /// for good. No failure or crash loses anything.
     pub fn compact(&self, how: Compaction) -> Result<()> {
         self.0.compact(how)
     }
@@ -118,7 +119,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Io`](crate::Error::Io), or [`Halted`](crate::Error::Halted) if it has to commit to measure, as after a repair, and that fails.
+    /// [`Io`](crate::Error::Io), or [`Halted`](crate::Error::Halted) if it has to commit to
+    /// measure, as after a repair, and that fails.
     pub fn space(&self) -> Result<Space> {
         self.0.space()
     }
@@ -132,8 +134,9 @@ impl Store {
         self.0.clock()
     }
 
-    /// Tells the store that the wall clock is right now, as when NTP or GPS has synchronised. That ends any
-    /// [doubt](ClockReport::doubt), and ages no receipt. It is one small commit, so once after each boot is enough.
+    /// Tells the store that the wall clock is right now, as when NTP or GPS has synchronised. That
+    /// ends any [doubt](ClockReport::doubt), and ages no receipt. It is one small commit, so once
+    /// after each boot is enough.
     ///
     /// ```
     /// # use counterfoil::{DateDoubt, ManualClock, Options, Timestamp};
@@ -155,8 +158,9 @@ impl Store {
     }
 
     /// **Gives up the guarantee** for the keys that a fast clock has dated within these
-    /// [blocked dates](ClockReport::blocked_dates): if one was forgotten, or lost in a restore, its retry runs again.
-    /// In return, new work runs when those dates come. No date that has passed is lifted.
+    /// [blocked dates](ClockReport::blocked_dates): if one was forgotten, or lost in a restore, its
+    /// retry runs again. In return, new work runs when those dates come. No date that has passed is
+    /// lifted.
     ///
     /// # Errors
     ///
@@ -166,9 +170,10 @@ impl Store {
         self.0.lift_dates(dates)
     }
 
-    /// A new [dated key](crate::DatedKeys) that this store will take: a UUIDv7 of its [best date](ClockReport::date),
-    /// or of the first one after that which is not blocked. If its clock has never been set, and its policy allows, it
-    /// is an opaque UUIDv4, which no store will take for stale.
+    /// A new [dated key](crate::DatedKeys) that this store will take: a UUIDv7 of its
+    /// [best date](ClockReport::date), or of the first one after that which is not blocked. If its
+    /// clock has never been set, and its policy allows, it is an opaque UUIDv4, which no store will
+    /// take for stale.
     ///
     /// Early in a boot, this waits until the system has randomness.
     ///
@@ -243,8 +248,9 @@ impl Store {
 
     /// Checks every page and every record, and the index against the receipts, while work goes on.
     ///
-    /// A store that is open for writing then repairs what was found, with its next call or within a second. So a
-    /// daemon that calls this now and then finds damage while the second trace is still there.
+    /// A store that is open for writing then repairs what was found, with its next call or within a
+    /// second. So a daemon that calls this now and then finds damage while the records that it can
+    /// be repaired from are still sound.
     ///
     /// # Errors
     ///
@@ -254,7 +260,8 @@ impl Store {
     }
 
     /// The ranges in which damage has taken rows. A row that is not there reads as
-    /// [`Damaged`](crate::Error::Damaged) in them, as does a scan across one. Writing a row is allowed.
+    /// [`Damaged`](crate::Error::Damaged) in them, as does a scan across one. Writing a row is
+    /// allowed.
     ///
     /// # Errors
     ///
@@ -263,8 +270,8 @@ impl Store {
         self.0.lost_rows()
     }
 
-    /// Lets the rows that are not there read as absent again, in one of the [ranges](Self::lost_rows).
-    /// First write back those that you can get from elsewhere.
+    /// Lets the rows that are not there read as absent again, in one of the
+    /// [ranges](Self::lost_rows). First write back those that you can get from elsewhere.
     ///
     /// # Errors
     ///

@@ -16,10 +16,12 @@ use crate::records::rows::span;
 /// Where a table's rows wait while they are rewritten under its own name.
 const WAITING: &str = "counterfoil.migrating";
 
-/// A change to the application's tables, which [`Options::migrations`](crate::Options::migrations) makes once.
+/// A change to the application's tables, which [`Options::migrations`](crate::Options::migrations)
+/// makes once.
 ///
-/// Its steps run in the order given, in commits of a bounded size that each note how far it has come. So after a crash
-/// it goes on, and no row is dealt with twice. Once a migration has been released, leave its steps as they are.
+/// Its steps run in the order given, in commits of a bounded size that each note how far it has
+/// come. So after a crash it goes on, and no row is dealt with twice. Once a migration has been
+/// released, leave its steps as they are.
 ///
 /// ```
 /// use counterfoil::{Migration, Options, Table};
@@ -40,13 +42,14 @@ const WAITING: &str = "counterfoil.migrating";
 pub struct Migration(Steps);
 
 impl Migration {
-    /// The migration to this schema version, from 1. Once it has begun, a release that lacks it is refused, and is told
-    /// its `name`.
+    /// The migration to this schema version, from 1. Once it has begun, a release that lacks it is
+    /// refused, and is told its `name`.
     pub fn new(version: u32, name: impl Into<String>) -> Self {
         Self(Steps::new(version, name.into()))
     }
 
-    /// Lets a release that lacks it go on using the store. It does not run again over what that release writes.
+    /// Lets a release that lacks it go on using the store. It does not run again over what that
+    /// release writes.
     pub fn compatible(self) -> Self {
         Self(Steps { is_compatible: true, ..self.0 })
     }
@@ -75,8 +78,9 @@ impl Migration {
         }))
     }
 
-    /// Moves each row of `from` into `to`, under the key and with the value that `convert` gives, or drops it for
-    /// `None`. The two may have the same name. It fails rather than overwrite a row.
+    /// Moves each row of `from` into `to`, under the key and with the value that `convert` gives,
+    /// or drops it for `None`. The two may have the same name. It fails rather than overwrite a
+    /// row.
     pub fn rewrite<K, V, ToKey, ToValue>(
         mut self,
         mut from: Table<K, V>,
@@ -94,9 +98,11 @@ impl Migration {
             self.0 = self
                 .0
                 .run(move |tx| Ok(tx.layers().check_key_form(&from.raw())?))
-                .moving(from.name, WAITING);
+                .move_rows(from.name, WAITING);
             from = from.renamed(WAITING);
         }
+        // Each row is removed and written again in one commit, so a crash never leaves it in both
+        // tables or in neither.
         let moved = self.each_row(from, move |tx, key, value| {
             tx.remove(from, &key)?;
             let Some((key, value)) = convert(key, value)? else { return Ok(()) };
@@ -106,7 +112,7 @@ impl Migration {
             }
             Ok(tx.put(to, key, &value)?)
         });
-        Self(moved.0.forgetting(from.name))
+        Self(moved.0.forget_shape(from.name))
     }
 
     /// Gives a table another name, which no table with rows may have.
@@ -130,8 +136,8 @@ impl fmt::Debug for Migration {
 }
 
 impl Options {
-    /// Gives all of the application's migrations, oldest first. Those that the store has not had are made as it opens,
-    /// and each step reports its [progress](Self::progress).  Default: none.
+    /// Gives all of the application's migrations, oldest first. Those that the store has not had
+    /// are made as it opens, and each step reports its [progress](Self::progress). Default: none.
     ///
     /// A store that has had a later one is [refused](crate::Refusal::NewerSchema), unless that is
     /// [compatible](Migration::compatible).

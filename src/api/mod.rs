@@ -1,4 +1,5 @@
-//! The typed API: serde and Rust's own key types, over [`raw`](crate::raw). It decides nothing itself.
+//! The typed API: serde and Rust's own key types, over [`raw`](crate::raw). It decides nothing
+//! itself.
 
 mod asynchronous;
 mod batch;

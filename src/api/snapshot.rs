@@ -18,8 +18,9 @@ use crate::records::rows::untyped::TableInfo;
 
 /// The store as one durable commit left it. It never changes and never holds up a commit.
 ///
-/// It does keep the pages that it can see from being reused, so drop it when you are done.
-/// Once the store is closed or has recovered from a failure, its reads may fail with [`Error::Closed`](crate::Error::Closed).
+/// It does keep the pages that it can see from being reused, so drop it when you are done. Once the
+/// store is closed or has recovered from a failure, its reads may fail with
+/// [`Error::Closed`](crate::Error::Closed).
 ///
 /// ```
 /// use counterfoil::{Operation, OperationId, Outcome, Store, Table};
@@ -106,10 +107,12 @@ impl Snapshot {
         self.0.tables()
     }
 
-    /// The rows of any table, in the order of their keys, for a tool that does not know its types. It ends after an error.
+    /// The rows of any table, in the order of their keys, for a tool that does not know its types.
+    /// It ends after an error.
     ///
-    /// `prefix` has the first parts of their keys as text: numbers in decimal, bytes in hex, and times in milliseconds since
-    /// 1970. Its last part may be only the start of a string or of bytes.
+    /// `prefix` has the first parts of their keys as text: numbers in decimal, bytes in hex, and
+    /// times in milliseconds since 1970. Its last part may be only the start of a string or of
+    /// bytes.
     ///
     /// # Errors
     ///
@@ -142,8 +145,9 @@ impl Snapshot {
         self.0.history(scope, from, limit)
     }
 
-    /// As [`history`](Self::history), for the receipts that `query` asks for. The first page is `from` no cursor:
-    /// the default one is the oldest end, before which a search from the newest finds nothing.
+    /// As [`history`](Self::history), for the receipts that `query` asks for. The first page is
+    /// `from` no cursor: the default one is the oldest end, before which a search from the newest
+    /// finds nothing.
     ///
     /// It reads only the part of the log that lies between the query's times, wherever the
     /// clock has been.

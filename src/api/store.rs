@@ -24,8 +24,8 @@ use crate::storage::Volume;
 
 /// An open store. Clones are cheap and share it; dropping the last one closes it.
 ///
-/// Every method fails with [`Error::Closed`] once the store is closed, with [`Error::Halted`]
-/// after a failed commit or [`Error::Recovering`] while it [recovers](crate::Options::recover_in_place),
+/// Every method fails with [`Error::Closed`] once the store is closed, with [`Error::Halted`] after
+/// a failed commit or [`Error::Recovering`] while it [recovers](crate::Options::recover_in_place),
 /// and with [`Error::Reentrant`] when called from one of its own handlers.
 #[derive(Clone)]
 pub struct Store(pub(crate) raw::Store);
@@ -38,8 +38,8 @@ impl Store {
     /// # Errors
     ///
     /// [`Error::Refused`] if the file is locked, newer, unreadable, no store, so damaged that it
-    /// needs a [salvage](crate::Options::salvage), or of an older format with [no room](crate::Refusal::NoRoom) to convert it.
-    /// It is never replaced by an empty one.
+    /// needs a [salvage](crate::Options::salvage), or of an older format with
+    /// [no room](crate::Refusal::NoRoom) to convert it. It is never replaced by an empty one.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Options::new().open(path)
     }
@@ -91,13 +91,16 @@ impl Store {
         operation: Operation<'_, T>,
         handler: impl FnOnce(&mut Transaction<'_>) -> Decision<T>,
     ) -> Result<Reply<T>> {
+        // The handler is wrapped as one on bytes, which leaves its typed result in `first`. A
+        // replay runs no handler, and is decoded from the receipt. Next is `raw::Store::execute`.
         let mut first = None;
         let reply = self.0.execute(operation.raw, &mut deciding(handler, &mut first))?;
         Reply::new(reply, first, operation.result_type)
     }
 
-    /// Commits all that `write` does, or nothing, and returns once that is durable. It has no id and leaves no receipt,
-    /// so it is for work that is safe to repeat: seeding, pruning and housekeeping.
+    /// Commits all that `write` does, or nothing, and returns once that is durable. It has no id
+    /// and leaves no receipt, so it is for work that is safe to repeat: seeding, pruning and
+    /// housekeeping.
     ///
     /// If it writes anything it takes a revision. It cannot [emit](Transaction::emit).
     ///
@@ -114,7 +117,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// Those of [`execute`](Self::execute) that are not about an id. A full store takes a write that frees space.
+    /// Those of [`execute`](Self::execute) that are not about an id. A full store takes a write
+    /// that frees space.
     pub fn write<A>(
         &self,
         write: impl FnOnce(&mut Transaction<'_>) -> Result<A, BoxError>,
@@ -124,7 +128,8 @@ impl Store {
         Ok(returned(value))
     }
 
-    /// As [`write`](Self::write), for the library's own tables. It takes no revision, and its error is passed on as it is.
+    /// As [`write`](Self::write), for the library's own tables. It takes no revision, and its error
+    /// is passed on as it is.
     #[cfg(feature = "ledger")]
     pub(crate) fn write_own<A>(
         &self,
@@ -134,6 +139,8 @@ impl Store {
         let mut value = None;
         let write = |tx: &mut Transaction<'_>| {
             let written = write(tx);
+            // Recording the error as the transaction's keeps it from being wrapped in
+            // `Application`.
             Ok(tx.0.must(written)?)
         };
         self.0.write_own(work, &mut writing(write, &mut value))?;
@@ -149,12 +156,14 @@ impl Store {
         self.0.snapshot().map(Snapshot)
     }
 
-    /// What differs between `operation` and the one that its id has a receipt or a claim for. Call it after
-    /// [`Mismatch`](crate::Error::Mismatch). It is empty if they match or there is no such record, and runs nothing.
+    /// What differs between `operation` and the one that its id has a receipt or a claim for. Call
+    /// it after [`Mismatch`](crate::Error::Mismatch). It is empty if they match or there is no such
+    /// record, and runs nothing.
     ///
-    /// Fields are named only if the first was recorded under [`Options::explain_refusals`](crate::Options::explain_refusals),
-    /// and only until its receipt is compact. Payloads of different kinds or versions are not compared, and
-    /// without an outline a link that differs hides whether the payload does too.
+    /// Fields are named only if the first was recorded under
+    /// [`Options::explain_refusals`](crate::Options::explain_refusals), and only until its receipt
+    /// is compact. Payloads of different kinds or versions are not compared, and without an outline
+    /// a link that differs hides whether the payload does too.
     ///
     /// ```
     /// use counterfoil::{Error, JsonText, Operation, OperationId, Options, Outcome};

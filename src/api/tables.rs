@@ -19,8 +19,9 @@ use crate::storage::End;
 /// Names a table of the application's state, with keys `K` and values `V`.
 ///
 /// A table exists while it has a row. The store notes the form of its keys, and refuses another; a
-/// [`Migration`](crate::Migration) can change it. Values are any type that serde can write and read back, and may grow
-/// in the ways that they could in JSON. Names that start with `counterfoil.` are the library's own.
+/// [`Migration`](crate::Migration) can change it. Values are any type that serde can write and read
+/// back, and may grow in the ways that they could in JSON. Names that start with `counterfoil.` are
+/// the library's own.
 ///
 /// ```
 /// use counterfoil::Table;
@@ -44,8 +45,9 @@ impl<K: TableKey, V> Table<K, V> {
         Self { name, version: 1, upgrade: None, is_reserved: false, key: PhantomData }
     }
 
-    /// Writes rows with this version, and reads older ones through `upgrade`, which is told theirs. A release
-    /// that knows only an older version then gets [`Error::Newer`] for those rows, and cannot overwrite or remove them.
+    /// Writes rows with this version, and reads older ones through `upgrade`, which is told theirs.
+    /// A release that knows only an older version then gets [`Error::Newer`] for those rows, and
+    /// cannot overwrite or remove them.
     ///
     /// ```
     /// use counterfoil::Table;
@@ -75,6 +77,7 @@ impl<K: TableKey, V> Table<K, V> {
         Self { name, is_reserved: true, ..self }
     }
 
+    /// The same table on bytes.
     pub(super) fn raw(self) -> raw::Table<'static> {
         let Self { name, version, is_reserved, .. } = self;
         let mut key_form = StoredKey::new();
@@ -108,8 +111,10 @@ impl<K: TableKey, V: DeserializeOwned> Table<K, V> {
         }))
     }
 
+    /// Decodes a row together with its key.
     fn read_entry(self, raw: &raw::Table<'_>, key: &[u8], stored: &[u8]) -> Result<(K, Row<V>)> {
         let mut rest = key;
+        // A stored key is the table's name followed by the key, with nothing left over.
         let typed = read_escaped(&mut rest).and_then(|_name| K::read(&mut rest, SEALED));
         let typed = typed.filter(|_| rest.is_empty()).ok_or_else(|| raw.foreign_key(key))?;
         Ok((typed, self.read_row(raw, key, stored)?))

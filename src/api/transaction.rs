@@ -53,8 +53,8 @@ impl Transaction<'_> {
     ///
     /// # Errors
     ///
-    /// [`Error::Unreadable`] if the stored value is not a `V`, or the table has another form of key; [`Error::Newer`]; [`Error::Damaged`] or
-    /// [`Error::Io`].
+    /// [`Error::Unreadable`] if the stored value is not a `V`, or the table has another form of
+    /// key; [`Error::Newer`]; [`Error::Damaged`] or [`Error::Io`].
     pub fn get<K: TableKey, V: DeserializeOwned>(
         &self,
         table: Table<K, V>,
@@ -95,8 +95,8 @@ impl Transaction<'_> {
     /// # Errors
     ///
     /// [`Error::TooLarge`] past the limit on one operation's writes; [`Error::Invalid`] if the
-    /// value would not read back, or the table's name is reserved; [`Error::Unreadable`] if the table has another form
-    /// of key; [`Error::Newer`] if a newer release has written the row.
+    /// value would not read back, or the table's name is reserved; [`Error::Unreadable`] if the
+    /// table has another form of key; [`Error::Newer`] if a newer release has written the row.
     pub fn put<K: TableKey, V: Serialize + DeserializeOwned>(
         &mut self,
         table: Table<K, V>,
@@ -130,8 +130,8 @@ impl Transaction<'_> {
         self.0.clear(&table.raw(), keys.in_table(table.name))
     }
 
-    /// Calls `visit` for each row under `keys`, in order, and lets it write. A row that it adds further on is
-    /// visited too.
+    /// Calls `visit` for each row under `keys`, in order, and lets it write. A row that it adds
+    /// further on is visited too.
     ///
     /// ```
     /// # use counterfoil::{Keys, Store, Table};
@@ -166,8 +166,9 @@ impl Transaction<'_> {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] for a blank lane, or where no receipt will be written; [`Error::TooLarge`] for one of more than 1,024 bytes,
-    /// or past the limit on one operation's writes.
+    /// [`Error::Invalid`] for a blank lane, or where no receipt will be written;
+    /// [`Error::TooLarge`] for one of more than 1,024 bytes, or past the limit on one operation's
+    /// writes.
     pub fn emit(&mut self, lane: &str, body: impl Into<Vec<u8>>) -> Result<EffectId> {
         self.0.emit(lane, body.into())
     }
@@ -184,14 +185,15 @@ impl Transaction<'_> {
         self.0.now()
     }
 
-    /// The store's [best date](crate::ClockReport::date). After a boot in 1970 it goes on from the last good one.
+    /// The store's [best date](crate::ClockReport::date). After a boot in 1970 it goes on from the
+    /// last good one.
     #[must_use]
     pub fn date(&self) -> Timestamp {
         self.0.date()
     }
 
-    /// Encodes an outcome, and leaves in `first` its result as that reads back. The first answer is made of this, so that
-    /// it equals every replay.
+    /// Encodes an outcome, and leaves in `first` the result as it reads back from those bytes. The
+    /// first answer is made from that, so it equals every replay.
     pub(super) fn encode<T: Serialize + DeserializeOwned>(
         &self,
         outcome: Outcome<T>,
@@ -219,7 +221,8 @@ impl fmt::Debug for Transaction<'_> {
     }
 }
 
-/// Makes a handler on bytes of a typed one. The core takes a `dyn FnMut`, and calls it once at most.
+/// Wraps a typed `FnOnce` handler as the `FnMut` on bytes that the engine takes. The engine calls
+/// it once at most.
 pub(super) fn once<A>(
     handler: impl FnOnce(&mut Transaction<'_>) -> Result<A, BoxError>,
 ) -> impl FnMut(&mut raw::Transaction<'_>) -> Result<A, BoxError> {

@@ -17,6 +17,8 @@ use crate::records::claims::claim::{Begun, Claim, HeldClaim, Lease, LeaseState};
 use crate::state::IdHash;
 
 impl Engine {
+    /// Claims a new id, replays its receipt, or takes over its lapsed claim if the lease allows
+    /// that.
     pub fn begin(
         &mut self,
         operation: Prepared,
@@ -27,11 +29,14 @@ impl Engine {
         self.provisionally(|engine, now| {
             match engine.writer.look_up(&operation, &mut Mismatches::default(), now) {
                 Ok((_, Some(replay))) => Ok(Begun::Answered(replay)),
-                Ok((hash, None)) => {
-                    engine.stage(Work::New, now, |run| run.begin(operation, hash, lease, reserve))
-                }
+                Ok((hash, None)) => engine.stage(Work::New, now, |execution| {
+                    execution.begin(operation, hash, lease, reserve)
+                }),
                 Err(Error::Unsettled) if lease.reruns => {
-                    engine.stage(Work::Open, now, |run| run.take_over(operation, lease, reserve))
+                    // The claim is stored already, so a full store lets it be taken over.
+                    engine.stage(Work::Open, now, |execution| {
+                        execution.take_over(operation, lease, reserve)
+                    })
                 }
                 Err(error) => Err(error),
             }
@@ -39,37 +44,39 @@ impl Engine {
     }
 
     pub fn renew(&mut self, held: &Claim, duration: Duration) -> Provisional<()> {
-        self.with_claim(held, |run, hash, claim| {
-            let lease = LeaseState::Until(run.now.store.plus(duration));
-            run.group.set_claim(hash, Some(Claim { lease, ..claim }));
+        self.with_claim(held, |execution, hash, claim| {
+            let lease = LeaseState::Until(execution.now.store.plus(duration));
+            execution.group.set_claim(hash, Some(Claim { lease, ..claim }));
             Ok(())
         })
     }
 
     pub fn complete(&mut self, held: &Claim, handler: Handler<'_>) -> Provisional<Reply> {
-        self.with_claim(held, |run, hash, claim| run.complete(hash, claim, handler))
+        self.with_claim(held, |execution, hash, claim| execution.complete(hash, claim, handler))
     }
 
     pub fn release(&mut self, held: &Claim, undo: Option<Write<'_>>) -> Provisional<()> {
-        self.with_claim(held, |run, hash, claim| {
+        self.with_claim(held, |execution, hash, claim| {
             check_undo(&claim, undo.is_some())?;
             // An earlier holder may have done the work, so this one's word does not free the claim.
             if claim.is_rerun {
-                run.lapse(hash, claim);
+                execution.lapse(hash, claim);
                 return Ok(());
             }
-            run.free(hash, claim, undo)
+            execution.free(hash, claim, undo)
         })
     }
 
+    /// As [`complete`](Self::complete), for somebody other than the holder, so the lease must have
+    /// lapsed.
     pub fn settle(
         &mut self,
         listed: &Claim,
         result_version: u32,
         handler: Handler<'_>,
     ) -> Provisional<Reply> {
-        self.with_claim(listed, |run, hash, claim| {
-            run.complete(hash, Claim { result_version, ..lapsed(claim)? }, handler)
+        self.with_claim(listed, |execution, hash, claim| {
+            execution.complete(hash, Claim { result_version, ..lapsed(claim)? }, handler)
         })
     }
 
@@ -78,11 +85,12 @@ impl Engine {
         listed: &Claim,
         undo: Option<Write<'_>>,
     ) -> Provisional<()> {
-        self.with_claim(listed, |run, hash, claim| run.free(hash, lapsed(claim)?, undo))
+        self.with_claim(listed, |execution, hash, claim| execution.free(hash, lapsed(claim)?, undo))
     }
 
-    /// Ends the leases that an earlier process held, and drops what is no longer worth knowing
-    /// of released claims. After a restore that is everything: they may have been begun again.
+    /// Ends the leases that an earlier process held, and drops the records of released claims whose
+    /// ids are stale. After a restore it drops all of those records, since the ids may have been
+    /// begun again in the history that was lost.
     pub(super) fn lapse_claims(&mut self, after_restore: bool) -> Result<()> {
         let (state, now) = (self.writer.shared.state()?, self.writer.shared.now());
         let mut changes = Vec::new();
@@ -101,12 +109,12 @@ impl Engine {
             };
             changes.push((hash, record));
         }
-        // A repair in one of these steps would close the snapshot.
+        // One of the steps below may run a repair, which would close this snapshot.
         drop(state);
         let steps = Vec::from_iter(changes.into_iter().map(|(hash, record)| {
             self.provisionally(|engine, now| {
-                engine.stage(Work::Open, now, |run| {
-                    run.group.set_claim(hash, record);
+                engine.stage(Work::Open, now, |execution| {
+                    execution.group.set_claim(hash, record);
                     Ok(())
                 })
             })
@@ -122,17 +130,18 @@ impl Engine {
         act: impl FnOnce(Execution<'_>, IdHash, Claim) -> Result<A>,
     ) -> Provisional<A> {
         self.provisionally(|engine, now| {
-            engine.stage(Work::Open, now, |run| {
-                let hash = run.view.state.header.hash(&held.intent.id);
-                let claim = run.group.claim(run.view, hash)?;
-                let claim = claim.filter(|it| it.is_open() && it.token == held.token);
-                let claim = claim.ok_or(Error::Superseded)?.at(run.now.store);
-                act(run, hash, claim)
+            engine.stage(Work::Open, now, |execution| {
+                let hash = execution.view.state.header.hash(&held.intent.id);
+                let claim = execution.group.claim(execution.view, hash)?;
+                let claim = claim.filter(|claim| claim.is_open() && claim.token == held.token);
+                let claim = claim.ok_or(Error::Superseded)?.at(execution.now.store);
+                act(execution, hash, claim)
             })
         })
     }
 }
 
+/// Refuses to free a claim that has reserved state without a handler to return that state.
 fn check_undo(claim: &Claim, has_undo: bool) -> Result<()> {
     if claim.has_reserved && !has_undo {
         return Err(Error::invalid(
@@ -143,11 +152,13 @@ fn check_undo(claim: &Claim, has_undo: bool) -> Result<()> {
     Ok(())
 }
 
+/// Refuses a claim whose lease is still running.
 fn lapsed(claim: Claim) -> Result<Claim> {
     if claim.is_processing() { Err(Error::Processing) } else { Ok(claim) }
 }
 
 impl Execution<'_> {
+    /// Claims an id that has no receipt and no open claim.
     fn begin(
         self,
         mut operation: Prepared,
@@ -159,8 +170,12 @@ impl Execution<'_> {
         if operation.intent.resolves.is_none() {
             self.room.check()?;
         }
+        // After a restore, an id that was issued before it may have been worked on in the lost
+        // history. A record of its release proves that it has been dealt with since. The lookup
+        // found no open claim, so any record here is such a one.
         let was_released = self.group.claim(self.view, hash)?.is_some();
         let is_in_doubt = !was_released && self.may_have_been_lost(&operation.intent);
+        // A broken link rejects the operation, unless its work may already have been done.
         if let (targets, Some(rejection)) = self.follow_links(&operation)?
             && !is_in_doubt
         {
@@ -179,13 +194,15 @@ impl Execution<'_> {
             has_reserved: false,
         };
         if is_in_doubt && !lease.reruns {
-            // Stored, so that it can be listed and settled.
+            // The caller gets an error, but the claim is stored so that it can be listed and
+            // settled.
             self.lapse(hash, claim);
             return Err(Error::Unsettled);
         }
         self.hand_out(operation, hash, claim, reserve)
     }
 
+    /// Gives a lapsed claim to a new holder, whose higher token supersedes the earlier one's.
     fn take_over(self, operation: Prepared, lease: Lease, reserve: Reserve<'_>) -> Result<Begun> {
         let hash = self.view.state.header.hash(&operation.intent.id);
         let earlier = self.group.claim(self.view, hash)?.ok_or(Error::Superseded)?;
@@ -200,6 +217,8 @@ impl Execution<'_> {
         self.hand_out(operation, hash, claim, reserve)
     }
 
+    /// Runs `reserve` and stores the claim, or records a receipt instead if `reserve` decides the
+    /// operation.
     fn hand_out(
         mut self,
         operation: Prepared,
@@ -207,6 +226,8 @@ impl Execution<'_> {
         mut claim: Claim,
         reserve: Reserve<'_>,
     ) -> Result<Begun> {
+        // A holder that takes a claim over inherits its reservation, so `reserve` does not run
+        // twice.
         let (outcome, written) = match claim.has_reserved {
             true => Default::default(),
             false => self.transact(Some(claim.id()), reserve)?,
@@ -217,7 +238,7 @@ impl Execution<'_> {
                 .conclude(operation, hash, &targets, (outcome, written), false)
                 .map(Begun::Answered);
         }
-        // The subscriber may panic, so it comes before the group changes.
+        // A tracing subscriber may panic, so the event is sent before the group changes.
         event!(debug, id = ?claim.intent.id, token = %claim.token, "claimed");
         claim.has_reserved |= self.reserve(written)?;
         self.group.set_claim(hash, Some(claim.clone()));
@@ -235,6 +256,7 @@ impl Execution<'_> {
         self.conclude_claim(hash, claim, decided)
     }
 
+    /// Replaces a claim with its receipt.
     pub(super) fn conclude_claim(
         self,
         hash: IdHash,
@@ -243,7 +265,7 @@ impl Execution<'_> {
     ) -> Result<Reply> {
         let mut operation = Prepared {
             intent: claim.intent,
-            older_spellings: Vec::new(),
+            older_versions: Vec::new(),
             after: Vec::new(),
             detail: claim.detail,
             result_version: claim.result_version,
@@ -255,6 +277,7 @@ impl Execution<'_> {
         self.conclude(operation, hash, &targets, decided, claim.has_reserved)
     }
 
+    /// Returns the claim's reservation and ends it without a receipt, both in the same commit.
     fn free(mut self, hash: IdHash, claim: Claim, undo: Option<Write<'_>>) -> Result<()> {
         check_undo(&claim, undo.is_some())?;
         if let Some(undo) = undo.filter(|_| claim.has_reserved) {
@@ -264,14 +287,18 @@ impl Execution<'_> {
         Ok(())
     }
 
+    /// Ends a claim without a receipt, so that its id may run again.
     pub(super) fn forget(self, hash: IdHash, claim: Claim) {
         self.group.note_outline_dropped(&claim);
+        // If a restore has put the id in doubt, removing the record would make its outcome unknown
+        // again at the next `begin`. So a released record stays in that case.
         let is_worth_knowing = self.may_have_been_lost(&claim.intent);
         let released =
             Claim { lease: LeaseState::Released, has_reserved: false, ..claim.without_detail() };
         self.group.set_claim(hash, is_worth_knowing.then_some(released));
     }
 
+    /// Whether work on this intent may have begun in a history that a restore has lost.
     fn may_have_been_lost(&self, intent: &Intent) -> bool {
         intent.issue.time().is_some_and(|issued| self.clocks.may_have_lost(intent.id.key(), issued))
     }

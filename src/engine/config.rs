@@ -25,16 +25,17 @@ pub enum Access {
     Create,
     /// Read and write it, if it is there.
     Existing,
-    /// Read it as it stands now, beside other readers or a writer. A file of an older format is not converted. One
-    /// of the current format that a crash has left to be recovered is recovered first, which takes leave to write it.
+    /// Read it as it stands now, beside other readers or a writer. A file of an older format is not
+    /// converted. One of the current format that a crash has left to be recovered is recovered
+    /// first, which needs permission to write it.
     ReadOnly,
 }
 
+/// The settings behind [`Options`](crate::Options), whose methods document them.
 #[derive(Clone)]
 pub(crate) struct Config {
     pub access: Access,
     pub settings: Settings,
-
     pub recovers: bool,
     pub explains: bool,
     pub salvages: Option<LostIds>,
@@ -58,7 +59,6 @@ impl Default for Config {
         Self {
             access: Access::default(),
             settings: Settings::new(PACKER),
-
             recovers: false,
             explains: false,
             salvages: None,
@@ -79,6 +79,7 @@ impl Default for Config {
 
 impl Config {
     pub fn validate(&self) -> Result<()> {
+        // `ring_blocks` is called only for its check that the size is within range.
         self.settings.journal_bytes.map(ring_blocks).transpose()?;
         self.initial_policy.validate()?;
         self.migrations.as_deref().map_or(Ok(()), migration::validate)?;

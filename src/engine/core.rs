@@ -1,9 +1,9 @@
-//! All that can change a store, one call at a time: the writer, with its upkeep and its budget.
+//! The engine: the writer together with its upkeep, its disk budget and its recovery. Every method
+//! runs with the writer lock held, or during an open, before there is a lock.
 
 use std::time::Duration;
 
 use super::commit::execution::{Execution, Room, Writing};
-use super::commit::group::Plan;
 use super::commit::lookup::Mismatches;
 use super::commit::transaction::{Handler, Write};
 use super::commit::writer::{Provisional, Writer};
@@ -11,19 +11,19 @@ use super::recovery::Recoverer;
 use super::upkeep::budget::Budget;
 use super::upkeep::compaction;
 use super::upkeep::compaction::Compaction;
-use super::upkeep::scheduler::{Scheduler, in_background, save_time};
+use super::upkeep::scheduler::{Scheduler, run_upkeep, save_time};
 use super::upkeep::sweep::FullSweep;
 use crate::clock::{Now, StoreTime};
 use crate::error::{Error, Result, catch_panic};
 use crate::fingerprint::Prepared;
-use crate::model::{LostRows, OnProgress, Policy, Recovery, Reply};
-use crate::state::{IdHash, Losses};
+use crate::model::{OnProgress, Policy, Recovery, Reply};
+use crate::state::IdHash;
 use crate::storage::volume::is_out_of_room;
 use crate::storage::{Settings, Volume};
 
 /// An idle store saves its time this often.
 const SAVE_TIME_WHEN_IDLE: Duration = Duration::from_secs(3600);
-/// Closing saves it too, unless there is next to nothing to save.
+/// Closing saves the store's time too, unless it has advanced by less than this.
 const SAVE_TIME_AT_CLOSE: Duration = Duration::from_secs(1);
 
 /// Whether the disk budget applies to a write.
@@ -31,13 +31,15 @@ const SAVE_TIME_AT_CLOSE: Duration = Duration::from_secs(1);
 pub(crate) enum Work {
     /// It is refused when the budget is used up.
     New,
-    /// It ends work that is already stored, so it is allowed even then.
+    /// The write ends work that is already stored, so it is allowed even when the budget is used
+    /// up.
     Open,
 }
 
 /// How far a walk through all claims has come.
 #[derive(Default, Clone, Copy)]
 pub(crate) struct Walk {
+    /// The last claim that was read. Claims are stored in the order of these hashes.
     pub last: Option<IdHash>,
     pub is_over: bool,
 }
@@ -46,14 +48,18 @@ pub(crate) struct Walk {
 #[derive(Default)]
 pub(crate) struct Expiry {
     pub walk: Walk,
-    pub rests_since: Option<StoreTime>,
+    /// When the last walk ended, if the next has not started.
+    pub paused_since: Option<StoreTime>,
+    /// The calls to `begin` since one of them last advanced the walk.
     pub begun: u32,
 }
 
+/// The state that the writer lock protects.
 pub(crate) struct Engine {
     pub writer: Writer,
     pub scheduler: Scheduler,
     pub budget: Budget,
+    /// What the open found and had to repair.
     pub recovery: Recovery,
     /// The version of the format that the file has. Only a read-only store can have an old one.
     pub format: u32,
@@ -62,7 +68,10 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    /// Adds one operation to the group. Somebody must flush the writer afterwards.
+    /// Looks an operation up and, if it is new, runs its handler and adds it to the group.
+    ///
+    /// Nothing is durable yet. Dropping the `WriterGuard` commits the group, and the caller then
+    /// waits on the answer.
     pub fn execute(
         &mut self,
         operation: Prepared,
@@ -71,6 +80,8 @@ impl Engine {
     ) -> Provisional<Reply> {
         self.provisionally(|engine, now| {
             let found = match engine.writer.look_up(&operation, mismatches, now) {
+                // The lookup met damage, and the file has been reopened since. No handler has run,
+                // so it is safe to look again.
                 Err(Error::Damaged(_)) if engine.recover_if_due() => {
                     engine.writer.look_up(&operation, mismatches, now)
                 }
@@ -78,7 +89,9 @@ impl Engine {
             };
             match found? {
                 (_, Some(replay)) => Ok(replay),
-                (hash, None) => engine.stage(Work::New, now, |it| it.run(operation, hash, handler)),
+                // The id is new. Next is `Execution::run`.
+                (hash, None) => engine
+                    .stage(Work::New, now, |execution| execution.run(operation, hash, handler)),
             }
         })
     }
@@ -86,27 +99,31 @@ impl Engine {
     /// Adds a write without an id to the group.
     pub fn write(&mut self, write: Write<'_>) -> Provisional<()> {
         self.provisionally(|engine, now| {
-            engine.stage(Work::New, now, |mut run| run.write(Writing::Application, write))
+            engine
+                .stage(Work::New, now, |mut execution| execution.write(Writing::Application, write))
         })
     }
 
     /// As [`write`](Self::write), for the library's own tables. It takes no revision.
     pub fn write_own(&mut self, work: Work, write: Write<'_>) -> Provisional<()> {
         self.provisionally(|engine, now| {
-            engine.stage(work, now, |mut run| {
-                run.room.check().and_then(|()| run.write(Writing::Library, write))
+            engine.stage(work, now, |mut execution| {
+                execution.room.check().and_then(|()| execution.write(Writing::Library, write))
             })
         })
     }
 
-    /// Runs one step for a caller, who gets its answer or its panic once the group is durable.
+    /// Runs one step for a caller, and holds its answer back until the group is durable. A panic in
+    /// the step becomes that caller's error, and does not affect the rest of the group.
     pub fn provisionally<A>(
         &mut self,
         act: impl FnOnce(&mut Self, Now) -> Result<A>,
     ) -> Provisional<A> {
+        // A batch takes many steps under one lock, and an earlier step may have met a failure.
         self.recover_if_due();
         let answer = catch_panic(|| act(self, self.writer.shared.now()));
-        // A checkpoint that had no room has closed the database, but the journal lets the store go on.
+        // A checkpoint that ran out of disk space has closed the database. The store can go on from
+        // its journal, so reopen it at once and tell the caller `Full`, not `Recovering`.
         let had_no_room = match &answer {
             Err(Error::Recovering(cause)) => {
                 matches!(&**cause, Error::Io(io) if is_out_of_room(io))
@@ -117,6 +134,8 @@ impl Engine {
         self.writer.hold(answer)
     }
 
+    /// Checks that the store is writable, finds out how much room it has, and lets `act` add to the
+    /// group. Call it inside [`provisionally`](Self::provisionally).
     pub fn stage<A>(
         &mut self,
         work: Work,
@@ -125,19 +144,22 @@ impl Engine {
     ) -> Result<A> {
         let Self { writer, scheduler, budget, .. } = self;
         writer.check_writable()?;
+        // This comes before `Writer::stage` locks the view, because making room may commit the
+        // pending group, sweep and checkpoint.
         let room = match work {
             Work::New => budget.make_room(writer, scheduler, now.store)?,
             Work::Open => Room::UNLIMITED,
         };
         let answer = writer.stage(now, |execution| act(Execution { room, ..execution }));
+        // The store has room for ordinary work, so it was this write that was too large.
         if matches!((room, &answer), (Room::For(_), Err(Error::Full))) {
             budget.note_refusal(writer, scheduler);
         }
         answer
     }
 
-    /// Deals with a failure or with damage, if there is any and the time for a try has come. Says whether the file has
-    /// been opened again.
+    /// Recovers from a failure or from damage, if there is any and a try is due. Returns whether
+    /// the file has been reopened.
     pub fn recover_if_due(&mut self) -> bool {
         let Some(trouble) = self.writer.shared.condition.trouble() else { return false };
         let is_reopened =
@@ -146,15 +168,6 @@ impl Engine {
             self.budget.forget_measurement();
         }
         is_reopened
-    }
-
-    /// Lets the rows in a range that damage has taken read as absent.
-    pub fn clear_lost_rows(&mut self, rows: &LostRows) -> Result<()> {
-        let (mut writer, mut plan) = (self.writer.flush(), Plan::default());
-        let (mut losses, cleared) = (Losses::clone(&writer.shared.state()?.losses), rows.to_span());
-        losses.rows.retain(|span| !cleared.covers(span));
-        losses.add_edits(&mut plan.edits);
-        writer.publish(plan)
     }
 
     /// Moves the store's contents within its file, or into a new one.
@@ -166,14 +179,17 @@ impl Engine {
         progress: Option<&OnProgress>,
     ) -> Result<()> {
         self.budget.forget_measurement();
+        // The lookahead holds a snapshot, which would make a compaction in place fail as busy.
         self.scheduler.cancel_lookahead();
         let compacted =
             compaction::compact(&mut self.writer.flush(), volume, settings, how, progress);
+        // A compaction that failed may have left the database closed.
         self.recover_if_due();
         self.budget.review_if_full(&mut self.writer);
         compacted
     }
 
+    /// Commits the policy that `update` makes of the stored one, unless it is the same.
     pub fn update_policy(&mut self, update: impl FnOnce(Policy) -> Policy) -> Result<Policy> {
         let mut writer = self.writer.flush();
         let stored = &writer.shared.state()?.manifest.policy.clone();
@@ -188,19 +204,22 @@ impl Engine {
 
     /// Takes one step of a sweep that was asked for, and says whether there may be more.
     pub fn continue_sweep(&mut self, sweep: &mut FullSweep) -> Result<bool> {
+        // Earlier steps may have freed enough for a stalled checkpoint. If not, the sweep goes on,
+        // since it is what frees more.
         let _still_no_room = self.budget.disk.end_stall(&mut self.writer);
         self.recover_if_due();
         let stepped = sweep.step(&mut self.writer.flush(), &mut self.scheduler.sweeper);
         if let Err(Error::Damaged(_)) = stepped {
             self.writer.shared.condition.note_damage();
         }
-        // After a repair, or a checkpoint that had no room, the sweep goes on from where the store stands.
+        // If the step led to a repair, or to a checkpoint that had no room, the file is reopened
+        // here. The step's result is then dropped, and the sweep plans again from the new state.
         if self.recover_if_due() && sweep.may_resume() {
             return Ok(true);
         }
         let more = stepped?;
         if !more {
-            in_background(&mut self.writer, |writer| writer.save_refusals().map(|()| false));
+            run_upkeep(&mut self.writer, |writer| writer.save_refusals().map(|()| false));
             self.budget.forget_measurement();
             self.budget.review_if_full(&mut self.writer);
         }
@@ -209,23 +228,29 @@ impl Engine {
 
     /// Takes one step on the store's own thread, and says whether there may be more.
     pub fn upkeep_when_idle(&mut self) -> bool {
+        // If the disk cannot report its free space, `end_stall` would retry the checkpoint at every
+        // tick, so an idle store does not try.
         if self.writer.disk().free_bytes().is_some() {
             let _still_no_room = self.budget.disk.end_stall(&mut self.writer);
         }
         self.budget.review_if_full(&mut self.writer);
+        // This is `|` and not `||`, so that the sweep gets its step even while claims are expiring.
         self.expire_claims_if_due()
-            | in_background(&mut self.writer, |writer| {
+            | run_upkeep(&mut self.writer, |writer| {
                 let more = self.scheduler.sweep(writer, 1)?;
                 save_time(writer, SAVE_TIME_WHEN_IDLE)?;
                 Ok(more)
             })
     }
 
+    /// Saves what is only in memory, empties the journal and releases the file. Everything that was
+    /// answered is durable already, so a crash at any point here loses no receipt.
     pub fn close(&mut self) -> Result<()> {
         self.scheduler.cancel_lookahead();
-        in_background(&mut self.writer, |writer| self.scheduler.seal_full_tails(writer));
-        in_background(&mut self.writer, |writer| writer.save_refusals().map(|()| false));
-        // Damage that the last checkpoint meets is repaired now, and not left for the next open.
+        run_upkeep(&mut self.writer, |writer| self.scheduler.seal_full_tails(writer));
+        run_upkeep(&mut self.writer, |writer| writer.save_refusals().map(|()| false));
+        // Checkpoint while the store can still recover, so that any damage which the checkpoint
+        // meets is repaired here and not left for the next open.
         if !self.writer.is_stalled() && self.writer.check_writable().is_ok() {
             match self.writer.flush().checkpoint() {
                 Err(Error::Halted(cause)) => return Err((*cause).clone()),
@@ -234,11 +259,15 @@ impl Engine {
             }
         }
         let mut writer = self.writer.flush();
+        // Reading the clocks advances the store's time, which `save_time` compares with the saved
+        // one.
         writer.shared.now();
         let saved = match save_time(&mut writer, SAVE_TIME_AT_CLOSE) {
+            // These only mean that the time cannot be saved, which is no reason to fail the close.
             Err(Error::Closed | Error::Recovering(_) | Error::Full) => Ok(()),
             saved => saved,
         };
+        // The file is released even if saving the time has failed.
         saved.and(writer.close())
     }
 }

@@ -1,9 +1,10 @@
-//! Opens a store's database and loads its indexes, after a conversion, a repair or a salvage if need be.
+//! Opens a store's database and loads its indexes, after a conversion, a repair or a salvage if
+//! need be.
 
 use std::io;
 use std::sync::Arc;
 
-use super::commit::committer::tell;
+use super::commit::committer::emit_guarded;
 use super::commit::view::View;
 use super::config::{Access, Config};
 use crate::error::{Error, Refusal, Result};
@@ -35,8 +36,9 @@ impl Loaded {
         Self { database, view, format: FORMAT_VERSION }
     }
 
-    fn after(mut self, repair: Repair) -> Self {
-        tell(|| {
+    /// Reports the repair that came before this load.
+    fn after_repair(mut self, repair: Repair) -> Self {
+        emit_guarded(|| {
             event!(warn, damage = ?repair.damage, "repaired");
         });
         self.database.recovery.repair = Some(repair);
@@ -53,10 +55,13 @@ pub(super) fn load(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
         let mut loaded = load_or_repair(volume, config)?;
         let Some(Converted { format, repair }) = converted else { return Ok(loaded) };
         loaded.database.recovery.converted_from = Some(format);
-        Ok(repair.into_iter().fold(loaded, Loaded::after))
+        Ok(repair.into_iter().fold(loaded, Loaded::after_repair))
     });
     let Some(lost_ids) = config.salvages else { return loaded };
     let is_in_doubt = |view: &View| view.state.losses.doubts.iter().any(|doubt| !doubt.is_accepted);
+    // Salvage a store that is too damaged to load. Also salvage one that loads but has ids in
+    // doubt, if the options accept their loss. Either way the database is dropped here, which
+    // unlocks the file for `read_remains`.
     let earlier = match loaded {
         Err(Error::Damaged(_)) => Recovery::default(),
         Ok(Loaded { database, view, .. }) if lost_ids == LostIds::Accept && is_in_doubt(&view) => {
@@ -64,14 +69,15 @@ pub(super) fn load(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
         }
         loaded => return loaded,
     };
-    // This keeps writers out of the damaged file until it has lost its name.
+    // `remains` keeps writers out of the damaged file until the new one has taken its name.
     let remains = read_remains(volume, config.settings)?;
+    // The salvage replaces the file, and would lose any redb table that is not the store's.
     copy::check_nothing_foreign(&remains.tables)?;
     let (draft, mut report) = salvage_into(&remains, volume, lost_ids, config)?;
     draft.publish(true)?;
     drop(remains);
     report.damage.extend(earlier.repair.into_iter().flat_map(|repair| repair.damage));
-    let mut loaded = open_writable(volume, config.settings)?.after(report);
+    let mut loaded = open_writable(volume, config.settings)?.after_repair(report);
     loaded.database.recovery.converted_from = earlier.converted_from;
     Ok(loaded)
 }
@@ -81,7 +87,7 @@ pub(crate) fn upgrade(volume: &dyn Volume, config: &Config) -> Result<Option<Con
     let clocks = |saved: &Manifest| config.read_clocks(saved);
     let accept = |manifest: &Manifest| config.check_schema(manifest);
     convert::convert(volume, config.settings, &clocks, config.progress.as_ref(), &accept)
-        .map_err(cut_short)
+        .map_err(eof_as_damage)
 }
 
 /// The pages of a file that need not open, whatever its format.
@@ -90,13 +96,16 @@ pub(crate) fn pages_of(volume: &dyn Volume) -> Result<PageFile> {
     if old_file::is_old(&*file)? { Ok(old_file::pages(file)) } else { mending::pages_of(volume) }
 }
 
-/// Reads what is left of a file, however damaged, and keeps writers out of it until that is dropped.
+/// Reads what is left of a file, however damaged. Writers are locked out of the file until the
+/// result is dropped.
 pub(crate) fn read_remains(volume: &dyn Volume, settings: Settings) -> Result<Remains> {
     let source = open_file(volume)?;
     let file = Arc::new(Scratch::for_salvage(source.clone())?);
+    // Another process may have replaced the file between the open and the lock.
     if !volume.still_names(&*source)? {
         return Err(Error::refused(Refusal::Locked));
     }
+    // Damage is what a salvage is for, but a file that is refused for another reason stays refused.
     if let Err(error @ Error::Refused { .. }) = pages_of(volume) {
         return Err(error);
     }
@@ -105,7 +114,8 @@ pub(crate) fn read_remains(volume: &dyn Volume, settings: Settings) -> Result<Re
     {
         return Ok(remains);
     }
-    // A file that has lost its start, and that shows no trace of a journal, may never have had one.
+    // The file is of an old format, or has lost its start and shows no trace of a journal. In that
+    // case it may never have had one, so it is read as an old file too.
     old_file::mend_by_any_means(file, settings)
 }
 
@@ -128,15 +138,17 @@ pub(crate) fn salvage_into(
     Ok((draft, report))
 }
 
-/// A repair that the store makes of its own accord loses nothing that damage has not taken already.
+/// Loads the store, and repairs it if it is damaged. This needs no permission, because a repair
+/// loses nothing that the damage has not already taken.
 fn load_or_repair(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
     let is_writable = config.access != Access::ReadOnly;
     let open = if is_writable { open_writable } else { open_read_only };
-    match open(volume, config.settings).map_err(cut_short) {
-        // Whoever asks for verification wants to be told.
+    match open(volume, config.settings).map_err(eof_as_damage) {
+        // A caller who asked for verification wants to be told of damage, not to have it repaired.
         Err(damage @ Error::Damaged(_)) if !config.settings.check_pages => {
-            repaired(volume, config).map_err(|error| match cut_short(error) {
-                // These may pass, so they must not be taken for damage that only a salvage gets past.
+            repair_and_load(volume, config).map_err(|error| match eof_as_damage(error) {
+                // These errors may be temporary. Reporting them as damage could start a salvage
+                // that a later repair would have made needless.
                 error @ (Error::Io(_) | Error::Refused { reason: Refusal::Locked, .. })
                     if is_writable =>
                 {
@@ -149,7 +161,8 @@ fn load_or_repair(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
     }
 }
 
-fn cut_short(error: Error) -> Error {
+/// A read past the end of the file means that the file is truncated, not that the disk has failed.
+fn eof_as_damage(error: Error) -> Error {
     match error {
         Error::Io(io) if io.kind() == io::ErrorKind::UnexpectedEof => {
             Error::damaged("the file is cut short")
@@ -158,29 +171,32 @@ fn cut_short(error: Error) -> Error {
     }
 }
 
-fn repaired(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
+/// Repairs a damaged store and loads it.
+fn repair_and_load(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
     let (settings, clocks) = (config.settings, |saved: &Manifest| config.read_clocks(saved));
     if config.access != Access::ReadOnly {
-        // A file that is sure to be refused keeps every byte.
+        // A repair cannot succeed without the store's own records. Check those read-only first, so
+        // that a file which will be refused anyway is not changed.
         if let Ok(Some(mut database)) = Database::open_read_only(volume, settings) {
             own_records(&database.tables()?)?;
         }
         let report = repair_in_place(&OpenedFile::of(volume)?, settings, &clocks)?;
-        return Ok(open_writable(volume, settings)?.after(report));
+        return Ok(open_writable(volume, settings)?.after_repair(report));
     }
-    // A reader may not change the file, so it repairs a stand-in.
+    // A reader may not change the file. It repairs a temporary copy of an old file, or else a
+    // scratch layer that keeps the changes apart from the file.
     let file = open_file(volume)?;
     if old_file::is_old(&*file)? {
         let copy = temporary_file()?;
         let (format, report) = convert::repair_into(file, copy.clone(), settings, &clocks)?;
         return Ok(Loaded {
             format,
-            ..open_read_only(&OpenedFile::new(copy), settings)?.after(report)
+            ..open_read_only(&OpenedFile::new(copy), settings)?.after_repair(report)
         });
     }
     let scratch = OpenedFile::new(Arc::new(Scratch::over(file)?));
     let report = repair_in_place(&scratch, settings, &clocks)?;
-    Ok(open_read_only(&scratch, settings)?.after(report))
+    Ok(open_read_only(&scratch, settings)?.after_repair(report))
 }
 
 fn open_read_only(volume: &dyn Volume, settings: Settings) -> Result<Loaded> {
@@ -195,29 +211,33 @@ fn open_read_only(volume: &dyn Volume, settings: Settings) -> Result<Loaded> {
     Ok(Loaded { database, view, format })
 }
 
-/// Only a writer can make the last commit before a crash durable, so the file is opened for writing once.
+/// Only a writer can make the last commit before a crash durable, so this opens the file for
+/// writing, closes it, and opens it again read-only.
 fn recover_for_reading(volume: &dyn Volume, settings: Settings) -> Result<Database> {
     let Loaded { database: mut recovered, view, .. } =
         open_writable(volume, Settings { check_pages: false, ..settings })?;
     drop(view);
     let closed = recovered.close();
     let reopened = Database::open_read_only(volume, settings)?;
+    // If the file still needs recovery, either the close failed or another writer has got in.
     let mut database =
         reopened.ok_or_else(|| closed.err().unwrap_or(Error::refused(Refusal::Locked)))?;
     database.recovery = recovered.recovery;
     Ok(database)
 }
 
-/// Merely opening a redb file for writing changes it. So the store is first loaded read-only,
-/// and a file that is refused keeps every byte.
+/// Opens the store for writing. Merely doing so changes a redb file, so the store is first loaded
+/// read-only, and a file that is refused is left exactly as it was.
 fn open_writable(volume: &dyn Volume, settings: Settings) -> Result<Loaded> {
     let mut loaded = None;
+    // `None` means that a crash has left the file to be recovered, which only a writer can do.
     if let Some(mut database) = Database::open_read_only(volume, settings)? {
         let (state, index, claims) =
             load_view(Log::load_state(database.tables()?)?, settings)?.into_parts();
         loaded = Some(((state.header, state.manifest, state.head), index, claims));
     }
     Database::check_roots(volume)?;
+    // If the pages were to be checked, the read-only load has done that already.
     let check_pages = settings.check_pages && loaded.is_none();
     let mut database = Database::open(volume, Settings { check_pages, ..settings })?;
     let state = Log::load_state(database.tables()?)?;

@@ -1,5 +1,5 @@
-//! Small changes that are commits of their own: vouching for the date, and confirming or parking effects. They are
-//! allowed even when the disk budget is used up.
+//! Small changes that are commits of their own: vouching for the date, lifting dates, confirming or
+//! parking effects, and clearing lost rows. They are allowed even when the disk budget is used up.
 
 use std::ops::RangeInclusive;
 
@@ -7,9 +7,10 @@ use super::commit::group::Plan;
 use super::core::Engine;
 use crate::clock::{DateDoubt, Timestamp};
 use crate::error::{Error, Result};
+use crate::model::LostRows;
 use crate::records::outbox::effect::Effect;
 use crate::records::outbox::lanes;
-use crate::state::State;
+use crate::state::{Losses, State};
 use crate::sync::lock;
 
 impl Engine {
@@ -25,6 +26,7 @@ impl Engine {
                 Ok(())
             }
         })?;
+        // Any write of the manifest saves the clocks' state, which is all that has changed.
         writer.update_manifest(|_| {})
     }
 
@@ -32,7 +34,8 @@ impl Engine {
         let mut writer = self.writer.flush();
         writer.check_writable()?;
         let dates = writer.shared.clocks.with_keeper(|keeper, report| {
-            // Under a slow clock, the past looks as if it were yet to come.
+            // Only future dates may be lifted. With a slow clock, past dates would look like future
+            // ones, so the date must have been vouched for.
             if !report.is_vouched {
                 return Err(Error::invalid("date", "vouch for it before lifting any"));
             }
@@ -42,15 +45,24 @@ impl Engine {
         })?;
         writer.lift_horizon(&dates)
     }
-}
 
-impl Engine {
+    /// Lets the rows in a range that damage has taken read as absent.
+    pub fn clear_lost_rows(&mut self, rows: &LostRows) -> Result<()> {
+        let (mut writer, mut plan) = (self.writer.flush(), Plan::default());
+        let (mut losses, cleared) = (Losses::clone(&writer.shared.state()?.losses), rows.to_span());
+        losses.rows.retain(|span| !cleared.covers(span));
+        losses.add_edits(&mut plan.edits);
+        writer.commit(plan)
+    }
+
     pub fn confirm_effects(&mut self, effects: &[Effect]) -> Result<()> {
         let shared = self.writer.shared.clone();
         self.change_effects(effects, |state, effect, plan| {
             crate::records::outbox::edits::remove(state, &effect, &mut plan.edits);
-            let had_failed =
-                lock(&shared.attempts).as_mut().is_some_and(|it| it.forget_effect(&effect));
+            let had_failed = lock(&shared.attempts)
+                .as_mut()
+                .is_some_and(|attempts| attempts.forget_effect(&effect));
+            // This effect was holding up its lane, so the relay must look at the lane again.
             if had_failed || effect.parked.is_some() {
                 plan.woken_lanes.push(effect.lane);
             }
@@ -63,6 +75,7 @@ impl Engine {
             return Err(Error::damaged("the effect has lost its body, and can only be dropped"));
         }
         self.change_effects(std::slice::from_ref(effect), |_, mut effect, plan| {
+            // This is the stored effect, which may have lost its body since the caller read it.
             if effect.is_lost {
                 return;
             }
@@ -82,11 +95,13 @@ impl Engine {
         let (state, mut plan) = (writer.shared.state()?, Plan::default());
         for effect in effects {
             let stored = lanes::get(&state, &effect.lane, effect.order)?;
+            // An effect from another store, or from before a restore, may name a position that a
+            // different effect has here.
             if let Some(stored) = stored.filter(|stored| stored.id == effect.id) {
                 edit(&state, stored, &mut plan);
             }
         }
         drop(state);
-        if plan.edits.is_empty() { Ok(()) } else { writer.publish(plan) }
+        if plan.edits.is_empty() { Ok(()) } else { writer.commit(plan) }
     }
 }

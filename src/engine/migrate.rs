@@ -10,10 +10,12 @@ use crate::records::rows::span::Span;
 use crate::state::Bookmark;
 use crate::storage::TableId;
 
+/// A commit of a migration ends at this many rows or bytes, which bounds its memory.
 const ROWS_IN_A_COMMIT: u64 = 4096;
 const BYTES_IN_A_COMMIT: usize = 512 << 10;
 
 impl Engine {
+    /// Runs the migrations that the store has not had, one commit at a time.
     pub(super) fn migrate(
         &mut self,
         migrations: &[Migration],
@@ -21,9 +23,13 @@ impl Engine {
     ) -> Result<()> {
         let (mut rows_done, mut rows_in_all) = (0, None);
         loop {
+            // Each round starts from the stored bookmark, so going on after a crash is no special
+            // case.
             let state = self.writer.shared.state()?;
             let schema = &state.manifest.schema;
-            let Some(migration) = migrations.iter().find(|it| it.version > schema.version) else {
+            let Some(migration) =
+                migrations.iter().find(|migration| migration.version > schema.version)
+            else {
                 return Ok(());
             };
 
@@ -36,6 +42,7 @@ impl Engine {
                 );
                 return Err(Error::invalid("migrations", why));
             }
+            // Count a step's rows once, as it starts or resumes, and only if progress is reported.
             if progress.is_some() && (rows_in_all.is_none() || bookmark.next_key.is_empty()) {
                 let mut rows = 0;
                 state.read(TableId::Rows).each(keys_left(migration, &bookmark), |_, _| {
@@ -44,17 +51,19 @@ impl Engine {
                 })?;
                 (rows_done, rows_in_all) = (0, Some(rows));
             }
+            // An open snapshot would keep the pages that the commit replaces from being reused.
             drop(state);
 
             let advanced = self.provisionally(|engine, now| {
-                engine.stage(Work::Open, now, |mut run| {
+                engine.stage(Work::Open, now, |mut execution| {
                     let mut rows = 0;
-                    run.write(Writing::Migration, &mut |tx| {
+                    execution.write(Writing::Migration, &mut |tx| {
                         advance(migration, &bookmark, tx).map(|done| rows = done)
                     })?;
                     Ok(rows)
                 })
             });
+            // There is no writer lock yet whose release would commit the group.
             self.writer.flush();
             rows_done += advanced.wait()?;
             if let Some((report, total)) = progress.zip(rows_in_all.filter(|&rows| rows > 0)) {
@@ -64,9 +73,13 @@ impl Engine {
     }
 }
 
+/// The keys that the bookmarked step has yet to visit.
 fn keys_left(migration: &Migration, bookmark: &Bookmark) -> Span {
-    let Span { start, end } =
-        migration.steps.get(bookmark.step as usize).map(|it| it.keys.clone()).unwrap_or_default();
+    let Span { start, end } = migration
+        .steps
+        .get(bookmark.step as usize)
+        .map(|step| step.keys.clone())
+        .unwrap_or_default();
     start.max(bookmark.next_key[..].into()).min(end.clone())..end
 }
 
@@ -95,11 +108,13 @@ fn advance(
             Bookmark { step: bookmark.step.saturating_add(1), next_key: Vec::new(), ..*bookmark }
         }
     };
+    // The bookmark commits together with the rows, so no crash makes a row be visited twice.
     let schema = tx.schema_mut();
-    schema.under_way = Some(next).filter(|it| (it.step as usize) < steps.len());
+    schema.under_way = Some(next).filter(|next| (next.step as usize) < steps.len());
     if schema.under_way.is_none() {
         schema.version = *version;
     }
+    // This is set from the first commit on, since an older release cannot use half-migrated tables.
     if !migration.is_compatible {
         schema.requires = Some((*version, name.clone()));
     }

@@ -35,6 +35,7 @@ impl Migration {
         Self { version, name, is_compatible: false, steps: Vec::new() }
     }
 
+    /// Adds a step that runs `write` once.
     pub fn run(
         self,
         write: impl Fn(&mut Transaction<'_>) -> Result<(), BoxError> + Send + Sync + 'static,
@@ -43,7 +44,7 @@ impl Migration {
     }
 
     pub fn rename_table(self, from: &'static str, to: &'static str) -> Self {
-        self.run(move |_| Ok(check_table_name(to)?)).moving(from, to)
+        self.run(move |_| Ok(check_table_name(to)?)).move_rows(from, to)
     }
 
     pub fn drop_table(self, table: &'static str) -> Self {
@@ -52,10 +53,12 @@ impl Migration {
             tx.written.rows.clear(span::of_table(table));
             Ok(())
         })
-        .forgetting(table)
+        .forget_shape(table)
     }
 
-    pub fn moving(self, from: &'static str, to: &'static str) -> Self {
+    /// Adds the steps that move a table's rows and its shape to the name `to`, which must have no
+    /// rows.
+    pub fn move_rows(self, from: &'static str, to: &'static str) -> Self {
         let prepare = move |tx: &mut Transaction<'_>| {
             check_table_name(from)?;
             if tx.layers().find(&mut span::of_table(to), End::First)?.is_some() {
@@ -77,16 +80,19 @@ impl Migration {
             tx.write(moved, Some(stored)).and_then(|()| tx.write(key, None))?;
             Ok(true)
         };
-        self.run(prepare).step(span::of_table(from), move_row).forgetting(from)
+        self.run(prepare).step(span::of_table(from), move_row).forget_shape(from)
     }
 
-    pub fn forgetting(self, table: &'static str) -> Self {
+    /// Adds a step that removes a table's shape from the schema, so that its name can be used with
+    /// another form of key.
+    pub fn forget_shape(self, table: &'static str) -> Self {
         self.run(move |tx| {
             tx.schema_mut().tables.remove(table);
             Ok(())
         })
     }
 
+    /// Adds a step that calls `advance` until it returns false, over as many commits as that takes.
     pub fn step(
         mut self,
         keys: Span,
@@ -98,7 +104,7 @@ impl Migration {
 }
 
 pub(crate) fn validate(migrations: &[Migration]) -> Result<()> {
-    let versions = [0].into_iter().chain(migrations.iter().map(|it| it.version));
+    let versions = [0].into_iter().chain(migrations.iter().map(|migration| migration.version));
     match versions.is_sorted_by(|a, b| a < b) {
         true => Ok(()),
         false => Err(Error::invalid("migrations", "their versions must ascend from 1")),

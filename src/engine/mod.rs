@@ -1,7 +1,12 @@
-//! All that can change a store, one call at a time.
+//! Everything that changes a store, one call at a time.
 //!
-//! [`commit`] is the path of an operation to the disk, and [`upkeep`] the work that the store does on itself. [`core`] joins the two. Only
-//! [`lock`] and [`threads`] deal with threads, so a simulation can drive the very code that a daemon runs.
+//! [`commit`] is the path of an operation to the disk, and [`upkeep`] is the work that the store
+//! does on itself. [`core`] joins the two in the `Engine`, to which [`claims`], [`settling`],
+//! [`manual`] and [`migrate`] add their calls. [`open`] and [`load`] build an engine, and
+//! [`recovery`] reopens its file after a failure.
+//!
+//! Only [`lock`] and [`threads`] coordinate callers' threads, so a simulation can drive the same
+//! code that a daemon runs.
 
 pub(crate) mod claims;
 pub(crate) mod commit;

@@ -12,7 +12,7 @@ use super::load;
 use super::load::Loaded;
 use super::recovery::Recoverer;
 use super::upkeep::budget::Budget;
-use super::upkeep::scheduler::{STEPS_IN_A_ROW, Scheduler, in_background};
+use super::upkeep::scheduler::{STEPS_IN_A_ROW, Scheduler, run_upkeep};
 use super::upkeep::sweep::Sweeper;
 use crate::clock::Origin;
 use crate::error::Result;
@@ -22,6 +22,7 @@ use crate::model::id::random;
 use crate::state::{Header, Manifest};
 use crate::storage::{Database, Edits, TableId, Volume};
 
+/// Builds an engine on the volume. No other thread can use it until this returns.
 pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<Engine> {
     let volume = &**shared_volume;
     config.validate()?;
@@ -29,6 +30,7 @@ pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<E
         create(volume, config)?;
     }
     let Loaded { database, view, format } = load::load(volume, config)?;
+    // A store that needs a newer application is refused before anything is committed to it.
     config.check_schema(&view.state.manifest)?;
     let recoverer = Recoverer::new(shared_volume.clone(), config);
     let shared = Arc::new(Shared::new(
@@ -60,13 +62,17 @@ pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<E
     if config.access != Access::ReadOnly {
         resume(&mut engine)?;
     }
+    // Read the clocks once, even in a read-only store, to account for the time that it was closed.
+    // That must follow `resume`, which tells them of a restore.
     shared.now();
-    // Before any sweep, which would go by the old policy.
+    // The policy changes before any sweep, which would drop receipts by the old one.
     if let Some(update) = &config.update_policy {
         engine.update_policy(&**update)?;
     }
     engine.migrate(config.migrations.as_deref().unwrap_or_default(), config.progress.as_ref())?;
-    in_background(&mut engine.writer, |writer| {
+    // Catch up on a bounded amount of upkeep. A failure here does not fail the open, and any damage
+    // that it meets is repaired just below.
+    run_upkeep(&mut engine.writer, |writer| {
         engine.scheduler.seal_full_tails(writer)?;
         engine.scheduler.sweep(writer, STEPS_IN_A_ROW)
     });
@@ -79,12 +85,16 @@ fn resume(engine: &mut Engine) -> Result<()> {
     let Manifest { origin, epoch, .. } = *engine.writer.shared.state()?.manifest;
     let is_restored = origin.is_yet_to_resume();
     engine.writer.shared.clocks.take_over(is_restored);
+    // This comes before the manifest says that the restore is dealt with, so that after a crash
+    // between the two the next open does both again.
     engine.lapse_claims(is_restored)?;
     if !is_restored {
         return Ok(());
     }
     let mut writer = engine.writer.flush();
     let now = writer.shared.now();
+    // A restore has given its copy a new epoch already. A backup that is opened for writing as it
+    // is gets one here, since its history parts from the original's.
     let epoch = if origin == Origin::Backup { Epoch(random()?) } else { epoch };
     writer.update_manifest(|manifest| {
         manifest.origin = Origin::Resumed { wall: now.wall.unix_millis(), store: now.store };
@@ -92,6 +102,8 @@ fn resume(engine: &mut Engine) -> Result<()> {
     })
 }
 
+/// Builds an empty store under another name and then moves it into place, so that a crash leaves
+/// either no store or a whole one.
 fn create(volume: &dyn Volume, config: &Config) -> Result<()> {
     let (store_id, salt, epoch) = match config.seed {
         Some(seed) => {
@@ -110,7 +122,7 @@ fn create(volume: &dyn Volume, config: &Config) -> Result<()> {
         database.commit(&edits)
     })?;
     match draft.publish(false) {
-        // Somebody else was first, and theirs will do.
+        // Another process has created the store meanwhile, and the caller opens that one.
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         published => Ok(published?),
     }

@@ -14,16 +14,19 @@ use crate::records::claims::claim::{Claim, LeaseState, Settlement};
 use crate::records::claims::record;
 use crate::state::IdHash;
 
+/// How many claims are read under one hold of the writer lock.
 const PAGE_CLAIMS: usize = 1024;
-/// A busy store reads a page for this many claims that it begins, so that they cannot outgrow its walk.
+/// A busy store reads a page each time that it has begun this many claims, so that the walk moves
+/// faster than claims are added.
 const BEGUN_PER_PAGE: u32 = PAGE_CLAIMS as u32 / 4;
-/// A walk starts again after this share of the age at which claims expire.
+/// The pause between two walks is the age at which claims expire, divided by this.
 const WALKS_PER_AGE: u32 = 8;
 
 /// For each claim that was looked at, whether it was settled.
 pub(crate) type Page = Vec<Provisional<bool>>;
 
 impl Engine {
+    /// Asks `handler` about each unknown outcome in the next page of claims.
     pub fn settle_page(
         &mut self,
         walk: &mut Walk,
@@ -33,12 +36,12 @@ impl Engine {
         self.visit_page(
             walk,
             |_| true,
-            |run, hash, claim| {
-                let claim = claim.at(run.now.store);
+            |execution, hash, claim| {
+                let claim = claim.at(execution.now.store);
                 let result_version = result_version.unwrap_or(claim.result_version);
-                match run.transact(Some(claim.id()), |tx| handler(&claim, tx))? {
-                    (Some(it), written) => run
-                        .settle(hash, Claim { result_version, ..claim }, it, written)
+                match execution.transact(Some(claim.id()), |tx| handler(&claim, tx))? {
+                    (Some(settlement), written) => execution
+                        .settle(hash, Claim { result_version, ..claim }, settlement, written)
                         .map(|()| true),
                     (None, _) => Ok(false),
                 }
@@ -46,6 +49,8 @@ impl Engine {
         )
     }
 
+    /// Expires the claims in the next page whose outcome has been unknown for as long as the policy
+    /// allows.
     pub fn expire_page(&mut self, walk: &mut Walk) -> Result<Page> {
         let Some(age) = self.age_of_expiry() else {
             walk.is_over = true;
@@ -53,22 +58,25 @@ impl Engine {
         };
         let now = self.writer.shared.now().store;
         let is_due = |claim: &Claim| match claim.lease {
+            // Only the application's handler can return a reservation.
             _ if claim.has_reserved => false,
             LeaseState::Until(end) => now.since(end) >= age,
             _ => true,
         };
-        self.visit_page(walk, is_due, |run, hash, claim| match claim.lease {
-            LeaseState::Until(_) => {
-                run.settle(hash, claim, Settlement::Expired, Written::default()).map(|()| true)
-            }
-            // Its age counts from now.
+        self.visit_page(walk, is_due, |execution, hash, claim| match claim.lease {
+            LeaseState::Until(_) => execution
+                .settle(hash, claim, Settlement::Expired, Written::default())
+                .map(|()| true),
+            // The record does not say when its lease ended. Store the present time, so that a later
+            // walk can tell its age.
             _ => {
-                run.lapse(hash, claim);
+                execution.lapse(hash, claim);
                 Ok(false)
             }
         })
     }
 
+    /// Advances the walk as claims are begun, since the store may never be idle.
     pub(super) fn expire_claims_beside_work(&mut self) {
         if self.expiry.begun == 0 {
             self.expire_claims_if_due();
@@ -85,15 +93,16 @@ impl Engine {
             return false;
         };
         let (now, mut walk) = (self.writer.shared.now().store, self.expiry.walk);
-        if self.expiry.rests_since.is_some_and(|since| now.since(since) < age / WALKS_PER_AGE) {
+        if self.expiry.paused_since.is_some_and(|since| now.since(since) < age / WALKS_PER_AGE) {
             return false;
         }
-        // A claim whose commit fails is met again by the next walk.
+        // Nobody waits for the page's answers. A claim whose commit fails is met again by the next
+        // walk.
         if let Err(error) = self.expire_page(&mut walk) {
             self.writer.shared.note_upkeep_error(error);
             walk.is_over = true;
         }
-        self.expiry.rests_since = walk.is_over.then_some(now);
+        self.expiry.paused_since = walk.is_over.then_some(now);
         self.expiry.walk = if walk.is_over { Walk::default() } else { walk };
         !walk.is_over
     }
@@ -104,7 +113,8 @@ impl Engine {
             .ok()?
     }
 
-    /// Acts on those of the next claims that are wanted and whose outcome is unknown, until that fails.
+    /// Calls `act` on each wanted claim in the next page whose outcome is unknown, and stops at the
+    /// first failure.
     fn visit_page(
         &mut self,
         walk: &mut Walk,
@@ -119,23 +129,26 @@ impl Engine {
             hashes.extend(walk.last.filter(|_| is_wanted(&claim)));
         }
         walk.is_over = count < PAGE_CLAIMS;
-        // A repair in one of these steps would close the snapshot.
+        // One of the steps below may run a repair, which would close this snapshot.
         drop(state);
 
         let mut page = Page::new();
         for hash in hashes {
+            // It starts as true, so that a panic in `act` also ends the page.
             let mut has_failed = true;
             page.push(self.provisionally(|engine, now| {
-                let settled = engine.stage(Work::Open, now, |run| {
-                    let is_unknown = |it: &Claim| {
-                        it.is_open()
-                            && !matches!(it.lease, LeaseState::Until(end) if end > now.store)
+                let settled = engine.stage(Work::Open, now, |execution| {
+                    let is_unknown = |claim: &Claim| {
+                        claim.is_open()
+                            && !matches!(claim.lease, LeaseState::Until(end) if end > now.store)
                     };
-                    let claim = run
+                    // The page was read from the durable state, so read the claim again: a group
+                    // that is pending or syncing may have renewed or ended it.
+                    let claim = execution
                         .group
-                        .claim(run.view, hash)?
-                        .filter(|it| is_unknown(it) && is_wanted(it));
-                    claim.map_or(Ok(false), |claim| act(run, hash, claim))
+                        .claim(execution.view, hash)?
+                        .filter(|claim| is_unknown(claim) && is_wanted(claim));
+                    claim.map_or(Ok(false), |claim| act(execution, hash, claim))
                 });
                 has_failed = settled.is_err();
                 settled
@@ -149,6 +162,7 @@ impl Engine {
 }
 
 impl Execution<'_> {
+    /// Ends a claim as `settlement` says, together with what its handler has written.
     fn settle(
         mut self,
         hash: IdHash,
@@ -161,6 +175,7 @@ impl Execution<'_> {
             Settlement::Expired => Outcome::rejected(Rejection::EXPIRED, ())?,
             Settlement::NothingHappened if !written.effects.is_empty() => return Err(no_effects()),
             Settlement::NothingHappened => {
+                // The handler's writes are kept only as the return of a reservation.
                 if claim.has_reserved {
                     self.reserve(written)?;
                 }

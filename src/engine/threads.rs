@@ -19,13 +19,16 @@ use crate::sync::lock;
 
 /// How often an idle store looks for work that has fallen due.
 const TICK: Duration = Duration::from_secs(1);
-/// Beside callers, the thread rests this many times as long as its last step took.
+/// While callers are active, the thread pauses after a step of upkeep for this many times as long
+/// as the step took.
 const REST_PER_STEP: u32 = 16;
 
+/// One group can sync while the next gathers, so a third thread would only wait.
 const MAX_THREADS: usize = 2;
 
 /// Runs under the writer lock, and returns what is to be done once that is released.
 pub(crate) type Job = Box<dyn FnOnce(&mut Engine) -> Completion + Send>;
+/// Waits for the job's commit and sends its answer.
 pub(crate) type Completion = Box<dyn FnOnce(&Shared)>;
 
 /// What jobs count for against the limits on the queue.
@@ -49,27 +52,28 @@ impl Load {
     }
 }
 
+/// The asynchronous calls that wait, and the state of the threads that run them.
 #[derive(Default)]
-struct Inbox {
+struct Queue {
     jobs: Vec<Job>,
-    /// That of `jobs`.
+    /// The load of `jobs`.
     queued: Load,
-    /// That of the jobs that are running.
+    /// The load of the jobs that are running.
     running: Load,
-    /// The threads that are running jobs, or waiting for their commit.
+    /// The threads that are running jobs or syncing their group.
     busy: usize,
-    /// A thread is on its way to take `jobs`.
+    /// A thread is waiting for the writer lock in order to take `jobs`, so no other need try.
     is_claimed: bool,
-
     asleep: usize,
     thread_ids: Vec<ThreadId>,
 }
 
+/// The engine behind its lock, with the queue and the threads that serve it.
 pub(crate) struct Worker {
     pub shared: Arc<Shared>,
     pub lock: WriterLock,
     sweeps: bool,
-    inbox: Mutex<Inbox>,
+    queue: Mutex<Queue>,
     woken: Condvar,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
@@ -78,38 +82,44 @@ impl Worker {
     /// The thread starts now if it `sweeps`, and otherwise with the first job.
     pub fn new(engine: Engine, sweeps: bool) -> Result<Arc<Self>> {
         let shared = engine.writer.shared.clone();
-        let (inbox, woken, threads) = Default::default();
+        let (queue, woken, threads) = Default::default();
         let worker =
-            Arc::new(Self { shared, lock: WriterLock::new(engine), sweeps, inbox, woken, threads });
+            Arc::new(Self { shared, lock: WriterLock::new(engine), sweeps, queue, woken, threads });
         if sweeps {
-            worker.start(&mut lock(&worker.inbox))?;
+            worker.start(&mut lock(&worker.queue))?;
         }
         Ok(worker)
     }
 
+    /// Queues a job, or fails at once if the store is closing or the queue is full.
     pub fn submit(self: &Arc<Self>, load: Load, job: Job) -> Result<()> {
         let Limits { queued_operations, queued_bytes, .. } = self.shared.limits;
         limits::check("a batch", load.operations, queued_operations, "operations that may wait")?;
-        // Declared after `job`, so that a refused job is dropped with the lock released.
-        let mut inbox = lock(&self.inbox);
+        // Locals are dropped before parameters, so a refused job is dropped with this lock
+        // released. That matters because dropping it runs the application's code.
+        let mut queue = lock(&self.queue);
         if self.shared.condition.is_closing() {
             return Err(Error::Closed);
         }
-        let total = inbox.queued.plus(inbox.running).plus(load);
+        let total = queue.queued.plus(queue.running).plus(load);
+        // A call that is over the byte limit by itself is let in when nothing else is queued, or it
+        // could never run. A job with no operations acts on an open claim, and is never refused.
         let is_too_heavy = total.bytes > queued_bytes.max(load.bytes);
         if load.operations > 0 && (total.operations > queued_operations || is_too_heavy) {
             return Err(Error::Overloaded);
         }
-        if inbox.thread_ids.is_empty() {
-            self.start(&mut inbox)?;
-        } else if inbox.busy > 0 && inbox.thread_ids.len() < MAX_THREADS {
-            let _one_will_do = self.start(&mut inbox);
+        if queue.thread_ids.is_empty() {
+            self.start(&mut queue)?;
+        } else if queue.busy > 0 && queue.thread_ids.len() < MAX_THREADS {
+            // The second thread only adds throughput, so a failure to start it is ignored.
+            let _one_will_do = self.start(&mut queue);
         }
-        if inbox.jobs.is_empty() && inbox.asleep > 0 {
+        // If there are jobs already, the call that queued the first has woken a thread.
+        if queue.jobs.is_empty() && queue.asleep > 0 {
             self.woken.notify_one();
         }
-        inbox.queued = inbox.queued.plus(load);
-        inbox.jobs.push(job);
+        queue.queued = queue.queued.plus(load);
+        queue.jobs.push(job);
         Ok(())
     }
 
@@ -117,14 +127,15 @@ impl Worker {
     /// on one of the threads, which cannot wait: then this returns false, and the file closes when
     /// they end.
     pub fn stop(&self) -> bool {
-        let inbox = lock(&self.inbox);
-        // Under the lock of the inbox, so that no thread goes to sleep between its look at the condition and this call.
+        let queue = lock(&self.queue);
+        // The queue is locked, so no thread can go to sleep between its check of the condition and
+        // this wake-up.
         self.shared.condition.begin_closing();
         self.woken.notify_all();
-        if inbox.thread_ids.contains(&thread::current().id()) {
+        if queue.thread_ids.contains(&thread::current().id()) {
             return false;
         }
-        drop(inbox);
+        drop(queue);
         // Held while waiting, so that a second caller waits too.
         let mut threads = lock(&self.threads);
         threads.drain(..).for_each(|thread| drop(thread.join()));
@@ -132,23 +143,25 @@ impl Worker {
     }
 
     pub fn queued_operations(&self) -> usize {
-        let inbox = lock(&self.inbox);
-        inbox.queued.plus(inbox.running).operations
+        let queue = lock(&self.queue);
+        queue.queued.plus(queue.running).operations
     }
 
     pub fn close(&self) -> Result<()> {
         self.lock.acquire()?.close()
     }
 
-    fn start(self: &Arc<Self>, inbox: &mut Inbox) -> Result<()> {
-        let (worker, sweeps) = (self.clone(), self.sweeps && inbox.thread_ids.is_empty());
+    fn start(self: &Arc<Self>, queue: &mut Queue) -> Result<()> {
+        // Only the first thread does upkeep.
+        let (worker, sweeps) = (self.clone(), self.sweeps && queue.thread_ids.is_empty());
         let thread =
             thread::Builder::new().name("counterfoil".into()).spawn(move || worker.run(sweeps))?;
-        inbox.thread_ids.push(thread.thread().id());
+        queue.thread_ids.push(thread.thread().id());
         lock(&self.threads).push(thread);
         Ok(())
     }
 
+    /// The loop of one of the store's threads.
     fn run(&self, sweeps: bool) {
         let mut next_sweep = sweeps.then(|| Instant::now() + TICK);
         let mut commits = 0;
@@ -170,28 +183,31 @@ impl Worker {
     /// Says whether there are jobs for this thread, which there may not be at `deadline`. Returns
     /// `None` once the store is closed and there are no more.
     fn wait(&self, deadline: Option<Instant>) -> Option<bool> {
-        let has_jobs = |inbox: &Inbox| !inbox.jobs.is_empty() && !inbox.is_claimed;
-        let mut inbox = lock(&self.inbox);
-        if !has_jobs(&inbox) && !self.shared.condition.is_closing() {
+        let has_jobs = |queue: &Queue| !queue.jobs.is_empty() && !queue.is_claimed;
+        let mut queue = lock(&self.queue);
+        if !has_jobs(&queue) && !self.shared.condition.is_closing() {
             let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
-            inbox.asleep += 1;
-            let woken = self.woken.wait_timeout(inbox, deadline.map_or(Duration::MAX, left));
-            inbox = woken.unwrap_or_else(PoisonError::into_inner).0;
-            inbox.asleep -= 1;
+            queue.asleep += 1;
+            let woken = self.woken.wait_timeout(queue, deadline.map_or(Duration::MAX, left));
+            queue = woken.unwrap_or_else(PoisonError::into_inner).0;
+            queue.asleep -= 1;
         }
-        let has_jobs = has_jobs(&inbox);
-        inbox.is_claimed |= has_jobs;
+        let has_jobs = has_jobs(&queue);
+        queue.is_claimed |= has_jobs;
         (has_jobs || !self.shared.condition.is_closing()).then_some(has_jobs)
     }
 
     fn run_jobs(&self) {
+        // This fails only for a thread that already holds the lock or is syncing, which this one is
+        // not.
         let engine = self.lock.acquire();
-        // They are taken under the writer lock, so that they run in the order of their calls.
-        let mut inbox = lock(&self.inbox);
-        let (jobs, load) = (take(&mut inbox.jobs), take(&mut inbox.queued));
-        (inbox.running, inbox.is_claimed) = (inbox.running.plus(load), false);
-        inbox.busy += 1;
-        drop(inbox);
+        // The jobs are taken under the writer lock, so that with two threads they still run in the
+        // order of their calls.
+        let mut queue = lock(&self.queue);
+        let (jobs, load) = (take(&mut queue.jobs), take(&mut queue.queued));
+        (queue.running, queue.is_claimed) = (queue.running.plus(load), false);
+        queue.busy += 1;
+        drop(queue);
         // Dropping a handler or waking a task runs the application's code, which may panic.
         let completions: Vec<_> = match engine {
             Ok(mut engine) => {
@@ -199,9 +215,12 @@ impl Worker {
             }
             Err(_) => Vec::new(),
         };
-        let mut inbox = lock(&self.inbox);
-        (inbox.running, inbox.busy) = (inbox.running.less(load), inbox.busy - 1);
-        drop(inbox);
+        // The guard was dropped above, which committed the group or left it to another thread. The
+        // load is taken off before the answers go out, so that a caller who submits again on
+        // getting its answer is not refused for its own finished work.
+        let mut queue = lock(&self.queue);
+        (queue.running, queue.busy) = (queue.running.less(load), queue.busy - 1);
+        drop(queue);
         for complete in completions {
             let _contained = catch_panic(|| {
                 complete(&self.shared);
@@ -213,6 +232,8 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
+        // This closes the file if the last handle was dropped on one of the store's own threads.
+        // See `stop`.
         let _nobody_to_tell = self.close();
     }
 }

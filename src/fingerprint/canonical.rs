@@ -29,14 +29,18 @@ struct Item {
     end: usize,
 }
 
-/// The first release left the sets in an unordered map as they came, and its receipts must still match.
+/// Whether the sequences that are values of an unordered map are sorted. New receipts sort them,
+/// but older stores hold fingerprints that did not, and those must still match.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum SetsInMaps {
+    /// They are to be sorted, and the payload has had none so far.
     NoneMet,
+    /// At least one has been sorted, so the payload needs an unsorted fingerprint too.
     Sorted,
     AsTheyCome,
 }
 
+/// The canonical bytes of an intent as they are written, with the limits on size and depth.
 pub(super) struct Canonical<'a> {
     pub bytes: Vec<u8>,
     pub sets_in_maps: SetsInMaps,
@@ -59,6 +63,7 @@ impl<'a> Canonical<'a> {
         }
     }
 
+    /// Notes that an unordered map has a sequence as a value, and returns whether to sort it.
     pub fn sorts_inside_maps(&mut self) -> bool {
         if self.sets_in_maps == SetsInMaps::NoneMet {
             self.sets_in_maps = SetsInMaps::Sorted;
@@ -68,6 +73,8 @@ impl<'a> Canonical<'a> {
 
     /// Counts input against the limit, before any memory is spent on it.
     pub fn charge(&mut self, bytes: usize) -> Result<()> {
+        // An empty value counts as one byte, so that an endless run of them still reaches the
+        // limit.
         self.size = self.size.saturating_add(bytes.max(1));
         limits::check("the payload", self.size, self.limits.payload_bytes, "bytes")
     }
@@ -130,6 +137,8 @@ impl<'a> Canonical<'a> {
         let twice = items.windows(2).find(|pair| key(&pair[0]) == key(&pair[1]));
         let twice = twice.map(|pair| key(&pair[0]).to_vec());
 
+        // Append the items in their sorted order, and then remove the unsorted originals before
+        // them.
         let unsorted_end = self.bytes.len();
         for item in items {
             self.bytes.extend_from_within(item.start..item.end);
@@ -141,6 +150,7 @@ impl<'a> Canonical<'a> {
 
 fn duplicate(key: &[u8]) -> Error {
     let reason = match key {
+        // The four bytes after the tag are the string's length.
         [STRING, _, _, _, _, name @ ..] => {
             let name: String = String::from_utf8_lossy(name).chars().take(64).collect();
             format!("duplicate member name {name:?}")
@@ -150,12 +160,14 @@ fn duplicate(key: &[u8]) -> Error {
     Error::invalid("payload", reason)
 }
 
-/// Writes a number that is spelled as JSON spells one.
+/// Writes a JSON number as its significant digits and an exponent, so that `1.50`, `15e-1` and
+/// `1.5` give the same bytes.
 pub(super) fn write_decimal(out: &mut Vec<u8>, text: &str) -> Result<()> {
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let digits = whole.trim_start_matches('-').bytes().chain(fraction.bytes());
     let mut digits = digits.skip_while(|&digit| digit == b'0').peekable();
+    // Zero has one form, whatever its sign and exponent.
     if digits.peek().is_none() {
         write_integer(out, false, 0);
         return Ok(());
@@ -209,7 +221,7 @@ fn even_of_tie<F: LowerExp + FromStr + PartialEq>(value: F, shortest: &str) -> O
     if digits <= 6 || !format!("{value:.digits$e}").contains("5e") {
         return None;
     }
-    // No float has more digits than this, so nothing is rounded.
+    // No float has more than 767 significant digits, so this is the exact value.
     let exact = format!("{value:.767e}");
     let (mantissa, exponent) = exact.split_once('e')?;
     let lower = mantissa.trim_end_matches('0').strip_suffix('5')?.replace('.', "");

@@ -140,6 +140,7 @@ impl<'a> Reader<'a> {
 
     fn code_unit(&mut self) -> Result<u16> {
         self.require("u")?;
+        // `from_str_radix` would accept a leading plus sign, which JSON does not.
         let hex = self.text.get(self.at..self.at + 4).filter(|hex| !hex.starts_with('+'));
         let unit = hex.and_then(|hex| u16::from_str_radix(hex, 16).ok());
         let unit = unit.ok_or_else(|| self.expected("four hex digits"))?;
@@ -163,6 +164,7 @@ impl<'a> Reader<'a> {
         &rest[..length]
     }
 
+    /// Skips `word` if it comes next, and returns whether it did.
     fn eat(&mut self, word: &str) -> bool {
         let found = self.text.as_bytes()[self.at..].starts_with(word.as_bytes());
         self.at += if found { word.len() } else { 0 };

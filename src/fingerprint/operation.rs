@@ -1,4 +1,5 @@
-//! An operation as the caller describes it, and as the engine takes it once it has been checked and hashed.
+//! An operation as the caller describes it, and as the engine takes it once it has been checked and
+//! hashed.
 
 use std::fmt;
 
@@ -15,11 +16,13 @@ use crate::limits::Limits;
 use crate::model::id::check_name;
 use crate::model::{Difference, Fingerprint, Intent, OperationId, Outline};
 
+/// The first byte of what is hashed.
 const CANONICAL_VERSION: u8 = 1;
 
 /// What an operation asks for. Only its fingerprint is stored.
 ///
-/// JSON text, CBOR and a Rust value of the same shape have the same fingerprint, so a retry may come in any of them.
+/// JSON text, CBOR and a Rust value of the same shape have the same fingerprint, so a retry may
+/// come in any of them.
 pub struct Payload<'a>(Box<dyn Erased + 'a>);
 
 impl<'a> Payload<'a> {
@@ -58,7 +61,8 @@ impl fmt::Debug for Payload<'_> {
 
 enum Detail<'a> {
     Encoded(Encoded),
-    /// It is encoded once the store's limit is known, so that a huge one is refused before it is built.
+    /// It is encoded once the store's limit is known, so that a huge one is refused before it is
+    /// built.
     Value(Box<dyn Erased + 'a>),
 }
 
@@ -144,17 +148,18 @@ impl<'a> Operation<'a> {
     pub fn fingerprint(&self, limits: &Limits) -> Result<Fingerprint> {
         limits.validate()?;
         let (version, payload) = (self.payload_version, &*self.payload.0);
-        Ok(self.spell(version, payload, SetsInMaps::NoneMet, limits, false)?.0.fingerprint)
+        Ok(self.hash_intent(version, payload, SetsInMaps::NoneMet, limits, false)?.0.fingerprint)
     }
 
-    fn spell(
+    /// Hashes the intent with one version of its payload, and outlines that payload if asked to.
+    fn hash_intent(
         &self,
         payload_version: u32,
         payload: &dyn Erased,
         sets: SetsInMaps,
         limits: &Limits,
         outlines: bool,
-    ) -> Result<(Spelling, SetsInMaps)> {
+    ) -> Result<(HashedIntent, SetsInMaps)> {
         let mut out = Canonical::new(limits, sets);
         out.bytes.push(CANONICAL_VERSION);
         check_name("kind", &self.kind)?;
@@ -171,12 +176,12 @@ impl<'a> Operation<'a> {
         }
         let start = out.bytes.len();
         payload.write_canonical(&mut out)?;
-        let spelling = Spelling {
+        let hashed = HashedIntent {
             payload_version,
             fingerprint: Fingerprint(Sha256::digest(&out.bytes).into()),
-            outline: outlines.then(|| outline::draw(&self.id, &out.bytes[start..])),
+            outline: outlines.then(|| outline::build(&self.id, &out.bytes[start..])),
         };
-        Ok((spelling, out.sets_in_maps))
+        Ok((hashed, out.sets_in_maps))
     }
 
     /// Does the checking, hashing and encoding that needs no lock.
@@ -185,19 +190,22 @@ impl<'a> Operation<'a> {
         self.after.iter().try_for_each(|key| check_name("key of a dependency", key))?;
         let mut unsorted = Vec::new();
         let mut take = |version, payload: &dyn Erased| {
-            let (spelling, sets) =
-                self.spell(version, payload, SetsInMaps::NoneMet, limits, outlines)?;
+            let (hashed, sets) =
+                self.hash_intent(version, payload, SetsInMaps::NoneMet, limits, outlines)?;
+            // An older store may hold this intent with its sets unsorted, so that must match too.
             if sets == SetsInMaps::Sorted {
-                unsorted
-                    .push(self.spell(version, payload, SetsInMaps::AsTheyCome, limits, false)?.0);
+                unsorted.push(
+                    self.hash_intent(version, payload, SetsInMaps::AsTheyCome, limits, false)?.0,
+                );
             }
-            Ok(spelling)
+            Ok(hashed)
         };
-        let Spelling { fingerprint, outline, .. } = take(self.payload_version, &*self.payload.0)?;
+        let HashedIntent { fingerprint, outline, .. } =
+            take(self.payload_version, &*self.payload.0)?;
         let older =
             self.older_payloads.iter().map(|(version, payload)| take(*version, &*payload.0));
-        let mut older_spellings = older.collect::<Result<Vec<_>>>()?;
-        older_spellings.extend(unsorted);
+        let mut older_versions = older.collect::<Result<Vec<_>>>()?;
+        older_versions.extend(unsorted);
         let detail = self.detail.map(|detail| match detail {
             Detail::Value(value) => value.encode_detail(limits),
             Detail::Encoded(detail) => {
@@ -207,9 +215,11 @@ impl<'a> Operation<'a> {
         });
         let detail = detail.transpose()?;
         Ok(Prepared {
-            older_spellings,
-            detail: detail,
+            older_versions,
+            detail,
             intent: Intent {
+                // Whether a key's date is read depends on the policy, so `Execution::admit` does
+                // that.
                 issue: self.id.issue(false),
                 id: self.id,
                 kind: self.kind,
@@ -253,25 +263,26 @@ impl<V: Serialize + Send> Erased for V {
 pub(crate) struct Prepared {
     /// Its issue time is only the stated one, until a store has read the key under its policy.
     pub intent: Intent,
-    pub older_spellings: Vec<Spelling>,
+    /// The other fingerprints that a stored record of the same intent may have.
+    pub older_versions: Vec<HashedIntent>,
     pub after: Vec<String>,
     pub detail: Option<Encoded>,
     pub result_version: u32,
 }
 
-/// An intent as one version of its payload has it.
-pub(crate) struct Spelling {
+/// The fingerprint and outline of an intent under one version of its payload.
+pub(crate) struct HashedIntent {
     pub payload_version: u32,
     pub fingerprint: Fingerprint,
     pub outline: Option<Outline>,
 }
 
 impl Prepared {
-    /// About what it holds beyond its own size.
+    /// About how much heap memory it holds, which counts against the limit on queued bytes.
     pub fn heap_bytes(&self) -> usize {
         let Intent { id, kind, resolves, corrects, outline, .. } = &self.intent;
         let names = self.after.iter().chain(resolves).chain(corrects).chain([kind]);
-        let outlines = self.older_spellings.iter().flat_map(|it| &it.outline).chain(outline);
+        let outlines = self.older_versions.iter().flat_map(|older| &older.outline).chain(outline);
         let detail = self.detail.as_ref().map_or(0, |detail| detail.as_bytes().len());
         names.map(|name| size_of::<String>() + name.len()).sum::<usize>()
             + outlines.map(|outline| outline.0.len()).sum::<usize>()
@@ -280,21 +291,23 @@ impl Prepared {
             + detail
     }
 
-    /// The fingerprint covers the kind and the version, so nothing else needs comparing.
+    /// Whether a stored record has this intent. The fingerprint covers the kind and the version, so
+    /// nothing else needs comparing.
     pub fn matches(&self, stored: Fingerprint) -> bool {
         self.intent.fingerprint == stored
-            || self.older_spellings.iter().any(|older| older.fingerprint == stored)
+            || self.older_versions.iter().any(|older| older.fingerprint == stored)
     }
 
-    /// It is empty only if the two match. Payloads of different kinds or versions are not compared.
+    /// How this differs from a recorded intent, which is empty only if the two match. Payloads of
+    /// different kinds or versions are not compared.
     pub fn differences(&self, recorded: &Intent) -> Vec<Difference> {
         let (sent, mut found) = (&self.intent, Vec::new());
         if self.matches(recorded.fingerprint) {
             return found;
         }
-        let older = self.older_spellings.iter().map(|it| (it.payload_version, &it.outline));
-        let mut spellings = [(sent.payload_version, &sent.outline)].into_iter().chain(older);
-        match spellings.find(|(version, _)| *version == recorded.payload_version) {
+        let older = self.older_versions.iter().map(|older| (older.payload_version, &older.outline));
+        let mut versions = [(sent.payload_version, &sent.outline)].into_iter().chain(older);
+        match versions.find(|(version, _)| *version == recorded.payload_version) {
             _ if sent.kind != recorded.kind => found.push(Difference::Kind),
             None => found.push(Difference::PayloadVersion),
             Some((_, outline)) => {

@@ -1,4 +1,4 @@
-//! Draws the outline of a payload from its canonical form, and compares two outlines.
+//! Builds the outline of a payload from its canonical form, and compares two outlines.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::hash::Hasher;
@@ -20,7 +20,8 @@ const MAX_BYTES_OF_NAMES: usize = 4096;
 const MAX_PATHS: usize = 16;
 const MAX_BYTES_OF_PATHS: usize = 1024;
 
-/// An outline is these in breadth-first order, starting with the payload itself.
+/// One value in a payload. An outline is a list of these in breadth-first order, starting with the
+/// payload itself.
 #[derive(Encode, BorrowDecode)]
 struct Field<'a> {
     /// Empty in a list.
@@ -39,8 +40,9 @@ enum Shape {
 
 type Named<'a> = (&'a str, &'a [u8]);
 
-/// The hashes cover the id, so that equal values in two receipts do not look alike.
-pub(super) fn draw(id: &OperationId, payload: &[u8]) -> Outline {
+/// Outlines a canonical payload. The hashes cover the id, so that equal values in two receipts do
+/// not look alike.
+pub(super) fn build(id: &OperationId, payload: &[u8]) -> Outline {
     let mut of_id = SipHasher13::new();
     of_id.write(&[id.scope().len() as u8, id.key().len() as u8]);
     of_id.write(id.scope().as_bytes());
@@ -48,11 +50,13 @@ pub(super) fn draw(id: &OperationId, payload: &[u8]) -> Outline {
 
     let (mut fields_left, mut name_bytes_left) = (MAX_FIELDS - 1, MAX_BYTES_OF_NAMES);
     let (mut waiting, mut out) = (VecDeque::from([(("", payload), 0)]), Vec::with_capacity(64));
+    // Going breadth first spends the limits on the outer fields before the nested ones.
     while let Some(((name, value), depth)) = waiting.pop_front() {
         let mut shape = Shape::Whole;
         if depth < MAX_DEPTH
             && let Some((opened, parts)) = open(value, fields_left)
-            && let Some(left) = name_bytes_left.checked_sub(parts.iter().map(|it| it.0.len()).sum())
+            && let Some(left) =
+                name_bytes_left.checked_sub(parts.iter().map(|part| part.0.len()).sum())
         {
             (shape, fields_left, name_bytes_left) = (opened, fields_left - parts.len(), left);
             waiting.extend(parts.into_iter().map(|part| (part, depth + 1)));
@@ -93,7 +97,7 @@ fn take_value<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
             SOME => continue,
             b'[' | b'{' => depth += 1,
             b']' | b'}' => depth = depth.checked_sub(1)?,
-            b'#' => _ = rest.split_off(..=rest.iter().position(|&it| it == b';')?),
+            b'#' => _ = rest.split_off(..=rest.iter().position(|&byte| byte == b';')?),
             STRING | BYTES => {
                 let length = u32::from_be_bytes(rest.split_off(..4)?.try_into().ok()?);
                 rest.split_off(..usize::try_from(length).ok()?)?;
@@ -110,7 +114,7 @@ fn take_value<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
 pub(super) fn compare(recorded: &Outline, sent: &Outline) -> Option<Vec<Difference>> {
     let (trees, mut found) = ([Tree::read(recorded)?, Tree::read(sent)?], Vec::new());
     descend(&trees, [0, 0], "", &mut found);
-    // What does not fit is told of as a whole.
+    // If paths have to be left out, a last `Difference::Payload` says that more differ.
     let (all, mut bytes) = (found.len(), 0);
     found.truncate(MAX_PATHS);
     found.retain(|difference| {
@@ -121,7 +125,7 @@ pub(super) fn compare(recorded: &Outline, sent: &Outline) -> Option<Vec<Differen
     Some(found)
 }
 
-/// Each field, with the place of its first part.
+/// A decoded outline: each field, with the index of its first child.
 struct Tree<'a>(Vec<(Field<'a>, usize)>);
 
 impl<'a> Tree<'a> {
@@ -158,6 +162,7 @@ impl Shape {
     }
 }
 
+/// Adds to `found` the deepest paths at which the fields at `at` differ.
 fn descend(trees: &[Tree<'_>; 2], at: [usize; 2], path: &str, found: &mut Vec<Difference>) {
     let ([old, new], before) = ([0, 1].map(|side| &trees[side].0[at[side]].0), found.len());
     if old.hash == new.hash || before > MAX_PATHS {
@@ -165,8 +170,9 @@ fn descend(trees: &[Tree<'_>; 2], at: [usize; 2], path: &str, found: &mut Vec<Di
     }
     match (old.shape, new.shape) {
         (Shape::Map(_), Shape::Map(_)) => {
-            let names =
-                |side: usize| trees[side].parts(at[side]).map(move |it| trees[side].0[it].0.name);
+            let names = |side: usize| {
+                trees[side].parts(at[side]).map(move |part| trees[side].0[part].0.name)
+            };
             for name in BTreeSet::from_iter(names(0).chain(names(1))) {
                 if found.len() > MAX_PATHS {
                     return;
@@ -186,6 +192,7 @@ fn descend(trees: &[Tree<'_>; 2], at: [usize; 2], path: &str, found: &mut Vec<Di
         }
         _ => {}
     }
+    // The hashes differ but no child accounts for it, so this field is reported as a whole.
     if found.len() == before {
         found.push(if path.is_empty() {
             Difference::Payload
@@ -195,8 +202,9 @@ fn descend(trees: &[Tree<'_>; 2], at: [usize; 2], path: &str, found: &mut Vec<Di
     }
 }
 
+/// Appends a field's name to a path, in quotes if it could be misread.
 fn join(path: &str, name: &str) -> String {
-    let is_plain = |it: char| it.is_alphanumeric() || matches!(it, '_' | '-');
+    let is_plain = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-');
     let is_taken = path.is_empty() && Difference::is_own_name(name);
     match (path, !is_taken && !name.is_empty() && name.chars().all(is_plain)) {
         ("", true) => name.to_owned(),

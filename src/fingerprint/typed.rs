@@ -50,6 +50,7 @@ enum Hint {
     InUnordered,
 }
 
+/// The serializer for one value.
 struct Value<'a, 'l> {
     out: &'a mut Canonical<'l>,
     hint: Hint,
@@ -170,6 +171,7 @@ impl<'a, 'l> Serializer for Value<'a, 'l> {
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result {
         let start = self.out.bytes.len();
         value.serialize(Value { out: self.out, hint: self.hint })?;
+        // `Some(x)` is written as `x`, unless that would make it look like `None`.
         if matches!(self.out.bytes.get(start), Some(&(NULL | SOME))) {
             self.out.bytes.insert(start, SOME);
         }
@@ -275,6 +277,7 @@ enum Shape {
     JsonText,
 }
 
+/// The serializer for the elements or entries of an open sequence or map.
 struct Container<'a, 'l> {
     out: &'a mut Canonical<'l>,
     shape: Shape,
@@ -301,6 +304,8 @@ impl Container<'_, '_> {
 
     fn value(&mut self, value: &(impl Serialize + ?Sized), is_field: bool) -> Result<()> {
         let (start, key_end) = (take(&mut self.key_start), self.out.bytes.len());
+        // A struct's field that is `None` is taken out again, name and all. So adding an optional
+        // field to a payload changes no fingerprint.
         if value.serialize(Value { out: self.out, hint: self.values })? == Wrote::None && is_field {
             self.out.bytes.truncate(start);
         } else {

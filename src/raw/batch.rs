@@ -34,6 +34,8 @@ impl Batch<'_> {
     ) -> Result<Vec<Result<Reply>>> {
         let worker = self.store.worker()?;
         let operations = prepare(operations, &worker.shared)?;
+        // The whole batch runs under one hold of the writer lock. The guard is dropped at the end
+        // of this statement, which must happen before any answer is waited for.
         let answers =
             apply(&mut *worker.lock.acquire()?, operations, &mut self.mismatches, handler);
         Ok(answers.into_iter().map(|answer| worker.shared.answer(answer.wait())).collect())
@@ -54,7 +56,8 @@ impl Store {
     }
 }
 
-/// Checks and hashes a whole batch before the writer lock is taken. An endless one is refused at the limit.
+/// Checks and hashes a whole batch before the writer lock is taken. An endless one is refused at
+/// the limit.
 pub(crate) fn prepare(
     operations: &mut dyn Iterator<Item = Operation<'_>>,
     shared: &Shared,
@@ -70,6 +73,8 @@ pub(crate) fn prepare(
     Ok(prepared)
 }
 
+/// Runs a batch under the writer lock. An operation that failed its checks keeps its place in the
+/// answers.
 pub(crate) fn apply(
     engine: &mut Engine,
     operations: Vec<Result<Prepared>>,

@@ -1,4 +1,4 @@
-//! The store's handle: claims, for work that cannot run in a handler.
+//! The handle on bytes: claims, for work that cannot run in a handler.
 
 use std::time::Duration;
 
@@ -35,8 +35,8 @@ impl Store {
         self.worker()?.shared.answer(self.step(|engine| engine.complete(held.claim(), handler)))
     }
 
-    /// Says that this holder did nothing. A claim that [has reserved](Claim::has_reserved) needs an `undo`. See
-    /// [`Store::release_with`](crate::Store::release_with).
+    /// Says that this holder did nothing. A claim that [has reserved](Claim::has_reserved) needs an
+    /// `undo`. See [`Store::release_with`](crate::Store::release_with).
     pub fn release(&self, held: &HeldClaim, undo: Option<Write<'_>>) -> Result<()> {
         self.step(|engine| engine.release(held.claim(), undo))
     }
@@ -53,14 +53,15 @@ impl Store {
             .answer(self.step(|engine| engine.settle(claim, result_version, handler)))
     }
 
-    /// Says that the work of a claim whose outcome is unknown was not done. A claim that [has reserved](Claim::has_reserved)
-    /// needs an `undo`. See [`Store::settle_nothing_happened_with`](crate::Store::settle_nothing_happened_with).
+    /// Says that the work of a claim whose outcome is unknown was not done. A claim that
+    /// [has reserved](Claim::has_reserved) needs an `undo`. See
+    /// [`Store::settle_nothing_happened_with`](crate::Store::settle_nothing_happened_with).
     pub fn settle_nothing_happened(&self, claim: &Claim, undo: Option<Write<'_>>) -> Result<()> {
         self.step(|engine| engine.settle_nothing_happened(claim, undo))
     }
 
-    /// As [`Store::settle_all`](crate::Store::settle_all). Results are stored with `result_version`, or without one with
-    /// the version that each claim was begun with.
+    /// As [`Store::settle_all`](crate::Store::settle_all). Results are stored with
+    /// `result_version`, or without one with the version that each claim was begun with.
     pub fn settle_all(&self, result_version: Option<u32>, handler: Settle<'_>) -> Result<u64> {
         self.walk_claims(|engine, walk| engine.settle_page(walk, result_version, handler))
     }
@@ -69,10 +70,13 @@ impl Store {
     pub fn claims(&self) -> Result<impl Iterator<Item = Result<Claim>> + Send + use<>> {
         let now = self.worker()?.shared.now().store;
         let claims = crate::records::claims::record::all(self.snapshot()?.state);
+        // Errors are kept, so that the caller sees them.
         let open = claims.filter(|claim| claim.as_ref().map_or(true, Claim::is_open));
         Ok(open.map(move |claim| Ok(claim?.at(now))))
     }
 
+    /// Calls `visit` for each page of claims, and returns how many were settled. The writer lock is
+    /// released after each page, which commits the page and lets other callers in.
     pub(super) fn walk_claims(
         &self,
         mut visit: impl FnMut(&mut Engine, &mut Walk) -> Result<Page>,
@@ -80,7 +84,8 @@ impl Store {
         let (lock, mut walk, mut settled) = (&self.worker()?.lock, Walk::default(), 0);
         while !walk.is_over {
             let page = visit(&mut *lock.acquire()?, &mut walk)?;
-            settled += page.into_iter().map(|it| it.wait().map(u64::from)).sum::<Result<u64>>()?;
+            settled +=
+                page.into_iter().map(|answer| answer.wait().map(u64::from)).sum::<Result<u64>>()?;
             lock.give_way();
         }
         Ok(settled)

@@ -1,4 +1,4 @@
-//! The store's handle: its health.
+//! The handle on bytes: the store's health.
 
 use std::time::Duration;
 
@@ -13,7 +13,8 @@ use crate::sync::lock;
 
 /// How a store is faring. It holds no key and no data, but for what an error's message may name.
 ///
-/// What has to be read from the file is `None` while the store cannot read it, or is compacting it in place.
+/// What has to be read from the file is `None` while the store cannot read it, or is compacting it
+/// in place.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Health {
@@ -21,7 +22,8 @@ pub struct Health {
     pub condition: Condition,
     /// Why it is recovering or has halted, or why the file could not be read.
     pub error: Option<Error>,
-    /// Whether it has met damage since it was opened, repaired or not, or still lacks rows or ids that damage took.
+    /// Whether it has met damage since it was opened, repaired or not, or still lacks rows or ids
+    /// that damage took.
     pub has_seen_damage: bool,
     /// How much of its disk it takes.
     pub space: Option<Space>,
@@ -29,15 +31,18 @@ pub struct Health {
     pub disk_budget: Option<u64>,
     /// Its clocks, and its doubts of the date.
     pub clock: ClockReport,
-    /// How long the oldest effect in the outbox has waited, by the store's time. It is zero if there is none.
+    /// How long the oldest effect in the outbox has waited, by the store's time. It is zero if
+    /// there is none.
     pub oldest_effect_age: Option<Duration>,
     /// The claims whose outcome is unknown.
     pub unknown_outcomes: Option<u64>,
     /// How long its commits have taken since it was opened, each up to the end of its sync.
     pub commit_latency: Latency,
-    /// The asynchronous operations that are queued or running, and the threads that wait for the writer.
+    /// The asynchronous operations that are queued or running, and the threads that wait for the
+    /// writer.
     pub queue_depth: usize,
-    /// The bytes that it has written to its file since it was opened. The filesystem and the flash add their own.
+    /// The bytes that it has written to its file since it was opened. The filesystem and the flash
+    /// add their own.
     pub bytes_written: u64,
 }
 
@@ -60,8 +65,10 @@ impl Store {
             queue_depth: worker.queued_operations() + worker.lock.waiting(),
             bytes_written: *lock(&self.0.written),
         };
-        // A handler already holds the view, and would wait for itself behind a commit.
-        health.error = worker.lock.check_outside().and_then(|()| read(shared, &mut health)).err();
+        // A handler already holds the view's read lock. Taking it again could deadlock behind a
+        // thread that waits to write, so a handler gets `Reentrant` here.
+        health.error =
+            worker.lock.check_not_reentrant().and_then(|()| read(shared, &mut health)).err();
         // It is read last, since the reads above may be what has met a failure.
         health.condition = shared.condition.get();
         health.has_seen_damage |= health.error.as_ref().is_some_and(is_damage);
@@ -69,21 +76,24 @@ impl Store {
     }
 }
 
+/// Fills in the fields that have to be read from the file.
 fn read(shared: &Shared, health: &mut Health) -> Result<()> {
     let now = shared.now().store;
-    shared.glance(|view| {
+    shared.try_with_view(|view| {
         let state = view.state;
         health.unknown_outcomes = Some(view.unknown_outcomes(now));
         health.has_seen_damage |= state.tables.alarms().damage.is_raised()
             || !state.losses.rows.is_empty()
             || state.losses.doubts.iter().any(|doubt| !doubt.is_accepted);
-        // The map of free pages is also missing for a moment during a checkpoint.
+        // redb's map of free pages can be missing, as it is for a moment during a checkpoint. The
+        // last figure is reported then.
         let (space, mut last) = (state.tables.space()?, lock(&shared.measured_space));
         *last = space.or(*last);
         health.space = *last;
         drop(last);
         let oldest = lanes::oldest(state)?;
-        health.oldest_effect_age = Some(oldest.map_or(Duration::ZERO, |it| now.since(it)));
+        health.oldest_effect_age =
+            Some(oldest.map_or(Duration::ZERO, |emitted| now.since(emitted)));
         Ok(())
     })
 }

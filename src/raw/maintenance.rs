@@ -33,9 +33,11 @@ impl Store {
 
     /// As [`Store::sweep`](crate::Store::sweep).
     pub fn sweep(&self, ages: Ages) -> Result<SweepReport> {
+        // Claims come first, since one that expires leaves a receipt for the sweep to age.
         self.walk_claims(Engine::expire_page)?;
         let lock = &self.worker()?.lock;
         let mut sweep = FullSweep::begin(&lock.acquire()?.writer.flush(), ages)?;
+        // The lock is taken for each step, and is free while progress is reported.
         while lock.acquire()?.continue_sweep(&mut sweep)? {
             self.0.progress.iter().for_each(|report| report(sweep.progress()));
             lock.give_way();
@@ -57,6 +59,7 @@ impl Store {
 
     /// As [`Store::stats`](crate::Store::stats).
     pub fn stats(&self) -> Result<Stats> {
+        // The store holds one reference itself. This is counted before the snapshot below is taken.
         let open_snapshots = Arc::strong_count(&self.0.snapshots) - 1;
         let (snapshot, shared) = (self.long_read(1)?, &self.worker()?.shared);
         let stats = inspect::stats(&snapshot.state, shared.now(), shared.clocks.report())?;
@@ -73,44 +76,52 @@ impl Store {
         if let Some(space) = self.snapshot()?.state.tables.space()? {
             return Ok(space);
         }
+        // redb's map of free pages is missing. A writer can commit to save it again, and a
+        // read-only store has to measure the slow way.
         let measured = self.worker()?.lock.acquire()?.writer.flush().measure();
         match measured {
             Err(Error::ReadOnly) => self.snapshot()?.state.tables.space_by_any_means(),
             measured => measured,
         }
     }
-}
 
-impl Store {
     /// As [`Store::verify`](crate::Store::verify).
     pub fn verify(&self) -> Result<Verification> {
         let mut found = Verification::default();
         let (state, roots) = {
-            // Taking the lock may start a repair, which would close a snapshot from before.
+            // The snapshot is taken after the lock, because taking the lock may start a repair,
+            // which would close it.
             let mut engine = self.worker()?.lock.acquire()?;
             let mut writer = engine.writer.flush();
+            // The checkpoint moves the journal's records into pages, so that the page check covers
+            // them.
             if writer.check_writable().is_ok() {
                 writer.checkpoint()?;
             }
-            // Only with the writer at rest do redb's own pages stay where they are.
+            // redb's own pages stay in place only while nothing writes. `Locked` means that a
+            // writer in another process may have moved them, which is no sign of damage.
             match engine.writer.verify_roots() {
                 Err(Error::Refused { reason: Refusal::Locked, .. }) => {}
                 checked => found.note(checked)?,
             }
             let state = engine.writer.shared.state()?;
             let roots = state.tables.roots()?;
+            // The lock is released at the end of this block, so the long read holds up no commit.
             (with_progress(state, self.0.progress.as_ref(), 2)?, roots)
         };
+        // A read-only open repairs only a stand-in, so the damage that it found is still in the
+        // file.
         let at_open = self
             .recovery()
             .repair
             .iter()
             .filter(|_| self.0.is_read_only)
-            .flat_map(|it| it.damage.clone());
+            .flat_map(|repair| repair.damage.clone());
         for problem in at_open.chain(roots.problems()?) {
             found.note(Err(Error::Damaged(problem)))?;
         }
         inspect::verify_into(&state, &mut found)?;
+        // The alarm makes a writable store repair itself when the writer lock is next taken.
         if !found.is_sound() {
             state.tables.alarms().damage.raise();
         }
@@ -145,6 +156,8 @@ impl Options {
             Err(Error::Refused { reason: Refusal::Damaged(problem), .. }) => problem,
             store => return store?.verify(),
         };
+        // The store does not open. Report why, together with any damaged pages that can still be
+        // found.
         let mut found = Verification::default();
         let pages = load::pages_of(&FileVolume::new(path)?)
             .and_then(|pages| Ok(Roots::read(pages.disk)?.problems()?));
@@ -152,19 +165,20 @@ impl Options {
             .unwrap_or_default()
             .into_iter()
             .chain([problem])
-            .try_for_each(|it| found.note(Err(Error::Damaged(it))))?;
+            .try_for_each(|problem| found.note(Err(Error::Damaged(problem))))?;
         Ok(found)
     }
 
-    /// Writes a sound store at `to` with all that can be read of the one at `from`, however damaged, and
-    /// changes nothing in that. The new store has the current format, and a new epoch if anything is lost.
+    /// Writes a sound store at `to` with all that can be read of the one at `from`, however
+    /// damaged, and changes nothing in that. The new store has the current format, and a new epoch
+    /// if anything is lost.
     ///
     /// An id that may have run is expired. It needs room for the new store.
     ///
     /// # Errors
     ///
-    /// [`Error::Refused`]: with [`Refusal::LostIds`] unless those are accepted; or if `from` is missing, in use
-    /// or no store, or `to` exists or is in use. Then `to` is as it was.
+    /// [`Error::Refused`]: with [`Refusal::LostIds`] unless those are accepted; or if `from` is
+    /// missing, in use or no store, or `to` exists or is in use. Then `to` is as it was.
     pub fn salvage(
         &self,
         from: impl AsRef<Path>,
@@ -178,6 +192,7 @@ impl Options {
             let salvaged = self.salvage_between(&source, volume, lost_ids);
             let draft;
             (draft, report) = salvaged.map_err(|error| {
+                // An I/O error is left for `write_file`, which names the new file.
                 if matches!(error, Error::Io(_)) { error } else { error.opening(from) }
             })?;
             Ok(draft)

@@ -1,8 +1,8 @@
 //! The whole store on bytes, with no type parameters: for tools, and for bindings to other languages.
 //!
-//! Values are [CBOR](crate::Encoded), tables are named together with the form of their keys, handlers are `dyn`, and
-//! each error has a [stable number](crate::Error::code). The typed API is built on this one, so either replays the
-//! other's receipts and reads the other's rows.
+//! Values are [CBOR](crate::Encoded), tables are named together with the form of their keys,
+//! handlers are `dyn`, and each error has a [stable number](crate::Error::code). The typed API is
+//! built on this one, so either replays the other's receipts and reads the other's rows.
 //!
 //! ```
 //! use counterfoil::raw::{Operation, Payload, Store, Table};

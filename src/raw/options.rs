@@ -49,7 +49,8 @@ impl Options {
     /// Sets the size of the journal, from 32 KiB to 256 MiB. The store takes about twice as much
     /// memory for it. Default: 4 MiB, or for a copy the size that its source has.
     ///
-    /// It applies whenever a file is made, so a store that exists gets it from a [rewrite](crate::Compaction::Rewrite).
+    /// It applies whenever a file is made, so a store that exists gets it from a
+    /// [rewrite](crate::Compaction::Rewrite).
     pub fn journal_bytes(mut self, bytes: u64) -> Self {
         self.0.settings.journal_bytes = Some(bytes);
         self
@@ -62,17 +63,17 @@ impl Options {
         self
     }
 
-    /// Keeps the store going after an I/O error, instead of halting it. It holds on to its lock and opens its
-    /// file again, with waits that grow to 30 seconds. Calls meanwhile fail with
-    /// [`Recovering`](crate::Error::Recovering). Handles, claims and the relay stay valid; snapshots from
-    /// before are closed. Default: off.
+    /// Keeps the store going after an I/O error, instead of halting it. It holds on to its lock and
+    /// opens its file again, with waits that grow to 30 seconds. Calls meanwhile fail with
+    /// [`Recovering`](crate::Error::Recovering). Handles, claims and the relay stay valid;
+    /// snapshots from before are closed. Default: off.
     pub fn recover_in_place(mut self, recover: bool) -> Self {
         self.0.recovers = recover;
         self
     }
 
-    /// [Salvages](Self::salvage) a store that is too damaged to open for writing, and puts the result in its
-    /// place. With [`LostIds::Accept`] that also goes for one that has ids in doubt.
+    /// [Salvages](Self::salvage) a store that is too damaged to open for writing, and puts the
+    /// result in its place. With [`LostIds::Accept`] that also goes for one that has ids in doubt.
     /// [`Store::recovery`] has the report. Default: off.
     pub fn salvage_on_open(mut self, lost_ids: LostIds) -> Self {
         self.0.salvages = Some(lost_ids);
@@ -81,10 +82,11 @@ impl Options {
 
     /// Keeps what it takes to say why a retry was refused. Default: off.
     ///
-    /// Each new receipt and claim then keeps an **outline** of its payload, from which [`Store::explain`] names the
-    /// fields that differ: their names, and a 32-bit hash of each value. A value that can be guessed can be checked
-    /// against its hash, and the keys of maps count as names. So an outline is as private as [detail](crate::Operation::detail), and is dropped with it.
-    ///  The store also notes its latest [refusals](Store::refusals).
+    /// Each new receipt and claim then keeps an **outline** of its payload, from which
+    /// [`Store::explain`] names the fields that differ: their names, and a 32-bit hash of each
+    /// value. A value that can be guessed can be checked against its hash, and the keys of maps
+    /// count as names. So an outline is as private as [detail](crate::Operation::detail), and is
+    /// dropped with it. The store also notes its latest [refusals](Store::refusals).
     pub fn explain_refusals(mut self, explain: bool) -> Self {
         self.0.explains = explain;
         self
@@ -102,8 +104,9 @@ impl Options {
         self
     }
 
-    /// Sets the most that a forward gap in the wall clock, such as a spell with the store
-    /// closed, adds to the store's time. No receipt expires more than twice this early. Default: 24 hours.
+    /// Sets the most that a forward gap in the wall clock, such as the time for which the store was
+    /// closed, adds to the store's time. No receipt expires more than twice this early. Default: 24
+    /// hours.
     pub fn gap_limit(mut self, limit: Duration) -> Self {
         self.0.gap_limit = limit;
         self
@@ -117,13 +120,15 @@ impl Options {
         self
     }
 
-    /// Sets the policy of a store that is created. One that exists keeps its own, with whatever an operator has changed.
+    /// Sets the policy of a store that is created. One that exists keeps its own, with whatever an
+    /// operator has changed.
     pub fn initial_policy(mut self, policy: Policy) -> Self {
         self.0.initial_policy = policy;
         self
     }
 
-    /// Opens a store whatever migrations it has had, and makes none. This is for tools that touch no rows.
+    /// Opens a store whatever migrations it has had, and makes none. This is for tools that touch
+    /// no rows.
     pub fn any_schema(mut self) -> Self {
         self.0.migrations = None;
         self

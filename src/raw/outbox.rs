@@ -26,7 +26,7 @@ impl Store {
     /// As [`Store::lanes`](crate::Store::lanes).
     pub fn lanes(&self) -> Result<impl Iterator<Item = Result<Effect>> + Send + use<>> {
         let annotate = self.annotator()?;
-        Ok(lanes::first_effects(self.snapshot()?.state).map(move |it| it.map(&annotate)))
+        Ok(lanes::first_effects(self.snapshot()?.state).map(move |effect| effect.map(&annotate)))
     }
 
     /// As [`Store::effects`](crate::Store::effects).
@@ -35,7 +35,8 @@ impl Store {
         lane: &str,
     ) -> Result<impl Iterator<Item = Result<Effect>> + Send + use<>> {
         let annotate = self.annotator()?;
-        Ok(lanes::effects(self.snapshot()?.state, lane.to_owned()).map(move |it| it.map(&annotate)))
+        Ok(lanes::effects(self.snapshot()?.state, lane.to_owned())
+            .map(move |effect| effect.map(&annotate)))
     }
 
     /// As [`Store::confirm_effects`](crate::Store::confirm_effects).
@@ -59,14 +60,19 @@ impl Store {
         let is_live = lock(&shared.attempts).is_some();
         let saved =
             Attempts::from_saved(if is_live { Saved::new() } else { self.saved_attempts() });
+        // The reference is weak, so that an iterator which outlives the store does not keep it in
+        // memory.
         let shared = Arc::downgrade(shared);
-        Ok(move |effect| match shared.upgrade().as_ref().map(|it| lock(&it.attempts)).as_deref() {
-            Some(Some(live)) => live.annotate(effect),
-            _ => saved.annotate(effect),
+        Ok(move |effect| {
+            match shared.upgrade().as_ref().map(|shared| lock(&shared.attempts)).as_deref() {
+                Some(Some(live)) => live.annotate(effect),
+                _ => saved.annotate(effect),
+            }
         })
     }
 
-    /// They are only for show, so if they cannot be read there are none.
+    /// The attempts that a relay last saved. They are only informational, so a failure to read them
+    /// counts as none.
     pub(super) fn saved_attempts(&self) -> Saved {
         let row = self.snapshot().and_then(|snapshot| snapshot.get(&saved_table(), SAVED_KEY));
         row.ok().flatten().and_then(|row| row.value.decode().ok()).unwrap_or_default()
@@ -82,13 +88,14 @@ impl OutboxFeed {
     /// the store stops. It runs inside the commit, so it must be quick.
     pub fn new(store: &Store, wake: impl Fn(Vec<String>) + Send + 'static) -> Result<Self> {
         let worker = store.worker()?;
-        // Taking the lock lets a recovery that is due come first.
+        // Taking the lock runs a recovery first, if one is due.
         worker.lock.acquire()?.writer.check_writable()?;
         match &mut *lock(&worker.shared.relay) {
             Some(_) => return Err(Error::invalid("relay", "the store has one running already")),
             relay => *relay = Some(Box::new(wake)),
         }
         let (feed, mut saved) = (Self(worker.shared.clone()), store.saved_attempts());
+        // Drop the saved attempts of effects that have been confirmed or parked since.
         saved.retain(|(lane, receipt, position, ..)| {
             let found =
                 feed.0.with_view(|view| lanes::get(view.state, lane, (Seq(*receipt), *position)));
@@ -104,7 +111,7 @@ impl OutboxFeed {
 
     /// Saves the attempts if they have changed.
     pub fn save_attempts(&self, store: &Store) -> Result<()> {
-        let latest = self.attempts(|it| it.to_saved());
+        let latest = self.attempts(|attempts| attempts.to_saved());
         if latest == store.saved_attempts() {
             return Ok(());
         }
@@ -118,10 +125,10 @@ impl OutboxFeed {
     /// How long ago an effect was emitted, by the store's time.
     pub fn age(&self, effect: &Effect) -> Result<Duration> {
         let receipt = self.0.with_view(|view| Log(view.state).get(effect.order.0))?;
-        Ok(receipt.map(|it| self.0.now().store.since(it.store_time)).unwrap_or_default())
+        Ok(receipt.map(|receipt| self.0.now().store.since(receipt.store_time)).unwrap_or_default())
     }
 
-    /// Fails if the store has been closed or has halted.
+    /// Fails if the store has been closed, has halted or is recovering.
     pub fn check_running(&self) -> Result<()> {
         self.0.condition.check_open()
     }
@@ -155,20 +162,8 @@ impl OutboxFeed {
 
 impl Drop for OutboxFeed {
     fn drop(&mut self) {
+        // The subscription goes last, since a new feed can start as soon as it is gone.
         *lock(&self.0.attempts) = None;
         *lock(&self.0.relay) = None;
-    }
-}
-
-impl Store {
-    /// Recovers from a failure or from damage, if a try is due.
-    pub(crate) fn recover_if_due(&self) -> Result<()> {
-        self.worker()?.lock.acquire().map(drop)
-    }
-
-    /// The clock that the store was opened with.
-    #[cfg(feature = "ledger")]
-    pub(crate) fn clock_source(&self) -> Result<Arc<dyn crate::clock::source::Clock>> {
-        Ok(self.worker()?.shared.clocks.source.clone())
     }
 }

@@ -50,7 +50,8 @@ impl Snapshot {
         self.layers().untyped_row(table, key)
     }
 
-    /// The rows under `keys`, in order, from either end. It fails if the keys do not have the table's form.
+    /// The rows under `keys`, in order, from either end. It fails if the keys do not have the
+    /// table's form.
     pub fn scan<'s>(&'s self, table: &Table<'s>, keys: Keys<'_>) -> Result<Rows<'s>> {
         Ok(Rows::new(self.layers(), table.clone(), table.span(keys)?))
     }

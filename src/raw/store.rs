@@ -1,4 +1,5 @@
-//! The handle on bytes: opening a store, executing operations and asking about them.
+//! The handle on bytes: opening a store, executing operations, asking about them, and the store's
+//! date.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -33,10 +34,13 @@ use crate::sync::lock;
 
 /// An open store, on bytes. Clones are cheap and share it; dropping the last one closes it.
 ///
-/// Each method has the rules and the errors of the typed [`Store`](crate::Store)'s method of the same name.
+/// Each method has the rules and the errors of the typed [`Store`](crate::Store)'s method of the
+/// same name.
 #[derive(Clone)]
 pub struct Store(pub(super) Arc<Open>);
 
+/// What the clones of a handle share. The store's threads hold only the `Worker`, so dropping the
+/// last handle drops this and stops them.
 pub(super) struct Open {
     pub worker: Arc<Worker>,
     pub volume: Arc<dyn Volume>,
@@ -44,13 +48,17 @@ pub(super) struct Open {
     pub format: u32,
     recovery: Recovery,
     pub is_read_only: bool,
+    /// Each snapshot holds a clone, so the reference count says how many are open.
     pub snapshots: Arc<()>,
+    /// The bytes written to the file since the open.
     pub written: Written,
     pub progress: Option<OnProgress>,
 }
 
 impl Drop for Open {
     fn drop(&mut self) {
+        // On one of the store's own threads `stop` cannot wait, and the `Worker` closes the file
+        // when it is dropped.
         let _nobody_to_tell = self.worker.stop().then(|| self.worker.close());
     }
 }
@@ -76,6 +84,8 @@ impl Store {
     pub fn open_copy_in_memory(&self, options: &Options) -> Result<Self> {
         let mut engine = self.worker()?.lock.acquire()?;
         engine.writer.check_writable()?;
+        // Wait for a running checkpoint. With the writer lock held, nothing then changes the file
+        // while it is copied.
         engine.writer.flush().with_file(Database::quiesce)?;
         let disk = engine.writer.disk();
         let mut bytes = vec![0; usize::try_from(disk.size()?).map_err(std::io::Error::other)?];
@@ -84,6 +94,7 @@ impl Store {
         Self::on(Arc::new(MemoryVolume::holding(bytes)), &options.0)
     }
 
+    /// Opens a store on any volume.
     pub(crate) fn on(volume: Arc<dyn Volume>, config: &Config) -> Result<Self> {
         let written = Written::default();
         let volume: Arc<dyn Volume> = Arc::new(Metered(volume, written.clone()));
@@ -105,17 +116,22 @@ impl Store {
         })))
     }
 
-    /// Runs `handler` if the operation's id is new, and commits its receipt together with its writes. If the id has a
-    /// receipt for the same intent, that is replayed instead. See [`Store::execute`](crate::Store::execute).
+    /// Runs `handler` if the operation's id is new, and commits its receipt together with its
+    /// writes. If the id has a receipt for the same intent, that is replayed instead. See
+    /// [`Store::execute`](crate::Store::execute).
     pub fn execute(&self, operation: Operation<'_>, handler: Handler<'_>) -> Result<Reply> {
         let Worker { shared, lock, .. } = &**self.worker()?;
+        // The operation is checked and fingerprinted on this thread, before any lock is taken.
         shared.answer(shared.prepare(operation).and_then(|operation| {
             // An id with a durable record is answered without waiting for the writer.
             if let Some(answer) = lookup::answer_if_recorded(shared, &operation) {
                 return answer;
             }
+            // `Engine::execute` runs the handler and adds the receipt to the pending group. The
+            // guard is dropped at the end of this statement, which commits the group or leaves that
+            // to a thread that is waiting for the lock: see `WriterGuard`.
             let answer = lock.acquire()?.execute(operation, &mut Mismatches::default(), handler);
-            // Releasing the lock, at the end of the line above, is what commits the group.
+            // This returns once the group has been synced, by whichever thread.
             answer.wait()
         }))
     }
@@ -140,6 +156,40 @@ impl Store {
         self.read(|shared| lookup::status(shared, id))
     }
 
+    /// As [`Store::explain`](crate::Store::explain).
+    pub fn explain(&self, operation: Operation<'_>) -> Result<Vec<Difference>> {
+        // The operation is outlined whatever the options say, since its receipt may have an outline
+        // from an earlier open.
+        let operation = operation.prepare(&self.worker()?.shared.limits, true)?;
+        self.read(|shared| lookup::differences(shared, &operation))
+    }
+
+    /// As [`Store::refusals`](crate::Store::refusals).
+    #[must_use]
+    pub fn refusals(&self) -> Vec<RefusedRetry> {
+        lock(&self.0.worker.shared.refusals).newest_first()
+    }
+
+    /// As [`Store::clock`](crate::Store::clock).
+    pub fn clock(&self) -> Result<ClockReport> {
+        Ok(self.worker()?.shared.clocks.report())
+    }
+
+    /// As [`Store::vouch_for_date`](crate::Store::vouch_for_date).
+    pub fn vouch_for_date(&self) -> Result<()> {
+        self.worker()?.lock.acquire()?.vouch_for_date()
+    }
+
+    /// As [`Store::lift_dates`](crate::Store::lift_dates).
+    pub fn lift_dates(&self, dates: RangeInclusive<Timestamp>) -> Result<()> {
+        self.worker()?.lock.acquire()?.lift_dates(dates)
+    }
+
+    /// As [`Store::generate_key`](crate::Store::generate_key).
+    pub fn generate_key(&self) -> Result<String> {
+        self.0.worker.shared.clocks.generate_key()
+    }
+
     /// As [`Store::counters`](crate::Store::counters).
     #[must_use]
     pub fn counters(&self) -> Counters {
@@ -161,14 +211,36 @@ impl Store {
     /// As [`Store::close`](crate::Store::close).
     pub fn close(&self) -> Result<()> {
         let worker = self.worker()?;
+        // The asynchronous calls that were accepted run before the file is closed.
         worker.stop();
         worker.close()
+    }
+
+    /// Recovers from a failure or from damage, if a try is due.
+    pub(crate) fn recover_if_due(&self) -> Result<()> {
+        self.worker()?.lock.acquire().map(drop)
+    }
+
+    /// The clock that the store was opened with.
+    #[cfg(feature = "ledger")]
+    pub(crate) fn clock_source(&self) -> Result<Arc<dyn crate::clock::source::Clock>> {
+        Ok(self.worker()?.shared.clocks.source.clone())
+    }
+
+    #[cfg(feature = "http-server")]
+    pub(crate) fn explains(&self) -> bool {
+        self.0.worker.shared.explains
+    }
+
+    pub(crate) fn is_stale(&self, issued: Timestamp, window: Duration) -> bool {
+        self.0.worker.shared.now().is_stale(issued, window)
     }
 
     pub(crate) fn waiting_callers(&self) -> usize {
         self.0.worker.lock.waiting()
     }
 
+    /// Takes the step of upkeep that the store's own thread takes while idle.
     pub(crate) fn tick(&self) -> Result<()> {
         self.worker()?.lock.acquire().map(|mut engine| _ = engine.upkeep_when_idle())
     }
@@ -179,17 +251,19 @@ impl Store {
         answer.wait()
     }
 
-    /// Fails if one of the store's own handlers is calling.
+    /// The worker, or [`Error::Reentrant`] if one of the store's own handlers is calling.
     pub(crate) fn worker(&self) -> Result<&Arc<Worker>> {
-        self.0.worker.lock.check_outside()?;
+        self.0.worker.lock.check_not_reentrant()?;
         Ok(&self.0.worker)
     }
 
-    /// Reads again if the writer has had a failure or damage to deal with.
+    /// Runs a read without the writer lock. If it fails and the store has a failure or damage to
+    /// recover from, it is run once more.
     pub(super) fn read<T>(&self, read: impl Fn(&Shared) -> Result<T>) -> Result<T> {
         let Worker { shared, lock, .. } = &**self.worker()?;
         match read(shared) {
             Err(_) if shared.condition.trouble().is_some() => {
+                // Taking the lock runs the recovery, or waits for the thread that is running it.
                 drop(lock.acquire()?);
                 read(shared)
             }
@@ -214,50 +288,5 @@ impl Store {
 impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Store").field(&self.0.volume).finish()
-    }
-}
-
-impl Store {
-    /// As [`Store::explain`](crate::Store::explain).
-    pub fn explain(&self, operation: Operation<'_>) -> Result<Vec<Difference>> {
-        let operation = operation.prepare(&self.worker()?.shared.limits, true)?;
-        self.read(|shared| lookup::differences(shared, &operation))
-    }
-
-    /// As [`Store::refusals`](crate::Store::refusals).
-    #[must_use]
-    pub fn refusals(&self) -> Vec<RefusedRetry> {
-        lock(&self.0.worker.shared.refusals).newest_first()
-    }
-
-    #[cfg(feature = "http-server")]
-    pub(crate) fn explains(&self) -> bool {
-        self.0.worker.shared.explains
-    }
-}
-
-impl Store {
-    /// As [`Store::clock`](crate::Store::clock).
-    pub fn clock(&self) -> Result<ClockReport> {
-        Ok(self.worker()?.shared.clocks.report())
-    }
-
-    /// As [`Store::vouch_for_date`](crate::Store::vouch_for_date).
-    pub fn vouch_for_date(&self) -> Result<()> {
-        self.worker()?.lock.acquire()?.vouch_for_date()
-    }
-
-    /// As [`Store::lift_dates`](crate::Store::lift_dates).
-    pub fn lift_dates(&self, dates: RangeInclusive<Timestamp>) -> Result<()> {
-        self.worker()?.lock.acquire()?.lift_dates(dates)
-    }
-
-    /// As [`Store::generate_key`](crate::Store::generate_key).
-    pub fn generate_key(&self) -> Result<String> {
-        self.0.worker.shared.clocks.generate_key()
-    }
-
-    pub(crate) fn is_stale(&self, issued: Timestamp, window: Duration) -> bool {
-        self.0.worker.shared.now().is_stale(issued, window)
     }
 }

@@ -1,7 +1,5 @@
 //! Moves a store's contents into a new file: backup, restore, upgrade, export and import.
 
-use std::fmt::Debug;
-use std::hash::Hash;
 use std::io;
 use std::path::Path;
 
@@ -34,6 +32,8 @@ impl Store {
         let snapshot = self.long_read(1)?;
         let (state, shared) = (&snapshot.state, &self.worker()?.shared);
         let mut manifest = Manifest { origin: Origin::Backup, ..(*state.manifest).clone() };
+        // The stored manifest may be minutes behind, so read the clocks and give the backup the
+        // present time.
         shared.now();
         shared.clocks.save_into(&mut manifest);
         write_file(to, overwrite, |volume| {
@@ -106,6 +106,7 @@ impl Options {
         write_file(to.as_ref(), overwrite, |volume| {
             let mut options =
                 self.clone().any_schema().access(Access::ReadOnly).verify_on_open(true);
+            // The backup is opened read-only, where a change of policy would fail.
             options.0.update_policy = None;
             let backup = Store::open(from.as_ref(), &options)?;
             let state = backup.long_read(1)?.state;
@@ -117,18 +118,19 @@ impl Options {
         Ok(epoch)
     }
 
-    /// Converts the closed store at `path` to the [current format](crate::FORMAT_VERSION), and says whether it had an
-    /// older one. Opening a store for writing does the same. Releases that do not know the current format refuse the store
-    /// from then on.
+    /// Converts the closed store at `path` to the [current format](crate::FORMAT_VERSION), and says
+    /// whether it had an older one. Opening a store for writing does the same. Releases that do not
+    /// know the current format refuse the store from then on.
     ///
-    /// The store is copied into a new file, which then takes its name, so this needs room for the copy. It keeps its
-    /// id, its epoch and all that it holds. Damage is repaired on the way.
+    /// The store is copied into a new file, which then takes its name, so this needs room for the
+    /// copy. It keeps its id, its epoch and all that it holds. Damage is repaired on the way.
     ///
     /// # Errors
     ///
     /// [`Error::Refused`] if the store cannot be opened, is in use or needs a salvage, or with
-    /// [`Refusal::NoRoom`]; [`Error::Invalid`] if its file has a redb table of somebody else's. After an error or a crash
-    /// the path leads to the old file, unchanged, or to the whole new one.
+    /// [`Refusal::NoRoom`]; [`Error::Invalid`] if its file has a redb table of somebody else's.
+    /// After an error or a crash the path leads to the old file, unchanged, or to the whole new
+    /// one.
     pub fn upgrade(&self, path: impl AsRef<Path>) -> Result<bool> {
         // Only the format changes, so the application's migrations play no part.
         let (path, config) = (path.as_ref(), &self.clone().any_schema().0);
@@ -175,7 +177,8 @@ impl Options {
     }
 }
 
-/// Publishes what `build` makes, having checked first that it will be allowed to.
+/// Has `build` make a draft, and renames that to `path`. A crash leaves either the old file or the
+/// whole new one.
 pub(super) fn write_file(
     path: &Path,
     overwrite: Overwrite,
@@ -187,16 +190,17 @@ pub(super) fn write_file(
         _ => Error::from(error).opening(path),
     };
     let volume = FileVolume::for_output(path).map_err(named)?;
+    // This only saves building a file in vain. The check that counts is in `publish`.
     if overwrite == Overwrite::Never && path.symlink_metadata().is_ok() {
         return Err(refused(Refusal::Exists));
     }
-    // Held to the end, so that no daemon starts on a file that is about to lose its name.
+    // The lock is held to the end, so that no process opens a file that is about to be replaced.
     let lock = volume.lock().map_err(|error| error.opening(path))?;
     let draft = build(&volume).map_err(|error| match error {
         Error::Io(_) => error.opening(path),
         other => other,
     })?;
-    // A file that has appeared since is not the one that we had leave to replace.
+    // A file that has appeared since is not the one that the caller allowed us to replace.
     draft
         .publish(overwrite == Overwrite::Allowed && lock.is_some())
         .and_then(|()| volume.sync_name())

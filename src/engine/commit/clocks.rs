@@ -12,20 +12,23 @@ use crate::model::id::generate_key;
 use crate::state::Manifest;
 use crate::sync::lock;
 
-/// More than a batch may have by default.
+/// How many generated keys are remembered. It is more than a batch may have by default.
 const MAX_FRESH_KEYS: usize = 16_384;
 
-/// Nothing here waits for the view, so a handler may use it.
+/// The store's time and date, behind a lock of their own. Nothing here takes the view's lock, so a
+/// handler may use it.
 pub(crate) struct Clocks {
     pub source: Arc<dyn Clock>,
-    kept: Mutex<Kept>,
+    inner: Mutex<Inner>,
 }
 
-struct Kept {
+struct Inner {
     keeper: Timekeeper,
+    /// The monotonic clock at the last reading.
     elapsed_millis: i64,
     manifest: Arc<Manifest>,
-    /// The latest keys that were generated under a date that a restore has put in doubt. No lost history had them.
+    /// The latest keys that were generated with a date that a restore has put in doubt. They are
+    /// new, so the history that the restore lost cannot have used them.
     fresh_keys: VecDeque<String>,
 }
 
@@ -35,7 +38,7 @@ impl Clocks {
             (crate::legacy::clock::timekeeper(&manifest, gap_limit), millis(clock.elapsed()));
         Self {
             source: clock,
-            kept: Mutex::new(Kept {
+            inner: Mutex::new(Inner {
                 keeper,
                 elapsed_millis,
                 manifest,
@@ -44,25 +47,26 @@ impl Clocks {
         }
     }
 
-    /// Takes the history over as its only writer, after a restore or not. It must come before any other reading.
+    /// Tells the clocks that this process is the store's writer, and whether it follows a restore.
+    /// It must be called before the clocks are first read.
     pub fn take_over(&self, is_restored: bool) {
-        let keeper = &mut lock(&self.kept).keeper;
+        let keeper = &mut lock(&self.inner).keeper;
         if is_restored {
             keeper.resume(self.source.wall());
         }
         keeper.has_keys_by_store_time = false;
     }
 
-    /// Goes by the policy and the horizon of a manifest that has been committed.
+    /// Adopts the policy and the horizon of a manifest that is being committed or has been loaded.
     pub(super) fn follow(&self, manifest: &Arc<Manifest>) {
-        let mut kept = lock(&self.kept);
-        kept.keeper.limits.window = manifest.policy.longest_finite_window();
-        kept.manifest = manifest.clone();
+        let mut inner = lock(&self.inner);
+        inner.keeper.limits.window = manifest.policy.longest_finite_window();
+        inner.manifest = manifest.clone();
     }
 
     /// The latest manifest, which is known even while the file is closed.
     pub fn manifest(&self) -> Arc<Manifest> {
-        lock(&self.kept).manifest.clone()
+        lock(&self.inner).manifest.clone()
     }
 
     pub fn now(&self) -> Now {
@@ -75,51 +79,59 @@ impl Clocks {
 
     /// Reads the clocks, and lets `act` change what is concluded from that reading.
     pub fn with_keeper<T>(&self, act: impl FnOnce(&mut Timekeeper, ClockReport) -> T) -> T {
-        let Kept { keeper, manifest, .. } = &mut *self.read().0;
+        let Inner { keeper, manifest, .. } = &mut *self.read().0;
         let report = keeper.report(&manifest.horizon, manifest.policy.vouched_date_required());
         act(keeper, report)
     }
 
     /// Brings the time in a manifest up to the last reading.
     pub fn save_into(&self, manifest: &mut Manifest) {
-        let (saved_time, clock_state) = lock(&self.kept).keeper.save();
+        let (saved_time, clock_state) = lock(&self.inner).keeper.save();
         (manifest.saved_time, manifest.clock_state) = (saved_time, Some(clock_state));
     }
 
+    /// Whether the time has moved far enough from the one in `saved` to be worth saving.
     pub fn have_moved(&self, saved: &Manifest, by: Duration) -> bool {
-        lock(&self.kept).keeper.has_moved(&saved.saved_time, saved.clock_state.as_ref(), by)
+        lock(&self.inner).keeper.has_moved(&saved.saved_time, saved.clock_state.as_ref(), by)
     }
 
     /// A key that this store will take.
     pub fn generate_key(&self) -> Result<String> {
-        let (kept, now) = self.read();
+        let (inner, now) = self.read();
+        // A key dated by a clock that was never set would look stale once the clock is right. So
+        // the key is opaque then, unless the policy requires a date.
         let is_dated = now.date >= EARLIEST_PLAUSIBLE
-            || kept.manifest.policy.dated_keys() == DatedKeys::Required;
+            || inner.manifest.policy.dated_keys() == DatedKeys::Required;
         let date = is_dated
-            .then(|| kept.manifest.horizon.skip(now.date.max(Timestamp::from_unix_millis(0))));
-        let is_doubted = date.is_some_and(|date| kept.keeper.may_have_lost(date));
-        // Randomness can block.
-        drop(kept);
+            .then(|| inner.manifest.horizon.skip(now.date.max(Timestamp::from_unix_millis(0))));
+        let is_doubted = date.is_some_and(|date| inner.keeper.may_have_lost(date));
+        // Getting randomness can block early in a boot, and every operation needs this lock.
+        drop(inner);
         let key = generate_key(date)?;
         if is_doubted {
-            let fresh = &mut lock(&self.kept).fresh_keys;
+            let fresh = &mut lock(&self.inner).fresh_keys;
             fresh.drain(..fresh.len().saturating_sub(MAX_FRESH_KEYS - 1));
             fresh.push_back(key.clone());
         }
         Ok(key)
     }
 
-    /// Whether work under this key and issue time may have begun in a history that a restore has lost.
+    /// Whether work under this key and issue time may have begun in a history that a restore has
+    /// lost.
     pub fn may_have_lost(&self, key: &str, issued: Timestamp) -> bool {
-        let kept = lock(&self.kept);
-        kept.keeper.may_have_lost(issued) && !kept.fresh_keys.iter().rev().any(|fresh| fresh == key)
+        let inner = lock(&self.inner);
+        inner.keeper.may_have_lost(issued)
+            && !inner.fresh_keys.iter().rev().any(|fresh| fresh == key)
     }
 
-    fn read(&self) -> (MutexGuard<'_, Kept>, Now) {
-        let mut kept = lock(&self.kept);
-        let elapsed = millis(self.source.elapsed()).max(kept.elapsed_millis);
-        let passed = elapsed.abs_diff(std::mem::replace(&mut kept.elapsed_millis, elapsed));
-        let now = kept.keeper.read(self.source.wall(), Duration::from_millis(passed));
-        (kept, now)
+    /// Reads both clocks and advances the store's time. The lock is returned, so that the caller
+    /// can act on the same reading.
+    fn read(&self) -> (MutexGuard<'_, Inner>, Now) {
+        let mut inner = lock(&self.inner);
+        // An application's `Clock` may go back even here, which counts as no time passing.
+        let elapsed = millis(self.source.elapsed()).max(inner.elapsed_millis);
+        let passed = elapsed.abs_diff(std::mem::replace(&mut inner.elapsed_millis, elapsed));
+        let now = inner.keeper.read(self.source.wall(), Duration::from_millis(passed));
+        (inner, now)
     }
 }

@@ -1,4 +1,9 @@
-//! Makes a planned commit durable, and only then shows it to readers.
+//! Makes a planned commit durable, and only then shows it to readers. If a commit fails, this is
+//! also where the store halts or closes its database for a recovery.
+//!
+//! A commit has two halves. [`Committer::stage`] runs under the writer lock and changes the state
+//! that the next group builds on. [`Committer::complete`] writes and syncs the journal record, and
+//! needs no writer lock.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -23,29 +28,33 @@ use crate::sync::{lock, write};
 
 /// An ordinary commit saves the store's time once this much would otherwise be lost in a crash.
 const SAVE_TIME_WITH_COMMIT: Duration = Duration::from_secs(600);
-/// With a lone receipt, this much still fits into one block of the journal.
+/// The bytes of refusals that one commit carries. Beside a single receipt, this much still fits
+/// into one block of the journal.
 const REFUSAL_BYTES_WITH_COMMIT: usize = 1024;
 
 /// Running totals since the store was opened, which pace its upkeep.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct WriteTotals {
+    /// The size of all edits.
     pub added_bytes: u64,
-    /// About the most that the file can have grown by.
+    /// An estimate of the most that the file can have grown by.
     pub most_growth: u64,
     pub freed_bytes: u64,
     pub groups: u64,
-    /// The commits that may have touched an older receipt: upkeep, and groups with links.
+    /// The commits that may have touched an older receipt: upkeep, and groups with links. A sweep
+    /// step that was planned before one of these is discarded.
     pub conflicts: u64,
     /// The work that new receipts will be for a sweep, in receipts of an ordinary size.
     pub sweep_work: u64,
 }
 
-/// It is shared between the writer and the thread that syncs a group without the writer lock.
+/// Owns the database. The writer shares it with the thread that syncs a group without the writer
+/// lock.
 pub(super) struct Committer {
     shared: Arc<Shared>,
     database: Mutex<Database>,
-
-    /// Whether any failure is recovered from in place. Damage and a checkpoint without room always are.
+    /// Whether every failure leads to a recovery instead of a halt. Damage, and a checkpoint that
+    /// has no room, lead to one in any case.
     recovers: bool,
     /// Keeps other processes out of the file while the database is closed for a recovery.
     kept_locks: Mutex<Option<KeptLocks>>,
@@ -54,11 +63,13 @@ pub(super) struct Committer {
 /// A commit that the writer can build on, and that has yet to be [completed](Committer::complete).
 #[must_use]
 pub(super) struct Staged {
+    /// The record to write, and the flag that shows it to readers. Upkeep is synced as it is
+    /// staged, and has `None`.
     unsynced: Option<(Unsynced, Arc<AtomicBool>)>,
     purpose: Purpose,
     receipts: usize,
     woken_lanes: Vec<String>,
-    /// By the monotonic clock.
+    /// When staging began, by the monotonic clock.
     began: Duration,
 }
 
@@ -75,22 +86,27 @@ impl Committer {
     pub fn stage(
         &self,
         plan: impl FnOnce(&State) -> Plan,
-        traffic: &mut WriteTotals,
+        totals: &mut WriteTotals,
     ) -> Result<Staged> {
         let state = self.shared.state()?;
-        self.halting(|| self.commit(plan(&state), &state, traffic))
+        self.stop_on_failure(|| self.stage_plan(plan(&state), &state, totals))
     }
 
-    /// Syncs a commit, and shows it to readers.
+    /// Syncs a commit, and shows it to readers. This is the last step of an operation: the result
+    /// goes into the group's ticket, on which its callers wait.
     pub fn complete(&self, staged: Staged) -> Result<()> {
         let Staged { unsynced, purpose, receipts, woken_lanes, began } = staged;
-        self.halting(|| {
+        self.stop_on_failure(|| {
             if let Some((unsynced, is_durable)) = unsynced {
                 unsynced.sync()?;
+                // Readers switch to the new state at this store. It takes no lock on the view,
+                // which a handler of the next group may be holding.
                 is_durable.store(true, SeqCst);
             }
             let took = self.shared.clocks.source.elapsed().saturating_sub(began);
             lock(&self.shared.commit_latency).add(took);
+            // The relay reads only durable effects, so it is woken after the sync. An empty list is
+            // not sent, since that is the signal that the store has stopped or resumed.
             if !woken_lanes.is_empty() {
                 self.shared.wake_relay(woken_lanes);
             }
@@ -99,14 +115,19 @@ impl Committer {
         })
     }
 
-    /// Any failure or panic in a commit stops the store, since the file and the indexes in memory
-    /// may then disagree.
-    fn halting<T>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// Runs one half of a commit. A failure or a panic halts the store or starts its recovery,
+    /// since the file and the indexes in memory may then disagree. The refusals that the commit
+    /// carried are marked as unsaved again.
+    fn stop_on_failure<T>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
         catch_panic(step).inspect_err(|_| lock(&self.shared.refusals).doubt_saved()).map_err(
             |error| match error {
-                // With these two, nothing of the commit has been written.
+                // A stalled journal had no room for the record. Nothing was written, and the store
+                // goes on.
                 Error::Full => Error::Full,
+                // The checkpoint that this commit waited for has failed. The commit itself was
+                // never written, so its outcome is known.
                 Error::Recovering(cause) => self.fail_outside_a_commit((*cause).clone()),
+                // The record may have reached the disk in spite of the error.
                 error => match self.fail(error) {
                     Error::Halted(cause) => Error::OutcomeUnknown(cause),
                     recovering => Error::OutcomeUnknown(Arc::new(recovering)),
@@ -115,7 +136,9 @@ impl Committer {
         )
     }
 
-    fn commit(&self, plan: Plan, before: &State, traffic: &mut WriteTotals) -> Result<Staged> {
+    /// Completes the plan's edits, hands them to the journal, and advances the view to the new
+    /// state.
+    fn stage_plan(&self, plan: Plan, before: &State, totals: &mut WriteTotals) -> Result<Staged> {
         let mut state = before.clone();
         let Plan { purpose, mut edits, manifest, index, claims, woken_lanes, losing_outline } =
             plan;
@@ -125,6 +148,8 @@ impl Committer {
             state.last_recorded_at = last_recorded_at.or(before.last_recorded_at);
         }
         self.carry_refusals(purpose, &losing_outline, &mut edits);
+        // Most groups do not write the manifest. It is written only if the plan changes it, or if
+        // too much of the store's time would be lost in a crash.
         let time_is_due = self.shared.clocks.have_moved(&state.manifest, SAVE_TIME_WITH_COMMIT);
         let manifest = manifest.or_else(|| time_is_due.then(|| (*state.manifest).clone()));
         if let Some(manifest) = manifest {
@@ -134,6 +159,8 @@ impl Committer {
             state.manifest = Arc::new(manifest);
         }
 
+        // The hashes of unsealed ids are stored in the same commit as their receipts, and dropped
+        // in the commit that seals them into a segment.
         tail_ids::add(before.head.next, &index.appended, &mut edits);
         if state.manifest.sealed != before.manifest.sealed {
             tail_ids::drop_sealed(state.manifest.sealed, &mut edits);
@@ -143,14 +170,19 @@ impl Committer {
         }
 
         let mut database = self.database();
+        // This puts the edits into the journal's overlay, where `tables` sees them. It may first
+        // have to wait for a checkpoint. The record itself is written by `Unsynced::sync`.
         let unsynced = database.stage(&edits)?;
         state.tables = Arc::new(database.tables()?);
         if edits.touches(TableId::Losses) {
             state.losses = Arc::new(Losses::load(&state.tables)?);
         }
-        traffic.most_growth += database.most_growth(&edits);
+        totals.most_growth += database.most_growth(&edits);
+        // The view is locked below, and must never be locked after the database.
         drop(database);
-        // Readers can look past a group, but not past what upkeep does to the index.
+        // A group only appends to the index, so readers can ignore it until it is durable and its
+        // sync can wait. Upkeep rewrites the index in ways that cannot be hidden, so it is synced
+        // before the view changes.
         let unsynced = match purpose {
             Purpose::Group { .. } => Some((unsynced, Arc::<AtomicBool>::default())),
             _ => unsynced.sync().map(|()| None)?,
@@ -161,30 +193,36 @@ impl Committer {
         }
         let receipts = index.appended.len();
         if let Some(view) = &mut *write(&self.shared.view) {
-            view.advance(state, index, claims, unsynced.as_ref().map(|it| it.1.clone()));
+            let is_durable = unsynced.as_ref().map(|(_, is_durable)| is_durable.clone());
+            view.advance(state, index, claims, is_durable);
             if cfg!(debug_assertions) {
                 check_view(view);
             }
         }
-        // A mismatch may have read one of those outlines meanwhile.
+        // A mismatch on another thread may have read one of the dropped outlines since
+        // `carry_refusals` ran. The view no longer has them, so this second pass is the last that
+        // is needed.
         lock(&self.shared.refusals).drop_paths(&losing_outline);
-        traffic.added_bytes += edits.bytes() as u64;
-        traffic.freed_bytes += edits.freed_bytes;
+        totals.added_bytes += edits.bytes() as u64;
+        totals.freed_bytes += edits.freed_bytes;
         let is_plain = matches!(purpose, Purpose::Group { .. }) && !edits.touches(TableId::Links);
-        traffic.conflicts += u64::from(!is_plain);
+        totals.conflicts += u64::from(!is_plain);
         if let Purpose::Group { log_bytes, .. } = purpose {
-            traffic.groups += 1;
-            traffic.sweep_work += ageing::sweep_work(receipts, log_bytes);
+            totals.groups += 1;
+            totals.sweep_work += ageing::sweep_work(receipts, log_bytes);
         }
         Ok(Staged { unsynced, purpose, receipts, woken_lanes, began })
     }
 
-    /// Refusals cause no commit of their own, so that a bad client cannot wear the flash.
+    /// Adds unsaved refusals to a commit. They cause no commit of their own, so that a bad client
+    /// cannot wear out the flash.
     fn carry_refusals(&self, purpose: Purpose, losing_outline: &[OperationId], edits: &mut Edits) {
         if !matches!(purpose, Purpose::Group { .. }) {
             self.shared.age_refusals();
         }
         let mut refusals = lock(&self.shared.refusals);
+        // The field names in a refusal came from an outline, and are as private as it is. They
+        // leave the file in the same commit, whatever the limit on bytes.
         let due = refusals.drop_paths(losing_outline);
         refusals.save(&due, REFUSAL_BYTES_WITH_COMMIT, edits);
     }
@@ -213,6 +251,8 @@ impl Committer {
             database.tables()
         });
         let tables = Arc::new(checkpointed.map_err(|error| self.fail_outside_a_commit(error))?);
+        // The contents are the same, but the view must let go of its old snapshot of redb, or the
+        // pages that the checkpoint replaced could not be reused.
         if let Some(view) = &mut *write(&self.shared.view) {
             view.advance(
                 State { tables, ..state },
@@ -224,8 +264,9 @@ impl Committer {
         Ok(())
     }
 
-    /// Runs `act`, which may move or replace the file but not change what it holds, with readers
-    /// shut out and the store's own snapshot closed. After a failure the database is opened again.
+    /// Runs `act`, which may move or replace the file but not change what it holds. Readers are
+    /// locked out meanwhile, and the store's own snapshot is closed. A failure always starts a
+    /// recovery, and never halts the store.
     pub fn with_file<T>(&self, act: impl FnOnce(&mut Database) -> Result<T>) -> Result<T> {
         // The move is announced first, so that `health` does not wait for the lock.
         self.shared.condition.begin_move()?;
@@ -233,6 +274,8 @@ impl Committer {
         let acted = catch_panic(|| {
             let (State { tables, header, manifest, .. }, index, claims) =
                 slot.take().ok_or(Error::Closed)?.into_parts();
+            // redb cannot move pages while a snapshot is open. The indexes in memory are kept,
+            // since the contents stay the same.
             drop(tables);
             let mut database = self.database();
             let done = act(&mut database)?;
@@ -241,9 +284,13 @@ impl Committer {
             self.shared.condition.reopen(&database);
             Ok(done)
         });
+        // The view stays locked until the condition says why it is empty. Otherwise a reader could
+        // find no view and report the store as closed.
         acted.inspect_err(|error| drop(self.interrupt_holding(slot, error.clone())))
     }
 
+    /// Handles a failed checkpoint, which leaves no commit in doubt. A full disk never halts the
+    /// store, since the journal still holds everything that was answered.
     fn fail_outside_a_commit(&self, error: Error) -> Error {
         match &error {
             Error::Io(io) if is_out_of_room(io) => {
@@ -254,7 +301,7 @@ impl Committer {
         }
     }
 
-    /// Stops the store for a while or for good, and returns what calls get from now on.
+    /// Starts a recovery or halts the store, and returns the error that calls get from then on.
     fn fail(&self, cause: Error) -> Error {
         if self.recovers || matches!(cause, Error::Damaged(_)) {
             self.interrupt(cause)
@@ -268,21 +315,26 @@ impl Committer {
         self.interrupt_holding(write(&self.shared.view), cause)
     }
 
+    /// As [`interrupt`](Self::interrupt), for a caller that has locked the view.
     fn interrupt_holding(
         &self,
         mut view: RwLockWriteGuard<'_, Option<View>>,
         cause: Error,
     ) -> Error {
-        // The database is taken before the condition changes, so that no recovery starts until it is closed.
+        // The database is locked before the condition changes, so that no recovery can start until
+        // it has been closed.
         let mut database = self.database();
         let error = self.shared.condition.begin_recovery(cause);
         *view = None;
         drop(view);
+        // Any other error means that the store has halted or closed, which releases the file.
         if let Error::Recovering(_cause) = &error {
+            // This comes before the close, which would otherwise unlock the file and let another
+            // process in. An error from the close adds nothing to the failure that led here.
             lock(&self.kept_locks).get_or_insert_with(|| KeptLocks::new(&database.opened));
             let _already_failing = catch_panic(|| database.close());
             drop(database);
-            tell(|| {
+            emit_guarded(|| {
                 event!(warn, cause = %_cause, "recovering");
             });
         }
@@ -293,21 +345,26 @@ impl Committer {
     pub fn resume(&self, database: Database, view: View) {
         self.shared.clocks.follow(&view.state.manifest);
         lock(&self.shared.refusals).doubt_saved();
+        // The view, the condition and the database change under one lock, so that a reader sees
+        // either the recovery or the open store.
         let mut slot = write(&self.shared.view);
         *slot = Some(view);
         self.shared.condition.reopen(&database);
         *self.database() = database;
         drop(slot);
+        // The new database holds the file's locks, and is the one to release them.
         lock(&self.kept_locks).take().into_iter().for_each(KeptLocks::hand_over);
         lock(&self.shared.counters).recoveries += 1;
+        // The commit that failed may have been durable after all, and have left effects to deliver.
         self.shared.wake_relay(Vec::new());
     }
 
-    /// Also lets go of the file, so that it can be reopened while old handles are still about.
+    /// Stops the store for good. It releases the file, so that the application can reopen it while
+    /// old handles still exist.
     pub fn halt(&self, cause: Error) -> Error {
         let error = self.shared.condition.halt(cause.clone());
-        let _already_failing = self.let_go();
-        tell(|| {
+        let _already_failing = self.release_file();
+        emit_guarded(|| {
             event!(error, %cause, "halted");
         });
         error
@@ -315,10 +372,12 @@ impl Committer {
 
     pub fn close(&self) -> Result<()> {
         self.shared.condition.close();
-        self.let_go()
+        self.release_file()
     }
 
-    fn let_go(&self) -> Result<()> {
+    /// Closes the database and unlocks the file. The condition must have changed first, since
+    /// readers that find no view take their error from it.
+    fn release_file(&self) -> Result<()> {
         *write(&self.shared.view) = None;
         self.shared.wake_relay(Vec::new());
         let closed = self.database().close();
@@ -327,8 +386,9 @@ impl Committer {
     }
 }
 
-/// Sends an event whose subscriber may be what has panicked.
-pub(crate) fn tell(send: impl FnOnce()) {
+/// Sends a tracing event, and ignores a panic in the subscriber. This is for paths that handle a
+/// failure, which may itself have been such a panic.
+pub(crate) fn emit_guarded(send: impl FnOnce()) {
     let _nobody_to_tell = catch_panic(|| {
         send();
         Ok(())
@@ -364,8 +424,9 @@ pub(super) fn check_commit(before: &State, after: &State, index: &IndexChange, p
 /// Checks the indexes in memory once they have followed a commit.
 pub(super) fn check_view(view: &View) {
     assert_eq!(view.index.tail.span(), view.state.tail_span(), "the tail has every unsealed id");
+    let listed = &view.state.manifest.segments;
     assert!(
-        view.index.segments.iter().all(|it| view.state.manifest.segments.contains(&it.id)),
+        view.index.segments.iter().all(|segment| listed.contains(&segment.id)),
         "the index has no segment that the manifest has dropped"
     );
 }

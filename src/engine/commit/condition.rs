@@ -1,5 +1,5 @@
-//! What a store can do at this moment, and every way in which that changes. Calls, `health`, the relay and the
-//! store's threads all read it here, so they cannot disagree.
+//! What a store can do at this moment, and every way in which that changes. Calls, `health`, the
+//! relay and the store's threads all read it here, so they cannot disagree.
 //!
 //! | From | What happens | To |
 //! |---|---|---|
@@ -9,7 +9,8 @@
 //! | any but closed | A failure that the store does not recover from | halted |
 //! | any | It is closed | closed |
 //!
-//! Beside its phase, a store either takes new work or lacks the room. That outlasts a move or a recovery.
+//! Beside its phase, a store either takes new work or lacks the room. That outlasts a move or a
+//! recovery.
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -26,8 +27,9 @@ pub enum Condition {
     Running,
     /// It is opening its file again, after a failure or to repair it.
     Recovering,
-    /// It has no room in its budget or on its disk. Retries still get their receipts.
-    /// It finds out that it has room again at new work, a sweep or a compaction, or [while idle](crate::Sweeping::Always).
+    /// It has no room in its budget or on its disk. Retries still get their receipts. It finds out
+    /// that it has room again at new work, a sweep or a compaction, or
+    /// [while idle](crate::Sweeping::Always).
     Full,
     /// A commit has failed, or a read of a read-only store, and it must be reopened.
     Halted,
@@ -47,10 +49,11 @@ impl fmt::Display for Condition {
     }
 }
 
+/// Whether the database is open. The table at the top of this file has the transitions.
 #[derive(Debug)]
 enum Phase {
     Open,
-    /// Readers are shut out, perhaps for long.
+    /// A compaction holds the view's lock, perhaps for a long time.
     Moving,
     /// The database is closed because of this error, and the file is still locked.
     Recovering(Arc<Error>),
@@ -58,28 +61,31 @@ enum Phase {
     Closed,
 }
 
+/// Whether an open store accepts new work.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum NewWork {
     Taken,
-    /// The budget or the disk had no room at the last look.
+    /// The budget or the disk had no room when it was last checked.
     Full,
     /// A checkpoint has failed, so the store has only what room is left in its journal.
     Stalled,
     ReadOnly,
 }
 
-/// What the writer has to put right.
+/// What a recovery has to deal with.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Trouble {
     /// Nothing works until the file has been opened again.
     pub has_failed: bool,
+    /// The file needs a repair before it is reopened.
     pub is_damaged: bool,
 }
 
 struct Inner {
     phase: Phase,
     new_work: NewWork,
-    /// Any reader or checkpoint may raise these, from any thread and without a lock.
+    /// The flags of the current database for an I/O failure and for damage. Any reader or
+    /// checkpoint may raise them, from any thread and without a lock.
     alarms: Arc<Alarms>,
     /// The store finishes the asynchronous calls that it has, and takes no more.
     is_closing: bool,
@@ -98,13 +104,16 @@ impl ConditionCell {
         cell
     }
 
+    /// The condition as `health` reports it.
     pub fn get(&self) -> Condition {
         let inner = lock(&self.0);
         match (&inner.phase, inner.new_work) {
             (Phase::Closed, _) => Condition::Closed,
             (Phase::Halted(_), _) => Condition::Halted,
             (Phase::Recovering(_), _) => Condition::Recovering,
-            // redb refuses all I/O after one failure, so the store has stopped even if no call has noticed yet.
+            // redb refuses all I/O after one failure, so the store has stopped even if no call has
+            // noticed yet. A writable store reopens its file at the next call, and a read-only one
+            // never does.
             (_, NewWork::ReadOnly) if inner.alarms.failure.is_raised() => Condition::Halted,
             _ if inner.alarms.failure.is_raised() => Condition::Recovering,
             (_, NewWork::Full | NewWork::Stalled) => Condition::Full,
@@ -123,7 +132,8 @@ impl ConditionCell {
         if inner.new_work == NewWork::ReadOnly { Err(Error::ReadOnly) } else { Ok(()) }
     }
 
-    /// `None` if all is well, or if nothing can be done.
+    /// `None` if all is well, or if the store cannot recover because it is halted, closed or
+    /// read-only.
     pub fn trouble(&self) -> Option<Trouble> {
         let inner = lock(&self.0);
         let (has_failed, is_damaged) =
@@ -156,19 +166,20 @@ impl ConditionCell {
         lock(&self.0).is_closing
     }
 
-    /// Asks for a repair.
+    /// Asks for a repair, which a later holder of the writer lock carries out.
     pub fn note_damage(&self) {
         lock(&self.0).alarms.damage.raise();
     }
 
-    /// Takes the budget's latest word. A stalled store has no room whatever that is.
+    /// Records what the budget has found. A store that is stalled or read-only stays so.
     pub fn set_full(&self, is_full: bool) {
         if let new_work @ (NewWork::Taken | NewWork::Full) = &mut lock(&self.0).new_work {
             *new_work = if is_full { NewWork::Full } else { NewWork::Taken };
         }
     }
 
-    /// Follows the journal. When a stall ends, the store counts as full until the budget has looked again.
+    /// Records whether the journal is stalled. When a stall ends, the store counts as full until
+    /// the budget has been checked again.
     pub fn set_stalled(&self, is_stalled: bool) {
         match (&mut lock(&self.0).new_work, is_stalled) {
             (new_work @ (NewWork::Taken | NewWork::Full), true) => *new_work = NewWork::Stalled,
@@ -182,7 +193,8 @@ impl ConditionCell {
         inner.check_open().map(|()| inner.phase = Phase::Moving)
     }
 
-    /// Returns the error that calls get from now on. A store that has stopped already keeps its first cause.
+    /// Returns the error that calls get from then on. A store that has already stopped keeps its
+    /// first cause.
     pub fn begin_recovery(&self, cause: Error) -> Error {
         let mut inner = lock(&self.0);
         inner.check_open().err().unwrap_or_else(|| {
@@ -199,7 +211,10 @@ impl ConditionCell {
             matches!(inner.phase, Phase::Moving | Phase::Recovering(_)),
             "a halt or a close is for good"
         );
+        // A reopened or rewritten file has alarms of its own. Snapshots from before keep the old
+        // ones, so their failures start no further recovery.
         (inner.phase, inner.alarms) = (Phase::Open, database.alarms().clone());
+        // `set_stalled` takes the same lock.
         drop(inner);
         self.set_stalled(database.is_stalled());
     }

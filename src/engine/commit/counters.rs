@@ -1,6 +1,5 @@
 //! What a store has done since it was opened.
 
-use std::fmt::Debug;
 use std::sync::Arc;
 
 use crate::error::{Error, Result};
@@ -86,6 +85,7 @@ impl Counters {
     }
 
     pub(super) fn count_group(&mut self, receipts: usize) {
+        // A group of only claims or rows has no receipts, and counts in the first bucket.
         let bucket = receipts.max(1).ilog2() as usize;
         self.group_sizes.resize(self.group_sizes.len().max(bucket + 1), 0);
         self.group_sizes[bucket] += 1;

@@ -1,4 +1,5 @@
-//! Runs a new operation's handler and adds its receipt to the group.
+//! Runs a new operation's handler, checks that the store has room for what it wrote, and adds its
+//! receipt to the group.
 
 use super::clocks::Clocks;
 use super::group::{Group, Targets, Written};
@@ -19,14 +20,22 @@ use crate::model::{
 use crate::records::receipts::log::USUAL_RECEIPT_BYTES;
 use crate::state::{IdHash, State};
 
+/// A write below this size is not checked against the room that is left, since the budget's reserve
+/// covers it.
+const LARGE_WRITE_BYTES: usize = 64 << 10;
+
 /// Who writes without an id.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Writing {
     Application,
+    /// It takes a revision, as the application's write does, but has no limit on its size.
     Migration,
+    /// The relay or the ledger writes its own tables, and takes no revision.
     Library,
 }
 
+/// What one step needs in order to add to the group. It exists while the writer lock and the view's
+/// read lock are held.
 pub(crate) struct Execution<'a> {
     pub view: &'a View,
     pub group: &'a mut Group,
@@ -48,8 +57,12 @@ impl<'a> Execution<'a> {
         }
     }
 
+    /// Runs the handler of an operation whose id is new, and goes on to
+    /// [`conclude`](Self::conclude).
     pub fn run(self, mut operation: Prepared, hash: IdHash, handler: Handler<'_>) -> Result<Reply> {
-        // Only its handler can show whether it frees space.
+        // While a snapshot holds the space, nothing that a handler removes can free any, so it is
+        // not run. In a store that is merely full it does run, since only its writes show whether
+        // it frees space. Resolving a review ends open work, and is allowed in both.
         if self.room == Room::HeldBySnapshot && operation.intent.resolves.is_none() {
             return Err(Error::HeldBySnapshot);
         }
@@ -59,6 +72,7 @@ impl<'a> Execution<'a> {
                 let decided = self.transact(Some(&operation.intent.id), handler)?;
                 self.conclude(operation, hash, &targets, decided, false)
             }
+            // A link leads nowhere, so the store rejects the operation without running its handler.
             (targets, Some(rejection)) => {
                 self.conclude(operation, hash, &targets, (rejection, Written::default()), false)
             }
@@ -84,6 +98,8 @@ impl<'a> Execution<'a> {
         self.transact_as((operation, self.group.head.revision.next()), self.limits, handler)
     }
 
+    /// Runs a handler as `author`: the operation, if any, and the revision that its rows will
+    /// carry.
     fn transact_as<A>(
         &self,
         author: (Option<&OperationId>, Revision),
@@ -100,13 +116,17 @@ impl<'a> Execution<'a> {
             &mut written,
             &notes,
         ));
-        // A failed read or write comes before the handler's own result, which may rest on it.
+        // A failed read or write takes precedence over the handler's own result, since the handler
+        // may have ignored the error and decided on wrong data.
         let written = written.finish(notes, self.group)?;
         Ok((done.map_err(|error| Error::Application(error.into()))?, written))
     }
 
-    /// Records what a handler has decided. One that `ends_reservation` keeps its writes whatever that is.
-    /// The group changes only at the very end, so an error or a panic leaves no trace in it.
+    /// Turns a handler's decision into a receipt, and adds that to the group with `Group::append`.
+    ///
+    /// The handler's writes are kept if it accepted, or if it `ends_reservation`, since even a
+    /// rejection must be able to return what a claim reserved. The group changes only at the very
+    /// end, so an error or a panic leaves no trace in it.
     pub fn conclude(
         self,
         operation: Prepared,
@@ -122,6 +142,7 @@ impl<'a> Execution<'a> {
         let revision = self.group.head.revision;
         let detail_bytes = operation.intent.bytes_with_detail(operation.detail.as_ref());
         let receipt_bytes = USUAL_RECEIPT_BYTES + outcome.size() + detail_bytes;
+        // A full store takes only an accepted operation that frees space or resolves a review.
         if !is_accepted {
             self.room.check()?;
         } else if targets.resolves.is_none() {
@@ -138,9 +159,11 @@ impl<'a> Execution<'a> {
             detail: operation.detail,
             compact: false,
         });
-        // The subscriber may panic, so it comes before the group changes.
+        // A tracing subscriber may panic, so the event is sent before the group changes.
         event!(debug, id = ?receipt.id(), kind = ?receipt.kind(), outcome = %receipt.outcome.verdict(), "first seen");
         let accepted = is_accepted.then(|| (std::mem::take(&mut written), targets));
+        // A receipt that is not accepted cannot carry writes, so they go in ahead of it under a
+        // revision of their own. Their effects are dropped.
         if keeps_writes && !is_accepted {
             self.group.add_revision(state, Written { effects: Vec::new(), ..written });
         }
@@ -148,7 +171,8 @@ impl<'a> Execution<'a> {
         Ok(Reply { epoch: receipt.epoch, receipt, replay: None })
     }
 
-    /// Adds all that `write` does to the group, or nothing. It is no operation, so it leaves no receipt.
+    /// Adds all that `write` does to the group, or nothing. It is no operation, so it leaves no
+    /// receipt.
     pub fn write(&mut self, writing: Writing, write: Write<'_>) -> Result<()> {
         let (state, head) = (&self.view.state, self.group.head.revision);
         let takes_revision = writing != Writing::Library;
@@ -161,6 +185,7 @@ impl<'a> Execution<'a> {
             &limits,
             write,
         )?;
+        // With no rows there is no revision to take, but a migration may have changed the schema.
         if written.rows.is_empty() {
             self.group.add_writes(written);
             return Ok(());
@@ -224,9 +249,7 @@ impl<'a> Execution<'a> {
     }
 }
 
-/// A smaller write is covered by the budget's reserve.
-const LARGE_WRITE_BYTES: usize = 64 << 10;
-
+/// What the disk budget allows the next step to write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Room {
     /// New work is taken. A large write must fit in this many bytes.
@@ -249,8 +272,8 @@ impl Room {
         }
     }
 
-    /// Checks a receipt of about this size together with what its handler has written, and notes
-    /// there what a full store gains by it.
+    /// Checks that a handler's writes fit, together with a receipt of about this size. In a full
+    /// store they must free space, and the amount is noted in `written`.
     pub(super) fn check_writes(
         self,
         state: &State,
@@ -264,7 +287,10 @@ impl Room {
                 let rows = written.rows.rows.values().flatten().map(Vec::len);
                 let values = rows.chain(written.effects.iter().map(|effect| effect.body.len()));
                 // redb gives a large value a power of two of pages.
-                values.chain([receipt_bytes]).map(|it| it.next_power_of_two() as u64).sum::<u64>()
+                values
+                    .chain([receipt_bytes])
+                    .map(|bytes| bytes.next_power_of_two() as u64)
+                    .sum::<u64>()
                     <= room
             }
             Self::Full { has_reserve } => {
@@ -273,7 +299,7 @@ impl Room {
                     .rows
                     .rows
                     .iter()
-                    .filter_map(|(key, it)| Some(key.len() + it.as_ref()?.len()));
+                    .filter_map(|(key, row)| Some(key.len() + row.as_ref()?.len()));
                 // While the reserve lasts, it pays for the receipts of small removals.
                 let added = kept.sum::<usize>() + if has_reserve { 0 } else { receipt_bytes };
                 written.freed_bytes = replaced.saturating_sub(added);
@@ -281,6 +307,7 @@ impl Room {
             }
             Self::HeldBySnapshot => false,
         };
+        // `check` gives the error for a store with no room. A write that is too large gets `Full`.
         if fits { Ok(()) } else { self.check().and(Err(Error::Full)) }
     }
 }

@@ -42,7 +42,7 @@ pub(crate) struct Written {
     pub effects: Vec<Effect>,
     pub schema: Option<Arc<Schema>>,
     pub bytes: usize,
-    /// Worked out only when the store is full.
+    /// The bytes that the writes free. This is worked out only when the store is full.
     pub freed_bytes: usize,
 }
 
@@ -56,8 +56,12 @@ impl Written {
     }
 }
 
+/// The receipts, claims and rows of the next commit. Later handlers read through it, so they see
+/// what earlier operations in the group have written.
 pub(crate) struct Group {
+    /// The position in the log of the group's first receipt.
     start: Seq,
+    /// The end of the log and the revision, once the group has committed.
     pub head: Head,
     pub rows: Writes,
     pub bytes: usize,
@@ -65,7 +69,9 @@ pub(crate) struct Group {
     pub turns: usize,
     log: Appended,
     times: RewindFinder,
+    /// Where each id's receipt is in `log`.
     positions: HashMap<IdHash, usize, Prehashed>,
+    /// The reviews that the group resolves.
     resolved: HashSet<Seq>,
     claims: ClaimWrites,
     /// How many fencing tokens it has issued.
@@ -76,7 +82,8 @@ pub(crate) struct Group {
 }
 
 impl Group {
-    /// Has room for `receipts`, since a group is usually as large as the one before.
+    /// An empty group that starts at `head`. It has capacity for `receipts`, since a group is
+    /// usually as large as the one before.
     pub fn after(head: Head, receipts: usize) -> Self {
         Self {
             start: head.next,
@@ -107,6 +114,7 @@ impl Group {
         self.len().max(self.claims.len()) >= MAX_RECEIPTS || self.bytes >= MAX_BYTES
     }
 
+    /// An estimate of the most that the file can grow by when this group commits.
     pub fn most_growth(&self) -> u64 {
         most_growth(
             self.bytes,
@@ -130,23 +138,29 @@ impl Group {
         self.claims.get(&hash).map_or_else(|| view.claim(hash), |claim| Ok(claim.clone()))
     }
 
+    /// Writes an id's claim, or removes it with `None`.
     pub fn set_claim(&mut self, hash: IdHash, claim: Option<Claim>) {
         debug_assert!(!self.positions.contains_key(&hash), "an id with a receipt has no claim");
-        let private = claim.as_ref().map_or(0, |it| it.intent.bytes_with_detail(it.detail()));
+        let private =
+            claim.as_ref().map_or(0, |claim| claim.intent.bytes_with_detail(claim.detail()));
         self.bytes += USUAL_CLAIM_BYTES + private;
         self.claims.insert(hash, claim);
     }
 
-    /// The claim ends with no receipt to take over its outline.
+    /// Notes that a claim ends without a receipt to keep its outline, so that the commit also drops
+    /// the field names from that id's refusals.
     pub fn note_outline_dropped(&mut self, claim: &Claim) {
         self.plan.losing_outline.extend(claim.intent.outline.as_ref().map(|_| claim.id().clone()));
     }
 
+    /// The next fencing token. The count commits with the claim, so no token that a caller has been
+    /// given is issued again after a crash.
     pub fn issue_token(&mut self, durable: &Manifest) -> FencingToken {
         self.tokens += 1;
         FencingToken { epoch: durable.epoch, number: durable.tokens.saturating_add(self.tokens) }
     }
 
+    /// Whether the review at `seq` is unresolved. One in this group has no stored pin yet.
     pub fn review_is_open(&self, view: &View, seq: Seq) -> Result<bool> {
         Ok(!self.resolved.contains(&seq)
             && (seq >= self.start || pins::review_is_open(&view.state, seq)?))
@@ -176,6 +190,8 @@ impl Group {
             self.add_writes(written);
             self.add_links(&view.state, receipt.id().key(), targets);
         }
+        // The claim goes in the same commit, so that no crash leaves the id with both or with
+        // neither.
         if self.claims.contains_key(&hash) || view.claims.contains(hash) {
             self.claims.insert(hash, None);
         }
@@ -187,6 +203,7 @@ impl Group {
         self.bytes += self.log.bytes() - before;
         self.plan.index.appended.push(hash);
         self.head = Head { next: seq.next(), revision: receipt.store_revision };
+        // The pin keeps sweeps away from the receipt until the review is resolved.
         if receipt.outcome.verdict() == Verdict::NeedsReview {
             self.plan.edits.put(TableId::Pins, Pin::Review.encode(seq));
         }
@@ -200,6 +217,8 @@ impl Group {
     pub fn add_revision(&mut self, before: &State, written: Written) {
         self.add_writes(written);
         self.head.revision = self.head.revision.next();
+        // No receipt accounts for this revision. Setting `schema` makes the commit write the
+        // manifest, which saves it.
         let mut schema = self.schema(before).clone();
         if !schema.has_writes_without_ids {
             Arc::make_mut(&mut schema).has_writes_without_ids = true;
@@ -207,6 +226,7 @@ impl Group {
         self.schema = Some(schema);
     }
 
+    /// Adds a handler's rows and effects, and leaves the revision to the caller.
     pub fn add_writes(&mut self, written: Written) {
         self.schema = written.schema.or(self.schema.take());
         self.rows.extend(written.rows);
@@ -222,6 +242,7 @@ impl Group {
     fn add_links(&mut self, state: &State, key: &str, targets: &Targets) {
         let edits = &mut self.plan.edits;
         let Targets { resolves, corrects } = *targets;
+        // An operation that resolves and corrects the same receipt gets one link with both flags.
         for target in [resolves, corrects.filter(|_| corrects != resolves)].into_iter().flatten() {
             let (resolves, corrects) = (resolves == Some(target), corrects == Some(target));
             let link = Link { resolves, corrects, by: key.to_owned() };
@@ -233,7 +254,8 @@ impl Group {
         }
     }
 
-    /// The manifest is read only now, so that the group never holds a copy that could go stale.
+    /// Turns the group into edits, for `Committer::stage`. The manifest is read only at this point,
+    /// so that the group never holds a copy that could go stale.
     pub fn into_plan(self, durable: &State) -> Plan {
         debug_assert_eq!(self.start, durable.head.next, "a group starts where the log ends");
         let Self { head, log, times, rows, claims, tokens, schema, mut plan, .. } = self;
@@ -251,19 +273,22 @@ impl Group {
     }
 }
 
+/// One commit: its edits to the file, and the matching changes to what is in memory.
 #[derive(Default)]
 pub(crate) struct Plan {
     pub purpose: Purpose,
     pub edits: Edits,
-    /// Set if it changes. The commit fills in its head and its time.
+    /// The new manifest, if it changes. The committer fills in its head and its time.
     pub manifest: Option<Manifest>,
     pub index: IndexChange,
     pub claims: ClaimWrites,
     /// The lanes that may have something new to deliver.
     pub woken_lanes: Vec<String>,
+    /// The ids whose outlines the commit drops.
     pub losing_outline: Vec<OperationId>,
 }
 
+/// What a commit is for, which decides when it is synced and how it is counted.
 #[derive(Clone, Copy, Default)]
 pub(crate) enum Purpose {
     /// A group, which takes the log to `head` by adding receipts of this size.
@@ -273,7 +298,7 @@ pub(crate) enum Purpose {
         last_recorded_at: Option<Timestamp>,
     },
     Sweep(SweepReport),
-    /// The horizon loses dates.
+    /// Dates are taken out of the horizon, which no other commit may shrink.
     Lift,
     #[default]
     OtherUpkeep,

@@ -1,7 +1,7 @@
-//! Decides what an id gets, from what the store holds for it.
+//! Decides what an id gets, from what the store holds for it. The writer and the fast path for
+//! replays share this decision, and `status` reports on the same records.
 
 use std::collections::HashSet;
-use std::fmt::Debug;
 use std::time::Duration;
 
 use super::group::Group;
@@ -21,7 +21,8 @@ use crate::sync::lock;
 /// The ids that were mismatches in one batch.
 pub(crate) type Mismatches = HashSet<IdHash, Prehashed>;
 
-/// Returns `None` if the handler is to run. A damaged record has already failed the lookup.
+/// Returns the reply for a replay, `None` if the handler is to run, and otherwise the error that
+/// refuses the operation. A damaged record never gets here, since it fails the lookup.
 pub(super) fn decide(
     found: Found,
     operation: &Prepared,
@@ -46,6 +47,8 @@ pub(super) fn decide(
         }
         Found::Receipt(_, receipt) => Err(refuse(&receipt.intent, operation, shared, now)),
         Found::Claim(claim) => Err(refuse(&claim.intent, operation, shared, now)),
+        // Having no record does not make an id new. Retention may have forgotten it, which its date
+        // shows, or damage may have taken its record.
         Found::Nothing
             if !is_too_old(
                 &operation.intent.id,
@@ -63,6 +66,7 @@ pub(super) fn decide(
     }
 }
 
+/// Reports an id as expired, and notes the refusal if the store explains those.
 fn expire(sent: &Intent, shared: &Shared, now: Now) -> Error {
     event!(warn, id = ?sent.id, "expired");
     if shared.explains {
@@ -75,6 +79,8 @@ fn expire(sent: &Intent, shared: &Shared, now: Now) -> Error {
 fn refuse(recorded: &Intent, operation: &Prepared, shared: &Shared, now: Now) -> Error {
     let sent = &operation.intent;
     let (later, known) = (recorded.payload_version, sent.payload_version);
+    // A newer release of the application recorded this id. This one cannot compute that version's
+    // fingerprint, so it cannot tell a retry from a mismatch.
     if recorded.kind == sent.kind && later > known {
         return Error::Newer(format!("this id has payload version {later}, not {known}"));
     }
@@ -106,7 +112,8 @@ fn check_unseen(id: &OperationId, state: &State) -> Result<()> {
     state.losses.check_unseen(state.header.hash(id), id.issue(state.manifest.policy.reads_dates()))
 }
 
-/// Whether an id that has no record may have had one, or is stale in any case.
+/// Whether an id with no record must be refused: its date is within the horizon of forgotten keys,
+/// or it was issued longer ago than its window.
 fn is_too_old(
     id: &OperationId,
     window: impl FnOnce() -> Duration,
@@ -114,6 +121,8 @@ fn is_too_old(
     now: Now,
 ) -> bool {
     match id.issue(manifest.policy.reads_dates()) {
+        // Only a date inside the key is checked against the horizon, since a retry can change a
+        // stated one.
         Issue::Dated(issued) if manifest.horizon.contains(issued) => true,
         Issue::Dated(issued) | Issue::Stated(issued) => now.is_stale(issued, window()),
         Issue::Unknown => false,
@@ -163,7 +172,8 @@ pub(super) fn check_dependencies(
     Ok(())
 }
 
-/// Answers an id that has a durable record, without waiting for the writer.
+/// Answers an id that has a durable record, without the writer lock. `None` sends the caller on to
+/// `Engine::execute`.
 pub(crate) fn answer_if_recorded(shared: &Shared, operation: &Prepared) -> Option<Result<Reply>> {
     let id = &operation.intent.id;
     let replay = shared.with_view(|view| {
@@ -173,7 +183,8 @@ pub(crate) fn answer_if_recorded(shared: &Shared, operation: &Prepared) -> Optio
             found => decide(found, operation, view.state, shared, shared.now()),
         }
     });
-    // The writer first puts right what it can.
+    // The error may come from a failure or from damage. Taking the writer lock runs the recovery,
+    // so let the writer answer.
     if replay.is_err() && shared.condition.trouble().is_some() {
         return None;
     }
@@ -214,6 +225,7 @@ pub struct Evidence {
     pub corrected_by: Vec<String>,
 }
 
+/// What the durable state says about an id.
 pub(crate) fn status(shared: &Shared, id: &OperationId) -> Result<Status> {
     shared.with_view(|view| {
         let manifest = &view.state.manifest;

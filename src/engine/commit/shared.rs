@@ -18,24 +18,25 @@ use crate::records::refusals::recent::RecentRefusals;
 use crate::state::State;
 use crate::sync::{lock, read, try_read};
 
+/// The part of an open store that can be used without the writer lock.
 pub(crate) struct Shared {
     pub condition: ConditionCell,
-    /// The latest state, while the database is open. It is set and taken together with the change of condition, under
-    /// this lock. Readers get only its durable part, and none waits for a sync.
+    /// The latest state, or `None` while the database is closed, in which case `condition` says
+    /// why. Readers get only its durable part, and none waits for a sync.
     pub(super) view: RwLock<Option<View>>,
     pub(super) counters: Mutex<Counters>,
-    /// Called with the lanes that a commit has added to, and with none when the store stops.
+    /// Called with the lanes that a commit has added to, and with none when the store stops or has
+    /// recovered.
     pub relay: Mutex<Option<WakeRelay>>,
-    /// Those of the relay that is running, if one is.
+    /// The delivery attempts of the running relay, if there is one.
     pub attempts: Mutex<Option<Attempts>>,
     pub refusals: Mutex<RecentRefusals>,
-    /// The latest figure, for when the file cannot be measured.
+    /// The latest measurement, which `health` reports while the file cannot be measured.
     pub measured_space: Mutex<Option<Space>>,
     pub commit_latency: Mutex<Latency>,
     /// Whether payloads are outlined and refusals noted.
     pub explains: bool,
     pub limits: Limits,
-
     pub clocks: Clocks,
 }
 
@@ -61,7 +62,6 @@ impl Shared {
             counters: Mutex::default(),
             relay: Mutex::default(),
             attempts: Mutex::default(),
-
             limits,
             clocks,
         }
@@ -71,31 +71,38 @@ impl Shared {
         operation.prepare(&self.limits, self.explains)
     }
 
-    /// The next commit cannot be staged until `look` has returned.
+    /// Reads the durable state. `look` holds the view's read lock and so delays the next commit,
+    /// which is why a long read takes a [`state`](Self::state) instead.
     pub fn with_view<T>(&self, look: impl FnOnce(DurableView<'_>) -> Result<T>) -> Result<T> {
         self.with_latest(|view| look(view.durable()))
     }
 
-    /// As [`with_view`](Self::with_view), but it fails with `Busy` instead of waiting for a compaction.
-    pub fn glance<T>(&self, look: impl FnOnce(DurableView<'_>) -> Result<T>) -> Result<T> {
+    /// As [`with_view`](Self::with_view), but it fails with `Busy` instead of waiting for a
+    /// compaction.
+    pub fn try_with_view<T>(&self, look: impl FnOnce(DurableView<'_>) -> Result<T>) -> Result<T> {
         loop {
             match try_read(&self.view) {
                 Some(view) => return look(self.require(&view)?.durable()),
                 None if self.condition.is_moving() => return Err(Error::Busy),
+                // Any other holder is brief. Blocking would risk queueing behind a compaction that
+                // starts meanwhile.
                 None => std::thread::yield_now(),
             }
         }
     }
 
-    /// For the writer alone, whose answers then wait until what they rest on is durable.
+    /// Reads the state including the group that is syncing. Only the writer may, because its
+    /// answers are held back until that group is durable.
     pub(super) fn with_latest<T>(&self, look: impl FnOnce(&View) -> Result<T>) -> Result<T> {
         look(self.require(&read(&self.view))?)
     }
 
+    /// The view, or the error that explains why there is none.
     fn require<'a>(&self, view: &'a Option<View>) -> Result<&'a View> {
         view.as_ref().ok_or_else(|| self.condition.check_open().err().unwrap_or(Error::Closed))
     }
 
+    /// A snapshot of the durable state, which holds no lock.
     pub fn state(&self) -> Result<State> {
         self.with_view(|view| Ok(view.state.clone()))
     }

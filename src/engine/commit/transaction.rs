@@ -1,4 +1,5 @@
-//! What a handler sees. It reads a snapshot through the group's buffers, and writes into a buffer of its own.
+//! What a handler sees. It reads a snapshot through the group's buffers, and writes into a buffer
+//! of its own.
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,16 +22,19 @@ use crate::state::{Schema, Shape, State};
 use crate::storage::End;
 use crate::sync::lock;
 
-/// The keys and frames of an effect and of its pin.
+/// About what an effect takes beyond its body and names: the keys and frames of its record and of
+/// its pin.
 const EFFECT_OVERHEAD_BYTES: usize = 64;
 
-/// Tables whose names start so are the library's own.
+/// Tables whose names start with this are the library's own.
 const RESERVED: &str = "counterfoil.";
 
-/// Decides an operation. The store calls it once at most. An error stores nothing, so a retry runs it afresh.
+/// Decides an operation. The store calls it once at most. An error stores nothing, so a retry runs
+/// it afresh.
 pub type Handler<'h> =
     &'h mut dyn FnMut(&mut Transaction<'_>) -> Result<Outcome<Encoded>, BoxError>;
-/// Runs as a claim begins. It either decides the operation at once, or returns `None` to have its writes commit with the claim.
+/// Runs as a claim begins. It either decides the operation at once, or returns `None` to have its
+/// writes commit with the claim.
 pub type Reserve<'h> =
     &'h mut dyn FnMut(&mut Transaction<'_>) -> Result<Option<Outcome<Encoded>>, BoxError>;
 /// Says what became of a claim whose outcome is unknown, or leaves it with `None`.
@@ -52,6 +56,8 @@ pub struct Transaction<'a> {
     revision: Revision,
     now: Now,
     pub(crate) written: &'a mut Written,
+    /// What reads, which take `&self`, have to record: the first failure, and the ranges that scans
+    /// found empty.
     notes: &'a Notes,
 }
 
@@ -77,7 +83,8 @@ impl<'a> Transaction<'a> {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] if the key does not have the table's form; and as [`get`](crate::Transaction::get).
+    /// [`Error::Invalid`] if the key does not have the table's form; and as
+    /// [`get`](crate::Transaction::get).
     pub fn get(&self, table: &Table<'_>, key: &[KeyPart]) -> Result<Option<UntypedRow>> {
         self.layers().untyped_row(table, key)
     }
@@ -95,7 +102,8 @@ impl<'a> Transaction<'a> {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] if the key does not have the table's form; and as [`put`](crate::Transaction::put).
+    /// [`Error::Invalid`] if the key does not have the table's form; and as
+    /// [`put`](crate::Transaction::put).
     pub fn put(&mut self, table: &Table<'_>, key: &[KeyPart], value: &Encoded) -> Result<()> {
         self.set(table, self.must(table.stored_key(key))?, Some(value))
     }
@@ -124,8 +132,9 @@ impl<'a> Transaction<'a> {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] for a blank lane, or where no receipt will be written; [`Error::TooLarge`] for one of more than 1,024 bytes,
-    /// or past the limit on one operation's writes.
+    /// [`Error::Invalid`] for a blank lane, or where no receipt will be written;
+    /// [`Error::TooLarge`] for one of more than 1,024 bytes, or past the limit on one operation's
+    /// writes.
     pub fn emit(&mut self, lane: &str, body: Vec<u8>) -> Result<EffectId> {
         let operation = self.must(self.operation.cloned().ok_or_else(no_effects))?;
 
@@ -133,10 +142,13 @@ impl<'a> Transaction<'a> {
         self.must(check_lane(lane))?;
         self.charge(body.len() + names + EFFECT_OVERHEAD_BYTES)?;
         let position = self.written.effects.len() as u32;
+        // The id depends only on the store, the operation and the position, so an operation that
+        // runs again after a restore emits the same ids.
         let id = EffectId::derive(&self.state.header.store_id, &operation, position);
         self.written.effects.push(Effect {
             id,
             lane: lane.to_owned(),
+            // `head.next` is the position in the log that this operation's receipt will take.
             order: (self.group.head.next, position),
             operation,
             recorded_at: self.now.wall,
@@ -160,13 +172,15 @@ impl<'a> Transaction<'a> {
         self.now.wall
     }
 
-    /// The store's [best date](crate::ClockReport::date). After a boot in 1970 it goes on from the last good one.
+    /// The store's [best date](crate::ClockReport::date). After a boot in 1970 it goes on from the
+    /// last good one.
     #[must_use]
     pub fn date(&self) -> Timestamp {
         self.now.date
     }
 
-    /// Passes on the result of a step of a write. If that has failed, so does the operation, even if the handler goes on.
+    /// Passes `step` on, and records its error as the transaction's. The operation then fails even
+    /// if the handler ignores the error.
     pub(crate) fn must<T>(&self, step: Result<T>) -> Result<T> {
         step.inspect_err(|error| drop(self.notes.fault.set(error.clone())))
     }
@@ -191,6 +205,7 @@ impl<'a> Transaction<'a> {
         self.write(key, stored)
     }
 
+    /// Removes a range of stored keys. Only its bounds count against the limit on writes.
     pub(crate) fn clear(&mut self, table: &Table<'_>, keys: Span) -> Result<()> {
         self.must(self.check_change(table, || keys.clone()))?;
         self.charge(keys.start.len() + keys.end.len())?;
@@ -235,13 +250,15 @@ impl<'a> Transaction<'a> {
         {
             let mut keys = keys();
             while let Some((key, stored)) = self.layers().find(&mut keys, End::First)? {
+                // This fails with `Newer` for a row that this release must not overwrite.
                 table.open_row(&key, &stored)?;
             }
         }
         Ok(())
     }
 
-    /// Notes the form of the table's keys and the highest version of its rows, if that is news.
+    /// Records the form of the table's keys and the highest version of its rows, unless the schema
+    /// has them already.
     fn note_shape(&mut self, table: &Table<'_>) {
         let is_noted = |shape: &Shape| {
             shape.key_form.as_bytes() == &table.key_form[..] && shape.row_version >= table.version
@@ -253,6 +270,7 @@ impl<'a> Transaction<'a> {
         }
     }
 
+    /// The transaction's own copy of the schema, which reaches the group only with its writes.
     pub(crate) fn schema_mut(&mut self) -> &mut Schema {
         let schema = self.schema().clone();
         Arc::make_mut(self.written.schema.insert(schema))
@@ -262,6 +280,7 @@ impl<'a> Transaction<'a> {
         self.written.schema.as_ref().unwrap_or(self.group.schema(self.state))
     }
 
+    /// Reads go through this transaction's writes, then the group's, and then the staged state.
     pub(crate) fn layers(&self) -> Layers<'_> {
         Layers::pending(
             self.state,
@@ -272,6 +291,7 @@ impl<'a> Transaction<'a> {
     }
 }
 
+/// Refuses a name that is reserved for the library.
 pub(crate) fn check_table_name(table: &str) -> Result<()> {
     if table.starts_with(RESERVED) {
         return Err(Error::invalid(

@@ -28,12 +28,16 @@ pub(crate) enum Found {
 impl Found {
     pub fn of_receipt(seq: Seq, receipt: Receipt) -> Self {
         match &receipt.outcome {
-            // The work may have been done, so nobody may take this for a refusal.
-            Outcome::Rejected(it) if it.rule() == Rejection::EXPIRED => Self::Tombstone,
+            // This receipt stands for a claim whose outcome was never learned. The work may have
+            // been done, so a retry must be told "expired" and not "rejected".
+            Outcome::Rejected(rejection) if rejection.rule() == Rejection::EXPIRED => {
+                Self::Tombstone
+            }
             _ => Self::Receipt(seq, receipt),
         }
     }
 
+    /// A released claim counts as nothing, since its id may run again.
     pub fn of_claim(claim: Option<Claim>) -> Self {
         claim.filter(Claim::is_open).map_or(Self::Nothing, |claim| Self::Claim(Box::new(claim)))
     }
@@ -56,11 +60,13 @@ pub(crate) struct View {
     syncing: Option<Syncing>,
 }
 
-/// How to look past the latest group until it is durable.
+/// What readers need in order to ignore the latest group until it is durable.
 struct Syncing {
+    /// The state before the group.
     before: State,
+    /// The claims that the group has written.
     claims: ClaimWrites,
-    /// When the leases of those claims ended before.
+    /// The ends of the leases that those writes replaced.
     replaced_leases: Vec<StoreTime>,
     is_durable: Arc<AtomicBool>,
 }
@@ -76,19 +82,24 @@ pub(crate) struct DurableView<'a> {
 
 impl DurableView<'_> {
     pub fn find(self, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
+        // The claim index already reflects the syncing group. For a claim which that group changed,
+        // bypass the index and read the durable record.
         let claim = match self.syncing {
             Some(changed) if changed.claims.contains_key(&hash) => record::get(self.state, hash)?,
             _ => self.view.claims.get(self.state, hash)?,
         };
+        // An id never has both a claim and a receipt, so the receipt index need not be asked.
         if claim.is_some() {
             return Ok(Found::of_claim(claim));
         }
         Ok(self.view.index.find(self.state, scope, key, hash)?.map_or(Found::Nothing, Found::from))
     }
 
+    /// How many durable claims have a lapsed lease.
     pub fn unknown_outcomes(self, now: StoreTime) -> u64 {
         let latest = self.view.claims.lapsed_by(now);
         let Some(Syncing { claims, replaced_leases, .. }) = self.syncing else { return latest };
+        // The index counts the syncing group too, so undo that group's share of the count.
         let written =
             claims.values().flatten().filter_map(Claim::lease_end).filter(|&end| end <= now);
         let replaced = replaced_leases.iter().filter(|&&end| end <= now);
@@ -128,12 +139,14 @@ impl View {
             is_durable.map(|is_durable| Syncing { before, claims, replaced_leases, is_durable });
     }
 
+    /// The view without the group that is syncing, if there is one.
     pub fn durable(&self) -> DurableView<'_> {
-        let syncing = self.syncing.as_ref().filter(|it| !it.is_durable.load(SeqCst));
+        let syncing = self.syncing.as_ref().filter(|syncing| !syncing.is_durable.load(SeqCst));
         let state = syncing.map_or(&self.state, |it| &it.before);
         DurableView { state, view: self, syncing }
     }
 
+    /// The writer's lookup, which does see the group that is syncing.
     pub fn find(&self, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
         DurableView { state: &self.state, view: self, syncing: None }.find(scope, key, hash)
     }

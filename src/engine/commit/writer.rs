@@ -1,4 +1,8 @@
 //! The one writer of a store: it gathers a group and commits it.
+//!
+//! At most two groups are in flight: one that is syncing, and the pending one that builds on it. A
+//! caller gets a [`Provisional`] answer, and waits on its group's [`Ticket`]. Anything other than a
+//! group is committed through [`Flushed`].
 
 use std::mem::{replace, take};
 use std::ops::RangeInclusive;
@@ -25,7 +29,7 @@ const MAX_TURNS: usize = 1024;
 /// redb frees a commit's old pages with the next commit but one.
 pub(crate) const COMMITS_TO_FREE_PAGES: usize = 2;
 
-/// Set once, when a group's commit has ended.
+/// The result of a group's commit. It is set once, which wakes every caller that waits for it.
 pub(crate) type Ticket = Arc<OnceLock<Result<()>>>;
 
 /// An answer that may rest on a group that is not durable yet.
@@ -41,7 +45,8 @@ impl<A> Provisional<A> {
         Self { answer: Err(error), ticket: None }
     }
 
-    /// Waits for the commit. The caller must have let go of the writer.
+    /// Waits for the commit, whose error takes the place of the answer. The caller must have
+    /// released the writer lock, or the group would never be committed.
     pub fn wait(self) -> Result<A> {
         self.ticket.map_or(Ok(()), |ticket| ticket.wait().clone()).and(self.answer)
     }
@@ -50,8 +55,9 @@ impl<A> Provisional<A> {
 pub(crate) struct Writer {
     pub shared: Arc<Shared>,
     committer: Arc<Committer>,
-    traffic: WriteTotals,
+    totals: WriteTotals,
     group: Group,
+    /// The ticket of `group`.
     ticket: Ticket,
     /// The ticket of the group before, which another thread may still be syncing.
     previous: Option<Ticket>,
@@ -68,8 +74,10 @@ pub(crate) struct ClosedGroup {
 impl Drop for ClosedGroup {
     fn drop(&mut self) {
         if let Some(staged) = self.staged.take() {
+            // If staging failed, its error goes to the callers and nothing is synced. Only this
+            // line sets a ticket, so the `set` cannot fail.
             let _first_and_only =
-                self.ticket.set(staged.and_then(|it| self.committer.complete(it)));
+                self.ticket.set(staged.and_then(|staged| self.committer.complete(staged)));
         }
     }
 }
@@ -78,11 +86,12 @@ impl Writer {
     pub fn new(shared: Arc<Shared>, database: Database, recovers: bool) -> Result<Self> {
         let group = Group::after(shared.state()?.head, 0);
         let committer = Arc::new(Committer::new(shared.clone(), database, recovers));
-        let (traffic, ticket) = Default::default();
-        Ok(Self { shared, committer, traffic, group, ticket, previous: None })
+        let (totals, ticket) = Default::default();
+        Ok(Self { shared, committer, totals, group, ticket, previous: None })
     }
 
-    /// Returns no replay if the operation is to run.
+    /// Looks for the id in the pending group and then in the view. Returns the id's hash, with the
+    /// reply if this is a replay, or with `None` if the handler is to run.
     pub fn look_up(
         &self,
         operation: &Prepared,
@@ -96,9 +105,12 @@ impl Writer {
             let replay =
                 decide(found, operation, &view.state, &self.shared, now).inspect_err(|error| {
                     if matches!(error, Error::Mismatch) {
+                        // Later operations in the batch that depend on this id must not take its
+                        // stored receipt as the one that they meant.
                         mismatches.insert(hash);
                     }
                 })?;
+            // A replay is answered whatever has become of its dependencies.
             if replay.is_none() {
                 check_dependencies(operation, view, &self.group, mismatches, now)?;
             }
@@ -106,31 +118,39 @@ impl Writer {
         })
     }
 
-    /// Lets `act` add to the group of a writable store. Its answer must then go through [`hold`](Self::hold).
+    /// Lets `act` add to the group of a writable store. Its answer must then go through
+    /// [`hold`](Self::hold).
     pub fn stage<A>(
         &mut self,
         now: Now,
         act: impl FnOnce(Execution<'_>) -> Result<A>,
     ) -> Result<A> {
         let Self { shared, group, .. } = self;
+        // The view is read-locked while the handler runs, so a sync that fails on another thread
+        // cannot close the database under it.
         shared.with_latest(|view| act(Execution::new(view, group, shared, now)))
     }
 
-    /// Holds back an answer until the group is durable. Even a mismatch or an error may tell of
-    /// what this group or the one before holds, so every answer waits.
+    /// Holds an answer back until the group is durable. Even a mismatch or an error may reveal what
+    /// this group or the one before it holds, so every answer waits.
     pub fn hold<A>(&mut self, answer: Result<A>) -> Provisional<A> {
+        // The pending group commits after the syncing one and fails with it, so one ticket is
+        // enough.
         let ticket = self.pending().or_else(|| self.syncing()).cloned();
-        // A sync that has ended since the lookup may have failed, and has then halted the store.
+        // With no ticket there is nothing to wait for. But the answer may rest on a group whose
+        // sync has failed since the lookup, and that failure has stopped the store.
         let answer =
             if ticket.is_none() { self.shared.condition.check_open().and(answer) } else { answer };
+        // The ticket was taken above, since the flush replaces it with the next group's.
         if self.group.is_full() {
             self.flush();
         }
         Provisional { answer, ticket }
     }
 
-    /// Says whether the group may be left for the next caller to commit.
-    pub fn hand_on(&mut self) -> bool {
+    /// Counts a release of the lock, and returns whether the group may still be left for the next
+    /// caller to commit.
+    pub fn may_pass_on(&mut self) -> bool {
         self.group.turns += usize::from(!self.group.is_empty());
         self.group.turns < MAX_TURNS
     }
@@ -145,16 +165,20 @@ impl Writer {
         self.previous.as_ref().filter(|ticket| ticket.get().is_none())
     }
 
-    /// Waits for the group before, and closes this one if there is anything in it.
+    /// Waits for the previous group's sync, and stages the pending group unless it is empty.
+    /// Dropping the result syncs it.
     pub fn close_group(&mut self) -> Option<ClosedGroup> {
+        // The journal takes a record only after the one before it has synced. The result is not
+        // needed here: if that sync failed, the store has stopped and staging fails too.
         if let Some(previous) = self.previous.take() {
             previous.wait();
         }
         self.pending()?;
         let next = Group::after(self.group.head, self.group.len());
         let group = replace(&mut self.group, next);
-        let staged = self.committer.stage(|durable| group.into_plan(durable), &mut self.traffic);
-        // A journal without room refuses the group, and the store goes on from where it was.
+        let staged = self.committer.stage(|durable| group.into_plan(durable), &mut self.totals);
+        // A stalled journal has refused the group, but the store is still open. The next group must
+        // then start from the durable head, and not after receipts that were never written.
         if let (Err(_), Ok(state)) = (&staged, self.shared.state()) {
             self.group = Group::after(state.head, 0);
         }
@@ -165,7 +189,7 @@ impl Writer {
     /// Makes the group durable, and releases the answers that wait for it.
     pub fn flush(&mut self) -> Flushed<'_> {
         drop(self.close_group());
-        Flushed { shared: &self.shared, committer: &self.committer, traffic: &mut self.traffic }
+        Flushed { shared: &self.shared, committer: &self.committer, totals: &mut self.totals }
     }
 
     /// Looks at the state that the next group builds on, which may not be durable yet.
@@ -177,12 +201,12 @@ impl Writer {
         self.shared.condition.check_writable()
     }
 
-    /// The traffic so far, with that of the group that is being gathered.
-    pub fn traffic_with_group(&self) -> WriteTotals {
+    /// The totals so far, including the pending group.
+    pub fn totals_with_group(&self) -> WriteTotals {
         WriteTotals {
-            added_bytes: self.traffic.added_bytes + self.group.bytes as u64,
-            most_growth: self.traffic.most_growth + self.group.most_growth(),
-            ..self.traffic
+            added_bytes: self.totals.added_bytes + self.group.bytes as u64,
+            most_growth: self.totals.most_growth + self.group.most_growth(),
+            ..self.totals
         }
     }
 
@@ -190,8 +214,10 @@ impl Writer {
         self.shared.condition.is_stalled()
     }
 
-    /// Closes the database, unless that has happened, and returns its file. `None` means that the store has halted meanwhile.
+    /// Closes the database for a recovery, unless a failure already has, and returns its file.
+    /// `None` means that the store has halted meanwhile.
     pub fn interrupt(&mut self, cause: Error) -> Option<OpenedFile> {
+        // Every waiting caller gets its answer or its error from the old database first.
         self.flush();
         if self.check_writable().is_ok() {
             self.committer.interrupt(cause);
@@ -199,6 +225,7 @@ impl Writer {
         self.shared.condition.trouble().map(|_| self.file())
     }
 
+    /// Goes on with a reopened database, from the head that it has.
     pub fn resume(&mut self, database: Database, view: View) {
         debug_assert!(
             self.pending().or(self.syncing()).is_none(),
@@ -225,8 +252,8 @@ impl Writer {
         self.committer.database().open_snapshots()
     }
 
-    pub fn traffic(&self) -> WriteTotals {
-        self.traffic
+    pub fn totals(&self) -> WriteTotals {
+        self.totals
     }
 
     pub fn disk(&self) -> Arc<dyn Disk> {
@@ -241,7 +268,7 @@ impl Writer {
 pub(crate) struct Flushed<'a> {
     pub shared: &'a Shared,
     committer: &'a Committer,
-    traffic: &'a mut WriteTotals,
+    totals: &'a mut WriteTotals,
 }
 
 impl Flushed<'_> {
@@ -249,34 +276,36 @@ impl Flushed<'_> {
         self.shared.condition.check_writable()
     }
 
-    pub fn publish(&mut self, plan: impl Into<Plan>) -> Result<()> {
+    /// Commits a plan and syncs it, with the writer lock held throughout.
+    pub fn commit(&mut self, plan: impl Into<Plan>) -> Result<()> {
         self.check_writable()?;
-        self.committer.complete(self.committer.stage(|_| plan.into(), self.traffic)?)
+        self.committer.complete(self.committer.stage(|_| plan.into(), self.totals)?)
     }
 
     /// Commits the manifest as `edit` leaves it.
     pub fn update_manifest(&mut self, edit: impl FnOnce(&mut Manifest)) -> Result<()> {
         let mut manifest = (*self.shared.state()?.manifest).clone();
         edit(&mut manifest);
-        self.publish(manifest)
+        self.commit(manifest)
     }
 
-    /// Commits the refusals that no other commit has carried, and the end of those that are too old.
+    /// Commits the refusals that no other commit has carried, and removes those that are too old.
     pub fn save_refusals(&mut self) -> Result<()> {
         let mut plan = Plan::default();
         self.shared.age_refusals();
         lock(&self.shared.refusals).save(&[], usize::MAX, &mut plan.edits);
-        if plan.edits.is_empty() { Ok(()) } else { self.publish(plan) }
+        if plan.edits.is_empty() { Ok(()) } else { self.commit(plan) }
     }
 
     /// Takes dates out of the horizon, which nothing else may do.
     pub fn lift_horizon(&mut self, dates: &RangeInclusive<Timestamp>) -> Result<()> {
         let mut manifest = (*self.shared.state()?.manifest).clone();
         manifest.horizon.remove(dates);
-        self.publish(Plan { purpose: Purpose::Lift, ..manifest.into() })
+        self.commit(Plan { purpose: Purpose::Lift, ..manifest.into() })
     }
 
-    /// Empties the journal, which is when the pages of what has been removed become free.
+    /// Empties the journal into redb, which is when the pages of removed records become free. It
+    /// does nothing in a stalled store: see [`end_stall`](Self::end_stall).
     pub fn checkpoint(&mut self) -> Result<()> {
         if self.is_stalled() {
             Ok(())
@@ -285,10 +314,14 @@ impl Flushed<'_> {
         }
     }
 
-    /// Tries the checkpoint that had no room, after giving the filesystem all that sweeps have freed.
+    /// Retries the checkpoint that had no room, after returning to the filesystem all the space
+    /// that sweeps have freed.
     pub fn end_stall(&mut self) -> Result<()> {
-        // redb may pass over the free pages that have blocks for ones that have none.
+        // redb may skip free pages that have disk blocks, and use ones that have none. Releasing
+        // the blocks lets the filesystem supply them wherever redb writes.
         self.release_free_pages(0)?;
+        // Apply only the journal's range removals to redb, commit until their pages count as free,
+        // and release those too.
         self.committer.with_checkpoint(Database::clear_ahead)?;
         for _ in 0..COMMITS_TO_FREE_PAGES {
             self.committer.with_checkpoint(Database::record_allocation)?;
@@ -302,6 +335,8 @@ impl Flushed<'_> {
         self.check_writable()?;
         self.checkpoint()?;
         let space = self.shared.state()?.tables.space()?;
+        // The figure comes from redb's saved map of free pages, which may be missing, as after a
+        // repair.
         let space = space.map_or_else(|| self.measure_again(), Ok)?;
         Ok(*lock(&self.shared.measured_space).insert(space))
     }
@@ -324,8 +359,8 @@ impl Flushed<'_> {
         self.committer.with_file(act)
     }
 
-    pub fn traffic(&self) -> WriteTotals {
-        *self.traffic
+    pub fn totals(&self) -> WriteTotals {
+        *self.totals
     }
 
     /// With no group syncing, all of the view is durable.
@@ -337,7 +372,8 @@ impl Flushed<'_> {
         self.shared.condition.is_stalled()
     }
 
-    /// A store that has halted keeps what is in its journal there.
+    /// Empties the journal and releases the file. A store that has stopped leaves its journal for
+    /// the next open to replay.
     pub fn close(self) -> Result<()> {
         let is_running = self.check_writable().is_ok();
         let emptied = if is_running {

@@ -1,8 +1,5 @@
 //! Shrinks the file.
 
-use std::fmt::Debug;
-use std::hash::Hash;
-
 use crate::engine::commit::writer::Flushed;
 use crate::error::{Error, Result};
 use crate::model::OnProgress;
@@ -33,19 +30,26 @@ pub(crate) fn compact(
 ) -> Result<()> {
     writer.check_writable()?;
     match how {
+        // `Busy` only means that a snapshot is open. It is passed out inside `Ok`, since
+        // `with_file` would take an error for a failure and reopen the database.
         Compaction::InPlace => writer.with_file(|database| match database.compact() {
             Err(Error::Busy) => Ok(Err(Error::Busy)),
             compacted => compacted.map(Ok),
         })?,
         Compaction::Rewrite => {
+            // Readers go on during the copy. The writer lock is held, so the copy misses no commit,
+            // and a failure up to the rename leaves the old file in use.
             let state = with_progress(writer.shared.state()?, progress, 1)?;
             let draft = volume.draft()?;
             copy(&state, &state.manifest, draft.disk(), settings)?;
             drop(state);
-            // Both files are locked while the name passes from one to the other.
+            // The new file is opened before it is renamed, so that both files are locked while the
+            // name passes from one to the other.
             let settings = Settings { check_pages: false, ..settings };
             let new = Database::open(&OpenedFile::of_draft(&*draft)?, settings)?;
             draft.publish(true)?;
+            // The database is switched before the directory is synced. If that sync fails, the
+            // recovery then reopens the file that has the name.
             writer.with_file(|database| {
                 *database = new;
                 Ok(volume.sync_name()?)

@@ -1,13 +1,12 @@
-//! Decides when the store seals its tail and sweeps by itself.
+//! Decides when the store seals its tail and sweeps by itself, and plans the next sweep step on
+//! another thread while commits go on.
 
-use std::fmt::Debug;
-use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::sweep::Sweeper;
 use crate::clock::Now;
-use crate::engine::commit::committer::{WriteTotals, tell};
+use crate::engine::commit::committer::{WriteTotals, emit_guarded};
 use crate::engine::commit::writer::{Flushed, Writer};
 use crate::error::{Error, Result, catch_panic};
 use crate::events::event;
@@ -22,6 +21,9 @@ use crate::task::{Runner, Task};
 const RECEIPTS_PER_STEP: u64 = STEP_RECEIPTS as u64 / 2;
 /// The most steps that an open, or an operation that finds the store full, waits for.
 pub(crate) const STEPS_IN_A_ROW: u64 = 16;
+/// A step that is planned ahead is this many ordinary steps large, since nobody waits for its
+/// planning.
+const LOOKAHEAD_STEPS: u64 = 2;
 
 /// When a store sweeps by itself.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -37,11 +39,13 @@ pub enum Sweeping {
     Never,
 }
 
+/// Paces upkeep by the work that commits have added.
 pub(crate) struct Scheduler {
     pub sweeper: Sweeper,
     sweeping: Sweeping,
     /// The part of [`WriteTotals::sweep_work`] that steps have been taken for.
     work_done: u64,
+    /// The count of groups when upkeep was last considered.
     groups_seen: u64,
     /// The last step left work behind, so the next need not wait for anything to be overdue.
     pub catching_up: bool,
@@ -57,9 +61,10 @@ impl Scheduler {
         self.sweeping != Sweeping::Never
     }
 
-    /// Whether the latest groups call for [upkeep](Self::after_commits), which has to wait for them.
+    /// Whether the groups since the last call have made [upkeep](Self::after_commits) due. This is
+    /// asked at every release of the writer lock, and may start a task that prepares the upkeep.
     pub fn is_due(&mut self, writer: &Writer) -> bool {
-        let WriteTotals { groups, sweep_work, .. } = writer.traffic();
+        let WriteTotals { groups, sweep_work, .. } = writer.totals();
         if std::mem::replace(&mut self.groups_seen, groups) == groups {
             return false;
         }
@@ -69,28 +74,32 @@ impl Scheduler {
             || match (steps, &self.lookahead) {
                 _ if self.sweeping == Sweeping::Never => false,
                 (0, _) => false,
+                // One step is owed. Plan it beside the commits if there is anything to sweep. If
+                // there is not, run the upkeep at once, which settles the debt cheaply.
                 (1, None) => !self.look_ahead(writer).unwrap_or(false),
+                // The lookahead is committed once all of its steps are owed and its plan is ready.
                 (..LOOKAHEAD_STEPS, Some(_)) => false,
                 (LOOKAHEAD_STEPS, Some(lookahead)) => !lookahead.is_running(),
+                // Writes are getting ahead of the sweep, so the caller waits for it.
                 _ => true,
             }
     }
 
-    /// Starts to plan a step if there is one to take, and says so.
+    /// Starts to plan a step if any is due, and returns whether one is being planned.
     fn look_ahead(&mut self, writer: &Writer) -> Result<bool> {
         let (state, now) = (writer.with_view(|view| Ok(view.state.clone()))?, writer.shared.now());
         if self.catching_up || ageing::is_overdue(Evaluator::new(&state, now, Ages::ByStoreTime))? {
             let (runner, wants_detail) = (self.sweeper.runner, self.sweeper.wants_detail(&state));
             self.lookahead =
-                Some(Lookahead::start(runner, state, writer.traffic(), now, wants_detail));
+                Some(Lookahead::start(runner, state, writer.totals(), now, wants_detail));
         }
         Ok(self.lookahead.is_some())
     }
 
     /// Forgets all that was planned from a database that has been closed.
-    pub fn start_afresh(&mut self) {
+    pub fn reset(&mut self) {
         (self.lookahead, self.catching_up) = (None, true);
-        self.sweeper.start_afresh();
+        self.sweeper.reset();
     }
 
     /// Lets go of the snapshot that a step is being planned from.
@@ -98,14 +107,17 @@ impl Scheduler {
         self.lookahead = None;
     }
 
+    /// Seals a full tail and takes the sweep steps that are owed. The writer lock is held
+    /// throughout.
     pub fn after_commits(&mut self, writer: &mut Writer) {
         writer.flush();
-        let WriteTotals { groups, sweep_work, .. } = writer.traffic();
+        let WriteTotals { groups, sweep_work, .. } = writer.totals();
         self.groups_seen = groups;
         let steps = (sweep_work - self.work_done) / RECEIPTS_PER_STEP;
         self.work_done += steps * RECEIPTS_PER_STEP;
-        in_background(writer, |writer| {
-            // A commit that has had to wait for a seal does not wait for a step as well.
+        run_upkeep(writer, |writer| {
+            // A caller that has waited for a seal does not wait for a step as well. The step stays
+            // owed.
             if !self.sweeper.is_preparing_seal() && self.seal_full_tails(writer)? && steps == 1 {
                 self.work_done -= RECEIPTS_PER_STEP;
                 return Ok(true);
@@ -124,30 +136,36 @@ impl Scheduler {
         while taken < steps {
             taken += 1;
             let (now, ages) = (writer.shared.now(), Ages::ByStoreTime);
-            // On top of the step, so that a run of resolved reviews cannot stop the cursors.
+            // Receipts that have lost their pin are revisited in a commit of their own, which does
+            // not count as the step. Otherwise a run of resolved reviews could keep the cursors
+            // still.
             let (revisit, ()) =
-                sweeper.plan_ageing(writer, now, ages, |it| it.revisit_unpinned())?;
-            let revisited = sweeper.take(writer, revisit)?;
+                sweeper.plan_ageing(writer, now, ages, |ageing| ageing.revisit_unpinned())?;
+            let revisited = sweeper.commit_step(writer, revisit)?;
 
             let state = writer.shared.state()?;
             let mut step = None;
+            // Rebuilding a segment comes before ageing. It is skipped while the tail is being
+            // sorted, since planning it would wait for that sort.
             if !sweeper.is_preparing_seal() {
                 step = sweeper.plan_rebuild(writer, now, ages, Effort::Thrifty)?;
             }
+            // A rebuild changes the manifest, so it makes the lookahead useless.
             let lookahead = self.lookahead.take().filter(|_| step.is_none());
             if let Some(planned) =
-                lookahead.map_or(Ok(None), |it| it.finish(&state, writer.traffic()))?
+                lookahead.map_or(Ok(None), |lookahead| lookahead.finish(&state, writer.totals()))?
             {
                 (step, self.catching_up) = planned;
                 taken += LOOKAHEAD_STEPS - 1;
             } else if step.is_none()
                 && (self.catching_up || ageing::is_overdue(Evaluator::new(&state, now, ages))?)
             {
-                (step, self.catching_up) = sweeper
-                    .plan_ageing(writer, now, ages, |it| it.advance_cursors(state.head.next))?;
+                (step, self.catching_up) = sweeper.plan_ageing(writer, now, ages, |ageing| {
+                    ageing.advance_cursors(state.head.next)
+                })?;
             }
             drop(state);
-            if sweeper.take(writer, step)?.or(revisited).is_none() {
+            if sweeper.commit_step(writer, step)?.or(revisited).is_none() {
                 return Ok(false);
             }
         }
@@ -161,7 +179,7 @@ impl Scheduler {
             let now = writer.shared.now();
             let step =
                 self.sweeper.plan_rebuild(writer, now, Ages::ByStoreTime, Effort::SealOnly)?;
-            if self.sweeper.take(writer, step)?.is_none() {
+            if self.sweeper.commit_step(writer, step)?.is_none() {
                 return Ok(sealed);
             }
             sealed = true;
@@ -169,9 +187,10 @@ impl Scheduler {
     }
 }
 
-/// Runs upkeep that the store has started by itself. That has no caller to return an error to, so
-/// it is recorded in [`Counters::upkeep_error`](crate::Counters::upkeep_error).
-pub(crate) fn in_background(
+/// Commits the pending group, and runs upkeep that the store has started by itself, on this thread.
+/// There is no caller to return an error to, so an error is recorded in
+/// [`Counters::upkeep_error`](crate::Counters::upkeep_error) and the result is false.
+pub(crate) fn run_upkeep(
     writer: &mut Writer,
     upkeep: impl FnOnce(&mut Flushed<'_>) -> Result<bool>,
 ) -> bool {
@@ -180,7 +199,7 @@ pub(crate) fn in_background(
         return false;
     }
     catch_panic(|| upkeep(&mut writer)).unwrap_or_else(|error| {
-        tell(|| {
+        emit_guarded(|| {
             event!(warn, %error, "upkeep failed");
         });
         if let Error::Damaged(_) = error {
@@ -200,13 +219,12 @@ pub(crate) fn save_time(writer: &mut Flushed<'_>, by: Duration) -> Result<()> {
     Ok(())
 }
 
-/// Nobody waits while it is planned, so one commit can stand for this many ordinary steps.
-pub(super) const LOOKAHEAD_STEPS: u64 = 2;
-
 /// A step, and whether more may be due after it.
-pub(crate) type Planned = (Option<Step>, bool);
+type Planned = (Option<Step>, bool);
 
-pub(crate) struct Lookahead {
+/// A sweep step that is being planned from a snapshot, with what is needed to tell whether the plan
+/// is still valid.
+struct Lookahead {
     task: Task<Result<Planned>>,
     manifest: Arc<Manifest>,
     conflicts: u64,
@@ -216,7 +234,7 @@ impl Lookahead {
     pub fn start(
         runner: Runner,
         state: State,
-        traffic: WriteTotals,
+        totals: WriteTotals,
         now: Now,
         wants_detail: bool,
     ) -> Self {
@@ -230,24 +248,24 @@ impl Lookahead {
         };
         let task = match runner {
             Runner::Thread => Task::start(runner, plan),
-            // At once, or the task would hold its snapshot for as long as the store is idle.
+            // Plan at once, or the task would hold its snapshot for as long as the store is idle.
             Runner::Deferred => {
                 let planned = plan();
                 Task::start(runner, move || planned)
             }
         };
-        Self { task, manifest, conflicts: traffic.conflicts }
+        Self { task, manifest, conflicts: totals.conflicts }
     }
 
     pub fn is_running(&self) -> bool {
         self.task.is_running()
     }
 
-    /// Gives nothing if a commit since its start has changed what the step was planned from.
-    /// A plain group only adds receipts after those that the step visits.
-    pub fn finish(self, state: &State, traffic: WriteTotals) -> Result<Option<Planned>> {
+    /// Returns the plan, or `None` if a commit has since changed what it was planned from. A group
+    /// without links does not, since it only adds receipts after those that the step visits.
+    pub fn finish(self, state: &State, totals: WriteTotals) -> Result<Option<Planned>> {
         let still_holds =
-            Arc::ptr_eq(&self.manifest, &state.manifest) && self.conflicts == traffic.conflicts;
+            Arc::ptr_eq(&self.manifest, &state.manifest) && self.conflicts == totals.conflicts;
         still_holds.then(|| self.task.finish()).transpose()
     }
 }

@@ -18,10 +18,13 @@ use crate::task::{Runner, Task};
 
 pub(crate) type Archive = Arc<dyn Fn(&[Receipt]) -> Result<(), BoxError> + Send + Sync>;
 
+/// Plans and commits single steps, for the scheduler and for a [`FullSweep`].
 pub(crate) struct Sweeper {
     archive: Option<Archive>,
+    /// The segments that rebuilds pass over until the next recovery.
     pub damaged_segments: Vec<SegmentId>,
     pub runner: Runner,
+    /// The sort of a full tail, which runs beside the commits.
     sorting: Option<Task<SortedTail>>,
 }
 
@@ -30,11 +33,11 @@ impl Sweeper {
         Self { archive, damaged_segments: Vec::new(), runner, sorting: None }
     }
 
-    pub fn start_afresh(&mut self) {
+    pub fn reset(&mut self) {
         (self.sorting, self.damaged_segments) = (None, Vec::new());
     }
 
-    /// Has a full tail sorted beside the commits, and says whether it is time to seal it.
+    /// Starts to sort a full tail beside the commits, and returns whether it is time to seal it.
     pub fn prepare_seal(&mut self, view: &View) -> bool {
         let (tail, capacity) = (&view.index.tail, view.state.header.capacity());
         match (tail.hashes().len() / capacity, &self.sorting) {
@@ -46,7 +49,8 @@ impl Sweeper {
                 false
             }
             (1, Some(sorting)) => !sorting.is_running(),
-            // Without a journal a commit takes as long as the sort. And a tail must not grow for ever.
+            // The tail has reached twice its capacity, or the store has no journal. Seal it without
+            // a prepared sort, so that it cannot grow without bound.
             _ => {
                 self.sorting = None;
                 true
@@ -58,6 +62,8 @@ impl Sweeper {
         self.sorting.as_ref().is_some_and(Task::is_running)
     }
 
+    /// Plans a seal of the tail or a rewrite of segments. It waits for the tail's sort, if that is
+    /// running.
     pub fn plan_rebuild(
         &mut self,
         writer: &Flushed<'_>,
@@ -72,10 +78,12 @@ impl Sweeper {
         })
     }
 
+    /// Whether a step must collect the receipts whose detail it drops, for an archive.
     pub fn wants_detail(&self, state: &State) -> bool {
         self.archive.is_some() || state.manifest.policy.archive_required()
     }
 
+    /// Plans a step from the receipts that `visit` goes through.
     pub fn plan_ageing<T>(
         &self,
         writer: &Flushed<'_>,
@@ -90,12 +98,14 @@ impl Sweeper {
     }
 
     /// Commits a step, if there is one, after the archive has taken the detail that it drops.
-    pub fn take(
+    pub fn commit_step(
         &self,
         writer: &mut Flushed<'_>,
         step: Option<Step>,
     ) -> Result<Option<SweepReport>> {
         let Some(step) = step else { return Ok(None) };
+        // The archive comes before the commit. A crash between them offers the same receipts again,
+        // where the other order would lose their detail.
         if !step.losing_detail.is_empty() {
             let archive = self.archive.as_ref().ok_or_else(|| {
                 Error::invalid(
@@ -108,16 +118,18 @@ impl Sweeper {
             })?;
         }
         let report = step.report;
-        writer.publish(step).map(|()| Some(report))
+        writer.commit(step).map(|()| Some(report))
     }
 }
 
 /// A sweep to the end, which lets other work in between its steps.
 pub(crate) struct FullSweep {
-    /// Both fixed at the start, or a busy store with a short window would never finish.
+    /// The time and the end of the log are fixed at the start, or a busy store with a short window
+    /// would never finish.
     now: Now,
     end: Seq,
-    /// The times recorded are in no order, so going by them takes a pass over the whole log.
+    /// The next position to visit in a sweep by the wall clock. Those times are in no order, so
+    /// such a sweep passes over the whole log.
     by_wall_clock: Option<Seq>,
     ages: Ages,
     receipts: u64,
@@ -126,7 +138,8 @@ pub(crate) struct FullSweep {
 }
 
 impl FullSweep {
-    /// How many are due is not known, so this counts towards all the receipts that there were.
+    /// The number of receipts that are due is not known, so the total is all that there were at the
+    /// start.
     pub fn progress(&self) -> Progress {
         let SweepReport { compacted, tombstoned, forgotten, .. } = self.report;
         Progress {
@@ -149,7 +162,8 @@ impl FullSweep {
         })
     }
 
-    /// Whether it is to go on now that the store has recovered. A disk that keeps failing ends it.
+    /// Restarts the sweep's pass after a recovery, and returns whether it may go on. It may three
+    /// times, so that a disk that keeps failing ends it.
     pub fn may_resume(&mut self) -> bool {
         self.resumptions += 1;
         self.by_wall_clock = (self.ages == Ages::ByWallClock).then_some(Seq(0));
@@ -162,24 +176,28 @@ impl FullSweep {
         let mut step = sweeper.plan_rebuild(writer, now, ages, Effort::Thrifty)?;
         if let (None, Some(next)) = (&step, self.by_wall_clock) {
             let reached;
-            (step, reached) =
-                sweeper.plan_ageing(writer, now, ages, |it| it.visit(next..end, Duration::ZERO))?;
+            (step, reached) = sweeper
+                .plan_ageing(writer, now, ages, |ageing| ageing.visit(next..end, Duration::ZERO))?;
             self.by_wall_clock = reached.more.then_some(reached.next);
         }
         if step.is_none() && ages == Ages::ByStoreTime {
-            (step, ()) = sweeper.plan_ageing(writer, now, ages, |it| it.revisit_unpinned())?;
+            (step, ()) =
+                sweeper.plan_ageing(writer, now, ages, |ageing| ageing.revisit_unpinned())?;
             if step.is_none() {
-                (step, _) = sweeper.plan_ageing(writer, now, ages, |it| it.advance_cursors(end))?;
+                (step, _) =
+                    sweeper.plan_ageing(writer, now, ages, |ageing| ageing.advance_cursors(end))?;
             }
         }
-        // Last, so that a segment is rewritten once and not after each step.
+        // The thorough rebuild comes last, so that a segment is rewritten once and not after each
+        // step.
         if step.is_none() && self.by_wall_clock.is_none() {
             step = sweeper.plan_rebuild(writer, now, ages, Effort::Thorough)?;
         }
         let more = step.is_some() || self.by_wall_clock.is_some();
-        if let Some(report) = sweeper.take(writer, step)? {
+        if let Some(report) = sweeper.commit_step(writer, step)? {
             self.report.add(report);
         } else if !more {
+            // The pages of what the sweep removed become free only at a checkpoint.
             writer.checkpoint()?;
             self.report.damaged += sweeper.damaged_segments.len() as u64;
         }
