@@ -38,8 +38,8 @@ pub struct Limits {
     /// The asynchronous operations that may wait before callers get [`Error::Overloaded`].
     /// Blocking callers wait instead. Default: 16,384.
     pub queued_operations: usize,
-    /// The same, for the bytes of their ids, dependencies and details. What a handler has captured is not counted, and a
-    /// single call may be larger. Default: 64 MiB.
+    /// The same, for the bytes of their ids, dependencies and details. What a handler has captured
+    /// is not counted, and a single call may be larger. Default: 64 MiB.
     pub queued_bytes: usize,
 }
 
@@ -67,6 +67,7 @@ impl Limits {
     }
 }
 
+/// Fails with [`Error::TooLarge`] if `size` is over `limit`.
 pub(crate) fn check(
     what: &'static str,
     size: usize,

@@ -16,7 +16,8 @@ pub(crate) enum Runner {
     Deferred,
 }
 
-/// Dropping a task waits for its thread, so that it holds nothing afterwards.
+/// Work whose result is collected later. Dropping a task waits for its thread, so that whatever the
+/// work holds, such as a snapshot, is released by then.
 pub(crate) struct Task<T> {
     work: Arc<Mutex<Option<Work<T>>>>,
     thread: Option<JoinHandle<Option<T>>>,
@@ -27,6 +28,8 @@ type Work<T> = Box<dyn FnOnce() -> T + Send>;
 impl<T: Send + 'static> Task<T> {
     /// The work is deferred if the system has no thread to spare.
     pub fn start(runner: Runner, work: impl FnOnce() -> T + Send + 'static) -> Self {
+        // A failed spawn drops its closure, so the work is shared with the thread and not moved
+        // into it. That leaves it here for `finish` to run.
         let work = Arc::new(Mutex::new(Some(Box::new(work) as Work<T>)));
         let spawn = || {
             let work = work.clone();

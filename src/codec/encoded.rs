@@ -13,7 +13,8 @@ use crate::limits::MAX_BYTES;
 
 /// A value of the application's as the store keeps it: one item of CBOR (RFC 8949).
 ///
-/// It reads back at least as faithfully as through JSON. As there, `Some(None)` and `Some(())` read back as `None`, in the first answer too.
+/// It reads back at least as faithfully as through JSON. As there, `Some(None)` and `Some(())` read
+/// back as `None`, in the first answer too.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Encoded(pub(crate) Bytes);
 
@@ -54,11 +55,11 @@ impl Encoded {
         &self.0
     }
 
-    /// Encodes `value` and reads it back, so that nothing is stored that only fails or changes once it is needed.
+    /// Encodes `value` and reads it back, so that nothing is stored that only fails or changes once
+    /// it is needed.
     pub(crate) fn round_trip<T: Serialize + DeserializeOwned>(
         what: &'static str,
         value: &T,
-
         limit: usize,
     ) -> Result<(Self, T)> {
         let unreadable =
@@ -69,20 +70,25 @@ impl Encoded {
             return Ok((Self(readable), read));
         }
 
-        // What the readable form gives is what JSON would. Hash maps and sets come in any order.
+        // Some part of the value has both a readable and a compact form. Readers try the compact
+        // form first, and may misread readable bytes as another value. So store the first form for
+        // which an ordinary read gives what a readable one does, which is what JSON would give. The
+        // bytes are sorted for the comparison, because hash maps and sets come in any order.
         let contents = |value: &T| {
             let mut bytes = cbor::write(value, Form::Readable, limit).ok()?.0;
             bytes.sort_unstable();
             Some(bytes)
         };
-        let expected = cbor::read_as::<T>(&readable, Form::Readable).map(|it| contents(&it));
+        let expected = cbor::read_as::<T>(&readable, Form::Readable).map(|read| contents(&read));
         for form in [Form::Readable, Form::Compact] {
             let (bytes, _) = write(what, value, form, limit)?;
-            let is_faithful = |read: &T| expected.as_ref().map_or(true, |it| *it == contents(read));
+            let is_faithful =
+                |read: &T| expected.as_ref().map_or(true, |expected| *expected == contents(read));
             if let Some(read) = cbor::read(&bytes).ok().filter(is_faithful) {
                 return Ok((Self(bytes), read));
             }
         }
+        // Neither form will do. Report the reader's own error if there is one.
         expected.map_err(unreadable)?;
 
         Err(unreadable("it would change".to_owned()))
@@ -104,10 +110,12 @@ impl fmt::Debug for Encoded {
     }
 }
 
+/// As [`Encoded::decode`], for borrowed bytes.
 pub(crate) fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     cbor::read(bytes)
 }
 
+/// Encodes a value, and also returns whether any part of it has two forms.
 fn write(
     what: &'static str,
     value: &impl Serialize,
@@ -115,6 +123,7 @@ fn write(
     limit: usize,
 ) -> Result<(Bytes, bool)> {
     cbor::write(value, form, limit).map_err(|error| match error {
+        // The output is in memory, and fails only at the limit.
         ciborium::ser::Error::Io(_) => Error::TooLarge { what, limit, unit: "bytes" },
         ciborium::ser::Error::Value(reason) => {
             Error::invalid("value", format!("{what} cannot be encoded: {reason}"))

@@ -10,7 +10,9 @@ pub type StoredKey = smallvec::SmallVec<[u8; 40]>;
 pub(crate) const END: u8 = 0;
 const ESCAPE: u8 = 1;
 
-/// Ends with a byte that sorts first and occurs nowhere else, so that shorter strings sort first.
+/// Writes bytes followed by `END`, which sorts first and occurs nowhere else, so that a string
+/// sorts before any that it is a prefix of. Inside, 0 is written as 1 1 and 1 as 1 2, which keeps
+/// their order.
 pub(crate) fn write_escaped(bytes: &[u8], stored: &mut StoredKey) {
     for run in bytes.split_inclusive(|&byte| byte <= ESCAPE) {
         stored.extend_from_slice(run);
@@ -22,6 +24,7 @@ pub(crate) fn write_escaped(bytes: &[u8], stored: &mut StoredKey) {
     stored.push(END);
 }
 
+/// Reads what [`write_escaped`] wrote, and advances `stored` past it.
 pub(crate) fn read_escaped(stored: &mut &[u8]) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     loop {
@@ -40,9 +43,9 @@ pub struct Sealed(());
 
 pub(crate) const SEALED: Sealed = Sealed(());
 
-/// A type that can be the key of a [`Table`](crate::Table): `String`, `Vec<u8>`, `[u8; N]`, an integer of a fixed
-/// width, a [`Timestamp`], a `uuid::Uuid`, a [newtype](crate::newtype_key) of one, or a tuple of up to six of
-/// these. Rows are ordered as their keys are.
+/// A type that can be the key of a [`Table`](crate::Table): `String`, `Vec<u8>`, `[u8; N]`, an
+/// integer of a fixed width, a [`Timestamp`], a `uuid::Uuid`, a [newtype](crate::newtype_key) of
+/// one, or a tuple of up to six of these. Rows are ordered as their keys are.
 ///
 /// It is sealed, as [`AsKey`] is, because the bytes of a key are part of the stored format.
 pub trait TableKey: AsKey<Self> + Sized {
@@ -60,7 +63,8 @@ pub trait AsKey<K> {
     fn write(&self, stored: &mut StoredKey, sealed: Sealed);
 }
 
-/// The start of some keys `K`: a `&str` or `&[u8]` for a key of that kind, or a shorter tuple such as `("shop",)`.
+/// The start of some keys `K`: a `&str` or `&[u8]` for a key of that kind, or a shorter tuple such
+/// as `("shop",)`.
 pub trait KeyPrefix<K> {
     #[doc(hidden)]
     fn write_prefix(&self, stored: &mut StoredKey, sealed: Sealed);
@@ -122,6 +126,7 @@ macro_rules! escaped_keys {
         impl KeyPrefix<$key> for &$form {
             fn write_prefix(&self, stored: &mut StoredKey, _: Sealed) {
                 write_escaped(self.as_ref(), stored);
+                // Without its terminator, the prefix also matches longer strings.
                 stored.pop();
             }
         }
@@ -193,7 +198,8 @@ macro_rules! integer_keys {
 
 integer_keys!(u8, u16, u32, u64, u128, i8, i16, i32, i64, i128);
 
-/// Takes one part after another from the right list into the left, which is then a key and the prefix of longer ones.
+/// Takes one part after another from the right list into the left, which is then a key and the
+/// prefix of longer ones.
 macro_rules! tuple_keys {
     ([$($index:tt $key:ident $form:ident)*] []) => {};
     ([$($done:tt)*] [$index:tt $key:ident $form:ident $($rest:tt)*]) => {

@@ -8,7 +8,8 @@ use super::hex;
 use super::key::{AsKey, SEALED, StoredKey, TableKey, write_escaped};
 use crate::clock::Timestamp;
 
-/// One part of a row's key. It displays as it is spelled in Rust, with bytes in hex and a time in milliseconds.
+/// One part of a row's key. It displays as it is spelled in Rust, with bytes in hex and a time in
+/// milliseconds.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum KeyPart {
@@ -42,16 +43,17 @@ impl fmt::Display for KeyPart {
     }
 }
 
-/// `None` unless the key has this form.
+/// Splits a key into its parts, or returns `None` if it does not have this form.
 pub(crate) fn read(form: &str, mut key: &[u8]) -> Option<Vec<KeyPart>> {
     let parts = form.split(',').map(|part| read_part(part, &mut key)).collect::<Option<_>>();
     parts.filter(|_| key.is_empty())
 }
 
-/// Takes as strings whatever parts at the start look like them.
+/// Splits a key whose form is unknown: leading parts that read as strings, and then the rest as
+/// bytes.
 pub(crate) fn guess(mut key: &[u8]) -> Vec<KeyPart> {
     let (mut parts, mut rest) = (Vec::new(), key);
-    while let Some(text) = String::read(&mut rest, SEALED).filter(|it| !it.is_empty()) {
+    while let Some(text) = String::read(&mut rest, SEALED).filter(|text| !text.is_empty()) {
         parts.push(KeyPart::Text(text));
         key = rest;
     }
@@ -75,16 +77,17 @@ macro_rules! parts_with_integers {
     ($($variant:ident: $($integer:ty)*;)*) => {
         fn read_part(form: &str, key: &mut &[u8]) -> Option<KeyPart> {
             match form {
-                $($(stringify!($integer) => <$integer>::read(key, SEALED).map(|it| KeyPart::$variant(it.into())),)*)*
+                $($(stringify!($integer) => <$integer>::read(key, SEALED).map(|number| KeyPart::$variant(number.into())),)*)*
                 "string" => TableKey::read(key, SEALED).map(KeyPart::Text),
                 "bytes" => TableKey::read(key, SEALED).map(KeyPart::Bytes),
                 "uuid" => TableKey::read(key, SEALED).map(KeyPart::Uuid),
                 "time" => TableKey::read(key, SEALED).map(KeyPart::Time),
-                _ => key.split_off(..array_length(form)?).map(|it| KeyPart::Bytes(it.to_vec())),
+                _ => key.split_off(..array_length(form)?).map(|bytes| KeyPart::Bytes(bytes.to_vec())),
             }
         }
 
-        /// Adds a part, unless it is not of this form. An integer may be of either variant, if it fits.
+        /// Adds a part, unless it is not of this form. An integer may be of either variant, if it
+        /// fits.
         pub(crate) fn write_value(form: &str, part: &KeyPart, key: &mut StoredKey) -> Option<()> {
             match (form, part) {
                 $($((stringify!($integer), KeyPart::Unsigned(number)) => <$integer>::try_from(*number).ok()?.write(key, SEALED),
@@ -105,12 +108,14 @@ macro_rules! parts_with_integers {
                 || array_length(form).is_some_and(|length| form == format!("array{length}"))
         }
 
-        /// Adds a part that is given as text. The `last` may be only the start of a string or of bytes.
+        /// Adds a part that is given as text. The `last` may be only the start of a string or of
+        /// bytes.
         pub(crate) fn write_part(form: &str, text: &str, last: bool, key: &mut StoredKey) -> Option<()> {
             match form {
                 $($(stringify!($integer) => text.parse::<$integer>().ok()?.write(key, SEALED),)*)*
                 "string" | "bytes" => {
                     write_escaped(&if form == "string" { text.into() } else { from_hex(text)? }, key);
+                    // Dropping the terminator makes the last part a prefix.
                     key.truncate(key.len() - usize::from(last));
                 }
                 "uuid" => Uuid::try_parse(text).ok()?.write(key, SEALED),

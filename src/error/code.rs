@@ -2,8 +2,8 @@
 
 use super::{Error, Refusal};
 
-/// The kind of an [`Error`] as a number, for other languages and for logs. No number is ever changed or reused, and
-/// none is zero.
+/// The kind of an [`Error`] as a number, for other languages and for logs. No number is ever
+/// changed or reused, and none is zero.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[repr(i32)]

@@ -3,8 +3,7 @@
 pub(crate) mod code;
 
 use std::any::Any;
-use std::fmt::{Debug, Display};
-use std::hash::Hash;
+use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,8 +19,9 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a call gave no receipt.
 ///
-/// The call that failed changed no state and left no receipt, except after [`Error::OutcomeUnknown`]. Messages name
-/// their cause and escape any text that came from a caller.
+/// The call that failed changed no state and left no receipt, except after
+/// [`Error::OutcomeUnknown`]. Messages name their cause and escape any text that came from a
+/// caller.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -96,8 +96,9 @@ pub enum Error {
     #[error("cannot read a stored value: {0}")]
     Unreadable(String),
 
-    /// A newer release of the application has recorded this id under a later payload version, or has written this row
-    /// with a later version. The operation may well have been accepted, so keep it until that release is back.
+    /// A newer release of the application has recorded this id under a later payload version, or
+    /// has written this row with a later version. The operation may well have been accepted, so
+    /// keep it until that release is back.
     #[error("a newer release of the application has been here: {0}")]
     Newer(String),
 
@@ -134,8 +135,8 @@ pub enum Error {
     #[error("the store is recovering; retry in a moment: {0}")]
     Recovering(Arc<Error>),
 
-    /// The commit failed with this error, and may be on disk all the same, whole.
-    /// Retry under the same id, after reopening the store unless it is [recovering](Self::Recovering).
+    /// The commit failed with this error, and may be on disk all the same, whole. Retry under the
+    /// same id, after reopening the store unless it is [recovering](Self::Recovering).
     #[error("outcome unknown ({}retry under the same id): {cause}", if matches!(**.0, Self::Recovering(_)) { "" } else { "reopen the store and " }, cause = .0)]
     OutcomeUnknown(Arc<Error>),
 
@@ -171,7 +172,8 @@ pub enum Refusal {
     /// A later release wrote the file, in the format with this version.
     #[error("the store has format version {0}, which needs a newer release of Counterfoil")]
     NewerFormat(u32),
-    /// The store has had a [`Migration`](crate::Migration) that this release of the application lacks.
+    /// The store has had a [`Migration`](crate::Migration) that this release of the application
+    /// lacks.
     #[error(
         "the migration to schema version {version} ({migration:?}) needs a newer release of the application"
     )]
@@ -210,7 +212,8 @@ pub enum Refusal {
     Io(Arc<io::Error>),
 }
 
-/// Ids that had a receipt, a tombstone or a claim, and that the store can no longer tell from new ones.
+/// Ids that had a receipt, a tombstone or a claim, and that the store can no longer tell from new
+/// ones.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct UntracedIds {
@@ -274,7 +277,8 @@ impl Error {
     #[must_use]
     pub fn retry(&self) -> Retry {
         match self {
-            // One of the library's own, which a handler has passed on, will come again.
+            // A handler has passed on one of the library's own errors, which a retry would meet
+            // again.
             Self::Application(error)
                 if matches!(
                     error.downcast_ref(),
@@ -352,6 +356,7 @@ impl From<io::Error> for Error {
     }
 }
 
+/// The error's message, followed by those of its sources.
 fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")

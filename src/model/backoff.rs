@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 
+const HOUR: Duration = Duration::from_secs(3600);
+
 /// Waits that double up to a cap, each lengthened at random so that a fleet does not retry in
 /// step. The default starts at 100 ms, with a cap of 30 seconds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,18 +28,18 @@ impl Backoff {
     }
 
     /// The wait after this many failures in a row, or what the other side `asked` for if that is
-    /// longer. It is not believed beyond an hour.
+    /// longer. A request for more than an hour counts as an hour.
     pub(crate) fn wait(self, failures: u32, asked: Option<Duration>) -> Duration {
         // The jitter comes on top of the builder's cap, and can double it.
         let waits =
             ExponentialBuilder::new().with_min_delay(self.first).with_max_delay(self.cap / 2);
         let mut waits = waits.with_jitter().without_max_times().build();
+        // After 32 doublings even a millisecond is past any cap, so there is no need to count
+        // further.
         let own = waits.nth(failures.clamp(1, 32) as usize - 1).unwrap_or(self.cap).min(self.cap);
         own.max(asked.unwrap_or_default().min(HOUR))
     }
 }
-
-const HOUR: Duration = Duration::from_secs(3600);
 
 impl Default for Backoff {
     fn default() -> Self {

@@ -12,10 +12,10 @@ pub(crate) const MAX_NAME_BYTES: usize = 255;
 
 /// Names one intent: a scope and a key, each 1 to 255 bytes and not blank.
 ///
-/// The **scope** is the authenticated tenant, account or device. Never use a credential, which
-/// may be rotated between attempts, or anything read from the request's body. The **key** is
-/// chosen once for an intent and sent again with every retry. Both are bytes: a UUID in upper case is another key
-/// than in lower case.
+/// The **scope** is the authenticated tenant, account or device. Never use a credential, which may
+/// be rotated between attempts, or anything read from the request's body. The **key** is chosen
+/// once for an intent and sent again with every retry. Both are bytes: a UUID in upper case is
+/// another key than in lower case.
 ///
 /// Two ids are equal if their scopes and keys are; a stated issue time does not count.
 #[derive(Clone)]
@@ -97,9 +97,9 @@ impl fmt::Debug for OperationId {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Issue {
     Unknown,
-    /// Beside an opaque key. A retry may change it or leave it out.
+    /// The caller gave the time beside an opaque key. A retry may change it or leave it out.
     Stated(Timestamp),
-    /// Inside the key, where no retry can change it.
+    /// The time is inside the key, where no retry can change it.
     Dated(Timestamp),
 }
 
@@ -130,6 +130,7 @@ fn time_in_key(key: &str) -> Option<Timestamp> {
     let uuid = Uuid::try_parse(key).ok().filter(|_| key.len() == uuid::fmt::Hyphenated::LENGTH)?;
     let dated =
         uuid.get_version() == Some(Version::SortRand) && uuid.get_variant() == Variant::RFC4122;
+    // The top 48 bits of a UUIDv7 are milliseconds since 1970.
     dated.then(|| Timestamp::from_unix_millis((uuid.as_u128() >> 80) as i64))
 }
 

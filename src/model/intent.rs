@@ -18,15 +18,15 @@ pub(crate) struct Intent {
     pub fingerprint: Fingerprint,
     pub resolves: Option<String>,
     pub corrects: Option<String>,
-    /// It is kept for as long as the detail is.
+    /// Present only if refusals are explained. Retention drops it together with the detail.
     pub outline: Option<Outline>,
 }
 
 impl Intent {
     /// The size of its outline and of the detail that goes with it.
     pub fn bytes_with_detail(&self, detail: Option<&Encoded>) -> usize {
-        self.outline.as_ref().map_or(0, |it| it.0.len())
-            + detail.map_or(0, |it| it.as_bytes().len())
+        self.outline.as_ref().map_or(0, |outline| outline.0.len())
+            + detail.map_or(0, |detail| detail.as_bytes().len())
     }
 }
 
@@ -75,7 +75,8 @@ impl fmt::Debug for Outline {
     }
 }
 
-/// One way in which an operation differs from the one that its id was first used for. It never holds a value.
+/// One way in which an operation differs from the one that its id was first used for. It never
+/// holds a value.
 ///
 /// It displays as `kind`, `payload_version`, `resolves`, `corrects`, `payload` or the field's path.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -93,8 +94,8 @@ pub enum Difference {
     /// fields, it says that more differ: at most 16 are named.
     Payload,
     /// A field that has another value, or that only one of the two has. Its path is written as
-    /// `delta`, `lines[2].price` or `tags["a b"]`, with controls escaped. A field of the payload itself that has
-    /// one of the names above is written as `["kind"]`.
+    /// `delta`, `lines[2].price` or `tags["a b"]`, with controls escaped. A field of the payload
+    /// itself that has one of the names above is written as `["kind"]`.
     Field(String),
 }
 
@@ -102,7 +103,7 @@ impl Difference {
     /// Whether a path of this text would read as another sort of difference.
     pub(crate) fn is_own_name(text: &str) -> bool {
         let own = [Self::Kind, Self::PayloadVersion, Self::Resolves, Self::Corrects, Self::Payload];
-        own.iter().any(|it| it.as_str() == text)
+        own.iter().any(|difference| difference.as_str() == text)
     }
 
     fn as_str(&self) -> &str {

@@ -135,8 +135,9 @@ impl Rejection {
     /// The store's own rule for an operation that corrects one that was never seen.
     /// The help is the key that it named.
     pub const NOTHING_TO_CORRECT: &str = "nothing-to-correct";
-    /// The store's own rule for a claim whose outcome was [never found out](crate::Settlement::Expired). Only a listing
-    /// of receipts shows it: to every other call the id is expired.
+    /// The store's own rule for a claim whose outcome was
+    /// [never found out](crate::Settlement::Expired). Only a listing of receipts shows it: to every
+    /// other call the id is expired.
     pub const EXPIRED: &str = "counterfoil.expired";
 
     /// As [`Outcome::rejected`], with help that is encoded already.

@@ -29,6 +29,7 @@ impl Keep {
     /// `window`. Ages count whole milliseconds; [`Duration::MAX`] means for good.
     #[must_use]
     pub fn new(full: Duration, window: Duration) -> Self {
+        // Round as the file does, so that a policy equals itself after it has been stored and read.
         let stored = |age| match millis(age) {
             i64::MAX => Duration::MAX,
             whole => Duration::from_millis(whole.unsigned_abs()),
@@ -174,17 +175,20 @@ impl Policy {
         Self { requires_archive, ..self }
     }
 
-    /// Forgets a dated key only once it is stale by a date that was [vouched for](crate::Store::vouch_for_date),
-    /// and the time that the store has been open since. Then no wrong clock can block a date that is yet to come.
+    /// Forgets a dated key only once it is stale by a date that was
+    /// [vouched for](crate::Store::vouch_for_date), and the time that the store has been open
+    /// since. Then no wrong clock can block a date that is yet to come.
     #[must_use]
     pub fn with_vouched_date_required(self, requires_vouched_date: bool) -> Self {
         Self { requires_vouched_date, ..self }
     }
 
-    /// Lets a claim [expire](crate::Settlement::Expired) once its outcome has been unknown for this long, so that such claims
-    /// do not pile up. One that has reserved state stays.  Default: they stay until they are settled.
+    /// Lets a claim [expire](crate::Settlement::Expired) once its outcome has been unknown for this
+    /// long, so that such claims do not pile up. One that has reserved state stays. Default: they
+    /// stay until they are settled.
     #[must_use]
     pub fn with_unknown_outcomes_expiring_after(self, age: Option<Duration>) -> Self {
+        // `Keep::new` rounds the age to what can be stored.
         let age = age.map(|age| Keep::new(age, age).window).filter(|&age| age != Duration::MAX);
         Self { unknown_outcomes_expire_after: age, ..self }
     }
@@ -205,10 +209,10 @@ impl Policy {
     /// How long a receipt of this kind and outcome is kept.
     #[must_use]
     pub fn keep_for(&self, kind: &str, verdict: Verdict) -> Keep {
-        // Rules are sorted from the least specific to the most.
+        // `None` sorts before `Some`, so the last rule that applies is the most specific one.
         let applies = |(of_kind, of_verdict): &Selector| {
-            of_kind.as_deref().is_none_or(|it| it == kind)
-                && of_verdict.is_none_or(|it| it == verdict)
+            of_kind.as_deref().is_none_or(|wanted| wanted == kind)
+                && of_verdict.is_none_or(|wanted| wanted == verdict)
         };
         self.rules.iter().rfind(|(selector, _)| applies(selector)).map_or(self.keep, |rule| *rule.1)
     }
@@ -284,6 +288,7 @@ impl Policy {
         ages.filter(|&age| age != Duration::MAX).collect()
     }
 
+    /// Whether both policies keep every receipt for the same ages.
     pub(crate) fn keeps_alike(&self, other: &Self) -> bool {
         (self.keep, &self.rules) == (other.keep, &other.rules)
     }
@@ -306,10 +311,11 @@ impl Policy {
         Ok(())
     }
 
-    /// This policy as it may follow `stored`.
+    /// Validates this policy as the replacement for `stored`.
     pub(crate) fn succeeding(mut self, stored: &Self) -> Result<Self> {
         self.validate()?;
-        // The horizon stands in for forgotten keys only while their dates are read.
+        // Dated keys cannot be turned off again. The horizon stands in for forgotten keys only
+        // while their dates are read, so without that their retries would run again.
         self.dated_keys = self.dated_keys.max(stored.dated_keys.min(DatedKeys::On));
         Ok(self)
     }

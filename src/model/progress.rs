@@ -18,6 +18,7 @@ pub struct Progress {
 
 pub(crate) type OnProgress = Arc<dyn Fn(Progress) + Send + Sync>;
 
+/// Counts the records that a long read visits, and reports progress now and then.
 pub(crate) struct Meter {
     report: OnProgress,
     done: AtomicU64,

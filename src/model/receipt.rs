@@ -254,7 +254,6 @@ impl<T> fmt::Debug for ResultType<T> {
 pub struct Reply {
     /// Boxed, since a reply is moved some thirty times on its way to the caller.
     pub(crate) receipt: Box<Receipt>,
-
     pub(crate) epoch: Epoch,
     pub(crate) replay: Option<ReplayAge>,
 }

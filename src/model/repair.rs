@@ -1,8 +1,5 @@
 //! What opening a store had to do, and what a repair has found.
 
-use std::fmt::Debug;
-use std::hash::Hash;
-
 use super::id::OperationId;
 use super::receipt::Epoch;
 use crate::clock::Timestamp;
@@ -19,8 +16,8 @@ pub struct Recovery {
     pub replayed_commits: u64,
     /// The journal ended in an incomplete commit, which was dropped whole.
     ///
-    /// Almost always a power cut tore it, and nobody had been answered. It may instead have been answered and
-    /// damaged later, and its operations then run again when they are retried.
+    /// Almost always a power cut tore it, and nobody had been answered. It may instead have been
+    /// answered and damaged later, and its operations then run again when they are retried.
     pub dropped_last_commit: bool,
     /// The version of the format that the file had, if this open has converted it.
     pub converted_from: Option<u32>,
@@ -64,8 +61,8 @@ pub enum LostIds {
     /// Fail with [`Refusal::LostIds`](crate::Refusal::LostIds).
     #[default]
     Refuse,
-    /// **Gives up the guarantee** for those ids: a retry under an opaque key runs again. A dated key from
-    /// before the loss is expired.
+    /// **Gives up the guarantee** for those ids: a retry under an opaque key runs again. A dated
+    /// key from before the loss is expired.
     Accept,
 }
 

@@ -1,10 +1,17 @@
-//! The figures that a store reports: what it holds, the space that this takes, what sweeps do and how long commits take.
+//! The figures that a store reports: what it holds, the space that this takes, what sweeps do and
+//! how long commits take.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::receipt::{Epoch, Revision};
 use crate::clock::{ClockReport, Timestamp};
+
+/// The upper bounds of the latency buckets, from a fast disk's sync to the worst of a worn SD card.
+const BOUNDS_IN_MICROSECONDS: [u64; 14] = [
+    250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000,
+    2_500_000, 10_000_000,
+];
 
 /// A number of records, and their size.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -27,8 +34,8 @@ impl Usage {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// The version of the file's format. It is older than [`FORMAT_VERSION`](crate::FORMAT_VERSION) only for a
-    /// store that is open read-only.
+    /// The version of the file's format. It is older than [`FORMAT_VERSION`](crate::FORMAT_VERSION)
+    /// only for a store that is open read-only.
     pub format: u32,
     /// The revision.
     pub revision: Revision,
@@ -119,12 +126,6 @@ impl SweepReport {
     }
 }
 
-/// From a quick disk's sync to a worn card's worst.
-const BOUNDS_IN_MICROSECONDS: [u64; 14] = [
-    250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000,
-    2_500_000, 10_000_000,
-];
-
 /// How long some events took.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -151,7 +152,9 @@ impl Latency {
         self.count += 1;
         self.total = self.total.saturating_add(took);
         self.slowest = self.slowest.max(took);
-        let bucket = BOUNDS_IN_MICROSECONDS.partition_point(|&it| Duration::from_micros(it) < took);
+        let bucket =
+            BOUNDS_IN_MICROSECONDS.partition_point(|&bound| Duration::from_micros(bound) < took);
+        // An event that is slower than the last bound is in no bucket, but is in `count`.
         self.in_bucket.get_mut(bucket).into_iter().for_each(|count| *count += 1);
     }
 }

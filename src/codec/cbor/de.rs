@@ -1,5 +1,5 @@
-//! Reads through ciborium, but in either form and as leniently as serde_json: an integer will do for a float, null
-//! for a unit in a buffered value, and raw JSON reads back.
+//! Reads through ciborium, but in either form and as leniently as serde_json: an integer will do
+//! for a float, null for a unit in a buffered value, and raw JSON reads back.
 
 use std::fmt;
 
@@ -11,7 +11,8 @@ use serde::de::{
 
 const RAW_JSON: &str = "$serde_json::private::RawValue";
 
-/// A value, or any of the parties to reading one.
+/// Wraps a value, a deserializer or one of serde's accessors, so that every nested deserializer
+/// reports the chosen form.
 pub(super) struct Adapted<T, const READABLE: bool>(pub T);
 
 impl<'de, T: Deserialize<'de>, const R: bool> Deserialize<'de> for Adapted<T, R> {
@@ -57,6 +58,7 @@ impl<'de, D: Deserializer<'de>, const R: bool> Deserializer<'de> for Adapted<D, 
     }
 
     fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        // Asking for any value lets the visitor take an integer as a float.
         self.deserialize_any(visitor)
     }
 
@@ -80,7 +82,8 @@ impl<'de, D: Deserializer<'de>, const R: bool> Deserializer<'de> for Adapted<D, 
     }
 }
 
-/// A visitor, and whether it has asked for any value and not for one type.
+/// Wraps a visitor. `ANY` is set if it came through `deserialize_any`, as it does when serde
+/// buffers a value.
 struct Visiting<V, const READABLE: bool, const ANY: bool>(V);
 
 macro_rules! scalars {
@@ -117,6 +120,7 @@ impl<'de, V: Visitor<'de>, const R: bool, const ANY: bool> Visitor<'de> for Visi
     }
 
     fn visit_none<E: de::Error>(self) -> Result<V::Value, E> {
+        // CBOR has one null for `None` and `()`. Buffered as a unit, it reads back as either.
         if ANY { self.0.visit_unit() } else { self.0.visit_none() }
     }
 

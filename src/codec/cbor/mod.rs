@@ -1,8 +1,9 @@
 //! The application's values as CBOR.
 //!
-//! Some types, such as addresses and UUIDs, have a **compact** form and a **readable** one. serde asks for the readable one
-//! wherever it buffers: in a flattened field, and in an enum that is untagged or internally tagged. So values are stored in
-//! the readable form, unless only the compact one reads back. Older stores hold either, and a reader tries both.
+//! Some types, such as addresses and UUIDs, have a **compact** form and a **readable** one. serde
+//! asks for the readable one wherever it buffers: in a flattened field, and in an enum that is
+//! untagged or internally tagged. So values are stored in the readable form, unless only the
+//! compact one reads back. Older stores hold either, and a reader tries both.
 
 mod de;
 mod numbers;
@@ -23,7 +24,7 @@ pub(super) enum Form {
     Readable,
 }
 
-/// Also says whether any part of the value has two forms.
+/// Encodes a value in `form`, and also returns whether any part of it has two forms.
 pub(super) fn write(
     value: &(impl Serialize + ?Sized),
     form: Form,
@@ -34,7 +35,7 @@ pub(super) fn write(
     Ok((numbers::unwrapped(&sink.bytes).map_or(sink.bytes, Bytes::from), seen.get()))
 }
 
-/// Reads a value of either form.
+/// Reads a value of either form. If neither reads, the error is the compact form's.
 pub(super) fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     read_as(bytes, Form::Compact).or_else(|error| read_as(bytes, Form::Readable).map_err(|_| error))
 }
@@ -51,8 +52,8 @@ pub(super) fn read_as<T: DeserializeOwned>(bytes: &[u8], form: Form) -> Result<T
         &mut long
     });
     let read = match form {
-        Form::Compact => from_reader(&mut bytes, scratch).map(|it: de::Adapted<T, false>| it.0),
-        Form::Readable => from_reader(&mut bytes, scratch).map(|it: de::Adapted<T, true>| it.0),
+        Form::Compact => from_reader(&mut bytes, scratch).map(|read: de::Adapted<T, false>| read.0),
+        Form::Readable => from_reader(&mut bytes, scratch).map(|read: de::Adapted<T, true>| read.0),
     };
     match read {
         Ok(value) if bytes.is_empty() => Ok(value),

@@ -1,5 +1,5 @@
-//! Takes numbers out of the wrapper that serde_json puts them in, once any crate in the build turns on its
-//! `arbitrary_precision`. A number that nothing else holds exactly stays in it.
+//! Takes numbers out of the wrapper that serde_json puts them in, once any crate in the build turns
+//! on its `arbitrary_precision`. A number that nothing else holds exactly stays in it.
 
 use ciborium::Value;
 
@@ -7,7 +7,10 @@ const WRAPPER: &str = "$serde_json::private::Number";
 
 /// The value with plain numbers, or `None` if there is nothing to unwrap.
 pub(super) fn unwrapped(bytes: &[u8]) -> Option<Vec<u8>> {
-    if !bytes.contains(&b'$') || !bytes.windows(WRAPPER.len()).any(|it| it == WRAPPER.as_bytes()) {
+    // Every value passes through here, so the quick search for one byte comes first.
+    if !bytes.contains(&b'$')
+        || !bytes.windows(WRAPPER.len()).any(|window| window == WRAPPER.as_bytes())
+    {
         return None;
     }
     let (mut rest, mut plain) = (bytes, Vec::new());
@@ -30,6 +33,7 @@ fn unwrap(value: &mut Value) {
     }
 }
 
+/// The integer or float that holds this JSON number without loss, if there is one.
 fn exact(text: &str) -> Option<Value> {
     if !text.contains(['.', 'e', 'E']) && text != "-0" {
         return text
@@ -42,7 +46,7 @@ fn exact(text: &str) -> Option<Value> {
         let mantissa = text.split(['e', 'E']).next().unwrap_or_default();
         mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
     };
-    let float = text.parse::<f64>().ok().filter(|it| it.is_finite())?;
+    let float = text.parse::<f64>().ok().filter(|float| float.is_finite())?;
     let written = digits(text);
     // Formatters differ on the last digit of the shortest form, so it is rounded to the same length.
     let rounded = format!("{float:.*e}", written.len().clamp(1, 17) - 1);
