@@ -55,7 +55,7 @@ impl JetStreamSink {
         }
         let is_plain = |token: &str| {
             !matches!(token, "" | "*" | ">")
-                && !token.contains(|it: char| it.is_whitespace() || it.is_control())
+                && !token.contains(|c: char| c.is_whitespace() || c.is_control())
         };
         if subject.len() > MAX_SUBJECT_BYTES || !subject.split('.').all(is_plain) {
             let rule =
@@ -80,7 +80,7 @@ impl JetStreamSink {
     /// [`Error::Invalid`] if it holds no JWT and seed.
     pub fn credentials(self, text: &str) -> Result<Self> {
         let options =
-            self.options.credentials(text).map_err(|it| Error::invalid("credentials", it))?;
+            self.options.credentials(text).map_err(|error| Error::invalid("credentials", error))?;
         Ok(Self { options, ..self })
     }
 
@@ -113,6 +113,7 @@ impl JetStreamSink {
     }
 
     async fn connect(&self) -> Result<Context, Failure> {
+        // Once connected, the client reconnects by itself for as long as it takes.
         let options = self.options.clone().connection_timeout(self.timeout).max_reconnects(None);
         let client = options.connect(self.server.clone()).await.map_err(Failure::unreachable)?;
         let mut context = jetstream::new(client);
@@ -123,28 +124,32 @@ impl JetStreamSink {
 
 impl AsyncSink for JetStreamSink {
     async fn deliver(&self, effect: &Effect) -> Result<(), Failure> {
+        // A failed first connection leaves the cell empty, so the next attempt connects again.
         let context = self.context.get_or_try_init(|| self.connect()).await?;
-        // The client would hold every attempt in its buffer, and send them all on reconnecting.
+        // Do not publish while disconnected. The client would buffer every attempt, and send them
+        // all when it reconnects.
         if context.client().connection_state() != State::Connected {
             return Err(Failure::unreachable("the connection to the server is down"));
         }
         let message = PublishMessage::build().message_id(effect.id().to_string());
         let message = message.payload(effect.body().to_vec().into());
-        let sent = context.send_publish(self.subject.clone(), message).await.map_err(judge)?;
-        // A replicated stream of server 2.10 notes an id before it stores the message. Until the duplicate window ends, it
-        // then calls every attempt a duplicate of sequence 0, even if it has refused the message or lost it in an election.
-        match sent.await.map_err(judge)?.sequence {
+        let sent = context.send_publish(self.subject.clone(), message).await.map_err(classify)?;
+        // A replicated stream on server 2.10 records an id before it stores the message. Until the
+        // duplicate window ends, it then acknowledges every attempt as a duplicate of sequence 0,
+        // even if it refused the message or lost it in an election. So 0 is not a delivery.
+        match sent.await.map_err(classify)?.sequence {
             0 => Err(Failure::ambiguous("the stream knows the id, but has not stored the message")),
             _ => Ok(()),
         }
     }
 }
 
-fn judge(error: PublishError) -> Failure {
+/// Decides what the relay does about a failed publish.
+fn classify(error: PublishError) -> Failure {
     let from_server = error.source().and_then(|source| source.downcast_ref::<jetstream::Error>());
     let is_too_large = error.kind() == PublishErrorKind::MaxPayloadExceeded
         || from_server
-            .is_some_and(|it| it.error_code() == ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM);
+            .is_some_and(|source| source.error_code() == ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM);
     match error.kind() {
         _ if is_too_large => Failure::refused(error),
         PublishErrorKind::StreamNotFound | PublishErrorKind::BrokenPipe => {

@@ -1,14 +1,14 @@
-//! The relay's own thread: it reads lanes, hands them to carriers, and confirms what arrives.
+//! The relay's own thread. It reads effects from the outbox, hands them to workers, and confirms
+//! those that were delivered.
 
 use std::collections::HashMap;
 use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::carrier::{Carrier, Stretch};
-use super::inbox::{Inbox, Report};
 use super::schedule::Schedule;
 use super::sink::{Failure, FailureKind};
+use super::worker::{Batch, Inbox, Report, Worker};
 use crate::error::{Error, Result, Retry, catch_panic};
 use crate::model::Backoff;
 use crate::raw::outbox::OutboxFeed;
@@ -17,24 +17,26 @@ use crate::records::outbox::effect::{Effect, Order};
 use crate::records::outbox::lanes::LaneCursor;
 use crate::records::repair::unless_damaged;
 
-/// The most that a carrier is given at once.
-const STRETCH_EFFECTS: usize = 64;
-const STRETCH_BYTES: usize = 256 << 10;
-/// Deliveries are confirmed together, once there are this many or the first has waited this long.
-/// A crash before that only has them delivered again.
+/// A batch ends once it has this many effects, or this many bytes of bodies.
+const BATCH_EFFECTS: usize = 64;
+const BATCH_BYTES: usize = 256 << 10;
+/// Deliveries are confirmed in one commit, once there are this many or the first has waited this
+/// long. A crash before that commit only causes them to be delivered again.
 const CONFIRM_EFFECTS: usize = 4096;
 const CONFIRM_AFTER: Duration = Duration::from_millis(50);
 
-/// The wait between calls to a store that is recovering.
-const PATIENCE: Duration = Duration::from_millis(20);
+/// The wait between calls to a store that is recovering or has no room.
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
-/// A pass reads this many lanes between two looks at the inbox.
-const PASS_LANES: usize = 256;
-/// The wait before attempts are saved doubles between these while any effect keeps failing.
+/// A scan of the outbox reads this many lanes at a time, so that it does not delay the workers.
+const SCAN_LANES: usize = 256;
+/// The least and the most that the dispatcher waits before it saves the counts of failed attempts.
+/// The wait doubles while any effect keeps failing, so that a long outage causes few commits.
 const SAVE_AFTER: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(900)];
 
 type OnFailure = Arc<dyn Fn(&Effect, &Failure) + Send + Sync>;
 
+/// What the application has set on its [`Relay`](crate::Relay).
 #[derive(Clone)]
 pub(super) struct Settings {
     pub concurrency: usize,
@@ -44,6 +46,7 @@ pub(super) struct Settings {
     pub max_age: Option<Duration>,
 }
 
+/// The state of a running relay. Its deadlines are durations since `started`.
 pub(super) struct Dispatcher {
     store: Store,
     feed: OutboxFeed,
@@ -51,12 +54,14 @@ pub(super) struct Dispatcher {
     settings: Settings,
     schedule: Schedule,
     started: Instant,
-    /// Where a pass over all lanes goes on, if one is under way.
-    pass: Option<LaneCursor>,
+    /// Where the scan of all lanes continues, if one is in progress.
+    scan: Option<LaneCursor>,
+    /// Effects that were delivered but are still in the outbox.
     unconfirmed: Vec<Effect>,
     confirm_by: Option<Duration>,
-    /// The last unconfirmed effect of each lane, after which it goes on.
-    reached: HashMap<String, Order>,
+    /// The last effect in `unconfirmed` of each lane. Reads of the lane start after it.
+    last_delivered: HashMap<String, Order>,
+    /// How many times the store had recovered when the dispatcher last checked.
     recoveries: u64,
     save_by: Option<Duration>,
     save_after: Duration,
@@ -69,7 +74,7 @@ impl Dispatcher {
         let feed = OutboxFeed::new(&store, move |lanes| woken.wake(lanes))?;
         let (schedule, started) =
             (Schedule::new(settings.backoff, settings.concurrency), Instant::now());
-        let (pass, unconfirmed, confirm_by, reached) = Default::default();
+        let (scan, unconfirmed, confirm_by, last_delivered) = Default::default();
         Ok(Self {
             store,
             feed,
@@ -77,33 +82,36 @@ impl Dispatcher {
             settings,
             schedule,
             started,
-            pass,
+            scan,
             unconfirmed,
             confirm_by,
-            reached,
+            last_delivered,
             recoveries: 0,
             save_by: None,
             save_after: SAVE_AFTER[0],
         })
     }
 
-    /// Runs until it is stopped and its carriers are back, or the store fails.
-    pub fn run(mut self, carriers: &[Carrier]) -> Result<()> {
-        let mut idle: Vec<_> = (0..carriers.len()).collect();
+    /// Runs until the store fails, or until the relay is stopped and every worker has reported.
+    pub fn run(mut self, workers: &[Worker]) -> Result<()> {
+        let mut idle: Vec<_> = (0..workers.len()).collect();
         loop {
-            self.patiently(|| self.feed.check_running())?;
+            self.with_retries(|| self.feed.check_running())?;
+            // A commit that failed may turn out to be durable after a recovery. No wake-up was sent
+            // for its effects, so only a scan can find them.
             let recoveries = self.feed.recoveries();
             if std::mem::replace(&mut self.recoveries, recoveries) != recoveries {
-                self.schedule.ask_for_pass();
+                self.schedule.request_scan();
             }
             let is_stopping = self.inbox.is_stopping();
-            if is_stopping && idle.len() == carriers.len() {
+            // Wait for every worker first, so that the last commit confirms all that was delivered.
+            if is_stopping && idle.len() == workers.len() {
                 return self.confirm().map(|()| self.save_attempts());
             }
-            self.look_for_lanes()?;
-            while let Some(&carrier) = idle.last().filter(|_| !is_stopping) {
-                let Some(stretch) = self.next_stretch(carrier)? else { break };
-                carriers[carrier](stretch);
+            self.advance_scan()?;
+            while let Some(&worker) = idle.last().filter(|_| !is_stopping) {
+                let Some(batch) = self.next_batch(worker)? else { break };
+                workers[worker](batch);
                 idle.pop();
             }
             if self.unconfirmed.len() >= CONFIRM_EFFECTS
@@ -116,43 +124,51 @@ impl Dispatcher {
                 self.save_attempts();
             }
 
+            // Sleep until the earliest deadline. A lane that is due cannot start without an idle
+            // worker, and no work starts while stopping, so counting those would make the loop
+            // spin.
             let lane_due = self.schedule.next_due().filter(|_| !idle.is_empty());
-            let work_due = lane_due.into_iter().chain(self.pass_due()).filter(|_| !is_stopping);
+            let work_due = lane_due.into_iter().chain(self.scan_due()).filter(|_| !is_stopping);
             let due =
                 work_due.chain(self.confirm_by).chain(self.save_by).min().unwrap_or(Duration::MAX);
-            let mail = self.inbox.collect(due.saturating_sub(self.started.elapsed()));
-            if mail.has_overflowed {
-                self.schedule.ask_for_pass();
+            let events = self.inbox.collect(due.saturating_sub(self.started.elapsed()));
+            if events.has_overflowed {
+                self.schedule.request_scan();
             }
-            for lane in mail.lanes {
-                if !self.feed.attempts(|it| it.has(&lane)) {
-                    self.schedule.end_rest(&lane);
+            for lane in events.lanes {
+                // A paused lane with no failed attempt on record has lost the effect that failed,
+                // as when the application drops it. The effects behind it need not wait.
+                if !self.feed.attempts(|attempts| attempts.has(&lane)) {
+                    self.schedule.end_pause(&lane);
                 }
                 self.schedule.wake(&lane);
             }
-            for report in mail.reports {
-                idle.push(report.carrier);
-                self.take_in(report)?;
+            for report in events.reports {
+                idle.push(report.worker);
+                self.handle_report(report)?;
             }
         }
     }
 
-    fn next_stretch(&mut self, carrier: usize) -> Result<Option<Stretch>> {
+    /// Reads a batch from the next lane that is due, or returns `None` if no lane is.
+    fn next_batch(&mut self, worker: usize) -> Result<Option<Batch>> {
         while !self.inbox.is_stopping() {
             let Some(lane) = self.schedule.take(self.started.elapsed()) else { break };
-            let effects = self.past_damage(|| self.read(&lane))?;
+            let effects = self.read_unless_damaged(|| self.read(&lane))?;
+            // The lane is drained, parked or damaged. It leaves the schedule until a commit or a
+            // scan brings it back.
             if effects.is_empty() {
                 self.schedule.finish(&lane);
                 self.forget_attempts(&lane);
                 continue;
             }
             let report = Some(Report {
-                carrier,
+                worker,
                 lane: lane.to_string(),
                 delivered: Vec::new(),
                 failed: None,
             });
-            return Ok(Some(Stretch {
+            return Ok(Some(Batch {
                 inbox: self.inbox.clone(),
                 effects: effects.into_iter(),
                 report,
@@ -161,77 +177,89 @@ impl Dispatcher {
         Ok(None)
     }
 
-    fn pass_due(&self) -> Option<Duration> {
-        match self.pass {
-            Some(_) => self.schedule.has_room_for_pass().then_some(Duration::ZERO),
-            None => self.schedule.pass_due(),
+    /// When to start or continue the scan, or `None` if it is not needed or must wait for room.
+    fn scan_due(&self) -> Option<Duration> {
+        match self.scan {
+            Some(_) => self.schedule.has_room_for_scan().then_some(Duration::ZERO),
+            None => self.schedule.scan_due(),
         }
     }
 
-    /// Goes on for a while with the pass over all lanes, if one is due.
-    fn look_for_lanes(&mut self) -> Result<()> {
+    /// Advances the scan of all lanes by one step, if it is due. The scan finds lanes that no
+    /// wake-up has named, such as those left from before the relay started.
+    fn advance_scan(&mut self) -> Result<()> {
         let now = self.started.elapsed();
-        for _ in 0..PASS_LANES {
-            if self.pass_due().is_none_or(|due| now < due) {
+        for _ in 0..SCAN_LANES {
+            if self.scan_due().is_none_or(|due| now < due) {
                 break;
             }
-            let mut from = self.pass.take().unwrap_or_else(|| {
-                self.schedule.begin_pass(now);
+            let mut from = self.scan.take().unwrap_or_else(|| {
+                self.schedule.begin_scan(now);
                 LaneCursor::default()
             });
-            if let Some((lane, is_parked)) = self.past_damage(|| self.feed.next_lane(&mut from))? {
+            // The cursor is put back only if it found a lane, so the end of the outbox ends the
+            // scan.
+            if let Some((lane, is_parked)) =
+                self.read_unless_damaged(|| self.feed.next_lane(&mut from))?
+            {
                 self.schedule.find(&lane, is_parked);
-                self.pass = Some(from);
+                self.scan = Some(from);
             }
         }
         Ok(())
     }
 
-    /// The lane's next effects, up to a parked one.
+    /// Reads the lane's next undelivered effects, and stops before a parked one.
     fn read(&self, lane: &str) -> Result<Vec<Effect>> {
         let (mut effects, mut bytes) = (Vec::new(), 0);
-        self.feed.read_lane(lane, self.reached.get(lane).copied(), |effect| {
+        self.feed.read_lane(lane, self.last_delivered.get(lane).copied(), |effect| {
             if effect.parked.is_some() {
                 return false;
             }
             bytes += effect.body.len();
             effects.push(effect);
-            effects.len() < STRETCH_EFFECTS && bytes < STRETCH_BYTES
+            effects.len() < BATCH_EFFECTS && bytes < BATCH_BYTES
         })?;
-        Ok(self
-            .feed
-            .attempts(|attempts| effects.into_iter().map(|it| attempts.annotate(it)).collect()))
+        Ok(self.feed.attempts(|attempts| {
+            effects.into_iter().map(|effect| attempts.annotate(effect)).collect()
+        }))
     }
 
-    fn take_in(&mut self, Report { lane, delivered, failed, .. }: Report) -> Result<()> {
+    /// Records how a worker's batch ended, and parks the effect that failed if it is time to.
+    fn handle_report(&mut self, Report { lane, delivered, failed, .. }: Report) -> Result<()> {
         let now = self.started.elapsed();
         if let Some(last) = delivered.last() {
             self.schedule.note_delivery(&lane);
             self.forget_attempts(&lane);
-            self.reached.insert(lane.clone(), last.order);
+            self.last_delivered.insert(lane.clone(), last.order);
             self.confirm_by.get_or_insert(now + CONFIRM_AFTER);
+            // Confirming does not need the bodies, so free them while the effects wait.
             self.unconfirmed
-                .extend(delivered.into_iter().map(|it| Effect { body: Vec::new(), ..it }));
+                .extend(delivered.into_iter().map(|effect| Effect { body: Vec::new(), ..effect }));
         }
         let Some((mut effect, failure)) = failed else {
+            // The lane may hold more than this batch, and wake-ups were ignored while it was in
+            // flight. Queue it again; the next read shows whether it is empty.
             self.schedule.finish(&lane);
             self.schedule.wake(&lane);
             return Ok(());
         };
-        self.feed.attempts(|it| it.note_failure(&mut effect, &failure.reason));
+        self.feed.attempts(|attempts| attempts.note_failure(&mut effect, &failure.reason));
         self.save_by.get_or_insert(now + self.save_after);
         let reason = match self.schedule.fail(&lane, &failure, now) {
             true => Some(failure.reason.clone()),
             false => self.limit_passed(&effect, &failure)?,
         };
         if let Some(reason) = reason {
-            self.schedule.end_rest(&lane);
-            // First, so that a parked effect is always the first of its lane.
+            self.schedule.end_pause(&lane);
+            // Confirm the earlier effects before parking this one. A parked effect must be the
+            // first of its lane, even after a crash between the two commits.
             self.confirm()?;
-            self.patiently(|| self.store.park_effect(&effect, &reason))?;
+            self.with_retries(|| self.store.park_effect(&effect, &reason))?;
             self.forget_attempts(&lane);
             effect.parked = Some(reason);
         }
+        // A panic in the application's callback must not end the relay.
         let _contained = catch_panic(|| {
             self.settings.on_failure.iter().for_each(|tell| tell(&effect, &failure));
             Ok(())
@@ -242,40 +270,50 @@ impl Dispatcher {
     /// The reason to park an effect that is past a limit on attempts or age.
     fn limit_passed(&self, effect: &Effect, failure: &Failure) -> Result<Option<String>> {
         let Settings { max_attempts, max_age, .. } = self.settings;
-        let age = max_age.map(|_| self.past_damage(|| self.feed.age(effect))).transpose()?;
+        let age =
+            max_age.map(|_| self.read_unless_damaged(|| self.feed.age(effect))).transpose()?;
         let is_past = max_attempts.is_some_and(|max| effect.attempts() >= max) || age > max_age;
         let reason =
             || format!("given up after {} attempts: {}", effect.attempts(), failure.reason);
+        // An unreachable receiver says nothing about this effect, so it never causes parking.
         Ok((is_past && failure.kind != FailureKind::Unreachable).then(reason))
     }
 
+    /// Clears a lane's failed attempts, and schedules a save if there were any.
     fn forget_attempts(&mut self, lane: &str) {
-        if self.feed.attempts(|it| it.forget(lane)) {
+        if self.feed.attempts(|attempts| attempts.forget(lane)) {
             self.save_by.get_or_insert(self.started.elapsed() + self.save_after);
         }
     }
 
     fn save_attempts(&mut self) {
+        // The error is ignored: delivery does not depend on the saved counts, and must go on when
+        // the store is full.
         let _only_for_show = self.feed.save_attempts(&self.store);
         let [least, most] = SAVE_AFTER;
-        let is_failing = self.feed.attempts(|it| !it.is_empty());
+        let is_failing = self.feed.attempts(|attempts| !attempts.is_empty());
         (self.save_by, self.save_after) =
             (None, if is_failing { most.min(self.save_after * 2) } else { least });
     }
 
+    /// Removes the delivered effects from the outbox in one commit.
     fn confirm(&mut self) -> Result<()> {
         self.confirm_by = None;
-        self.reached.clear();
+        // After this commit each lane starts at its first undelivered effect. If it fails, the
+        // relay ends, so the positions are not needed in either case.
+        self.last_delivered.clear();
         if self.unconfirmed.is_empty() {
             return Ok(());
         }
         let delivered = take(&mut self.unconfirmed);
-        self.patiently(|| self.store.confirm_effects(&delivered))
+        self.with_retries(|| self.store.confirm_effects(&delivered))
     }
 
-    /// Repeats a call while the store recovers or has no room, until the relay is stopped.
-    fn patiently<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+    /// Repeats a call while the store is recovering or has no room. It gives up on any other error,
+    /// and does not wait once the relay is stopping.
+    fn with_retries<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
         loop {
+            // Read the count before the call, so that a recovery during the call is noticed.
             let (recoveries, failure) = match (self.feed.recoveries(), call()) {
                 (recoveries, Err(error)) => (recoveries, error),
                 (_, done) => return done,
@@ -283,25 +321,32 @@ impl Dispatcher {
             if matches!(failure, Error::Damaged(_)) {
                 self.feed.note_damage();
             }
+            // Recovery runs on a thread that takes the write lock. The application may be idle, so
+            // the relay takes the lock itself.
             self.store.recover_if_due()?;
-            let will_pass = failure.retry() == Retry::Later
+            let is_transient = failure.retry() == Retry::Later
                 || matches!(self.feed.check_running(), Err(Error::Recovering(_)));
             match self.feed.recoveries() > recoveries {
-                true if !will_pass => {}
-                _ if will_pass && !self.inbox.is_stopping() => std::thread::sleep(PATIENCE),
+                // A recovery has finished since the call began, so try again at once.
+                true if !is_transient => {}
+                _ if is_transient && !self.inbox.is_stopping() => {
+                    std::thread::sleep(RETRY_INTERVAL)
+                }
                 _ => return Err(failure),
             }
         }
     }
 
-    /// What cannot be repaired yet is left for the pass that follows the repair.
-    fn past_damage<T: Default>(&self, read: impl FnMut() -> Result<T>) -> Result<T> {
-        Ok(unless_damaged(self.patiently(read))?.unwrap_or_default())
+    /// Reads with retries, and treats damage that cannot be repaired yet as an empty result. The
+    /// scan that follows the repair finds what was skipped.
+    fn read_unless_damaged<T: Default>(&self, read: impl FnMut() -> Result<T>) -> Result<T> {
+        Ok(unless_damaged(self.with_retries(read))?.unwrap_or_default())
     }
 }
 
 impl Drop for Dispatcher {
     fn drop(&mut self) {
+        // If the dispatcher ends with an error, this stops workers that are still in a batch.
         self.inbox.stop();
     }
 }

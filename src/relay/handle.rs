@@ -8,10 +8,9 @@ use std::{fmt, thread};
 
 use futures_util::future::{Either, join_all, select};
 
-use super::carrier::{Carrier, Stretch, carry_each};
 use super::dispatcher::{Dispatcher, Settings};
-use super::inbox::Inbox;
 use super::sink::{AsyncSink, Failure, Sink};
+use super::worker::{Batch, Inbox, Worker, deliver_batches};
 use crate::api::Store;
 use crate::error::{Error, Result};
 use crate::model::Backoff;
@@ -97,24 +96,28 @@ impl Relay {
     ///
     /// [`Error::Invalid`] if the store has a relay running; [`Error::ReadOnly`]; [`Error::Io`].
     pub fn spawn(self, sink: impl Sink) -> Result<RunningRelay> {
+        // Subscribe on the caller's thread, so that a second relay is refused by this call.
         let dispatcher = Dispatcher::new(self.store, self.settings.clone())?;
         let inbox = dispatcher.inbox.clone();
         let thread = named_thread().spawn(move || {
+            // The workers borrow the sink. They end when their senders are dropped, after the
+            // dispatcher returns, and the scope waits for them.
             thread::scope(|scope| {
-                let start_carrier = |_| {
-                    let ((sender, stretches), sink) = (mpsc::channel::<Stretch>(), &sink);
-                    let carry = move || stretches.iter().for_each(|it| it.carry_blocking(sink));
-                    named_thread().spawn_scoped(scope, carry)?;
-                    Ok(Box::new(move |stretch| drop(sender.send(stretch))) as Carrier)
+                let start_worker = |_| {
+                    let ((sender, batches), sink) = (mpsc::channel::<Batch>(), &sink);
+                    let deliver =
+                        move || batches.iter().for_each(|batch| batch.deliver_blocking(sink));
+                    named_thread().spawn_scoped(scope, deliver)?;
+                    Ok(Box::new(move |batch| drop(sender.send(batch))) as Worker)
                 };
                 dispatcher.run(
                     &(0..self.settings.concurrency)
-                        .map(start_carrier)
+                        .map(start_worker)
                         .collect::<Result<Vec<_>>>()?,
                 )
             })
         })?;
-        Ok(RunningRelay { _stop: StopOnDrop(inbox), thread: Joined(Some(thread)) })
+        Ok(RunningRelay { _stop: StopOnDrop(inbox), thread: JoinOnDrop(Some(thread)) })
     }
 
     /// Delivers on the caller's runtime until `shutdown` is ready, and then waits for the effects
@@ -126,24 +129,26 @@ impl Relay {
     /// As [`spawn`](Self::spawn) and [`RunningRelay::stop`].
     pub async fn run(self, sink: impl AsyncSink, shutdown: impl Future<Output = ()>) -> Result<()> {
         let dispatcher = Dispatcher::new(self.store, self.settings.clone())?;
+        // Dropping this future stops the dispatcher's thread too.
         let stop = StopOnDrop(dispatcher.inbox.clone());
-        let (carriers, carrying): (Vec<_>, Vec<_>) = (0..self.settings.concurrency)
+        let (workers, working): (Vec<_>, Vec<_>) = (0..self.settings.concurrency)
             .map(|_| {
-                let (sender, stretches) = futures_channel::mpsc::unbounded::<Stretch>();
-                let carrier: Carrier =
-                    Box::new(move |stretch| drop(sender.unbounded_send(stretch)));
-                (carrier, carry_each(stretches, &sink))
+                let (sender, batches) = futures_channel::mpsc::unbounded::<Batch>();
+                let worker: Worker = Box::new(move |batch| drop(sender.unbounded_send(batch)));
+                (worker, deliver_batches(batches, &sink))
             })
             .unzip();
         let (report, ended) = futures_channel::oneshot::channel();
-        named_thread().spawn(move || report.send(dispatcher.run(&carriers)))?;
+        // The dispatcher blocks on commits, so it stays off the caller's runtime.
+        named_thread().spawn(move || report.send(dispatcher.run(&workers)))?;
 
-        // The carriers end when the dispatcher does.
-        if let Either::Right(((), carrying)) = select(join_all(carrying), pin!(shutdown)).await {
+        // The workers end when the dispatcher does. After a shutdown they must still be polled,
+        // since the dispatcher waits for their reports.
+        if let Either::Right(((), working)) = select(join_all(working), pin!(shutdown)).await {
             drop(stop);
-            carrying.await;
+            working.await;
         }
-        ended.await.unwrap_or_else(|_| Err(lost()))
+        ended.await.unwrap_or_else(|_| Err(thread_panicked()))
     }
 }
 
@@ -159,9 +164,9 @@ impl fmt::Debug for Relay {
 /// A relay on its own threads. Dropping it stops it, as [`stop`](Self::stop) does.
 #[must_use = "dropping it stops the relay"]
 pub struct RunningRelay {
-    // In this order, so that it is told to stop before it is waited for.
+    // Fields drop in order, so the thread is told to stop before it is joined.
     _stop: StopOnDrop,
-    thread: Joined,
+    thread: JoinOnDrop,
 }
 
 impl RunningRelay {
@@ -190,6 +195,7 @@ impl fmt::Debug for RunningRelay {
     }
 }
 
+/// Tells the dispatcher to stop when it is dropped.
 struct StopOnDrop(Arc<Inbox>);
 
 impl Drop for StopOnDrop {
@@ -198,15 +204,18 @@ impl Drop for StopOnDrop {
     }
 }
 
-struct Joined(Option<JoinHandle<Result<()>>>);
+/// Joins the relay's thread when it is dropped.
+struct JoinOnDrop(Option<JoinHandle<Result<()>>>);
 
-impl Joined {
+impl JoinOnDrop {
     fn join(&mut self) -> Result<()> {
-        self.0.take().map_or(Ok(()), |thread| thread.join().unwrap_or_else(|_| Err(lost())))
+        self.0
+            .take()
+            .map_or(Ok(()), |thread| thread.join().unwrap_or_else(|_| Err(thread_panicked())))
     }
 }
 
-impl Drop for Joined {
+impl Drop for JoinOnDrop {
     fn drop(&mut self) {
         let _nobody_to_tell = self.join();
     }
@@ -216,6 +225,7 @@ fn named_thread() -> thread::Builder {
     thread::Builder::new().name("counterfoil-relay".into())
 }
 
-fn lost() -> Error {
+/// The error for a relay thread that ended without a result, which means that it panicked.
+fn thread_panicked() -> Error {
     Error::Panicked("the relay's thread ended".into())
 }

@@ -1,16 +1,14 @@
 //! Delivers the outbox.
 //!
 //! One thread, the `dispatcher`, does all the reading, committing and waiting. It asks `schedule`
-//! which lane is next, and hands a stretch of that lane to a `carrier`, which is a thread or a
-//! future that calls the `sink`.
+//! which lane is next, and hands a batch of that lane's effects to a `worker`, which is a thread or
+//! a future that calls the `sink`. The schedule uses `health` to tell an outage from a bad message.
 
-mod carrier;
 mod dispatcher;
-mod evidence;
-mod gate;
 pub(crate) mod handle;
-mod inbox;
+mod health;
 pub(crate) mod schedule;
 #[cfg(test)]
 mod simulation;
 pub(crate) mod sink;
+mod worker;

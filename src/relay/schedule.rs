@@ -1,119 +1,132 @@
-//! Which lane is next, and which have to wait. It does no I/O and reads no clock, and its memory
-//! is bounded however many lanes there are.
+//! Decides which lane is delivered next, and which must wait. It does no I/O and reads no clock,
+//! and its memory is bounded however many lanes there are.
 //!
-//! Lanes wait in classes, by what is known of them. The classes take turns, and each has a [`Gate`] that its own
-//! failures close and any delivery opens. So bad lanes slow only each other, and a receiver that is down slows all.
+//! Lanes are queued in classes, by their recent results, and the classes take turns. Each class has
+//! a [`Throttle`] that its own failures tighten and any delivery resets. So bad lanes slow only
+//! each other, while a receiver that is down slows them all.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::evidence::{Case, Evidence};
-use super::gate::Gate;
+use super::health::{DeliveryHistory, FailureHistory, Throttle};
 use super::sink::{Failure, FailureKind};
 use crate::model::Backoff;
 
-/// A class leaves lanes beyond this for a pass over the outbox to find.
+/// The most new lanes that a class queues. A scan of the outbox finds the others later.
 pub(super) const MAX_READY: usize = 4096;
-/// Failing lanes beyond this are left for a later pass.
+/// The memory for lanes that have failed. Those that do not fit are left for a later scan.
 const MAX_FAILING_BYTES: usize = 4 << 20;
-/// About what a lane takes beside its name.
+/// Roughly the memory that a lane takes, apart from its name.
 const LANE_BYTES: usize = 192;
-/// A pass is followed by a rest of this for each lane that it read in vain, so that it takes a small share of the time.
-const REST_PER_LANE: Duration = Duration::from_micros(100);
-/// Lanes that have failed this often or more take equal turns, or one that sat out a long outage would wait for all later ones.
+/// The next scan is delayed by this for each lane that the last one read and could not use. That
+/// keeps scanning to a small share of the time when many lanes are parked.
+const SCAN_PAUSE_PER_LANE: Duration = Duration::from_micros(100);
+/// Lanes that have failed this often or more rank equally. Otherwise a lane that had failed
+/// throughout a long outage would wait behind every lane that started to fail later.
 const RANKED_FAILURES: u32 = 3;
 
+/// What the schedule knows of a lane, which decides the queue that the lane waits in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Class {
-    /// It has delivered lately.
+    /// It delivered recently.
     Trusted,
     /// A commit has added to it.
     Woken,
-    /// A pass has found it.
+    /// A scan of the outbox found it.
     Found,
-    /// It has failed, but was trusted, and no other has done better since.
+    /// It failed ambiguously, but delivered recently, and no other lane has delivered between its
+    /// failures. This looks like an outage.
     Stalled,
-    /// It has failed otherwise.
+    /// It failed ambiguously, and is not trusted. Its effect may be at fault.
     Suspect,
-    /// The receiver has put off its effect.
-    PutOff,
+    /// The sink said to try its effect later.
+    Deferred,
 }
 
 impl Class {
     const ALL: [Self; 6] =
-        [Self::Trusted, Self::Woken, Self::Found, Self::Stalled, Self::Suspect, Self::PutOff];
+        [Self::Trusted, Self::Woken, Self::Found, Self::Stalled, Self::Suspect, Self::Deferred];
 
     fn has_failed(self) -> bool {
-        matches!(self, Self::Stalled | Self::Suspect | Self::PutOff)
+        matches!(self, Self::Stalled | Self::Suspect | Self::Deferred)
     }
 }
 
+/// The lanes of one class that are ready to be delivered.
 #[derive(Default)]
 struct Queue {
-    /// Those that have failed least come first, and then the oldest.
+    /// Ordered by number of failures and then by serial number, so the oldest of those that have
+    /// failed least comes first.
     ready: BTreeSet<(u32, u64, Arc<str>)>,
-    carried: usize,
-    gate: Gate,
-    /// After a failure the other end is tried, since bad lanes often come in a row.
+    /// How many lanes of this class are with a worker.
+    in_flight: usize,
+    throttle: Throttle,
+    /// Whether to take from the back. It flips at each failure, since bad lanes often come in a
+    /// row.
     takes_newest: bool,
 }
 
+/// A lane that is ready, in flight or paused.
 struct Lane {
     class: Class,
     failures: u32,
-    case: Case,
-    rests_until: Option<Duration>,
+    failure_history: FailureHistory,
+    paused_until: Option<Duration>,
 }
 
-/// Times are since the relay started.
+/// The state of all lanes that the relay has in memory. Times are durations since the relay
+/// started.
 #[derive(Default)]
 pub(crate) struct Schedule {
     backoff: Backoff,
-    carriers: usize,
-    /// The lanes that are ready, being carried or resting.
+    workers: usize,
+    /// The lanes that are ready, in flight or paused.
     lanes: HashMap<Arc<str>, Lane>,
     queues: [Queue; Class::ALL.len()],
+    /// The index of the class that was served last.
     turn: usize,
     serials: u64,
-    resting: BTreeSet<(Duration, Arc<str>)>,
+    /// The lanes that are backing off, by the time at which they are ready again.
+    paused: BTreeSet<(Duration, Arc<str>)>,
     failing_bytes: usize,
-    evidence: Evidence,
-    /// Closed while the receiver is unreachable.
-    reach: Gate,
-    /// The outbox has more than is known here, which is to be looked for then.
-    next_pass: Option<Duration>,
-    pass_rests_until: Duration,
+    history: DeliveryHistory,
+    /// Holds back every class while the receiver is unreachable.
+    unreachable: Throttle,
+    /// When to scan the outbox, if it may have lanes that are not in `lanes`.
+    next_scan: Option<Duration>,
+    scan_paused_until: Duration,
 }
 
 impl Schedule {
-    pub fn new(backoff: Backoff, carriers: usize) -> Self {
-        Self { backoff, carriers, next_pass: Some(Duration::ZERO), ..Self::default() }
+    pub fn new(backoff: Backoff, workers: usize) -> Self {
+        // Start with a scan, to find the effects that were committed before the relay started.
+        Self { backoff, workers, next_scan: Some(Duration::ZERO), ..Self::default() }
     }
 
     /// Says that the outbox may have lanes that are not known here.
-    pub fn ask_for_pass(&mut self) {
-        self.next_pass = Some(Duration::ZERO);
+    pub fn request_scan(&mut self) {
+        self.next_scan = Some(Duration::ZERO);
     }
 
-    /// When the next pass over the outbox is to begin, once all that the last one found have been tried.
-    pub fn pass_due(&self) -> Option<Duration> {
-        let due = self.next_pass.filter(|_| self.queues[Class::Found as usize].ready.is_empty());
-        due.map(|due| due.max(self.pass_rests_until))
+    /// When the next scan should begin. None begins until every lane from the last has been tried.
+    pub fn scan_due(&self) -> Option<Duration> {
+        let due = self.next_scan.filter(|_| self.queues[Class::Found as usize].ready.is_empty());
+        due.map(|due| due.max(self.scan_paused_until))
     }
 
-    pub fn begin_pass(&mut self, now: Duration) {
-        (self.next_pass, self.pass_rests_until) = (None, now);
+    pub fn begin_scan(&mut self, now: Duration) {
+        (self.next_scan, self.scan_paused_until) = (None, now);
     }
 
-    pub fn has_room_for_pass(&self) -> bool {
+    pub fn has_room_for_scan(&self) -> bool {
         self.has_room(Class::Found)
     }
 
-    /// Takes a lane that the pass has come to.
+    /// Queues a lane that the scan has found, unless it is parked or already known.
     pub fn find(&mut self, lane: &str, is_parked: bool) {
         if is_parked || self.lanes.contains_key(lane) {
-            self.pass_rests_until += REST_PER_LANE;
+            self.scan_paused_until += SCAN_PAUSE_PER_LANE;
         } else {
             self.offer(lane, Class::Found);
         }
@@ -126,19 +139,21 @@ impl Schedule {
         }
     }
 
-    /// Ends a lane's rest, since the effect that failed is gone.
-    pub fn end_rest(&mut self, lane: &str) {
-        if let Some(until) = self.lanes.get(lane).and_then(|it| it.rests_until) {
-            self.resting.remove(&(until, lane.into()));
+    /// Forgets a paused lane, because the effect that failed has been dropped or is being parked.
+    pub fn end_pause(&mut self, lane: &str) {
+        if let Some(until) = self.lanes.get(lane).and_then(|it| it.paused_until) {
+            self.paused.remove(&(until, lane.into()));
             self.forget(lane);
         }
     }
 
-    /// The next lane to carry. The caller then calls [`finish`](Self::finish) or [`fail`](Self::fail).
+    /// The next lane to deliver. The caller must give it back with [`finish`](Self::finish) or
+    /// [`fail`](Self::fail).
     pub fn take(&mut self, now: Duration) -> Option<Arc<str>> {
-        while self.resting.first().is_some_and(|(until, _)| *until <= now) {
-            self.resting.pop_first().into_iter().for_each(|(_, lane)| self.enqueue(lane));
+        while self.paused.first().is_some_and(|(until, _)| *until <= now) {
+            self.paused.pop_first().into_iter().for_each(|(_, lane)| self.enqueue(lane));
         }
+        // Round robin, starting after the class that was served last.
         let turns = (1..=Class::ALL.len()).map(|step| (self.turn + step) % Class::ALL.len());
         self.turn = turns
             .into_iter()
@@ -146,79 +161,90 @@ impl Schedule {
         let queue = &mut self.queues[self.turn];
         let next =
             if queue.takes_newest { queue.ready.pop_last() } else { queue.ready.pop_first() };
-        queue.carried += 1;
+        queue.in_flight += 1;
         next.map(|(_, _, lane)| lane)
     }
 
-    /// When a lane that cannot be taken now may be due, unless that rests on one being carried.
+    /// The earliest time at which [`take`](Self::take) may return a lane, or `None` if that depends
+    /// on a lane in flight or there are no lanes.
     pub fn next_due(&self) -> Option<Duration> {
         let opening = Class::ALL.into_iter().filter_map(|class| self.opens_at(class));
-        opening.chain(self.resting.first().map(|(until, _)| *until)).min()
+        opening.chain(self.paused.first().map(|(until, _)| *until)).min()
     }
 
     /// The receiver has taken effects of this lane, so earlier failures no longer count.
     pub fn note_delivery(&mut self, name: &str) {
         let Some(lane) = self.lanes.get_mut(name) else { return };
         lane.failures = 0;
-        self.evidence.note_delivery(name, std::mem::take(&mut lane.case));
-        self.reach = Gate::default();
+        self.history.note_delivery(name, std::mem::take(&mut lane.failure_history));
+        // One delivery shows that the receiver is up, so every class returns to full speed.
+        self.unreachable = Throttle::default();
         for queue in &mut self.queues {
-            (queue.gate, queue.takes_newest) = (Gate::default(), false);
+            (queue.throttle, queue.takes_newest) = (Throttle::default(), false);
         }
     }
 
-    /// Takes back a lane that was carried without a failure.
+    /// Takes back a lane whose batch ended without a failure.
     pub fn finish(&mut self, name: &str) {
         if let Some(lane) = self.forget(name) {
-            self.queues[lane.class as usize].carried -= 1;
+            self.queues[lane.class as usize].in_flight -= 1;
         }
     }
 
-    /// Takes back a lane whose effect has failed, and says whether that is to be parked.
+    /// Takes back a lane whose effect has failed, and returns whether to park the effect.
     pub fn fail(&mut self, name: &str, failure: &Failure, now: Duration) -> bool {
         let Some(mut lane) = self.forget(name) else { return false };
         let (queue, asked) = (&mut self.queues[lane.class as usize], failure.retry_after);
-        queue.carried -= 1;
+        queue.in_flight -= 1;
         if failure.kind == FailureKind::Unreachable {
-            self.reach.back_off(self.backoff, asked, now);
-            self.rest(name, lane, now, now);
+            // The lane is not at fault, so it keeps its class and its count of failures, and waits
+            // only for the throttle that all lanes share.
+            self.unreachable.back_off(self.backoff, asked, now);
+            self.pause(name, lane, now, now);
             return false;
         }
-        self.reach = Gate::default();
+        // Any other kind of failure means that the receiver can be reached.
+        self.unreachable = Throttle::default();
         lane.failures = lane.failures.saturating_add(1);
         lane.class = match failure.kind {
             FailureKind::Refused => return true,
             FailureKind::Ambiguous => {
+                // `queue` and `lane.class` are still those that the lane came from. Lanes that are
+                // known to fail back off exponentially. The others slow down gently, since a
+                // healthy lane may be queued behind many bad ones.
                 if lane.class.has_failed() {
-                    queue.gate.back_off_among(queue.ready.len(), self.backoff, now);
+                    queue.throttle.back_off_among(queue.ready.len(), self.backoff, now);
                 } else {
-                    queue.gate.slow_down(self.backoff, asked.is_some(), now);
+                    queue.throttle.slow_down(self.backoff, asked.is_some(), now);
                     queue.takes_newest ^= true;
                 }
-                self.evidence.note_failure(name, &mut lane.case, failure.may_be_refusal);
-                if self.evidence.trusts(name) { Class::Stalled } else { Class::Suspect }
+                self.history.note_failure(name, &mut lane.failure_history, failure.may_be_refusal);
+                if self.history.trusts(name) { Class::Stalled } else { Class::Suspect }
             }
-            FailureKind::Later | FailureKind::Unreachable => Class::PutOff,
+            FailureKind::Later | FailureKind::Unreachable => Class::Deferred,
         };
-        if failure.may_be_refusal && lane.case.is_proven() {
+        if failure.may_be_refusal && lane.failure_history.is_refused() {
             return true;
         }
         let until = now + self.backoff.wait(lane.failures, asked);
-        self.rest(name, lane, until, now);
+        self.pause(name, lane, until, now);
         false
     }
 
-    fn rest(&mut self, name: &str, lane: Lane, until: Duration, now: Duration) {
+    /// Keeps a lane out of its queue until `until`.
+    fn pause(&mut self, name: &str, lane: Lane, until: Duration, now: Duration) {
         if lane.class.has_failed() {
             if self.failing_bytes >= MAX_FAILING_BYTES {
-                self.next_pass.get_or_insert(until.max(now + self.backoff.cap()));
+                // The lane is dropped from memory, and its effects stay in the outbox. A scan finds
+                // it again as a new lane, so delay that scan by at least the longest backoff.
+                self.next_scan.get_or_insert(until.max(now + self.backoff.cap()));
                 return;
             }
             self.failing_bytes += LANE_BYTES + name.len();
         }
         let name = Arc::<str>::from(name);
-        self.resting.insert((until, name.clone()));
-        self.lanes.insert(name, Lane { rests_until: Some(until), ..lane });
+        self.paused.insert((until, name.clone()));
+        self.lanes.insert(name, Lane { paused_until: Some(until), ..lane });
     }
 
     fn forget(&mut self, name: &str) -> Option<Lane> {
@@ -231,21 +257,27 @@ impl Schedule {
         self.queues[class as usize].ready.len() < MAX_READY
     }
 
+    /// Queues a lane that is not in memory: as trusted if it can be, and else in class `otherwise`.
     fn offer(&mut self, name: &str, otherwise: Class) {
-        let is_trusted = self.evidence.trusts(name) && self.has_room(Class::Trusted);
+        let is_trusted = self.history.trusts(name) && self.has_room(Class::Trusted);
         let class = if is_trusted { Class::Trusted } else { otherwise };
         if !self.has_room(class) {
-            return self.ask_for_pass();
+            return self.request_scan();
         }
         let name = Arc::<str>::from(name);
-        let lane = Lane { class, failures: 0, case: Case::default(), rests_until: None };
+        let lane = Lane {
+            class,
+            failures: 0,
+            failure_history: FailureHistory::default(),
+            paused_until: None,
+        };
         self.lanes.insert(name.clone(), lane);
         self.enqueue(name);
     }
 
     fn enqueue(&mut self, name: Arc<str>) {
         let Some(lane) = self.lanes.get_mut(&name) else { return };
-        (lane.rests_until, self.serials) = (None, self.serials + 1);
+        (lane.paused_until, self.serials) = (None, self.serials + 1);
         self.queues[lane.class as usize].ready.insert((
             lane.failures.min(RANKED_FAILURES),
             self.serials,
@@ -253,23 +285,29 @@ impl Schedule {
         ));
     }
 
+    /// When a lane of this class may start, or `None` if it has none or must wait for one in
+    /// flight.
     fn opens_at(&self, class: Class) -> Option<Duration> {
-        let carried = |counts: fn(Class) -> bool| -> usize {
-            let classes = Class::ALL.into_iter().filter(|&it| counts(it));
-            classes.map(|it| self.queues[it as usize].carried).sum()
+        let in_flight = |counts: fn(Class) -> bool| -> usize {
+            let classes = Class::ALL.into_iter().filter(|&class| counts(class));
+            classes.map(|class| self.queues[class as usize].in_flight).sum()
         };
-        // A bad lane may hold its carrier until the sink gives up, so some are kept for better ones.
-        let has_carrier = match class {
+        // A bad lane may hold its worker until the sink times out. So while any lane is failing,
+        // the failing lanes get at most half of the workers, and one worker is kept for trusted
+        // lanes.
+        let has_worker = match class {
             Class::Trusted => true,
             _ if self.failing_bytes == 0 => true,
-            _ if class.has_failed() && carried(Class::has_failed) >= self.carriers.div_ceil(2) => {
+            _ if class.has_failed() && in_flight(Class::has_failed) >= self.workers.div_ceil(2) => {
                 false
             }
-            _ => carried(|it| it != Class::Trusted) < (self.carriers - 1).max(1),
+            _ => in_flight(|class| class != Class::Trusted) < (self.workers - 1).max(1),
         };
         let queue = &self.queues[class as usize];
-        let own =
-            queue.gate.opens_at(queue.carried).filter(|_| has_carrier && !queue.ready.is_empty());
-        Some(own?.max(self.reach.opens_at(carried(|_| true))?))
+        let own = queue
+            .throttle
+            .opens_at(queue.in_flight)
+            .filter(|_| has_worker && !queue.ready.is_empty());
+        Some(own?.max(self.unreachable.opens_at(in_flight(|_| true))?))
     }
 }

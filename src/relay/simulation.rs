@@ -1,4 +1,5 @@
-//! The schedule against receivers that mix outages, poison, slowness and wrong statuses, in simulated time.
+//! Tests the schedule in simulated time, against receivers that mix outages, poison messages,
+//! slowness and wrong statuses.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
@@ -12,12 +13,13 @@ use super::schedule::Schedule;
 use super::sink::Failure;
 use crate::model::Backoff;
 
-const CARRIERS: usize = 8;
+const WORKERS: usize = 8;
 const QUICK: Duration = Duration::from_millis(5);
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MINUTE: Duration = Duration::from_secs(60);
 
-/// How the receiver fails a request: one lane's for good, or everybody's for a while.
+/// How the receiver fails a request. A poison affects one lane for good, and an outage affects
+/// every lane for a while.
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Fault {
     Status502,
@@ -34,6 +36,7 @@ const POISONS: [Fault; 6] =
 const OUTAGES: [Fault; 5] = [Status502, Status403, AsksForPause(5), Timeout, Unreachable];
 
 impl Fault {
+    /// How long the request takes, and what the sink makes of it.
     fn answer(self) -> (Duration, Failure) {
         let failure = match self {
             Status502 | Timeout => Failure::ambiguous(""),
@@ -55,7 +58,7 @@ struct Lane {
     effects: VecDeque<Duration>,
     poison: Option<Fault>,
     is_parked: bool,
-    is_carried: bool,
+    is_in_flight: bool,
 }
 
 enum Event {
@@ -70,8 +73,9 @@ struct World {
     now: Duration,
     events: BTreeMap<(Duration, u64), Event>,
     lanes: BTreeMap<String, Lane>,
-    pass: Option<String>,
-    carried: usize,
+    /// The last lane that the scan has read, if one is in progress.
+    scan: Option<String>,
+    in_flight: usize,
     outages: Vec<(Range<Duration>, Fault)>,
     /// The share of answers that are lost, and of those that are slow.
     flakiness: f64,
@@ -82,20 +86,19 @@ struct World {
 
 impl World {
     fn new(seed: u64) -> Self {
-        // The jitter draws from this.
+        // The backoff's jitter draws from the thread's generator, so seed that too.
         fastrand::seed(seed);
-        let (now, events, lanes, pass, carried, outages, flakiness, requests, delays) =
+        let (now, events, lanes, scan, in_flight, outages, flakiness, requests, delays) =
             Default::default();
-        let (schedule, random) =
-            (Schedule::new(Backoff::default(), CARRIERS), Rng::with_seed(seed));
+        let (schedule, random) = (Schedule::new(Backoff::default(), WORKERS), Rng::with_seed(seed));
         Self {
             schedule,
             random,
             now,
             events,
             lanes,
-            pass,
-            carried,
+            scan,
+            in_flight,
             outages,
             flakiness,
             requests,
@@ -104,6 +107,7 @@ impl World {
     }
 
     fn at(&mut self, time: Duration, event: Event) {
+        // The random part of the key orders events that have the same time.
         self.events.insert((time, self.random.u64(..)), event);
     }
 
@@ -125,39 +129,41 @@ impl World {
 
     fn run_until(&mut self, end: Duration) {
         while self.now < end {
-            self.look_for_lanes();
-            while self.carried < CARRIERS {
+            self.advance_scan();
+            while self.in_flight < WORKERS {
                 let Some(lane) = self.schedule.take(self.now) else { break };
                 self.send(&lane);
             }
             let event = self.events.keys().next().map(|it| it.0);
-            let due = self.schedule.next_due().filter(|_| self.carried < CARRIERS);
-            let next = event.into_iter().chain(due).chain(self.pass_due()).fold(end, Duration::min);
+            let due = self.schedule.next_due().filter(|_| self.in_flight < WORKERS);
+            let next = event.into_iter().chain(due).chain(self.scan_due()).fold(end, Duration::min);
             self.now = self.now.max(next);
-            while let Some(event) = self.events.first_entry().filter(|it| it.key().0 <= self.now) {
+            while let Some(event) =
+                self.events.first_entry().filter(|entry| entry.key().0 <= self.now)
+            {
                 let event = event.remove();
                 self.take(event);
             }
         }
     }
 
-    fn pass_due(&self) -> Option<Duration> {
-        match self.pass {
-            Some(_) => self.schedule.has_room_for_pass().then_some(Duration::ZERO),
-            None => self.schedule.pass_due(),
+    fn scan_due(&self) -> Option<Duration> {
+        match self.scan {
+            Some(_) => self.schedule.has_room_for_scan().then_some(Duration::ZERO),
+            None => self.schedule.scan_due(),
         }
     }
 
-    fn look_for_lanes(&mut self) {
-        while self.pass_due().is_some_and(|due| due <= self.now) {
-            if self.pass.is_none() {
-                self.schedule.begin_pass(self.now);
+    fn advance_scan(&mut self) {
+        while self.scan_due().is_some_and(|due| due <= self.now) {
+            if self.scan.is_none() {
+                self.schedule.begin_scan(self.now);
             }
             let mut rest =
-                self.lanes.range((Excluded(self.pass.take().unwrap_or_default()), Unbounded));
-            if let Some((name, lane)) = rest.find(|(_, it)| !it.effects.is_empty()) {
+                self.lanes.range((Excluded(self.scan.take().unwrap_or_default()), Unbounded));
+            if let Some((name, lane)) = rest.find(|(_, lane)| !lane.effects.is_empty()) {
                 self.schedule.find(name, lane.is_parked);
-                self.pass = Some(name.clone());
+                self.scan = Some(name.clone());
             }
         }
     }
@@ -168,7 +174,7 @@ impl World {
             return self.schedule.finish(name);
         }
         assert!(
-            !std::mem::replace(&mut lane.is_carried, true),
+            !std::mem::replace(&mut lane.is_in_flight, true),
             "one effect at a time keeps a lane in order"
         );
         let outage = self.outages.iter().find(|(span, _)| span.contains(&self.now)).map(|it| it.1);
@@ -177,7 +183,7 @@ impl World {
         let (time, failure) = outage.or(lane.poison).or(mishap).map(Fault::answer).unzip();
         let usual = if self.random.f64() < self.flakiness { 400 * QUICK } else { QUICK };
         self.at(self.now + time.unwrap_or(usual), Event::Answer(name.into(), failure));
-        self.carried += 1;
+        self.in_flight += 1;
         self.requests.push(self.now);
     }
 
@@ -190,7 +196,7 @@ impl World {
             }
         };
         let lane = self.lanes.get_mut(&name).unwrap();
-        (lane.is_carried, self.carried) = (false, self.carried - 1);
+        (lane.is_in_flight, self.in_flight) = (false, self.in_flight - 1);
         if let Some(failure) = failure {
             lane.is_parked = self.schedule.fail(&name, &failure, self.now);
             return;
@@ -203,7 +209,7 @@ impl World {
     }
 
     fn worst_delay_since(&self, time: Duration) -> Duration {
-        self.delays.iter().filter(|it| it.0 >= time).map(|it| it.1).max().unwrap()
+        self.delays.iter().filter(|delay| delay.0 >= time).map(|delay| delay.1).max().unwrap()
     }
 }
 
@@ -247,7 +253,8 @@ fn a_healthy_lane_is_as_quick_beside_any_number_of_bad_ones() {
         world.add_healthy(1, 300, Duration::ZERO..2 * MINUTE);
         world.add_poisoned(count, &[poison], MINUTE / 2);
         world.run_until(3 * MINUTE);
-        // Until the first of them has timed out, nothing tells them from slow lanes.
+        // Lanes that time out look like slow lanes until the first timeout, so measure only after
+        // that.
         let delay = world.worst_delay_since(if poison == Timeout {
             MINUTE + 200 * QUICK
         } else {
@@ -287,7 +294,7 @@ fn a_receiver_that_is_down_gets_a_trickle_and_everything_once_it_is_back() {
         world.add_healthy(lanes, 5000, Duration::ZERO..10 * MINUTE);
         world.run_until(63 * MINUTE);
         let per_minute =
-            world.requests.iter().filter(|it| (30 * MINUTE..60 * MINUTE).contains(*it)).count()
+            world.requests.iter().filter(|time| (30 * MINUTE..60 * MINUTE).contains(*time)).count()
                 / 30;
         assert!(per_minute <= 60, "{outage:?}, {lanes} lanes: {per_minute} requests a minute");
         assert_eq!(world.delays.len(), 5000, "{outage:?}, {lanes} lanes");

@@ -1,4 +1,4 @@
-//! Where effects go.
+//! The traits that deliver effects, and the failures that they report.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -50,6 +50,7 @@ pub struct Failure {
     pub(super) kind: FailureKind,
     pub(super) reason: String,
     pub(super) retry_after: Option<Duration>,
+    /// Set only by [`Failure::ambiguous_refusal`].
     pub(super) may_be_refusal: bool,
 }
 
