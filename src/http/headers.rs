@@ -1,4 +1,4 @@
-//! The header that both ends know.
+//! The header that both the client and the server use.
 
 use http::HeaderName;
 

@@ -18,15 +18,14 @@ mod server;
 
 #[cfg(feature = "http-client")]
 pub use client::{
-    proxy::proxy_for,
+    connection::proxy_for,
     sink::{HttpSink, retry_after},
 };
 #[cfg(feature = "http-server")]
 pub use server::{
-    body::{BodyReader, RequestBytes},
-    key::{IDEMPOTENCY_KEY, IDEMPOTENT_REPLAYED, mark_replay, operation_id},
     layer::{IdempotencyLayer, NothingHappened},
     problem::Problem,
-    response::ResponseBody,
+    request::{BodyReader, IDEMPOTENCY_KEY, RequestBytes, operation_id},
+    response::{IDEMPOTENT_REPLAYED, ResponseBody, mark_replay},
     service::Idempotency,
 };

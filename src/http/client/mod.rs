@@ -1,5 +1,4 @@
 //! The sending end.
 
-mod connection;
-pub(super) mod proxy;
+pub(super) mod connection;
 pub(super) mod sink;

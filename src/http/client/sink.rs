@@ -14,17 +14,18 @@ use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConf
 use ureq::unversioned::resolver::DefaultResolver;
 use ureq::{Agent, Body, Proxy, Timeout};
 
-use super::connection::connector;
-use super::proxy::proxy_for;
+use super::connection::{connector, proxy_for};
 use crate::error::{Error, Result};
 use crate::http::headers::ORIGINAL_STATUS;
 use crate::records::outbox::effect::Effect;
 use crate::relay::sink::{Failure, Sink};
 
-/// An answer is read to its end, so that its connection can be used again, if it is no longer.
+/// A response body is read up to this size. Reading it to its end lets the connection be reused.
 const MAX_ANSWER_BYTES: u64 = 16 << 10;
-/// For a longer body the receiver is asked first, as curl does, so that it can refuse before that is sent.
-const UNASKED_BYTES: usize = 1 << 20;
+/// A longer body is announced with `Expect: 100-continue`, as curl does, so that the receiver can
+/// refuse it before it is sent.
+const EXPECT_CONTINUE_BYTES: usize = 1 << 20;
+/// How much of a response's body goes into the reason of a failure.
 const QUOTED_CHARS: usize = 200;
 const IDLE_CONNECTIONS: usize = 64;
 
@@ -54,13 +55,13 @@ pub struct HttpSink {
     headers: HeaderMap,
     timeout: Duration,
     quotes_key: bool,
-    route: Route,
+    settings: AgentSettings,
     agent: Agent,
 }
 
-/// All that an agent is made from.
+/// The settings that an agent is built from. They are kept because each change builds a new agent.
 #[derive(Clone)]
-struct Route {
+struct AgentSettings {
     proxy: Option<Proxy>,
     roots: RootCerts,
     identity: Option<ClientCert>,
@@ -80,18 +81,19 @@ impl HttpSink {
         }
         let bytes = HeaderValue::from_static("application/octet-stream");
         let headers = HeaderMap::from_iter([(CONTENT_TYPE, bytes)]);
-        // The variable is not quoted, since it may hold a password.
+        // The error leaves out the value of the variable, since it may hold a password.
         let unusable =
             |_| Error::invalid("proxy", "the environment names one that is no HTTP or SOCKS proxy");
-        let proxy = proxy_for(&url).map(|it| Proxy::new(&it)).transpose().map_err(unusable)?;
-        let route = Route { proxy, roots: RootCerts::WebPki, identity: None };
+        let proxy =
+            proxy_for(&url).map(|proxy| Proxy::new(&proxy)).transpose().map_err(unusable)?;
+        let settings = AgentSettings { proxy, roots: RootCerts::WebPki, identity: None };
         Ok(Self {
             url,
             headers,
             timeout: Duration::from_secs(30),
             quotes_key: false,
-            agent: route.agent(),
-            route,
+            agent: settings.agent(),
+            settings,
         })
     }
 
@@ -131,8 +133,11 @@ impl HttpSink {
     ///
     /// [`Error::Invalid`] if it is malformed or holds no certificate.
     pub fn root_certificates(self, pem: &[u8]) -> Result<Self> {
-        let route = Route { roots: RootCerts::new_with_certs(&certificates(pem)?), ..self.route };
-        Ok(Self { agent: route.agent(), route, ..self })
+        let settings = AgentSettings {
+            roots: RootCerts::new_with_certs(&certificates(pem)?),
+            ..self.settings
+        };
+        Ok(Self { agent: settings.agent(), settings, ..self })
     }
 
     /// Shows the receiver the certificates in the PEM text `chain`, with the private key in the PEM text `key`. One text
@@ -144,21 +149,28 @@ impl HttpSink {
     pub fn client_certificate(self, chain: &[u8], key: &[u8]) -> Result<Self> {
         let invalid = |reason: &dyn fmt::Display| Error::invalid("private key", reason);
         let (chain, key) =
-            (certificates(chain)?, PrivateKey::from_pem(key).map_err(|it| invalid(&it))?);
+            (certificates(chain)?, PrivateKey::from_pem(key).map_err(|error| invalid(&error))?);
         // Checked here, since ureq would panic at the first connection.
-        let der = PrivateKeyDer::try_from(key.der().to_vec()).map_err(|it| invalid(&it))?;
-        let leaf_first = chain.iter().map(|it| CertificateDer::from(it.der().to_vec())).collect();
-        CertifiedKey::from_der(leaf_first, der, &provider()).map_err(|it| invalid(&it))?;
-        let route = Route { identity: Some(ClientCert::new_with_certs(&chain, key)), ..self.route };
-        Ok(Self { agent: route.agent(), route, ..self })
+        let der = PrivateKeyDer::try_from(key.der().to_vec()).map_err(|error| invalid(&error))?;
+        let leaf_first =
+            chain.iter().map(|cert| CertificateDer::from(cert.der().to_vec())).collect();
+        CertifiedKey::from_der(leaf_first, der, &provider()).map_err(|error| invalid(&error))?;
+        let settings = AgentSettings {
+            identity: Some(ClientCert::new_with_certs(&chain, key)),
+            ..self.settings
+        };
+        Ok(Self { agent: settings.agent(), settings, ..self })
     }
 
-    fn post(&self, effect: &Effect, asks_first: bool) -> Result<Response<Body>, ureq::Error> {
+    fn post(&self, effect: &Effect, expects_continue: bool) -> Result<Response<Body>, ureq::Error> {
         let request = self.agent.post(&self.url).config().timeout_global(Some(self.timeout));
-        // Shorter, so that a host that is down can be told from an answer that is slow.
+        // Connecting times out first, so that a host that is down (unreachable) can be told from a
+        // slow response (ambiguous).
         let request = request.timeout_connect(Some(self.timeout / 2)).build();
-        let request = self.headers.iter().fold(request, |it, (name, value)| it.header(name, value));
-        let request = if asks_first { request.header("expect", "100-continue") } else { request };
+        let request =
+            self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+        let request =
+            if expects_continue { request.header("expect", "100-continue") } else { request };
         let quote = if self.quotes_key { "\"" } else { "" };
         request
             .header("idempotency-key", format!("{quote}{}{quote}", effect.id()))
@@ -169,8 +181,10 @@ impl HttpSink {
 fn certificates(pem: &[u8]) -> Result<Vec<Certificate<'static>>> {
     let mut found = Vec::new();
     for item in parse_pem(pem) {
-        if let PemItem::Certificate(it) = item.map_err(|it| Error::invalid("certificates", it))? {
-            found.push(it);
+        if let PemItem::Certificate(cert) =
+            item.map_err(|error| Error::invalid("certificates", error))?
+        {
+            found.push(cert);
         }
     }
     if found.is_empty() {
@@ -180,14 +194,15 @@ fn certificates(pem: &[u8]) -> Result<Vec<Certificate<'static>>> {
     }
 }
 
-/// Named, so that it does not matter which providers the rest of the program turns on.
+/// The process's TLS provider, or else *ring*. It is passed to ureq explicitly, so that it does not
+/// matter which providers the rest of the program compiles in.
 fn provider() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "it is small, and a program that wants another can install that")]
     let ring = || Arc::new(rustls::crypto::ring::default_provider());
     CryptoProvider::get_default().cloned().unwrap_or_else(ring)
 }
 
-impl Route {
+impl AgentSettings {
     fn agent(&self) -> Agent {
         let Self { proxy, roots, identity } = self.clone();
         let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider());
@@ -206,19 +221,21 @@ impl Route {
 
 impl Sink for HttpSink {
     fn deliver(&self, effect: &Effect) -> Result<(), Failure> {
-        let is_long = effect.body().len() > UNASKED_BYTES;
+        let is_long = effect.body().len() > EXPECT_CONTINUE_BYTES;
         match self.post(effect, is_long) {
-            Ok(it) if is_long && it.status() == StatusCode::EXPECTATION_FAILED => {
+            // 417 means that the receiver does not support `Expect`, so send the body without it.
+            Ok(response) if is_long && response.status() == StatusCode::EXPECTATION_FAILED => {
                 self.post(effect, false)
             }
             sent => sent,
         }
-        .map_err(|error| judge_error(error, is_long))
-        .and_then(judge)
+        .map_err(|error| classify_error(error, is_long))
+        .and_then(classify_response)
     }
 }
 
-fn judge_error(error: ureq::Error, is_long: bool) -> Failure {
+/// Decides what the relay does about a request that got no response.
+fn classify_error(error: ureq::Error, is_long: bool) -> Failure {
     use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
     let failure = match &error {
         ureq::Error::Io(io)
@@ -227,31 +244,33 @@ fn judge_error(error: ureq::Error, is_long: bool) -> Failure {
                 BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof
             ) =>
         {
-            if is_long {
-                Failure::ambiguous_refusal
-            } else {
-                Failure::ambiguous
-            }
+            // Some receivers refuse a body that is too large by hanging up.
+            if is_long { Failure::ambiguous_refusal } else { Failure::ambiguous }
         }
+        // The request may have arrived, and this effect may be what the receiver chokes on.
         ureq::Error::Timeout(Timeout::Global) | ureq::Error::Protocol(_) => Failure::ambiguous,
         _ => Failure::unreachable,
     };
     failure(error)
 }
 
-fn judge(mut response: Response<Body>) -> Result<(), Failure> {
+/// Decides what the relay does about a response. [`HttpSink`] has the table.
+fn classify_response(mut response: Response<Body>) -> Result<(), Failure> {
     let mut answer = Vec::new();
+    // The status alone decides the result, so a failure to read the body is ignored.
     let _status_stands =
         response.body_mut().as_reader().take(MAX_ANSWER_BYTES).read_to_end(&mut answer);
     let (original, asked) =
         (response.headers().get(ORIGINAL_STATUS), retry_after(response.headers()));
     let failure = match response.status().as_u16() {
         200..300 => return Ok(()),
-        // A Counterfoil server has taken it, but has not kept its answer.
-        410 if original.is_some_and(|it| it.as_bytes().starts_with(b"2")) => return Ok(()),
+        // This is a Counterfoil server's `body-not-kept`: an earlier attempt succeeded, and only
+        // its response body was not stored.
+        410 if original.is_some_and(|status| status.as_bytes().starts_with(b"2")) => return Ok(()),
         407 => Failure::unreachable,
         409 | 425 => Failure::later,
         401 | 408 | 429 | 500.. => Failure::ambiguous,
+        // This comes before the refusals, since `Retry-After` says that the failure is temporary.
         _ if asked.is_some() => Failure::ambiguous,
         400 | 410 | 413 | 422 => Failure::refused,
         _ => Failure::ambiguous_refusal,

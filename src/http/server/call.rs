@@ -11,12 +11,12 @@ use http::response::Parts;
 use http::{HeaderName, Response, StatusCode};
 use tokio::time::timeout;
 
-use super::kept::Kept;
-use super::response::{Reader, ResponseBody};
+use super::response::{BodyRecorder, ResponseBody};
+use super::stored::StoredResponse;
 use crate::api::{HeldClaim, Store};
 use crate::error::{Error, Result};
 
-/// A body that is not whole after this is a stream, and its caller gets it as it comes.
+/// A response body that is not complete after this long is streamed to the caller as it arrives.
 const STREAM_AFTER: Duration = Duration::from_millis(20);
 
 /// Marks a response, as an extension, to say that the request had no effect. The layer then
@@ -24,6 +24,7 @@ const STREAM_AFTER: Duration = Duration::from_millis(20);
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct NothingHappened;
 
+/// The layer's settings for holding a claim and storing a response.
 #[derive(Debug, Clone)]
 pub(super) struct Rules {
     pub lease: Duration,
@@ -44,75 +45,95 @@ impl Rules {
 /// The service's answer, or its error.
 pub(super) type Answer<E> = Result<Response<ResponseBody>, E>;
 
+/// A request whose claim is durable, and whose service has yet to run.
 pub(super) struct Call<'a> {
     pub store: &'a Store,
     pub rules: &'a Rules,
-    pub claim: HeldClaim<Kept>,
+    pub claim: HeldClaim<StoredResponse>,
 }
 
 /// A response that is on its way to its caller, and whose claim is still open.
 pub(super) struct Stream<'a> {
     call: Call<'a>,
-    kept: Kept,
-    reader: Reader,
+    stored: StoredResponse,
+    recorder: BodyRecorder,
 }
 
 impl<'a> Call<'a> {
-    /// Runs the service to its end, and ends the claim as its answer says, unless that is left to a stream.
+    /// Runs the service to its end, and ends the claim as its response says. If the body is slow,
+    /// the claim stays open and the caller must finish the [`Stream`] that is returned.
     pub async fn run<E>(
         self,
         service: impl Future<Output = Answer<E>>,
     ) -> Result<(Answer<E>, Option<Stream<'a>>)> {
         let (head, body) = match self.under_lease(service).await? {
             Ok(response) => response.into_parts(),
-            failed => return self.give_up().await.map(|()| (failed, None)),
+            // The service may have done part of its work before it failed.
+            failed => return self.mark_unknown().await.map(|()| (failed, None)),
         };
-        let is_void = self.rules.says_nothing_happened(&head);
-        if is_void || head.status.is_server_error() || head.status == StatusCode::REQUEST_TIMEOUT {
-            if is_void {
+        // Neither of these responses is stored. If nothing happened, the claim is released and a
+        // retry runs. After another 5xx or a 408 the work may have been done, so the outcome is
+        // unknown.
+        let nothing_happened = self.rules.says_nothing_happened(&head);
+        if nothing_happened
+            || head.status.is_server_error()
+            || head.status == StatusCode::REQUEST_TIMEOUT
+        {
+            if nothing_happened {
                 self.store.release_async(&self.claim).await?
             } else {
-                self.give_up().await?
+                self.mark_unknown().await?
             }
             return Ok((Ok(Response::from_parts(head, body)), None));
         }
-        let (kept, (mut reader, body)) = (
-            Kept::new(&head, &self.rules.kept_headers),
-            Reader::new(body, self.rules.response_bytes),
+        let (stored, (mut recorder, body)) = (
+            StoredResponse::new(&head, &self.rules.kept_headers),
+            BodyRecorder::new(body, self.rules.response_bytes),
         );
-        let patience = STREAM_AFTER.min(self.rules.response_timeout);
-        let Ok(whole) = self.under_lease(timeout(patience, reader.read())).await? else {
+        // Wait briefly for the whole body. Most are ready at once, and those are stored before the
+        // caller sees the status, so that a failure to store one can still be reported as a
+        // problem.
+        let wait = STREAM_AFTER.min(self.rules.response_timeout);
+        let Ok(whole) = self.under_lease(timeout(wait, recorder.read())).await? else {
             return Ok((
                 Ok(Response::from_parts(head, body)),
-                Some(Stream { call: self, kept, reader }),
+                Some(Stream { call: self, stored, recorder }),
             ));
         };
-        self.complete(kept, whole.clone()).await?;
-        reader.hand_over();
+        self.complete(stored, whole.clone()).await?;
+        // If the body could not be copied, the caller still gets all of it through `body`.
+        recorder.hand_over();
         Ok((Ok(Response::from_parts(head, whole.map_or(body, ResponseBody::whole))), None))
     }
 
-    /// Keeps the lease alive meanwhile. A panic leaves the outcome unknown.
+    /// Runs `work` while renewing the claim's lease. A panic leaves the outcome unknown.
     async fn under_lease<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         let mut work = pin!(AssertUnwindSafe(work).catch_unwind());
         loop {
+            // Renewing at a third of the lease leaves time for one renewal to be late or lost.
             match timeout(self.rules.lease / 3, &mut work).await {
                 Ok(Ok(done)) => return Ok(done),
                 Ok(Err(_)) => break,
-                // If this fails the lease lapses, which is safe, and the end still reports it.
+                // The renewal is queued and not awaited, so that `work` keeps being polled. If it
+                // fails the lease lapses, which is safe: a retry is told that the outcome is
+                // unknown.
                 Err(_) => drop(self.store.renew_async(&self.claim, self.rules.lease)),
             }
         }
-        self.give_up().await.and(Err(Error::Unsettled))
+        self.mark_unknown().await.and(Err(Error::Unsettled))
     }
 
-    async fn give_up(&self) -> Result<()> {
+    /// Ends the lease at once, which makes the claim's outcome unknown.
+    async fn mark_unknown(&self) -> Result<()> {
         self.store.renew_async(&self.claim, Duration::ZERO).await
     }
 
-    async fn complete(&self, kept: Kept, body: Option<Bytes>) -> Result<()> {
+    /// Stores the response as the claim's receipt.
+    async fn complete(&self, stored: StoredResponse, body: Option<Bytes>) -> Result<()> {
         let mut completed = Ok(());
-        for form in kept.with_body(body.map(Vec::from)).forms() {
+        // The work is done, so it needs a receipt even if the response is past the store's limit.
+        // Fall back to smaller forms until one fits.
+        for form in stored.with_body(body.map(Vec::from)).forms() {
             completed = self
                 .store
                 .complete_async(&self.claim, |_| Ok(form.into_outcome()?))
@@ -127,15 +148,19 @@ impl<'a> Call<'a> {
 }
 
 impl Stream<'_> {
-    /// Its caller sees the end of the body only once the receipt is durable.
+    /// Reads the rest of the body and stores the response. The caller sees the end of the body only
+    /// once the receipt is durable.
     pub async fn finish(self) {
-        let Self { call, kept, mut reader } = self;
-        let Ok(whole) = call.under_lease(timeout(call.rules.response_timeout, reader.read())).await
+        let Self { call, stored, mut recorder } = self;
+        let Ok(whole) =
+            call.under_lease(timeout(call.rules.response_timeout, recorder.read())).await
         else {
             return;
         };
-        if call.complete(kept, whole.ok().flatten()).await.is_ok() {
-            reader.hand_over();
+        // A body that timed out is recorded as not kept. If the commit fails, the reader is dropped
+        // and the caller's body ends in an error, so the caller knows to retry.
+        if call.complete(stored, whole.ok().flatten()).await.is_ok() {
+            recorder.hand_over();
         }
     }
 }

@@ -1,4 +1,5 @@
-//! What a request means, apart from how it is spelled.
+//! Version 2 of the layer's payload: a request in a canonical form, so that retries which differ
+//! only in spelling have the same fingerprint.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -13,8 +14,8 @@ use serde::Serialize;
 
 use super::coding::MAX_CODINGS;
 use super::fields::{Fields, Octets, without_member};
-use super::kept::Kept;
-use super::{coding, legacy};
+use super::stored::StoredResponse;
+use super::{coding, payload_v1};
 use crate::api::Operation;
 use crate::error::{Error, Result, catch_panic};
 use crate::fingerprint::{JsonText, RawBytes};
@@ -40,14 +41,14 @@ const HEADERS: [&str; 12] = [
     "x-method-override",
 ];
 
-/// What the application adds to an intent, and leaves out.
+/// The headers that the application adds to the payload, and the fields that it leaves out.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Choices {
+pub(super) struct IntentOptions {
     pub headers: Vec<HeaderName>,
     pub ignored_fields: Vec<String>,
 }
 
-/// Version 2. Its shape is part of the stored format.
+/// What is fingerprinted of a request. Its shape is part of the stored format.
 #[derive(Serialize)]
 pub(super) struct Payload<'a> {
     method: &'a str,
@@ -55,11 +56,12 @@ pub(super) struct Payload<'a> {
     query: Content<'a>,
     media_type: Option<Octets>,
     headers: BTreeMap<&'a str, Vec<Octets>>,
-    /// Those that could not be undone.
+    /// The content codings that could not be decoded.
     codings: Vec<String>,
     body: Content<'a>,
 }
 
+/// A query or a body, parsed as far as it can be.
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Content<'a> {
@@ -68,17 +70,19 @@ enum Content<'a> {
     Bytes(RawBytes<Cow<'a, [u8]>>),
 }
 
+/// A request whose body has been read, with the settings that shape its payload.
 pub(super) struct Request<'a> {
     pub id: &'a OperationId,
     pub head: &'a Parts,
     pub body: &'a [u8],
-    pub choices: &'a Choices,
+    pub intent_options: &'a IntentOptions,
     pub limits: Limits,
 }
 
 impl<'a> Request<'a> {
-    /// Fails if the body decodes to more than `max_bytes`, or nests too deep. What is broken is the service's to answer, so
-    /// it counts as bytes.
+    /// The payload, with the body decoded and parsed. It fails if the body decodes to more than
+    /// `max_bytes` or nests too deep. A malformed body counts as plain bytes, since it is for the
+    /// service to reject.
     pub fn payload(&self, max_bytes: usize) -> Result<Payload<'a>> {
         let mut payload = self.payload_as_sent();
         limits::check("the request's body", payload.codings.len(), MAX_CODINGS, "content codings")?;
@@ -87,31 +91,47 @@ impl<'a> Request<'a> {
             return Ok(payload);
         };
         payload.codings.clear();
-        payload.body =
-            match self.media_type().map(|it| self.parse(&it, &body)).transpose()?.flatten() {
-                Some(content) => content,
-                None => Content::Bytes(RawBytes(body)),
-            };
+        payload.body = match self
+            .media_type()
+            .map(|media_type| self.parse(&media_type, &body))
+            .transpose()?
+            .flatten()
+        {
+            Some(content) => content,
+            None => Content::Bytes(RawBytes(body)),
+        };
         Ok(payload)
     }
 
-    /// With the body as plain bytes.
+    /// The payload, with the body as the bytes that arrived.
     pub fn payload_as_sent(&self) -> Payload<'a> {
         let (uri, headers) = (self.uri(), &self.head.headers);
         let query = uri.query().unwrap_or("").as_bytes();
-        let names = HEADERS.into_iter().chain(self.choices.headers.iter().map(HeaderName::as_str));
+        let names =
+            HEADERS.into_iter().chain(self.intent_options.headers.iter().map(HeaderName::as_str));
         let values = |name| {
-            Vec::from_iter(headers.get_all(name).iter().map(|it| Octets(it.as_bytes().to_vec())))
+            Vec::from_iter(
+                headers.get_all(name).iter().map(|value| Octets(value.as_bytes().to_vec())),
+            )
         };
-        let media_type = self.media_type().map(|it| Octets(without_spelling(&it).into_bytes()));
+        let media_type =
+            self.media_type().map(|parsed| Octets(canonical_media_type(&parsed).into_bytes()));
         Payload {
             method: self.head.method.as_str(),
-            path: uri.path().split('/').map(|it| Octets::percent_decoded(it.as_bytes())).collect(),
-            query: Fields::of_form(query, &self.choices.ignored_fields)
+            // Split before decoding, so that `%2F` stays different from `/`.
+            path: uri
+                .path()
+                .split('/')
+                .map(|segment| Octets::percent_decoded(segment.as_bytes()))
+                .collect(),
+            query: Fields::of_form(query, &self.intent_options.ignored_fields)
                 .map_or(Content::Bytes(RawBytes(query.into())), Content::Fields),
+            // A `Content-Type` that does not parse is compared as it is spelled.
             media_type: media_type.or_else(|| values(CONTENT_TYPE.as_str()).into_iter().next()),
             headers: names
                 .map(|name| (name, values(name)))
+                // Absent headers are left out, so adding an intent header changes only the
+                // fingerprints of requests that have it.
                 .filter(|(_, values)| !values.is_empty())
                 .collect(),
             codings: coding::of(headers),
@@ -119,18 +139,22 @@ impl<'a> Request<'a> {
         }
     }
 
-    pub fn operation(&self, payload: Payload<'a>) -> Operation<'a, Kept> {
+    pub fn operation(&self, payload: Payload<'a>) -> Operation<'a, StoredResponse> {
         // The query is left out of the detail, since it may hold a secret.
         let detail = format!("{} {}", self.head.method, self.uri().path());
         let operation =
             Operation::new(self.id.clone(), KIND, payload).payload_version(2).detail(detail);
-        match legacy::payloads(self.head, self.uri(), self.body).find(|it| self.check(it).is_ok()) {
+        // Attach version 1 too, so that a retry matches a receipt that was recorded under it.
+        match payload_v1::payloads(self.head, self.uri(), self.body)
+            .find(|older| self.check(older).is_ok())
+        {
             Some(older) => operation.older_payload(1, older),
             None => operation,
         }
     }
 
-    /// A nested router strips its prefix, and that may be what names the account.
+    /// The URI as the client sent it. A nested router strips its prefix, which may name the
+    /// account.
     fn uri(&self) -> &'a Uri {
         self.head.extensions.get::<OriginalUri>().map_or(&self.head.uri, |original| &original.0)
     }
@@ -146,10 +170,13 @@ impl<'a> Request<'a> {
             .ok()
     }
 
+    /// Fails if the store could not fingerprint this payload.
     fn check(&self, payload: impl Serialize + Send) -> Result<()> {
         Operation::<()>::new(self.id.clone(), KIND, payload).fingerprint(&self.limits).map(drop)
     }
 
+    /// The body without its content codings, or `None` if a coding is unknown or the data is
+    /// malformed.
     fn decode(&self, codings: &[String], limit: usize) -> Result<Option<Cow<'a, [u8]>>> {
         if codings.is_empty() {
             return Ok(Some(self.body.into()));
@@ -157,8 +184,9 @@ impl<'a> Request<'a> {
         let mut decoded = Vec::new();
         let read = || {
             Ok(coding::decoder(codings, self.body, limit as u64)
-                .map(|mut it| it.read_to_end(&mut decoded)))
+                .map(|mut decoder| decoder.read_to_end(&mut decoded)))
         };
+        // The decoders are given untrusted bytes, so a panic in one counts as malformed data.
         match catch_panic(read) {
             Ok(Some(Ok(_))) => Ok(Some(decoded.into())),
             Ok(Some(Err(error))) if error.kind() == ErrorKind::FileTooLarge => {
@@ -172,8 +200,9 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// The body as JSON or as fields, or `None` if it is to be compared as bytes.
     fn parse(&self, media_type: &Mime, body: &[u8]) -> Result<Option<Content<'a>>> {
-        let ignored = &self.choices.ignored_fields;
+        let ignored = &self.intent_options.ignored_fields;
         let fields = match (
             media_type.type_(),
             media_type.subtype(),
@@ -182,7 +211,8 @@ impl<'a> Request<'a> {
             _ if is_json(media_type) => {
                 return str::from_utf8(body).map_or(Ok(None), |json| self.parse_json(json));
             }
-            // `curl -d` calls everything a form, and to reorder what lies between the ampersands of JSON would change it.
+            // `curl -d` labels every body as a form. JSON or XML with ampersands in it must not be
+            // read as fields, since bodies that differ in their order would then be equal.
             (mime::APPLICATION, mime::WWW_FORM_URLENCODED, _)
                 if !matches!(body.trim_ascii_start(), [b'{' | b'[' | b'<', ..]) =>
             {
@@ -197,19 +227,22 @@ impl<'a> Request<'a> {
     }
 
     fn parse_json(&self, json: &str) -> Result<Option<Content<'a>>> {
+        // The two arrays stand for the two levels that the payload wraps around the body, so that
+        // the limit on depth applies as it will there.
         match self.check([[JsonText(json)]]) {
             Err(Error::Invalid { .. }) => return Ok(None),
             checked => checked?,
         }
-        let paths = self.choices.ignored_fields.iter();
+        let paths = self.intent_options.ignored_fields.iter();
         let rest =
             paths.fold(json.to_owned(), |json, path| without_member(&json, path).unwrap_or(json));
         Ok(Some(Content::Json(JsonText(rest.into()))))
     }
 }
 
-/// Takes the payload's own wrapping out of the paths, so that a client sees `body.amount` or `query.page`.
-pub(super) fn as_in_the_request(mut differences: Vec<Difference>) -> Vec<Difference> {
+/// Rewrites the paths of differences from the payload's structure to the request's, so that a
+/// client sees `body.amount` or `query.page`.
+pub(super) fn with_request_paths(mut differences: Vec<Difference>) -> Vec<Difference> {
     for difference in &mut differences {
         let Difference::Field(path) = difference else { continue };
         let (part, rest) = path.split_at(path.find(['.', '[']).unwrap_or(path.len()));
@@ -220,12 +253,15 @@ pub(super) fn as_in_the_request(mut differences: Vec<Difference>) -> Vec<Differe
         };
         *path = format!("{part}{rest}");
     }
+    // Several paths may have become the same one.
     differences.dedup();
     differences
 }
 
+/// Strips trailing indexes such as `[0][1]`, which come from the lists that hold a field's values.
 fn without_indexes(mut path: &str) -> &str {
-    let is_index = |text: &str| text.strip_suffix(']').is_some_and(|it| it.parse::<u8>().is_ok());
+    let is_index =
+        |text: &str| text.strip_suffix(']').is_some_and(|index| index.parse::<u8>().is_ok());
     while let Some((before, _)) = path.rsplit_once('[').filter(|(_, last)| is_index(last)) {
         path = before;
     }
@@ -236,13 +272,14 @@ fn is_json(media_type: &Mime) -> bool {
     media_type.essence_str() == mime::APPLICATION_JSON || media_type.suffix() == Some(mime::JSON)
 }
 
-/// Leaves out a boundary, and a character set of UTF-8, which clients add or omit as they please.
-fn without_spelling(media_type: &Mime) -> String {
+/// A media type in canonical form. Its parameters are sorted, without a boundary or
+/// `charset=utf-8`, which clients add or omit as they please.
+fn canonical_media_type(media_type: &Mime) -> String {
     let counts = |&(name, value): &_| {
         name != mime::BOUNDARY && (name, value) != (mime::CHARSET, mime::UTF_8)
     };
     let mut parameters = Vec::from_iter(
-        media_type.params().filter(counts).map(|(name, it)| format!(";{name}=\"{it}\"")),
+        media_type.params().filter(counts).map(|(name, value)| format!(";{name}=\"{value}\"")),
     );
     parameters.sort();
     media_type.essence_str().to_owned() + &parameters.concat()

@@ -8,18 +8,18 @@ use http::request::Parts;
 use http::{HeaderName, HeaderValue, Response, StatusCode, header};
 use tokio::sync::Semaphore;
 
-use super::body::BodyReader;
 pub use super::call::NothingHappened;
 use super::call::Rules;
 use super::intent;
-use super::intent::Choices;
-use super::kept::Kept;
-use super::key::IDEMPOTENCY_KEY;
+use super::intent::IntentOptions;
+use super::request::{BodyReader, IDEMPOTENCY_KEY};
+use super::stored::StoredResponse;
 use crate::api::Store;
 use crate::error::Error;
 use crate::model::ResultType;
 use crate::records::claims::claim::Claim;
 
+/// Gives the scope that a request was authenticated as.
 type ScopeOf = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
 
 /// Makes a tower service safe to retry, by running each request under a
@@ -69,9 +69,10 @@ pub struct IdempotencyLayer {
     pub(super) challenge: Option<HeaderValue>,
     pub(super) key_header: HeaderName,
     pub(super) requires_key: bool,
-    pub(super) choices: Choices,
+    pub(super) intent_options: IntentOptions,
     pub(super) duplicate_wait: Duration,
     pub(super) bodies: BodyReader,
+    /// One permit for each request that may run at once. Clones of the layer share it.
     pub(super) running: Arc<Semaphore>,
     pub(super) rules: Rules,
 }
@@ -119,7 +120,7 @@ impl IdempotencyLayer {
             challenge: None,
             key_header: IDEMPOTENCY_KEY,
             requires_key: true,
-            choices: Choices::default(),
+            intent_options: IntentOptions::default(),
             duplicate_wait: Duration::ZERO,
             bodies: BodyReader::default(),
             running: Arc::new(Semaphore::new(1024)),
@@ -141,7 +142,7 @@ impl IdempotencyLayer {
     /// picks an account or a version of the API, or else a request for one gets the answer for another. A request that
     /// had it before this was set is a mismatch when it is retried.
     pub fn intent_header(mut self, name: HeaderName) -> Self {
-        self.choices.headers.push(name);
+        self.intent_options.headers.push(name);
         self
     }
 
@@ -149,7 +150,7 @@ impl IdempotencyLayer {
     /// objects and the elements of lists: `meta.trace_id`. A request that had it before this was set is a mismatch when it
     /// is retried.
     pub fn ignore_field(mut self, name: impl Into<String>) -> Self {
-        self.choices.ignored_fields.push(name.into());
+        self.intent_options.ignored_fields.push(name.into());
         self
     }
 
@@ -205,8 +206,8 @@ impl IdempotencyLayer {
             return Err(Error::invalid("claim", "the layer did not begin it"));
         }
         let (head, body) = response.into_parts();
-        let kept = Kept::new(&head, &self.rules.kept_headers).with_body(Some(body));
-        self.store.settle(claim, ResultType::default(), |_| Ok(kept.into_outcome()?)).map(drop)
+        let stored = StoredResponse::new(&head, &self.rules.kept_headers).with_body(Some(body));
+        self.store.settle(claim, ResultType::default(), |_| Ok(stored.into_outcome()?)).map(drop)
     }
 }
 

@@ -33,6 +33,7 @@ pub struct Problem {
     name: &'static str,
     message: String,
     retry_after_seconds: Option<u32>,
+    /// Further members of the JSON document, such as `differs`.
     members: Vec<(&'static str, Value)>,
 }
 
@@ -67,6 +68,7 @@ impl Problem {
     #[must_use]
     pub fn into_response<B: From<Vec<u8>>>(self) -> Response<B> {
         let Self { status, name, message, retry_after_seconds, members } = self;
+        // This is the `error.type` by which Stripe's clients choose an exception.
         let family = match name {
             "mismatch" | "missing-key" | "bad-key" | "expired" | "processing"
             | "outcome-unknown" | "body-not-kept" => "idempotency_error",
@@ -83,7 +85,7 @@ impl Problem {
         .into_iter()
         .chain(members);
         let document =
-            Value::Object(members.map(|(name, it)| (name.into(), it)).collect::<Map<_, _>>());
+            Value::Object(members.map(|(name, value)| (name.into(), value)).collect::<Map<_, _>>());
 
         let mut response = Response::new(document.to_string().into_bytes().into());
         *response.status_mut() = status;
@@ -123,6 +125,8 @@ impl From<Error> for Problem {
             Error::Invalid { .. } => told(StatusCode::BAD_REQUEST, "invalid"),
             Error::Processing => told(StatusCode::CONFLICT, "processing").retry_after(1),
             Error::Unsettled => told(StatusCode::CONFLICT, "outcome-unknown"),
+            // This comes before the general case of `OutcomeUnknown`. Once the store has recovered,
+            // a retry replays or runs, so the client is told to retry.
             Error::Recovering(_) | Error::OutcomeUnknown(_) if error.retry() == Retry::Later => {
                 busy(
                     "unavailable",
@@ -159,6 +163,8 @@ impl From<Error> for Problem {
             Error::Halted(_) | Error::Closed => {
                 busy("unavailable", "the server's store is not open").retry_after(5)
             }
+            // The error's own message is withheld, since it may describe the server's files or
+            // data.
             _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", "the server failed"),
         }
     }

@@ -1,4 +1,4 @@
-//! The body of a response that passes through the layer.
+//! The body of a response that passes through the layer, and the header that marks a replay.
 
 use std::fmt;
 use std::io::BufRead;
@@ -9,6 +9,7 @@ use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
@@ -18,6 +19,16 @@ use crate::sync::lock;
 
 type Boxed = UnsyncBoxBody<Bytes, BoxError>;
 type Read = Result<Frame<Bytes>, BoxError>;
+
+/// The response header that marks a replay.
+pub const IDEMPOTENT_REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
+
+/// Adds `Idempotent-Replayed: true` if the answer [is a replay](crate::Reply::is_replay).
+pub fn mark_replay(headers: &mut HeaderMap, is_replay: bool) {
+    if is_replay {
+        headers.insert(IDEMPOTENT_REPLAYED, HeaderValue::from_static("true"));
+    }
+}
 
 /// A response's body: the service's own, or a stored one.
 pub struct ResponseBody(Boxed);
@@ -33,7 +44,7 @@ impl ResponseBody {
         Self::new(Full::new(bytes))
     }
 
-    /// Reads `source` as the body is sent, so that its size takes no memory.
+    /// Reads `source` piece by piece as the body is sent, so that it is never held in memory whole.
     pub(super) fn read_from(mut source: impl BufRead + Send + 'static) -> Self {
         Self::new(StreamBody::new(stream::iter(std::iter::from_fn(move || {
             let data = source
@@ -74,34 +85,40 @@ impl fmt::Debug for ResponseBody {
     }
 }
 
-/// What the reader has for the caller.
+/// The state that a [`BodyRecorder`] shares with its [`CallerBody`].
 #[derive(Default)]
 struct Shared {
-    /// The body so far. The caller is sent what it has not had yet, so slow callers queue nothing.
+    /// The body so far. The caller reads from this copy, so a slow caller needs no queue of its
+    /// own.
     copy: Vec<u8>,
-    /// How much of that the caller may have.
+    /// How much of `copy` may be sent to the caller.
     released: usize,
+    /// What follows `copy`. It is set once the receipt is durable.
     rest: Option<Boxed>,
+    /// Whether the recorder has been dropped.
     is_over: bool,
     caller: Option<Waker>,
 }
 
-/// Keeps a copy of a body while its caller gets it, just as it comes.
-pub(super) struct Reader {
+/// Copies a response body for its receipt, while passing it on to the caller as it arrives.
+pub(super) struct BodyRecorder {
     /// `None` once it has ended.
     source: Option<Boxed>,
     max_bytes: usize,
     shared: Arc<Mutex<Shared>>,
-    /// The frame that could not be copied.
+    /// The frame at which copying stopped: an error, trailers, or data past `max_bytes`.
     other: Option<Read>,
 }
 
-impl Reader {
-    /// Also gives the body for the caller.
+impl BodyRecorder {
+    /// Returns the recorder, and the body to give to the caller.
     pub fn new(body: ResponseBody, max_bytes: usize) -> (Self, ResponseBody) {
         let shared = Arc::<Mutex<Shared>>::default();
-        let relayed = Relayed { shared: shared.clone(), sent: 0, rest: None };
-        (Self { source: Some(body.0), max_bytes, shared, other: None }, ResponseBody::new(relayed))
+        let for_caller = CallerBody { shared: shared.clone(), sent: 0, rest: None };
+        (
+            Self { source: Some(body.0), max_bytes, shared, other: None },
+            ResponseBody::new(for_caller),
+        )
     }
 
     /// Returns the whole body, unless it is too large, fails or has trailers. It can be cancelled and called again.
@@ -110,31 +127,34 @@ impl Reader {
             let Some(frame) = source.frame().await else { break };
             let room = self.max_bytes - lock(&self.shared).copy.len();
             let Some(data) =
-                frame.as_ref().ok().and_then(Frame::data_ref).filter(|it| it.len() <= room)
+                frame.as_ref().ok().and_then(Frame::data_ref).filter(|data| data.len() <= room)
             else {
                 self.other = Some(frame);
                 return None;
             };
             lock(&self.shared).copy.extend_from_slice(data);
-            // A caller that knows the length would take the last frame for the end.
+            // Hold back the last frame until the receipt is durable. A caller that knows the length
+            // would take that frame for the end of the response.
             if source.is_end_stream() {
                 break;
             }
             self.release(None);
-            // A body that is always ready would otherwise outrun the timeout.
+            // Yield now and then. A body that is always ready would otherwise keep the timeout
+            // around this call from firing.
             tokio::task::coop::consume_budget().await;
         }
         self.source = None;
         Some(Bytes::copy_from_slice(&lock(&self.shared).copy))
     }
 
-    /// Lets the caller have the rest.
+    /// Lets the caller have the rest of the body and its end. Call it once the receipt is durable.
     pub fn hand_over(mut self) {
         let rest = stream::iter(self.source.take()).flat_map(BodyStream::new);
         let rest = stream::iter(self.other.take()).chain(rest);
         self.release(Some(StreamBody::new(rest).boxed_unsync()));
     }
 
+    /// Lets the caller have all that has been copied so far, followed by `rest`.
     fn release(&self, rest: Option<Boxed>) {
         let mut shared = lock(&self.shared);
         (shared.released, shared.rest) = (shared.copy.len(), rest);
@@ -142,8 +162,8 @@ impl Reader {
     }
 }
 
-/// Unless it has handed over, the caller's body breaks off.
-impl Drop for Reader {
+/// If the recorder is dropped before `hand_over`, the caller's body ends in an error.
+impl Drop for BodyRecorder {
     fn drop(&mut self) {
         let mut shared = lock(&self.shared);
         shared.is_over = true;
@@ -151,13 +171,14 @@ impl Drop for Reader {
     }
 }
 
-struct Relayed {
+/// The body that the first caller gets: what the recorder has released, and then the rest.
+struct CallerBody {
     shared: Arc<Mutex<Shared>>,
     sent: usize,
     rest: Option<Boxed>,
 }
 
-impl Body for Relayed {
+impl Body for CallerBody {
     type Data = Bytes;
     type Error = BoxError;
 
@@ -171,8 +192,11 @@ impl Body for Relayed {
                     let data = &shared.copy[replace(sent, shared.released)..shared.released];
                     return Poll::Ready(Some(Ok(Frame::data(Bytes::copy_from_slice(data)))));
                 }
+                // Look for the rest before checking `is_over`, since `hand_over` drops the recorder
+                // too.
                 match shared.rest.take() {
                     Some(handed) => {
+                        // All of the copy has been sent, so free it while the rest streams.
                         shared.copy = Vec::new();
                         rest.insert(handed)
                     }

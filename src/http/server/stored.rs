@@ -1,4 +1,4 @@
-//! A response as the result on a receipt. `docs/format.md` describes it.
+//! A response as it is stored in a receipt. `docs/format.md` describes it.
 
 use std::io::Cursor;
 
@@ -10,27 +10,28 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use serde::{Deserialize, Serialize};
 
 use super::coding;
-use super::key::mark_replay;
 use super::problem::Problem;
-use super::response::ResponseBody;
+use super::response::{ResponseBody, mark_replay};
 use crate::error::{Error, Result};
 use crate::http::headers::ORIGINAL_STATUS;
 use crate::model::Outcome;
 
-/// An operator who settles a claim writes this as JSON, and need give only the status.
+/// The result of the layer's operations. Its field names are part of the stored format. An operator
+/// who settles a claim writes it as JSON, and need give only the status.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Kept {
+pub(super) struct StoredResponse {
     status: u16,
     #[serde(default)]
     headers: Vec<(String, Value)>,
-    /// `None` if it could not be kept.
+    /// `None` if the body could not be kept.
     body: Option<Value>,
 }
 
-impl Kept {
+impl StoredResponse {
     pub fn new(response: &Parts, allowed: &[HeaderName]) -> Self {
         let headers = response.headers.iter().filter(|(name, _)| allowed.contains(name));
-        let headers = headers.map(|(name, it)| (name.to_string(), stored(it.as_bytes().to_vec())));
+        let headers =
+            headers.map(|(name, value)| (name.to_string(), stored(value.as_bytes().to_vec())));
         Self { status: response.status.as_u16(), headers: headers.collect(), body: None }
     }
 
@@ -38,7 +39,8 @@ impl Kept {
         Self { body: body.map(stored), ..self }
     }
 
-    /// This, and ever smaller forms of it for a store whose limit it is past.
+    /// This response, then the same without its body, then its status alone: the forms to try in
+    /// turn against the store's limit on a result.
     pub fn forms(self) -> [Self; 3] {
         let without_body = Self { status: self.status, headers: self.headers.clone(), body: None };
         let status_alone = Self { status: self.status, headers: Vec::new(), body: None };
@@ -66,14 +68,18 @@ impl Kept {
         Ok(response)
     }
 
+    /// `None` if the stored status, headers or body are not valid HTTP.
     fn into_response(self, request: &HeaderMap) -> Option<Response<ResponseBody>> {
         let status = StatusCode::from_u16(self.status).ok()?;
+        // These statuses have no body, so there is none to miss even if only the status was stored.
         let is_empty = matches!(status, StatusCode::NO_CONTENT | StatusCode::RESET_CONTENT);
         let body = self.body.or(is_empty.then(|| stored(Vec::new())));
         let mut headers = HeaderMap::new();
         for (name, value) in self.headers {
             let describes_body =
                 name.starts_with("content-") || matches!(&*name, "etag" | "cache-control");
+            // Without its body the replay is a problem document, which these headers would
+            // misdescribe.
             if body.is_some() || !describes_body {
                 headers
                     .try_append(
@@ -97,10 +103,13 @@ impl Kept {
     }
 }
 
-/// Undoes the codings that the retry has not asked for.
+/// The body to replay, decoded if the retry does not accept its content codings.
 fn readable(body: Bytes, headers: &mut HeaderMap, request: &HeaderMap) -> ResponseBody {
     let codings = coding::of(headers);
-    let is_readable = body.is_empty() || codings.iter().all(|it| coding::is_accepted(request, it));
+    let is_readable =
+        body.is_empty() || codings.iter().all(|name| coding::is_accepted(request, name));
+    // The body is decoded as it is sent, so it needs no limit on size. One with an unknown coding
+    // is sent as it was stored.
     match (!is_readable)
         .then(|| coding::decoder(&codings, Cursor::new(body.clone()), u64::MAX))
         .flatten()
@@ -114,7 +123,8 @@ fn readable(body: Bytes, headers: &mut HeaderMap, request: &HeaderMap) -> Respon
     }
 }
 
-/// Under a status of success, a client would take the problem for the answer.
+/// The replay of a response whose body was not kept. A 2xx becomes 410, since a client would
+/// otherwise take the problem document for the real response.
 fn not_kept(original: StatusCode) -> Response<ResponseBody> {
     let status = if original.is_success() { StatusCode::GONE } else { original };
     let message = format!(
@@ -126,9 +136,9 @@ fn not_kept(original: StatusCode) -> Response<ResponseBody> {
     response
 }
 
-/// Text where it is text, so that the tool shows it readably.
+/// Stores UTF-8 as text, so that the command-line tool shows it readably, and the rest as bytes.
 fn stored(bytes: Vec<u8>) -> Value {
-    String::from_utf8(bytes).map_or_else(|it| Value::Bytes(it.into_bytes()), Value::Text)
+    String::from_utf8(bytes).map_or_else(|error| Value::Bytes(error.into_bytes()), Value::Text)
 }
 
 fn bytes(stored: Value) -> Option<Vec<u8>> {

@@ -1,4 +1,5 @@
-//! A request as version 1 of the layer's payload, which the first release recorded.
+//! Version 1 of the layer's payload. New requests are recorded under version 2, but a retry must
+//! still match a receipt that was recorded under this one.
 
 use http::Uri;
 use http::header::CONTENT_TYPE;
@@ -17,7 +18,8 @@ pub(super) struct Payload<'a> {
     bytes: Option<RawBytes<&'a [u8]>>,
 }
 
-/// That release took the first of these that it could fingerprint.
+/// The forms that a request can have in version 1: with its body as JSON if it claims to be that,
+/// and with its body as bytes. Its receipt has the first of these that can be fingerprinted.
 pub(super) fn payloads<'a>(
     request: &'a Parts,
     uri: &'a Uri,
