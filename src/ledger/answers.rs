@@ -1,18 +1,21 @@
-//! Takes in what the server says.
+//! Applies the server's answers and receipts to the entries and to the confirmed states.
 
+use ciborium::Value;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::books::Books;
-use super::records::{Closed, Held, Receipt, Record, State};
+use super::records::{Closed, Held, Receipt, Record, State, states};
+use super::scope_rows::ScopeRows;
 use super::transport::{Answer, ServerReceipt};
 use crate::codec::Encoded;
 use crate::error::{Blocked, BoxError, Error, Result, catch_panic};
 use crate::limits::MAX_BYTES;
 
+/// Bounds on what a faulty server can make one entry hold.
 const MAX_OTHER_RECEIPTS: usize = 8;
 const MAX_REASON_CHARS: usize = 500;
 
+/// The application's function from an accepted payload and its receipt to the subject's new state.
 pub(super) type Confirm<P, S> = dyn Fn(&P, &ServerReceipt) -> Result<S, BoxError> + Send + Sync;
 
 /// What a receipt did to the ledger.
@@ -33,30 +36,33 @@ pub enum Received {
     Failed(Error),
 }
 
-impl Books<'_, '_> {
-    /// Notes the epoch that the server is in now. A new one has to vouch for every receipt again.
+impl ScopeRows<'_, '_> {
+    /// Records the server's current epoch. A change means that the server was restored and may have
+    /// lost receipts, so it starts a recheck of all of them.
     pub fn enter_epoch(&mut self, epoch: &str) {
         if self.account.epoch.replace(epoch.to_owned()).is_some_and(|earlier| earlier != epoch) {
+            // The empty string sorts before every key.
             self.account.rechecked_to = Some(String::new());
         }
     }
 
-    /// Takes in the answer to one send, and says why the intent is still queued if it is.
-    pub fn take_answer<P: DeserializeOwned, S: Serialize + DeserializeOwned>(
+    /// Applies the answer to one send. If the intent is still queued, it returns the reason.
+    pub fn apply_answer<P: DeserializeOwned, S: Serialize + DeserializeOwned>(
         &mut self,
         key: &str,
         answer: Answer,
         confirm: &Confirm<P, S>,
     ) -> Result<Option<String>> {
-        let (hold, setback) = match answer {
+        let (hold, still_queued) = match answer {
             Answer::Receipt(receipt) => {
-                return Ok(match self.take_receipt(key, receipt, confirm)? {
+                return Ok(match self.apply_receipt(key, receipt, confirm)? {
                     Received::Failed(error) => {
                         Some(format!("its receipt cannot be applied: {error}"))
                     }
                     _ => None,
                 });
             }
+            // This send may yet be applied, so it still counts as unanswered.
             Answer::Unknown => return Ok(Some("the server does not know its outcome yet".into())),
             Answer::Unavailable => (None, Some("the server cannot take it at present".into())),
             Answer::NotAttempted(by, Blocked::NotSeen) => {
@@ -70,16 +76,19 @@ impl Books<'_, '_> {
             }
         };
         self.update(key, |record| {
+            // This send was not applied. An earlier one that got no answer may have been, so the
+            // count goes down by one and not to zero.
             record.unanswered = record.unanswered.saturating_sub(1);
+            // A receipt or a person may have settled the entry while the batch was in flight.
             if record.is_queued() {
                 record.hold = hold;
             }
         })?;
-        Ok(setback)
+        Ok(still_queued)
     }
 
-    /// Takes in a receipt that the account's epoch vouches for.
-    pub fn take_receipt<P: DeserializeOwned, S: Serialize + DeserializeOwned>(
+    /// Applies a receipt that the server has shown in the account's current epoch.
+    pub fn apply_receipt<P: DeserializeOwned, S: Serialize + DeserializeOwned>(
         &mut self,
         key: &str,
         receipt: ServerReceipt,
@@ -88,7 +97,7 @@ impl Books<'_, '_> {
         let Some(mut record) = self.get(key)? else { return Ok(Received::NotRecorded) };
         let (was_queued, is_vouched) =
             (record.is_queued(), record.vouched_by == self.account.epoch);
-        let is_known = record.receipt.as_ref().is_some_and(|it| it.is_same_as(&receipt.0));
+        let is_known = record.receipt.as_ref().is_some_and(|stored| stored.is_same_as(&receipt.0));
         if is_known && is_vouched {
             return Ok(Received::Duplicate);
         }
@@ -97,6 +106,8 @@ impl Books<'_, '_> {
         // Only a restore can give an id a second receipt, and then that is from a later epoch.
         let contradicts = |earlier: &Receipt| is_vouched || earlier.epoch == receipt.0.epoch;
         if !is_ours || (!is_known && record.receipt.as_ref().is_some_and(contradicts)) {
+            // A conflict that was seen before is not raised again once a person has dismissed it. A
+            // queued entry is always held, or it would be sent for ever.
             if record.keep_other(receipt.0) || was_queued {
                 record.hold = Some(Held::Conflict);
                 self.save(key, &record, was_queued)?;
@@ -104,10 +115,14 @@ impl Books<'_, '_> {
             return Ok(Received::Conflict);
         }
 
-        let apply =
-            || confirm(&self.payload(key)?, &receipt).map_err(|it| Error::Application(it.into()));
-        // Nested as deep as it can come to be in a row, so that it cannot fail the commit.
+        let apply = || {
+            confirm(&self.payload(key)?, &receipt).map_err(|error| Error::Application(error.into()))
+        };
+        // Check that the receipt encodes at the depth that it can have in a row, inside
+        // `other_receipts`. A failure while saving would fail the commit for the whole batch.
         let fits = Encoded::new("the receipt", &[[&receipt.0]], MAX_BYTES);
+        // Call the application before changing any row, so that its failure leaves the entry as it
+        // was.
         let state = fits
             .and_then(|_| receipt.0.revision().map(|at| Ok((at, catch_panic(apply)?))).transpose());
         let state = match state {
@@ -118,11 +133,13 @@ impl Books<'_, '_> {
             }
         };
         if !is_known {
+            // After a restore the server may decide differently. A person must look if the intent
+            // was accepted and is not any more, or the other way round.
             let changed = record
                 .receipt
                 .as_ref()
-                .is_some_and(|it| it.revision().is_some() != state.is_some());
-            // Its new issue may have been applied as well.
+                .is_some_and(|earlier| earlier.revision().is_some() != state.is_some());
+            // The intent was reissued under a new key, which may have been applied as well.
             let doubled = state.is_some() && matches!(record.closed, Some(Closed::ReissuedAs(_)));
             self.forget_receipt(key, &mut record)?;
             record.hold = (changed || doubled).then_some(Held::Conflict);
@@ -136,13 +153,17 @@ impl Books<'_, '_> {
         Ok(if is_known { Received::Duplicate } else { Received::Applied })
     }
 
-    /// Notes that the server has no receipt for an id that had one in an earlier epoch.
-    pub fn take_loss(&mut self, key: &str, is_unknown: bool) -> Result<()> {
-        let is_stale = |it: &Record| it.receipt.is_some() && it.vouched_by != self.account.epoch;
+    /// Holds an entry whose receipt from an earlier epoch the server does not have any more.
+    /// `is_unknown` says that the server gave some answer other than "not seen".
+    pub fn mark_lost(&mut self, key: &str, is_unknown: bool) -> Result<()> {
+        // Check again, since a receipt may have arrived while the server was being asked.
+        let is_stale =
+            |record: &Record| record.receipt.is_some() && record.vouched_by != self.account.epoch;
         let Some(mut record) = self.get(key)?.filter(is_stale) else { return Ok(()) };
         self.forget_receipt(key, &mut record)?;
         (record.hold, record.closed) = (Some(Held::Lost), None);
         record.unanswered = is_unknown.into();
+        // An entry with a receipt was not in the queue.
         self.save(key, &record, false)
     }
 
@@ -155,38 +176,93 @@ impl Books<'_, '_> {
         state: S,
     ) -> Result<()> {
         let epoch = self.account.epoch.clone().unwrap_or_default();
-        let is_from_earlier_epoch = record.receipt.as_ref().is_some_and(|it| it.epoch != epoch);
+        let is_from_earlier_epoch =
+            record.receipt.as_ref().is_some_and(|receipt| receipt.epoch != epoch);
         let state = State { epoch, revision, source: key.to_owned(), state, standby: None };
         self.offer_state(&record.subject, state, is_from_earlier_epoch)?;
         record.resolves.iter().try_for_each(|review| {
-            self.update(review, |it| {
-                // One whose own receipt has yet to arrive is still sent, to fetch that.
-                if it.receipt.is_some() {
-                    it.closed.get_or_insert(Closed::ResolvedBy(key.to_owned()));
+            self.update(review, |entry| {
+                // A review whose own receipt has not arrived stays open, so that it is still sent
+                // and fetches that receipt.
+                if entry.receipt.is_some() {
+                    entry.closed.get_or_insert(Closed::ResolvedBy(key.to_owned()));
                 }
             })
         })
     }
 
-    /// Sets aside a receipt that the server has lost, with all that followed from it.
+    /// Moves a receipt that the server has lost to `other_receipts`, and undoes its effects: the
+    /// confirmed state that came from it, and the closing of the review that it resolved.
     fn forget_receipt(&mut self, key: &str, record: &mut Record) -> Result<()> {
         let Some(lost) = record.receipt.take() else { return Ok(()) };
         record.keep_other(lost);
         self.withdraw_state(&record.subject, key)?;
         let by_this = Closed::ResolvedBy(key.to_owned());
         record.resolves.iter().try_for_each(|review| {
-            self.update(review, |it| drop(it.closed.take_if(|closed| *closed == by_this)))
+            self.update(review, |entry| drop(entry.closed.take_if(|closed| *closed == by_this)))
         })
     }
 }
 
 impl Record {
-    /// Says whether it is news.
+    /// Adds a receipt to `other_receipts` if there is room, and returns whether it was not there
+    /// yet.
     fn keep_other(&mut self, receipt: Receipt) -> bool {
-        let is_news = !self.other_receipts.iter().any(|it| it.is_same_as(&receipt));
-        if is_news && self.other_receipts.len() < MAX_OTHER_RECEIPTS {
+        let is_new = !self.other_receipts.iter().any(|other| other.is_same_as(&receipt));
+        if is_new && self.other_receipts.len() < MAX_OTHER_RECEIPTS {
             self.other_receipts.push(receipt);
         }
-        is_news
+        is_new
+    }
+}
+
+// The choice of the receipt that a subject's confirmed state comes from.
+impl ScopeRows<'_, '_> {
+    /// Makes `offered` the subject's confirmed state, unless a newer one is confirmed.
+    /// `is_from_earlier_epoch` says that its receipt was recorded before the server's last restore.
+    pub fn offer_state<S: Serialize + DeserializeOwned>(
+        &mut self,
+        subject: &str,
+        offered: State<S>,
+        is_from_earlier_epoch: bool,
+    ) -> Result<()> {
+        let subject = (self.scope, subject);
+        // Revisions can be compared only within an epoch, since a restore winds them back.
+        let replaces = |state: &State<Value>| {
+            state.epoch != offered.epoch || state.revision < offered.revision
+        };
+        match self.tx.get(states::<Value>(), subject)? {
+            Some(confirmed) if !replaces(&confirmed) => Ok(()),
+            // A recheck goes by key and not by revision, so it can meet an old receipt before a
+            // newer one. The newer state stays, and this one is the fallback in case the server has
+            // lost that.
+            Some(mut confirmed)
+                if is_from_earlier_epoch && confirmed.revision > offered.revision =>
+            {
+                if confirmed.standby.as_deref().is_none_or(replaces) {
+                    confirmed.standby = Some(Box::new(
+                        Encoded::round_trip("a state", &offered, MAX_BYTES)?.0.decode()?,
+                    ));
+                }
+                self.tx.put(states(), subject, &confirmed)
+            }
+            _ => self.tx.put(states(), subject, &offered),
+        }
+    }
+
+    /// Removes the confirmed state or its fallback, whichever came from the receipt of `key`.
+    pub fn withdraw_state(&mut self, subject: &str, key: &str) -> Result<()> {
+        let subject = (self.scope, subject);
+        let Some(mut confirmed) = self.tx.get(states::<Value>(), subject)? else { return Ok(()) };
+        let standby =
+            confirmed.standby.take_if(|standby| standby.source == key || confirmed.source == key);
+        match (confirmed.source == key, standby) {
+            // The confirmed state is lost, so its fallback takes its place.
+            (true, Some(standby)) => self.tx.put(states(), subject, &*standby),
+            (true, None) => self.tx.remove(states::<()>(), subject),
+            // Only the fallback is lost, and it was taken out above.
+            (false, Some(_)) => self.tx.put(states(), subject, &confirmed),
+            (false, None) => Ok(()),
+        }
     }
 }

@@ -91,7 +91,7 @@ pub struct Entry<P> {
 impl<P> Entry<P> {
     pub(super) fn new(id: OperationId, record: Record, payload: P) -> Self {
         Self {
-            id: record.stating_time(id),
+            id: record.with_issue_time(id),
             payload,
             recorded_at: Timestamp::from_unix_millis(record.recorded_at),
             standing: record.standing(),
@@ -116,6 +116,8 @@ impl<P> Entry<P> {
 
 impl Record {
     pub fn standing(&self) -> Standing {
+        // A final verdict outranks being closed, since a receipt can arrive after a person has
+        // closed the entry.
         match (self.receipt.as_ref().map(|receipt| receipt.outcome), &self.closed) {
             (Some(Decided::Accepted(_)), _) => Standing::Accepted,
             (Some(Decided::Rejected), _) => Standing::Rejected,
@@ -126,6 +128,7 @@ impl Record {
         }
     }
 
+    /// Whether the entry still needs a sync or a person.
     pub fn is_unresolved(&self) -> bool {
         self.hold.is_some()
             || matches!(self.standing(), Standing::Pending | Standing::Unknown | Standing::InReview)

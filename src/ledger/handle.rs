@@ -8,10 +8,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::answers::{Confirm, Received};
-use super::books::{Books, keys_after, required};
 use super::entry::{Entry, Handover};
 use super::intent::{Intent, Recorded};
-use super::records::{ACCOUNTS, ENTRIES, ON_TOP, Record, payloads, states};
+use super::records::{ACCOUNTS, ENTRIES, QUEUE_BY_SUBJECT, Record, payloads, states};
+use super::scope_rows::{ScopeRows, keys_after, required};
 use super::transport::ServerReceipt;
 use crate::api::{Operation, Snapshot, Store, Transaction};
 use crate::clock::Timestamp;
@@ -100,14 +100,18 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
         intents: impl IntoIterator<Item = Intent<P>>,
     ) -> Result<Vec<Result<Recorded>>> {
         let (limit, now) = (self.store.limits().batch_operations, self.now()?);
-        let checked =
-            intents.into_iter().take(limit.saturating_add(1)).map(|it| it.check(&self.store));
+        // Take one more than the limit: enough to notice an excess, without draining an endless
+        // iterator.
+        let checked = intents
+            .into_iter()
+            .take(limit.saturating_add(1))
+            .map(|intent| intent.check(&self.store));
         let checked: Vec<_> = checked.collect();
         limits::check("a batch", checked.len(), limit, "operations")?;
         let record = |tx: &mut Transaction<'_>| {
             let each = checked.into_iter().map(|intent| {
                 let intent = intent?;
-                Books::with(tx, intent.id.clone().scope(), |books| books.record(intent, now))
+                ScopeRows::with(tx, intent.id.clone().scope(), |rows| rows.record(intent, now))
             });
             Ok(each.collect())
         };
@@ -127,14 +131,18 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
     ) -> Result<Recorded> {
         let (intent, now, mut recorded) = (intent.check(&self.store)?, self.now()?, None);
         let local = OperationId::new(LOCAL_SCOPE, self.store.generate_key()?)?;
+        // `change` writes the application's tables, so it runs as an operation with a receipt. If
+        // the intent is not new, the handler fails on purpose, so that nothing is committed.
         let executed = self.store.execute(Operation::new(local, "ledger.record", ()), |tx| {
             let done =
-                Books::with(tx, intent.id.clone().scope(), |books| books.record(intent, now));
+                ScopeRows::with(tx, intent.id.clone().scope(), |rows| rows.record(intent, now));
             match recorded.insert(done) {
                 Ok(Recorded { is_new: true, .. }) => change(tx).map(Outcome::Accepted),
                 _ => Err("there is nothing to commit".into()),
             }
         });
+        // The result of recording stands if the operation committed, or if the handler failed on
+        // purpose. In any other case the error is that of `change` or of the store.
         match (executed, recorded) {
             (Ok(_), Some(recorded))
             | (
@@ -157,15 +165,18 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
         receipt: ServerReceipt,
         epoch: &str,
     ) -> Result<Received> {
-        self.books(id.scope(), |books| {
-            // Epochs are in no order, so only a fresh answer can say which is the latest.
-            if books.account.epoch.as_ref().is_some_and(|known| known != epoch) {
+        self.write_scope(id.scope(), |rows| {
+            // Epochs have no order, and a pushed receipt may be late. Only a sync's fresh answer
+            // may change the epoch.
+            if rows.account.epoch.as_ref().is_some_and(|known| known != epoch) {
                 return Ok(Received::OtherEpoch);
             }
-            if books.get(id.key())?.is_some() {
-                books.enter_epoch(epoch);
+            // This sets the epoch of a scope that has never synced. An unknown id must change
+            // nothing.
+            if rows.get(id.key())?.is_some() {
+                rows.enter_epoch(epoch);
             }
-            books.take_receipt(id.key(), receipt, &*self.confirm)
+            rows.apply_receipt(id.key(), receipt, &*self.confirm)
         })
     }
 
@@ -176,13 +187,13 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
     /// [`Error::Unreadable`] if what is stored is no `P` or `S`.
     pub fn view(&self, scope: &str, subject: &str) -> Result<LocalView<P, S>> {
         let snapshot = self.store.snapshot()?;
-        let confirmed = snapshot.get(states(), (scope, subject))?.map(|it| Confirmed {
-            state: it.state,
-            revision: Revision::new(it.revision),
-            epoch: it.epoch,
+        let confirmed = snapshot.get(states(), (scope, subject))?.map(|confirmed| Confirmed {
+            state: confirmed.state,
+            revision: Revision::new(confirmed.revision),
+            epoch: confirmed.epoch,
         });
         let bound = |serial| (scope.to_owned(), subject.to_owned(), serial);
-        let keys = snapshot.range(ON_TOP, bound(0)..=bound(u64::MAX));
+        let keys = snapshot.range(QUEUE_BY_SUBJECT, bound(0)..=bound(u64::MAX));
         let pending = keys.map(|row| required(snapshot.get(payloads(), (scope, row?.1.value))));
         Ok(LocalView { confirmed, pending: pending.collect::<Result<_>>()? })
     }
@@ -229,9 +240,10 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
     /// Only the store's.
     pub fn scopes(&self) -> Result<Vec<String>> {
         let snapshot = self.store.snapshot()?;
+        // A sync creates an account even for a scope that has recorded nothing.
         let used = snapshot
             .range(ACCOUNTS, ..)
-            .filter(|it| !matches!(it, Ok((_, row)) if row.value.serials == 0));
+            .filter(|account| !matches!(account, Ok((_, row)) if row.value.serials == 0));
         used.map(|row| Ok(row?.0)).collect()
     }
 
@@ -250,24 +262,26 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
             let ((_, key), row) = row?;
             let recorded = row.value.recorded_at.min(row.value.issued_at.unwrap_or(i64::MAX));
             let recorded = Timestamp::from_unix_millis(recorded);
-            // A key that only looks dated would be judged by its date on a server that reads them.
+            // A server that reads dated keys judges an id by the date in its key, even one that
+            // only looks dated. Take the earliest date, so that the warning comes early.
             let dated = OperationId::new(scope, key)?.issue(true).time();
             handover.count(
                 &row.value,
-                now.since(dated.map_or(recorded, |it| it.min(recorded))),
+                now.since(dated.map_or(recorded, |dated| dated.min(recorded))),
                 window,
             );
         }
         Ok(handover)
     }
 
-    /// Changes one scope's rows in one commit, even when the disk budget is used up.
-    pub(super) fn books<A>(
+    /// Changes one scope's rows in one commit. It is allowed even when the disk budget is used up,
+    /// so that a full store can still send its queue and prune it.
+    pub(super) fn write_scope<A>(
         &self,
         scope: &str,
-        act: impl FnOnce(&mut Books<'_, '_>) -> Result<A>,
+        act: impl FnOnce(&mut ScopeRows<'_, '_>) -> Result<A>,
     ) -> Result<A> {
-        self.store.write_own(Work::Open, |tx| Books::with(tx, scope, act))
+        self.store.write_own(Work::Open, |tx| ScopeRows::with(tx, scope, act))
     }
 
     /// The store's best date, as in a generated key.
@@ -276,6 +290,7 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
     }
 }
 
+/// Joins a record with its payload.
 fn entry<P: DeserializeOwned>(
     snapshot: &Snapshot,
     id: OperationId,

@@ -87,6 +87,7 @@ impl<P: Serialize + DeserializeOwned + Sync> Intent<P> {
         Self { was_sent: true, ..self }
     }
 
+    /// Validates the intent and builds its record, before any transaction is open.
     pub(super) fn check(self, store: &Store) -> Result<Checked<P>> {
         let limits = store.limits();
         let id = OperationId::new(&self.scope, self.key.map_or_else(|| store.generate_key(), Ok)?)?;
@@ -99,13 +100,17 @@ impl<P: Serialize + DeserializeOwned + Sync> Intent<P> {
         if self.after.iter().any(|key| key == id.key()) {
             return Err(Error::invalid("dependency", "an intent cannot come after itself"));
         }
+        // Every send reads the payload back from the store, so refuse one that would not read back.
         let (encoded, payload) =
             Encoded::round_trip("the payload", &self.payload, limits.detail_bytes)?;
+        // Without the server's fingerprint, the ledger makes its own. That serves only to tell a
+        // repeat of this intent from another one under the same key.
         let own_fingerprint = || {
             let intent = (&self.subject, &self.resolves, &self.payload);
             Operation::<()>::new(id.clone(), "ledger", intent).fingerprint(&limits)
         };
         let record = Record {
+            // `ScopeRows::record` sets `serial` and `recorded_at`.
             serial: 0,
             payload_bytes: encoded.as_bytes().len() as u64,
             fingerprint: self.fingerprint.map_or_else(own_fingerprint, Ok)?.to_string(),

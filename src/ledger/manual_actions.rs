@@ -1,4 +1,5 @@
-//! The ledger's handle: what only a person decides.
+//! The ledger's methods that carry out a person's decision: retry, reissue, dismiss, prune and
+//! erase.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -7,10 +8,10 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::books::{Books, keys_after};
 use super::handle::Ledger;
 use super::intent::Checked;
 use super::records::{ACCOUNTS, Closed, ENTRIES, Held, Record, states};
+use super::scope_rows::{ScopeRows, keys_after};
 use crate::clock::Timestamp;
 use crate::error::{Error, Result};
 use crate::model::OperationId;
@@ -34,7 +35,7 @@ impl Warning {
         self.keys.iter().map(String::as_str)
     }
 
-    /// `Ok` if nothing is at risk that `seen` does not name.
+    /// `Ok` if no work is at risk, or if the person has `seen` a warning that names all of it.
     fn unless_seen(self, seen: Option<&Self>) -> Result<(), Self> {
         let is_covered = |seen: &Self| {
             (seen.risk, &seen.scope) == (self.risk, &self.scope) && self.keys.is_subset(&seen.keys)
@@ -65,9 +66,9 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
     ///
     /// [`Error::Invalid`] unless the work waits for a person and has no receipt.
     pub fn retry(&self, id: &OperationId) -> Result<()> {
-        self.books(id.scope(), |books| {
-            let record = books.released(id.key())?;
-            books.save(id.key(), &record, false)
+        self.write_scope(id.scope(), |rows| {
+            let record = rows.released(id.key())?;
+            rows.save(id.key(), &record, false)
         })
     }
 
@@ -85,10 +86,14 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
         id: &OperationId,
         seen: Option<&Warning>,
     ) -> Result<Result<OperationId, Warning>> {
+        // The key and the date are taken first, since the store cannot be called inside a
+        // transaction.
         let (new, now) = (OperationId::new(id.scope(), self.store.generate_key()?)?, self.now()?);
-        self.books(id.scope(), |books| {
-            let old = books.released(id.key())?;
-            let was_accepted = old.other_receipts.iter().any(|it| it.revision().is_some());
+        self.write_scope(id.scope(), |rows| {
+            let old = rows.released(id.key())?;
+            // An accepted receipt that the server has lost was moved to `other_receipts`.
+            let was_accepted =
+                old.other_receipts.iter().any(|receipt| receipt.revision().is_some());
             let warning = Warning {
                 risk: "this may have been applied already, and would then count twice",
                 scope: id.scope().to_owned(),
@@ -100,6 +105,8 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
             if let Err(warning) = warning.unless_seen(seen) {
                 return Ok(Err(warning));
             }
+            // The new entry has no history. It drops the stated issue time too, which could make it
+            // expire at once.
             let record = Record {
                 issued_at: None,
                 unanswered: 0,
@@ -107,12 +114,12 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
                 other_receipts: Vec::new(),
                 ..old.clone()
             };
-            books.record(
-                Checked::<P> { id: new.clone(), record, payload: books.payload(id.key())? },
+            rows.record(
+                Checked::<P> { id: new.clone(), record, payload: rows.payload(id.key())? },
                 now,
             )?;
             let closed = Some(Closed::ReissuedAs(new.key().to_owned()));
-            books.save(id.key(), &Record { closed, ..old }, false)?;
+            rows.save(id.key(), &Record { closed, ..old }, false)?;
             Ok(Ok(new))
         })
     }
@@ -124,15 +131,15 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
     ///
     /// [`Error::Invalid`] unless the work is unresolved.
     pub fn dismiss(&self, id: &OperationId) -> Result<()> {
-        self.books(id.scope(), |books| {
-            let mut record = books
+        self.write_scope(id.scope(), |rows| {
+            let mut record = rows
                 .get(id.key())?
                 .filter(Record::is_unresolved)
                 .ok_or_else(|| not_held(id.key()))?;
             let was_queued = record.is_queued();
             record.hold = None;
             record.closed.get_or_insert(Closed::Dismissed);
-            books.save(id.key(), &record, was_queued)
+            rows.save(id.key(), &record, was_queued)
         })
     }
 
@@ -145,10 +152,11 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
     /// Only the store's. What was removed by then stays removed.
     pub fn prune(&self, scope: &str, age: Duration) -> Result<u64> {
         let now = self.now()?;
-        let is_old = |it: &Record| now.since(Timestamp::from_unix_millis(it.recorded_at)) >= age;
+        let is_old =
+            |record: &Record| now.since(Timestamp::from_unix_millis(record.recorded_at)) >= age;
         let needed = self.dependencies_of_open_work(scope)?;
-        self.remove_entries(scope, |key, it| {
-            !it.is_unresolved() && is_old(it) && !needed.contains(key)
+        self.remove_entries(scope, |key, record| {
+            !record.is_unresolved() && is_old(record) && !needed.contains(key)
         })
     }
 
@@ -172,17 +180,18 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
             if let Err(warning) = warning.unless_seen(seen) {
                 return Ok(Err(warning));
             }
-            // Work that is recorded meanwhile stays, and is warned of in the next round.
+            // Erasing takes several commits. Work that is recorded meanwhile is not in `keys`, so
+            // it stays, and the next round warns of it.
             self.remove_entries(scope, |key, record| {
                 !record.is_unresolved() || keys.contains(key)
             })?;
-            if self.books(scope, |books| books.close_account())? {
+            if self.write_scope(scope, |rows| rows.close_account())? {
                 return Ok(Ok(()));
             }
         }
     }
 
-    /// With the keys under which they were issued anew.
+    /// The keys that unresolved work depends on, and the keys under which those were reissued.
     fn dependencies_of_open_work(&self, scope: &str) -> Result<BTreeSet<String>> {
         let (snapshot, mut needed, mut keys) =
             (self.store.snapshot()?, BTreeSet::new(), Vec::new());
@@ -201,13 +210,14 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
         Ok(needed)
     }
 
+    /// Removes the entries for which `goes` is true, in commits of bounded size, and counts them.
     fn remove_entries(&self, scope: &str, goes: impl Fn(&str, &Record) -> bool) -> Result<u64> {
         let (mut after, mut removed) = (Some(String::new()), 0);
         while let Some(key) = after {
-            after = self.books(scope, |books| {
-                let mut entries = books.entries_after(&key, ENTRIES_PER_COMMIT)?;
+            after = self.write_scope(scope, |rows| {
+                let mut entries = rows.entries_after(&key, ENTRIES_PER_COMMIT)?;
                 for (key, record) in entries.iter().filter(|(key, record)| goes(key, record)) {
-                    books.remove(key, record)?;
+                    rows.remove(key, record)?;
                     removed += 1;
                 }
                 Ok(entries.pop().map(|(key, _)| key))
@@ -217,16 +227,22 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
     }
 }
 
-impl Books<'_, '_> {
-    /// A held entry as it would be queued again.
+impl ScopeRows<'_, '_> {
+    /// A held entry as it would be queued again: without its hold, and without the dependencies
+    /// that can never be accepted. It writes nothing.
     fn released(&self, key: &str) -> Result<Record> {
-        let is_held = |it: &Record| it.hold.is_some() && it.receipt.is_none();
+        let is_held = |record: &Record| record.hold.is_some() && record.receipt.is_none();
         let mut record = self.get(key)?.filter(is_held).ok_or_else(|| not_held(key))?;
         let (hold, mut after) = (record.hold.take(), Vec::new());
         for dependency in record.after {
             let (latest, entry) = self.latest_issue(&dependency)?;
             let has_failed = match entry {
-                Some(it) => !it.is_accepted() && (it.receipt.is_some() || it.closed.is_some()),
+                // A dependency that is only held may still be retried, so it stays.
+                Some(entry) => {
+                    !entry.is_accepted() && (entry.receipt.is_some() || entry.closed.is_some())
+                }
+                // The ledger does not have this dependency, so it has failed only if the server
+                // said so.
                 None => hold == Some(Held::Blocked(latest)),
             };
             after.extend((!has_failed).then_some(dependency));
@@ -234,7 +250,8 @@ impl Books<'_, '_> {
         Ok(Record { after, ..record })
     }
 
-    /// Removes some of the confirmed states of a scope with no entries, and says when all is gone.
+    /// Removes one commit's worth of a scope's confirmed states, if the scope has no entries left.
+    /// Once there are none it removes the account, and returns true.
     fn close_account(&mut self) -> Result<bool> {
         if !self.entries_after("", 1)?.is_empty() {
             return Ok(false);

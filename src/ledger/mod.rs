@@ -7,19 +7,14 @@
 //! [`handover`](Ledger::handover) what is still open.
 
 mod answers;
-mod books;
 mod entry;
 mod handle;
 mod intent;
 mod manual_actions;
-mod pace;
 mod queue;
-mod recheck;
 mod records;
-mod run;
-mod states;
+mod scope_rows;
 mod sync;
-mod terms;
 mod transport;
 
 pub use answers::Received;
@@ -27,5 +22,5 @@ pub use entry::{Entry, Handover, Hold, Standing};
 pub use handle::{Confirmed, Ledger, LocalView};
 pub use intent::{Intent, Recorded};
 pub use manual_actions::Warning;
-pub use terms::{Stop, SyncOptions, Synced};
+pub use sync::{Stop, SyncOptions, Synced};
 pub use transport::{Answer, Answered, Outgoing, Server, ServerReceipt, Transport, TransportError};

@@ -4,39 +4,45 @@ use std::collections::{BTreeSet, HashSet, VecDeque};
 
 use serde::de::DeserializeOwned;
 
-use super::books::{Books, required};
 use super::records::{Closed, Held, QUEUE, Record};
+use super::scope_rows::{ScopeRows, required};
 use super::transport::Outgoing;
 use crate::error::{Error, Result};
 use crate::model::OperationId;
 
+/// The most bytes of payloads in a batch, unless it has only one operation.
 const BATCH_BYTES: u64 = 1 << 20;
-/// One commit looks at this many entries beyond those that it sends.
+/// Picking a batch reads at most this many entries beyond its limit, to keep the commit short.
 const MAX_PASSED_OVER: usize = 1024;
-/// Past this, what waits for a dependency is left for the next pass.
+/// Bounds `Pass::waiting`. An entry that does not fit is left for the next pass.
 const MAX_WAITING: usize = 1 << 18;
 
-/// One walk through the queue, in the order of recording. What waits for a later entry follows that.
+/// One walk through the queue, in the order of recording. An entry whose dependency is still queued
+/// is set aside, and is visited again right after that dependency.
 #[derive(Default)]
 pub(super) struct Pass {
     next_serial: u64,
-    /// The serial numbers of dependencies, each with that of an entry that waits for it.
+    /// Pairs of serial numbers: a dependency, and an entry that waits for it.
     waiting: BTreeSet<(u64, u64)>,
-    /// These come before the rest of the queue.
+    /// Entries to visit before the walk continues.
     woken: VecDeque<u64>,
     last_batch: Vec<u64>,
     pub is_over: bool,
+    /// How many entries are set aside.
     pub deferred: u64,
+    /// How many entries the pass has put on hold that the sync has yet to count.
     pub held: u64,
-    /// Nothing else could be sent, so whatever still waits for queued work waits in a circle.
-    breaks_circles: bool,
+    /// Set when the last pass settled nothing and nothing failed. Entries that still wait for
+    /// queued work are then in a dependency cycle, or behind one, and are held as blocked.
+    breaks_cycles: bool,
 }
 
 impl Pass {
-    pub fn new(breaks_circles: bool) -> Self {
-        Self { breaks_circles, ..Self::default() }
+    pub fn new(breaks_cycles: bool) -> Self {
+        Self { breaks_cycles, ..Self::default() }
     }
 
+    /// Puts the entries of the last batch back at the front, in their order.
     pub fn repeat_last_batch(&mut self) {
         self.last_batch.drain(..).rev().for_each(|serial| self.woken.push_front(serial));
     }
@@ -48,7 +54,7 @@ impl Pass {
         }
     }
 
-    /// Moves past an entry that is sent or held.
+    /// Wakes the entries that wait for `serial`, which has just been put in a batch or on hold.
     fn wake_after(&mut self, serial: u64) {
         while let Some(&pair) = self.waiting.range((serial, 0)..=(serial, u64::MAX)).next() {
             self.waiting.remove(&pair);
@@ -58,13 +64,17 @@ impl Pass {
     }
 }
 
-/// Which suspects an attempt sends: all of them until one fails, and then the next in turn, so that none waits for good.
+/// How an attempt treats suspects, the entries that keep failing in batches of their own. An
+/// attempt spends at most two failures on them, and rotates through them so that none starves.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Suspects {
+    /// Each is sent in a batch of its own. An attempt starts with this.
     Alone,
-    /// One has got through, so the fault was the server's.
+    /// A suspect got through, so the fault was the server's, and the rest are batched as usual.
     InBatches,
+    /// A suspect has failed. Only those after `Account::probed_to` are still tried.
     NextInTurn,
+    /// No more are sent in this attempt.
     Skipped,
 }
 
@@ -74,16 +84,19 @@ pub(super) struct Batch<P> {
     pub suspect: Option<u64>,
 }
 
+/// Whether an entry's dependencies let it be sent.
 enum Readiness {
-    /// With the dependencies that the server has to check.
+    /// It can be sent, with the keys of the dependencies that the server has to check.
     Ready(Vec<String>),
     /// The dependency with this key and serial number is queued, and is not in the batch.
     Deferred(String, u64),
+    /// The dependency with this key is held, or has ended without being accepted.
     Blocked(String),
 }
 
-impl Books<'_, '_> {
-    /// Counts the entries that it returns as sent and unanswered.
+impl ScopeRows<'_, '_> {
+    /// Picks the next batch, and holds the entries that cannot be sent. The batch may be empty
+    /// although the pass is not over.
     pub fn take_batch<P: DeserializeOwned>(
         &mut self,
         pass: &mut Pass,
@@ -98,6 +111,7 @@ impl Books<'_, '_> {
                 break;
             }
             let Some(key) = self.next_queued(pass)? else {
+                // The pass ends only on an empty batch, since this one may have to be repeated.
                 pass.is_over = in_batch.is_empty();
                 break;
             };
@@ -115,19 +129,23 @@ impl Books<'_, '_> {
                     if !in_batch.is_empty()
                         && (goes_alone || bytes + record.payload_bytes > BATCH_BYTES) =>
                 {
+                    // The entry does not fit or must go alone, so it starts the next batch.
                     pass.woken.push_front(record.serial);
                     break;
                 }
                 Readiness::Ready(after) => match self.payload(&key) {
                     Ok(payload) => {
+                        // This is committed before the batch is sent, so a crash leaves the entry
+                        // unknown and not pending.
                         record.unanswered = record.unanswered.saturating_add(1);
-                        let id = record.stating_time(OperationId::new(self.scope, &key)?);
+                        let id = record.with_issue_time(OperationId::new(self.scope, &key)?);
                         batch.operations.push(Outgoing { id, after, payload });
                         batch.suspect = goes_alone.then_some(record.serial);
                         bytes += record.payload_bytes;
                         in_batch.insert(key.clone());
                         pass.last_batch.push(record.serial);
                     }
+                    // Hold this entry alone, so that it does not stop the rest of the queue.
                     Err(Error::Unreadable(reason)) => {
                         pass.held += 1;
                         record.hold =
@@ -135,7 +153,7 @@ impl Books<'_, '_> {
                     }
                     Err(error) => return Err(error),
                 },
-                Readiness::Deferred(_, dependency) if !pass.breaks_circles => {
+                Readiness::Deferred(_, dependency) if !pass.breaks_cycles => {
                     pass.defer(record.serial, dependency);
                     continue;
                 }
@@ -152,6 +170,7 @@ impl Books<'_, '_> {
 
     fn next_queued(&self, pass: &mut Pass) -> Result<Option<String>> {
         while let Some(serial) = pass.woken.pop_front() {
+            // A woken entry may have left the queue since it was set aside.
             if let Some(key) = self.tx.get(QUEUE, (self.scope, serial))? {
                 return Ok(Some(key));
             }
@@ -168,23 +187,26 @@ impl Books<'_, '_> {
         let (mut after, mut deferred) = (Vec::new(), None);
         for key in &record.after {
             match self.latest_issue(key)? {
-                (_, Some(it)) if it.is_accepted() => {}
-                (key, Some(it)) if !it.is_queued() => return Ok(Readiness::Blocked(key)),
-                (key, Some(it)) if !in_batch.contains(&key) => {
-                    deferred = Some(Readiness::Deferred(key, it.serial))
+                (_, Some(entry)) if entry.is_accepted() => {}
+                (key, Some(entry)) if !entry.is_queued() => return Ok(Readiness::Blocked(key)),
+                // Keep looking, since a later dependency may block the entry outright.
+                (key, Some(entry)) if !in_batch.contains(&key) => {
+                    deferred = Some(Readiness::Deferred(key, entry.serial))
                 }
+                // It is earlier in this batch, or the ledger does not know it. The server decides.
                 (key, _) => after.push(key),
             }
         }
         Ok(deferred.unwrap_or(Readiness::Ready(after)))
     }
 
-    /// The entry that stands for `key` now, which is another if it was issued anew.
+    /// Follows reissues from `key` to the entry that currently stands for it.
     pub fn latest_issue(&self, key: &str) -> Result<(String, Option<Record>)> {
         let (mut key, mut serial) = (key.to_owned(), 0);
         loop {
             match self.get(&key)? {
-                // A new issue is always recorded later, so this ends whatever the rows hold.
+                // A reissue always has a higher serial number. Requiring that ends the loop even if
+                // the rows form a cycle.
                 Some(Record { closed: Some(Closed::ReissuedAs(next)), serial: at, .. })
                     if at > serial =>
                 {

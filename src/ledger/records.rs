@@ -4,28 +4,30 @@
 use ciborium::Value;
 use serde::{Deserialize, Serialize};
 
-use super::pace::Pace;
 use crate::api::Table;
 use crate::clock::Timestamp;
 use crate::model::OperationId;
 
 type ScopeAnd<K> = (String, K);
 
+/// One row for each scope.
 pub(super) const ACCOUNTS: Table<String, Account> = Table::reserved("counterfoil.ledger.accounts");
+/// One row for each intent, by scope and key.
 pub(super) const ENTRIES: Table<ScopeAnd<String>, Record> =
     Table::reserved("counterfoil.ledger.entries");
 /// The keys of the entries that are to be sent, by their serial numbers.
 pub(super) const QUEUE: Table<ScopeAnd<u64>, String> = Table::reserved("counterfoil.ledger.queue");
-/// The same, by their subjects.
-pub(super) const ON_TOP: Table<(String, String, u64), String> =
+/// The same keys by subject and serial number, for the pending work in a view.
+pub(super) const QUEUE_BY_SUBJECT: Table<(String, String, u64), String> =
     Table::reserved("counterfoil.ledger.on-top");
 
-/// Apart from the entries, so that a change of standing does not write them again.
+/// Payloads are stored apart from their entries, so that a change of standing does not rewrite
+/// them.
 pub(super) const fn payloads<P>() -> Table<ScopeAnd<String>, P> {
     Table::reserved("counterfoil.ledger.payloads")
 }
 
-/// By subject.
+/// The confirmed states, by scope and subject.
 pub(super) const fn states<S>() -> Table<ScopeAnd<String>, State<S>> {
     Table::reserved("counterfoil.ledger.states")
 }
@@ -33,40 +35,46 @@ pub(super) const fn states<S>() -> Table<ScopeAnd<String>, State<S>> {
 /// What is known of one scope and its server.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Account {
+    /// The serial number of the last entry that was recorded.
     pub serials: u64,
     pub epoch: Option<String>,
+    /// How long the server replays a receipt, as it last reported.
     pub window_millis: Option<u64>,
-    /// While receipts from an earlier epoch are being rechecked: the last key that has been.
+    /// The last key that was rechecked, while a recheck is in progress after a change of epoch.
     pub rechecked_to: Option<String>,
     pub apply_failures: u64,
-    #[serde(default)]
-    pub pace: Pace,
-    /// The serial number of the suspect that was last tried in its turn.
+    #[serde(default, rename = "pace")]
+    pub batch_size: BatchSize,
+    /// The serial number of the last suspect that failed in its turn. See `Suspects::NextInTurn`.
     #[serde(default)]
     pub probed_to: u64,
 }
 
+/// One intent, without its payload.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Record {
+    /// Its place in the order of recording.
     pub serial: u64,
     pub subject: String,
     pub payload_bytes: u64,
     pub fingerprint: String,
     /// Whether the server's receipt will have that fingerprint too.
     pub is_shared_fingerprint: bool,
+    /// The keys of its dependencies.
     pub after: Vec<String>,
     pub resolves: Option<String>,
     pub issued_at: Option<i64>,
     pub recorded_at: i64,
-    /// Sends that got no answer. One is counted before it leaves, in case the process dies.
+    /// How many sends got no answer. A send is counted before it leaves, in case the process dies.
     pub unanswered: u32,
     /// How often it has failed in a batch of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lone_failures: Option<u8>,
     pub hold: Option<Held>,
     pub receipt: Option<Receipt>,
-    /// The server's epoch when it last showed that receipt.
+    /// The epoch that the server was in when it last showed `receipt`.
     pub vouched_by: Option<String>,
+    /// Receipts that conflict with `receipt`, or that the server has lost.
     pub other_receipts: Vec<Receipt>,
     pub closed: Option<Closed>,
 }
@@ -76,12 +84,14 @@ impl Record {
         self.receipt.is_none() && self.hold.is_none() && self.closed.is_none()
     }
 
-    /// Whether it may be what makes batches fail. One failure is too little, since any answer can be lost.
+    /// Whether this entry may be what makes batches fail. It takes two failures, since any one
+    /// answer can be lost.
     pub fn is_suspect(&self) -> bool {
         self.lone_failures >= Some(2)
     }
 
-    pub fn stating_time(&self, id: OperationId) -> OperationId {
+    /// Adds the entry's issue time to `id`, if it has one.
+    pub fn with_issue_time(&self, id: OperationId) -> OperationId {
         self.issued_at.map(Timestamp::from_unix_millis).into_iter().fold(id, OperationId::issued_at)
     }
 
@@ -90,6 +100,7 @@ impl Record {
     }
 }
 
+/// The stored form of [`Hold`](super::Hold).
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Held {
@@ -101,6 +112,7 @@ pub(super) enum Held {
     Conflict,
 }
 
+/// Why an entry needs no more attention.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Closed {
@@ -109,6 +121,7 @@ pub(super) enum Closed {
     Dismissed,
 }
 
+/// The stored form of [`ServerReceipt`](super::ServerReceipt).
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Receipt {
     pub outcome: Decided,
@@ -117,6 +130,7 @@ pub(super) struct Receipt {
     pub result: Value,
 }
 
+/// A receipt's verdict, with its revision if it is accepted.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Decided {
@@ -130,25 +144,70 @@ impl Receipt {
         if let Decided::Accepted(revision) = self.outcome { Some(revision) } else { None }
     }
 
+    /// False only if both fingerprints are known and they differ.
     pub fn could_have(&self, fingerprint: Option<&String>) -> bool {
         self.fingerprint.as_ref().zip(fingerprint).is_none_or(|(ours, theirs)| ours == theirs)
     }
 
-    /// The result does not count, since the server may upgrade it when it is read.
+    /// Whether both are the same receipt. Results are not compared, since the server may upgrade a
+    /// result when it reads it.
     pub fn is_same_as(&self, other: &Self) -> bool {
         (self.outcome, &self.epoch) == (other.outcome, &other.epoch)
             && self.could_have(other.fingerprint.as_ref())
     }
 }
 
+/// A subject's confirmed state.
 #[derive(Serialize, Deserialize)]
 pub(super) struct State<S> {
-    /// The epoch that vouched for the revision.
+    /// The epoch that the server was in when it last showed the receipt.
     pub epoch: String,
     pub revision: u64,
     /// The key whose receipt it came from.
     pub source: String,
     pub state: S,
-    /// The newest that a later epoch has vouched for while it had yet to vouch for this one.
+    /// The state to fall back on if a recheck finds that the server has lost this one: the newest
+    /// of the older states that the recheck has confirmed.
     pub standby: Option<Box<State<Value>>>,
+}
+
+/// How large a batch the link to the server carries. It is stored, so that each sync starts from
+/// what the last one learnt.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct BatchSize {
+    /// `None` while no batch is known to be too large.
+    limit: Option<u32>,
+    /// The size of the last batch that failed.
+    failed_at: u32,
+}
+
+impl BatchSize {
+    pub fn limit(self, largest: usize) -> usize {
+        self.limit.map_or(largest, |limit| largest.min(limit.max(1) as usize))
+    }
+
+    /// Cuts the limit to a quarter of the batch that failed. Halving would be too slow, since each
+    /// failure may take a whole timeout.
+    pub fn note_failure(&mut self, sent: usize, is_refusal: bool) {
+        // On a link that has been good, one lost answer is not yet a reason to shrink.
+        let may_be_accident = *self == Self::default() && !is_refusal;
+        self.failed_at = sent.try_into().unwrap_or(u32::MAX);
+        self.limit = (!may_be_accident).then_some(self.failed_at / 4);
+    }
+
+    /// Raises the limit: at once to half of the size that failed, and from there by a quarter.
+    pub fn note_success(&mut self, sent: usize, largest: usize) {
+        // A batch below the limit does not show that the link carries more.
+        if self.limit.is_some() && sent < self.limit(largest) {
+            return;
+        }
+        let grown = self
+            .limit
+            .map(|limit| (self.failed_at / 2).max(limit.max(1).saturating_add(limit / 4 + 1)));
+        // Once the limit reaches the largest batch, the link counts as good again.
+        self.limit = grown.filter(|&limit| (limit as usize) < largest);
+        if self.limit.is_none() {
+            *self = Self::default();
+        }
+    }
 }

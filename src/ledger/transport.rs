@@ -134,11 +134,14 @@ impl TryFrom<Error> for Answer {
 impl TryFrom<&receipt::Receipt> for ServerReceipt {
     type Error = Error;
 
-    fn try_from(it: &receipt::Receipt) -> Result<Self> {
-        let result =
-            it.outcome.accepted().map(|result| result.decode::<ciborium::Value>()).transpose()?;
-        Ok(Self::new(it.outcome.verdict(), it.epoch, it.revision(), result)?
-            .with_fingerprint(it.fingerprint()))
+    fn try_from(receipt: &receipt::Receipt) -> Result<Self> {
+        let result = receipt
+            .outcome
+            .accepted()
+            .map(|result| result.decode::<ciborium::Value>())
+            .transpose()?;
+        Ok(Self::new(receipt.outcome.verdict(), receipt.epoch, receipt.revision(), result)?
+            .with_fingerprint(receipt.fingerprint()))
     }
 }
 
@@ -170,8 +173,8 @@ impl ServerReceipt {
                 ));
             }
         };
-        let result =
-            ciborium::Value::serialized(&result).map_err(|it| Error::invalid("receipt", it))?;
+        let result = ciborium::Value::serialized(&result)
+            .map_err(|error| Error::invalid("receipt", error))?;
         Ok(Self(Receipt { outcome, epoch: epoch.to_string(), fingerprint: None, result }))
     }
 
@@ -222,6 +225,7 @@ pub struct TransportError {
     pub(super) retry_after: Option<Duration>,
 }
 
+/// One for each constructor of [`TransportError`], which says what it means.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Unanswered,

@@ -6,28 +6,31 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::intent::{Checked, Recorded};
-use super::records::{ACCOUNTS, Account, ENTRIES, ON_TOP, QUEUE, Record, payloads};
+use super::records::{ACCOUNTS, Account, ENTRIES, QUEUE, QUEUE_BY_SUBJECT, Record, payloads};
 use crate::api::Transaction;
 use crate::clock::Timestamp;
 use crate::error::{Error, Result};
 
-pub(super) struct Books<'t, 'a> {
+/// A transaction's view of one scope. Entries are written through it, so that the two queue tables
+/// always list exactly the entries that are queued.
+pub(super) struct ScopeRows<'t, 'a> {
     pub tx: &'t mut Transaction<'a>,
     pub scope: &'t str,
     pub account: Account,
 }
 
-impl<'a> Books<'_, 'a> {
+impl<'a> ScopeRows<'_, 'a> {
+    /// Runs `act` on a scope's rows, and then writes the scope's account if `act` has changed it.
     pub fn with<A>(
         tx: &mut Transaction<'a>,
         scope: &str,
-        act: impl FnOnce(&mut Books<'_, 'a>) -> Result<A>,
+        act: impl FnOnce(&mut ScopeRows<'_, 'a>) -> Result<A>,
     ) -> Result<A> {
         let account = tx.get(ACCOUNTS, scope)?.unwrap_or_default();
-        let mut books = Books { tx, scope, account: account.clone() };
-        let done = act(&mut books)?;
-        if books.account != account {
-            books.tx.put(ACCOUNTS, scope, &books.account)?;
+        let mut rows = ScopeRows { tx, scope, account: account.clone() };
+        let done = act(&mut rows)?;
+        if rows.account != account {
+            rows.tx.put(ACCOUNTS, scope, &rows.account)?;
         }
         Ok(done)
     }
@@ -42,13 +45,18 @@ impl<'a> Books<'_, 'a> {
         rows.map(|row| row.map(|((_, key), row)| (key, row.value))).collect()
     }
 
-    /// Writes an entry that `was_queued` or not, and puts it into the queue or takes it out.
+    /// Writes an entry, and adds it to the queue or removes it as its state requires. `was_queued`
+    /// must say whether the stored entry is queued.
     pub fn save(&mut self, key: &str, record: &Record, was_queued: bool) -> Result<()> {
         self.tx.put(ENTRIES, (self.scope, key), record)?;
         match (was_queued, record.is_queued()) {
             (false, true) => {
                 self.tx.put(QUEUE, (self.scope, record.serial), &key.to_owned())?;
-                self.tx.put(ON_TOP, (self.scope, &record.subject, record.serial), &key.to_owned())
+                self.tx.put(
+                    QUEUE_BY_SUBJECT,
+                    (self.scope, &record.subject, record.serial),
+                    &key.to_owned(),
+                )
             }
             (true, false) => self.dequeue(record),
             _ => Ok(()),
@@ -79,6 +87,7 @@ impl<'a> Books<'_, 'a> {
             let is_same = earlier.fingerprint == record.fingerprint;
             return if is_same { Ok(Recorded { id, is_new: false }) } else { Err(Error::Mismatch) };
         }
+        // Serial numbers start at 1, so 0 can stand for "before every entry".
         self.account.serials += 1;
         let record =
             Record { serial: self.account.serials, recorded_at: now.unix_millis(), ..record };
@@ -93,12 +102,14 @@ impl<'a> Books<'_, 'a> {
 
     fn dequeue(&mut self, record: &Record) -> Result<()> {
         self.tx.remove(QUEUE, (self.scope, record.serial))?;
-        self.tx.remove(ON_TOP, (self.scope, &record.subject, record.serial))
+        self.tx.remove(QUEUE_BY_SUBJECT, (self.scope, &record.subject, record.serial))
     }
 }
 
-/// The keys of a scope's rows that come after `key`. No key is empty, so that gives them all.
+/// The range of a scope's rows whose keys come after `key`. No key is empty, so `""` gives them
+/// all.
 pub(super) fn keys_after(scope: &str, key: &str) -> impl RangeBounds<(String, String)> + use<> {
+    // This is the first string that sorts after `scope`.
     let next_scope = format!("{scope}\0");
     (
         Bound::Excluded((scope.to_owned(), key.to_owned())),
@@ -106,7 +117,8 @@ pub(super) fn keys_after(scope: &str, key: &str) -> impl RangeBounds<(String, St
     )
 }
 
-/// A row that another one names.
+/// Unwraps a row that another row refers to. Both are written in one commit, so its absence is
+/// damage.
 pub(super) fn required<T>(row: Result<Option<T>>) -> Result<T> {
     row?.ok_or_else(|| Error::damaged("a row of the ledger is missing"))
 }
