@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::evidence::Get;
+use crate::get::Get;
 use crate::transfer::Import;
 use crate::{claims, clock, history, outbox, policy, salvage, tables};
 

@@ -1,4 +1,4 @@
-//! `claims`.
+//! The `claims` command.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use counterfoil::raw::Store;
 use counterfoil::{Claim, Encoded, OperationId, Outcome, Settlement, Status};
 use serde_json::{Value, json};
 
-use crate::refusals::OfId;
+use crate::refusals::RefusalsOfId;
 use crate::session::{Ending, NotFound, Session};
 use crate::text;
 
@@ -83,6 +83,7 @@ impl Finding {
         }
     }
 
+    /// The outcome to record, or `None` for `--nothing-happened` and `--expired`.
     fn outcome(&self) -> Result<Option<Outcome<Encoded>>> {
         let rejection =
             self.rejected.as_ref().map(|rule| Outcome::rejected(rule, ())).transpose()?;
@@ -90,6 +91,8 @@ impl Finding {
         Ok(result.map(Outcome::Accepted).or(rejection))
     }
 
+    /// Refuses an outcome that the HTTP layer could not replay. The tool knows no other kind's type
+    /// of result.
     fn ensure_fits(&self, claim: &Claim) -> Result<()> {
         let status = self.accepted.as_ref().and_then(|result| result["status"].as_u64());
         ensure!(
@@ -101,8 +104,10 @@ impl Finding {
         Ok(())
     }
 
-    /// Settles the claims that are wanted, each under its own version of the result, and counts them.
+    /// Settles the wanted claims, each with the result version that it was begun with, and counts
+    /// them.
     fn record(&self, store: &Store, is_wanted: impl Fn(&Claim) -> bool) -> Result<u64> {
+        // Check them all first. Settling cannot be undone, and may take several commits.
         for claim in store.claims()? {
             let claim = claim?;
             if is_wanted(&claim) {
@@ -137,7 +142,8 @@ pub fn run(session: &mut Session, Arguments { store, action }: &Arguments) -> Re
                 !claim.has_reserved(),
                 "this claim has reserved state, which only the application can spend or return"
             );
-            finding.record(&store, |it| (it.id().scope(), it.id().key()) == (scope, key))?;
+            finding
+                .record(&store, |claim| (claim.id().scope(), claim.id().key()) == (scope, key))?;
             store.close()?;
             let settled = finding.name();
             session
@@ -145,10 +151,11 @@ pub fn run(session: &mut Session, Arguments { store, action }: &Arguments) -> Re
         }
         Some(Action::SettleAll { scope, kind, finding }) => {
             let store = session.open_to_write(store)?;
-            let count = finding.record(&store, |it| {
-                let fits =
-                    |filter: &Option<String>, name| filter.as_deref().is_none_or(|it| it == name);
-                !it.has_reserved() && fits(scope, it.id().scope()) && fits(kind, it.kind())
+            let count = finding.record(&store, |claim| {
+                let fits = |filter: &Option<String>, name| {
+                    filter.as_deref().is_none_or(|wanted| wanted == name)
+                };
+                !claim.has_reserved() && fits(scope, claim.id().scope()) && fits(kind, claim.kind())
             })?;
             let (left, settled) = (store.claims()?.count(), finding.name());
             store.close()?;
@@ -168,7 +175,7 @@ fn list(session: &mut Session, store: &Path, with_detail: bool) -> Result<()> {
         if count > 0 && !session.json {
             writeln!(session.out())?;
         }
-        print(session, &claim?, with_detail, &OfId::default())?;
+        print(session, &claim?, with_detail, &RefusalsOfId::default())?;
         count += 1;
     }
     if count == 0 && !session.json {
@@ -181,7 +188,7 @@ pub fn print(
     session: &mut Session,
     claim: &Claim,
     with_detail: bool,
-    refusals: &OfId,
+    refusals: &RefusalsOfId,
 ) -> Result<()> {
     let (scope, key) = (claim.id().scope(), claim.id().key());
     let status = if claim.is_processing() { "processing" } else { "outcome-unknown" };
@@ -208,6 +215,6 @@ pub fn print(
     refusals.print_with(
         session,
         &shown,
-        fields.into_iter().chain(detail.map(|it| ("detail", it.to_string()))),
+        fields.into_iter().chain(detail.map(|detail| ("detail", detail.to_string()))),
     )
 }

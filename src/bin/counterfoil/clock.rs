@@ -1,4 +1,4 @@
-//! `clock`, and the clock's part of `stats`.
+//! The `clock` command, and the clock's part of `stats`.
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -32,12 +32,14 @@ pub fn run(
 ) -> Result<Ending> {
     let store = if *vouch { session.open_to_write(store)? } else { session.open_to_read(store)? };
     let blocked = store.clock()?.blocked_dates;
+    // Check before vouching, so that a refused call changes nothing.
     ensure!(
         !lift || *force || blocked.is_empty(),
         "the store has forgotten or lost keys that were dated {}. Once those dates are lifted, a retry of \
          such a key runs again. Nothing was changed; to go on, give --force",
         Vec::from_iter(blocked.iter().map(text::span)).join(" and ")
     );
+    // Vouch first, since the store lifts dates only under a date that is vouched for.
     if *vouch {
         store.vouch_for_date()?;
     }

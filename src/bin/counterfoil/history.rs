@@ -1,4 +1,4 @@
-//! `history` and `scopes`.
+//! The `history` and `scopes` commands.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -9,10 +9,10 @@ use counterfoil::raw::{Snapshot, Store};
 use counterfoil::{Cursor, HistoryQuery, Timestamp, Verdict};
 use serde_json::json;
 
-use crate::evidence::Shown;
+use crate::get::ReceiptView;
 use crate::session::{Ending, SPOOL_BYTES, Session, remark};
 use crate::text;
-use crate::when::{self, Edge};
+use crate::time_input::{self, Edge};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -63,11 +63,11 @@ impl Arguments {
     fn times(&self) -> Result<[Option<Timestamp>; 2]> {
         let now = jiff::ZonedDateTime::now();
         let since = self.since.as_ref().map(|text| {
-            when::parse(text, Edge::Start, &now).with_context(|| format!("--since {text:?}"))
+            time_input::parse(text, Edge::Start, &now).with_context(|| format!("--since {text:?}"))
         });
         let since = since.transpose()?;
         let until = self.until.as_ref().map(|text| {
-            when::parse_end(text, since, &now).with_context(|| format!("--until {text:?}"))
+            time_input::parse_end(text, since, &now).with_context(|| format!("--until {text:?}"))
         });
         let times = [since, until.transpose()?];
         if let [Some(since), Some(until)] = times {
@@ -90,7 +90,8 @@ impl Arguments {
         if self.newest_first { query.newest_first() } else { query }
     }
 
-    /// It is printed as it is read, so the columns have fixed widths.
+    /// One line of the table. Receipts are printed as they are read, so the columns have fixed
+    /// widths.
     fn line(&self, [time, revision, status, kind, scope, key, rest]: [&str; 7]) -> String {
         let scope = if self.scope.is_some() { String::new() } else { format!("{scope:12}  ") };
         text::escaped(&format!(
@@ -98,20 +99,20 @@ impl Arguments {
         ))
     }
 
-    fn print(&self, session: &mut Session, it: &Shown) -> Result<()> {
+    fn print(&self, session: &mut Session, receipt: &ReceiptView) -> Result<()> {
         if session.json {
-            return session.print_json(it);
+            return session.print_json(receipt);
         }
-        let revision = it.revision.map_or("-".to_owned(), |revision| revision.to_string());
-        let detail = it.detail_text().map(|detail| format!("  {detail}")).unwrap_or_default();
-        let rest = format!("{}{detail}", it.result);
+        let revision = receipt.revision.map_or("-".to_owned(), |revision| revision.to_string());
+        let detail = receipt.detail_text().map(|detail| format!("  {detail}")).unwrap_or_default();
+        let rest = format!("{}{detail}", receipt.result);
         let line = self.line([
-            &it.recorded_at,
+            &receipt.recorded_at,
             &revision,
-            &it.status,
-            &it.kind,
-            &it.scope,
-            &it.key,
+            &receipt.status,
+            &receipt.kind,
+            &receipt.scope,
+            &receipt.key,
             &rest,
         ]);
         Ok(writeln!(session.out(), "{line}")?)
@@ -126,7 +127,8 @@ pub fn run(session: &mut Session, arguments: &Arguments) -> Result<Ending> {
         store.snapshot().map(|snapshot| (snapshot, store))
     };
     let mut opened = open(session)?;
-    // Beside a busy daemon, the listing would otherwise never end.
+    // A cursor past the end is clamped, which gives the current end of the log. The listing stops
+    // there, since beside a busy daemon each reopening would find more.
     let end = opened.0.search(&HistoryQuery::new(), Some(u64::MAX.into()), 1)?.next;
     if !session.json {
         let names = ["RECORDED AT", "REVISION", "STATUS", "KIND", "SCOPE", "KEY", "RESULT"];
@@ -134,6 +136,8 @@ pub fn run(session: &mut Session, arguments: &Arguments) -> Result<Ending> {
     }
     let (mut cursor, mut listed, mut lost) = (None, 0, 0);
     while listed < limit {
+        // Flush before the buffer spills to a file. The store is closed meanwhile, so that a pager
+        // does not hold a snapshot open, and the cursor carries on in the next snapshot.
         if session.waiting_bytes()? > SPOOL_BYTES / 2 {
             drop(opened);
             session.show()?;
@@ -141,7 +145,7 @@ pub fn run(session: &mut Session, arguments: &Arguments) -> Result<Ending> {
         }
         let page = opened.0.search(&query, cursor, (limit - listed).min(1000))?;
         for receipt in &page.receipts {
-            arguments.print(session, &Shown::new(receipt, arguments.detail))?;
+            arguments.print(session, &ReceiptView::new(receipt, arguments.detail))?;
         }
         (cursor, listed, lost) = (Some(page.next), listed + page.receipts.len(), lost + page.lost);
         if page.is_last || page.next >= end {
@@ -160,7 +164,9 @@ pub fn run(session: &mut Session, arguments: &Arguments) -> Result<Ending> {
     let has_times = since.or(until).is_some();
     match &arguments.scope {
         Some(scope) if listed == 0 && !has_receipts(&snapshot, scope)? => {
-            let is_time = when::parse(scope, Edge::Start, &jiff::ZonedDateTime::now()).is_ok();
+            // In `--since 2026-03-01 14:00` without quotes, `14:00` is parsed as the scope.
+            let is_time =
+                time_input::parse(scope, Edge::Start, &jiff::ZonedDateTime::now()).is_ok();
             ensure!(
                 !(has_times && is_time),
                 "{scope:?} was taken for a scope; put a time with spaces in quotes"
@@ -179,7 +185,8 @@ pub fn run(session: &mut Session, arguments: &Arguments) -> Result<Ending> {
     Ok(Ending::Done)
 }
 
-/// A list from before the window may look whole, since pinned receipts outlast the others.
+/// Warns if the range reaches back past the shortest retention window. Such a list may look
+/// complete when it is not, since pinned receipts outlast the others.
 fn remark_on_sweeps(store: &Store, since: Option<Timestamp>) -> Result<()> {
     let (policy, now) = (store.policy()?, store.clock()?.wall.unix_millis());
     let window =
@@ -194,6 +201,7 @@ fn remark_on_sweeps(store: &Store, since: Option<Timestamp>) -> Result<()> {
 
 fn has_receipts(snapshot: &Snapshot, scope: &str) -> Result<bool> {
     let mut page = snapshot.history(scope, Cursor::default(), 1)?;
+    // A page reads a bounded number of receipts, so an empty one does not mean that there are none.
     while page.receipts.is_empty() && !page.is_last {
         page = snapshot.history(scope, page.next, 1)?;
     }

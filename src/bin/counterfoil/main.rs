@@ -3,8 +3,9 @@
 mod arguments;
 mod claims;
 mod clock;
-mod evidence;
+mod get;
 mod history;
+mod maintenance;
 mod outbox;
 mod policy;
 mod refusals;
@@ -13,9 +14,8 @@ mod session;
 mod stats;
 mod tables;
 mod text;
+mod time_input;
 mod transfer;
-mod upkeep;
-mod when;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -28,7 +28,8 @@ use crate::arguments::{Arguments, Command};
 use crate::session::{Ending, NotFound, Session};
 
 fn main() -> ExitCode {
-    // With the signal caught, a limit on a file's size is an error and not a kill.
+    // With SIGXFSZ caught, a write past the limit on a file's size fails with an error instead of
+    // killing the process.
     #[cfg(unix)]
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
     std::panic::set_hook(counterfoil::quiet_about_damage(std::panic::take_hook()));
@@ -37,11 +38,13 @@ fn main() -> ExitCode {
     match run(command, Session::new(json)) {
         Ok(Ending::Done) => ExitCode::SUCCESS,
         Ok(Ending::Finding) => ExitCode::FAILURE,
+        // A reader such as `head` has seen all that it wants, which is no failure.
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             let message = text::escaped(&format!("{error:#}"));
             let _nowhere_to_report =
                 writeln!(io::stderr(), "counterfoil: {message}{}", advice(&error));
+            // The status is 1 for a finding, and 2 for a wrong call or an unusable store.
             ExitCode::from(if error.is::<NotFound>() { 1 } else { 2 })
         }
     }
@@ -51,19 +54,19 @@ fn run(command: Command, mut session: Session) -> Result<Ending> {
     let session = &mut session;
     let ending = match command {
         Command::Stats { store } => stats::run(session, &store),
-        Command::Get(arguments) => evidence::get(session, &arguments),
+        Command::Get(arguments) => get::run(session, &arguments),
         Command::Refusals { store, scope } => refusals::list(session, &store, scope.as_deref()),
         Command::History(arguments) => history::run(session, &arguments),
         Command::Scopes { store } => history::scopes(session, &store),
         Command::Tables { store } => tables::tables(session, &store),
         Command::Rows(arguments) => tables::rows(session, &arguments),
-        Command::Verify { store } => upkeep::verify(session, &store),
+        Command::Verify { store } => maintenance::verify(session, &store),
         Command::Policy(arguments) => policy::run(session, &arguments),
         Command::Sweep { store, dry_run, trust_clock } => {
-            upkeep::sweep(session, &store, dry_run, trust_clock)
+            maintenance::sweep(session, &store, dry_run, trust_clock)
         }
         Command::Clock(arguments) => clock::run(session, &arguments),
-        Command::Compact { store, in_place } => upkeep::compact(session, &store, in_place),
+        Command::Compact { store, in_place } => maintenance::compact(session, &store, in_place),
         Command::Upgrade { store } => transfer::upgrade(session, &store),
         Command::Outbox(arguments) => outbox::run(session, &arguments),
         Command::Claims(arguments) => claims::run(session, &arguments),
@@ -81,6 +84,8 @@ fn run(command: Command, mut session: Session) -> Result<Ending> {
             Ok(Ending::Done)
         }
     };
+    // The command has closed its store, so its output can go out. That includes what it printed
+    // before an error.
     session.show()?;
     ending
 }
@@ -93,6 +98,7 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
     io.is_some_and(|io: &io::Error| io.kind() == io::ErrorKind::BrokenPipe)
 }
 
+/// What the operator can do about an error, as a line to add to its message.
 fn advice(error: &anyhow::Error) -> &'static str {
     match error.downcast_ref() {
         Some(Error::Refused { reason: Refusal::Locked, .. }) => {

@@ -1,4 +1,4 @@
-//! `outbox`.
+//! The `outbox` command.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -65,9 +65,11 @@ pub fn run(session: &mut Session, Arguments { store, action }: &Arguments) -> Re
     };
     let store = session.open_to_write(store)?;
     let mut effects = if drops { named(&store, ids)? } else { parked(&store, ids)? };
-    // With --all, an effect that has lost its body holds up no other.
+    // An effect whose body was lost to damage cannot be retried. `--all` skips it, so that it does
+    // not stop the others.
     effects.retain(|effect| !(ids.is_empty() && effect.is_lost()));
     let done = if drops {
+        // Dropping an effect is confirming it without a delivery.
         store.confirm_effects(&effects).map(|()| "dropped")
     } else {
         effects.iter().try_for_each(|effect| store.retry_effect(effect)).map(|()| "retried")
@@ -85,18 +87,19 @@ fn has_id(effect: &Effect, id: &str) -> bool {
 fn ensure_all_found(effects: &[Effect], ids: &[String], what: &str) -> Result<()> {
     for id in ids {
         ensure!(
-            effects.iter().any(|it| has_id(it, id)),
+            effects.iter().any(|effect| has_id(effect, id)),
             NotFound(format!("no {what} has the id {id:?}"))
         );
     }
     Ok(())
 }
 
+/// The effects with these ids. It reads the whole outbox, and fails if any id is missing.
 fn named(store: &Store, ids: &[String]) -> Result<Vec<Effect>> {
     let mut effects = Vec::new();
     for first in store.lanes()? {
         for effect in store.effects(first?.lane())? {
-            effects.extend(Some(effect?).filter(|it| ids.iter().any(|id| has_id(it, id))));
+            effects.extend(Some(effect?).filter(|effect| ids.iter().any(|id| has_id(effect, id))));
         }
     }
     ensure_all_found(&effects, ids, "effect").map(|()| effects)
@@ -106,12 +109,14 @@ fn named(store: &Store, ids: &[String]) -> Result<Vec<Effect>> {
 fn parked(store: &Store, ids: &[String]) -> Result<Vec<Effect>> {
     let is_named = |effect: &Effect| ids.is_empty() || ids.iter().any(|id| has_id(effect, id));
     let is_wanted = |effect: &Effect| effect.parked().is_some() && is_named(effect);
+    // Only the first effect of a lane can be parked. Errors pass the filter, so that they are
+    // reported.
     let effects = store.lanes()?.filter(|first| first.as_ref().map_or(true, is_wanted));
     let effects = effects.collect::<counterfoil::Result<Vec<_>>>()?;
     ensure_all_found(&effects, ids, "parked effect").map(|()| effects)
 }
 
-/// Prints as it reads, so the columns have fixed widths.
+/// Lists effects. They are printed as they are read, so the columns have fixed widths.
 fn list(session: &mut Session, store: &Store, which: &List) -> Result<Ending> {
     if !session.json {
         print_row(session, ["EFFECT", "RECORDED AT", "LANE", "KEY", "STATE"])?;
@@ -119,7 +124,9 @@ fn list(session: &mut Session, store: &Store, which: &List) -> Result<Ending> {
     for first in store.lanes()? {
         let first = first?;
         if !which.parked {
-            store.effects(first.lane())?.try_for_each(|it| print(session, &it?, which.detail))?;
+            store
+                .effects(first.lane())?
+                .try_for_each(|effect| print(session, &effect?, which.detail))?;
         } else if first.parked().is_some() {
             print(session, &first, which.detail)?;
         }
@@ -154,8 +161,8 @@ fn print(session: &mut Session, effect: &Effect, with_body: bool) -> Result<()> 
     };
     let rest = body
         .as_ref()
-        .and_then(|it| it.as_str())
-        .map_or(state.clone(), |it| format!("{state}  {it}"));
+        .and_then(|body| body.as_str())
+        .map_or(state.clone(), |body| format!("{state}  {body}"));
     print_row(session, [&id, &recorded_at, effect.lane(), effect.operation().key(), &rest])
 }
 

@@ -1,4 +1,4 @@
-//! `policy`.
+//! The `policy` command.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -70,6 +70,7 @@ struct Change {
     late_retries_run_again: Option<bool>,
 }
 
+/// A value of `--disk-budget`. It has its own type, so that `none` differs from an absent flag.
 #[derive(Clone, Copy, PartialEq)]
 struct Budget(Option<u64>);
 
@@ -92,6 +93,7 @@ fn verdicts() -> impl TypedValueParser<Value = Verdict> {
 }
 
 impl Change {
+    /// The ages in the policy's rule for exactly this `--kind` and `--outcome`, if it has one.
     fn rule(&self, policy: &Policy) -> Option<Keep> {
         policy
             .rules()
@@ -99,9 +101,12 @@ impl Change {
             .map(|rule| rule.2)
     }
 
+    /// The policy with the given flags applied, and everything else as it was.
     fn apply(&self, policy: Policy) -> Policy {
         let keep =
             self.rule(&policy).unwrap_or(policy.keep()).with(self.keep_full, self.keep_compact);
+        // Dated keys cannot be turned off, so `--require-dated-keys false` only lowers `Required`
+        // to `On`.
         let dated_keys = match self.require_dated_keys {
             Some(true) => DatedKeys::Required,
             Some(false) => policy.dated_keys().min(DatedKeys::On),
@@ -128,12 +133,14 @@ impl Change {
         if self.remove_rule {
             changed.without_rule(kind, self.outcome)
         } else {
+            // With neither a kind nor an outcome, this sets the default ages.
             changed.with_rule(kind, self.outcome, keep)
         }
     }
 }
 
 pub fn run(session: &mut Session, Arguments { store, change }: &Arguments) -> Result<Ending> {
+    // With no flags the store is only read, which also works beside a running daemon.
     let policy = if *change == Change::default() {
         session.open_to_read(store)?.policy()?
     } else {
@@ -158,7 +165,7 @@ fn dated_keys(policy: &Policy) -> String {
     format!("{:?}", policy.dated_keys()).to_lowercase()
 }
 
-/// An age of `null` is for good.
+/// The policy as JSON, in which an age of `null` means forever.
 pub fn as_json(policy: &Policy) -> Value {
     let seconds = |age: Duration| (age != Duration::MAX).then_some(age.as_secs_f64());
     let rules = policy.rules().map(|(kind, outcome, keep)| {

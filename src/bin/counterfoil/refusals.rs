@@ -1,4 +1,4 @@
-//! `refusals`, and what `get` shows of them.
+//! The `refusals` command, and the refused retries that `get` shows.
 
 use std::path::Path;
 
@@ -12,7 +12,7 @@ use crate::text;
 
 pub fn list(session: &mut Session, store: &Path, scope: Option<&str>) -> Result<Ending> {
     let mut refusals = session.open_to_read(store)?.refusals();
-    refusals.retain(|it| scope.is_none_or(|scope| scope == it.id.scope()));
+    refusals.retain(|retry| scope.is_none_or(|scope| scope == retry.id.scope()));
     session.print_list(
         &["last_at", "status", "count", "scope", "key", "kind", "differs"],
         refusals.iter().map(to_json),
@@ -21,16 +21,16 @@ pub fn list(session: &mut Session, store: &Path, scope: Option<&str>) -> Result<
     )
 }
 
-/// What the store has on record of the id's refused retries.
+/// The refused retries of one id, if the store has any on record.
 #[derive(Default)]
-pub struct OfId(Option<RefusedRetry>);
+pub struct RefusalsOfId(Option<RefusedRetry>);
 
-impl OfId {
+impl RefusalsOfId {
     pub fn find(store: &Store, id: &OperationId) -> Self {
         Self(store.refusals().into_iter().find(|retry| retry.id == *id))
     }
 
-    /// Prints what else is known of the id, as JSON or as fields, with its refusals.
+    /// Prints `rest` as JSON, or `fields` as a table, followed by the id's refusals.
     pub fn print_with<'a>(
         &self,
         session: &mut Session,
@@ -47,14 +47,15 @@ impl OfId {
         if session.json {
             return session.print_json(&Both { rest, refused: self.0.as_ref().map(to_json) });
         }
-        let refused = self.0.iter().flat_map(|it| {
-            let (first, last) = (text::time(it.first_at), text::time(it.last_at));
-            let when = match it.count {
+        let refused = self.0.iter().flat_map(|retry| {
+            let (first, last) = (text::time(retry.first_at), text::time(retry.last_at));
+            let when = match retry.count {
                 1 => format!("once, at {last}"),
                 count => format!("{count} times, from {first} to {last}"),
             };
-            let differs = (!it.differs.is_empty()).then(|| ("differs", differs(it).join(", ")));
-            [("refused", format!("{}: {when}", it.refused_as))].into_iter().chain(differs)
+            let differs =
+                (!retry.differs.is_empty()).then(|| ("differs", differs(retry).join(", ")));
+            [("refused", format!("{}: {when}", retry.refused_as))].into_iter().chain(differs)
         });
         session.print_fields(fields.into_iter().chain(refused))
     }

@@ -1,4 +1,4 @@
-//! `salvage`.
+//! The `salvage` command.
 
 use std::path::PathBuf;
 
@@ -31,6 +31,8 @@ pub fn run(
     let lost_ids = if *accept_lost_ids { LostIds::Accept } else { LostIds::Refuse };
     let repair = match session.options().salvage(store, to, overwrite(*force), lost_ids) {
         Err(Error::Refused { reason: Refusal::LostIds(ids), .. }) => {
+            // A script needs the count of ids to decide, so it gets that although the command
+            // fails.
             if session.json {
                 session.print_json(
                     &json!({ "salvaged": false, "untraced_ids": untraced_as_json(ids) }),
@@ -68,7 +70,8 @@ fn untraced_as_json(ids: UntracedIds) -> Value {
 
 fn as_fields(repair: &Repair) -> Vec<(&'static str, String)> {
     let name = |id: &OperationId| format!("{:?} in {:?}", id.key(), id.scope());
-    let mut fields = Vec::from_iter(repair.damage.iter().map(|it| ("damaged:", it.clone())));
+    let mut fields =
+        Vec::from_iter(repair.damage.iter().map(|damage| ("damaged:", damage.clone())));
     let receipts = repair.lost_receipts;
     fields.extend(
         (receipts > 0).then(|| ("lost:", format!("{receipts} receipts, whose ids are expired"))),
@@ -98,7 +101,7 @@ fn as_json(repair: &Repair) -> Value {
         "lost_receipts": repair.lost_receipts,
         "untraced_ids": repair.untraced_ids.map(untraced_as_json),
         "lost_rows": Vec::from_iter(repair.lost_rows.iter().map(ToString::to_string)),
-        "lost_effects": Vec::from_iter(effects.map(|it| json!({ "lane": it.lane, "operation": it.operation.as_ref().map(id) }))),
+        "lost_effects": Vec::from_iter(effects.map(|effect| json!({ "lane": effect.lane, "operation": effect.operation.as_ref().map(id) }))),
         "lost_claims": Vec::from_iter(repair.lost_claims.iter().map(id)),
     })
 }

@@ -15,30 +15,32 @@ use tempfile::SpooledTempFile;
 
 use crate::text;
 
-/// How a command that could be carried out has ended.
+/// How a command ended, if it did not fail. This decides the exit status.
 pub enum Ending {
     Done,
     /// It found damage, or did not find what was asked for.
     Finding,
 }
 
-/// What a command was to read or change is not there, which is a finding too.
+/// The error for something that a command was to read or change and did not find. It exits with
+/// status 1, as a finding does.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct NotFound(pub String);
 
-/// More output than this waits in a temporary file.
+/// Buffered output beyond this size moves from memory to a temporary file.
 pub const SPOOL_BYTES: usize = 8 << 20;
 
 fn spool() -> BufWriter<SpooledTempFile> {
     BufWriter::new(SpooledTempFile::new(SPOOL_BYTES))
 }
 
+/// The output of one run of the tool.
 pub struct Session {
     pub json: bool,
     /// Drawn on standard error once work reports to it, and only if that is a terminal.
     pub progress: ProgressBar,
-    /// What is printed waits here until the store is closed. An open store is a snapshot, and one
+    /// Output is buffered here until the store is closed. An open store holds a snapshot, and one
     /// that waited for a pager would keep a daemon from reusing its pages.
     out: BufWriter<SpooledTempFile>,
 }
@@ -111,7 +113,8 @@ impl Session {
         Ok(writeln!(self.out(), "{}", table.trim_fmt())?)
     }
 
-    /// Prints objects one a line, or these of their members as a table. If there are none, it says so.
+    /// Prints each object as a line of JSON, or the members named in `columns` as a table. If there
+    /// are no objects, it prints `if_none` on standard error.
     pub fn print_list(
         &mut self,
         columns: &[&str],
@@ -132,9 +135,11 @@ impl Session {
         } else if self.json {
             objects.try_for_each(|object| self.print_json(&object))?;
         } else {
-            let names =
-                Vec::from_iter(columns.iter().map(|it| it.replace('_', " ").to_uppercase()));
-            let rows = objects.map(|object| columns.iter().map(|&it| cell(&object[it])).collect());
+            let names = Vec::from_iter(
+                columns.iter().map(|column| column.replace('_', " ").to_uppercase()),
+            );
+            let rows =
+                objects.map(|object| columns.iter().map(|&column| cell(&object[column])).collect());
             self.print_table([names].into_iter().chain(rows))?;
         }
         Ok(Ending::Done)
@@ -164,6 +169,7 @@ pub fn remark(message: impl Display) {
         writeln!(io::stderr(), "counterfoil: {}", text::escaped(&message.to_string()));
 }
 
+/// Tells the operator if opening the store converted it, met damage or left out a commit.
 fn report_recovery(store: &Store) {
     if let Some(format) = store.recovery().converted_from {
         remark(format_args!("the store had format {format}, and has been converted"));

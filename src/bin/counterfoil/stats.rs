@@ -1,4 +1,4 @@
-//! `stats`.
+//! The `stats` command.
 
 use std::io::Write;
 use std::path::Path;
@@ -8,7 +8,7 @@ use counterfoil::{Policy, Stats, Usage};
 use serde_json::{Value, json};
 
 use crate::session::{Ending, Session};
-use crate::{clock, policy, text, upkeep};
+use crate::{clock, maintenance, policy, text};
 
 pub fn run(session: &mut Session, path: &Path) -> Result<Ending> {
     let store = session.open_to_read(path)?;
@@ -39,7 +39,7 @@ fn as_json(stats: &Stats, policy: &Policy) -> Value {
         "pinned": { "count": stats.pinned.count, "bytes": stats.pinned.bytes, "since": stats.pinned_since.map(text::time) },
         "outbox": { "count": stats.effects.count, "bytes": stats.effects.bytes, "parked": stats.parked_effects },
         "claims": { "count": stats.claims.count, "bytes": stats.claims.bytes, "outcome_unknown": stats.unsettled_claims },
-        "next_sweep": upkeep::report_as_json(stats.due),
+        "next_sweep": maintenance::report_as_json(stats.due),
         "clock": clock::as_json(&stats.clock),
         "policy": policy::as_json(policy),
     })
@@ -105,9 +105,9 @@ fn print(session: &mut Session, stats: &Stats, policy: &Policy) -> Result<()> {
                 stats.parked_effects, stats.unsettled_claims
             ),
         ),
-        ("next sweep", upkeep::report_as_text(stats.due)),
+        ("next sweep", maintenance::report_as_text(stats.due)),
     ];
-    let ranges = stats.horizon.iter().map(|it| ("horizon", text::span(it)));
+    let ranges = stats.horizon.iter().map(|span| ("horizon", text::span(span)));
     let no_horizon =
         stats.horizon.is_empty().then(|| ("horizon", "no dated key has been forgotten".to_owned()));
     session.print_fields(

@@ -1,4 +1,4 @@
-//! `tables` and `rows`.
+//! The `tables` and `rows` commands.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -31,8 +31,8 @@ pub struct Rows {
 
 pub fn tables(session: &mut Session, store: &Path) -> Result<Ending> {
     let tables = session.open_to_read(store).and_then(|store| store.snapshot()?.tables())?;
-    let lines = tables.iter().map(|it| {
-        json!({ "table": it.name, "rows": it.rows.count, "bytes": it.rows.bytes, "key_form": it.key_form })
+    let lines = tables.iter().map(|table| {
+        json!({ "table": table.name, "rows": table.rows.count, "bytes": table.rows.bytes, "key_form": table.key_form })
     });
     session.print_list(&["table", "rows", "bytes", "key_form"], lines, "the store has no rows")
 }
@@ -47,9 +47,10 @@ pub fn rows(session: &mut Session, Rows { store, table, prefix, limit }: &Rows) 
     let scan = |parts: &[String]| {
         snapshot.untyped_rows(table, &Vec::from_iter(parts.iter().map(String::as_str)))
     };
-    // The library takes a time in milliseconds, and people paste it as it is printed.
+    // The library takes a time in a key as milliseconds, but people paste it as it is printed. The
+    // prefix is tried as given first, since a text key can look like a time.
     let in_milliseconds = |part: &String| {
-        part.parse().map_or(part.clone(), |it: jiff::Timestamp| it.as_millisecond().to_string())
+        part.parse().map_or(part.clone(), |time: jiff::Timestamp| time.as_millisecond().to_string())
     };
     let mut rows = scan(prefix)
         .or_else(|_| scan(&Vec::from_iter(prefix.iter().map(in_milliseconds))))?
@@ -84,12 +85,12 @@ fn print(session: &mut Session, row: &UntypedRow) -> Result<()> {
     )?)
 }
 
-/// It is printed as it is read, so the columns have fixed widths.
+/// One line of the table. Rows are printed as they are read, so the columns have fixed widths.
 fn line(key: &str, revision: &str, value: &str) -> String {
     text::escaped(&format!("{key:32}  {revision:>8}  {value}"))
 }
 
-/// What JSON has no form for becomes a string.
+/// One part of a key as JSON. What JSON has no form for becomes a string.
 fn part(part: &KeyPart) -> Value {
     let value = match part {
         KeyPart::Text(text) => Some(json!(text)),

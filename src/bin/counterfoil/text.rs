@@ -13,7 +13,7 @@ fn is_unsafe(character: char) -> bool {
         || matches!(character, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
 }
 
-/// Spells unsafe characters as JSON would, so this is also sound on JSON text.
+/// Writes unsafe characters as `\uXXXX`. That is JSON's own escape, so compact JSON stays valid.
 pub fn escaped(text: &str) -> String {
     text.chars().fold(String::with_capacity(text.len()), |mut safe, character| {
         if is_unsafe(character) {
@@ -29,7 +29,7 @@ pub fn json(value: &impl serde::Serialize) -> serde_json::Result<String> {
     serde_json::to_string(value).map(|text| escaped(&text))
 }
 
-/// RFC 3339, unless the clock was so wrong that the year has no four digits.
+/// A time in RFC 3339, or in milliseconds if a wrong clock has put it outside the calendar's range.
 pub fn time(time: Timestamp) -> String {
     let millis = time.unix_millis();
     jiff::Timestamp::from_millisecond(millis)
@@ -41,7 +41,7 @@ pub fn age(age: Duration) -> String {
     if age == Duration::MAX {
         return "forever".into();
     }
-    // Not in months and years, whose lengths nobody agrees on.
+    // Days are counted here, since `humantime` would use months and years, whose lengths vary.
     let (days, rest) = (age.as_secs() / DAY, age - Duration::from_secs(age.as_secs() / DAY * DAY));
     match (days, humantime::format_duration(rest)) {
         (0, rest) => rest.to_string(),
@@ -59,7 +59,7 @@ pub fn value(encoded: &Encoded) -> Value {
     encoded.decode().map_or_else(|_| hex(encoded.as_bytes()), from_cbor)
 }
 
-/// Bytes as they read, if they are text.
+/// Bytes as a string if they are UTF-8, and otherwise in hexadecimal.
 pub fn bytes(bytes: &[u8]) -> Value {
     str::from_utf8(bytes).map_or_else(|_| hex(bytes), Value::from)
 }
@@ -84,8 +84,8 @@ fn from_cbor(value: Cbor) -> Value {
         }
         // An integer of more than 64 bits, or a tag of the application's own.
         other => json!(
-            (other.deserialized::<u128>().map(|it| it.to_string()))
-                .or_else(|_| other.deserialized::<i128>().map(|it| it.to_string()))
+            (other.deserialized::<u128>().map(|number| number.to_string()))
+                .or_else(|_| other.deserialized::<i128>().map(|number| number.to_string()))
                 .unwrap_or_else(|_| format!("{other:?}"))
         ),
     }

@@ -1,4 +1,4 @@
-//! `backup`, `restore`, `upgrade`, `export` and `import`.
+//! The `backup`, `restore`, `upgrade`, `export` and `import` commands.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -64,6 +64,7 @@ pub fn export(
 ) -> Result<Ending> {
     let store = session.open_to_read(store)?;
     let Some(output) = output.filter(|&output| output != Path::new("-")) else {
+        // An export holds the whole store, so it bypasses the session's buffer.
         store.export(&mut io::stdout())?;
         return Ok(Ending::Done);
     };
@@ -88,6 +89,8 @@ pub fn import(
     };
     let mut limits = Limits::default();
     limits.write_bytes = max_record.as_u64().try_into()?;
+    // `DecodeReaderBytes` converts UTF-16 with a byte-order mark, as Windows PowerShell writes when
+    // it redirects an export.
     let epoch = session.options().limits(limits).import(
         DecodeReaderBytes::new(source),
         store,

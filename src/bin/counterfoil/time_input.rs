@@ -1,4 +1,4 @@
-//! Times as people type them.
+//! Parses times as people type them.
 
 use std::time::Duration;
 
@@ -19,7 +19,8 @@ pub enum Edge {
     End,
 }
 
-/// Reads the end of a range, where a time of day alone is the next such from its `start`.
+/// Parses the end of a range. A time of day without a date is its first occurrence at or after
+/// `start`, so a range can run past midnight.
 pub fn parse_end(text: &str, start: Option<Timestamp>, now: &ZonedDateTime) -> Result<Timestamp> {
     let is_time_alone = time_of_day(without_utc(&text.trim().to_lowercase()).0).is_some();
     let Some(start) = start.filter(|_| is_time_alone) else { return parse(text, Edge::End, now) };
@@ -31,9 +32,10 @@ pub fn parse_end(text: &str, start: Option<Timestamp>, now: &ZonedDateTime) -> R
     }
 }
 
-/// A time without a date is today's, and one without an offset is in the zone of `now`.
+/// Parses a time or an age. A time without a date is today's, and one without an offset is in the
+/// zone of `now`.
 pub fn parse(text: &str, edge: Edge, now: &ZonedDateTime) -> Result<Timestamp> {
-    // As `date` and git write an offset.
+    // `date` and git put a space before the offset, which the parser does not accept.
     let text =
         text.trim().to_lowercase().replace(" at ", " ").replace(" +", "+").replace(" -", "-");
     let time = match age(&text) {
@@ -46,20 +48,23 @@ pub fn parse(text: &str, edge: Edge, now: &ZonedDateTime) -> Result<Timestamp> {
     Ok(Timestamp::from_unix_millis(time.as_millisecond()))
 }
 
+/// Strips a trailing `utc` or `z`, and says whether there was one.
 fn without_utc(text: &str) -> (&str, bool) {
     let rest = text.strip_suffix("utc").or(text.strip_suffix('z'));
     rest.map_or((text, false), |rest| (rest.trim(), true))
 }
 
+/// Parses `now`, `2h ago`, `-2h` or `2h`.
 fn age(text: &str) -> Option<Duration> {
     let age = text.strip_suffix("ago").or(text.strip_prefix('-')).unwrap_or(text);
     if text == "now" { Some(Duration::ZERO) } else { humantime::parse_duration(age.trim()).ok() }
 }
 
+/// Parses a date, a time of day, or both.
 fn on_the_calendar(text: &str, edge: Edge, now: &ZonedDateTime) -> Result<jiff::Timestamp> {
     let (first, rest) = text.split_once(' ').unwrap_or((text, ""));
     let (date, time) = match (Pieces::parse(text), date(first, now)) {
-        // A date without hyphens may as well be a count of seconds.
+        // Require hyphens, since `20260302` could as well be a count of seconds.
         (Ok(pieces), _) if first.contains('-') => match pieces.offset() {
             Some(_) => return Ok(text.parse()?),
             None => (pieces.date(), pieces.time()),
@@ -71,6 +76,8 @@ fn on_the_calendar(text: &str, edge: Edge, now: &ZonedDateTime) -> Result<jiff::
     let zone = now.time_zone();
     Ok(match (time, edge) {
         (Some(time), _) => {
+            // When daylight saving starts or ends, a local time can be skipped or repeated. Refuse
+            // to guess.
             match zone.to_ambiguous_timestamp(date.to_datetime(time)).unambiguous() {
                 Ok(time) => time,
                 Err(_) => bail!("the clocks changed then, so add an offset such as +01:00"),
@@ -78,12 +85,13 @@ fn on_the_calendar(text: &str, edge: Edge, now: &ZonedDateTime) -> Result<jiff::
         }
         (None, Edge::Start) => zone.to_timestamp(date.into())?,
         (None, Edge::End) => {
+            // Ranges include their end, and the store's times are in milliseconds.
             zone.to_timestamp(date.tomorrow()?.into())?.checked_sub(1.millisecond())?
         }
     })
 }
 
-/// The year comes first, since people do not agree on the order of day and month.
+/// Parses a date. The year must come first, since people disagree on the order of day and month.
 fn date(text: &str, now: &ZonedDateTime) -> Option<Date> {
     match text {
         "today" => Some(now.date()),

@@ -1,4 +1,4 @@
-//! `verify`, `sweep` and `compact`.
+//! The `verify`, `sweep` and `compact` commands.
 
 use std::io::Write;
 use std::path::Path;

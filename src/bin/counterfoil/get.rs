@@ -1,4 +1,4 @@
-//! `get`, and a receipt as it is shown.
+//! The `get` command, and the form in which it and `history` print a receipt.
 
 use std::collections::{HashSet, VecDeque};
 use std::io::Write;
@@ -10,7 +10,7 @@ use counterfoil::{Evidence, OperationId, Outcome, Receipt, Status};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::refusals::OfId;
+use crate::refusals::RefusalsOfId;
 use crate::session::{Ending, Session};
 use crate::{claims, text};
 
@@ -30,8 +30,9 @@ pub struct Get {
 /// The keys of all links are listed, but only so many of their receipts are shown.
 const MAX_FOLLOWED: usize = 100;
 
+/// A receipt as it is printed. The field names are those of the JSON output.
 #[derive(Serialize)]
-pub struct Shown {
+pub struct ReceiptView {
     pub scope: String,
     pub key: String,
     pub status: String,
@@ -53,16 +54,17 @@ pub struct Shown {
     links: Option<Links>,
     /// The operations that resolve or correct this one, and those that correct them in turn.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    linked: Vec<Shown>,
+    linked: Vec<ReceiptView>,
 }
 
+/// The keys of the later operations that refer to a receipt.
 #[derive(Serialize)]
 struct Links {
     resolved_by: Option<String>,
     corrected_by: Vec<String>,
 }
 
-impl Shown {
+impl ReceiptView {
     pub fn new(receipt: &Receipt, with_detail: bool) -> Self {
         Self {
             scope: receipt.id().scope().to_owned(),
@@ -72,11 +74,11 @@ impl Shown {
             revision: receipt.revision().map(|revision| revision.get()),
             result: match receipt.outcome() {
                 Outcome::Accepted(result) => text::value(result),
-                Outcome::Rejected(it) => {
-                    json!({ "rule": it.rule(), "help": text::value(it.help()) })
+                Outcome::Rejected(rejection) => {
+                    json!({ "rule": rejection.rule(), "help": text::value(rejection.help()) })
                 }
-                Outcome::NeedsReview(it) => {
-                    json!({ "base": text::value(it.base()), "between": text::value(it.between()), "resolutions": it.resolutions() })
+                Outcome::NeedsReview(review) => {
+                    json!({ "base": text::value(review.base()), "between": text::value(review.between()), "resolutions": review.resolutions() })
                 }
             },
             recorded_at: text::time(receipt.recorded_at()),
@@ -105,7 +107,10 @@ impl Shown {
     }
 
     fn linked_keys(&self) -> impl Iterator<Item = String> {
-        self.links.iter().flat_map(|it| it.resolved_by.iter().chain(&it.corrected_by)).cloned()
+        self.links
+            .iter()
+            .flat_map(|links| links.resolved_by.iter().chain(&links.corrected_by))
+            .cloned()
     }
 
     /// The detail as people would read it: a string without JSON's quotes around it.
@@ -136,10 +141,10 @@ impl Shown {
             ("fingerprint", Some(self.fingerprint.clone())),
             ("resolves", self.resolves.clone()),
             ("corrects", self.corrects.clone()),
-            ("resolved by", links.and_then(|it| it.resolved_by.clone()).or(open_review)),
+            ("resolved by", links.and_then(|links| links.resolved_by.clone()).or(open_review)),
             (
                 "corrected by",
-                links.map(|it| it.corrected_by.join(", ")).filter(|keys| !keys.is_empty()),
+                links.map(|links| links.corrected_by.join(", ")).filter(|keys| !keys.is_empty()),
             ),
             ("detail", self.detail_text()),
         ];
@@ -147,16 +152,17 @@ impl Shown {
     }
 }
 
-pub fn get(session: &mut Session, Get { store, scope, key, detail }: &Get) -> Result<Ending> {
+pub fn run(session: &mut Session, Get { store, scope, key, detail }: &Get) -> Result<Ending> {
     let id = OperationId::new(scope, key)?;
     let store = session.open_to_read(store)?;
-    let refusals = OfId::find(&store, &id);
+    let refusals = RefusalsOfId::find(&store, &id);
     let (status, meaning, since) = match store.status(&id)? {
         Status::Recorded(evidence) => {
-            let mut shown = Shown::with_links(*evidence, *detail);
+            let mut shown = ReceiptView::with_links(*evidence, *detail);
             shown.linked = follow(&store, &shown, *detail)?;
             return print(session, &shown, &refusals).map(|()| Ending::Done);
         }
+        // An open claim has no receipt yet, so it is a finding.
         Status::Processing(claim) | Status::OutcomeUnknown(claim) => {
             return claims::print(session, &claim, *detail, &refusals).map(|()| Ending::Finding);
         }
@@ -185,7 +191,8 @@ pub fn get(session: &mut Session, Get { store, scope, key, detail }: &Get) -> Re
     Ok(Ending::Finding)
 }
 
-fn follow(store: &Store, from: &Shown, with_detail: bool) -> Result<Vec<Shown>> {
+/// Reads the receipts that resolve or correct `from`, and theirs in turn, breadth first.
+fn follow(store: &Store, from: &ReceiptView, with_detail: bool) -> Result<Vec<ReceiptView>> {
     let (mut followed, mut seen) = (Vec::new(), HashSet::new());
     let mut keys: VecDeque<_> = from.linked_keys().collect();
     while let Some(key) = keys.pop_front().filter(|_| followed.len() < MAX_FOLLOWED) {
@@ -193,7 +200,7 @@ fn follow(store: &Store, from: &Shown, with_detail: bool) -> Result<Vec<Shown>> 
             && let Status::Recorded(evidence) =
                 store.status(&OperationId::new(&from.scope, key)?)?
         {
-            let shown = Shown::with_links(*evidence, with_detail);
+            let shown = ReceiptView::with_links(*evidence, with_detail);
             keys.extend(shown.linked_keys());
             followed.push(shown);
         }
@@ -201,7 +208,7 @@ fn follow(store: &Store, from: &Shown, with_detail: bool) -> Result<Vec<Shown>> 
     Ok(followed)
 }
 
-fn print(session: &mut Session, shown: &Shown, refusals: &OfId) -> Result<()> {
+fn print(session: &mut Session, shown: &ReceiptView, refusals: &RefusalsOfId) -> Result<()> {
     refusals.print_with(session, shown, shown.fields())?;
     if session.json {
         return Ok(());
