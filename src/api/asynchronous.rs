@@ -107,7 +107,7 @@ impl Store {
                 );
                 move |shared| {
                     let answers = answers.into_iter().map(|answer| shared.answer(answer.wait()));
-                    sender.send(Ok(decode(answers, firsts, types)));
+                    sender.send(Ok(decode(shared, answers, firsts, types)));
                 }
             })
         })
@@ -173,7 +173,7 @@ impl Store {
                 move |shared| {
                     let begun = shared.answer_begun(begun.wait());
                     sender.send_or_undo(
-                        begun.and_then(|begun| Begun::new(begun, first, result_type)),
+                        begun.and_then(|begun| Begun::new(shared, begun, first, result_type)),
                         give_up,
                     );
                 }
@@ -298,7 +298,7 @@ fn reply<T: DeserializeOwned>(
     first: Option<T>,
     result_type: ResultType<T>,
 ) -> Result<Reply<T>> {
-    Reply::new(shared.answer(answer.wait())?, first, result_type)
+    Reply::new(shared, shared.answer(answer.wait())?, first, result_type)
 }
 
 /// The answer to an asynchronous call, on any runtime.

@@ -10,6 +10,7 @@ use super::reply::Reply;
 use super::store::Store;
 use super::transaction::{Decision, Transaction, deciding};
 use crate::codec::Encoded;
+use crate::engine::commit::shared::Shared;
 use crate::error::Result;
 use crate::model::ResultType;
 use crate::raw;
@@ -39,7 +40,7 @@ impl Batch<'_> {
             &mut untyped(operations, &mut types),
             &mut deciding_each(handler, &mut firsts),
         )?;
-        Ok(decode(answers, firsts, types))
+        Ok(decode(self.0.store.shared(), answers, firsts, types))
     }
 }
 
@@ -116,6 +117,7 @@ pub(super) fn deciding_each<T: Serialize + DeserializeOwned>(
 
 /// Gives each answer its type back.
 pub(super) fn decode<T: DeserializeOwned>(
+    shared: &Shared,
     answers: impl IntoIterator<Item = Result<raw::Reply>>,
     firsts: Vec<Option<T>>,
     types: Vec<ResultType<T>>,
@@ -124,7 +126,7 @@ pub(super) fn decode<T: DeserializeOwned>(
     let decode = |(answer, result_type): (Result<raw::Reply>, _)| {
         // This is taken before the `?`, so that a failed answer does not shift the later results.
         let first = firsts.next().flatten();
-        Reply::new(answer?, first, result_type)
+        Reply::new(shared, answer?, first, result_type)
     };
     answers.into_iter().zip(types).map(decode).collect()
 }

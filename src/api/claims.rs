@@ -11,6 +11,7 @@ use super::operation::Operation;
 use super::reply::Reply;
 use super::store::Store;
 use super::transaction::{Decision, Transaction, deciding, once, reserving};
+use crate::engine::commit::shared::Shared;
 use crate::error::{BoxError, Result};
 use crate::model::{Outcome, ResultType};
 use crate::raw;
@@ -56,6 +57,7 @@ pub enum Begun<T> {
 
 impl<T: DeserializeOwned> Begun<T> {
     pub(super) fn new(
+        shared: &Shared,
         begun: raw::Begun,
         first: Option<T>,
         result_type: ResultType<T>,
@@ -63,7 +65,7 @@ impl<T: DeserializeOwned> Begun<T> {
         match begun {
             raw::Begun::Claimed(raw) => Ok(Self::Claimed(HeldClaim { raw, result: PhantomData })),
             raw::Begun::Answered(reply) => {
-                Reply::new(reply, first, result_type).map(Self::Answered)
+                Reply::new(shared, reply, first, result_type).map(Self::Answered)
             }
         }
     }
@@ -128,7 +130,7 @@ impl Store {
     ) -> Result<Begun<T>> {
         let mut first = None;
         let begun = self.0.begin(operation.raw, lease, &mut reserving(reserve, &mut first))?;
-        Begun::new(begun, first, operation.result_type)
+        Begun::new(self.0.shared(), begun, first, operation.result_type)
     }
 
     /// Lets the lease run for `duration` from now, even if it has lapsed. Zero ends it, which
@@ -157,7 +159,7 @@ impl Store {
     ) -> Result<Reply<T>> {
         let mut first = None;
         let reply = self.0.complete(&held.raw, &mut deciding(handler, &mut first))?;
-        Reply::new(reply, first, ResultType::default())
+        Reply::new(self.0.shared(), reply, first, ResultType::default())
     }
 
     /// Says that this holder did nothing, so that a retry may run. If it had taken over a claim
@@ -203,7 +205,7 @@ impl Store {
         let mut first = None;
         let reply =
             self.0.settle(claim, result_type.version, &mut deciding(handler, &mut first))?;
-        Reply::new(reply, first, result_type)
+        Reply::new(self.0.shared(), reply, first, result_type)
     }
 
     /// Ends a claim whose outcome is unknown by saying that its work was not done and never will

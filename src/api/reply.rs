@@ -2,6 +2,7 @@
 
 use serde::de::DeserializeOwned;
 
+use crate::engine::commit::shared::Shared;
 use crate::error::{Result, catch_panic};
 use crate::model::{Epoch, Outcome, Receipt, ResultType};
 use crate::raw;
@@ -16,6 +17,7 @@ pub struct Reply<T> {
 impl<T: DeserializeOwned> Reply<T> {
     /// `first` is the result that this call's handler has given, if it ran and accepted.
     pub(super) fn new(
+        shared: &Shared,
         raw: raw::Reply,
         first: Option<T>,
         result_type: ResultType<T>,
@@ -23,7 +25,8 @@ impl<T: DeserializeOwned> Reply<T> {
         let outcome = match first {
             Some(result) => Outcome::Accepted(result),
             // Decoding and upgrading run the application's code.
-            None => catch_panic(|| raw.receipt().read(result_type))?,
+            None => catch_panic(|| raw.receipt().read(result_type))
+                .inspect_err(|_| shared.count_unreadable())?,
         };
         debug_assert_eq!(outcome.verdict(), raw.outcome().verdict(), "the answer is the receipt's");
         Ok(Self { raw, outcome })

@@ -95,7 +95,7 @@ impl Store {
         // replay runs no handler, and is decoded from the receipt. Next is `raw::Store::execute`.
         let mut first = None;
         let reply = self.0.execute(operation.raw, &mut deciding(handler, &mut first))?;
-        Reply::new(reply, first, operation.result_type)
+        Reply::new(self.0.shared(), reply, first, operation.result_type)
     }
 
     /// Commits all that `write` does, or nothing, and returns once that is durable. It has no id
@@ -131,7 +131,7 @@ impl Store {
     /// As [`write`](Self::write), for the library's own tables. It takes no revision, and its error
     /// is passed on as it is.
     #[cfg(feature = "ledger")]
-    pub(crate) fn write_own<A>(
+    pub(crate) fn write_internal<A>(
         &self,
         work: crate::engine::core::Work,
         write: impl FnOnce(&mut Transaction<'_>) -> Result<A>,
@@ -143,7 +143,7 @@ impl Store {
             // `Application`.
             Ok(tx.0.must(written)?)
         };
-        self.0.write_own(work, &mut writing(write, &mut value))?;
+        self.0.write_internal(work, &mut writing(write, &mut value))?;
         Ok(returned(value))
     }
 

@@ -105,7 +105,7 @@ impl<K: TableKey, V: DeserializeOwned> Table<K, V> {
     /// Reads the first row under `keys`, and narrows them past it.
     pub(super) fn take_first(self, layers: Layers<'_>, keys: &mut Span) -> Result<Option<(K, V)>> {
         let raw = self.raw();
-        layers.noted(layers.check_key_form(&raw).and_then(|()| {
+        layers.record_fault(layers.check_key_form(&raw).and_then(|()| {
             let Some((key, stored)) = layers.take(keys, End::First)? else { return Ok(None) };
             self.read_entry(&raw, &key, &stored).map(|(key, row)| Some((key, row.value)))
         }))

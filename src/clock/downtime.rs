@@ -58,7 +58,7 @@ impl Era {
 /// The credit for downtime, and the eras from which it is worked out.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
-pub(crate) struct Gaps {
+pub(crate) struct Downtime {
     /// The store's time less its uptime.
     pub credit: Millis,
     /// One boot adds at most one gap limit to this, however often its clock jumps.
@@ -69,7 +69,7 @@ pub(crate) struct Gaps {
     older: Vec<Era>,
 }
 
-impl Gaps {
+impl Downtime {
     pub fn new(reading: Reading, credit: Millis) -> Self {
         let this_boot = vec![Era::new(reading, credit, false)];
         Self {

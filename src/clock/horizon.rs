@@ -13,14 +13,14 @@ const MAX_RANGES: usize = 128;
 
 /// What limits the horizon's growth at one moment.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Reach {
+pub(crate) struct HorizonLimit {
     /// The latest issue time that is surely stale.
     pub until: Option<Timestamp>,
     /// The widest gap between two forgotten times that the horizon closes by choice.
     pub longest_window: Duration,
 }
 
-impl Reach {
+impl HorizonLimit {
     /// Whether [`cover`](Self::cover) would succeed. It changes nothing.
     pub fn can_cover(self, horizon: &Ranges, issued: Timestamp) -> bool {
         // A full horizon takes a new range only by closing a gap that is wholly stale. There is
@@ -70,7 +70,7 @@ mod tests {
 
     fn cover(horizon: &mut Ranges, issued: i64, until: i64) -> bool {
         let until = Some(Timestamp::from_unix_millis(until));
-        let reach = Reach { until, longest_window: Duration::from_millis(10) };
+        let reach = HorizonLimit { until, longest_window: Duration::from_millis(10) };
         reach.cover(horizon, Timestamp::from_unix_millis(issued))
     }
 

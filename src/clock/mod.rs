@@ -17,14 +17,14 @@ mod timekeeper;
 pub(crate) mod timestamp;
 
 pub(crate) use self::calendar::Calendar;
-pub(crate) use self::downtime::Gaps;
-pub(crate) use self::horizon::Reach;
+pub(crate) use self::downtime::Downtime;
+pub(crate) use self::horizon::HorizonLimit;
 pub(crate) use self::millis::{Millis, Reading};
 pub(crate) use self::ranges::Ranges;
 pub(crate) use self::report::Now;
 pub use self::report::{ClockReport, DateDoubt};
 pub(crate) use self::restores::{Backup, Moment, Origin};
-pub(crate) use self::saved::{ClockState, Era, SavedTime};
+pub(crate) use self::saved::{ClockState, SavedEra, SavedTime};
 pub(crate) use self::source::SystemClock;
 pub use self::source::{Clock, ManualClock};
 pub(crate) use self::timekeeper::{TimeLimits, Timekeeper};

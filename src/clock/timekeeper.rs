@@ -8,7 +8,7 @@ use super::millis::{Millis, Reading};
 use super::ranges::Ranges;
 use super::report::{ClockReport, DateDoubt, Now};
 use super::restores::Backup;
-use super::saved::{ClockState, Era, SavedTime};
+use super::saved::{ClockState, SavedEra, SavedTime};
 use super::timestamp::{StoreTime, Timestamp};
 
 /// The clocks are saved once the credit has grown by this much. After a crash, unsaved credit is
@@ -119,7 +119,7 @@ impl Timekeeper {
             .then_some(Millis(time.0))
             .into_iter()
             .chain([self.state.last.wall]);
-        let eras = walls.map(|wall| Era::at(wall, time)).collect();
+        let eras = walls.map(|wall| SavedEra::at(wall, time)).collect();
         (SavedTime { time, eras, jumps: self.jumps, last_jump: self.last_jump }, self.state.clone())
     }
 

@@ -34,7 +34,7 @@ impl Engine {
                 }),
                 Err(Error::Unsettled) if lease.reruns => {
                     // The claim is stored already, so a full store lets it be taken over.
-                    engine.stage(Work::Open, now, |execution| {
+                    engine.stage(Work::Finishing, now, |execution| {
                         execution.take_over(operation, lease, reserve)
                     })
                 }
@@ -113,7 +113,7 @@ impl Engine {
         drop(state);
         let steps = Vec::from_iter(changes.into_iter().map(|(hash, record)| {
             self.provisionally(|engine, now| {
-                engine.stage(Work::Open, now, |execution| {
+                engine.stage(Work::Finishing, now, |execution| {
                     execution.group.set_claim(hash, record);
                     Ok(())
                 })
@@ -130,7 +130,7 @@ impl Engine {
         act: impl FnOnce(Execution<'_>, IdHash, Claim) -> Result<A>,
     ) -> Provisional<A> {
         self.provisionally(|engine, now| {
-            engine.stage(Work::Open, now, |execution| {
+            engine.stage(Work::Finishing, now, |execution| {
                 let hash = execution.view.state.header.hash(&held.intent.id);
                 let claim = execution.group.claim(execution.view, hash)?;
                 let claim = claim.filter(|claim| claim.is_open() && claim.token == held.token);

@@ -33,7 +33,7 @@ pub(crate) enum Work {
     New,
     /// The write ends work that is already stored, so it is allowed even when the budget is used
     /// up.
-    Open,
+    Finishing,
 }
 
 /// How far a walk through all claims has come.
@@ -105,7 +105,7 @@ impl Engine {
     }
 
     /// As [`write`](Self::write), for the library's own tables. It takes no revision.
-    pub fn write_own(&mut self, work: Work, write: Write<'_>) -> Provisional<()> {
+    pub fn write_internal(&mut self, work: Work, write: Write<'_>) -> Provisional<()> {
         self.provisionally(|engine, now| {
             engine.stage(work, now, |mut execution| {
                 execution.room.check().and_then(|()| execution.write(Writing::Library, write))
@@ -148,7 +148,7 @@ impl Engine {
         // pending group, sweep and checkpoint.
         let room = match work {
             Work::New => budget.make_room(writer, scheduler, now.store)?,
-            Work::Open => Room::UNLIMITED,
+            Work::Finishing => Room::UNLIMITED,
         };
         let answer = writer.stage(now, |execution| act(Execution { room, ..execution }));
         // The store has room for ordinary work, so it was this write that was too large.

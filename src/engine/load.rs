@@ -13,7 +13,7 @@ use crate::legacy::convert::Converted;
 use crate::legacy::{convert, file as old_file};
 use crate::model::{LostIds, Recovery, Repair};
 use crate::rebuild::inspect::ensure_sound;
-use crate::rebuild::repair::{own_records, repair_in_place};
+use crate::rebuild::repair::{header_and_manifest, repair_in_place};
 use crate::rebuild::{copy, lost_meta, salvage};
 use crate::records::receipts::log::Log;
 use crate::state::{Manifest, State, header};
@@ -58,7 +58,8 @@ pub(super) fn load(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
         Ok(repair.into_iter().fold(loaded, Loaded::after_repair))
     });
     let Some(lost_ids) = config.salvages else { return loaded };
-    let is_in_doubt = |view: &View| view.state.losses.doubts.iter().any(|doubt| !doubt.is_accepted);
+    let is_in_doubt =
+        |view: &View| view.state.losses.untraced_ids.iter().any(|doubt| !doubt.is_accepted);
     // Salvage a store that is too damaged to load. Also salvage one that loads but has ids in
     // doubt, if the options accept their loss. Either way the database is dropped here, which
     // unlocks the file for `read_remains`.
@@ -178,7 +179,7 @@ fn repair_and_load(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
         // A repair cannot succeed without the store's own records. Check those read-only first, so
         // that a file which will be refused anyway is not changed.
         if let Ok(Some(mut database)) = Database::open_read_only(volume, settings) {
-            own_records(&database.tables()?)?;
+            header_and_manifest(&database.tables()?)?;
         }
         let report = repair_in_place(&OpenedFile::of(volume)?, settings, &clocks)?;
         return Ok(open_writable(volume, settings)?.after_repair(report));

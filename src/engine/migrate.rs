@@ -7,7 +7,7 @@ use super::migration::Migration;
 use crate::error::{BoxError, Error, Result};
 use crate::model::{OnProgress, Progress};
 use crate::records::rows::span::Span;
-use crate::state::Bookmark;
+use crate::state::MigrationCursor;
 use crate::storage::TableId;
 
 /// A commit of a migration ends at this many rows or bytes, which bounds its memory.
@@ -23,7 +23,7 @@ impl Engine {
     ) -> Result<()> {
         let (mut rows_done, mut rows_in_all) = (0, None);
         loop {
-            // Each round starts from the stored bookmark, so going on after a crash is no special
+            // Each round starts from the stored cursor, so going on after a crash is no special
             // case.
             let state = self.writer.shared.state()?;
             let schema = &state.manifest.schema;
@@ -33,19 +33,20 @@ impl Engine {
                 return Ok(());
             };
 
-            let start = || Bookmark { version: migration.version, ..Bookmark::default() };
-            let bookmark = schema.under_way.clone().unwrap_or_else(start);
-            if bookmark.version != migration.version {
+            let start =
+                || MigrationCursor { version: migration.version, ..MigrationCursor::default() };
+            let cursor = schema.under_way.clone().unwrap_or_else(start);
+            if cursor.version != migration.version {
                 let why = format!(
                     "the one to version {} is half done, and is not the next among them",
-                    bookmark.version
+                    cursor.version
                 );
                 return Err(Error::invalid("migrations", why));
             }
             // Count a step's rows once, as it starts or resumes, and only if progress is reported.
-            if progress.is_some() && (rows_in_all.is_none() || bookmark.next_key.is_empty()) {
+            if progress.is_some() && (rows_in_all.is_none() || cursor.next_key.is_empty()) {
                 let mut rows = 0;
-                state.read(TableId::Rows).each(keys_left(migration, &bookmark), |_, _| {
+                state.read(TableId::Rows).each(keys_left(migration, &cursor), |_, _| {
                     rows += 1;
                     Ok(())
                 })?;
@@ -55,10 +56,10 @@ impl Engine {
             drop(state);
 
             let advanced = self.provisionally(|engine, now| {
-                engine.stage(Work::Open, now, |mut execution| {
+                engine.stage(Work::Finishing, now, |mut execution| {
                     let mut rows = 0;
                     execution.write(Writing::Migration, &mut |tx| {
-                        advance(migration, &bookmark, tx).map(|done| rows = done)
+                        advance(migration, &cursor, tx).map(|done| rows = done)
                     })?;
                     Ok(rows)
                 })
@@ -74,25 +75,22 @@ impl Engine {
 }
 
 /// The keys that the bookmarked step has yet to visit.
-fn keys_left(migration: &Migration, bookmark: &Bookmark) -> Span {
-    let Span { start, end } = migration
-        .steps
-        .get(bookmark.step as usize)
-        .map(|step| step.keys.clone())
-        .unwrap_or_default();
-    start.max(bookmark.next_key[..].into()).min(end.clone())..end
+fn keys_left(migration: &Migration, cursor: &MigrationCursor) -> Span {
+    let Span { start, end } =
+        migration.steps.get(cursor.step as usize).map(|step| step.keys.clone()).unwrap_or_default();
+    start.max(cursor.next_key[..].into()).min(end.clone())..end
 }
 
 /// Does one commit's share of a step, and says how many rows that was.
 fn advance(
     migration: &Migration,
-    bookmark: &Bookmark,
+    cursor: &MigrationCursor,
     tx: &mut Transaction<'_>,
 ) -> Result<u64, BoxError> {
     let Migration { version, name, steps, .. } = migration;
-    let (mut keys, mut rows, mut has_more) = (keys_left(migration, bookmark), 0, false);
+    let (mut keys, mut rows, mut has_more) = (keys_left(migration, cursor), 0, false);
     while let Some(step) = steps
-        .get(bookmark.step as usize)
+        .get(cursor.step as usize)
         .filter(|_| rows < ROWS_IN_A_COMMIT && tx.written.bytes < BYTES_IN_A_COMMIT)
     {
         has_more = (step.advance)(tx, &mut keys)
@@ -103,12 +101,12 @@ fn advance(
         rows += 1;
     }
     let next = match has_more {
-        true => Bookmark { next_key: keys.start.into_vec(), ..*bookmark },
+        true => MigrationCursor { next_key: keys.start.into_vec(), ..*cursor },
         false => {
-            Bookmark { step: bookmark.step.saturating_add(1), next_key: Vec::new(), ..*bookmark }
+            MigrationCursor { step: cursor.step.saturating_add(1), next_key: Vec::new(), ..*cursor }
         }
     };
-    // The bookmark commits together with the rows, so no crash makes a row be visited twice.
+    // The cursor commits together with the rows, so no crash makes a row be visited twice.
     let schema = tx.schema_mut();
     schema.under_way = Some(next).filter(|next| (next.step as usize) < steps.len());
     if schema.under_way.is_none() {

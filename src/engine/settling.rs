@@ -137,7 +137,7 @@ impl Engine {
             // It starts as true, so that a panic in `act` also ends the page.
             let mut has_failed = true;
             page.push(self.provisionally(|engine, now| {
-                let settled = engine.stage(Work::Open, now, |execution| {
+                let settled = engine.stage(Work::Finishing, now, |execution| {
                     let is_unknown = |claim: &Claim| {
                         claim.is_open()
                             && !matches!(claim.lease, LeaseState::Until(end) if end > now.store)

@@ -115,7 +115,7 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
             });
             Ok(each.collect())
         };
-        self.store.write_own(Work::New, record)
+        self.store.write_internal(Work::New, record)
     }
 
     /// Records an intent together with a change to the store's own tables, which runs only if the
@@ -281,7 +281,7 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
         scope: &str,
         act: impl FnOnce(&mut ScopeRows<'_, '_>) -> Result<A>,
     ) -> Result<A> {
-        self.store.write_own(Work::Open, |tx| ScopeRows::with(tx, scope, act))
+        self.store.write_internal(Work::Finishing, |tx| ScopeRows::with(tx, scope, act))
     }
 
     /// The store's best date, as in a generated key.

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use crate::clock::{
-    Backup, Calendar, ClockState, Era, Gaps, Millis, Moment, Origin, Reading, TimeLimits,
+    Backup, Calendar, ClockState, Downtime, Millis, Moment, Origin, Reading, SavedEra, TimeLimits,
     Timekeeper,
 };
 use crate::state::Manifest;
@@ -35,7 +35,7 @@ pub(super) fn mark_as_format_1(manifest: &mut Manifest) {
     let saved = &mut manifest.saved_time;
     // Without an up-to-date clock state, `timekeeper` draws the same conclusion with no mark.
     if manifest.clock_state.as_ref().is_some_and(|state| saved.bring_up_to_date(state).is_some()) {
-        saved.eras.insert(0, Era::at(Millis(saved.time.0), saved.time));
+        saved.eras.insert(0, SavedEra::at(Millis(saved.time.0), saved.time));
     }
 }
 
@@ -76,5 +76,5 @@ fn from_eras(manifest: &Manifest, limits: TimeLimits) -> ClockState {
         );
     }
     let last = reading(eras.last().map(|era| era.offset).unwrap_or_default());
-    ClockState { last, gaps: Gaps::new(last, time - uptime), calendar, restores }
+    ClockState { last, gaps: Downtime::new(last, time - uptime), calendar, restores }
 }

@@ -20,7 +20,7 @@ pub type BatchHandler<'h> =
 
 /// One batch, which may be executed in parts. See the typed [`Batch`](crate::Batch).
 pub struct Batch<'s> {
-    store: &'s Store,
+    pub(crate) store: &'s Store,
     mismatches: Mismatches,
 }
 

@@ -84,7 +84,7 @@ fn read(shared: &Shared, health: &mut Health) -> Result<()> {
         health.unknown_outcomes = Some(view.unknown_outcomes(now));
         health.has_seen_damage |= state.tables.alarms().damage.is_raised()
             || !state.losses.rows.is_empty()
-            || state.losses.doubts.iter().any(|doubt| !doubt.is_accepted);
+            || state.losses.untraced_ids.iter().any(|doubt| !doubt.is_accepted);
         // redb's map of free pages can be missing, as it is for a moment during a checkpoint. The
         // last figure is reported then.
         let (space, mut last) = (state.tables.space()?, lock(&shared.measured_space));

@@ -80,7 +80,7 @@ impl Store {
         // read-only store has to measure the slow way.
         let measured = self.worker()?.lock.acquire()?.writer.flush().measure();
         match measured {
-            Err(Error::ReadOnly) => self.snapshot()?.state.tables.space_by_any_means(),
+            Err(Error::ReadOnly) => self.snapshot()?.state.tables.space_or_scan(),
             measured => measured,
         }
     }

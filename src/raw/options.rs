@@ -63,7 +63,8 @@ impl Options {
         self
     }
 
-    /// Keeps the store going after an I/O error, instead of halting it. It holds on to its lock and
+    /// Keeps the store going after a commit or a recovery has failed, instead of halting it.
+    /// It holds on to its lock and
     /// opens its file again, with waits that grow to 30 seconds. Calls meanwhile fail with
     /// [`Recovering`](crate::Error::Recovering). Handles, claims and the relay stay valid;
     /// snapshots from before are closed. Default: off.

@@ -116,7 +116,7 @@ impl OutboxFeed {
             return Ok(());
         }
         let value = Encoded::from_value(&latest)?;
-        store.write_own(Work::New, &mut |tx| match latest.is_empty() {
+        store.write_internal(Work::New, &mut |tx| match latest.is_empty() {
             true => Ok(tx.remove(&saved_table(), SAVED_KEY)?),
             false => Ok(tx.put(&saved_table(), SAVED_KEY, &value)?),
         })

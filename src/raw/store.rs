@@ -142,8 +142,8 @@ impl Store {
     }
 
     /// As [`write`](Self::write), for the library's own tables.
-    pub(crate) fn write_own(&self, work: Work, write: Write<'_>) -> Result<()> {
-        self.step(|engine| engine.write_own(work, write))
+    pub(crate) fn write_internal(&self, work: Work, write: Write<'_>) -> Result<()> {
+        self.step(|engine| engine.write_internal(work, write))
     }
 
     /// As [`Store::snapshot`](crate::Store::snapshot).
@@ -234,6 +234,10 @@ impl Store {
 
     pub(crate) fn is_stale(&self, issued: Timestamp, window: Duration) -> bool {
         self.0.worker.shared.now().is_stale(issued, window)
+    }
+
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.0.worker.shared
     }
 
     pub(crate) fn waiting_callers(&self) -> usize {

@@ -28,7 +28,7 @@ pub(crate) fn losses(state: &State, found: &Verification) -> Vec<String> {
     let receipts = (count > 0).then(|| {
         format!("{count} receipts are lost, and their retries fail until they have aged out")
     });
-    let doubts = state.losses.doubts.iter().filter(|doubt| !doubt.is_accepted);
+    let doubts = state.losses.untraced_ids.iter().filter(|doubt| !doubt.is_accepted);
     let doubts =
         doubts.map(|doubt| UntracedIds { count: doubt.count, since: doubt.since() }.to_string());
     receipts.into_iter().chain(doubts).collect()
@@ -64,7 +64,7 @@ pub(crate) fn stats(state: &State, now: Now, clock: ClockReport) -> Result<Stats
         due: SweepReport::default(),
         horizon: state.manifest.horizon.to_vec(),
         clock,
-        live_bytes: state.tables.space_by_any_means()?.live_bytes,
+        live_bytes: state.tables.space_or_scan()?.live_bytes,
         file_bytes: 0,
         open_snapshots: 0,
     };

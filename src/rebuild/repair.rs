@@ -34,7 +34,7 @@ pub(crate) fn repair_in_place(
     // finds them and repeats the repair.
     let damage = mending::mend(file)?;
     let mut database = Database::open(file, Settings { check_pages: false, ..settings })?;
-    let (header, manifest) = own_records(&database.tables()?)?;
+    let (header, manifest) = header_and_manifest(&database.tables()?)?;
     let mut repair = begin(&mut database, header, manifest, clocks)?;
     repair.report.damage = damage;
     repair_records(&mut repair)?;
@@ -50,7 +50,7 @@ pub(crate) fn repair_a_copy(
     settings: Settings,
     clocks: ReadClocks<'_>,
 ) -> Result<Repair> {
-    let (header, manifest) = own_records(&remains.tables)?;
+    let (header, manifest) = header_and_manifest(&remains.tables)?;
     copy_then(Source::Mended(&remains.tables), header, to, settings, |database| {
         let mut repair = begin(database, header, manifest, clocks)?;
         (repair.source, repair.report.damage) =
@@ -61,7 +61,7 @@ pub(crate) fn repair_a_copy(
 }
 
 /// Reads the header and the manifest, without which a repair cannot run.
-pub(crate) fn own_records(tables: &Tables) -> Result<(Header, Manifest)> {
+pub(crate) fn header_and_manifest(tables: &Tables) -> Result<(Header, Manifest)> {
     let header = tables.read(TableId::Meta).require(header::KEY, Header::decode)?;
     Ok((header, Manifest::load(tables)?))
 }

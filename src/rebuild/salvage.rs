@@ -34,7 +34,8 @@ pub(crate) fn salvage(
     let header = known_header.map_or_else(|| lost_meta::new_header(tables), Ok)?;
     // Prefer the current manifest, then a stale one from a loose leaf, and last the defaults.
     let stored = unless_damaged(Manifest::load(tables))?;
-    let has_own_records = stored.is_some() && known_header.is_some();
+    let is_manifest_current = stored.is_some();
+    let has_own_records = is_manifest_current && known_header.is_some();
     let known =
         stored.map_or_else(|| lost_meta::old_manifest(tables), |stored| Ok(Some(stored)))?;
     let has_manifest = known.is_some();
@@ -52,10 +53,15 @@ pub(crate) fn salvage(
             // A stale schema may predate the first write without a receipt. Assume that there was
             // one, so that verification allows revisions that have no receipt.
             Arc::make_mut(&mut repair.manifest.schema).has_writes_without_ids = true;
-            let kept = if has_manifest { "older ones" } else { "the defaults" };
-            repair.note_damage(format!(
-                "the manifest is lost, so the policy and the schema version are {kept}"
-            ));
+            if known_header.is_none() {
+                repair.note_damage("the header is lost, so the store has a new id".to_owned());
+            }
+            if !is_manifest_current {
+                let kept = if has_manifest { "older ones" } else { "the defaults" };
+                repair.note_damage(format!(
+                    "the manifest is lost, so the policy and the schema version are {kept}"
+                ));
+            }
             let has_gaps =
                 known_header.is_none() || repair.gaps_in(TableId::Segments).next().is_some();
             // Keep the stale manifest's list only if it was found, its hashes are still valid, and
@@ -161,7 +167,8 @@ fn accept_losses(
     let RepairContext { report, losses, manifest, .. } = repair;
     report.untraced_ids = None;
     report.lost_rows = losses.rows.iter().map(LostRows::from).collect();
-    let mut doubts = Vec::from_iter(losses.doubts.iter_mut().filter(|doubt| !doubt.is_accepted));
+    let mut doubts =
+        Vec::from_iter(losses.untraced_ids.iter_mut().filter(|doubt| !doubt.is_accepted));
     // A loss with a count also has the best estimate of when it began, so report the uncounted ones
     // only if there is no other.
     let is_counted = doubts.iter().any(|doubt| doubt.count > 0);

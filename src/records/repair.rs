@@ -126,7 +126,7 @@ impl RepairContext<'_> {
     /// Records that some ids are lost without trace, in the report and in the store.
     pub fn add_untraced(&mut self, range: UntracedRange) {
         self.report.add_untraced(range.count, range.since());
-        self.losses.doubts.push(range);
+        self.losses.untraced_ids.push(range);
     }
 
     /// No key that the store has seen was issued later than this, by any of its clocks.

@@ -20,7 +20,7 @@ pub(crate) struct Losses {
     /// The key ranges in which an absent row may have been lost. They ascend and do not touch.
     pub rows: Vec<KeySpan>,
     /// The ranges of hashes in which an unknown id may have been lost.
-    pub doubts: Vec<UntracedRange>,
+    pub untraced_ids: Vec<UntracedRange>,
 }
 
 /// Ids that are lost without trace: neither a receipt nor an index entry is left of them.
@@ -60,7 +60,11 @@ impl Losses {
             Some(&ROWS) => {
                 self.rows.push(frame::open_decoded::<_, LARGE>(TableId::Losses, key, value)?)
             }
-            _ => self.doubts.push(frame::open_decoded::<_, LARGE>(TableId::Losses, key, value)?),
+            _ => self.untraced_ids.push(frame::open_decoded::<_, LARGE>(
+                TableId::Losses,
+                key,
+                value,
+            )?),
         }
         Ok(())
     }
@@ -74,7 +78,7 @@ impl Losses {
         }
         edits.clear(TableId::Losses, vec![ROWS]..vec![UNTRACED_IDS + 1]);
         self.rows.iter().zip(0..).for_each(|(rows, number)| put(edits, ROWS, number, rows));
-        self.doubts
+        self.untraced_ids
             .iter()
             .zip(0..)
             .for_each(|(doubt, number)| put(edits, UNTRACED_IDS, number, doubt));
@@ -101,7 +105,7 @@ impl Losses {
 
     /// Fails if an id that has no record may be one of those that are lost.
     pub fn check_unseen(&self, hash: IdHash, issue: Issue) -> Result<()> {
-        for doubt in self.doubts.iter().filter(|doubt| doubt.hashes.contains(&hash.0)) {
+        for doubt in self.untraced_ids.iter().filter(|doubt| doubt.hashes.contains(&hash.0)) {
             // How long after the last lost id this key was issued, or zero if it was not later.
             // Only a date in the key counts, because a retry cannot change it.
             let later_by = match issue {

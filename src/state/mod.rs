@@ -12,5 +12,5 @@ pub(crate) use self::durable::State;
 pub(crate) use self::header::{Header, IdHash, Prehashed};
 pub(crate) use self::losses::{Losses, UntracedRange};
 pub(crate) use self::manifest::{Head, Manifest, SegmentId};
-pub(crate) use self::schema::{Bookmark, Schema, Shape};
+pub(crate) use self::schema::{MigrationCursor, Schema, Shape};
 pub(crate) use self::seq::Seq;

@@ -17,7 +17,7 @@ pub(crate) struct Schema {
     /// The version and the name of the latest migration that older releases cannot work with.
     pub requires: Option<(u32, String)>,
     /// The progress of a migration that has started and not completed.
-    pub under_way: Option<Bookmark>,
+    pub under_way: Option<MigrationCursor>,
     /// Some commits wrote rows without an operation id, so their revisions have no receipt.
     pub has_writes_without_ids: bool,
     /// The shape of each table, by name. It is recorded at the table's first write, so a converted
@@ -37,7 +37,7 @@ pub(crate) struct Shape {
 /// Where an interrupted migration resumes.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode)]
 #[cfg_attr(feature = "export", derive(serde::Serialize, serde::Deserialize))]
-pub(crate) struct Bookmark {
+pub(crate) struct MigrationCursor {
     pub version: u32,
     pub step: u32,
     /// The step has processed every stored key before this one.

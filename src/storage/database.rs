@@ -213,9 +213,9 @@ impl Database {
         self.btree.record_allocation()
     }
 
-    /// See [`Journal::clear_ahead`].
-    pub fn clear_ahead(&mut self) -> Result<()> {
-        self.journal().and_then(|(journal, btree)| journal.clear_ahead(btree))
+    /// See [`Journal::apply_clears_early`].
+    pub fn apply_clears_early(&mut self) -> Result<()> {
+        self.journal().and_then(|(journal, btree)| journal.apply_clears_early(btree))
     }
 
     /// Ends a repair: frees the loose leaves that mending kept, and recomputes the totals.

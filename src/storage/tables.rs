@@ -113,7 +113,7 @@ impl Tables {
     }
 
     /// As [`space`](Self::space), but falls back to reading every page if there is no map.
-    pub fn space_by_any_means(&self) -> Result<Space> {
+    pub fn space_or_scan(&self) -> Result<Space> {
         let pages = TableId::ALL.iter().map(|&table| self.base.stored().live_bytes(table));
         self.space()?.map_or_else(|| self.space_with(pages.sum::<Result<u64>>()?, 0), Ok)
     }

@@ -119,7 +119,7 @@ impl Committer {
     /// since the file and the indexes in memory may then disagree. The refusals that the commit
     /// carried are marked as unsaved again.
     fn stop_on_failure<T>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
-        catch_panic(step).inspect_err(|_| lock(&self.shared.refusals).doubt_saved()).map_err(
+        catch_panic(step).inspect_err(|_| lock(&self.shared.refusals).mark_all_unsaved()).map_err(
             |error| match error {
                 // A stalled journal had no room for the record. Nothing was written, and the store
                 // goes on.
@@ -344,7 +344,7 @@ impl Committer {
     /// Goes on with a database that has been opened on the same file.
     pub fn resume(&self, database: Database, view: View) {
         self.shared.clocks.follow(&view.state.manifest);
-        lock(&self.shared.refusals).doubt_saved();
+        lock(&self.shared.refusals).mark_all_unsaved();
         // The view, the condition and the database change under one lock, so that a reader sees
         // either the recovery or the open store.
         let mut slot = write(&self.shared.view);

@@ -31,7 +31,8 @@ pub struct Counters {
     pub not_attempted: u64,
     /// Duplicates that met an open claim.
     pub met_claim: u64,
-    /// Operations that ended in any other error.
+    /// Operations that ended in any other error. A replay whose result cannot be decoded counts
+    /// both here and as a replay.
     pub failed: u64,
     /// Commits of operations and of claims.
     pub commits: u64,

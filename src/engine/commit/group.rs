@@ -17,7 +17,7 @@ use crate::records::receipts::pins;
 use crate::records::receipts::pins::Pin;
 use crate::records::receipts::retention::ageing::Step;
 use crate::records::receipts::rewinds::RewindFinder;
-use crate::records::rows::layers::Notes;
+use crate::records::rows::layers::ReadNotes;
 use crate::records::rows::writes::Writes;
 use crate::state::{Head, IdHash, Manifest, Prehashed, Schema, Seq, State};
 use crate::storage::edits::most_growth;
@@ -48,7 +48,7 @@ pub(crate) struct Written {
 
 impl Written {
     /// Ends a handler's writes, and fails if any of its reads or writes has.
-    pub fn finish(mut self, notes: Notes, group: &Group) -> Result<Self> {
+    pub fn finish(mut self, notes: ReadNotes, group: &Group) -> Result<Self> {
         if !self.rows.is_empty() {
             self.rows.clear_passed(&lock(&notes.empty), &group.rows);
         }

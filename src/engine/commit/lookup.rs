@@ -9,7 +9,7 @@ use super::shared::Shared;
 use super::view::{Found, View};
 use crate::clock::{Now, Timestamp};
 use crate::error::{Blocked, Error, Result};
-use crate::events::event;
+
 use crate::fingerprint::Prepared;
 use crate::model::{Difference, Intent, Issue, OperationId, Receipt, ReplayAge, Reply, Verdict};
 use crate::records::claims::claim::Claim;
@@ -35,7 +35,6 @@ pub(super) fn decide(
         Found::Receipt(_, receipt) if operation.matches(receipt.intent.fingerprint) => {
             let window = policy.keep_for(&receipt.intent.kind, receipt.outcome.verdict()).window();
             let age = ReplayAge { age: now.store.since(receipt.store_time), window };
-            event!(debug, id = ?receipt.intent.id, age = ?age.age, "replay");
             Ok(Some(Reply { receipt: Box::new(receipt), epoch: manifest.epoch, replay: Some(age) }))
         }
         Found::Claim(claim) if operation.matches(claim.intent.fingerprint) => {
@@ -66,9 +65,27 @@ pub(super) fn decide(
     }
 }
 
-/// Reports an id as expired, and notes the refusal if the store explains those.
+/// Sends the event for what [`decide`] has answered. A subscriber may call the store, so the caller
+/// must have released the view.
+#[cfg_attr(not(feature = "tracing"), expect(unused_variables))]
+pub(super) fn report(id: &OperationId, decided: Result<Option<&Reply>, &Error>) {
+    #[cfg(feature = "tracing")]
+    match decided {
+        Ok(Some(Reply { replay: Some(replay), .. })) => {
+            crate::events::event!(debug, ?id, age = ?replay.age, "replay");
+        }
+        Err(Error::Mismatch) => {
+            crate::events::event!(warn, ?id, "mismatch");
+        }
+        Err(Error::Expired) => {
+            crate::events::event!(warn, ?id, "expired");
+        }
+        _ => {}
+    }
+}
+
+/// Answers an id as expired, and notes the refusal if the store explains those.
 fn expire(sent: &Intent, shared: &Shared, now: Now) -> Error {
-    event!(warn, id = ?sent.id, "expired");
     if shared.explains {
         lock(&shared.refusals).note(sent, RefusedAs::Expired, Vec::new(), now);
     }
@@ -84,7 +101,6 @@ fn refuse(recorded: &Intent, operation: &Prepared, shared: &Shared, now: Now) ->
     if recorded.kind == sent.kind && later > known {
         return Error::Newer(format!("this id has payload version {later}, not {known}"));
     }
-    event!(warn, id = ?sent.id, "mismatch");
     if shared.explains {
         let differs = operation.differences(recorded);
         lock(&shared.refusals).note(sent, RefusedAs::Mismatch, differs, now);
@@ -106,7 +122,7 @@ pub(crate) fn differences(shared: &Shared, operation: &Prepared) -> Result<Vec<D
 
 /// Fails if an id that has no record may be one that damage has taken.
 fn check_unseen(id: &OperationId, state: &State) -> Result<()> {
-    if state.losses.doubts.is_empty() {
+    if state.losses.untraced_ids.is_empty() {
         return Ok(());
     }
     state.losses.check_unseen(state.header.hash(id), id.issue(state.manifest.policy.reads_dates()))
@@ -188,6 +204,7 @@ pub(crate) fn answer_if_recorded(shared: &Shared, operation: &Prepared) -> Optio
     if replay.is_err() && shared.condition.trouble().is_some() {
         return None;
     }
+    report(id, replay.as_ref().map(Option::as_ref));
     replay.transpose()
 }
 

@@ -128,6 +128,11 @@ impl Shared {
         self.clocks.now()
     }
 
+    /// Counts a replay whose result the application could not decode.
+    pub fn count_unreadable(&self) {
+        lock(&self.counters).failed += 1;
+    }
+
     pub fn counters(&self) -> Counters {
         lock(&self.counters).clone()
     }

@@ -13,7 +13,7 @@ use crate::limits::Limits;
 use crate::model::{OperationId, Outcome, Revision};
 use crate::records::claims::claim::{Claim, Settlement};
 use crate::records::outbox::effect::{Effect, EffectId, check_lane};
-use crate::records::rows::layers::{Layers, Notes};
+use crate::records::rows::layers::{Layers, ReadNotes};
 use crate::records::rows::scan::Rows;
 use crate::records::rows::span::Span;
 use crate::records::rows::table::{Keys, Table, UntypedRow};
@@ -58,7 +58,7 @@ pub struct Transaction<'a> {
     pub(crate) written: &'a mut Written,
     /// What reads, which take `&self`, have to record: the first failure, and the ranges that scans
     /// found empty.
-    notes: &'a Notes,
+    notes: &'a ReadNotes,
 }
 
 impl<'a> Transaction<'a> {
@@ -69,7 +69,7 @@ impl<'a> Transaction<'a> {
         (operation, revision): (Option<&'a OperationId>, Revision),
         now: Now,
         written: &'a mut Written,
-        notes: &'a Notes,
+        notes: &'a ReadNotes,
     ) -> Self {
         Self { state, group, limits, operation, revision, now, written, notes }
     }

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use super::committer::{Committer, Staged, WriteTotals};
 use super::execution::Execution;
 use super::group::{Group, Plan, Purpose};
-use super::lookup::{Mismatches, check_dependencies, decide};
+use super::lookup::{Mismatches, check_dependencies, decide, report};
 use super::shared::Shared;
 use super::view::View;
 use crate::clock::{Now, Timestamp};
@@ -98,8 +98,8 @@ impl Writer {
         mismatches: &mut Mismatches,
         now: Now,
     ) -> Result<(IdHash, Option<Reply>)> {
-        self.shared.with_latest(|view| {
-            let id = &operation.intent.id;
+        let id = &operation.intent.id;
+        let found = self.shared.with_latest(|view| {
             let hash = view.state.header.hash(id);
             let found = self.group.find(view, id.scope(), id.key(), hash)?;
             let replay =
@@ -115,7 +115,9 @@ impl Writer {
                 check_dependencies(operation, view, &self.group, mismatches, now)?;
             }
             Ok((hash, replay))
-        })
+        });
+        report(id, found.as_ref().map(|(_, replay)| replay.as_ref()));
+        found
     }
 
     /// Lets `act` add to the group of a writable store. Its answer must then go through
@@ -322,7 +324,7 @@ impl Flushed<'_> {
         self.release_free_pages(0)?;
         // Apply only the journal's range removals to redb, commit until their pages count as free,
         // and release those too.
-        self.committer.with_checkpoint(Database::clear_ahead)?;
+        self.committer.with_checkpoint(Database::apply_clears_early)?;
         for _ in 0..COMMITS_TO_FREE_PAGES {
             self.committer.with_checkpoint(Database::record_allocation)?;
         }
@@ -346,7 +348,7 @@ impl Flushed<'_> {
         if !self.is_stalled() {
             self.committer.with_checkpoint(Database::record_allocation)?;
         }
-        self.shared.state()?.tables.space_by_any_means()
+        self.shared.state()?.tables.space_or_scan()
     }
 
     /// See [`Database::release_free_pages`].

@@ -65,7 +65,8 @@ fn check_effect(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
     // After a repair the receipt may be lost, or gone without a placeholder. Only a receipt that
     // can be read is compared with the effect.
     let agrees = state.read(TableId::Pins).get(&pin_key, |value| Ok(value == pin))? == Some(true)
-        && (Log(state).has(seq)? || crate::records::receipts::may_have_vanished(state)?)
+        && (Log(state).has(seq)?
+            || crate::records::receipts::may_have_vanished(state, &effect.operation)?)
         && Log(state).get(seq)?.is_none_or(is_its_receipt);
     Log::ensure(agrees, seq, "does not agree with its effect")
 }

@@ -149,11 +149,6 @@ impl Log<'_> {
         Ok(self.read(seq, |_| Ok(()))?.is_some())
     }
 
-    /// Reads a receipt that has to be there.
-    pub fn require<T>(self, seq: Seq, read: impl FnOnce(LogEntry<'_>) -> Result<T>) -> Result<T> {
-        self.0.read(Self::TABLE).require(&seq.key(), |stored| read(LogEntry { seq, stored }))
-    }
-
     /// Reads the first receipt in `span`, if there is one.
     pub fn first<T>(
         self,

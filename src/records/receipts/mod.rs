@@ -15,6 +15,7 @@ pub(crate) mod retention;
 pub(crate) mod rewinds;
 mod verify;
 
+use self::index::page::Slot;
 use self::index::segment::BYTES_PER_ENTRY;
 use self::index::stored;
 use self::log::Log;
@@ -26,6 +27,7 @@ use super::kind::{RecordKind, Verification};
 use super::repair::RepairContext;
 use crate::clock::{Now, Timestamp};
 use crate::error::Result;
+use crate::model::id::OperationId;
 use crate::model::{Stats, Usage};
 use crate::state::{Seq, State};
 use crate::storage::{ALL, Scan, TableId};
@@ -51,12 +53,16 @@ impl RecordKind for ReceiptRecords {
     }
 }
 
-/// Whether damage may have taken both a receipt and its index entry, so that nothing stands in its
-/// place.
-pub(crate) fn may_have_vanished(state: &State) -> Result<bool> {
-    let mut may = !state.losses.doubts.is_empty();
-    for &id in &state.manifest.segments {
-        may |= index::stored::summary(state, id)?.is_shadow();
+/// Whether the receipt of `id` may be missing from the log because damage has taken it. Then either its entry is gone
+/// too, or an import has left only a tombstone of it.
+pub(crate) fn may_have_vanished(state: &State, id: &OperationId) -> Result<bool> {
+    let (mut may, hash) = (!state.losses.untraced_ids.is_empty(), state.header.hash(id));
+    for &segment in &state.manifest.segments {
+        let summary = stored::summary(state, segment)?;
+        let find = |page| stored::find(state, segment, page, hash, |_| false);
+        may = may
+            || summary.is_shadow()
+            || summary.page_of(hash).map_or(Ok(None), find)? == Some(Slot::Tombstone);
     }
     Ok(may)
 }
@@ -87,14 +93,17 @@ fn pinned(state: &State) -> Result<(Usage, Option<Timestamp>)> {
             if previous.replace(seq) == Some(seq) {
                 return Ok(());
             }
-            Log(state).require(seq, |entry| {
-                if entry.lost().is_none() {
-                    let this = (seq, entry.decode()?.recorded_at());
-                    oldest = Some(this.min(oldest.unwrap_or(this)));
-                }
-                usage.add(1, entry.stored_bytes());
-                Ok(())
-            })
+            // An effect may outlive its receipt, if damage has taken that.
+            Log(state)
+                .read(seq, |entry| {
+                    if entry.lost().is_none() {
+                        let this = (seq, entry.decode()?.recorded_at());
+                        oldest = Some(this.min(oldest.unwrap_or(this)));
+                    }
+                    usage.add(1, entry.stored_bytes());
+                    Ok(())
+                })
+                .map(drop)
         })?;
     }
     Ok((usage, oldest.map(|(_, recorded_at)| recorded_at)))

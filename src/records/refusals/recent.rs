@@ -143,7 +143,7 @@ impl RecentRefusals {
 
     /// Marks everything as unsaved. After a failed commit or a reopening, the file may lack any
     /// change.
-    pub fn doubt_saved(&mut self) {
+    pub fn mark_all_unsaved(&mut self) {
         self.outdated =
             self.used.iter().copied().filter(|slot| !self.slots.contains_key(slot)).collect();
         self.unsaved = self.slots.keys().copied().collect();

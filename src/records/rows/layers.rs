@@ -14,7 +14,7 @@ use crate::sync::lock;
 
 /// What a handler's reads and writes record for its transaction to act on when it ends.
 #[derive(Default)]
-pub(crate) struct Notes {
+pub(crate) struct ReadNotes {
     /// The first failure to read or write. It fails the operation even if the handler ignores it.
     pub fault: OnceLock<Error>,
     /// The spans in which scans have found only removed rows, so that later scans can skip them.
@@ -28,7 +28,7 @@ pub(crate) struct Layers<'a> {
     schema: &'a Schema,
     /// The handler's own writes, then its group's.
     writes: [Option<&'a Writes>; 2],
-    notes: Option<&'a Notes>,
+    notes: Option<&'a ReadNotes>,
 }
 
 impl<'a> Layers<'a> {
@@ -42,7 +42,7 @@ impl<'a> Layers<'a> {
         state: &'a State,
         schema: &'a Schema,
         writes: [&'a Writes; 2],
-        notes: &'a Notes,
+        notes: &'a ReadNotes,
     ) -> Self {
         Self { state, schema, writes: writes.map(Some), notes: Some(notes) }
     }
@@ -54,7 +54,7 @@ impl<'a> Layers<'a> {
         key: &[u8],
         read: impl FnOnce(&[u8]) -> Result<T>,
     ) -> Result<Option<T>> {
-        self.noted(self.check_key_form(table).and_then(|()| {
+        self.record_fault(self.check_key_form(table).and_then(|()| {
             let row = self.get(key, read)?;
             // An absent row may be a lost one, unless a pending write has removed it anyway.
             if row.is_none()
@@ -110,10 +110,10 @@ impl<'a> Layers<'a> {
     /// have taken a row that would have come first.
     pub fn take(self, keys: &mut Span, end: End) -> Result<Option<(StoredKey, Vec<u8>)>> {
         if self.state.losses.rows.is_empty() {
-            return self.noted(self.find(keys, end));
+            return self.record_fault(self.find(keys, end));
         }
         let before = keys.clone();
-        self.noted(self.find(keys, end).and_then(|found| {
+        self.record_fault(self.find(keys, end).and_then(|found| {
             // The keys that were passed over have no row. Check that this is not because of a loss.
             let Span { start, end } = passed(before, found.as_ref().map(|(key, _)| key), end);
             lost::check(&self.state.losses, &start, &end).map(|()| found)
@@ -197,8 +197,8 @@ impl<'a> Layers<'a> {
     }
 
     /// Passes on the result of a read, and records a failure as the handler's
-    /// [fault](Notes::fault).
-    pub fn noted<T>(self, read: Result<T>) -> Result<T> {
+    /// [fault](ReadNotes::fault).
+    pub fn record_fault<T>(self, read: Result<T>) -> Result<T> {
         match (&read, self.notes) {
             // A wrong type or version is not a failure of the store, so the handler may go on.
             (Ok(_) | Err(Error::Unreadable(_) | Error::Newer(_)), _) | (_, None) => {}

@@ -41,7 +41,7 @@ impl<'a> Rows<'a> {
         if is_stuck || matches!(row, Err(Error::Damaged(_))) {
             self.left = Span::default();
         }
-        Some(self.layers.noted(row))
+        Some(self.layers.record_fault(row))
     }
 }
 

@@ -177,7 +177,7 @@ impl Journal {
     /// Applies only the journal's range deletions to redb, to free space for a checkpoint that does
     /// not fit on the disk. Readers see no change, even after a crash, because the journal still
     /// hides those records.
-    pub fn clear_ahead(&mut self, btree: &Btree) -> Result<()> {
+    pub fn apply_clears_early(&mut self, btree: &Btree) -> Result<()> {
         let clears = self.overlay.to_clears();
         // Deleting copies pages before it frees any, so give it the reserved space.
         if clears.touches(PACKED_TABLE) {

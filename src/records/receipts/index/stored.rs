@@ -38,7 +38,7 @@ pub(crate) fn filter(state: &State, id: SegmentId) -> Result<Vec<u8>> {
 
 /// Searches one page of entries. The page's checksum is skipped if `is_confirmed` has other proof
 /// of the slot that was found.
-pub(super) fn find(
+pub(crate) fn find(
     state: &State,
     id: SegmentId,
     page: usize,

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::hash::Hash;
 use std::time::Duration;
 
-use crate::clock::{Now, Ranges, Reach, StoreTime, Timestamp};
+use crate::clock::{HorizonLimit, Now, Ranges, StoreTime, Timestamp};
 use crate::error::Result;
 use crate::model::{Issue, SweepReport, Verdict};
 use crate::records::receipts::index::segment::DatedTombstones;
@@ -65,7 +65,7 @@ pub(crate) struct Evaluator<'a> {
     pub(super) state: &'a State,
     now: Now,
     pub(super) ages: Ages,
-    pub(super) reach: Reach,
+    pub(super) reach: HorizonLimit,
 }
 
 impl<'a> Evaluator<'a> {
@@ -79,7 +79,7 @@ impl<'a> Evaluator<'a> {
             Ages::ByWallClock if !requires_vouching => now.wall.less(longest_window),
             _ => now.forgettable(longest_window, requires_vouching),
         };
-        Self { state, now, ages, reach: Reach { until, longest_window } }
+        Self { state, now, ages, reach: HorizonLimit { until, longest_window } }
     }
 
     pub(super) fn age(&self, receipt: &ReceiptRef<'_>) -> Duration {
