@@ -45,7 +45,13 @@ pub(crate) fn pages(file: Arc<dyn Disk>) -> PageFile {
 /// Opens an old file read-only. Other readers may have it open, and so may a writer of an earlier
 /// release that allows readers.
 pub(crate) fn open(file: Arc<dyn Disk>, settings: Settings) -> Result<OldFile> {
-    let btree = match Btree::open_read_only(&pages(file.clone()), settings)? {
+    let opened = match Btree::open_read_only(&pages(file.clone()), settings) {
+        // The shared lock of another reader of a crashed file looks like a writer's to redb. Taking
+        // that same lock below tells the two apart.
+        Err(Error::Refused { reason: Refusal::Locked, .. }) => None,
+        opened => opened?,
+    };
+    let btree = match opened {
         Some(btree) => btree,
         // The file needs crash recovery. redb writes to do that, so keep its writes in memory.
         None => Btree::open(&pages(Arc::new(Scratch::over(file)?)), settings)?,

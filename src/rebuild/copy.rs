@@ -158,10 +158,9 @@ pub(crate) fn bytes_needed(source: Source<'_>, settings: Settings) -> Result<u64
 /// The size of a new file whose leaves take `leaf_bytes`. An eighth is added for the branches, and
 /// for the pages that the copy's own commits replace.
 pub(crate) fn bytes_with_pages(leaf_bytes: u64, settings: Settings) -> u64 {
-    leaf_bytes
-        + leaf_bytes / 8
-        + settings.journal_bytes.unwrap_or(DEFAULT_JOURNAL_BYTES)
-        + FIXED_BYTES
+    let journal_bytes = settings.journal_bytes.unwrap_or(DEFAULT_JOURNAL_BYTES);
+    // A disk counts its free space in whole blocks.
+    (leaf_bytes + leaf_bytes / 8 + journal_bytes + FIXED_BYTES).next_multiple_of(BLOCK_BYTES as u64)
 }
 
 /// Adds up the leaf pages that redb would fill with records inserted in ascending order.

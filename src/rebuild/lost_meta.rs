@@ -8,6 +8,7 @@ use crate::model::id::random;
 use crate::records::receipts::index::stored;
 use crate::records::receipts::log::Log;
 use crate::records::receipts::marks;
+use crate::records::receipts::repair::unsealed::advance_head;
 use crate::records::repair::{RepairContext, unless_damaged};
 use crate::state::{Header, Manifest, Schema, SegmentId, Seq, header, manifest, schema};
 use crate::storage::{ALL, Database, Edits, End, Recency, Record, TableId, Tables, totals};
@@ -143,7 +144,7 @@ pub(super) fn list_segments(repair: &mut RepairContext<'_>, has_gaps: bool) -> R
         .unwrap_or_default();
     manifest.sealed =
         marks.first().map(|mark| mark.seq).or(receipt).unwrap_or(covered.max(manifest.head.next));
-    manifest.head.next =
-        manifest.head.next.max(marks.last().map_or(manifest.sealed, |mark| mark.seq.next()));
-    Ok(())
+    // The repair looks only past the head, so the revision and the time must move with it.
+    let end = marks.last().map_or(manifest.sealed, |mark| mark.seq.next());
+    advance_head(state, manifest, end).map(drop)
 }

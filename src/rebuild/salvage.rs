@@ -85,6 +85,8 @@ pub(crate) fn salvage(
         repair::repair_records(&mut repair)?;
         accept_losses(&mut repair, lost_ids, remains.is_end_in_doubt)?;
         let report = repair::finish(repair)?;
+        // The gaps count as gone only once their removal has left the journal.
+        database.checkpoint()?;
         // Never hand back a salvaged store that would fail verification.
         ensure_sound(&Log::load_state(database.tables()?)?).map(|()| report)
     })

@@ -161,12 +161,13 @@ impl Database {
 
     /// As [`check_roots`](Self::check_roots), for an open file that nothing is writing to.
     pub fn verify_roots(&self) -> Result<()> {
-        match &self.role {
-            // Only checkpoints save the bookkeeping that is checked, and an old file without a
-            // journal has had none.
-            Role::Reader(tables) if tables.journal_bytes() == 0 => Ok(()),
-            _ => check_roots(&self.btree.pages),
+        let has_journal =
+            !matches!(&self.role, Role::Reader(tables) if tables.journal_bytes() == 0);
+        // Only a checkpoint or a close saves the bookkeeping that is checked.
+        if has_journal || roots::is_closed(&*self.btree.pages.disk)? {
+            check_roots(&self.btree.pages)?;
         }
+        Ok(())
     }
 
     pub fn is_writable(&self) -> bool {

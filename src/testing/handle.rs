@@ -20,7 +20,7 @@ fn succeeds(whole: bool) -> io::Result<()> {
     if whole { Ok(()) } else { Err(io::Error::other("a simulated fault")) }
 }
 
-/// One process's way to the world: the volume, a file on it, or a draft.
+/// One process's way to the world: the volume, or a file on it.
 #[derive(Clone)]
 pub struct Handle {
     world: Arc<Mutex<World>>,
@@ -176,13 +176,16 @@ impl Disk for Handle {
 impl Volume for Handle {
     fn open(&self, _writable: bool) -> io::Result<Option<Arc<dyn Disk>>> {
         let name = self.enter(Call::Read)?.name;
-        Ok(name.map(|file| Self { file, ..self.clone() }.disk()))
+        Ok(name.map(|file| Arc::new(Self { file, ..self.clone() }) as Arc<dyn Disk>))
     }
 
     fn draft(&self) -> io::Result<Box<dyn Draft>> {
         let mut world = self.enter(Call::Write)?;
+        world.remove_drafts(|_, process| process != self.process);
+        let file = world.files.len();
         world.files.push(File::default());
-        Ok(Box::new(Self { file: world.files.len() - 1, ..self.clone() }))
+        world.drafts.insert(file, self.process);
+        Ok(Box::new(SimulatedDraft(Self { file, ..self.clone() })))
     }
 
     fn sync_name(&self) -> io::Result<()> {
@@ -194,20 +197,33 @@ impl Volume for Handle {
     }
 }
 
-impl Draft for Handle {
+/// As on a real filesystem, a process that dies leaves its draft for the next one to remove.
+struct SimulatedDraft(Handle);
+
+impl Draft for SimulatedDraft {
     fn disk(&self) -> Arc<dyn Disk> {
-        Arc::new(self.clone())
+        Arc::new(self.0.clone())
     }
 
     fn publish(self: Box<Self>, replace: bool) -> io::Result<()> {
-        let mut world = self.enter(Call::Write)?;
+        let mut world = self.0.enter(Call::Write)?;
         if world.name.is_some() && !replace {
             return Err(ErrorKind::AlreadyExists.into());
         }
+        world.drafts.remove(&self.0.file);
         // The file that loses its name keeps its bytes until that is durable, and stops counting.
-        if let Some(old) = world.name.replace(self.file) {
+        if let Some(old) = world.name.replace(self.0.file) {
             world.files[old].allocated.clear();
         }
         Ok(())
+    }
+}
+
+impl Drop for SimulatedDraft {
+    fn drop(&mut self) {
+        let mut world = self.0.world();
+        if world.is_running(self.0.process) {
+            world.remove_drafts(|file, _| file == self.0.file);
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! All that a simulated filesystem holds, and the faults that are to come.
 #![expect(missing_docs, missing_debug_implementations, reason = "only this project's tests use it")]
 
+use std::collections::BTreeMap;
 use std::io;
 use std::io::ErrorKind;
 
@@ -23,6 +24,8 @@ pub struct World {
     pub(super) files: Vec<File>,
     pub(super) name: Option<usize>,
     pub(super) durable_name: Option<usize>,
+    /// The files that are being built, each with the process that made it.
+    pub(super) drafts: BTreeMap<usize, u64>,
     /// Handles from an earlier process are dead.
     pub(super) process: u64,
     is_down: bool,
@@ -48,6 +51,7 @@ impl World {
             files: Vec::new(),
             name: None,
             durable_name: None,
+            drafts: BTreeMap::new(),
             process: 0,
             is_down: false,
             is_full: false,
@@ -85,6 +89,7 @@ impl World {
             self.name = self.durable_name;
         }
         self.durable_name = self.name;
+        self.drafts.clear();
         for (number, file) in self.files.iter_mut().enumerate() {
             if Some(number) == self.name {
                 file.scatter(&mut self.random, true, self.lie);
@@ -105,9 +110,29 @@ impl World {
         self.name.map(|name| self.files[name].cached.clone()).unwrap_or_default()
     }
 
+    /// How many drafts have been neither published nor removed.
+    pub fn draft_count(&self) -> usize {
+        self.drafts.len()
+    }
+
+    /// Removes the drafts that `pick` likes, given the file and its process, and frees their room.
+    pub(super) fn remove_drafts(&mut self, pick: impl Fn(usize, u64) -> bool) {
+        self.drafts.retain(|&file, &mut process| {
+            let is_removed = pick(file, process);
+            if is_removed {
+                self.files[file].allocated.clear();
+            }
+            !is_removed
+        });
+    }
+
+    pub(super) fn is_running(&self, process: u64) -> bool {
+        process == self.process && !self.is_down
+    }
+
     /// Counts a call, and fails it if it is to fail. `Ok(false)` asks for a partial failure.
     pub(super) fn call(&mut self, process: u64, call: Call) -> io::Result<bool> {
-        if process != self.process || self.is_down {
+        if !self.is_running(process) {
             return Err(io::Error::other("the process is gone"));
         }
         self.calls += 1;

@@ -8,7 +8,7 @@ mod found;
 mod lost;
 mod reviews;
 mod sealed;
-mod unsealed;
+pub(crate) mod unsealed;
 
 use super::index::tail_ids;
 use super::links::Link;

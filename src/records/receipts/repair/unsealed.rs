@@ -9,8 +9,8 @@ use crate::records::receipts::index::tail_ids;
 use crate::records::receipts::log::Log;
 use crate::records::receipts::marks;
 use crate::records::repair::{RepairContext, unless_damaged};
-use crate::state::{Head, Seq, UntracedRange};
-use crate::storage::{Scan, TableId};
+use crate::state::{Head, Manifest, Seq, State, UntracedRange};
+use crate::storage::{ALL, End, Scan, TableId};
 
 /// No tail is longer, so a count or a manifest that says so is wrong. This bounds the repair's
 /// work.
@@ -32,24 +32,13 @@ pub(super) fn end_by_count(repair: &RepairContext<'_>) -> Result<Seq> {
 /// Brings the manifest's head and time up to all that there is a trace of.
 pub(super) fn find_the_end(repair: &mut RepairContext<'_>, noted: Seq) -> Result<()> {
     let (state, manifest) = (&repair.state, &mut repair.manifest);
-    // `counted` follows the last receipt that can be read. `end` follows the last trace of any.
-    let (mut counted, mut end) = (manifest.head, noted.max(manifest.head.next));
-    Log(state).scan(manifest.head.next..Seq::LIMIT, |entry| {
-        if let Ok(receipt) = entry.decode() {
-            counted = Head { next: entry.seq.next(), revision: receipt.store_revision() };
-            manifest.saved_time.time = manifest.saved_time.time.max(receipt.store_time());
-        }
-        end = end.max(entry.seq.next());
-        Ok(Scan::Continue)
-    })?;
-    end = end.max(tail_ids::all(state)?.last_key_value().map_or(end, |(seq, _)| seq.next()));
-    if end >= Seq::LIMIT || end.0 - counted.next.0 > MOST_POSITIONS {
+    let last = state.read(TableId::Log).end(ALL, End::Last)?;
+    let last = last.map(|(key, _)| Seq::from_key(&key)).transpose()?;
+    let traced = tail_ids::all(state)?.last_key_value().map(|(&seq, _)| seq);
+    let end = last.max(traced).map_or(noted, |seq| noted.max(seq.next()));
+    if end >= Seq::LIMIT || advance_head(state, manifest, end)? > MOST_POSITIONS {
         return Err(Error::damaged("the end of the log cannot be found"));
     }
-    // Each lost receipt at the end may have taken a revision. Skip that many, so that none is
-    // issued twice.
-    let revision = Revision::new(counted.revision.get().saturating_add(end.0 - counted.next.0));
-    manifest.head = Head { next: end, revision };
     // The clocks were read from the older manifest, and must not be behind any receipt.
     repair.now.store = repair.now.store.max(manifest.saved_time.time);
     repair.commit()
@@ -114,4 +103,23 @@ pub(super) fn repair(repair: &mut RepairContext<'_>) -> Result<()> {
     tail_ids::add(span.start, &hashes, &mut repair.edits);
 
     repair.commit()
+}
+
+/// Moves the manifest's head on to `end`, with the revision and the time of the receipts that it
+/// passes. Returns how many positions follow the last receipt that can be read.
+pub(crate) fn advance_head(state: &State, manifest: &mut Manifest, end: Seq) -> Result<u64> {
+    let (mut read, end) = (manifest.head, end.max(manifest.head.next));
+    Log(state).scan(read.next..end, |entry| {
+        if let Ok(receipt) = entry.decode() {
+            read = Head { next: entry.seq.next(), revision: receipt.store_revision() };
+            manifest.saved_time.time = manifest.saved_time.time.max(receipt.store_time());
+        }
+        Ok(Scan::Continue)
+    })?;
+    // Each lost receipt at the end may have taken a revision. Skip that many, so that none is
+    // issued twice.
+    let unread = end.0 - read.next.0;
+    let revision = Revision::new(read.revision.get().saturating_add(unread));
+    manifest.head = Head { next: end, revision };
+    Ok(unread)
 }

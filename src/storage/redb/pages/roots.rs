@@ -49,6 +49,11 @@ pub(in crate::storage) fn check(disk: &Arc<dyn Disk>) -> Result<()> {
     })
 }
 
+/// Whether the last process to write to the file has closed it.
+pub(in crate::storage) fn is_closed(disk: &dyn Disk) -> Result<bool> {
+    Ok(RedbHeader::read(disk)?.is_clean())
+}
+
 /// A file as it would be with another header. It cannot be written.
 #[derive(Debug)]
 struct WithHeader {
