@@ -44,9 +44,6 @@ enum Command {
         /// Have a mismatch say what differs, and keep a record of refusals
         #[arg(long, help_heading = None)]
         explain: bool,
-        /// In format 1 too, let other processes read the store meanwhile; each commit syncs twice
-        #[arg(long, help_heading = None)]
-        shared_readers: bool,
     },
     /// Print each item's quantity and revision
     Show {
@@ -67,12 +64,9 @@ fn main() -> ExitCode {
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
     std::panic::set_hook(counterfoil::quiet_about_damage(std::panic::take_hook()));
     let done = match Command::parse() {
-        Command::Apply { store, file, retention, forward, explain, shared_readers } => {
-            let options = retention
-                .options()
-                .map(|it| if shared_readers { it.shared_readers(true) } else { it });
+        Command::Apply { store, file, retention, forward, explain } => {
             let extras = Extras { forwards: forward.is_some(), explains: explain };
-            options.and_then(|options| apply::run(options, &store, &file, extras))
+            retention.options().and_then(|options| apply::run(options, &store, &file, extras))
         }
         Command::Show { store } => show(&store),
         #[cfg(feature = "http")]

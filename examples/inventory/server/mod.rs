@@ -80,7 +80,6 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
     let options = arguments
         .retention
         .options()?
-        .shared_readers(true)
         .limits(limits)
         .recover_in_place(true)
         .explain_refusals(arguments.explain);
