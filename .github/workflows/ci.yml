@@ -14,9 +14,6 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
-        with:
-          # The first release is built from its commit.
-          fetch-depth: 0
       - run: rustup default 1.95
       - run: .ci/run
 
