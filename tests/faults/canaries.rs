@@ -2,18 +2,17 @@
 
 use counterfoil::testing::Fault;
 use counterfoil::unstable::Lie;
-use counterfoil::unstable::{self, RawRecord};
+use counterfoil::unstable::{self, MemoryVolume, RawRecord};
 use counterfoil::{Error, Verdict};
 
 use crate::daemon::{Action, Daemon, HOUR, Request};
-use crate::setup::{FORMAT_1, JOURNAL, Layout};
+use crate::ring::BLOCK;
 use crate::simulation::Simulation;
 
 /// Requires some seed to end in a finding of the auditor's own, and not merely in a store that
 /// refuses to open.
-fn assert_caught(layout: Layout, lie: Lie) {
-    let mut findings =
-        (0..200).filter_map(|seed| Simulation::new(seed, layout, Some(lie)).run().err());
+fn assert_caught(lie: Lie) {
+    let mut findings = (0..200).filter_map(|seed| Simulation::new(seed, Some(lie)).run().err());
     assert!(
         findings.any(|finding| finding.downcast_ref::<counterfoil::Error>().is_none()),
         "{lie:?} went unnoticed"
@@ -22,24 +21,23 @@ fn assert_caught(layout: Layout, lie: Lie) {
 
 #[test]
 fn a_disk_that_ignores_syncs() {
-    Layout::ALL.into_iter().for_each(|layout| assert_caught(layout, Lie::IgnoresSyncs));
+    assert_caught(Lie::IgnoresSyncs);
 }
 
 #[test]
 fn a_disk_that_ignores_the_sync_of_a_name() {
-    Layout::ALL.into_iter().for_each(|layout| assert_caught(layout, Lie::IgnoresSyncsOfNames));
+    assert_caught(Lie::IgnoresSyncsOfNames);
 }
 
 #[test]
 fn a_commit_whose_sync_is_skipped() {
-    assert_caught(Layout::Journal, Lie::IgnoresSyncsOfTheRing);
+    assert_caught(Lie::IgnoresSyncsOfTheRing);
 }
 
 /// The store notices this one itself, and the simulation takes no damage from a power cut.
 #[test]
 fn a_ring_that_is_reused_before_its_checkpoint_is_durable() {
-    let run =
-        |seed| Simulation::new(seed, Layout::Journal, Some(Lie::LosesCheckpoints)).run().err();
+    let run = |seed| Simulation::new(seed, Some(Lie::LosesCheckpoints)).run().err();
     assert!(
         (0..200).filter_map(run).any(|it| format!("{it:#}").contains("in the journal is lost"))
     );
@@ -47,7 +45,7 @@ fn a_ring_that_is_reused_before_its_checkpoint_is_durable() {
 
 #[test]
 fn a_record_of_an_old_lap_that_is_replayed() {
-    let mut daemon = Daemon::new(0, JOURNAL, 64);
+    let mut daemon = Daemon::new(0, 64);
     assert!(daemon.act(&Action::SetPolicy(HOUR)).unwrap());
     // The first write to a table carries the manifest too, whose return the store notices itself.
     for key in ["first", "a"] {
@@ -63,38 +61,64 @@ fn a_record_of_an_old_lap_that_is_replayed() {
     assert!(finding.contains("4 receipts were recorded"), "{finding}");
 }
 
-/// Format 1 keeps redb's header in one block, so it is refused. It gives no wrong answer.
+/// The superblock's second copy is what saves a store from this disk. A file that has lost it is
+/// refused if the first one tears. It gives no wrong answer.
 #[test]
-fn whole_blocks_that_tear_under_format_1() {
-    let run =
-        |seed| Simulation::new(seed, Layout::Format1, Some(Lie::TearsWholeBlocks)).run().err();
-    let findings: Vec<_> = (0..20).filter_map(run).collect();
-    assert!(!findings.is_empty());
-    for finding in findings {
-        let error = finding.downcast_ref();
-        assert!(matches!(error, Some(Error::Refused { .. } | Error::Damaged(_))), "{finding:#}");
-    }
+fn whole_blocks_that_tear() {
+    let refusals = |lie| {
+        let mut closed = Daemon::new(0, 8);
+        for action in [accepted(&["a", "b"]), Action::Close] {
+            assert!(closed.act(&action).unwrap());
+        }
+        closed.disk.world().lie = lie;
+        let mut refusals = 0;
+        for call in 0.. {
+            let mut daemon = closed.fork();
+            daemon.disk.arm(call, Fault::PowerCut);
+            if [accepted(&["c"]), Action::Close].iter().all(|action| daemon.act(action).unwrap()) {
+                break;
+            }
+            for copy in 0..2 {
+                let mut bytes = daemon.disk.world().bytes();
+                bytes[copy * BLOCK..][..BLOCK].fill(0);
+                match unstable::open_on(&daemon.options, MemoryVolume::holding(bytes)) {
+                    Ok(store) => daemon.auditor.clone().audit(&store).unwrap(),
+                    Err(Error::Damaged(_)) => refusals += 1,
+                    Err(error) => panic!("call {call}: {error}"),
+                }
+            }
+            daemon.finish().unwrap();
+        }
+        refusals
+    };
+    assert!(refusals(Some(Lie::TearsWholeBlocks)) > 0);
+    assert_eq!(refusals(None), 0);
 }
 
 fn accepted(keys: &[&str]) -> Action {
     Action::Send(keys.iter().map(|&key| Request::new(key, Verdict::Accepted)).collect())
 }
 
-/// A sync fails, the store is reopened and asked again, and then the power goes.
+/// A sync fails, the store is reopened and asked again, and then the power goes. The answer comes
+/// from a record that only the cache has, so it lasts only through the checkpoint at open.
 #[test]
 fn a_cache_that_outlives_a_failed_sync() {
-    let run = |seed, setup, lie| {
-        let mut daemon = Daemon::new(seed, setup, 8);
-        daemon.disk.world().lie = lie;
+    let run = |seed, at_the_sync, at_the_open| {
+        let mut daemon = Daemon::new(seed, 8);
+        daemon.disk.world().lie = at_the_sync;
         daemon.act(&accepted(&["a"]))?;
         daemon.disk.arm(0, Fault::SyncError);
         assert!(!daemon.act(&accepted(&["b"]))?);
+        daemon.disk.world().lie = at_the_open;
         daemon.act(&accepted(&["b"]))?;
         daemon.finish()
     };
-    let lie = Some(Lie::KeepsCacheAfterFailedSync);
-    assert!((0..50).any(|seed| run(seed, FORMAT_1, lie).is_err()));
-    (0..50).for_each(|seed| run(seed, FORMAT_1, None).and(run(seed, JOURNAL, lie)).unwrap());
+    let (cache, checkpoint) = (Some(Lie::KeepsCacheAfterFailedSync), Some(Lie::LosesCheckpoints));
+    let mut findings = (0..50).filter_map(|seed| run(seed, cache, checkpoint).err());
+    assert!(findings.any(|finding| finding.to_string() == "revision 2 was shown and is lost"));
+    for seed in 0..50 {
+        run(seed, cache, cache).and(run(seed, None, checkpoint)).unwrap();
+    }
 }
 
 /// Changes the body of the last record that `pick` likes, with a sound checksum, and returns what
@@ -103,7 +127,7 @@ fn planted(
     pick: impl Fn(&RawRecord) -> bool,
     edit: impl FnOnce(&mut Vec<u8>),
 ) -> (String, Vec<String>) {
-    let mut daemon = Daemon::new(0, FORMAT_1, 4);
+    let mut daemon = Daemon::new(0, 4);
     for action in [accepted(&["a", "b", "c", "d", "e"]), Action::Close] {
         assert!(daemon.act(&action).unwrap());
     }
@@ -119,8 +143,9 @@ fn planted(
 
 #[test]
 fn a_lost_directory_entry() {
-    let (finding, problems) =
-        planted(|it| it.table == "directories", |page| page.truncate(page.len() - 19));
+    // The last entry is a run by itself: a head of two bytes, the rest of its hash, and its slot.
+    let cut = |page: &mut Vec<u8>| page.truncate(page.len() - (2 + 11 + 1));
+    let (finding, problems) = planted(|record| record.table == "directories", cut);
     assert!(finding.contains("was recorded, and its status is NotSeen"), "{finding}");
     assert_eq!(problems, ["directory 0 does not agree with its summary or its filter"]);
 }

@@ -10,7 +10,7 @@ use counterfoil::{
 };
 
 use crate::auditor::{Auditor, EFFECTS, SHORTEST_WINDOW, id};
-use crate::setup::Setup;
+use crate::ring::smallest_ring;
 
 pub const START: Timestamp = Timestamp::from_unix_millis(1_800_000_000_000);
 pub const HOUR: Duration = Duration::from_secs(3600);
@@ -87,8 +87,6 @@ pub enum Action {
     SetBudget(Option<u64>),
     Compact(Compaction),
     Close,
-    /// From the next open on.
-    AskForUpgrade,
 }
 
 pub struct Daemon {
@@ -103,13 +101,9 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub fn new(seed: u64, (layout, mode): Setup, segment_entries: u32) -> Self {
+    pub fn new(seed: u64, segment_entries: u32) -> Self {
         let clock = ManualClock::new(START);
-        let options = layout
-            .options()
-            .clock(clock.clone())
-            .sweeping(Sweeping::BetweenCommits)
-            .commit_mode(mode);
+        let options = smallest_ring().clock(clock.clone()).sweeping(Sweeping::BetweenCommits);
         let options =
             unstable::with_seed(unstable::with_directory_entries(options, segment_entries), seed);
         Self {
@@ -142,6 +136,13 @@ impl Daemon {
         self.store = None;
     }
 
+    /// Ends the process and adds an empty record to the journal, which proves that the last commit
+    /// was durable.
+    pub fn kill_after_a_marker(&mut self) {
+        self.kill();
+        unstable::append_to_journal(&self.disk, &[]).unwrap();
+    }
+
     /// Acts, opening and auditing the store first if it is not open. Says whether all went well:
     /// a fault of the disk's may make the store fail, and then the process is killed.
     /// An error is a broken promise.
@@ -150,7 +151,7 @@ impl Daemon {
         let acted = self.open().and_then(|store| {
             self.act_on(&store, action)?;
             // Upkeep has no caller, so an invariant that it breaks shows only here.
-            match store.counters().upkeep_error.or(store.recovery().upgrade_error.clone()) {
+            match store.counters().upkeep_error {
                 Some(error) if !is_from_the_disk(&error) || self.disk.world().faults == faults => {
                     bail!("upkeep failed: {error}")
                 }
@@ -204,7 +205,6 @@ impl Daemon {
                 drop(store.update_policy(|it| it.with_disk_budget(*bytes))?)
             }
             Action::Compact(how) => store.compact(*how)?,
-            Action::AskForUpgrade => self.options = self.options.clone().upgrade_on_open(true),
             Action::Close => {
                 self.store = None;
                 store.close()?;
@@ -247,7 +247,7 @@ impl Daemon {
 }
 
 /// No fault of an honest disk may ever look like damage.
-fn is_from_the_disk(error: &Error) -> bool {
+pub fn is_from_the_disk(error: &Error) -> bool {
     match error {
         Error::OutcomeUnknown(cause) | Error::Halted(cause) => is_from_the_disk(cause),
         Error::Io(_) | Error::Full | Error::Refused { reason: Refusal::Io(_), .. } => true,

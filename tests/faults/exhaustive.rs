@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use counterfoil::testing::Fault;
-use counterfoil::{CommitMode, Compaction, Verdict};
+use counterfoil::{Compaction, Verdict};
 
 use crate::daemon::{Action, Daemon, HOUR, Request, START, dated_key};
 use crate::scale;
-use crate::setup::{FORMAT_1, JOURNAL, Layout, Setup};
 
-pub fn requests() -> Vec<Request> {
+fn requests() -> Vec<Request> {
     let mut requests = vec![
         Request::new("review", Verdict::NeedsReview),
         Request::new("refused", Verdict::Rejected),
@@ -66,8 +65,8 @@ fn history_with_a_budget() -> Vec<Action> {
 }
 
 /// Runs a history until a fault stops it.
-pub fn run(history: &[Action], setup: Setup, fault: Option<(u64, Fault)>) -> Result<Daemon> {
-    let mut daemon = Daemon::new(fault.map_or(0, |(call, _)| call), setup, 4);
+fn run(history: &[Action], seed: u64, fault: Option<(u64, Fault)>) -> Result<Daemon> {
+    let mut daemon = Daemon::new(seed, 4);
     daemon.disk.world().armed = fault;
     for action in history {
         if !daemon.act(action)? {
@@ -78,7 +77,7 @@ pub fn run(history: &[Action], setup: Setup, fault: Option<(u64, Fault)>) -> Res
 }
 
 /// Recovers, sends everything again, and checks that too against a power cut.
-pub fn recover(daemon: &mut Daemon) -> Result<()> {
+fn recover(daemon: &mut Daemon) -> Result<()> {
     daemon.disk.world().armed = None;
     ensure!(daemon.act(&Action::Send(requests()))?, "the store failed with no fault");
     daemon.finish()
@@ -86,86 +85,63 @@ pub fn recover(daemon: &mut Daemon) -> Result<()> {
 
 #[test]
 fn the_history_reaches_every_stage() {
-    for layout in Layout::ALL {
-        let mut daemon = run(&history(), layout.one_phase(), None).unwrap();
-        let stats = daemon.open().unwrap().stats().unwrap();
-        assert_eq!(
-            (stats.compact.count, stats.tombstones.count, stats.forgotten, stats.revision.get()),
-            (1, 6, 4, 9)
-        );
-    }
+    let mut daemon = run(&history(), 0, None).unwrap();
+    let stats = daemon.open().unwrap().stats().unwrap();
+    assert_eq!(
+        (stats.compact.count, stats.tombstones.count, stats.forgotten, stats.revision.get()),
+        (1, 6, 4, 9)
+    );
 }
 
-/// Requires the history to make at least `least_calls` calls, and each fault to strike.
-pub fn fail_every_call(history: &[Action], setup: Setup, faults: &[Fault], least_calls: u64) {
-    let calls = run(history, setup, None).unwrap().disk.world().calls;
-    assert!(calls >= least_calls, "{setup:?}: only {calls} calls");
+/// Requires the history to make at least `least_calls` calls, and each fault to strike. Each round
+/// has its own seeds, so a fault leaves something else behind.
+fn fail_every_call(history: &[Action], faults: &[Fault], rounds: u64, least_calls: u64) {
+    let calls = run(history, 0, None).unwrap().disk.world().calls;
+    assert!(calls >= least_calls, "only {calls} calls");
     for &fault in faults {
-        for call in 0..calls {
-            let checked = run(history, setup, Some((call, fault))).and_then(|mut daemon| {
+        for seed in 0..rounds * calls {
+            let call = seed % calls;
+            let checked = run(history, seed, Some((call, fault))).and_then(|mut daemon| {
                 // Only a fault that waits for a sync can outlast the history.
                 let struck = daemon.disk.world().faults == 1;
                 ensure!(struck || fault == Fault::SyncError, "the fault never struck");
                 recover(&mut daemon)
             });
-            checked.with_context(|| format!("{setup:?}: {fault:?} at call {call}")).unwrap();
+            checked.with_context(|| format!("{fault:?} at call {call}, with seed {seed}")).unwrap();
         }
     }
-    println!("{setup:?}: {} faults at each of {calls} calls", faults.len());
-}
-
-fn modes() -> &'static [CommitMode] {
-    const MODES: &[CommitMode] =
-        &[CommitMode::OnePhase, CommitMode::TwoPhase, CommitMode::QuickRecovery];
-    scale(&MODES[..1], MODES)
+    println!("{rounds} rounds of {} faults at each of {calls} calls", faults.len());
 }
 
 #[test]
-fn every_fault_at_every_call_with_a_journal() {
-    for &mode in modes() {
-        fail_every_call(&history(), (Layout::Journal, mode), Fault::ALL, 400);
-    }
-}
-
-#[test]
-fn every_fault_at_every_call_without_one() {
-    for &mode in modes() {
-        fail_every_call(&history(), (Layout::Format1, mode), Fault::ALL, 400);
-        let faults = scale(&[Fault::PowerCut][..], Fault::ALL);
-        fail_every_call(&history(), (Layout::NoJournal, mode), faults, 400);
-    }
+fn every_fault_at_every_call() {
+    fail_every_call(&history(), Fault::ALL, scale(1, 9), 400);
 }
 
 #[test]
 fn every_fault_at_every_call_under_a_budget() {
-    for setup in [JOURNAL, FORMAT_1] {
-        let history = history_with_a_budget();
-        let daemon = run(&history, setup, None).unwrap();
-        // The resolution, and the operation that comes after the sweep.
-        assert!(daemon.refused > 0 && daemon.resumed == 2, "{} {}", daemon.refused, daemon.resumed);
-        fail_every_call(&history, setup, scale(&[Fault::PowerCut][..], Fault::ALL), 200);
-    }
+    let history = history_with_a_budget();
+    let daemon = run(&history, 0, None).unwrap();
+    // The resolution, and the operation that comes after the sweep.
+    assert!(daemon.refused > 0 && daemon.resumed == 2, "{} {}", daemon.refused, daemon.resumed);
+    fail_every_call(&history, scale(&[Fault::PowerCut][..], Fault::ALL), scale(1, 2), 200);
 }
 
 #[test]
 fn a_power_cut_at_every_call_of_every_recovery() {
-    for setup in [JOURNAL, FORMAT_1] {
-        let calls = run(&history(), setup, None).unwrap().disk.world().calls;
-        let pairs = cut_twice(&history(), setup, (0..calls).step_by(scale(31, 1)));
-        assert!(pairs >= scale(500, 20_000));
-    }
-}
-
-/// Cuts the power at each of `calls`, and again at each call of the recovery. Counts the pairs.
-pub fn cut_twice(history: &[Action], setup: Setup, calls: impl Iterator<Item = u64>) -> u64 {
-    let mut pairs = 0;
-    for first in calls {
-        let crashed = run(history, setup, Some((first, Fault::PowerCut))).unwrap();
+    let (history, mut pairs) = (history(), 0);
+    let calls = run(&history, 0, None).unwrap().disk.world().calls;
+    for seed in (0..scale(1, 2) * calls).step_by(scale(21, 1)) {
+        let first = seed % calls;
+        let crashed = run(&history, seed, Some((first, Fault::PowerCut))).unwrap();
         for second in 0.. {
             let mut daemon = crashed.fork();
             daemon.disk.arm(second, Fault::PowerCut);
-            let context =
-                || format!("{setup:?}: power cuts at call {first}, and {second} of its recovery");
+            let context = || {
+                format!(
+                    "power cuts at call {first}, and {second} of its recovery, with seed {seed}"
+                )
+            };
             if daemon.act(&Action::Wait(Duration::ZERO)).with_context(context).unwrap() {
                 break;
             }
@@ -175,6 +151,6 @@ pub fn cut_twice(history: &[Action], setup: Setup, calls: impl Iterator<Item = u
             pairs += 1;
         }
     }
-    println!("{setup:?}: {pairs} power cuts during recovery");
-    pairs
+    println!("{pairs} power cuts during recovery");
+    assert!(pairs >= scale(1000, 40_000));
 }

@@ -12,15 +12,11 @@ use futures_executor::block_on;
 use crate::auditor::{EFFECTS, id};
 use crate::daemon::{Daemon, HOUR, Request};
 use crate::gate::{Gate, Gated, hold_next_sync};
-use crate::setup::Layout;
+use crate::ring::smallest_ring;
 
 #[test]
 fn a_full_disk_gives_outcome_unknown_to_the_whole_group_and_halts_the_store() {
-    Layout::ALL.into_iter().for_each(fill_the_disk);
-}
-
-fn fill_the_disk(layout: Layout) {
-    let mut daemon = Daemon::new(0, layout.one_phase(), 8);
+    let mut daemon = Daemon::new(0, 8);
     let store = daemon.open().unwrap();
     let send = |store: &counterfoil::Store, requests: &[Request]| {
         store
@@ -55,12 +51,8 @@ fn fill_the_disk(layout: Layout) {
 
 #[test]
 fn nothing_is_shown_until_the_sync_has_returned() {
-    Layout::ALL.into_iter().for_each(hold_a_sync);
-}
-
-fn hold_a_sync(layout: Layout) {
     let gate = Gate::default();
-    let options = layout.options().sweeping(Sweeping::Never);
+    let options = smallest_ring().sweeping(Sweeping::Never);
     let store = unstable::open_on(&options, Gated(MemoryVolume::default(), gate.clone())).unwrap();
     let (is_syncing, release) = hold_next_sync(&gate);
 
@@ -87,7 +79,7 @@ fn hold_a_sync(layout: Layout) {
 fn the_next_group_runs_during_a_sync_and_fails_with_it() {
     for (fails, is_async) in [(false, false), (false, true), (true, false), (true, true)] {
         let (gate, volume) = (Gate::default(), MemoryVolume::default());
-        let options = Layout::Journal.options().sweeping(Sweeping::Never);
+        let options = smallest_ring().sweeping(Sweeping::Never);
         let store = unstable::open_on(&options, Gated(volume.clone(), gate.clone())).unwrap();
         let [first, second] = ["first", "second"].map(|key| Request::new(key, Verdict::Accepted));
         let Ok(Begun::Claimed(held)) = store.begin(first.operation(), Lease::new(HOUR)) else {
@@ -140,7 +132,7 @@ fn a_replay_of_a_receipt_whose_sync_fails_meanwhile_is_not_given() {
     }
 
     let gate = Gate::default();
-    let options = Layout::Journal.options().sweeping(Sweeping::Never);
+    let options = smallest_ring().sweeping(Sweeping::Never);
     let store = unstable::open_on(&options, Gated(MemoryVolume::default(), gate.clone())).unwrap();
     let (is_syncing, release) = hold_next_sync(&gate);
     let first =

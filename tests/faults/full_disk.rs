@@ -1,7 +1,7 @@
 //! A filesystem that fills up, whether the store or something else fills it.
 
 use counterfoil::testing::SimulatedDisk;
-use counterfoil::{Ages, DatedKeys, Error, Format, ManualClock, Options, Store, Sweeping, Verdict};
+use counterfoil::{Ages, DatedKeys, Error, ManualClock, Options, Store, Sweeping, Verdict};
 
 use crate::daemon::{HOUR, Request, START};
 
@@ -14,25 +14,14 @@ struct Device {
 }
 
 impl Device {
-    fn all() -> impl Iterator<Item = Self> {
-        [(Format::V2, 1 << 20), (Format::V1, 0), (Format::V2, 0)].into_iter().map(
-            |(format, journal)| {
-                println!("{format:?}, with a journal of {journal}");
-                let (disk, clock) = (SimulatedDisk::new(0), ManualClock::new(START));
-                let options =
-                    Options::new().format(format).journal_bytes(journal).clock(clock.clone());
-                let options = options
-                    .sweeping(Sweeping::BetweenCommits)
-                    .update_policy(|it| it.with_dated_keys(DatedKeys::On));
-                Self {
-                    store: disk.open(&options).unwrap(),
-                    disk,
-                    clock,
-                    options,
-                    answered: Vec::new(),
-                }
-            },
-        )
+    fn new() -> Self {
+        let (disk, clock) = (SimulatedDisk::new(0), ManualClock::new(START));
+        let options = Options::new()
+            .journal_bytes(1 << 20)
+            .clock(clock.clone())
+            .sweeping(Sweeping::BetweenCommits)
+            .update_policy(|policy| policy.with_dated_keys(DatedKeys::On));
+        Self { store: disk.open(&options).unwrap(), disk, clock, options, answered: Vec::new() }
     }
 
     /// Sends batches until one is refused, which must be as full, and says how many operations were taken.
@@ -83,57 +72,54 @@ impl Device {
 
 #[test]
 fn a_store_that_fills_its_filesystem_refuses_cleanly_and_goes_on_as_receipts_age() {
-    for mut device in Device::all() {
-        device.disk.set_free_bytes(Some(4 << 20));
-        for _ in 0..3 {
-            assert!((2000..7000).contains(&device.send(usize::MAX / 2)));
-            device.assert_replays();
-            device.clock.advance(31 * 24 * HOUR);
-            device.store.sweep(Ages::ByStoreTime).unwrap();
-            device.answered.clear();
-        }
-        assert_eq!(device.store.counters().recoveries, 0);
+    let mut device = Device::new();
+    device.disk.set_free_bytes(Some(4 << 20));
+    for _ in 0..3 {
+        assert!((2000..7000).contains(&device.send(usize::MAX / 2)));
+        device.assert_replays();
+        device.clock.advance(31 * 24 * HOUR);
+        device.store.sweep(Ages::ByStoreTime).unwrap();
+        device.answered.clear();
     }
+    assert_eq!(device.store.counters().recoveries, 0);
 }
 
 #[test]
 fn with_no_byte_free_it_opens_replays_sweeps_and_takes_work_again() {
     for (crashes, asks_for_a_sweep) in [(false, false), (true, false), (true, true)] {
-        for mut device in Device::all() {
-            assert_eq!(device.send(6000), 6000);
-            device.disk.set_free_bytes(Some(0));
-            assert!(device.send(6000) < 2000);
-            if crashes {
-                device.crash();
-                device.send(6000);
-            }
-            device.assert_replays();
-
-            device.clock.advance(31 * 24 * HOUR);
-            if asks_for_a_sweep {
-                device.store.sweep(Ages::ByStoreTime).unwrap();
-            }
-            device.answered.clear();
-            let taken = Vec::from_iter((0..10).map(|_| device.send(300)));
-            assert!(taken.iter().sum::<usize>() >= 1500, "{taken:?}");
-            device.store.sweep(Ages::ByStoreTime).unwrap();
+        let mut device = Device::new();
+        assert_eq!(device.send(6000), 6000);
+        device.disk.set_free_bytes(Some(0));
+        assert!(device.send(6000) < 2000);
+        if crashes {
             device.crash();
-            device.assert_replays();
-            assert!(device.store.verify().unwrap().is_sound());
+            device.send(6000);
         }
+        device.assert_replays();
+
+        device.clock.advance(31 * 24 * HOUR);
+        if asks_for_a_sweep {
+            device.store.sweep(Ages::ByStoreTime).unwrap();
+        }
+        device.answered.clear();
+        let taken = Vec::from_iter((0..10).map(|_| device.send(300)));
+        assert!(taken.iter().sum::<usize>() >= 1500, "{taken:?}");
+        device.store.sweep(Ages::ByStoreTime).unwrap();
+        device.crash();
+        device.assert_replays();
+        assert!(device.store.verify().unwrap().is_sound());
     }
 }
 
 #[test]
 fn room_that_somebody_makes_is_used_at_once() {
-    for mut device in Device::all() {
-        device.send(1000);
-        device.disk.set_free_bytes(Some(0));
-        device.send(6000);
-        assert_eq!(device.send(20), 0);
-        device.disk.set_free_bytes(Some(20 << 20));
-        assert_eq!(device.send(6000), 6000);
-        device.crash();
-        device.assert_replays();
-    }
+    let mut device = Device::new();
+    device.send(1000);
+    device.disk.set_free_bytes(Some(0));
+    device.send(6000);
+    assert_eq!(device.send(20), 0);
+    device.disk.set_free_bytes(Some(20 << 20));
+    assert_eq!(device.send(6000), 6000);
+    device.crash();
+    device.assert_replays();
 }

@@ -10,13 +10,13 @@ use counterfoil::{
 };
 
 use crate::gate::{Gate, Gated, hold_next_sync};
-use crate::setup::Layout;
+use crate::ring::smallest_ring;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
-fn options(layout: Layout) -> (Options, ManualClock) {
+fn options() -> (Options, ManualClock) {
     let clock = ManualClock::new(Timestamp::from_unix_millis(1_800_000_000_000));
-    (layout.options().clock(clock.clone()).sweeping(Sweeping::Never), clock)
+    (smallest_ring().clock(clock.clone()).sweeping(Sweeping::Never), clock)
 }
 
 fn operation(key: usize) -> Operation<'static, Vec<u64>> {
@@ -32,7 +32,7 @@ fn send(store: &Store, key: usize) -> Result<()> {
 #[test]
 fn a_failing_disk_shows_as_recovering_or_halted() {
     for (recovers, troubled) in [(true, Condition::Recovering), (false, Condition::Halted)] {
-        let ((options, clock), disk) = (options(Layout::Journal), SimulatedDisk::new(1));
+        let ((options, clock), disk) = (options(), SimulatedDisk::new(1));
         let store = disk.open(&options.recover_in_place(recovers).explain_refusals(true)).unwrap();
         send(&store, 0).unwrap();
         store.execute(operation(0).payload_version(2), |_| panic!()).unwrap_err();
@@ -52,15 +52,15 @@ fn a_failing_disk_shows_as_recovering_or_halted() {
             store.close().unwrap();
             assert_eq!(store.health().condition, Condition::Closed);
             // The commit that carried the refusal had failed.
-            assert_eq!(disk.open(&Layout::Journal.options()).unwrap().refusals().len(), 1);
+            assert_eq!(disk.open(&smallest_ring()).unwrap().refusals().len(), 1);
         }
     }
 }
 
 #[test]
 fn a_store_is_full_from_its_first_refusal_until_it_has_room() {
-    for (layout, has_budget) in Layout::ALL.into_iter().flat_map(|it| [(it, true), (it, false)]) {
-        let ((options, clock), disk) = (options(layout), SimulatedDisk::new(1));
+    for has_budget in [true, false] {
+        let ((options, clock), disk) = (options(), SimulatedDisk::new(1));
         let mut store = disk.open(&options).unwrap();
         match has_budget {
             true => _ = store.update_policy(|it| it.with_disk_budget(Some(300_000))).unwrap(),
@@ -76,28 +76,26 @@ fn a_store_is_full_from_its_first_refusal_until_it_has_room() {
             (health.condition, health.disk_budget),
             (Condition::Full, has_budget.then_some(300_000))
         );
-        assert!(health.space.unwrap().live_bytes > 200_000, "{layout:?}: {health:?}");
+        assert!(health.space.unwrap().live_bytes > 200_000, "{health:?}");
 
         if has_budget {
-            if layout == Layout::Journal {
-                store.close().unwrap();
-                store = disk.open(&options).unwrap();
-                assert_eq!(store.health().condition, Condition::Full);
-            }
+            store.close().unwrap();
+            store = disk.open(&options).unwrap();
+            assert_eq!(store.health().condition, Condition::Full);
             clock.advance(31 * 24 * 60 * MINUTE);
             store.sweep(Ages::ByStoreTime).unwrap();
         } else {
             disk.set_free_bytes(None);
             unstable::tick(&store).unwrap();
         }
-        assert_eq!(store.health().condition, Condition::Running, "{layout:?}, {has_budget}");
+        assert_eq!(store.health().condition, Condition::Running, "{has_budget}");
         send(&store, refused).unwrap();
     }
 }
 
 #[test]
 fn open_work_and_the_clock_are_shown() {
-    let (options, clock) = options(Layout::Journal);
+    let (options, clock) = options();
     let store = options.open_in_memory().unwrap();
     let open_work =
         || (store.health().oldest_effect_age.unwrap(), store.health().unknown_outcomes.unwrap());
@@ -131,7 +129,7 @@ fn open_work_and_the_clock_are_shown() {
 
 #[test]
 fn it_answers_during_a_sync_and_shows_only_what_is_durable() {
-    let ((options, clock), gate) = (options(Layout::Journal), Gate::default());
+    let ((options, clock), gate) = (options(), Gate::default());
     let store = unstable::open_on(&options, Gated(MemoryVolume::default(), gate.clone())).unwrap();
     let (is_syncing, release) = hold_next_sync(&gate);
     let begun = store.begin_async(operation(0), Lease::new(Duration::ZERO));
@@ -158,19 +156,17 @@ fn it_answers_during_a_sync_and_shows_only_what_is_durable() {
 
 #[test]
 fn the_bytes_written_are_the_disks_own_count_and_asking_adds_none() {
-    for layout in Layout::ALL {
-        let disk = Handle::new(1);
-        let store = unstable::open_on(&options(layout).0, disk.clone()).unwrap();
-        (0..40).for_each(|key| send(&store, key).unwrap());
-        store.compact(counterfoil::Compaction::Rewrite).unwrap();
-        let counted = [store.health().bytes_written, store.health().bytes_written];
-        assert_eq!(counted, [disk.world().written_bytes as u64; 2]);
-    }
+    let disk = Handle::new(1);
+    let store = unstable::open_on(&options().0, disk.clone()).unwrap();
+    (0..40).for_each(|key| send(&store, key).unwrap());
+    store.compact(counterfoil::Compaction::Rewrite).unwrap();
+    let counted = [store.health().bytes_written, store.health().bytes_written];
+    assert_eq!(counted, [disk.world().written_bytes as u64; 2]);
 }
 
 #[test]
 fn an_idle_store_that_is_full_writes_nothing_to_find_out() {
-    let (options, clock) = options(Layout::Journal);
+    let (options, clock) = options();
     let store =
         options.update_policy(|it| it.with_disk_budget(Some(300_000))).open_in_memory().unwrap();
     let tick = || {
@@ -185,7 +181,7 @@ fn an_idle_store_that_is_full_writes_nothing_to_find_out() {
 
 #[test]
 fn a_store_that_a_reader_has_filled_runs_again_once_that_has_gone() {
-    let (directory, (options, _)) = (tempfile::tempdir().unwrap(), options(Layout::Journal));
+    let (directory, (options, _)) = (tempfile::tempdir().unwrap(), options());
     let path = directory.path().join("store");
     let store =
         options.clone().update_policy(|it| it.with_disk_budget(Some(1 << 20))).open(&path).unwrap();
@@ -202,7 +198,7 @@ fn a_store_that_a_reader_has_filled_runs_again_once_that_has_gone() {
 fn it_does_not_wait_for_a_compaction() {
     let gate = Gate::default();
     let volume = Gated(MemoryVolume::default(), gate.clone());
-    let store = unstable::open_on(&options(Layout::Journal).0, volume).unwrap();
+    let store = unstable::open_on(&options().0, volume).unwrap();
     send(&store, 0).unwrap();
     let (is_syncing, release) = hold_next_sync(&gate);
     let health = std::thread::scope(|threads| {

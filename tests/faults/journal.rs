@@ -5,16 +5,14 @@ use std::time::Duration;
 use counterfoil::testing::Fault;
 use counterfoil::unstable::Lie;
 use counterfoil::unstable::{self, MemoryVolume};
-use counterfoil::{
-    Access, CommitMode, Error, Operation, Outcome, Status, Store, Table, Transaction, Verdict,
-};
+use counterfoil::{Access, Error, Operation, Outcome, Status, Store, Table, Transaction, Verdict};
 
 use crate::auditor::id;
 use crate::daemon::{Action, Daemon, Request};
-use crate::setup::{BLOCK, JOURNAL, Layout, RING_BLOCKS, RING_START};
+use crate::ring::{BLOCK, RING_BLOCKS, place_of_commit, smallest_ring};
 
-fn with_ring(seed: u64, mode: CommitMode, blocks: usize) -> Daemon {
-    let mut daemon = Daemon::new(seed, (Layout::Journal, mode), 1024);
+fn with_ring(seed: u64, blocks: usize) -> Daemon {
+    let mut daemon = Daemon::new(seed, 1024);
     daemon.options = daemon.options.journal_bytes((blocks * BLOCK) as u64);
     daemon
 }
@@ -31,25 +29,19 @@ fn revision(store: &Store) -> u64 {
     store.snapshot().unwrap().revision().get()
 }
 
-fn slot(bytes: &mut [u8], slot: usize) -> &mut [u8] {
-    &mut bytes[RING_START + slot * BLOCK..][..BLOCK]
-}
-
 #[test]
-fn a_commit_is_one_block_and_one_sync_or_two_of_each_in_two_phases() {
-    for (mode, each) in [(CommitMode::OnePhase, 1), (CommitMode::TwoPhase, 2)] {
-        let mut daemon = with_ring(0, mode, 64);
-        send_each(&mut daemon, 0..1);
-        let written = |daemon: &Daemon| {
-            let world = daemon.disk.world();
-            (world.written_bytes, world.syncs)
-        };
-        let (bytes, syncs) = written(&daemon);
-        send_each(&mut daemon, 1..11);
-        // These are replays.
-        send_each(&mut daemon, 1..11);
-        assert_eq!(written(&daemon), (bytes + 10 * each * BLOCK, syncs + 10 * each as u64));
-    }
+fn a_commit_is_one_block_and_one_sync() {
+    let mut daemon = with_ring(0, 64);
+    send_each(&mut daemon, 0..1);
+    let written = |daemon: &Daemon| {
+        let world = daemon.disk.world();
+        (world.written_bytes, world.syncs)
+    };
+    let (bytes, syncs) = written(&daemon);
+    send_each(&mut daemon, 1..11);
+    // These are replays.
+    send_each(&mut daemon, 1..11);
+    assert_eq!(written(&daemon), (bytes + 10 * BLOCK, syncs + 10));
 }
 
 #[test]
@@ -61,23 +53,27 @@ fn damage_before_the_last_commit_is_never_taken_for_the_end() {
         ("zeros", |block, _| block.fill(0)),
         ("stale", |block, old| block.copy_from_slice(old)),
     ];
-    for (mode, each) in [(CommitMode::OnePhase, 1), (CommitMode::TwoPhase, 2)] {
-        let mut daemon = with_ring(0, mode, 64);
+    for has_marker in [false, true] {
+        let mut daemon = with_ring(0, 64);
         daemon.open().unwrap();
-        let mut unused = daemon.disk.world().bytes();
+        let unused = daemon.disk.world().bytes();
         send_each(&mut daemon, 0..COMMITS);
+        if has_marker {
+            daemon.kill_after_a_marker();
+        }
         for (commit, (name, harm)) in (0..COMMITS).flat_map(|it| harms.map(|harm| (it, harm))) {
             let mut bytes = daemon.disk.world().bytes();
-            harm(slot(&mut bytes, commit * each), slot(&mut unused, commit * each));
+            let place = place_of_commit(commit, 64);
+            harm(&mut bytes[place.clone()], &unused[place]);
             let opened = unstable::open_on(&daemon.options, MemoryVolume::holding(bytes));
-            if mode == CommitMode::OnePhase && commit == COMMITS - 1 {
+            if !has_marker && commit == COMMITS - 1 {
                 let store = opened.unwrap();
                 assert_eq!(revision(&store), COMMITS as u64 - 1);
                 // A write that the disk has lost whole leaves nothing to report.
                 assert_eq!(store.recovery().dropped_last_commit, name != "stale");
                 assert_eq!(store.recovery().replayed_commits, COMMITS as u64 - 1);
             } else {
-                assert!(matches!(opened, Err(Error::Damaged(_))), "{mode:?}, {commit}, {name}");
+                assert!(matches!(opened, Err(Error::Damaged(_))), "{has_marker}, {commit}, {name}");
             }
         }
     }
@@ -85,13 +81,13 @@ fn damage_before_the_last_commit_is_never_taken_for_the_end() {
 
 #[test]
 fn a_flipped_bit_in_the_journal_or_two_swapped_blocks_lose_nothing() {
-    let mut daemon = with_ring(0, CommitMode::OnePhase, 64);
+    let mut daemon = with_ring(0, 64);
     send_each(&mut daemon, 0..6);
     for commit in 0..5 {
         let mut flipped = daemon.disk.world().bytes();
         let mut swapped = flipped.clone();
-        slot(&mut flipped, commit + 1)[100] ^= 1;
-        swapped[RING_START + commit * BLOCK..][..2 * BLOCK].rotate_left(BLOCK);
+        flipped[place_of_commit(commit + 1, 64)][100] ^= 1;
+        swapped[place_of_commit(commit, 64).start..][..2 * BLOCK].rotate_left(BLOCK);
         for bytes in [flipped, swapped] {
             assert_eq!(
                 revision(
@@ -105,13 +101,13 @@ fn a_flipped_bit_in_the_journal_or_two_swapped_blocks_lose_nothing() {
 
 #[test]
 fn a_block_of_an_old_lap_is_not_replayed_wherever_it_lies() {
-    let mut daemon = with_ring(0, CommitMode::OnePhase, 8);
+    let mut daemon = with_ring(0, 8);
     send_each(&mut daemon, 0..8);
-    let mut first_lap = daemon.disk.world().bytes();
+    let first_lap = daemon.disk.world().bytes();
     send_each(&mut daemon, 8..21);
     for old in 0..8 {
         let mut bytes = daemon.disk.world().bytes();
-        slot(&mut bytes, 21 % 8).copy_from_slice(slot(&mut first_lap, old));
+        bytes[place_of_commit(21, 8)].copy_from_slice(&first_lap[place_of_commit(old, 8)]);
         let options = daemon.options.clone().verify_on_open(true);
         assert_eq!(
             revision(&unstable::open_on(&options, MemoryVolume::holding(bytes)).unwrap()),
@@ -123,7 +119,7 @@ fn a_block_of_an_old_lap_is_not_replayed_wherever_it_lies() {
 #[test]
 fn either_copy_of_the_superblock_may_be_lost() {
     for (copy, closes) in [(0, false), (0, true), (1, false), (1, true)] {
-        let mut daemon = Daemon::new(0, JOURNAL, 8);
+        let mut daemon = Daemon::new(0, 8);
         send_each(&mut daemon, 0..30);
         assert!(!closes || daemon.act(&Action::Close).unwrap());
         let mut bytes = daemon.disk.world().bytes();
@@ -139,7 +135,7 @@ fn either_copy_of_the_superblock_may_be_lost() {
 #[test]
 fn a_store_with_an_unwritten_checkpoint_opens_and_replays_on_a_full_disk() {
     for seed in 0..20 {
-        let mut daemon = with_ring(seed, CommitMode::OnePhase, 512);
+        let mut daemon = with_ring(seed, 512);
         daemon.disk.world().lie = Some(Lie::KeepsCacheAfterFailedSync);
         send_each(&mut daemon, 0..200);
         // The last record is only in the cache, and replaying it makes it an answer.
@@ -165,7 +161,7 @@ fn a_store_with_an_unwritten_checkpoint_opens_and_replays_on_a_full_disk() {
 
 #[test]
 fn recovery_reads_the_journal_and_not_the_whole_file() {
-    let mut daemon = Daemon::new(0, JOURNAL, 1024);
+    let mut daemon = Daemon::new(0, 1024);
     for batch in 0..20 {
         let keys = (0..1024).map(|it| Request::new(format!("{batch}-{it}"), Verdict::Accepted));
         assert!(daemon.act(&Action::Send(keys.collect())).unwrap());
@@ -186,7 +182,7 @@ fn a_checkpoint_that_meets_a_damaged_page_is_written_after_a_repair() {
         let note = |tx: &mut Transaction<'_>| tx.put(NOTES, 1, &"in the damaged page".to_owned());
         store.execute(Operation::new(id(key), "note", ()), |tx| Ok(Outcome::Accepted(note(tx)?)))
     };
-    let (options, volume) = (Layout::Journal.options(), MemoryVolume::default());
+    let (options, volume) = (smallest_ring(), MemoryVolume::default());
     write(&unstable::open_on(&options, volume.clone()).unwrap(), "a").unwrap();
     let mut bytes = volume.bytes();
     let pages = bytes.chunks_mut(BLOCK).skip(2 + RING_BLOCKS);
@@ -209,7 +205,7 @@ fn a_checkpoint_that_meets_a_damaged_page_is_written_after_a_repair() {
 
 #[test]
 fn an_idle_store_writes_only_to_save_its_time() {
-    let mut daemon = with_ring(0, CommitMode::OnePhase, 64);
+    let mut daemon = with_ring(0, 64);
     send_each(&mut daemon, 0..1);
     let (store, before) = (daemon.open().unwrap(), daemon.disk.world().written_bytes);
     for _minute in 0..24 * 60 {

@@ -4,7 +4,7 @@ use counterfoil::unstable::Handle;
 use counterfoil::unstable::{self, Volume};
 use counterfoil::{DatedKeys, ManualClock, Options, Overwrite, Store, Sweeping};
 
-use crate::setup::Layout;
+use crate::ring::smallest_ring;
 
 pub struct Machine {
     pub disk: Handle,
@@ -14,8 +14,7 @@ pub struct Machine {
 
 impl Machine {
     pub fn new(seed: u64, clock: &ManualClock) -> Self {
-        let options =
-            Layout::of_seed(seed).options().clock(clock.clone()).sweeping(Sweeping::BetweenCommits);
+        let options = smallest_ring().clock(clock.clone()).sweeping(Sweeping::BetweenCommits);
         let options = unstable::with_seed(unstable::with_directory_entries(options, 16), seed);
         let (disk, options) = (Handle::new(seed), options.verify_on_open(true));
         let store = unstable::open_on(&options, disk.clone()).unwrap();
@@ -38,13 +37,7 @@ impl Machine {
 
     pub fn restore(&mut self, backup: &[u8]) {
         self.power_off();
-        let draft = self.disk.draft().unwrap();
-        let file = draft.disk();
-        file.resize(backup.len() as u64).and_then(|()| file.write(0, backup)).unwrap();
-        file.sync()
-            .and_then(|()| draft.publish(true))
-            .and_then(|()| self.disk.sync_name())
-            .unwrap();
+        put_file(&self.disk, backup);
         self.open();
     }
 
@@ -57,4 +50,18 @@ impl Machine {
     fn open(&mut self) {
         self.store = unstable::open_on(&self.options, self.disk.clone()).unwrap();
     }
+}
+
+/// A disk on which a file with these bytes is durable.
+pub fn disk_holding(seed: u64, bytes: &[u8]) -> Handle {
+    let disk = Handle::new(seed);
+    put_file(&disk, bytes);
+    disk
+}
+
+fn put_file(disk: &Handle, bytes: &[u8]) {
+    let draft = disk.draft().unwrap();
+    let file = draft.disk();
+    file.resize(bytes.len() as u64).and_then(|()| file.write(0, bytes)).unwrap();
+    file.sync().and_then(|()| draft.publish(true)).and_then(|()| disk.sync_name()).unwrap();
 }

@@ -5,6 +5,7 @@
 mod auditor;
 mod canaries;
 mod clocks;
+mod conversion;
 mod daemon;
 mod damage;
 mod exhaustive;
@@ -16,15 +17,15 @@ mod journal;
 #[cfg(feature = "ledger")]
 mod ledger;
 mod machine;
+mod old_file;
 mod outside_work;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod readers;
 mod recovery;
-mod setup;
+mod ring;
 mod shared_commits;
 mod simulation;
 mod state;
-mod upgrade;
 
 /// Picks a size for the quick run or for the full one.
 fn scale<T>(quick: T, full: T) -> T {

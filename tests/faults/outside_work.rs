@@ -268,7 +268,6 @@ fn no_work_is_started_twice_and_every_effect_arrives() {
 
 #[test]
 fn a_crash_at_every_call_of_a_history_of_claims() {
-    // The seed chooses the format too.
     [0, 1].into_iter().for_each(crash_at_every_call);
 }
 

@@ -11,8 +11,8 @@ use counterfoil::{Access, Error, Options, Reply, Store, Verdict, unstable};
 use crate::auditor::EFFECTS;
 use crate::daemon::Request;
 use crate::gate::{Gate, Gated, hold_next_sync};
+use crate::ring::smallest_ring;
 use crate::scale;
-use crate::setup::Layout;
 
 fn revision_seen_by_the_tool(path: &Path) -> u64 {
     let mut tool = Command::new(env!("CARGO_BIN_EXE_counterfoil"));
@@ -56,7 +56,7 @@ fn a_record_that_is_written_but_not_synced_is_not_seen() {
 
 #[test]
 fn at_full_load_a_reader_sees_all_that_was_answered_before_it_began() {
-    for options in [Layout::Journal.options(), Options::new().journal_bytes(1 << 20)] {
+    for options in [smallest_ring(), Options::new().journal_bytes(1 << 20)] {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("store");
         let store = options.open(&path).unwrap();

@@ -8,7 +8,6 @@ use counterfoil::{Error, Reply, Store, Verdict, unstable};
 
 use crate::auditor::id;
 use crate::daemon::{Action, Daemon, Request};
-use crate::setup::{JOURNAL, Layout};
 
 const CALLERS: usize = 8;
 
@@ -69,7 +68,7 @@ fn failed_together(mut daemon: Daemon, prepare: fn()) -> Vec<Error> {
 
 #[test]
 fn callers_that_wait_for_the_writer_share_one_commit() {
-    let store = Daemon::new(0, JOURNAL, 64).open().unwrap();
+    let store = Daemon::new(0, 64).open().unwrap();
     let answers = send_together(&store, || ());
     let mut revisions: Vec<_> =
         answers.into_iter().map(|it| it.unwrap().into_outcome().into_accepted().unwrap()).collect();
@@ -82,7 +81,7 @@ fn callers_that_wait_for_the_writer_share_one_commit() {
 #[test]
 fn every_caller_is_told_when_the_shared_commit_fails() {
     for seed in 0..20 {
-        let mut daemon = Daemon::new(seed, Layout::of_seed(seed).one_phase(), 64);
+        let mut daemon = Daemon::new(seed, 64);
         daemon.open().unwrap();
         daemon.disk.arm(0, Fault::SyncError);
         let causes = failed_together(daemon, || ());
@@ -132,7 +131,7 @@ mod panicking_subscriber {
     #[test]
     fn a_panic_in_a_commit_halts_the_store_and_answers_every_caller() {
         tracing::subscriber::set_global_default(Panicking).unwrap();
-        let causes = failed_together(Daemon::new(0, JOURNAL, 64), || IS_ARMED.set(true));
+        let causes = failed_together(Daemon::new(0, 64), || IS_ARMED.set(true));
         assert!(causes.iter().all(|cause| matches!(cause, Error::Panicked(_))), "{causes:?}");
     }
 }

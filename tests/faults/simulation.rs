@@ -3,11 +3,10 @@
 use anyhow::Result;
 use counterfoil::testing::Fault;
 use counterfoil::unstable::Lie;
-use counterfoil::{Clock, CommitMode, Compaction, Timestamp, Verdict};
+use counterfoil::{Clock, Compaction, Timestamp, Verdict};
 use fastrand::Rng;
 
 use crate::daemon::{Action, Daemon, HOUR, Handler, Request, START, dated_key};
-use crate::setup::Layout;
 use crate::{scale, seeds, whole_run, with_seed};
 
 const POWER_CUTS_PER_SEED: u64 = 40;
@@ -19,16 +18,9 @@ pub struct Simulation {
 }
 
 impl Simulation {
-    pub fn new(seed: u64, layout: Layout, lie: Option<Lie>) -> Self {
+    pub fn new(seed: u64, lie: Option<Lie>) -> Self {
         let mut random = Rng::with_seed(seed);
-        let modes = [
-            CommitMode::OnePhase,
-            CommitMode::OnePhase,
-            CommitMode::TwoPhase,
-            CommitMode::QuickRecovery,
-        ];
-        let mut daemon =
-            Daemon::new(seed, (layout, random.choice(modes).unwrap()), random.u32(4..24));
+        let mut daemon = Daemon::new(seed, random.u32(4..24));
         // With no cache to speak of, redb writes pages before their commit and reads them again.
         daemon.options = daemon.options.cache_bytes(random.choice([0, 1 << 20]).unwrap());
         daemon.options = daemon.options.explain_refusals(seed % 2 == 1);
@@ -66,7 +58,6 @@ impl Simulation {
             11 if self.random.u8(..8) == 0 => {
                 Action::Send((0..60).map(|_| self.request()).collect())
             }
-            11 if self.random.u8(..50) == 0 => Action::AskForUpgrade,
             11..24 => Action::Send((0..self.random.u8(2..10)).map(|_| self.request()).collect()),
             24..30 => Action::Wait(HOUR * self.random.u32(..120) / 60),
             30 => {
@@ -125,34 +116,24 @@ impl Simulation {
 }
 
 #[test]
-fn with_a_journal_no_answer_is_lost_and_nothing_applies_twice() {
-    simulate(Layout::Journal, None, scale(30, 25_000));
-}
-
-#[test]
-fn in_format_1_no_answer_is_lost_and_nothing_applies_twice() {
-    simulate(Layout::Format1, None, scale(15, 2500));
-}
-
-#[test]
-fn without_a_journal_no_answer_is_lost_and_nothing_applies_twice() {
-    simulate(Layout::NoJournal, None, scale(10, 500));
+fn no_answer_is_lost_and_nothing_applies_twice() {
+    simulate(None, scale(55, 28_000));
 }
 
 #[test]
 fn a_journal_survives_whole_blocks_that_tear() {
-    simulate(Layout::Journal, Some(Lie::TearsWholeBlocks), scale(10, 500));
+    simulate(Some(Lie::TearsWholeBlocks), scale(10, 500));
 }
 
 #[test]
 fn a_journal_survives_a_cache_that_outlives_a_failed_sync() {
-    simulate(Layout::Journal, Some(Lie::KeepsCacheAfterFailedSync), scale(10, 500));
+    simulate(Some(Lie::KeepsCacheAfterFailedSync), scale(10, 500));
 }
 
-fn simulate(layout: Layout, lie: Option<Lie>, count: u64) {
+fn simulate(lie: Option<Lie>, count: u64) {
     let (mut power_cuts, mut faults, mut keys, mut refused, mut resumed) = (0, 0, 0, 0, 0);
     for seed in seeds(count) {
-        let mut simulation = Simulation::new(seed, layout, lie);
+        let mut simulation = Simulation::new(seed, lie);
         with_seed("simulation", seed, || simulation.run());
         (refused, resumed) =
             (refused + simulation.daemon.refused, resumed + simulation.daemon.resumed);
@@ -160,9 +141,7 @@ fn simulate(layout: Layout, lie: Option<Lie>, count: u64) {
         (power_cuts, faults, keys) =
             (power_cuts + world.power_cuts, faults + world.faults, keys + simulation.sent.len());
     }
-    println!(
-        "{layout:?}, {lie:?}: {power_cuts} power cuts, {faults} faults in mid-call, {keys} ids"
-    );
+    println!("{lie:?}: {power_cuts} power cuts, {faults} faults in mid-call, {keys} ids");
     println!("budgets refused {refused} operations, and {resumed} ran after that");
     if let Some(seeds) = whole_run(count) {
         assert!(power_cuts >= seeds * POWER_CUTS_PER_SEED && faults >= seeds * 30);
@@ -173,7 +152,7 @@ fn simulate(layout: Layout, lie: Option<Lie>, count: u64) {
 #[test]
 fn a_seed_repeats_exactly() {
     let run = || {
-        let mut simulation = Simulation::new(3, Layout::Journal, None);
+        let mut simulation = Simulation::new(3, None);
         simulation.run().unwrap();
         let world = simulation.daemon.disk.world();
         (world.calls, world.bytes())

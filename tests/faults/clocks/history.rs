@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
-use counterfoil::{Ages, DatedKeys, Format, Keep, Options, Sweeping, Timestamp, unstable};
+use counterfoil::{Ages, DatedKeys, Keep, Options, Sweeping, Timestamp, unstable};
 use fastrand::Rng;
 
 use super::device::{Answer, DAY, Device, HOUR, MINUTE, YEAR, date_of, duration};
@@ -91,7 +91,6 @@ impl History {
         let gap_limit =
             if canary == Some(Canary::CreditsLongGaps) { 10 * GAP_LIMIT } else { GAP_LIMIT };
         let options = Options::new()
-            .format(random.choice([Format::V1, Format::V2]).unwrap())
             .journal_bytes(32 << 10)
             .gap_limit(duration(gap_limit))
             .sweeping(Sweeping::Never)

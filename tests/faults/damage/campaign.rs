@@ -5,32 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail, ensure};
 use counterfoil::unstable::MemoryVolume;
 use counterfoil::{
-    Ages, Begun, CommitMode, Error, Lease, ManualClock, Options, Refusal, Repair, Store, Verdict,
-    unstable,
+    Ages, Begun, Error, Lease, ManualClock, Options, Refusal, Repair, Store, Verdict, unstable,
 };
 use fastrand::Rng;
 
 use super::harm::Harm;
-use super::original::{LAST_COMMIT, Original};
-use super::{open, quiet, salvage};
+use super::original::{LAST_COMMIT, Left, Original};
+use super::{Ending, open, quiet, salvage};
 use crate::auditor::EFFECTS;
 use crate::daemon::{HOUR, Request};
-use crate::setup::Layout;
 use crate::{scale, seeds, try_seed, whole_run};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Ending {
-    /// It opened and took new work, and every answer was right.
-    Whole,
-    /// The same, but some answers were errors.
-    Local,
-    /// It opened, and refused new ids that might be lost ones.
-    InDoubt,
-    Salvaged,
-    SalvagedWithConsent,
-    /// The file was cut short before any copy of its header, and any receipt.
-    NothingLeft,
-}
 
 /// One damaged store's life from then on.
 struct Life<'a> {
@@ -51,12 +35,10 @@ impl Life<'_> {
     }
 
     fn send(&mut self, request: &Request) -> counterfoil::Result<counterfoil::Reply<u64>> {
-        let answer = self.store.execute(request.operation(), |tx| request.handle(tx));
-        match answer {
-            // Without a journal, a commit that meets a damaged page fails. The retry finds it repaired.
-            Err(Error::OutcomeUnknown(_) | Error::Recovering(_)) => {
-                self.store.execute(request.operation(), |tx| request.handle(tx))
-            }
+        let send = || self.store.execute(request.operation(), |tx| request.handle(tx));
+        match send() {
+            // A commit fails if the checkpoint before it meets a damaged page. The retry finds that repaired.
+            Err(Error::Recovering(cause)) if matches!(*cause, Error::Damaged(_)) => send(),
             answer => answer,
         }
     }
@@ -265,28 +247,22 @@ fn check(original: &Original, bytes: &[u8], must_salvage: bool) -> Result<Ending
     })
 }
 
-fn damage_files(layouts: &[Layout], test: &str, unaided_percent: u64) {
+#[test]
+fn damaged_files_live_on() {
     quiet();
-    let kinds = [
-        (CommitMode::OnePhase, false),
-        (CommitMode::OnePhase, false),
-        (CommitMode::OnePhase, true),
-        (CommitMode::TwoPhase, true),
-    ];
-    let setups =
-        layouts.iter().flat_map(|&layout| kinds.map(|(mode, crashed)| ((layout, mode), crashed)));
+    let ways = [Left::Closed, Left::Closed, Left::Crashed, Left::CrashedAfterAMarker];
     let originals = Vec::from_iter(
-        (0..)
-            .zip(setups)
-            .map(|(seed, (setup, crashed))| Original::new(seed, setup, crashed).unwrap()),
+        (0..12)
+            .zip(ways.into_iter().cycle())
+            .map(|(seed, left)| Original::new(seed, left).unwrap()),
     );
-    let (mut endings, files) = (BTreeMap::new(), scale(300, 50_000));
+    let (mut endings, files) = (BTreeMap::new(), scale(400, 80_000));
     for seed in seeds(files) {
         let (random, original) =
             (&mut Rng::with_seed(seed), &originals[seed as usize % originals.len()]);
         let (harm, mut bytes) = (random.choice(Harm::ALL).unwrap(), original.bytes.clone());
         harm.apply(&mut bytes, &original.earlier, random);
-        let ending = try_seed(test, seed, || {
+        let ending = try_seed("damaged_files_live_on", seed, || {
             if random.u8(..5) == 0 {
                 check(original, &bytes, true).with_context(|| format!("{harm:?}, salvaged"))?;
             }
@@ -295,7 +271,7 @@ fn damage_files(layouts: &[Layout], test: &str, unaided_percent: u64) {
         // A long run names all of its failures.
         *endings.entry(ending.inspect_err(|failure| println!("{failure}")).ok()).or_insert(0) += 1;
     }
-    println!("{layouts:?}: damaged files by ending: {endings:?}");
+    println!("damaged files by ending: {endings:?}");
     assert_eq!(endings.get(&None), None, "files that broke a promise");
     let Some(files) = whole_run(files) else { return };
     let count = |ending| endings.get(&Some(ending)).copied().unwrap_or(0);
@@ -303,19 +279,5 @@ fn damage_files(layouts: &[Layout], test: &str, unaided_percent: u64) {
     assert!(
         [Ending::Local, Ending::SalvagedWithConsent].into_iter().all(|it| count(it) * 50 >= files)
     );
-    assert!((count(Ending::Whole) + count(Ending::Local)) * 100 >= unaided_percent * files);
-}
-
-#[test]
-fn damaged_files_of_format_1_live_on() {
-    damage_files(&[Layout::Format1], "damaged_files_of_format_1", 60);
-}
-
-#[test]
-fn damaged_files_of_format_2_live_on() {
-    damage_files(
-        &[Layout::Journal, Layout::Journal, Layout::NoJournal],
-        "damaged_files_of_format_2",
-        70,
-    );
+    assert!((count(Ending::Whole) + count(Ending::Local)) * 100 >= 70 * files);
 }

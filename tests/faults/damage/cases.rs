@@ -3,21 +3,21 @@
 use std::sync::mpsc::channel;
 
 use counterfoil::testing::Fault;
-use counterfoil::unstable::{self, Handle, MemoryVolume, Volume};
+use counterfoil::unstable::{self, MemoryVolume};
 use counterfoil::{
-    Access, Ages, DatedKeys, Effect, Error, Failure, Format, LostIds, Operation, Outcome, Relay,
-    Status, Store, Verdict,
+    Access, Ages, DatedKeys, Effect, Error, Failure, LostIds, Operation, Outcome, Relay, Status,
+    Store, Verdict,
 };
 
 use super::harm::used_pages;
 use super::large::{RECEIPTS, STOCK, file, key, options, send};
-use super::original::Original;
+use super::original::{Left, Original};
 use super::{open, quiet, salvage};
 use crate::auditor::id;
 use crate::daemon::{HOUR, Request, START, dated_key};
-use crate::setup::{BLOCK, FORMAT_1, JOURNAL};
-
-const FORMATS: [Format; 2] = [Format::V1, Format::V2];
+use crate::machine::disk_holding;
+use crate::old_file::{self, OldFile};
+use crate::ring::{BLOCK, place_of_commit};
 
 /// The pages outside the default journal in which `text` occurs.
 fn pages_with(bytes: &[u8], text: &[u8]) -> Vec<usize> {
@@ -34,10 +34,10 @@ fn harmed(bytes: &[u8], text: &[u8], harm: impl Fn(&mut [u8])) -> Vec<u8> {
 }
 
 /// Damages the page of one receipt, which its fingerprint shows even in a block.
-fn at_receipt(format: Format, number: u64, harm: impl Fn(&mut [u8])) -> Vec<u8> {
-    let (store, _) = open(&options(format).0, file(format)).unwrap();
+fn at_receipt(number: u64, harm: impl Fn(&mut [u8])) -> Vec<u8> {
+    let (store, _) = open(&options().0, file()).unwrap();
     let fingerprint = send(&store, number..number + 1).remove(0).unwrap().receipt().fingerprint();
-    harmed(file(format), &fingerprint.as_bytes()[8..24], harm)
+    harmed(file(), &fingerprint.as_bytes()[8..24], harm)
 }
 
 fn zero(page: &mut [u8]) {
@@ -64,115 +64,100 @@ fn takes_work(store: &Store, first: u64) -> bool {
 
 #[test]
 fn one_flipped_bit_is_put_right_even_after_more_commits_and_a_kill() {
-    for format in FORMATS {
-        let (options, bytes) =
-            (options(format).0, at_receipt(format, 5000, |page| page[2000] ^= 8));
-        let (reader, volume) = open(&options.clone().access(Access::ReadOnly), &bytes).unwrap();
-        assert!(
-            reader.verify().unwrap().problems[0].ends_with("of the log table has a flipped bit")
-        );
-        drop((reader, volume));
+    let (options, bytes) = (options().0, at_receipt(5000, |page| page[2000] ^= 8));
+    let (reader, volume) = open(&options.clone().access(Access::ReadOnly), &bytes).unwrap();
+    assert!(reader.verify().unwrap().problems[0].ends_with("of the log table has a flipped bit"));
+    drop((reader, volume));
 
-        let (store, volume) = open(&options, &bytes).unwrap();
-        (0..3).for_each(|commit| assert!(takes_work(&store, RECEIPTS + 1000 * commit)));
-        let (store, _) = open(&options, &volume.bytes()).unwrap();
-        assert_eq!(retry(&store, 4900..5100), [200, 0, 0]);
-        assert!(store.verify().unwrap().is_sound());
-    }
+    let (store, volume) = open(&options, &bytes).unwrap();
+    (0..3).for_each(|commit| assert!(takes_work(&store, RECEIPTS + 1000 * commit)));
+    let (store, _) = open(&options, &volume.bytes()).unwrap();
+    assert_eq!(retry(&store, 4900..5100), [200, 0, 0]);
+    assert!(store.verify().unwrap().is_sound());
 }
 
 #[test]
 fn a_lost_page_fails_its_own_ids_until_they_have_aged_out() {
     quiet();
-    for format in FORMATS {
-        let (options, clock) = options(format);
-        let (store, volume) = open(&options, &at_receipt(format, 5000, zero)).unwrap();
-        store
-            .update_policy(|it| it.with_disk_budget(Some(volume.bytes().len() as u64 * 5 / 4)))
-            .unwrap();
-        assert!(takes_work(&store, RECEIPTS));
-        let (store, _) = open(&options, &volume.bytes()).unwrap();
+    let (options, clock) = options();
+    let (store, volume) = open(&options, &at_receipt(5000, zero)).unwrap();
+    store
+        .update_policy(|it| it.with_disk_budget(Some(volume.bytes().len() as u64 * 5 / 4)))
+        .unwrap();
+    assert!(takes_work(&store, RECEIPTS));
+    let (store, _) = open(&options, &volume.bytes()).unwrap();
 
-        let [replayed, damaged, expired] = retry(&store, 4800..5200);
-        assert!(
-            (1..=64).contains(&damaged) && (replayed, expired) == (400 - damaged, 0),
-            "{damaged}"
-        );
-        assert_eq!(
-            store.verify().unwrap().problems,
-            [format!(
-                "{damaged} receipts are lost, and their retries fail until they have aged out"
-            )]
-        );
-        assert_eq!(
-            store.snapshot().unwrap().history("fleet", 4800.into(), 400 - damaged).unwrap().lost,
-            damaged as u64
-        );
+    let [replayed, damaged, expired] = retry(&store, 4800..5200);
+    assert!((1..=64).contains(&damaged) && (replayed, expired) == (400 - damaged, 0), "{damaged}");
+    assert_eq!(
+        store.verify().unwrap().problems,
+        [format!("{damaged} receipts are lost, and their retries fail until they have aged out")]
+    );
+    assert_eq!(
+        store.snapshot().unwrap().history("fleet", 4800.into(), 400 - damaged).unwrap().lost,
+        damaged as u64
+    );
 
-        clock.advance(31 * 24 * HOUR);
-        store.sweep(Ages::ByStoreTime).unwrap();
-        assert_eq!(store.stats().unwrap().tombstones.count, RECEIPTS + 1000);
-        assert_eq!(retry(&store, 4800..5200), [0, 0, 400]);
-        assert!(store.verify().unwrap().is_sound());
-    }
+    clock.advance(31 * 24 * HOUR);
+    store.sweep(Ages::ByStoreTime).unwrap();
+    assert_eq!(store.stats().unwrap().tombstones.count, RECEIPTS + 1000);
+    assert_eq!(retry(&store, 4800..5200), [0, 0, 400]);
+    assert!(store.verify().unwrap().is_sound());
 }
 
 #[test]
 fn a_sweep_that_is_the_first_to_meet_a_lost_page_passes_it() {
     quiet();
-    for format in FORMATS {
-        let (options, clock) = options(format);
-        let (store, _) = open(&options, &at_receipt(format, 5000, zero)).unwrap();
-        clock.advance(31 * 24 * HOUR);
-        assert_eq!(store.sweep(Ages::ByStoreTime).unwrap().tombstoned, RECEIPTS);
-        assert!(
-            store.counters().last_repair.unwrap().damage[0].contains("of the log table is damaged")
-        );
-        assert!(store.verify().unwrap().is_sound());
-    }
+    let (options, clock) = options();
+    let (store, _) = open(&options, &at_receipt(5000, zero)).unwrap();
+    clock.advance(31 * 24 * HOUR);
+    assert_eq!(store.sweep(Ages::ByStoreTime).unwrap().tombstoned, RECEIPTS);
+    assert!(
+        store.counters().last_repair.unwrap().damage[0].contains("of the log table is damaged")
+    );
+    assert!(store.verify().unwrap().is_sound());
 }
 
 #[test]
 fn the_receipts_under_a_lost_branch_come_back() {
     quiet();
-    for format in FORMATS {
-        let (options, mut bytes) = (options(format).0, file(format).to_vec());
-        // A branch of the log has keys that start as small numbers do, and many of them.
-        let is_of_the_log = |&at: &usize| {
-            let (page, keys) = (&bytes[at..at + BLOCK], usize::from(bytes[at + 2]));
-            page[..2] == [2, 0]
-                && keys > 30
-                && page.get(32 + 28 * keys..38 + 28 * keys) == Some(&[0; 6])
-                && page[38 + 28 * keys] > 0
-        };
-        let branches = Vec::from_iter(used_pages(&bytes).into_iter().filter(is_of_the_log));
-        branches.iter().for_each(|&at| zero(&mut bytes[at..at + BLOCK]));
+    let (options, mut bytes) = (options().0, file().to_vec());
+    // A branch of the log has keys that start as small numbers do, and many of them.
+    let is_of_the_log = |&at: &usize| {
+        let (page, keys) = (&bytes[at..at + BLOCK], usize::from(bytes[at + 2]));
+        page[..2] == [2, 0]
+            && keys > 30
+            && page.get(32 + 28 * keys..38 + 28 * keys) == Some(&[0; 6])
+            && page[38 + 28 * keys] > 0
+    };
+    let branches = Vec::from_iter(used_pages(&bytes).into_iter().filter(is_of_the_log));
+    branches.iter().for_each(|&at| zero(&mut bytes[at..at + BLOCK]));
 
-        let (report, volume) = salvage(&options, &bytes).unwrap();
-        assert!(report.damage.iter().any(|it| it.contains("log table")), "{report:?}");
-        assert_eq!((report.lost_receipts, report.new_epoch), (0, None));
-        for bytes in [volume.bytes(), bytes] {
-            let (store, _) = open(&options, &bytes).unwrap();
-            assert!((0..20).all(|it| retry(&store, it * 5000..it * 5000 + 300) == [300, 0, 0]));
-            let found = store.verify().unwrap();
-            assert_eq!((found.receipts, found.problems), (RECEIPTS, vec![]));
-        }
+    let (report, volume) = salvage(&options, &bytes).unwrap();
+    assert!(report.damage.iter().any(|it| it.contains("log table")), "{report:?}");
+    assert_eq!((report.lost_receipts, report.new_epoch), (0, None));
+    for bytes in [volume.bytes(), bytes] {
+        let (store, _) = open(&options, &bytes).unwrap();
+        assert!((0..20).all(|it| retry(&store, it * 5000..it * 5000 + 300) == [300, 0, 0]));
+        let found = store.verify().unwrap();
+        assert_eq!((found.receipts, found.problems), (RECEIPTS, vec![]));
     }
 }
 
 #[test]
-fn a_lost_page_of_the_tail_leaves_new_ids_in_doubt_only_in_format_1() {
+fn a_lost_page_of_the_tail_leaves_new_ids_in_doubt_only_if_its_second_trace_is_lost_too() {
     quiet();
-    let (store, _) =
-        open(&options(Format::V2).0, &at_receipt(Format::V2, RECEIPTS - 1, zero)).unwrap();
+    let (store, _) = open(&options().0, &at_receipt(RECEIPTS - 1, zero)).unwrap();
     assert!(
         store.recovery().repair.as_ref().unwrap().untraced_ids.is_none()
             && takes_work(&store, RECEIPTS)
     );
     assert_eq!(retry(&store, RECEIPTS - 1..RECEIPTS), [0, 1, 0]);
 
-    let ((options, clock), bytes) =
-        (options(Format::V1), at_receipt(Format::V1, RECEIPTS - 500, zero));
+    let records = unstable::records(&MemoryVolume::holding(file().to_vec())).unwrap();
+    let last_ids = records.iter().rfind(|record| record.table == "counterfoil.tail").unwrap();
+    let bytes = harmed(&at_receipt(RECEIPTS - 100, zero), &last_ids.value[100..130], zero);
+    let (options, clock) = options();
     let (store, volume) =
         open(&options.clone().update_policy(|it| it.with_dated_keys(DatedKeys::On)), &bytes)
             .unwrap();
@@ -196,121 +181,109 @@ fn a_lost_page_of_the_tail_leaves_new_ids_in_doubt_only_in_format_1() {
 #[test]
 fn tombstones_on_a_lost_page_stay_expired_by_their_filter() {
     quiet();
-    for format in FORMATS {
-        let (options, clock) = options(format);
-        let (store, volume) = open(&options, file(format)).unwrap();
-        clock.advance(31 * 24 * HOUR);
-        store.sweep(Ages::ByStoreTime).unwrap();
-        store.compact(counterfoil::Compaction::Rewrite).and_then(|()| store.close()).unwrap();
-        let records = unstable::records(&volume).unwrap();
-        let page =
-            records.iter().filter(|it| it.table == "directories" && it.key[8] == 2).nth(7).unwrap();
+    let (options, clock) = options();
+    let (store, volume) = open(&options, file()).unwrap();
+    clock.advance(31 * 24 * HOUR);
+    store.sweep(Ages::ByStoreTime).unwrap();
+    store.compact(counterfoil::Compaction::Rewrite).and_then(|()| store.close()).unwrap();
+    let records = unstable::records(&volume).unwrap();
+    let page =
+        records.iter().filter(|it| it.table == "directories" && it.key[8] == 2).nth(7).unwrap();
 
-        let (store, volume) =
-            open(&options, &harmed(&volume.bytes(), &page.value[100..130], zero)).unwrap();
-        assert!((0..10).all(|it| retry(&store, it * 3000..it * 3000 + 3000) == [0, 0, 3000]));
-        assert!(store.counters().last_repair.is_some() && takes_work(&store, RECEIPTS));
-        store.compact(counterfoil::Compaction::Rewrite).unwrap();
-        let (store, _) =
-            open(&options.upgrade_on_open(true).verify_on_open(true), &volume.bytes()).unwrap();
-        assert!((0..10).all(|it| retry(&store, it * 3000..it * 3000 + 3000) == [0, 0, 3000]));
-    }
+    let (store, volume) =
+        open(&options, &harmed(&volume.bytes(), &page.value[100..130], zero)).unwrap();
+    assert!((0..10).all(|it| retry(&store, it * 3000..it * 3000 + 3000) == [0, 0, 3000]));
+    assert!(store.counters().last_repair.is_some() && takes_work(&store, RECEIPTS));
+    store.compact(counterfoil::Compaction::Rewrite).unwrap();
+    let (store, _) = open(&options.verify_on_open(true), &volume.bytes()).unwrap();
+    assert!((0..10).all(|it| retry(&store, it * 3000..it * 3000 + 3000) == [0, 0, 3000]));
 }
 
 #[test]
 fn lost_rows_read_as_damaged_until_they_are_cleared() {
     quiet();
-    for format in FORMATS {
-        let row = [b"stock\0", &500_u64.to_be_bytes()[..]].concat();
-        let (report, volume) =
-            salvage(&options(format).0, &harmed(file(format), &row, zero)).unwrap();
-        let (store, _) = open(&options(format).0, &volume.bytes()).unwrap();
-        let [lost] = &store.lost_rows().unwrap()[..] else { panic!("{report:?}") };
-        assert!(
-            report.lost_rows == [lost.clone()]
-                && lost.contains(STOCK, 500)
-                && lost.touches(STOCK)
-                && report.new_epoch.is_some()
-        );
+    let row = [b"stock\0", &500_u64.to_be_bytes()[..]].concat();
+    let (report, volume) = salvage(&options().0, &harmed(file(), &row, zero)).unwrap();
+    let (store, _) = open(&options().0, &volume.bytes()).unwrap();
+    let [lost] = &store.lost_rows().unwrap()[..] else { panic!("{report:?}") };
+    assert!(
+        report.lost_rows == [lost.clone()]
+            && lost.contains(STOCK, 500)
+            && lost.touches(STOCK)
+            && report.new_epoch.is_some()
+    );
 
-        let snapshot = store.snapshot().unwrap();
-        for number in 0..1000 {
-            match snapshot.get(STOCK, number) {
-                Err(Error::Damaged(_)) => assert!(lost.contains(STOCK, number)),
-                row => assert_eq!(row.unwrap(), Some(RECEIPTS - 1000 + number)),
-            }
+    let snapshot = store.snapshot().unwrap();
+    for number in 0..1000 {
+        match snapshot.get(STOCK, number) {
+            Err(Error::Damaged(_)) => assert!(lost.contains(STOCK, number)),
+            row => assert_eq!(row.unwrap(), Some(RECEIPTS - 1000 + number)),
         }
-        assert!(matches!(snapshot.range(STOCK, ..).last(), Some(Err(Error::Damaged(_)))));
-        assert!(matches!(snapshot.range(STOCK, ..).rev().last(), Some(Err(Error::Damaged(_)))));
-        assert_eq!(snapshot.range(STOCK, 900..).map(Result::unwrap).count(), 100);
-
-        send(&store, RECEIPTS + 500..RECEIPTS + 501).remove(0).unwrap();
-        assert_eq!(store.snapshot().unwrap().get(STOCK, 500).unwrap(), Some(RECEIPTS + 500));
-        store.clear_lost_rows(lost).unwrap();
-        assert!(
-            (800..1000)
-                .contains(&store.snapshot().unwrap().range(STOCK, ..).map(Result::unwrap).count())
-        );
     }
+    assert!(matches!(snapshot.range(STOCK, ..).last(), Some(Err(Error::Damaged(_)))));
+    assert!(matches!(snapshot.range(STOCK, ..).rev().last(), Some(Err(Error::Damaged(_)))));
+    assert_eq!(snapshot.range(STOCK, 900..).map(Result::unwrap).count(), 100);
+
+    send(&store, RECEIPTS + 500..RECEIPTS + 501).remove(0).unwrap();
+    assert_eq!(store.snapshot().unwrap().get(STOCK, 500).unwrap(), Some(RECEIPTS + 500));
+    store.clear_lost_rows(lost).unwrap();
+    assert!(
+        (800..1000)
+            .contains(&store.snapshot().unwrap().range(STOCK, ..).map(Result::unwrap).count())
+    );
 }
 
 #[test]
 fn a_lost_effect_holds_only_its_lane_and_can_be_dropped() {
     quiet();
-    for format in FORMATS {
-        let (options, volume) = (options(format).0, MemoryVolume::default());
-        let store = unstable::open_on(&options, volume.clone()).unwrap();
-        for (number, (lane, letter)) in (0..).zip([("a", b'x'), ("a", b'y'), ("b", b'z')]) {
-            let emit = |tx: &mut counterfoil::Transaction<'_>| {
-                Ok(Outcome::Accepted(tx.emit(lane, [letter; 3000]).map(drop)?))
-            };
-            store.execute(Operation::new(id(&key(number)), "emit", ()), emit).unwrap();
-        }
-        store.close().unwrap();
-        let (store, _) =
-            open(&options, &harmed(&volume.bytes(), &[b'x'; 100], |page| page[1000..1100].fill(7)))
-                .unwrap();
-        let (sender, delivered) = channel();
-        let relay = Relay::new(&store)
-            .spawn(move |it: &Effect| sender.send(it.body()[0]).map_err(Failure::unreachable))
-            .unwrap();
-        assert_eq!(delivered.recv().unwrap(), b'z');
-
-        let lost = store.lanes().unwrap().next().unwrap().unwrap();
-        assert!(lost.is_lost() && lost.parked().is_some() && lost.operation().key() == key(0));
-        assert!(
-            matches!(store.retry_effect(&lost), Err(Error::Damaged(_)))
-                && delivered.try_recv().is_err()
-        );
-        store
-            .backup(tempfile::tempdir().unwrap().path().join("backup"), Default::default())
-            .unwrap();
-        store.confirm_effects(&[lost]).unwrap();
-        assert_eq!(delivered.recv().unwrap(), b'y');
-        relay.stop().unwrap();
+    let (options, volume) = (options().0, MemoryVolume::default());
+    let store = unstable::open_on(&options, volume.clone()).unwrap();
+    for (number, (lane, letter)) in (0..).zip([("a", b'x'), ("a", b'y'), ("b", b'z')]) {
+        let emit = |tx: &mut counterfoil::Transaction<'_>| {
+            Ok(Outcome::Accepted(tx.emit(lane, [letter; 3000]).map(drop)?))
+        };
+        store.execute(Operation::new(id(&key(number)), "emit", ()), emit).unwrap();
     }
+    store.close().unwrap();
+    let (store, _) =
+        open(&options, &harmed(&volume.bytes(), &[b'x'; 100], |page| page[1000..1100].fill(7)))
+            .unwrap();
+    let (sender, delivered) = channel();
+    let relay = Relay::new(&store)
+        .spawn(move |it: &Effect| sender.send(it.body()[0]).map_err(Failure::unreachable))
+        .unwrap();
+    assert_eq!(delivered.recv().unwrap(), b'z');
+
+    let lost = store.lanes().unwrap().next().unwrap().unwrap();
+    assert!(lost.is_lost() && lost.parked().is_some() && lost.operation().key() == key(0));
+    assert!(
+        matches!(store.retry_effect(&lost), Err(Error::Damaged(_)))
+            && delivered.try_recv().is_err()
+    );
+    store.backup(tempfile::tempdir().unwrap().path().join("backup"), Default::default()).unwrap();
+    store.confirm_effects(&[lost]).unwrap();
+    assert_eq!(delivered.recv().unwrap(), b'y');
+    relay.stop().unwrap();
 }
 
 #[test]
 fn a_file_without_its_start_is_damaged_and_its_records_are_salvaged() {
     quiet();
-    for (format, lost_bytes) in [(Format::V1, 512), (Format::V2, 2 * BLOCK)] {
-        let (options, mut bytes) = (options(format).0, file(format).to_vec());
-        zero(&mut bytes[..lost_bytes]);
-        assert!(matches!(open(&options, &bytes), Err(Error::Damaged(_))));
-        let (store, _) = open(&options.salvage_on_open(LostIds::Refuse), &bytes).unwrap();
-        let found = store.verify().unwrap();
-        assert_eq!((found.receipts, found.rows, store.format().unwrap()), (RECEIPTS, 1000, format));
-    }
+    let (options, mut bytes) = (options().0, file().to_vec());
+    zero(&mut bytes[..2 * BLOCK]);
+    assert!(matches!(open(&options, &bytes), Err(Error::Damaged(_))));
+    let (store, _) = open(&options.salvage_on_open(LostIds::Refuse), &bytes).unwrap();
+    let found = store.verify().unwrap();
+    assert_eq!((found.receipts, found.rows), (RECEIPTS, 1000));
 }
 
 #[test]
 fn nothing_past_a_hole_in_the_journal_is_applied_and_none_of_it_runs_again() {
-    let (options, volume) = (options(Format::V2).0, MemoryVolume::default());
+    let (options, volume) = (options().0, MemoryVolume::default());
     let store = unstable::open_on(&options, volume.clone()).unwrap();
     (0..5).for_each(|number| assert!(send(&store, number..number + 1)[0].is_ok()));
     let mut bytes = volume.bytes();
-    zero(&mut bytes[(2 + 2) * BLOCK..][..BLOCK]);
+    zero(&mut bytes[place_of_commit(2, 1024)]);
     assert!(matches!(
         open(&options.clone().salvage_on_open(LostIds::Refuse), &bytes),
         Err(Error::Refused { .. })
@@ -329,23 +302,24 @@ fn nothing_past_a_hole_in_the_journal_is_applied_and_none_of_it_runs_again() {
 #[test]
 fn verification_finds_what_opening_does_in_any_page() {
     quiet();
-    for setup in [FORMAT_1, JOURNAL] {
-        let (original, directory) =
-            (Original::new(0, setup, false).unwrap(), tempfile::tempdir().unwrap());
-        let (options, path, mut noticed) =
-            (original.options().0, directory.path().join("store"), 0);
-        for at in used_pages(&original.bytes) {
-            let mut bytes = original.bytes.clone();
+    let (original, directory) =
+        (Original::new(0, Left::Closed).unwrap(), tempfile::tempdir().unwrap());
+    let old = OldFile::CLOSED.map(|old| (old.name, old_file::options().0, old.bytes()));
+    let current = ("the current format", original.options().0, original.bytes);
+    for (name, options, sound) in old.into_iter().chain([current]) {
+        let (path, mut noticed) = (directory.path().join("store"), 0);
+        for at in used_pages(&sound) {
+            let mut bytes = sound.clone();
             bytes[at + 40..at + 48].iter_mut().for_each(|byte| *byte ^= 0x55);
             std::fs::write(&path, &bytes).unwrap();
             let found = options.verify(&path).unwrap();
             assert!(std::fs::read(&path).unwrap() == bytes);
             if !open(&options, &bytes).is_ok_and(|(store, _)| store.recovery().repair.is_none()) {
-                assert!(!found.is_sound(), "{setup:?} at {at}");
+                assert!(!found.is_sound(), "{name} at {at}");
                 noticed += 1;
             }
         }
-        assert!(noticed >= 10);
+        assert!(noticed >= 10, "{name}: {noticed}");
     }
 }
 
@@ -353,17 +327,15 @@ fn verification_finds_what_opening_does_in_any_page() {
 #[test]
 fn a_repair_or_a_salvage_that_is_cut_short_is_done_again() {
     quiet();
-    for (setup, needs_salvage) in
-        [(FORMAT_1, false), (JOURNAL, false), (FORMAT_1, true), (JOURNAL, true)]
-    {
-        let original = Original::new(0, setup, false).unwrap();
+    let original = Original::new(0, Left::Closed).unwrap();
+    for needs_salvage in [false, true] {
         let mut bytes = harmed(
             &harmed(&original.bytes, b"claim-3", zero),
             b"effects\0\0\0\0\0\0\0\0\x50",
             zero,
         );
         if needs_salvage {
-            zero(&mut bytes[..if setup == JOURNAL { 2 * BLOCK } else { 512 }]);
+            zero(&mut bytes[..2 * BLOCK]);
         }
         let options = original.options().0.salvage_on_open(LostIds::Accept);
         let options = if needs_salvage { options } else { original.options().0 };
@@ -377,14 +349,7 @@ fn a_repair_or_a_salvage_that_is_cut_short_is_done_again() {
         let (expected, mut cuts) = (answers(&open(&options, &bytes).unwrap().0), 0);
         assert!(!expected.1.is_empty());
         for call in (0..).step_by(crate::scale(17, 1)) {
-            let mut disk = Handle::new(call);
-            let draft = disk.draft().unwrap();
-            let file = draft.disk();
-            file.resize(bytes.len() as u64)
-                .and_then(|()| file.write(0, &bytes))
-                .and_then(|()| file.sync())
-                .unwrap();
-            draft.publish(false).and_then(|()| disk.sync_name()).unwrap();
+            let mut disk = disk_holding(call, &bytes);
             disk.arm(call, Fault::PowerCut);
             drop(unstable::open_on(&options, disk.clone()));
             if disk.world().armed.take().is_some() {
@@ -392,8 +357,8 @@ fn a_repair_or_a_salvage_that_is_cut_short_is_done_again() {
             }
             disk.restart();
             let store = unstable::open_on(&options, disk)
-                .unwrap_or_else(|error| panic!("{setup:?}, call {call}: {error}"));
-            assert!(answers(&store) == expected, "{setup:?}, call {call}");
+                .unwrap_or_else(|error| panic!("{needs_salvage}, call {call}: {error}"));
+            assert!(answers(&store) == expected, "{needs_salvage}, call {call}");
             cuts += 1;
         }
         assert!(cuts >= 20);

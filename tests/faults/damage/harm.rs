@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use crate::setup::BLOCK;
+use crate::ring::BLOCK;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Harm {

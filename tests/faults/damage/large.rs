@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use counterfoil::unstable::{self, MemoryVolume};
 use counterfoil::{
-    Format, ManualClock, Operation, Options, Outcome, Reply, Result, Store, Sweeping, Table,
+    ManualClock, Operation, Options, Outcome, Reply, Result, Store, Sweeping, Table,
 };
 use fastrand::Rng;
 
@@ -17,10 +17,9 @@ use crate::{scale, seeds};
 pub const RECEIPTS: u64 = 100_000;
 pub const STOCK: Table<u64, u64> = Table::new("stock");
 
-pub fn options(format: Format) -> (Options, ManualClock) {
+pub fn options() -> (Options, ManualClock) {
     let clock = ManualClock::new(START);
-    let options =
-        Options::new().format(format).clock(clock.clone()).sweeping(Sweeping::BetweenCommits);
+    let options = Options::new().clock(clock.clone()).sweeping(Sweeping::BetweenCommits);
     (unstable::with_seed(options, 1), clock)
 }
 
@@ -38,24 +37,21 @@ pub fn send(store: &Store, numbers: std::ops::Range<u64>) -> Vec<Result<Reply<u6
     answers.unwrap()
 }
 
-pub fn file(format: Format) -> &'static [u8] {
-    fn fill(format: Format) -> Vec<u8> {
+pub fn file() -> &'static [u8] {
+    static FILE: LazyLock<Vec<u8>> = LazyLock::new(|| {
         let volume = MemoryVolume::default();
-        let store = unstable::open_on(&options(format).0, volume.clone()).unwrap();
+        let store = unstable::open_on(&options().0, volume.clone()).unwrap();
         for first in (0..RECEIPTS).step_by(500) {
             assert!(send(&store, first..first + 500).iter().all(Result::is_ok));
         }
         store.close().unwrap();
         volume.bytes()
-    }
-    static FILES: [LazyLock<Vec<u8>>; 2] =
-        [LazyLock::new(|| fill(Format::V1)), LazyLock::new(|| fill(Format::V2))];
-    &FILES[usize::from(format != Format::V1)]
+    });
+    &FILE
 }
 
-fn damaged(format: Format, seed: u64) -> Vec<u8> {
-    let (mut bytes, harms) =
-        (file(format).to_vec(), [Harm::Bit, Harm::Zeroed, Harm::Bit, Harm::Bits]);
+fn damaged(seed: u64) -> Vec<u8> {
+    let (mut bytes, harms) = (file().to_vec(), [Harm::Bit, Harm::Zeroed, Harm::Bit, Harm::Bits]);
     harms[seed as usize % harms.len()].apply(&mut bytes, &[], &mut Rng::with_seed(seed));
     bytes
 }
@@ -64,7 +60,7 @@ fn damaged(format: Format, seed: u64) -> Vec<u8> {
 fn nineteen_in_twenty_open_and_take_new_work_unaided() {
     quiet();
     let takes_work = |seed: &u64| {
-        let Ok((store, _)) = open(&options(Format::V2).0, &damaged(Format::V2, *seed)) else {
+        let Ok((store, _)) = open(&options().0, &damaged(*seed)) else {
             return false;
         };
         send(&store, RECEIPTS..RECEIPTS + 1000).iter().all(Result::is_ok) && store.close().is_ok()
@@ -78,38 +74,36 @@ fn nineteen_in_twenty_open_and_take_new_work_unaided() {
 #[test]
 fn a_salvage_loses_only_what_the_page_held() {
     quiet();
-    for format in [Format::V1, Format::V2] {
-        let (options, mut losses, mut with_consent) = (options(format).0, Vec::new(), 0);
-        for seed in seeds(scale(8, 400)) {
-            let (report, volume) = salvage(&options, &damaged(format, seed)).unwrap();
-            let (store, _) = open(&options, &volume.bytes()).unwrap();
-            let found = store.verify().unwrap();
-            assert!(found.is_sound(), "{seed}: {found:?}");
-            let (receipts, rows) = (RECEIPTS - found.receipts, 1000 - found.rows);
-            let untraced = report.untraced_ids.map_or(0, |ids| ids.count);
-            assert_eq!(
-                (receipts, rows > 0),
-                (report.lost_receipts + untraced, !report.lost_rows.is_empty()),
-                "{seed}: {report:?}"
-            );
-            assert!(receipts <= 256, "{seed}: {report:?}");
-            losses.push((receipts, rows));
-            with_consent += u64::from(report.untraced_ids.is_some());
-        }
-        let spread = |mut losses: Vec<u64>| {
-            losses.sort_unstable();
-            format!(
-                "{} at the median and {} at worst",
-                losses[losses.len() / 2],
-                losses[losses.len() - 1]
-            )
-        };
-        let (receipts, rows): (Vec<_>, Vec<_>) = losses.iter().copied().unzip();
-        println!(
-            "{format:?}: {} salvaged, {with_consent} with consent; receipts lost: {}; rows: {}",
-            losses.len(),
-            spread(receipts),
-            spread(rows)
+    let (options, mut losses, mut with_consent) = (options().0, Vec::new(), 0);
+    for seed in seeds(scale(16, 800)) {
+        let (report, volume) = salvage(&options, &damaged(seed)).unwrap();
+        let (store, _) = open(&options, &volume.bytes()).unwrap();
+        let found = store.verify().unwrap();
+        assert!(found.is_sound(), "{seed}: {found:?}");
+        let (receipts, rows) = (RECEIPTS - found.receipts, 1000 - found.rows);
+        let untraced = report.untraced_ids.map_or(0, |ids| ids.count);
+        assert_eq!(
+            (receipts, rows > 0),
+            (report.lost_receipts + untraced, !report.lost_rows.is_empty()),
+            "{seed}: {report:?}"
         );
+        assert!(receipts <= 256, "{seed}: {report:?}");
+        losses.push((receipts, rows));
+        with_consent += u64::from(report.untraced_ids.is_some());
     }
+    let spread = |mut losses: Vec<u64>| {
+        losses.sort_unstable();
+        format!(
+            "{} at the median and {} at worst",
+            losses[losses.len() / 2],
+            losses[losses.len() - 1]
+        )
+    };
+    let (receipts, rows): (Vec<_>, Vec<_>) = losses.iter().copied().unzip();
+    println!(
+        "{} salvaged, {with_consent} with consent; receipts lost: {}; rows: {}",
+        losses.len(),
+        spread(receipts),
+        spread(rows)
+    );
 }

@@ -4,12 +4,28 @@ mod campaign;
 mod cases;
 mod harm;
 mod large;
+mod old_files;
 mod original;
 
 use counterfoil::unstable::{self, MemoryVolume};
 use counterfoil::{Error, LostIds, Options, Refusal, Repair, Result, Store};
 
-fn quiet() {
+/// What a campaign finds to have become of one damaged file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Ending {
+    /// It opened and took new work, and every answer was right.
+    Whole,
+    /// The same, but some answers were errors.
+    Local,
+    /// It opened, and refused new ids that might be lost ones.
+    InDoubt,
+    Salvaged,
+    SalvagedWithConsent,
+    /// The file was cut short before any copy of its header, and any receipt.
+    NothingLeft,
+}
+
+pub fn quiet() {
     std::panic::set_hook(counterfoil::quiet_about_damage(std::panic::take_hook()));
 }
 

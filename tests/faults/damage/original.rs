@@ -2,15 +2,21 @@
 
 use anyhow::Result;
 use counterfoil::{
-    Begun, Clock, CommitMode, Lease, ManualClock, Options, Receipt, Status, Sweeping, Timestamp,
-    Verdict,
+    Begun, Clock, Lease, ManualClock, Options, Receipt, Status, Sweeping, Timestamp, Verdict,
 };
 
 use crate::auditor::{EFFECTS, id};
 use crate::daemon::{Action, Daemon, HOUR, Request, dated_key};
-use crate::setup::Setup;
 
 pub const LAST_COMMIT: usize = 5;
+
+/// How the last process left the file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Left {
+    Closed,
+    Crashed,
+    CrashedAfterAMarker,
+}
 
 pub struct Original {
     pub bytes: Vec<u8>,
@@ -18,7 +24,7 @@ pub struct Original {
     pub earlier: Vec<u8>,
     options: Options,
     now: Timestamp,
-    /// One-phase recovery cannot tell a damaged last commit from a torn one.
+    /// Recovery cannot tell a damaged last commit from a torn one.
     pub may_fall_back: bool,
     pub answers: Vec<(Request, Option<Receipt>)>,
     /// The key under each revision.
@@ -29,8 +35,8 @@ pub struct Original {
 }
 
 impl Original {
-    pub fn new(seed: u64, setup: Setup, crashed: bool) -> Result<Self> {
-        let mut daemon = Daemon::new(seed, setup, [32, 128][seed as usize % 2]);
+    pub fn new(seed: u64, left: Left) -> Result<Self> {
+        let mut daemon = Daemon::new(seed, [32, 128][seed as usize % 2]);
         let (mut requests, mut claims, mut effects, mut earlier) = (vec![], vec![], vec![], vec![]);
         daemon.act(&Action::SetPolicy(3 * HOUR))?;
         for round in 0..16 {
@@ -90,15 +96,17 @@ impl Original {
             .range(EFFECTS, ..)
             .map(|row| Ok(row?.1.value))
             .collect::<Result<_>>()?;
-        if !crashed {
-            daemon.act(&Action::Close)?;
+        match left {
+            Left::Closed => _ = daemon.act(&Action::Close)?,
+            Left::Crashed => {}
+            Left::CrashedAfterAMarker => daemon.kill_after_a_marker(),
         }
         Ok(Self {
             bytes: daemon.disk.world().bytes(),
             earlier,
             options: daemon.options.clone().sweeping(Sweeping::Never),
             now: daemon.clock.wall(),
-            may_fall_back: crashed && setup.1 == CommitMode::OnePhase,
+            may_fall_back: left == Left::Crashed,
             answers,
             rows,
             claims,
