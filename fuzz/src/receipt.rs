@@ -11,7 +11,7 @@ pub fn check(input: &[u8]) {
             Ok(receipt) => {
                 let encoded = encode_receipt(1, &receipt);
                 assert_eq!(decode_receipt(1, &encoded).unwrap(), receipt);
-                assert!(decode_receipt(0, &encoded).is_err());
+                assert!(matches!(decode_receipt(0, &encoded), Err(Error::Damaged(_))));
                 let read = receipt.read(ResultType::<serde::de::IgnoredAny>::default());
                 assert!(matches!(read, Ok(_) | Err(Error::Unreadable(_))));
             }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use counterfoil::unstable::{self, MemoryVolume, RawRecord};
 use counterfoil::{
-    Ages, Clock, DatedKeys, Keep, Lease, ManualClock, Operation, OperationId, Options, Outcome,
-    Reply, Result, Store, Sweeping, Table, Timestamp,
+    Ages, Clock, DatedKeys, Error, Keep, Lease, ManualClock, Operation, OperationId, Options,
+    Outcome, Reply, Result, Store, Sweeping, Table, Timestamp,
 };
 
 pub const NUMBERS: Table<(String, u8), Vec<u8>> = Table::new("numbers");
@@ -38,8 +38,9 @@ pub static SAMPLE: LazyLock<Sample> = LazyLock::new(|| {
             store.sweep(Ages::ByStoreTime).unwrap();
         } else if number == 19 {
             clock.set_wall(Timestamp::from_unix_millis(clock.wall().unix_millis() - 1));
-            store.execute(operation(19, 0), |_| unreachable!()).unwrap_err();
-            execute(&store, 4).unwrap_err();
+            let changed = store.execute(operation(19, 0), |_| unreachable!());
+            assert!(matches!(changed, Err(Error::Mismatch)));
+            assert!(matches!(execute(&store, 4), Err(Error::Expired)));
         }
     }
     let open = operation(OPERATIONS, OPERATIONS);

@@ -1,128 +1,183 @@
-//! Formats as an owner meets them: keeping one, raising it, and rolling firmware back.
+//! Files of older formats as their owner meets them: the tool reads them as they are, and converts them to write.
 
-use std::io::{BufRead, BufReader, Write};
-use std::process::Stdio;
+use std::fs;
 
-use counterfoil::{Options, Store, Table};
+use serde_json::{Value, json};
 
-use crate::support::{Place, additions};
+use crate::support::{Place, additions, fixture};
 use crate::tool::json_of;
 
-fn format_of(place: &Place, store: &str) -> u64 {
-    json_of(place, &format!("stats {store}"))["format"].as_u64().unwrap()
+/// The sound old files, each with its format.
+const OLD: [(&str, u64); 5] = [
+    ("format-1/closed.redb", 1),
+    ("format-1/crashed.redb", 1),
+    ("format-1/later-release.redb", 1),
+    ("format-2/closed-without-journal.redb", 2),
+    ("format-2/crashed-without-journal.redb", 2),
+];
+
+/// The reading commands that need neither the rows nor every page.
+const LOOKUPS: [&str; 8] = [
+    "get shop.db shop stated",
+    "history shop.db shop",
+    "scopes shop.db",
+    "refusals shop.db",
+    "outbox shop.db",
+    "claims shop.db",
+    "policy shop.db",
+    "clock shop.db",
+];
+
+/// The format of a store, and whether it has a journal.
+fn format_of(place: &Place, store: &str) -> (u64, bool) {
+    let stats = json_of(place, &format!("stats {store}"));
+    (stats["format"].as_u64().unwrap(), stats["journal_bytes"] != 0)
 }
 
-/// Applies some operations to `shop.db`, and kills the program once it has answered them.
-fn apply_and_kill(place: &Place, program: &str, numbers: std::ops::Range<u64>) {
-    let mut command = place.command(&format!("exec {program} apply shop.db -"));
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let mut input = child.stdin.take().unwrap();
-    input.write_all(additions(numbers.clone()).as_bytes()).unwrap();
-    let answers = BufReader::new(child.stdout.take().unwrap()).lines();
-    assert_eq!(answers.zip(numbers.clone().skip(1)).count() + 1, numbers.count());
-    child.kill().and_then(|()| child.wait()).unwrap();
+fn tool(place: &Place, arguments: &str) -> crate::support::Ran {
+    place.run(&format!("counterfoil {arguments}"))
+}
+
+/// What a conversion must leave as it was, whatever the time is.
+fn contents(place: &Place) -> (Value, [String; 3]) {
+    let listings = ["history shop.db shop", "rows shop.db stock", "tables shop.db"];
+    (
+        json_of(place, "stats shop.db")["epoch"].clone(),
+        listings.map(|listing| tool(place, &format!("{listing} --json")).succeeded().stdout),
+    )
+}
+
+#[track_caller]
+fn assert_is_still(place: &Place, name: &str) {
+    assert!(fs::read(place.path("shop.db")).unwrap() == fixture(name), "{name} has changed");
 }
 
 #[test]
-fn a_store_keeps_its_format_until_it_is_upgraded() {
-    let place = Place::with_format_1();
-    place.apply(additions(0..100)).succeeded();
-    let contents = || {
-        (
-            place.run("counterfoil export shop.db").succeeded().stdout,
-            json_of(&place, "stats shop.db")["epoch"].clone(),
-        )
-    };
-    for format in [1, 2] {
-        let commands = [
-            "backup shop.db backup.db --force",
-            "restore backup.db restored.db --force",
-            "compact shop.db",
+fn reading_commands_change_no_byte_and_their_copies_have_the_current_format() {
+    for (name, format) in OLD {
+        let place = Place::with_fixture(name);
+        let others = [
+            "tables shop.db",
+            "rows shop.db stock",
+            "verify shop.db",
+            "sweep shop.db --dry-run",
+            "backup shop.db backup.db",
+            "restore shop.db restored.db",
+            "salvage shop.db salvaged.db",
+            "export shop.db | counterfoil import imported.db -",
         ];
-        commands.iter().for_each(|it| _ = place.run(&format!("counterfoil {it}")).succeeded());
-        assert_eq!(
-            ["shop.db", "backup.db", "restored.db"].map(|it| format_of(&place, it)),
-            [format; 3]
+        for command in LOOKUPS.into_iter().chain(others) {
+            tool(&place, command).succeeded();
+        }
+        assert_eq!(format_of(&place, "shop.db"), (format, false));
+        let stats = tool(&place, "stats shop.db").succeeded().stdout;
+        let format = format.to_string();
+        assert!(
+            stats.lines().any(|line| line.split_whitespace().eq(["format", &format])),
+            "{stats}"
         );
-        let before = contents();
-        assert_eq!(json_of(&place, "upgrade shop.db")["upgraded"], format == 1);
-        assert_eq!((format_of(&place, "shop.db"), contents()), (2, before));
-    }
-    for (flag, format) in [("", 2), ("--format 1", 1)] {
-        let import = format!("counterfoil import new.db - --force {flag}");
-        place.run(&format!("counterfoil export shop.db | {import}")).succeeded();
-        assert_eq!((format_of(&place, "new.db"), place.total("new.db")), (format, 100));
-    }
-    place.run("counterfoil import x.db - --format 3").ended(2, "the formats are 1 and 2");
-    place.run("counterfoil upgrade missing.db").ended(2, "no such store");
-}
+        assert_is_still(&place, name);
 
-/// `.ci/build-first-release` prints the folder.
-fn first_release() -> (String, String) {
-    let folder = std::env::var("FIRST_RELEASE").expect("FIRST_RELEASE names its programs' folder");
-    (format!("{folder}/inventory"), format!("{folder}/counterfoil"))
+        let receipts = json_of(&place, "verify shop.db")["receipts"].clone();
+        for copy in ["backup.db", "restored.db", "salvaged.db", "imported.db"] {
+            assert_eq!(format_of(&place, copy), (2, true));
+            assert_eq!(json_of(&place, &format!("verify {copy}"))["receipts"], receipts);
+        }
+        assert_eq!(place.files().len(), 5);
+    }
 }
 
 #[test]
-#[ignore = "needs the first release's programs"]
-fn a_store_of_format_1_goes_back_and_forth_between_releases() {
-    let (place, (old_inventory, old_tool)) = (Place::new(), first_release());
-    for (round, program) in (0..8).zip([&old_inventory[..], "inventory"].repeat(4)) {
-        let (start, end) = (round * 100, round * 100 + 100);
-        if round % 4 >= 2 {
-            apply_and_kill(&place, program, start..end);
+fn reading_commands_change_no_byte_of_a_damaged_old_file() {
+    for (name, finding, remark) in [
+        ("format-1/damaged.redb", "about 1 ids are lost without trace", "going on past damage"),
+        ("format-1/damaged-rows.redb", "page 3 of the rows table is damaged", ""),
+        ("format-2/damaged-without-journal.redb", "page 16 of the rows table is damaged", ""),
+    ] {
+        let place = Place::with_fixture(name);
+        for command in LOOKUPS {
+            tool(&place, command).ended(0, remark);
         }
-        place.write("input", additions(0..end));
-        let answers = place.run(&format!("{program} apply shop.db input")).succeeded();
-        let new = answers.column("replayed").iter().filter(|it| *it == "false").count();
-        assert_eq!(new, if round % 4 >= 2 { 0 } else { 100 });
-        place.write("input", additions(0..1).replace("item-0", "other"));
+        let named = tool(&place, "verify shop.db").ended(1, "").stdout;
+        assert!(named.contains(finding), "{named}");
+        assert_is_still(&place, name);
+        assert_eq!(place.files(), ["shop.db"]);
+    }
+}
+
+#[test]
+fn upgrade_converts_and_says_so_once() {
+    for (name, _) in OLD {
+        let place = Place::with_fixture(name);
+        let before = contents(&place);
+        tool(&place, "upgrade shop.db").ended(0, "now has format 2");
+        let converted = fs::read(place.path("shop.db")).unwrap();
+        tool(&place, "upgrade shop.db").ended(0, "already has format 2");
+        assert!(fs::read(place.path("shop.db")).unwrap() == converted);
+        assert_eq!((format_of(&place, "shop.db"), contents(&place)), ((2, true), before));
+        assert_eq!(place.files(), ["shop.db"]);
+    }
+    let place = Place::with_fixture(OLD[0].0);
+    for upgraded in [true, false] {
         assert_eq!(
-            place.run("inventory apply shop.db input --explain").column("status"),
-            ["mismatch"]
+            json_of(&place, "upgrade shop.db"),
+            json!({ "format": 2, "upgraded": upgraded })
         );
-        place.run(&format!("counterfoil compact shop.db && counterfoil clock shop.db --vouch && {old_tool} verify shop.db")).succeeded();
-        assert_eq!((format_of(&place, "shop.db"), place.total("shop.db")), (1, end));
+    }
+    tool(&place, "upgrade missing.db").ended(2, "no such store");
+    place.write("list", "bolts\n");
+    tool(&place, "upgrade list").ended(2, "not a Counterfoil store");
+}
+
+#[test]
+fn a_writing_command_converts() {
+    let commands =
+        ["compact shop.db", "compact shop.db --in-place", "policy shop.db --disk-budget 2GiB"];
+    for ((name, _), command) in OLD.into_iter().zip(commands.into_iter().cycle()) {
+        let place = Place::with_fixture(name);
+        let before = contents(&place);
+        tool(&place, command).succeeded();
+        assert_eq!((format_of(&place, "shop.db"), contents(&place)), ((2, true), before));
+        assert_eq!(place.files(), ["shop.db"]);
     }
 }
 
 #[test]
-#[ignore = "needs the first release's programs"]
-fn the_first_releases_tables_refuse_another_key_and_it_takes_back_writes_without_ids() {
-    let (place, (old_inventory, old_tool)) = (Place::new(), first_release());
-    place.write("input", additions(0..10));
-    place.run(&format!("{old_inventory} apply shop.db input")).succeeded();
-
-    let store = Store::open(place.path("shop.db")).unwrap();
-    let name = store.snapshot().unwrap().tables().unwrap().remove(0).name.leak();
-    let refusal = store.snapshot().unwrap().get(Table::<u64, i64>::new(name), 1).unwrap_err();
-    assert!(refusal.to_string().contains("has keys of another form"), "{refusal}");
-    store.write(|tx| Ok(tx.put(Table::<u8, u8>::new("tariffs"), 1, &1)?)).unwrap();
-    drop(store);
-
-    place.run(&format!("{old_tool} verify shop.db")).succeeded();
-    place.run(&format!("counterfoil export shop.db | {old_tool} import new.db -")).succeeded();
-    assert_eq!(place.total("new.db"), 10);
+fn a_program_converts_its_store_and_goes_on() {
+    let place = Place::with_fixture("format-1-clocks/idle-nights.redb");
+    for replayed in ["false", "true"] {
+        assert_eq!(place.apply(additions(0..10)).succeeded().column("replayed"), [replayed; 10]);
+    }
+    assert_eq!((format_of(&place, "shop.db"), place.total("shop.db")), ((2, true), 10));
 }
 
 #[test]
-#[ignore = "needs the first release's programs"]
-fn the_first_release_refuses_format_2_and_changes_no_byte() {
-    let (old_inventory, old_tool) = first_release();
-    for (journal_bytes, is_killed) in [(1 << 20, false), (1 << 20, true), (0, false), (0, true)] {
-        let place = Place::new();
-        Options::new().journal_bytes(journal_bytes).open(place.path("shop.db")).unwrap();
-        place.apply(additions(0..10)).succeeded();
-        if is_killed {
-            apply_and_kill(&place, "inventory", 10..20);
-        }
-        let before = std::fs::read(place.path("shop.db")).unwrap();
-        let saying = if journal_bytes == 0 && !is_killed { "newer" } else { "not a Counterfoil" };
-        place.run(&format!("{old_inventory} apply shop.db input")).ended(2, saying);
-        for command in ["stats", "verify", "sweep", "compact"] {
-            place.run(&format!("{old_tool} {command} shop.db")).ended(2, saying);
-        }
-        assert!(std::fs::read(place.path("shop.db")).unwrap() == before);
-        assert_eq!(place.total("shop.db"), if is_killed { 20 } else { 10 });
+fn a_table_of_the_users_own_stops_a_conversion_by_name() {
+    let name = "format-1/foreign-table.redb";
+    let place = Place::with_fixture(name);
+    for command in ["upgrade shop.db", "compact shop.db", "backup shop.db backup.db"] {
+        tool(&place, command).ended(2, "a table \"mine\"");
     }
+    assert_eq!(format_of(&place, "shop.db"), (1, false));
+    assert_is_still(&place, name);
+    assert_eq!(place.files(), ["shop.db"]);
+}
+
+#[test]
+fn a_salvage_of_format_1_needs_consent_for_ids_that_are_lost_without_trace() {
+    let name = "format-1/damaged.redb";
+    let place = Place::with_fixture(name);
+    tool(&place, "salvage shop.db new.db").ended(2, "--accept-lost-ids");
+    let report = json_of(&place, "salvage shop.db new.db --accept-lost-ids");
+    assert_eq!(
+        (&report["untraced_ids"]["count"], &report["lost_receipts"]),
+        (&json!(1), &json!(1))
+    );
+    assert_eq!(format_of(&place, "new.db"), (2, true));
+    assert_is_still(&place, name);
+}
+
+#[test]
+fn an_import_offers_no_choice_of_format() {
+    tool(&Place::new(), "import new.db - --format 1").ended(2, "unexpected argument '--format'");
 }

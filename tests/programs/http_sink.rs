@@ -150,6 +150,12 @@ fn tls_trusts_only_the_roots_that_it_is_given_and_shows_its_certificate() {
     place.run("openssl ecparam -name prime256v1 -genkey -noout -out other").succeeded();
     let with_key =
         |name| sink.clone().client_certificate(&pem, &std::fs::read(place.path(name)).unwrap());
-    assert!(with_key("other").is_err() && with_key("certificate").is_err());
+    for wrong in ["other", "certificate"] {
+        let refusal = with_key(wrong).unwrap_err();
+        assert!(
+            matches!(refusal, counterfoil::Error::Invalid { what: "private key", .. }),
+            "{refusal:?}"
+        );
+    }
     with_key("key").unwrap().deliver(&effect("")).unwrap();
 }

@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::support::{Place, Ran, SAMPLE, additions};
+use crate::support::{Place, Ran, SAMPLE, additions, blocks_with};
 
 /// The answers without what differs from store to store.
 fn lasting(ran: &Ran) -> Vec<Value> {
@@ -242,13 +242,11 @@ fn retention_flags_are_stored_and_a_full_store_is_unavailable() {
 
 #[test]
 fn a_damaged_receipt_fails_only_its_own_line() {
-    let place = Place::with_format_1();
+    let place = Place::new();
     place.apply(additions(0..33_000)).succeeded();
     let mut file = std::fs::read(place.path("shop.db")).unwrap();
-    for at in 0..file.len() - 8 {
-        if &file[at..at + 8] == b"op-12345" {
-            file[at] ^= 3;
-        }
+    for block in blocks_with(&file, 12_345) {
+        file[block.start + block.len() / 2] ^= 3;
     }
     place.write("shop.db", file);
     let ran = place.apply(additions([40_000, 12_345, 40_001])).ended(2, "damaged");

@@ -75,16 +75,15 @@ fn with_mounts_serve_resumes_after_its_filesystem_has_been_full() {
     if !may_mount("resuming::with_mounts_serve_resumes_after_its_filesystem_has_been_full") {
         return;
     }
-    for place in [Place::new(), Place::with_format_1()] {
-        place.run("mkdir small && mount -t tmpfs -o size=12m tmpfs small && { mv shop.db small; true; }").succeeded();
-        let server = Server::start(&place, "small/shop.db");
-        every_operation_applies_once(&server, || {
-            place.run("cat /dev/zero > small/filler").ended(1, "No space left");
-            || fs::remove_file(place.path("small/filler")).unwrap()
-        });
-        assert_eq!(server.terminate(), Some(0));
-        place.run("counterfoil verify small/shop.db && umount small").succeeded();
-    }
+    let place = Place::new();
+    place.run("mkdir small && mount -t tmpfs -o size=12m tmpfs small").succeeded();
+    let server = Server::start(&place, "small/shop.db");
+    every_operation_applies_once(&server, || {
+        place.run("cat /dev/zero > small/filler").ended(1, "No space left");
+        || fs::remove_file(place.path("small/filler")).unwrap()
+    });
+    assert_eq!(server.terminate(), Some(0));
+    place.run("counterfoil verify small/shop.db && umount small").succeeded();
 }
 
 #[test]
@@ -94,7 +93,8 @@ fn with_mounts_a_file_that_cannot_be_replaced_fails_only_its_compaction() {
     {
         return;
     }
-    let place = Place::with_format_1();
+    let place = Place::new();
+    counterfoil::Store::open(place.path("shop.db")).unwrap().close().unwrap();
     place.run("touch bound.db && mount --bind shop.db bound.db").succeeded();
     let store = counterfoil::Store::open(place.path("bound.db")).unwrap();
     assert!(matches!(
@@ -105,6 +105,28 @@ fn with_mounts_a_file_that_cannot_be_replaced_fails_only_its_compaction() {
     assert_eq!(place.files(), ["bound.db", "shop.db"]);
     drop(store);
     place.run("umount bound.db").succeeded();
+}
+
+#[test]
+#[ignore = "needs unshare, and leave to mount"]
+fn with_mounts_an_old_file_is_read_on_a_full_filesystem_and_converted_once_there_is_room() {
+    if !may_mount(
+        "resuming::with_mounts_an_old_file_is_read_on_a_full_filesystem_and_converted_once_there_is_room",
+    ) {
+        return;
+    }
+    let place = Place::with_fixture("format-1/crashed.redb");
+    place
+        .run("mkdir small && mount -t tmpfs -o size=12m tmpfs small && cp shop.db small")
+        .succeeded();
+    place.run("cat /dev/zero > small/filler").ended(1, "No space left");
+    place
+        .run("counterfoil upgrade small/shop.db")
+        .ended(2, "bytes of free space on its disk, which has 0");
+    place.run("counterfoil verify small/shop.db && cmp shop.db small/shop.db").succeeded();
+    assert_eq!(place.run("rm small/filler && ls -A small").succeeded().stdout, "shop.db\n");
+    place.run("counterfoil upgrade small/shop.db").ended(0, "now has format 2");
+    place.run("counterfoil verify small/shop.db && umount small").succeeded();
 }
 
 #[test]

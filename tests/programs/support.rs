@@ -1,6 +1,7 @@
 //! Runs the programs in a directory of their own.
 
 use std::fs;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -96,13 +97,11 @@ impl Place {
         Self(tempfile::tempdir().unwrap())
     }
 
-    /// Its `shop.db` has format 1, in which a receipt's text can be found and damaged.
-    pub fn with_format_1() -> Self {
+    /// Its `shop.db` is a copy of this file of `tests/fixtures`.
+    #[cfg(feature = "cli")]
+    pub fn with_fixture(name: &str) -> Self {
         let place = Self::new();
-        counterfoil::Options::new()
-            .format(counterfoil::Format::V1)
-            .open(place.path("shop.db"))
-            .unwrap();
+        place.write("shop.db", fixture(name));
         place
     }
 
@@ -154,6 +153,42 @@ impl Place {
             .map(|it| it["quantity"].as_u64().unwrap())
             .sum()
     }
+}
+
+#[cfg(feature = "cli")]
+pub fn fixture(name: &str) -> Vec<u8> {
+    fs::read(format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+/// Where a store's file has the values of the records that `is_wanted` picks by their keys and values. The copies in
+/// free pages are among them.
+pub fn places_of(file: &[u8], is_wanted: impl Fn(&[u8], &[u8]) -> bool) -> Vec<Range<usize>> {
+    // A leaf of redb's has the byte 1, a count, the ends of its keys and values, and then those.
+    let in_leaf = |start: usize| {
+        let [1, _, low, high, ends @ ..] = &file[start..] else { return None };
+        let count = usize::from(u16::from_le_bytes([*low, *high]));
+        let ends = ends.as_chunks().0.get(..2 * count)?.iter();
+        let ends = ends.map(|&end| start.saturating_add(u32::from_le_bytes(end) as usize));
+        let edges = Vec::from_iter([start + 4 + 8 * count].into_iter().chain(ends));
+        let record = |at: usize| {
+            let value = edges[count + at]..edges[count + at + 1];
+            is_wanted(file.get(edges[at]..edges[at + 1])?, file.get(value.clone())?)
+                .then_some(value)
+        };
+        Some(Vec::from_iter((0..count).filter_map(record)))
+    };
+    let places = Vec::from_iter((0..file.len()).step_by(4096).filter_map(in_leaf).flatten());
+    assert!(!places.is_empty(), "the file has no such record");
+    places
+}
+
+/// Where a store's file has the block with the receipt at this position. A block is compressed, so the receipt's
+/// text cannot be looked for.
+pub fn blocks_with(file: &[u8], position: u64) -> Vec<Range<usize>> {
+    places_of(file, |key, value| {
+        let receipts = counterfoil::unstable::unpack_block(key, value).unwrap_or_default();
+        receipts.iter().any(|(at, _)| *at == position)
+    })
 }
 
 /// Lines that each add one to one of fifty items.

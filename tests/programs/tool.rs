@@ -5,10 +5,10 @@ use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, SystemTime};
 
-use counterfoil::{Format, ManualClock, Operation, OperationId, Options, Outcome};
+use counterfoil::{ManualClock, Operation, OperationId, Options, Outcome};
 use serde_json::{Value, json};
 
-use crate::support::{Place, SAMPLE, additions};
+use crate::support::{Place, SAMPLE, additions, blocks_with};
 
 fn sample() -> Place {
     let place = Place::new();
@@ -202,7 +202,7 @@ fn stats_foretell_what_a_sweep_does_and_compact_returns_the_space() {
 
 #[test]
 fn verify_names_what_is_damaged() {
-    let place = Place::with_format_1();
+    let place = Place::new();
     place.apply(additions(0..33_000)).succeeded();
     assert_eq!(
         json_of(&place, "verify shop.db"),
@@ -212,19 +212,26 @@ fn verify_names_what_is_damaged() {
     let sound = std::fs::read(place.path("shop.db")).unwrap();
 
     let verify = |position: u64, bits: u8| {
-        let (mut damaged, key) = (sound.clone(), format!("op-{position}"));
-        damaged[sound.windows(key.len()).position(|bytes| bytes == key.as_bytes()).unwrap()] ^=
-            bits;
+        let mut damaged = sound.clone();
+        for block in blocks_with(&sound, position) {
+            damaged[block.start + block.len() / 2] ^= bits;
+        }
         place.write("shop.db", &damaged);
         let named = place.run("counterfoil verify shop.db").ended(1, "").stdout;
         assert!(std::fs::read(place.path("shop.db")).unwrap() == damaged);
         named
     };
     assert!(verify(12_345, 1).ends_with("of the log table has a flipped bit\n"));
-    assert!(verify(32_999, 3).contains("ids are lost without trace"));
+    // The newest ids are in no index yet, and their second trace names them.
+    let in_the_tail = verify(32_999, 3);
     assert!(
-        verify(12_345, 3)
-            .contains("of the log table is damaged, with the records from position 123")
+        in_the_tail.contains("receipts are lost") && !in_the_tail.contains("without trace"),
+        "{in_the_tail}"
+    );
+    let named = verify(12_345, 3);
+    assert!(
+        named.contains("of the log table is damaged, with the records from position 12"),
+        "{named}"
     );
     place.run("counterfoil backup shop.db copy.db").ended(2, "damaged");
     place.run("counterfoil restore shop.db copy.db").ended(2, "damaged");
@@ -232,47 +239,38 @@ fn verify_names_what_is_damaged() {
 }
 
 #[test]
-fn a_running_daemon_can_be_read_only_if_it_admits_readers() {
-    for (format, flag) in [(Format::V2, ""), (Format::V1, "--shared-readers"), (Format::V1, "")] {
-        let place = Place::new();
-        Options::new().format(format).open(place.path("shop.db")).unwrap();
-        let mut command = place.command(&format!("exec inventory apply shop.db - {flag}"));
-        let mut daemon = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        let (mut input, mut answers) =
-            (daemon.stdin.take().unwrap(), BufReader::new(daemon.stdout.take().unwrap()).lines());
-        input.write_all(additions([0]).as_bytes()).unwrap();
-        answers.next().unwrap().unwrap();
+fn a_running_daemon_can_be_read_and_not_written() {
+    let place = Place::new();
+    let mut command = place.command("exec inventory apply shop.db -");
+    let mut daemon =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let (mut input, mut answers) =
+        (daemon.stdin.take().unwrap(), BufReader::new(daemon.stdout.take().unwrap()).lines());
+    input.write_all(additions([0]).as_bytes()).unwrap();
+    answers.next().unwrap().unwrap();
 
-        let stop = AtomicBool::new(false);
-        let checked = std::thread::scope(|scope| {
-            scope.spawn(|| answers.count());
-            let stop = &stop;
-            let feeder = scope.spawn(move || {
-                let parts = (1..100_000).step_by(10).take_while(|_| !stop.load(SeqCst));
-                parts.for_each(|first| {
-                    input.write_all(additions(first..first + 10).as_bytes()).unwrap()
-                });
-                // The daemon lives until the checks are done, even if they outlast its input.
-                input
+    let stop = AtomicBool::new(false);
+    let checked = std::thread::scope(|scope| {
+        scope.spawn(|| answers.count());
+        let stop = &stop;
+        let feeder = scope.spawn(move || {
+            let parts = (1..100_000).step_by(10).take_while(|_| !stop.load(SeqCst));
+            parts.for_each(|first| {
+                input.write_all(additions(first..first + 10).as_bytes()).unwrap()
             });
-            let checked = scope
-                .spawn(|| beside_a_daemon(&place, format == Format::V2 || !flag.is_empty()))
-                .join();
-            stop.store(true, SeqCst);
-            drop(feeder.join());
-            checked
+            // The daemon lives until the checks are done, even if they outlast its input.
+            input
         });
-        assert!(daemon.wait().unwrap().success());
-        checked.unwrap();
-    }
+        let checked = scope.spawn(|| beside_a_daemon(&place)).join();
+        stop.store(true, SeqCst);
+        drop(feeder.join());
+        checked
+    });
+    assert!(daemon.wait().unwrap().success());
+    checked.unwrap();
 }
 
-fn beside_a_daemon(place: &Place, admitted: bool) {
+fn beside_a_daemon(place: &Place) {
     place.run("inventory apply other.db /dev/null").succeeded();
     for writes in [
         "sweep shop.db",
@@ -281,10 +279,6 @@ fn beside_a_daemon(place: &Place, admitted: bool) {
         "restore other.db shop.db --force",
     ] {
         place.run(&format!("counterfoil {writes}")).ended(2, "Stop the program");
-    }
-    if !admitted {
-        place.run("counterfoil stats shop.db").ended(2, "admits readers");
-        return;
     }
     for _ in 0..3 {
         for reads in [

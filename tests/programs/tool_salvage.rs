@@ -1,28 +1,37 @@
 //! `counterfoil salvage`.
 
 use std::fs;
+use std::ops::Range;
 use std::process::Stdio;
 
+use counterfoil::unstable;
 use serde_json::json;
 
-use crate::support::{Place, additions};
+use crate::support::{Place, additions, blocks_with, places_of};
 
-/// Zeroes the pages that have the receipt of this line, in a store of format 1.
-fn lose(place: &Place, line: u64) -> Vec<u8> {
-    let (mut bytes, key) = (fs::read(place.path("shop.db")).unwrap(), format!("op-{line}\0"));
-    let pages = bytes
-        .chunks_mut(4096)
-        .filter(|page| page.windows(key.len()).any(|it| it == key.as_bytes()));
-    assert!(pages.map(|page| page.fill(0)).count() > 0);
+/// Zeroes the pages of `shop.db` in which `find` names a place, and returns the file.
+fn lose(place: &Place, find: impl FnOnce(&[u8]) -> Vec<Range<usize>>) -> Vec<u8> {
+    let mut bytes = fs::read(place.path("shop.db")).unwrap();
+    for record in find(&bytes) {
+        bytes[record.start / 4096 * 4096..record.end.next_multiple_of(4096)].fill(0);
+    }
     place.write("shop.db", &bytes);
     bytes
 }
 
+/// Where the file has the second trace of the newest ids, or has had it.
+fn second_traces(file: &[u8]) -> Vec<Range<usize>> {
+    places_of(file, |key, value| {
+        let body = &value[..value.len().saturating_sub(4)];
+        unstable::with_checksum("counterfoil.tail", key, body).unwrap() == value
+    })
+}
+
 #[test]
 fn ids_that_are_lost_without_trace_need_consent() {
-    let place = Place::with_format_1();
+    let place = Place::new();
     place.apply(additions(0..2000)).succeeded();
-    let damaged = lose(&place, 1000);
+    let damaged = lose(&place, |file| [blocks_with(file, 1000), second_traces(file)].concat());
     assert!(
         place
             .run("counterfoil verify shop.db")
@@ -37,7 +46,7 @@ fn ids_that_are_lost_without_trace_need_consent() {
         .lines()
         .remove(0);
     let count = refused["untraced_ids"]["count"].as_u64().unwrap();
-    assert!((1..64).contains(&count) && refused["untraced_ids"]["since"].is_string());
+    assert!((1..=256).contains(&count) && refused["untraced_ids"]["since"].is_string());
     assert_eq!(place.files(), ["input", "shop.db"]);
 
     let report = place
@@ -61,9 +70,9 @@ fn ids_that_are_lost_without_trace_need_consent() {
 
 #[test]
 fn a_salvage_that_is_killed_leaves_nothing_and_is_run_again() {
-    let (place, mut random) = (Place::with_format_1(), fastrand::Rng::with_seed(1));
+    let (place, mut random) = (Place::new(), fastrand::Rng::with_seed(1));
     place.apply(additions(0..40_000)).succeeded();
-    let (damaged, mut kills) = (lose(&place, 5000), 0);
+    let (damaged, mut kills) = (lose(&place, |file| blocks_with(file, 5000)), 0);
     let draft_bytes = || {
         let draft = place.files().into_iter().find(|name| name.ends_with(".draft"))?;
         fs::metadata(place.path(&draft))
@@ -76,7 +85,7 @@ fn a_salvage_that_is_killed_leaves_nothing_and_is_run_again() {
             .stdout(Stdio::null())
             .spawn()
             .unwrap();
-        let kill_at = random.u64(..7 << 20);
+        let kill_at = random.u64(..6 << 20);
         while salvage.try_wait().unwrap().is_none() && draft_bytes() < Some(kill_at) {}
         salvage.kill().unwrap();
         kills += u64::from(!salvage.wait().unwrap().success());

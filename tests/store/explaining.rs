@@ -1,8 +1,7 @@
 //! What a mismatch says, and the record of refusals.
 
 use counterfoil::{
-    Begun, Compaction, Error, Format, JsonText, Lease, Operation, Outcome, RefusedAs, Store,
-    unstable,
+    Begun, Compaction, Error, JsonText, Lease, Operation, Outcome, RefusedAs, Store, unstable,
 };
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
@@ -138,8 +137,7 @@ fn the_paths_are_those_that_a_comparison_of_the_values_finds() {
 #[test]
 fn the_kind_the_version_and_links_are_named_without_an_outline() {
     let (one, two) = (json!({ "n": 1 }), json!({ "n": 2 }));
-    let in_format_1 = Shop::with(|options| options.explain_refusals(true).format(Format::V1));
-    for (shop, field) in [(explaining(), "n"), (Shop::new(), "payload"), (in_format_1, "payload")] {
+    for (shop, field) in [(explaining(), "n"), (Shop::new(), "payload")] {
         shop.execute(sale("a", &one), 1).unwrap();
         let upgraded = |old| sale("a", &json!(0)).payload_version(2).older_payload(1, old);
         let cases = [
@@ -208,36 +206,34 @@ fn a_claim_has_an_outline_and_hands_it_to_its_receipt() {
 
 #[test]
 fn refusals_ride_on_other_commits_and_on_closing() {
-    for format in [Format::V1, Format::V2] {
-        let mut shop = Shop::with(|options| options.explain_refusals(true).format(format));
-        shop.adjust("old", 1).unwrap();
-        shop.age(30 * DAY);
-        shop.adjust("a", 1).unwrap();
-        let after_a_crash =
-            |shop: &Shop| refusals(&shop.options.open_copy_in_memory(&shop.store).unwrap());
+    let mut shop = explaining();
+    shop.adjust("old", 1).unwrap();
+    shop.age(30 * DAY);
+    shop.adjust("a", 1).unwrap();
+    let after_a_crash =
+        |shop: &Shop| refusals(&shop.options.open_copy_in_memory(&shop.store).unwrap());
 
-        let written = shop.store.health().bytes_written;
-        for _ in 0..500 {
-            assert_matches!(shop.adjust("a", 2), Err(Error::Mismatch));
-            unstable::tick(&shop.store).unwrap();
-        }
-        assert_eq!((shop.store.health().bytes_written, after_a_crash(&shop)), (written, vec![]));
-        shop.adjust("b", 1).unwrap();
-        assert_eq!(after_a_crash(&shop), ["a mismatch 500 payload"]);
-
-        assert_matches!(shop.adjust("old", 1), Err(Error::Expired));
-        shop.clock.advance(MINUTE);
-        assert_matches!(shop.adjust("old", 1), Err(Error::Expired));
-        shop.reopen();
-        shop.store.compact(Compaction::Rewrite).unwrap();
-        assert_eq!(after_a_crash(&shop), ["old expired 2", "a mismatch 500 payload"]);
-        let latest = shop.store.refusals().remove(0);
-        let first_at = after(PRESENT, 30 * DAY);
-        assert_eq!(
-            (latest.refused_as, &*latest.kind, latest.first_at, latest.last_at),
-            (RefusedAs::Expired, "adjust", first_at, after(first_at, MINUTE))
-        );
+    let written = shop.store.health().bytes_written;
+    for _ in 0..500 {
+        assert_matches!(shop.adjust("a", 2), Err(Error::Mismatch));
+        unstable::tick(&shop.store).unwrap();
     }
+    assert_eq!((shop.store.health().bytes_written, after_a_crash(&shop)), (written, vec![]));
+    shop.adjust("b", 1).unwrap();
+    assert_eq!(after_a_crash(&shop), ["a mismatch 500 payload"]);
+
+    assert_matches!(shop.adjust("old", 1), Err(Error::Expired));
+    shop.clock.advance(MINUTE);
+    assert_matches!(shop.adjust("old", 1), Err(Error::Expired));
+    shop.reopen();
+    shop.store.compact(Compaction::Rewrite).unwrap();
+    assert_eq!(after_a_crash(&shop), ["old expired 2", "a mismatch 500 payload"]);
+    let latest = shop.store.refusals().remove(0);
+    let first_at = after(PRESENT, 30 * DAY);
+    assert_eq!(
+        (latest.refused_as, &*latest.kind, latest.first_at, latest.last_at),
+        (RefusedAs::Expired, "adjust", first_at, after(first_at, MINUTE))
+    );
 }
 
 #[test]
@@ -283,20 +279,15 @@ fn a_damaged_refusal_costs_only_itself() {
 
 #[cfg(feature = "export")]
 #[test]
-fn an_export_carries_outlines_into_format_2_alone() {
+fn an_export_carries_outlines() {
     let (shop, directory, mut export) = (explaining(), tempfile::tempdir().unwrap(), Vec::new());
     shop.execute(sale("a", &json!({ "n": 1 })), 1).unwrap();
     drop(shop.store.begin(sale("b", &json!({ "n": 1 })), Lease::new(DAY)).unwrap());
     shop.store.export(&mut export).unwrap();
-    for (format, expected) in [(Format::V1, "payload"), (Format::V2, "n")] {
-        let (options, path) = (shop.options.clone().format(format), directory.path().join("store"));
-        options.import(&export[..], &path, counterfoil::Overwrite::Allowed).unwrap();
-        let store = options.open(&path).unwrap();
-        assert_eq!(
-            ["a", "b"].map(|key| explain(&store, sale(key, &json!({ "n": 2 })))),
-            [expected; 2]
-        );
-    }
+    let (options, path) = (&shop.options, directory.path().join("store"));
+    options.import(&export[..], &path, counterfoil::Overwrite::Allowed).unwrap();
+    let store = options.open(&path).unwrap();
+    assert_eq!(["a", "b"].map(|key| explain(&store, sale(key, &json!({ "n": 2 })))), ["n"; 2]);
 }
 
 #[test]

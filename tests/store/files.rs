@@ -4,12 +4,18 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use counterfoil::{
-    Access, Ages, Compaction, Error, Format, ManualClock, Options, Outcome, Refusal, Result,
-    Status, Store, unstable,
+    Access, Ages, Compaction, Error, LostIds, ManualClock, Options, Outcome, Overwrite, RawBytes,
+    Refusal, Result, Status, Store, unstable,
 };
 use tempfile::TempDir;
 
-use crate::support::{DAY, PRESENT, STOCK, adjust, adjustment, assert_matches, id, numbered};
+use crate::support::{
+    DAY, PRESENT, STOCK, adjust, adjustment, assert_matches, id, numbered, tamper_with_plain,
+};
+
+const BLOCK_BYTES: usize = 4096;
+const JOURNAL_BYTES: usize = 256 << 10;
+const REDB_HEADER_BYTES: usize = 320;
 
 fn place() -> (TempDir, PathBuf) {
     let directory = tempfile::tempdir().unwrap();
@@ -21,17 +27,36 @@ fn add(store: &Store, key: &str) -> Result<bool> {
     Ok(store.execute(adjustment(key, 1), |tx| adjust(tx, 1))?.is_replay())
 }
 
-/// Options for a store that redb can open by itself.
-fn plain() -> Options {
-    Options::new().format(Format::V1)
+fn options() -> Options {
+    Options::new().journal_bytes(JOURNAL_BYTES as u64)
 }
 
-/// Changes a closed store behind its back.
+/// Changes one copy of the superblock, and gives it the checksum that `docs/format.md` describes.
+fn edit_superblock(file: &mut [u8], copy: usize, edit: impl FnOnce(&mut [u8])) {
+    let (sector, checksum) = file[copy * BLOCK_BYTES..][..512].split_at_mut(504);
+    edit(sector);
+    checksum.copy_from_slice(&xxhash_rust::xxh3::xxh3_64(sector).to_le_bytes());
+}
+
+/// Changes a closed store behind its back. redb is given its header and its pages as a plain file, and what it
+/// makes of them is put back.
 fn tamper(path: &Path, table: &str, edit: impl FnOnce(&mut redb::Table<'_, &[u8], &[u8]>)) {
-    let database = redb::Database::create(path).unwrap();
-    let transaction = database.begin_write().unwrap();
-    edit(&mut transaction.open_table(redb::TableDefinition::new(table)).unwrap());
-    transaction.commit().unwrap();
+    let (mut file, pages) = (fs::read(path).unwrap(), 2 * BLOCK_BYTES + JOURNAL_BYTES);
+    let start = file.windows(5).position(|bytes| bytes == b"redb\x1a").unwrap();
+    let header = start..start + REDB_HEADER_BYTES;
+    let mut plain = file[header.clone()].to_vec();
+    plain.resize(BLOCK_BYTES, 0);
+    plain.extend(file.drain(pages..));
+    fs::write(path, plain).unwrap();
+
+    tamper_with_plain(path, table, edit);
+    let plain = fs::read(path).unwrap();
+    for copy in 0..2 {
+        edit_superblock(&mut file, copy, |sector| {
+            sector[header.clone()].copy_from_slice(&plain[..REDB_HEADER_BYTES])
+        });
+    }
+    fs::write(path, [&file, &plain[BLOCK_BYTES..]].concat()).unwrap();
 }
 
 /// Requires the open to fail, to name the file and to leave every byte.
@@ -84,19 +109,80 @@ fn a_foreign_file_is_refused() {
         assert_matches!(refusal(&path), Refusal::NotAStore);
     }
     fs::remove_file(&path).unwrap();
-    tamper(&path, "theirs", |table| drop(table.insert(&b"k"[..], &b"v"[..])));
+    tamper_with_plain(&path, "theirs", |table| drop(table.insert(&b"k"[..], &b"v"[..])));
     assert_matches!(refusal(&path), Refusal::NotAStore);
 }
 
+/// Requires every way into the file to name its version, and to leave every byte.
+fn assert_is_refused_as_format_3(path: &Path) {
+    let (before, to) = (fs::read(path).unwrap(), path.with_extension("new"));
+    let answers = [
+        ("open", Store::open(path).map(drop)),
+        ("read-only", Options::new().access(Access::ReadOnly).open(path).map(drop)),
+        ("salvaging", Options::new().salvage_on_open(LostIds::Accept).open(path).map(drop)),
+        ("upgrade", Options::new().upgrade(path).map(drop)),
+        ("verify", Options::new().verify(path).map(drop)),
+        ("restore", Options::new().restore(path, &to, Overwrite::Never).map(drop)),
+        ("salvage", Options::new().salvage(path, &to, Overwrite::Never, LostIds::Accept).map(drop)),
+    ];
+    for answer in answers {
+        assert_matches!(answer, (_, Err(Error::Refused { reason: Refusal::NewerFormat(3), .. })));
+    }
+    assert!(fs::read(path).unwrap() == before);
+    assert_eq!(fs::read_dir(path.parent().unwrap()).unwrap().count(), 1);
+}
+
 #[test]
-fn a_newer_format_is_refused_by_its_version() {
+fn a_superblock_of_a_newer_format_is_refused_by_its_version() {
+    // A power cut may leave the newer version in either copy alone.
+    for copies in [&[0, 1][..], &[0], &[1]] {
+        let (_directory, path) = place();
+        add(&options().open(&path).unwrap(), "a").unwrap();
+        let mut file = fs::read(&path).unwrap();
+        for &copy in copies {
+            edit_superblock(&mut file, copy, |sector| {
+                sector[16..20].copy_from_slice(&[0, 0, 0, 3])
+            });
+        }
+        fs::write(&path, file).unwrap();
+        assert_is_refused_as_format_3(&path);
+    }
+}
+
+#[test]
+fn a_plain_redb_file_of_a_newer_format_is_refused_by_its_version() {
     let (_directory, path) = place();
-    drop(plain().open(&path).unwrap());
+    fs::write(&path, include_bytes!("../fixtures/format-1/closed.redb")).unwrap();
     let header =
         unstable::with_checksum("counterfoil", b"header", b"\x01\0\0\0\x03 and who knows what")
             .unwrap();
-    tamper(&path, "counterfoil", |table| drop(table.insert(&b"header"[..], &header[..])));
-    assert_matches!(refusal(&path), Refusal::NewerFormat(3));
+    tamper_with_plain(&path, "counterfoil", |table| {
+        assert!(table.insert(&b"header"[..], &header[..]).unwrap().is_some())
+    });
+    assert_is_refused_as_format_3(&path);
+}
+
+#[test]
+fn a_store_without_a_journal_cannot_be_asked_for() {
+    let ((directory, path), options) = (place(), Options::new().journal_bytes(0));
+    assert_matches!(options.open(&path), Err(Error::Invalid { what: "journal size", .. }));
+    assert_matches!(options.open_in_memory(), Err(Error::Invalid { what: "journal size", .. }));
+    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 0);
+
+    let old = include_bytes!("../fixtures/format-1/closed.redb");
+    fs::write(&path, old).unwrap();
+    let to = path.with_extension("new");
+    let answers = [
+        options.open(&path).map(drop),
+        options.upgrade(&path).map(drop),
+        options.restore(&path, &to, Overwrite::Never).map(drop),
+        options.salvage(&path, &to, Overwrite::Never, LostIds::Refuse).map(drop),
+    ];
+    for answer in answers {
+        assert_matches!(answer, Err(Error::Invalid { what: "journal size", .. }));
+    }
+    assert!(fs::read(&path).unwrap() == old);
+    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
 }
 
 #[test]
@@ -127,27 +213,44 @@ fn a_missing_store_is_created_only_if_that_is_allowed() {
 
 /// Twenty receipts: sixteen in two directories, and four in the tail.
 fn twenty(path: &Path) {
-    let store = unstable::with_directory_entries(plain(), 8).open(path).unwrap();
-    numbered("k", 20).for_each(|key| assert!(!add(&store, &key).unwrap()));
+    // A detail of this size gives each receipt a block to itself.
+    twenty_with_details(path, 70_000);
+}
+
+fn twenty_with_details(path: &Path, detail_bytes: usize) {
+    let store = unstable::with_directory_entries(options(), 8).open(path).unwrap();
+    let (mut random, mut noise) = (fastrand::Rng::with_seed(1), vec![0; detail_bytes]);
+    for key in numbered("k", 20) {
+        random.fill(&mut noise);
+        let operation = adjustment(&key, 1).detail(RawBytes(noise.clone()));
+        assert!(!store.execute(operation, |tx| adjust(tx, 1)).unwrap().is_replay());
+    }
+}
+
+/// The key of the block that has the receipt at this position, and no other.
+fn block_of(position: u64) -> Vec<u8> {
+    [&position.to_be_bytes()[..], &position.to_be_bytes(), &[0, 1]].concat()
 }
 
 #[test]
-fn a_record_that_has_vanished_is_noticed_at_open() {
-    let filter = [0, 0, 0, 0, 0, 0, 0, 1, 1, 0, 0];
-    let lost: [(&str, &[u8], usize); 3] = [
-        ("log", &17_u64.to_be_bytes(), 19),
-        ("log", &3_u64.to_be_bytes(), 19),
-        ("directories", &filter, 20),
+fn a_record_that_has_vanished_is_noticed_and_its_id_never_runs_again() {
+    let filter = vec![0, 0, 0, 0, 0, 0, 0, 1, 1, 0, 0];
+    // An open reads the tail and the filters. A sealed receipt is missed once its id is looked up.
+    let lost = [
+        ("log", block_of(17), true, 19),
+        ("log", block_of(3), false, 19),
+        ("directories", filter, true, 20),
     ];
-    for (table, key, replays) in lost {
+    for (table, key, is_noticed_at_open, replays) in lost {
         let (_directory, path) = place();
         twenty(&path);
-        tamper(&path, table, |table| assert!(table.remove(key).unwrap().is_some()));
+        tamper(&path, table, |table| assert!(table.remove(&key[..]).unwrap().is_some()));
         let store = Store::open(&path).unwrap();
+        assert_eq!(store.recovery().repair.is_some(), is_noticed_at_open, "{key:?}");
         let answers = Vec::from_iter(numbered("k", 20).map(|key| add(&store, &key)));
-        assert!(store.recovery().repair.is_some());
-        assert!(answers.iter().all(|it| matches!(it, Ok(true) | Err(Error::Damaged(_)))));
+        assert!(answers.iter().all(|answer| matches!(answer, Ok(true) | Err(Error::Damaged(_)))));
         assert_eq!(answers.iter().flatten().count(), replays);
+        assert_eq!(store.verify().unwrap().is_sound(), replays == 20);
     }
 }
 
@@ -171,7 +274,7 @@ fn a_receipt_that_cannot_be_read_is_an_error_and_never_not_seen() {
     let (_directory, path) = place();
     twenty(&path);
     tamper(&path, "log", |table| {
-        assert!(table.insert(&3_u64.to_be_bytes()[..], &b"rubbish"[..]).unwrap().is_some())
+        assert!(table.insert(&block_of(3)[..], &b"rubbish"[..]).unwrap().is_some())
     });
     let store = Store::open(&path).unwrap();
     assert_matches!(store.compact(Compaction::Rewrite), Err(Error::Damaged(_)));
@@ -211,7 +314,7 @@ fn a_damaged_row_fails_the_operation_even_if_the_handler_ignores_it() {
     tamper(&path, "rows", |table| {
         assert!(table.insert(&b"stock\0bolt\0"[..], &b"rubbish"[..]).unwrap().is_some())
     });
-    let store = plain().open(&path).unwrap();
+    let store = options().open(&path).unwrap();
     let answer = store.execute(adjustment("new", 1), |tx| {
         Ok(counterfoil::Outcome::Accepted(tx.get(STOCK, "bolt").ok().flatten().unwrap_or(0)))
     });
@@ -224,21 +327,39 @@ fn a_damaged_row_fails_the_operation_even_if_the_handler_ignores_it() {
     );
 }
 
+/// Opens a store, and sweeps it once all its receipts are due. Returns how many were retired and how many damaged.
+fn sweep_all(path: &Path) -> (Store, (u64, u64)) {
+    let clock = ManualClock::new(std::time::SystemTime::now().into());
+    let options = Options::new().clock(clock.clone()).sweeping(counterfoil::Sweeping::Never);
+    let store = options.open(path).unwrap();
+    clock.advance(31 * DAY);
+    let report = store.sweep(Ages::ByStoreTime).unwrap();
+    (store, (report.tombstoned, report.damaged))
+}
+
 #[test]
 fn a_sweep_passes_over_a_damaged_receipt() {
     let (_directory, path) = place();
-    twenty(&path);
-    tamper(&path, "log", |table| drop(table.insert(&3_u64.to_be_bytes()[..], &b"rubbish"[..])));
-    let clock = ManualClock::new(std::time::SystemTime::now().into());
-    let store = Options::new()
-        .clock(clock.clone())
-        .sweeping(counterfoil::Sweeping::Never)
-        .open(&path)
-        .unwrap();
-    clock.advance(31 * DAY);
-    let report = store.sweep(Ages::ByStoreTime).unwrap();
-    assert_eq!((report.tombstoned, report.damaged), (19, 1));
+    // These fit in one step of the sweep, so no repair comes between two.
+    twenty_with_details(&path, 0);
+    let (key, value) = (3_u64.to_be_bytes().to_vec(), b"rubbish".to_vec());
+    let damaged = unstable::RawRecord { table: "log", key, value };
+    unstable::put_record(&unstable::file_volume(&path).unwrap(), damaged).unwrap();
+    let (store, counts) = sweep_all(&path);
+    assert_eq!(counts, (19, 1));
     assert_matches!(add(&store, "k-3"), Err(Error::Damaged(_)));
+}
+
+#[test]
+fn a_long_sweep_has_a_damaged_block_repaired_between_its_steps_and_retires_its_id() {
+    let (_directory, path) = place();
+    twenty(&path);
+    tamper(&path, "log", |table| {
+        assert!(table.insert(&block_of(3)[..], &b"rubbish"[..]).unwrap().is_some())
+    });
+    let (store, counts) = sweep_all(&path);
+    assert_eq!((counts, store.counters().last_repair.unwrap().lost_receipts), ((20, 1), 1));
+    assert_matches!(add(&store, "k-3"), Err(Error::Expired));
 }
 
 #[test]
@@ -305,24 +426,19 @@ fn a_sweep_passes_over_a_damaged_directory() {
 
 #[test]
 fn a_redb_table_of_somebody_elses_is_never_left_out_in_silence() {
-    const THEIRS: redb::TableDefinition<'_, u64, u64> = redb::TableDefinition::new("theirs");
-    let directory = tempfile::tempdir().unwrap();
-    let (path, options) =
-        (directory.path().join("store"), Options::new().format(counterfoil::Format::V1));
-    options.open(&path).unwrap().close().unwrap();
-    let transaction = redb::Database::open(&path).unwrap().begin_write().unwrap();
-    transaction.open_table(THEIRS).unwrap().insert(1, 2).unwrap();
-    transaction.commit().unwrap();
+    let (directory, path) = place();
+    options().open(&path).unwrap().close().unwrap();
+    tamper(&path, "theirs", |table| drop(table.insert(&b"k"[..], &b"v"[..]).unwrap()));
 
-    let store = options.open(&path).unwrap();
-    let backup = store.backup(directory.path().join("backup"), counterfoil::Overwrite::Never);
-    for refused in [store.compact(counterfoil::Compaction::Rewrite), backup.map(drop)] {
-        assert!(refused.unwrap_err().to_string().contains("a table \"theirs\""));
+    let store = options().open(&path).unwrap();
+    let backup = store.backup(directory.path().join("backup"), Overwrite::Never);
+    for refused in [store.compact(Compaction::Rewrite), backup.map(drop)] {
+        assert_matches!(refused, Err(Error::Invalid { reason, .. }) if reason.contains("a table \"theirs\""));
     }
-    store.compact(counterfoil::Compaction::InPlace).and_then(|()| store.close()).unwrap();
-    assert!(options.upgrade(&path).is_err());
-    let transaction = redb::Database::open(&path).unwrap().begin_write().unwrap();
-    assert_eq!(transaction.open_table(THEIRS).unwrap().remove(1).unwrap().unwrap().value(), 2);
+    store.compact(Compaction::InPlace).and_then(|()| store.close()).unwrap();
+    tamper(&path, "theirs", |table| {
+        assert_eq!(table.remove(&b"k"[..]).unwrap().unwrap().value(), b"v")
+    });
 }
 
 #[cfg(target_os = "linux")]
@@ -349,25 +465,22 @@ fn a_rewrite_keeps_the_access_list_and_the_lock() {
 
 #[test]
 fn a_running_store_repairs_its_real_file_once_no_reader_has_it() {
-    for format in [Format::V1, Format::V2] {
-        let (directory, clock) = (tempfile::tempdir().unwrap(), ManualClock::new(PRESENT));
-        let path = directory.path().join("store");
-        let options = Options::new().format(format).clock(clock.clone()).shared_readers(true);
-        drop(options.open(&path).unwrap());
-        let damaged =
-            unstable::RawRecord { table: "rows", key: b"gone\0".to_vec(), value: vec![1; 9] };
-        unstable::put_record(&unstable::file_volume(&path).unwrap(), damaged).unwrap();
+    let (directory, clock) = (tempfile::tempdir().unwrap(), ManualClock::new(PRESENT));
+    let path = directory.path().join("store");
+    let options = Options::new().clock(clock.clone());
+    drop(options.open(&path).unwrap());
+    let damaged = unstable::RawRecord { table: "rows", key: b"gone\0".to_vec(), value: vec![1; 9] };
+    unstable::put_record(&unstable::file_volume(&path).unwrap(), damaged).unwrap();
 
-        let store = options.open(&path).unwrap();
-        let reader = options.access(Access::ReadOnly).open(&path).unwrap();
-        let repairs_after = |key| {
-            clock.advance(DAY);
-            store.execute(adjustment(key, 1), |_| Ok(Outcome::Accepted(0))).unwrap();
-            store.counters().recoveries
-        };
-        assert!(!store.verify().unwrap().is_sound());
-        assert_eq!(repairs_after("a"), 0);
-        drop(reader);
-        assert_eq!((repairs_after("b"), store.lost_rows().unwrap().len()), (1, 1), "{format:?}");
-    }
+    let store = options.open(&path).unwrap();
+    let reader = options.access(Access::ReadOnly).open(&path).unwrap();
+    let repairs_after = |key| {
+        clock.advance(DAY);
+        store.execute(adjustment(key, 1), |_| Ok(Outcome::Accepted(0))).unwrap();
+        store.counters().recoveries
+    };
+    assert!(!store.verify().unwrap().is_sound());
+    assert_eq!(repairs_after("a"), 0);
+    drop(reader);
+    assert_eq!((repairs_after("b"), store.lost_rows().unwrap().len()), (1, 1));
 }

@@ -1,7 +1,8 @@
 //! Searches of the history, against a filter over all of it.
 
+use counterfoil::unstable::{self, MemoryVolume};
 use counterfoil::{
-    Clock, Compaction, Format, HistoryQuery, Operation, OperationId, Outcome, Receipt, Store,
+    Access, Clock, Compaction, HistoryQuery, Operation, OperationId, Outcome, Receipt, Store,
     Timestamp, Verdict,
 };
 use fastrand::Rng;
@@ -87,9 +88,7 @@ fn check_searches(store: &Store, random: &mut Rng) -> usize {
 fn a_search_finds_the_same_as_a_filter_wherever_the_clock_has_been() {
     let mut found = 0;
     for seed in 0..12 {
-        let (random, format) =
-            (&mut Rng::with_seed(seed), [Format::V1, Format::V2, Format::V2][seed as usize % 3]);
-        let mut shop = Shop::with(|options| options.format(format));
+        let (random, mut shop) = (&mut Rng::with_seed(seed), Shop::new());
         // The highest rate makes more setbacks than a store keeps.
         let setbacks = [0, 3, 10, 100][seed as usize % 4];
         for round in 0..8 {
@@ -100,10 +99,7 @@ fn a_search_finds_the_same_as_a_filter_wherever_the_clock_has_been() {
                 1 => shop.reopen_at(before(shop.clock.wall(), HOUR)),
                 2 => _ = shop.age(30 * DAY - HOUR),
                 3 => shop.store.compact(Compaction::Rewrite).unwrap(),
-                5 => {
-                    shop.options = shop.options.clone().upgrade_on_open(true);
-                    shop.reopen();
-                }
+                5 => shop.reopen(),
                 6 => shop = shop.restored(),
                 _ => {}
             }
@@ -113,9 +109,26 @@ fn a_search_finds_the_same_as_a_filter_wherever_the_clock_has_been() {
     assert!(found > 10_000, "{found}");
 }
 
+/// Format 1 has no record of where the clock was set back.
+#[test]
+fn a_search_finds_the_same_as_a_filter_in_a_store_of_format_1() {
+    let (random, file) =
+        (&mut Rng::with_seed(1), include_bytes!("../fixtures/format-1-clocks/random-boots.redb"));
+    let shop = Shop::new().restored_from(file.to_vec());
+    let reading = shop.options.clone().access(Access::ReadOnly);
+    let unconverted = unstable::open_on(&reading, MemoryVolume::holding(file.to_vec())).unwrap();
+    let receipts = all_pages(&unconverted, &HistoryQuery::new(), 1000);
+    assert!(!receipts.is_sorted_by_key(Receipt::recorded_at));
+    for _ in 0..5 {
+        assert!(check_searches(&unconverted, random) > 0);
+        assert!(check_searches(&shop.store, random) > 0);
+        work(&shop, random, 30, 10);
+    }
+}
+
 #[test]
 fn a_narrow_range_reads_little_of_the_log() {
-    let shop = Shop::with(|options| counterfoil::unstable::with_directory_entries(options, 4096));
+    let shop = Shop::with(|options| unstable::with_directory_entries(options, 4096));
     for hour in (0..15).chain(10..25) {
         shop.clock.set_wall(after(PRESENT, hour * HOUR));
         shop.add_each(crate::support::numbered(&shop.runs().to_string(), 1000));

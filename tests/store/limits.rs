@@ -78,8 +78,8 @@ fn a_failed_write_fails_the_operation_even_if_the_handler_ignores_it() {
     let shop = shop(|limits| limits.write_bytes = 1000);
     let answer = shop.store.execute(adjustment("a", 1), |tx| {
         let decision = adjust(tx, 1);
-        let failed = (0..100).filter(|&key| tx.put(Table::<u8, u64>::new("t"), key, &0).is_err());
-        assert!(failed.count() > 0);
+        let failure = (0..100).find_map(|key| tx.put(Table::<u8, u64>::new("t"), key, &0).err());
+        assert_matches!(failure, Some(Error::TooLarge { limit: 1000, .. }));
         decision
     });
     assert_matches!(answer, Err(Error::TooLarge { limit: 1000, .. }));

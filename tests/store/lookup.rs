@@ -148,8 +148,11 @@ fn counters_tell_the_answers_apart() {
     shop.adjust("too-many", -9).unwrap();
     shop.review("unsure").unwrap();
     shop.adjust("k-0", 1).unwrap();
-    shop.adjust("k-0", 2).unwrap_err();
-    shop.execute(adjustment("blocked", 1).after("unsure"), 1).unwrap_err();
+    assert_matches!(shop.adjust("k-0", 2), Err(Error::Mismatch));
+    assert_matches!(
+        shop.execute(adjustment("blocked", 1).after("unsure"), 1),
+        Err(Error::NotAttempted { .. })
+    );
 
     let it = shop.store.counters();
     assert_eq!((it.first_seen, it.accepted, it.rejected, it.needs_review), (7, 5, 1, 1));

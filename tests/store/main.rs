@@ -22,6 +22,7 @@ mod lookup;
 mod model;
 mod outbox;
 mod properties;
+mod raw;
 mod relay;
 mod releases;
 mod results;

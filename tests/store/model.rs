@@ -72,11 +72,8 @@ pub fn check(bytes: &[u8]) {
     let sweeping = if sweeps_by_itself { Sweeping::BetweenCommits } else { Sweeping::Never };
     let options =
         unstable::with_seed(Options::new().clock(clock.clone()).sweeping(sweeping), seed.into());
-    let options = match seed / 4 % 4 {
-        0 => options.format(counterfoil::Format::V1),
-        1 => options.journal_bytes(0),
-        _ => options.journal_bytes(32 << 10),
-    };
+    // The smallest journal laps every few commits, and the larger one keeps many for a crash to replay.
+    let options = options.journal_bytes(if seed / 4 % 4 == 0 { 256 << 10 } else { 32 << 10 });
     let options = unstable::with_directory_entries(options, u32::from(entries % 12) + 1);
     let store = unstable::open_on(&options, volume.clone()).unwrap();
     let (policy, records) = Default::default();

@@ -24,7 +24,11 @@ fn a_replay_a_rejection_a_review_and_a_failed_handler_emit_nothing() {
                 _ => std::panic::resume_unwind(Box::new(())),
             }
         });
-        assert_eq!(answer.is_ok(), key.starts_with('r'));
+        match key {
+            "fails" => assert_matches!(answer, Err(Error::Application(_))),
+            "panics" => assert_matches!(answer, Err(Error::Panicked(_))),
+            _ => assert!(!answer.unwrap().is_replay()),
+        }
     }
     assert_eq!(shop.outbox(), ["first"]);
 }
@@ -34,12 +38,16 @@ fn a_bad_effect_fails_its_operation_even_if_the_handler_goes_on() {
     let shop = Shop::new();
     for (lane, bytes) in [(" ".to_owned(), 1), ("l".repeat(1025), 1), ("lane".to_owned(), 16 << 20)]
     {
+        let check = |error: Error| match &lane[..] {
+            " " => assert_matches!(error, Error::Invalid { what: "lane", .. }),
+            _ => assert_matches!(error, Error::TooLarge { .. }),
+        };
         let answer = shop.store.execute(adjustment("k", 1), |tx| {
             tx.emit("lane", "sound")?;
-            tx.emit(&lane, vec![0; bytes]).unwrap_err();
+            check(tx.emit(&lane, vec![0; bytes]).unwrap_err());
             Ok(Outcome::Accepted(0))
         });
-        assert_matches!(answer, Err(Error::Invalid { .. } | Error::TooLarge { .. }));
+        check(answer.unwrap_err());
     }
     assert_eq!((shop.outbox().len(), shop.receipts()), (0, 0));
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use counterfoil::raw::{self, Begun, Keys, Payload};
 use counterfoil::{
-    Encoded, Error, ErrorCode, KeyPart, Lease, Limits, Operation, Options, Outcome, Rejection, Result,
-    ResultType, Review, Settlement, Status, Table, Timestamp, UntypedRow,
+    Encoded, Error, ErrorCode, KeyPart, Lease, Limits, Operation, Options, Outcome, Rejection,
+    Result, ResultType, Review, Settlement, Status, Table, Timestamp, UntypedRow,
 };
 use serde_json::json;
 use uuid::Uuid;
@@ -57,8 +57,11 @@ fn each_api_replays_the_receipts_and_reads_the_rows_of_the_other() {
 #[test]
 fn an_intent_has_one_fingerprint_as_json_as_cbor_and_as_a_rust_value() {
     let value = json!({ "item": "bolt", "count": -3, "price": 1.5, "tags": [null, true] });
-    let of = |payload| raw::Operation::new(id("a"), "sale".into(), payload).fingerprint(&Limits::default());
-    let typed = Operation::<()>::new(id("a"), "sale", &value).fingerprint(&Limits::default()).unwrap();
+    let of = |payload| {
+        raw::Operation::new(id("a"), "sale".into(), payload).fingerprint(&Limits::default())
+    };
+    let typed =
+        Operation::<()>::new(id("a"), "sale", &value).fingerprint(&Limits::default()).unwrap();
     let json = value.to_string();
     assert_eq!(of(Payload::json(&json)).unwrap(), typed);
     assert_eq!(of(Payload::cbor(&cbor(&value)).unwrap()).unwrap(), typed);
@@ -96,12 +99,15 @@ fn a_scan_goes_by_whole_or_leading_parts_from_either_end() {
     let (store, key) = (shop.store.raw(), |meter, at| [text(meter), KeyPart::Unsigned(at)]);
     let rows = [("a", 1), ("a", 2), ("ab", 1), ("b", 1), ("b", u32::MAX.into())];
     let fill = &mut |tx: &mut raw::Transaction<'_>| {
-        (0..).zip(rows).try_for_each(|(value, (meter, at))| Ok(tx.put(&table, &key(meter, at), &cbor(value))?))
+        (0..).zip(rows).try_for_each(|(value, (meter, at))| {
+            Ok(tx.put(&table, &key(meter, at), &cbor(value))?)
+        })
     };
     store.write(fill).unwrap();
 
     let value = |row: Result<UntypedRow>| row.unwrap().value.decode::<u8>().unwrap();
-    let scan = |keys| Vec::from_iter(store.snapshot().unwrap().scan(&table, keys).unwrap().map(value));
+    let scan =
+        |keys| Vec::from_iter(store.snapshot().unwrap().scan(&table, keys).unwrap().map(value));
     let (a, b, a2) = ([text("a")], [text("b")], key("a", 2));
     assert_eq!(scan(Keys::ALL), [0, 1, 2, 3, 4]);
     assert_eq!(scan(Keys { prefix: &a, ..Keys::ALL }), [0, 1]);
@@ -123,9 +129,19 @@ fn a_scan_goes_by_whole_or_leading_parts_from_either_end() {
 #[test]
 fn bad_forms_keys_and_values_are_refused_and_store_nothing() {
     for form in ["", "str", "string,", "string, u8", "array", "array02", "usize"] {
-        assert_matches!(raw::Table::new("t", form), Err(Error::Invalid { what: "form of key", .. }));
+        assert_matches!(
+            raw::Table::new("t", form),
+            Err(Error::Invalid { what: "form of key", .. })
+        );
     }
-    for bytes in [&[][..], &[0x82, 1], &[1, 1], &[0xff], &[0x81; 100_000], &[0x5b, 0x7f, 0, 0, 0, 0, 0, 0, 0]] {
+    for bytes in [
+        &[][..],
+        &[0x82, 1],
+        &[1, 1],
+        &[0xff],
+        &[0x81; 100_000],
+        &[0x5b, 0x7f, 0, 0, 0, 0, 0, 0, 0],
+    ] {
         assert_matches!(Encoded::from_cbor(bytes), Err(Error::Invalid { what: "value", .. }));
     }
 
@@ -146,7 +162,8 @@ fn bad_forms_keys_and_values_are_refused_and_store_nothing() {
         assert_matches!(answer, Err(Error::Invalid { what: "key", .. }));
     }
     let reserved = raw::Table::new("counterfoil.ledger.queue", "string").unwrap();
-    let written = shop.store.raw().write(&mut |tx| Ok(tx.put(&reserved, &[text("a")], &cbor(1))?));
+    let written =
+        shop.store.raw().write(&mut |tx| Ok(tx.put(&reserved, &[text("a")], &cbor(1))?));
     assert_matches!(written, Err(Error::Invalid { what: "table", .. }));
     assert_eq!(shop.store.snapshot().unwrap().revision().get(), 0);
     assert!(!shop.adjust("a", 1).unwrap().is_replay());
@@ -202,7 +219,10 @@ fn a_batch_has_all_three_outcomes_and_only_the_accepted_one_emits() {
     assert_eq!(answers[3].as_ref().unwrap_err().code(), ErrorCode::NotAttempted);
     assert!(answers[4].as_ref().unwrap().is_replay());
     assert_eq!(shop.adjust("b", 1).unwrap().outcome(), &Outcome::rejected("no", 3).unwrap());
-    assert_eq!(shop.adjust("c", 1).unwrap().outcome(), &Outcome::needs_review(1, 2, &["keep"]).unwrap());
+    assert_eq!(
+        shop.adjust("c", 1).unwrap().outcome(),
+        &Outcome::needs_review(1, 2, &["keep"]).unwrap()
+    );
 
     let effects = Vec::from_iter(store.effects("lane").unwrap().map(Result::unwrap));
     assert_eq!(Vec::from_iter(effects.iter().map(|effect| effect.body())), [[0]]);
@@ -214,7 +234,9 @@ fn a_batch_has_all_three_outcomes_and_only_the_accepted_one_emits() {
 fn a_claim_that_has_reserved_ends_only_with_a_handler() {
     let shop = Shop::new();
     let store = shop.store.raw();
-    let begin = |key| match store.begin(operation(key, "1"), Lease::new(HOUR), &mut |tx| add_bolt(tx).map(|_| None)) {
+    let begin = |key| match store
+        .begin(operation(key, "1"), Lease::new(HOUR), &mut |tx| add_bolt(tx).map(|_| None))
+    {
         Ok(Begun::Claimed(held)) => held,
         other => panic!("{other:?}"),
     };
@@ -225,10 +247,16 @@ fn a_claim_that_has_reserved_ends_only_with_a_handler() {
 
     let held = begin("a");
     store.renew(&held, Duration::ZERO).unwrap();
-    assert_matches!(store.settle_nothing_happened(held.claim(), None), Err(Error::Invalid { what: "claim", .. }));
+    assert_matches!(
+        store.settle_nothing_happened(held.claim(), None),
+        Err(Error::Invalid { what: "claim", .. })
+    );
     store.complete(&held, &mut add_bolt).unwrap();
     assert_matches!(store.settle(held.claim(), 1, &mut add_bolt), Err(Error::Superseded));
-    assert_eq!((shop.adjust("a", 1).unwrap().into_outcome(), shop.runs()), (Outcome::Accepted(2), 0));
+    assert_eq!(
+        (shop.adjust("a", 1).unwrap().into_outcome(), shop.runs()),
+        (Outcome::Accepted(2), 0)
+    );
 }
 
 #[test]
@@ -239,7 +267,10 @@ fn claims_can_be_settled_each_under_its_own_version() {
         drop(shop.store.begin(operation, Lease::new(Duration::ZERO)).unwrap());
     }
     let decided = Settlement::Decided(Outcome::Accepted(cbor(0)));
-    assert_eq!(shop.store.raw().settle_all(None, &mut |_, _| Ok(Some(decided.clone()))).unwrap(), 2);
+    assert_eq!(
+        shop.store.raw().settle_all(None, &mut |_, _| Ok(Some(decided.clone()))).unwrap(),
+        2
+    );
     for (key, version) in [("a", 2), ("b", 5)] {
         assert_matches!(shop.status(key), Status::Recorded(found) if found.receipt.result_version() == version);
     }
@@ -249,14 +280,16 @@ fn claims_can_be_settled_each_under_its_own_version() {
 fn a_handler_that_fails_or_calls_its_store_gets_an_error_with_a_number() {
     let shop = Shop::new();
     let store = shop.store.raw();
-    let code = |handler: raw::Handler<'_>| store.execute(operation("a", "1"), handler).unwrap_err().code();
+    let code =
+        |handler: raw::Handler<'_>| store.execute(operation("a", "1"), handler).unwrap_err().code();
     assert_eq!(code(&mut |_| Err("no".into())), ErrorCode::Application);
     assert_eq!(code(&mut |_| panic!("no")), ErrorCode::Panicked);
-    store.write(&mut |_| {
-        assert_eq!(store.snapshot().unwrap_err().code(), ErrorCode::Reentrant);
-        Ok(())
-    })
-    .unwrap();
+    store
+        .write(&mut |_| {
+            assert_eq!(store.snapshot().unwrap_err().code(), ErrorCode::Reentrant);
+            Ok(())
+        })
+        .unwrap();
 
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("notes.txt");
@@ -272,7 +305,20 @@ fn the_numbers_of_errors_never_change() {
     let runs: [(i32, &[ErrorCode]); 5] = [
         (1, &[Mismatch, Expired, Processing, Unsettled, Superseded, NotAttempted]),
         (10, &[Invalid, TooLarge, Application, Panicked, Reentrant, Unreadable, Newer]),
-        (20, &[Full, HeldBySnapshot, Overloaded, Busy, ReadOnly, Closed, Halted, Recovering, OutcomeUnknown]),
+        (
+            20,
+            &[
+                Full,
+                HeldBySnapshot,
+                Overloaded,
+                Busy,
+                ReadOnly,
+                Closed,
+                Halted,
+                Recovering,
+                OutcomeUnknown,
+            ],
+        ),
         (30, &[Io, Damaged]),
         (40, &[Missing, NotAStore, NewerFormat, NewerSchema, Exists, Locked, LostIds, NoRoom]),
     ];

@@ -2,8 +2,8 @@
 
 use counterfoil::unstable::{self, MemoryVolume};
 use counterfoil::{
-    Error, Format, Keep, Keys, Migration, Operation, Options, Outcome, Overwrite, Policy, Refusal,
-    Result, ResultType, Retry, Revision, Store, Table,
+    Error, Keep, Keys, Migration, Operation, Options, Outcome, Overwrite, Policy, Refusal, Result,
+    ResultType, Retry, Revision, Store, Table,
 };
 use futures_executor::block_on;
 use serde::{Deserialize, Serialize};
@@ -207,49 +207,24 @@ fn a_migration_never_overwrites_a_row_and_a_mended_one_goes_on() {
 }
 
 #[test]
-fn format_1_refuses_what_would_lock_out_the_first_release() {
-    let shop = Shop::with(|it| it.format(Format::V1));
-    let reserve = |tx: &mut counterfoil::Transaction<'_>| {
-        Ok(tx.put(STOCK, "a", &1).map(|()| None::<Outcome<()>>)?)
-    };
-    let refusals = [
-        shop.store.write(|tx| Ok(tx.put(second::WALLETS, 1, &Default::default())?)),
-        shop.store
-            .begin_with(Operation::new(id("a"), "k", ()), counterfoil::Lease::new(DAY), reserve)
-            .map(drop),
-        shop.options
-            .clone()
-            .migrations([Migration::new(1, "any")])
-            .open_copy_in_memory(&shop.store)
-            .map(drop),
-    ];
-    assert!(refusals.iter().all(|it| {
-        it.as_ref().is_err_and(|it| it.to_string().ends_with("upgrade the store first"))
-    }));
-}
+fn a_write_without_an_id_is_atomic_and_takes_a_revision() {
+    let mut shop = Shop::new();
+    shop.store.write(|tx| Ok(tx.put(STOCK, "bolt", &5)?)).unwrap();
+    shop.adjust("a", 1).unwrap();
+    block_on(shop.store.write_async(|tx| Ok(tx.put(STOCK, "nut", &2)?))).unwrap();
+    assert_eq!(shop.store.write(|tx| Ok(tx.get(STOCK, "nut")?)).unwrap(), Some(2));
+    assert_matches!(
+        shop.store.write(|tx| Ok(tx.remove(STOCK, "bolt").and_then(|()| tx.emit("lane", "x"))?)),
+        Err(Error::Invalid { .. })
+    );
 
-#[test]
-fn a_write_without_an_id_is_atomic_and_takes_a_revision_only_in_format_2() {
-    for (format, revisions) in [(Format::V1, 1), (Format::V2, 3)] {
-        let mut shop = Shop::with(|it| it.format(format));
-        shop.store.write(|tx| Ok(tx.put(STOCK, "bolt", &5)?)).unwrap();
-        shop.adjust("a", 1).unwrap();
-        block_on(shop.store.write_async(|tx| Ok(tx.put(STOCK, "nut", &2)?))).unwrap();
-        assert_eq!(shop.store.write(|tx| Ok(tx.get(STOCK, "nut")?)).unwrap(), Some(2));
-        assert_matches!(
-            shop.store
-                .write(|tx| Ok(tx.remove(STOCK, "bolt").and_then(|()| tx.emit("lane", "x"))?)),
-            Err(Error::Invalid { .. })
-        );
-
-        let crashed = shop.options.open_copy_in_memory(&shop.store).unwrap();
-        assert_eq!(
-            (crashed.snapshot().unwrap().revision(), crashed.verify().unwrap().problems),
-            (Revision::new(revisions), vec![])
-        );
-        shop.reopen();
-        assert_eq!((shop.bolts(), shop.receipts(), shop.restored().bolts()), (6, 1, 6));
-    }
+    let crashed = shop.options.open_copy_in_memory(&shop.store).unwrap();
+    assert_eq!(
+        (crashed.snapshot().unwrap().revision(), crashed.verify().unwrap().problems),
+        (Revision::new(3), vec![])
+    );
+    shop.reopen();
+    assert_eq!((shop.bolts(), shop.receipts(), shop.restored().bolts()), (6, 1, 6));
 }
 
 #[cfg(feature = "export")]
@@ -262,9 +237,6 @@ fn an_export_keeps_the_schema_and_the_versions_of_rows() {
         (options.open_in_memory().unwrap(), Vec::new(), tempfile::tempdir().unwrap());
     let path = directory.path().join("store");
     store.export(&mut lines).unwrap();
-    let in_format_1 = Options::new().format(Format::V1).import(&lines[..], &path, Overwrite::Never);
-    assert!(in_format_1.unwrap_err().to_string().contains("format 1 cannot hold"));
-
     Options::new().import(&lines[..], &path, Overwrite::Never).unwrap();
     assert_matches!(
         Store::open(&path),

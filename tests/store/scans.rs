@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use counterfoil::{Error, Format, Keys, Outcome, Table, TableKey, Timestamp, Transaction};
+use counterfoil::{Error, Keys, Outcome, Table, TableKey, Timestamp, Transaction};
 use fastrand::Rng;
 
 use crate::support::{STOCK, Shop, adjustment, assert_matches};
@@ -102,9 +102,8 @@ fn act(
 #[test]
 fn every_table_operation_agrees_with_a_map() {
     for seed in 0..40 {
-        let format = [Format::V1, Format::V2][seed as usize % 2];
         let (mut shop, random, mut model) =
-            (Shop::with(|it| it.format(format)), &mut Rng::with_seed(seed), BTreeMap::new());
+            (Shop::new(), &mut Rng::with_seed(seed), BTreeMap::new());
         for round in 0..25 {
             let operations = (0..random.u8(1..6)).map(|n| adjustment(&format!("{round}-{n}"), 0));
             let answers = shop.store.execute_batch(operations, |_, tx| {
@@ -181,21 +180,19 @@ fn a_string_prefix_takes_the_keys_that_start_with_it() {
 #[test]
 fn another_form_of_key_is_refused_by_name_until_the_table_is_empty() {
     let (old, new) = (Table::<u32, u64>::new("wallets"), Table::<u64, u64>::new("wallets"));
-    for format in [Format::V1, Format::V2] {
-        let mut shop = Shop::with(|it| it.format(format));
-        shop.store.write(|tx| Ok(tx.put(old, 7, &500)?)).unwrap();
-        shop.reopen();
-        let message = shop.store.snapshot().unwrap().get(new, 7).unwrap_err().to_string();
-        assert!(
-            message.ends_with(r#"table "wallets" has keys of the form "u32", not "u64""#),
-            "{message}"
-        );
-        assert_matches!(
-            shop.store.write(|tx| Ok(tx.put(new, 7, &0).is_ok())),
-            Err(Error::Unreadable(_))
-        );
-        shop.store.write(|tx| Ok(tx.remove(old, 7).and_then(|()| tx.put(new, 7, &1))?)).unwrap();
-    }
+    let mut shop = Shop::new();
+    shop.store.write(|tx| Ok(tx.put(old, 7, &500)?)).unwrap();
+    shop.reopen();
+    let message = shop.store.snapshot().unwrap().get(new, 7).unwrap_err().to_string();
+    assert!(
+        message.ends_with(r#"table "wallets" has keys of the form "u32", not "u64""#),
+        "{message}"
+    );
+    assert_matches!(
+        shop.store.write(|tx| Ok(tx.put(new, 7, &0).is_ok())),
+        Err(Error::Unreadable(_))
+    );
+    shop.store.write(|tx| Ok(tx.remove(old, 7).and_then(|()| tx.put(new, 7, &1))?)).unwrap();
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use counterfoil::{
-    Ages, Begun, Blocked, Error, Format, Lease, Outcome, Policy, ResultType, Settlement, Status,
-    Sweeping, unstable,
+    Ages, Begun, Blocked, Error, Lease, Outcome, Policy, ResultType, Settlement, Status, Sweeping,
+    unstable,
 };
 
 use crate::support::{DAY, HOUR, MINUTE, Shop, adjust, adjustment, assert_matches, numbered};
@@ -137,16 +137,4 @@ fn a_store_that_only_ever_gets_unknown_outcomes_levels_off_by_itself() {
     }
     shop.store.sweep(Ages::ByStoreTime).unwrap();
     assert_eq!(claims(&shop), 0);
-}
-
-#[test]
-fn format_1_cannot_let_one_expire() {
-    let shop = Shop::with(|it| it.format(Format::V1));
-    leave_unknown(&shop, numbered("k", 1));
-    assert_matches!(shop.store.update_policy(expiring), Err(Error::Invalid { .. }));
-    assert_matches!(
-        shop.store.settle_all(ResultType::<()>::default(), |_, _| Ok(Some(Settlement::Expired))),
-        Err(Error::Invalid { .. })
-    );
-    assert_eq!(claims(&shop), 1);
 }

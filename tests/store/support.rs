@@ -1,5 +1,6 @@
 //! A shop on a store in memory, with a clock that moves when it is told to.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -204,6 +205,18 @@ impl Drop for Shop {
             self.reopen();
         }
     }
+}
+
+/// Changes a file that redb can open by itself, as those of the older formats are.
+pub fn tamper_with_plain(
+    path: &Path,
+    table: &str,
+    edit: impl FnOnce(&mut redb::Table<'_, &[u8], &[u8]>),
+) {
+    let database = redb::Database::create(path).unwrap();
+    let transaction = database.begin_write().unwrap();
+    edit(&mut transaction.open_table(redb::TableDefinition::new(table)).unwrap());
+    transaction.commit().unwrap();
 }
 
 pub fn numbered(prefix: &str, count: u64) -> impl Iterator<Item = String> {

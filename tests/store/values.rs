@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::Debug;
 use std::net::{IpAddr, SocketAddr};
 
-use counterfoil::{Error, Format, Limits, Operation, OperationId, Options, Outcome, Store, Table};
+use counterfoil::{Error, Limits, Operation, OperationId, Outcome, Store, Table};
 use fastrand::Rng;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 /// Text in JSON, and bytes elsewhere.
 #[derive(Debug, Clone, PartialEq)]
-struct Hex(Vec<u8>);
+pub struct Hex(Vec<u8>);
 
 impl Serialize for Hex {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
@@ -37,17 +37,17 @@ impl<'de> Deserialize<'de> for Hex {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct Peer {
+pub struct Peer {
     address: IpAddr,
     inner: Box<Shape>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct Nothing;
+pub struct Nothing;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type")]
-enum Internal {
+pub enum Internal {
     Unit,
     Peer(Peer),
     Named { nothing: Nothing, inner: Box<Shape> },
@@ -55,28 +55,28 @@ enum Internal {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", content = "value")]
-enum Adjacent {
+pub enum Adjacent {
     Unit,
     Pair(SocketAddr, Box<Shape>),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
-enum Untagged {
+pub enum Untagged {
     Peer(Peer),
     Address(IpAddr),
     Other(Box<Shape>),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct Flattened {
+pub struct Flattened {
     beside: Option<IpAddr>,
     #[serde(flatten)]
     peer: Option<Peer>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-enum Shape {
+pub enum Shape {
     Unit,
     Numbers(i64, f64, char, ()),
     Wide(u128),
@@ -132,8 +132,13 @@ fn shape(random: &mut Rng, depth: u8) -> Shape {
     }
 }
 
-fn open(format: Format) -> Store {
-    Options::new().format(format).open_in_memory().unwrap()
+/// Each comes with its seed.
+pub fn shapes_that_json_keeps() -> impl Iterator<Item = (u64, Shape)> {
+    let shapes = (0..1500).map(|seed| (seed, shape(&mut Rng::with_seed(seed), 3)));
+    shapes.filter(|(_, value)| {
+        let text = serde_json::to_string(value).unwrap();
+        serde_json::from_str::<Shape>(&text).is_ok_and(|read| read == *value)
+    })
 }
 
 /// Stores a value as a result, a row and a detail, and reads each back.
@@ -153,51 +158,62 @@ fn store_and_read<T: Serialize + DeserializeOwned + Clone + Sync>(
 }
 
 #[test]
-fn a_value_that_json_keeps_is_kept_or_in_format_1_refused() {
-    let (stores, mut kept, mut refused) = ([Format::V1, Format::V2].map(open), 0, 0);
-    for seed in 0..1500 {
-        let value = shape(&mut Rng::with_seed(seed), 3);
-        if serde_json::from_str::<Shape>(&serde_json::to_string(&value).unwrap()).ok().as_ref()
-            != Some(&value)
-        {
-            continue;
-        }
+fn a_value_that_json_keeps_is_kept() {
+    let (store, mut kept) = (Store::open_in_memory().unwrap(), 0);
+    for (seed, value) in shapes_that_json_keeps() {
         kept += 1;
         let same = [(); 3].map(|()| Some(value.clone()));
-        assert!(store_and_read(&stores[1], &value).unwrap() == same, "{seed}");
-        match store_and_read(&stores[0], &value) {
-            Ok([result, row, _]) => assert!([result, row] == same[..2], "{seed}"),
-            Err(Error::Invalid { reason, .. }) if reason.contains("upgrade the store") => {
-                refused += 1
-            }
-            Err(error) => panic!("{seed}: {error}"),
-        }
+        assert!(store_and_read(&store, &value).unwrap() == same, "{seed}");
     }
-    assert!(kept > 1000 && (1..kept / 3).contains(&refused), "{kept}, {refused}");
+    assert!(kept > 1000, "{kept}");
 }
 
 #[test]
-fn an_address_is_kept_in_a_flattened_field_and_a_tagged_enum_in_either_format() {
+fn an_address_is_kept_in_a_flattened_field_and_a_tagged_enum() {
+    let store = Store::open_in_memory().unwrap();
     let peer = Peer { address: [10, 0, 0, 1].into(), inner: Box::new(Shape::Unit) };
-    for store in [Format::V1, Format::V2].map(open) {
-        let flattened = Flattened { beside: None, peer: Some(peer.clone()) };
-        assert_eq!(
-            store_and_read(&store, &flattened).unwrap(),
-            [(); 3].map(|()| Some(flattened.clone()))
-        );
-        let [result, row, _] = store_and_read(&store, &Internal::Peer(peer.clone())).unwrap();
-        assert_eq!([result, row], [(); 2].map(|()| Some(Internal::Peer(peer.clone()))));
-    }
+    let flattened = Flattened { beside: None, peer: Some(peer.clone()) };
+    assert_eq!(
+        store_and_read(&store, &flattened).unwrap(),
+        [(); 3].map(|()| Some(flattened.clone()))
+    );
+    let tagged = Internal::Peer(peer);
+    assert_eq!(store_and_read(&store, &tagged).unwrap(), [(); 3].map(|()| Some(tagged.clone())));
 }
 
 #[test]
-fn format_1_has_the_bytes_of_the_first_release() {
-    let (id, address) = (OperationId::new("s", "a").unwrap(), IpAddr::from([10, 0, 0, 1]));
-    let reply = open(Format::V1)
-        .execute(Operation::new(id, "k", ()).detail(address), |_| Ok(Outcome::Accepted(address)))
-        .unwrap();
-    let stored = [reply.receipt().outcome().accepted(), reply.receipt().detail()];
-    assert_eq!(stored.map(|it| hex::encode(it.unwrap().as_bytes())), ["a1625634840a000001"; 2]);
+fn the_bytes_that_the_first_release_wrote_for_an_address_are_read() {
+    let (store, address) = (Store::open_in_memory().unwrap(), IpAddr::from([10, 0, 0, 1]));
+    // An address is written as text, so this stands in for its compact form.
+    let (id, compact) = (OperationId::new("s", "a").unwrap(), json!({ "V4": [10, 0, 0, 1] }));
+    let written = store.execute(Operation::new(id.clone(), "k", ()).detail(&compact), |_| {
+        Ok(Outcome::Accepted(compact.clone()))
+    });
+    let receipt = written.unwrap().receipt().clone();
+    let stored = [receipt.outcome().accepted(), receipt.detail()].map(Option::unwrap);
+    assert_eq!(stored.map(|value| hex::encode(value.as_bytes())), ["a1625634840a000001"; 2]);
+
+    let replay = store.execute(Operation::new(id, "k", ()), |_| panic!("ran twice")).unwrap();
+    assert_eq!(replay.outcome(), &Outcome::Accepted(address));
+    assert_eq!(replay.receipt().detail().unwrap().decode::<IpAddr>().unwrap(), address);
+}
+
+#[test]
+fn a_rejections_help_and_a_reviews_values_are_stored_in_the_readable_form() {
+    let (store, address) = (Store::open_in_memory().unwrap(), IpAddr::from([10, 0, 0, 1]));
+    let stored = |key, outcome: Result<Outcome<()>, Error>| {
+        let operation = Operation::new(OperationId::new("s", key).unwrap(), "k", ());
+        store.execute(operation, |_| Ok(outcome?)).unwrap().outcome().clone()
+    };
+    let rejection = stored("a", Outcome::rejected("rule", address));
+    let review = stored("b", Outcome::needs_review(address, address, &[]));
+    let (Outcome::Rejected(rejection), Outcome::NeedsReview(review)) = (rejection, review) else {
+        panic!("a verdict has changed")
+    };
+    for value in [rejection.help(), review.base(), review.between()] {
+        assert_eq!(value.as_bytes(), b"\x6810.0.0.1");
+        assert_eq!(value.decode::<IpAddr>().unwrap(), address);
+    }
 }
 
 #[test]
@@ -213,8 +229,10 @@ fn json_numbers_are_stored_and_compared_as_numbers_whatever_serde_jsons_features
         operation.fingerprint(&Limits::default()).unwrap(),
         plain.fingerprint(&Limits::default()).unwrap()
     );
-    let reply =
-        open(Format::V2).execute(operation, |_| Ok(Outcome::Accepted(value.clone()))).unwrap();
+    let reply = Store::open_in_memory()
+        .unwrap()
+        .execute(operation, |_| Ok(Outcome::Accepted(value.clone())))
+        .unwrap();
     assert_eq!(
         hex::encode(reply.receipt().outcome().accepted().unwrap().as_bytes()),
         "a16468617665830323f93e00"
@@ -224,15 +242,17 @@ fn json_numbers_are_stored_and_compared_as_numbers_whatever_serde_jsons_features
 #[test]
 fn a_row_reads_as_any_type_that_its_json_would() {
     fn read_as<T: DeserializeOwned + Debug>(value: Value) -> T {
-        let store = open(Format::V1);
+        let store = Store::open_in_memory().unwrap();
         store.write(|tx| Ok(tx.put(Table::<u8, Value>::new("t"), 0, &value)?)).unwrap();
         store.snapshot().unwrap().get(Table::<u8, T>::new("t"), 0).unwrap().unwrap()
     }
     assert_eq!(read_as::<(f64, f32)>(json!([7, -2])), (7.0, -2.0));
     assert_eq!(read_as::<IpAddr>(json!("10.0.0.1")), IpAddr::from([10, 0, 0, 1]));
 
-    let (store, raw) =
-        (open(Format::V2), serde_json::value::RawValue::from_string("[1, 2]".into()).unwrap());
+    let (store, raw) = (
+        Store::open_in_memory().unwrap(),
+        serde_json::value::RawValue::from_string("[1, 2]".into()).unwrap(),
+    );
     let [result, ..] = store_and_read(&store, &raw).unwrap();
     assert_eq!(result.unwrap().get(), "[1, 2]");
 }

@@ -47,9 +47,7 @@ impl Workload {
                 vec![Self::Single, Self::Batch(64), Self::Batch(256)]
             }
             (_, Name::Ceiling) => Vec::new(),
-            (Scenario::Million, Name::Counterfoil | Name::CounterfoilFormat1) => {
-                Self::MEASURED.to_vec()
-            }
+            (Scenario::Million, Name::Counterfoil) => Self::MEASURED.to_vec(),
             (Scenario::Million, _) => {
                 Self::MEASURED.into_iter().filter(|&it| it != Self::Effect).collect()
             }

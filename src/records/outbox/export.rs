@@ -5,15 +5,23 @@ use serde::{Deserialize, Serialize};
 use super::effect::{Effect, EffectId};
 use super::{edits, record};
 use crate::clock::Timestamp;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::OperationId;
 use crate::records::lines::{Base64, Import, LineWriter};
+use crate::records::receipts::log::Log;
 use crate::state::{Seq, State};
 use crate::storage::TableId;
 
 pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
     state.each_record(TableId::Outbox, |key, value| {
-        out.write("effect", &EffectLine::from(record::decode(&state.header, key, value)?))
+        let effect = record::decode(&state.header, key, value)?;
+        // A lost receipt is exported as a tombstone, and an import refuses an effect that has no receipt.
+        if Log(state).get(effect.order.0)?.is_none() {
+            return Err(Error::damaged(
+                "an effect has lost its receipt, which an export cannot tell; take a backup",
+            ));
+        }
+        out.write("effect", &EffectLine::from(effect))
     })
 }
 

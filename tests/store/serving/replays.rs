@@ -100,7 +100,10 @@ async fn a_stream_reaches_its_caller_as_it_comes_and_ends_with_its_receipt() {
         drop(events);
         match body {
             Some(body) if ending == "not stored" => {
-                assert!(body.collect().await.is_err());
+                assert_eq!(
+                    body.collect().await.unwrap_err().to_string(),
+                    counterfoil::Error::Unsettled.to_string()
+                );
                 continue;
             }
             Some(body) => assert_eq!(body.collect().await.unwrap().to_bytes(), rest),

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use counterfoil::{
-    Decision, Format, Keep, ManualClock, Operation, OperationId, Options, Outcome, Status, Store,
-    Table, Timestamp, Transaction,
+    Decision, Keep, ManualClock, Operation, OperationId, Options, Outcome, Status, Store, Table,
+    Timestamp, Transaction,
 };
 
 use super::Engine;
@@ -24,13 +24,8 @@ pub struct Counterfoil {
 }
 
 impl Counterfoil {
-    pub fn open(
-        directory: &Path,
-        format: Format,
-        scenario: Scenario,
-        applied: u64,
-    ) -> Result<Self> {
-        let (mut options, mut clock) = (Options::new().format(format), None);
+    pub fn open(directory: &Path, scenario: Scenario, applied: u64) -> Result<Self> {
+        let (mut options, mut clock) = (Options::new(), None);
         if let Some(window) = scenario.window().map(Duration::from_millis) {
             let now = Timestamp::from_unix_millis((START_MILLIS + applied) as i64);
             options = options.clock(clock.insert(ManualClock::new(now)).clone());

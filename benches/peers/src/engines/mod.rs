@@ -11,7 +11,6 @@ mod sqlite;
 use std::fmt;
 use std::path::Path;
 
-use ::counterfoil::Format;
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use hdrhistogram::Histogram;
@@ -25,9 +24,6 @@ use crate::job::{Op, Scenario};
 #[serde(rename_all = "lowercase")]
 pub enum Name {
     Counterfoil,
-    #[serde(rename = "counterfoil-format-1")]
-    #[value(name = "counterfoil-format-1")]
-    CounterfoilFormat1,
     Redb,
     Sqlite,
     Lmdb,
@@ -37,22 +33,14 @@ pub enum Name {
 }
 
 impl Name {
-    pub const ALL: [Self; 7] = [
-        Self::Counterfoil,
-        Self::CounterfoilFormat1,
-        Self::Redb,
-        Self::Sqlite,
-        Self::Lmdb,
-        Self::Fjall,
-        Self::Ceiling,
-    ];
+    pub const ALL: [Self; 6] =
+        [Self::Counterfoil, Self::Redb, Self::Sqlite, Self::Lmdb, Self::Fjall, Self::Ceiling];
 
     /// How many operations a sample of grouped commits has: enough for several checkpoints or
     /// flushes. Counterfoil seals its index once in 32,768, and each sample pays its share.
     pub fn sample_operations(self) -> u64 {
         match self {
             Self::Counterfoil | Self::Fjall | Self::Ceiling => 6 * 32_768,
-            Self::CounterfoilFormat1 => 2 * 32_768,
             Self::Redb | Self::Sqlite | Self::Lmdb => 32_768,
         }
     }
@@ -63,7 +51,7 @@ impl Name {
             Self::Counterfoil => 172,
             Self::Sqlite => 22,
             Self::Fjall => 800,
-            Self::CounterfoilFormat1 | Self::Redb | Self::Lmdb | Self::Ceiling => 1,
+            Self::Redb | Self::Lmdb | Self::Ceiling => 1,
         }
     }
 
@@ -74,12 +62,7 @@ impl Name {
         applied: u64,
     ) -> Result<Box<dyn Engine>> {
         Ok(match self {
-            Self::Counterfoil => {
-                Box::new(Counterfoil::open(directory, Format::V2, scenario, applied)?)
-            }
-            Self::CounterfoilFormat1 => {
-                Box::new(Counterfoil::open(directory, Format::V1, scenario, applied)?)
-            }
+            Self::Counterfoil => Box::new(Counterfoil::open(directory, scenario, applied)?),
             Self::Redb => ByHand::boxed(redb::Redb::open(directory)?, scenario, applied),
             Self::Sqlite => ByHand::boxed(sqlite::Sqlite::open(directory)?, scenario, applied),
             Self::Lmdb => ByHand::boxed(lmdb::Lmdb::open(directory)?, scenario, applied),
