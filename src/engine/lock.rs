@@ -135,6 +135,13 @@ pub(crate) struct WriterGuard<'a> {
 /// Syncs a closed group when dropped, and marks this thread as the syncer meanwhile.
 struct SyncDuty<'a>(&'a WriterLock, Option<ClosedGroup>);
 
+impl SyncDuty<'_> {
+    /// Syncs now instead of when the lock has been released.
+    fn sync(self) {
+        drop(self);
+    }
+}
+
 impl Drop for SyncDuty<'_> {
     fn drop(&mut self) {
         let this = thread::current().id();
@@ -211,7 +218,9 @@ impl Drop for WriterGuard<'_> {
         if scheduler.is_due(writer) {
             // Upkeep plans from the durable state and would wait for the group's sync, which is
             // this thread's to do. So sync it here, with the lock still held.
-            self.closed = None;
+            if let Some(duty) = self.closed.take() {
+                duty.sync();
+            }
             scheduler.after_commits(writer);
         }
         lock(&self.lock.active).holder = None;

@@ -131,7 +131,22 @@ fn discard_unapplied_commits(
                         .find_map(|claim| claims::record::decode(key, claim).ok()),
                 );
             }
-            _ => {}
+            // A removal that is lost only leaves something to be swept or delivered again.
+            (TableId::Log | TableId::Outbox, None) => {}
+            // The repair works these out again from the records above, or does without them.
+            (
+                TableId::Meta
+                | TableId::Segments
+                | TableId::Marks
+                | TableId::Links
+                | TableId::Pins
+                | TableId::TailIds
+                | TableId::ClaimCopies
+                | TableId::Losses
+                | TableId::Gaps
+                | TableId::Refusals,
+                _,
+            ) => {}
         }
     }
     lost::add(repair, rows);

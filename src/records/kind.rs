@@ -26,11 +26,9 @@ pub(crate) trait RecordKind {
         Ok(())
     }
 
-    /// Writes its lines of an export, if it has any.
+    /// Writes its lines of an export. What is left out does not survive an import.
     #[cfg(feature = "export")]
-    fn export(&self, _state: &State, _out: &mut LineWriter<'_>) -> Result<()> {
-        Ok(())
-    }
+    fn export(&self, state: &State, out: &mut LineWriter<'_>) -> Result<()>;
 }
 
 /// What verification found.

@@ -7,14 +7,17 @@
 //!    record. Backup, restore, compaction and the mending of pages then cover it.
 //! 2. Add a folder here and declare it below. Its `record.rs` encodes and decodes the values
 //!    through `storage::frame`, which gives each its checksum.
-//! 3. In the folder's `mod.rs`, implement [`RecordKind`] for a unit struct. `verify` and `repair`
-//!    are required; `measure` and `export` do nothing by default. `refusals` is the smallest
-//!    example.
+//! 3. In the folder's `mod.rs`, implement [`RecordKind`] for a unit struct. `claims` is the
+//!    smallest example of a kind that must never be lost, and `refusals` of one that may be.
 //! 4. Append that struct to [`KINDS`]. Verification, repair, statistics and export then call it.
-//! 5. If it writes lines to an export, add a case for each to `Line` and to `Builder::add` in
-//!    `rebuild/import.rs`.
-//! 6. Write its records by adding them to the `Edits` of a commit, in `engine`.
-//! 7. Describe its table and its bytes in `docs/format.md`.
+//! 5. Add a case for each of its lines to `Line` and to `Builder::add` in `rebuild/import.rs`, and
+//!    say in `rebuild/salvage.rs` what the loss of one of its edits means.
+//! 6. To write a record with an operation, add it to the plan's edits in `Group::add_writes`
+//!    (`engine/commit/group.rs`), and count its bytes there. A replay never gets that far. To write
+//!    one in a commit of its own, follow `engine/manual.rs`.
+//! 7. Offer its reads in `raw/snapshot.rs` and `api/snapshot.rs`.
+//! 8. Describe it in `docs/format.md` and `docs/export.md`. A release that lacks the table cannot
+//!    replay its edits, so it needs a new `FORMAT_VERSION`, unless that one is yet to be released.
 
 pub(crate) mod claims;
 pub(crate) mod kind;

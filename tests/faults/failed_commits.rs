@@ -1,7 +1,6 @@
 //! What callers see during a commit, and after one that fails.
 
 use std::io::ErrorKind;
-use std::sync::Barrier;
 use std::sync::mpsc::channel;
 
 use counterfoil::testing::Fault;
@@ -120,17 +119,6 @@ fn the_next_group_runs_during_a_sync_and_fails_with_it() {
 /// The retry finds the receipt while it is being synced, and reads it until that sync has failed.
 #[test]
 fn a_replay_of_a_receipt_whose_sync_fails_meanwhile_is_not_given() {
-    static STEPS: Barrier = Barrier::new(2);
-    #[derive(Debug, serde::Serialize)]
-    struct Slow(u64);
-    impl<'de> serde::Deserialize<'de> for Slow {
-        fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-            STEPS.wait();
-            STEPS.wait();
-            u64::deserialize(from).map(Self)
-        }
-    }
-
     let gate = Gate::default();
     let options = smallest_ring().sweeping(Sweeping::Never);
     let store = unstable::open_on(&options, Gated(MemoryVolume::default(), gate.clone())).unwrap();
@@ -138,14 +126,19 @@ fn a_replay_of_a_receipt_whose_sync_fails_meanwhile_is_not_given() {
     let first =
         store.execute_async(Operation::new(id("a"), "kind", ()), |_| Ok(Outcome::Accepted(1_u64)));
     is_syncing.recv().unwrap();
+    let (looked_up, has_looked_up) = std::sync::mpsc::channel();
     std::thread::scope(|scope| {
+        // The handler of "b" runs once the retry of "a" has found the receipt that is syncing.
         let retry = scope.spawn(|| {
-            store.execute::<Slow>(Operation::new(id("a"), "kind", ()), |_| panic!("ran twice"))
+            let operations = ["a", "b"].map(|key| Operation::new(id(key), "kind", ()));
+            store.execute_batch::<u64>(operations, |at, _| {
+                looked_up.send(at)?;
+                Err("it adds nothing to the group".into())
+            })
         });
-        STEPS.wait();
+        assert_eq!(has_looked_up.recv(), Ok(1));
         release.send(()).unwrap();
         assert!(matches!(block_on(first), Err(Error::OutcomeUnknown(_))));
-        STEPS.wait();
-        assert!(matches!(retry.join().unwrap(), Err(Error::Halted(_))));
+        assert!(matches!(retry.join().unwrap().unwrap()[0], Err(Error::OutcomeUnknown(_))));
     });
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use counterfoil::testing::SimulatedDisk;
+use counterfoil::testing::{Fault, SimulatedDisk};
 use counterfoil::unstable::{self, Handle, MemoryVolume};
 use counterfoil::{
     Ages, Begun, Condition, DateDoubt, Error, Lease, ManualClock, Operation, OperationId, Options,
@@ -55,6 +55,25 @@ fn a_failing_disk_shows_as_recovering_or_halted() {
             assert_eq!(disk.open(&smallest_ring()).unwrap().refusals().len(), 1);
         }
     }
+}
+
+#[test]
+fn a_failed_read_shows_as_recovering_and_the_next_call_opens_the_file_again() {
+    let ((options, _), disk) = (options(), SimulatedDisk::new(1));
+    let store = disk.open(&options).unwrap();
+    (0..200).try_for_each(|key| send(&store, key)).unwrap();
+    store.close().unwrap();
+
+    let store = disk.open(&options.cache_bytes(0)).unwrap();
+    let snapshot = store.snapshot().unwrap();
+    disk.fail_after(0, Fault::Error);
+    assert!(matches!(snapshot.scopes(), Err(Error::Io(_))));
+    assert_eq!(store.health().condition, Condition::Recovering);
+
+    (0..=200).try_for_each(|key| send(&store, key)).unwrap();
+    let counters = store.counters();
+    assert_eq!((counters.recoveries, counters.replays, counters.first_seen), (1, 200, 1));
+    assert_eq!(store.health().condition, Condition::Running);
 }
 
 #[test]

@@ -107,7 +107,11 @@ impl Group {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.len() == 0 && self.claims.is_empty() && self.rows.is_empty() && self.schema.is_none()
+        self.len() == 0
+            && self.claims.is_empty()
+            && self.rows.is_empty()
+            && self.schema.is_none()
+            && self.plan.edits.is_empty()
     }
 
     pub fn is_full(&self) -> bool {

@@ -19,6 +19,12 @@ impl RecordKind for RefusalRecords {
     fn repair(&self, repair: &mut RepairContext<'_>) -> Result<()> {
         repair.remove_damaged(TableId::Refusals, check)
     }
+
+    /// Refusals describe one store's recent traffic, so they are not exported.
+    #[cfg(feature = "export")]
+    fn export(&self, _: &State, _: &mut super::lines::LineWriter<'_>) -> Result<()> {
+        Ok(())
+    }
 }
 
 fn check(key: &[u8], value: &[u8]) -> Result<()> {
