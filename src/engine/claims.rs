@@ -242,7 +242,7 @@ impl Execution<'_> {
         event!(debug, id = ?claim.intent.id, token = %claim.token, "claimed");
         claim.has_reserved |= self.reserve(written)?;
         self.group.set_claim(hash, Some(claim.clone()));
-        Ok(Begun::Claimed(HeldClaim(claim)))
+        Ok(Begun::Claimed(HeldClaim(Box::new(claim))))
     }
 
     /// Ends the lease now, from when the outcome counts as unknown.

@@ -174,7 +174,7 @@ impl Claim {
 
 /// The right to end a claim. Dropping this changes nothing: the lease lapses, and the outcome is then unknown.
 #[derive(Debug, Clone)]
-pub struct HeldClaim(pub(crate) Claim);
+pub struct HeldClaim(pub(crate) Box<Claim>);
 
 impl HeldClaim {
     /// The claim as it stood when it began, with its id and its token.
