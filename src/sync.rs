@@ -24,3 +24,18 @@ pub(crate) fn try_read<T>(lock: &RwLock<T>) -> Option<RwLockReadGuard<'_, T>> {
 pub(crate) fn write<T>(lock: &RwLock<T>) -> RwLockWriteGuard<'_, T> {
     lock.write().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// The process that made something. The child of a `fork` inherits open files and their locks, but
+/// none of the threads, so it must neither use nor close what its parent made.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Owner(u32);
+
+impl Owner {
+    pub fn this_process() -> Self {
+        Self(std::process::id())
+    }
+
+    pub fn is_this_process(self) -> bool {
+        self.0 == std::process::id()
+    }
+}

@@ -53,7 +53,7 @@ pub fn with_directory_entries(mut options: Options, entries: u32) -> Options {
 
 /// Derives a new store's id, salt and epoch from `seed`.
 pub fn with_seed(mut options: Options, seed: u64) -> Options {
-    options.0.seed = Some(seed);
+    options.0.settings.seed = Some(seed);
     options
 }
 

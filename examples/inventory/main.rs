@@ -20,7 +20,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use counterfoil::{Access, Options};
 
-use crate::output::write_line;
+use crate::output::{with_causes, write_line};
 use crate::request::Extras;
 
 /// Keeps stock levels. An operation that is sent twice is applied once.
@@ -81,7 +81,7 @@ fn main() -> ExitCode {
         {
             return ExitCode::SUCCESS;
         }
-        let _nowhere_to_report = writeln!(io::stderr(), "inventory: {error:#}");
+        let _nowhere_to_report = writeln!(io::stderr(), "inventory: {}", with_causes(&error));
         ExitCode::from(2)
     })
 }

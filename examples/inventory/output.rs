@@ -34,3 +34,10 @@ impl Formatter for Escaping {
         self.write_string_fragment(out, json)
     }
 }
+
+/// An error's message with those of its causes. One of the library's has its own causes in it.
+pub fn with_causes(error: &anyhow::Error) -> String {
+    let last = error.chain().position(|cause| cause.is::<counterfoil::Error>());
+    let causes = error.chain().take(last.map_or(usize::MAX, |last| last + 1));
+    Vec::from_iter(causes.map(ToString::to_string)).join(": ")
+}

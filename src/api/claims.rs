@@ -115,7 +115,7 @@ impl Store {
     /// its writes commit with the claim.
     ///
     /// A claim that [has reserved](Claim::has_reserved) ends only with a handler, which spends the
-    /// reservation or returns it. So the writes of [`complete`](Self::complete) and
+    /// reservation or returns it. So the writes and the effects of [`complete`](Self::complete) and
     /// [`settle`](Self::settle) then commit even with a rejection. A holder that takes such a claim
     /// over inherits the reservation, and `reserve` does not run again.
     ///

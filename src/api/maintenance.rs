@@ -175,6 +175,8 @@ impl Store {
     /// clock has never been set, and its policy allows, it is an opaque UUIDv4, which no store will
     /// take for stale.
     ///
+    /// A check among its random bits lets any store trust its date, with no setting.
+    ///
     /// Early in a boot, this waits until the system has randomness.
     ///
     /// # Errors

@@ -18,9 +18,9 @@ use crate::raw;
 /// The payload is any `Serialize` value, [`JsonText`](crate::JsonText) or
 /// [`RawBytes`](crate::RawBytes). Only its fingerprint is stored. The order of map entries and
 /// struct fields and the width of integers do not matter, and a field that is `None` counts as
-/// absent. The order of a sequence matters: see [`unordered`](crate::unordered) for a `HashSet`.
-/// In a patch, an `Option<Option<T>>` tells absent from null, unless it is serialized by serde_with's
-/// `double_option`; use that as `deserialize_with` alone.
+/// absent, unless a helper or a wrapper writes it as null. The order of a list matters, and that of a
+/// `HashSet` or a `BinaryHeap` does not. Where serde hides which of the two a sequence is, the payload
+/// is refused with the name of the field.
 /// Keep transport details, such as the time of the attempt, out of it with
 /// `#[serde(skip_serializing)]`.
 ///
@@ -74,7 +74,8 @@ impl<'a, T> Operation<'a, T> {
 
     /// Settles the review with this key in the same scope, if the operation is accepted.
     /// If no such review is open, the handler does not run and the operation is rejected under
-    /// [`Rejection::NO_OPEN_REVIEW`](crate::Rejection::NO_OPEN_REVIEW).
+    /// [`Rejection::NO_OPEN_REVIEW`](crate::Rejection::NO_OPEN_REVIEW). While a claim is resolving it,
+    /// the operation is [not attempted](crate::Error::NotAttempted).
     pub fn resolves(self, key: impl Into<String>) -> Self {
         Self { raw: self.raw.resolves(key.into()), ..self }
     }
@@ -103,7 +104,8 @@ impl<'a, T> Operation<'a, T> {
     /// # Errors
     ///
     /// [`Error::TooLarge`](crate::Error::TooLarge), or [`Error::Invalid`](crate::Error::Invalid)
-    /// for a blank or overlong name, broken JSON, a duplicated member, a NaN or an infinity.
+    /// for a blank or overlong name, broken JSON, a duplicated member, a NaN, an infinity, or a
+    /// sequence whose order may be an accident.
     pub fn fingerprint(&self, limits: &Limits) -> Result<Fingerprint> {
         self.raw.fingerprint(limits)
     }

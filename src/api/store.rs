@@ -26,7 +26,8 @@ use crate::storage::Volume;
 ///
 /// Every method fails with [`Error::Closed`] once the store is closed, with [`Error::Halted`] after
 /// a failed commit or [`Error::Recovering`] while it [recovers](crate::Options::recover_in_place),
-/// and with [`Error::Reentrant`] when called from one of its own handlers.
+/// with [`Error::Reentrant`] when called from one of its own handlers, and with [`Error::Forked`] in
+/// the child of a `fork`. A commit fails if the file is no longer at the store's path.
 #[derive(Clone)]
 pub struct Store(pub(crate) raw::Store);
 
@@ -82,6 +83,8 @@ impl Store {
     /// - [`Error::Invalid`], [`Error::TooLarge`]: bad input, or a result that cannot be stored.
     /// - [`Error::Application`], [`Error::Panicked`]: the handler failed; a retry runs it afresh.
     /// - [`Error::Unreadable`]: there is a receipt, but its result is not a `T`.
+    /// - [`Error::Newer`]: a newer release of the application wrote the receipt, or a row that the
+    ///   handler needs.
     /// - [`Error::Damaged`], [`Error::Io`]: a record could not be read.
     ///
     /// None of those stores anything. After [`Error::OutcomeUnknown`], either the receipt and

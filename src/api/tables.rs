@@ -3,10 +3,12 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::keys::Keys;
 use crate::codec::key::read_escaped;
+use crate::codec::unknown::{self, UnknownFields, Untraceable};
 use crate::codec::{AsKey, Encoded, SEALED, StoredKey, TableKey, encoded};
 use crate::error::{BoxError, Error, Result};
 use crate::model::{LostRows, Revision, Upgrade};
@@ -131,6 +133,33 @@ impl<K: TableKey, V: DeserializeOwned> Table<K, V> {
         let value =
             value.map_err(|why| Error::Unreadable(format!("{}: {why}", raw.describe(key))))?;
         Ok(Row { value, revision })
+    }
+}
+
+impl<K: TableKey, V: Serialize + DeserializeOwned> Table<K, V> {
+    /// Adds to `value` the fields that the row under `key` has and a `V` lacks. A row of an older
+    /// version has none, so raising the version is how a field is dropped.
+    pub(super) fn with_unknown_fields(
+        self,
+        layers: Layers<'_>,
+        key: &[u8],
+        value: Encoded,
+    ) -> Result<Encoded> {
+        if !unknown::may_have_fields(value.as_bytes()) {
+            return Ok(value);
+        }
+        // Writing over a damaged record is allowed, and how it is mended.
+        let find = |stored: &[u8]| {
+            let row = record::decode(key, stored).ok().filter(|row| row.version == self.version);
+            Ok(row.and_then(|row| UnknownFields::<V>::of(row.value)))
+        };
+        let Some(unknown) = layers.get(key, find)?.flatten() else { return Ok(value) };
+        unknown.carry_into(value).map_err(|Untraceable(field)| {
+            Error::Newer(format!(
+                "{} has the unknown field {field:?} in an element of a list, which this write both changes and moves; to drop that field, raise the table's version",
+                self.raw().describe(key)
+            ))
+        })
     }
 }
 

@@ -90,7 +90,8 @@ impl Transaction<'_> {
         table.scan(self.0.layers(), keys)
     }
 
-    /// Sets the value under `key`.
+    /// Sets the value under `key`. If the row there has this table's version, the fields of it that a
+    /// `V` lacks are kept, since another release of the application may need them.
     ///
     /// # Errors
     ///
@@ -105,7 +106,9 @@ impl Transaction<'_> {
     ) -> Result<()> {
         let (value, _) =
             self.0.must(Encoded::round_trip("a row", value, self.0.limits.write_bytes))?;
-        self.0.set(&table.raw(), table.stored_key(&key), Some(&value))
+        let key = table.stored_key(&key);
+        let value = self.0.must(table.with_unknown_fields(self.0.layers(), &key, value))?;
+        self.0.set(&table.raw(), key, Some(&value))
     }
 
     /// Removes the row under `key`, if there is one.
@@ -190,6 +193,24 @@ impl Transaction<'_> {
     #[must_use]
     pub fn date(&self) -> Timestamp {
         self.0.date()
+    }
+
+    #[cfg(feature = "ledger")]
+    pub(crate) fn limits(&self) -> &crate::Limits {
+        self.0.limits
+    }
+
+    /// The value under `key`, as it is stored.
+    #[cfg(feature = "ledger")]
+    pub(crate) fn stored<K: TableKey, V>(
+        &self,
+        table: Table<K, V>,
+        key: impl AsKey<K>,
+    ) -> Result<Option<Encoded>> {
+        let (raw, key) = (table.raw(), table.stored_key(&key));
+        self.0
+            .layers()
+            .row(&raw, &key, |stored| Ok(Encoded(raw.open_row(&key, stored)?.value.into())))
     }
 
     /// Encodes an outcome, and leaves in `first` the result as it reads back from those bytes. The

@@ -12,8 +12,7 @@ use super::millis::{Millis, Reading};
 use super::ranges::Ranges;
 use super::timestamp::{CLIENTS_AHEAD_BY, StoreTime};
 
-/// The most restores that are kept until somebody vouches for the date. The oldest is dropped
-/// first.
+/// The most restores whose dates follow the wall clock until somebody vouches for it.
 const MAX_UNDATED: usize = 8;
 
 /// Whether a file was created, is a backup, or was restored from one.
@@ -126,8 +125,14 @@ pub(crate) struct Restores {
 }
 
 impl Restores {
-    pub fn add(&mut self, backup: Backup, resumed: Moment) {
-        self.undated.drain(..self.undated.len().saturating_sub(MAX_UNDATED - 1));
+    pub fn add(&mut self, backup: Backup, resumed: Moment, gap_limit: Millis) {
+        // The oldest has its dates fixed by the present clock. Its last range, of all dates before
+        // it, is left out: the new restore has that too, and can still be corrected.
+        for oldest in self.undated.drain(..self.undated.len().saturating_sub(MAX_UNDATED - 1)) {
+            let ahead =
+                oldest.lost(resumed, gap_limit).filter(|range| *range.start() > Millis(i64::MIN));
+            ahead.for_each(|range| self.lost.add(range.start().0..=range.end().0));
+        }
         self.undated.push(Restore { backup, resumed });
         self.latest = Some(resumed.time);
     }

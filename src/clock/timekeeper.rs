@@ -81,7 +81,7 @@ impl Timekeeper {
             Backup { wall: last.wall, date: calendar.likeliest(*last), others: others.collect() };
         self.read(wall, Duration::ZERO);
         let resumed = self.state.moment();
-        self.state.restores.add(backup, resumed);
+        self.state.restores.add(backup, resumed, self.limits.gap.into());
     }
 
     /// Whether work that was issued then may have begun in a history that a restore has lost.

@@ -5,6 +5,7 @@ pub(crate) mod encoded;
 pub(crate) mod hex;
 pub(crate) mod key;
 pub(crate) mod key_parts;
+pub(crate) mod unknown;
 
 pub use self::encoded::Encoded;
 pub(crate) use self::key::SEALED;

@@ -21,13 +21,13 @@ impl Engine {
     /// that.
     pub fn begin(
         &mut self,
-        operation: Prepared,
+        mut operation: Prepared,
         lease: Lease,
         reserve: Reserve<'_>,
     ) -> Provisional<Begun> {
         self.expire_claims_beside_work();
         self.provisionally(|engine, now| {
-            match engine.writer.look_up(&operation, &mut Mismatches::default(), now) {
+            match engine.writer.look_up(&mut operation, &mut Mismatches::default(), now) {
                 Ok((_, Some(replay))) => Ok(Begun::Answered(replay)),
                 Ok((hash, None)) => engine.stage(Work::New, now, |execution| {
                     execution.begin(operation, hash, lease, reserve)
@@ -161,12 +161,12 @@ impl Execution<'_> {
     /// Claims an id that has no receipt and no open claim.
     fn begin(
         self,
-        mut operation: Prepared,
+        operation: Prepared,
         hash: IdHash,
         lease: Lease,
         reserve: Reserve<'_>,
     ) -> Result<Begun> {
-        self.admit(&mut operation.intent)?;
+        self.admit(&operation, &Mismatches::default())?;
         if operation.intent.resolves.is_none() {
             self.room.check()?;
         }
@@ -230,7 +230,7 @@ impl Execution<'_> {
         // twice.
         let (outcome, written) = match claim.has_reserved {
             true => Default::default(),
-            false => self.transact(Some(claim.id()), reserve)?,
+            false => self.transact(Some(&claim.intent), reserve)?,
         };
         if let Some(outcome) = outcome {
             let (targets, _) = self.follow_links(&operation)?;
@@ -252,7 +252,7 @@ impl Execution<'_> {
     }
 
     fn complete(self, hash: IdHash, claim: Claim, handler: Handler<'_>) -> Result<Reply> {
-        let decided = self.transact(Some(claim.id()), handler)?;
+        let decided = self.transact(Some(&claim.intent), handler)?;
         self.conclude_claim(hash, claim, decided)
     }
 
@@ -266,6 +266,7 @@ impl Execution<'_> {
         let mut operation = Prepared {
             intent: claim.intent,
             older_versions: Vec::new(),
+            ambiguity: None,
             after: Vec::new(),
             detail: claim.detail,
             result_version: claim.result_version,

@@ -50,8 +50,6 @@ pub(crate) struct Config {
     pub update_policy: Option<Arc<dyn Fn(Policy) -> Policy + Send + Sync>>,
     pub progress: Option<OnProgress>,
     pub segment_entries: u32,
-    /// Stands in for a new store's random values, so that a simulation repeats exactly.
-    pub seed: Option<u64>,
 }
 
 impl Default for Config {
@@ -72,7 +70,6 @@ impl Default for Config {
             update_policy: None,
             progress: None,
             segment_entries: Header::DEFAULT_SEGMENT_ENTRIES,
-            seed: None,
         }
     }
 }

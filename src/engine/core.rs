@@ -63,6 +63,9 @@ pub(crate) struct Engine {
     pub recovery: Recovery,
     /// The version of the format that the file has. Only a read-only store can have an old one.
     pub format: u32,
+    /// See [`Header::is_inherited`](crate::state::Header::is_inherited).
+    #[cfg(feature = "http-server")]
+    pub is_inherited: bool,
     pub recoverer: Recoverer,
     pub expiry: Expiry,
 }
@@ -74,24 +77,25 @@ impl Engine {
     /// waits on the answer.
     pub fn execute(
         &mut self,
-        operation: Prepared,
+        mut operation: Prepared,
         mismatches: &mut Mismatches,
         handler: Handler<'_>,
     ) -> Provisional<Reply> {
         self.provisionally(|engine, now| {
-            let found = match engine.writer.look_up(&operation, mismatches, now) {
+            let found = match engine.writer.look_up(&mut operation, mismatches, now) {
                 // The lookup met damage, and the file has been reopened since. No handler has run,
                 // so it is safe to look again.
                 Err(Error::Damaged(_)) if engine.recover_if_due() => {
-                    engine.writer.look_up(&operation, mismatches, now)
+                    engine.writer.look_up(&mut operation, mismatches, now)
                 }
                 found => found,
             };
             match found? {
                 (_, Some(replay)) => Ok(replay),
                 // The id is new. Next is `Execution::run`.
-                (hash, None) => engine
-                    .stage(Work::New, now, |execution| execution.run(operation, hash, handler)),
+                (hash, None) => engine.stage(Work::New, now, |execution| {
+                    execution.run(operation, hash, mismatches, handler)
+                }),
             }
         })
     }
@@ -234,6 +238,7 @@ impl Engine {
             let _still_no_room = self.budget.disk.end_stall(&mut self.writer);
         }
         self.budget.review_if_full(&mut self.writer);
+        self.scheduler.erase_if_due(&mut self.writer);
         // This is `|` and not `||`, so that the sweep gets its step even while claims are expiring.
         self.expire_claims_if_due()
             | run_upkeep(&mut self.writer, |writer| {
@@ -258,6 +263,7 @@ impl Engine {
                 Ok(()) => {}
             }
         }
+        run_upkeep(&mut self.writer, |writer| self.scheduler.eraser.erase(writer));
         let mut writer = self.writer.flush();
         // Reading the clocks advances the store's time, which `save_time` compares with the saved
         // one.

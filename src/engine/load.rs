@@ -2,6 +2,7 @@
 //! need be.
 
 use std::io;
+use std::mem::replace;
 use std::sync::Arc;
 
 use super::commit::committer::emit_guarded;
@@ -32,8 +33,8 @@ pub(super) struct Loaded {
 }
 
 impl Loaded {
-    fn current(database: Database, view: View) -> Self {
-        Self { database, view, format: FORMAT_VERSION }
+    fn with_journal(database: Database, view: View) -> Self {
+        Self { format: database.version(), database, view }
     }
 
     /// Reports the repair that came before this load.
@@ -48,10 +49,37 @@ impl Loaded {
 
 /// Opens the store as the options allow. A salvage comes last, and only if they ask for it.
 pub(super) fn load(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
+    let mut loaded = load_or_salvage(volume, config)?;
+    // A store that needs a newer application is refused before anything is committed to it.
+    config.check_schema(&loaded.view.state.manifest)?;
+    // Format 2 with a journal is a part of the current format, so converting it only takes raising
+    // the version. That must be durable before any record that format 2 lacks.
+    if loaded.database.is_writable() && loaded.format < FORMAT_VERSION {
+        loaded.database.raise_version()?;
+        loaded.database.recovery.converted_from = Some(replace(&mut loaded.format, FORMAT_VERSION));
+    }
+    Ok(loaded)
+}
+
+/// Converts the file if it has an older format, and says whether it had.
+pub(crate) fn upgrade(volume: &dyn Volume, config: &Config) -> Result<bool> {
+    if convert_by_copy(volume, config)?.is_some() {
+        return Ok(true);
+    }
+    if Database::version_of(volume)? == FORMAT_VERSION {
+        return Ok(false);
+    }
+    let Loaded { mut database, view, .. } =
+        load(volume, &Config { access: Access::Existing, ..config.clone() })?;
+    drop(view);
+    database.close().map(|()| true)
+}
+
+fn load_or_salvage(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
     if config.access == Access::ReadOnly {
         return load_or_repair(volume, config);
     }
-    let loaded = upgrade(volume, config).and_then(|converted| {
+    let loaded = convert_by_copy(volume, config).and_then(|converted| {
         let mut loaded = load_or_repair(volume, config)?;
         let Some(Converted { format, repair }) = converted else { return Ok(loaded) };
         loaded.database.recovery.converted_from = Some(format);
@@ -83,8 +111,8 @@ pub(super) fn load(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
     Ok(loaded)
 }
 
-/// Converts the file if it has an older format.
-pub(crate) fn upgrade(volume: &dyn Volume, config: &Config) -> Result<Option<Converted>> {
+/// Converts the file if it has no journal.
+fn convert_by_copy(volume: &dyn Volume, config: &Config) -> Result<Option<Converted>> {
     let clocks = |saved: &Manifest| config.read_clocks(saved);
     let accept = |manifest: &Manifest| config.check_schema(manifest);
     convert::convert(volume, config.settings, &clocks, config.progress.as_ref(), &accept)
@@ -206,7 +234,8 @@ fn open_read_only(volume: &dyn Volume, settings: Settings) -> Result<Loaded> {
         old_file::open(file, settings).map(|old| (old.format, old.database))?
     } else {
         let opened = Database::open_read_only(volume, settings)?;
-        (FORMAT_VERSION, opened.map_or_else(|| recover_for_reading(volume, settings), Ok)?)
+        let database = opened.map_or_else(|| recover_for_reading(volume, settings), Ok)?;
+        (database.version(), database)
     };
     let view = load_view(Log::load_state(database.tables()?)?, settings)?;
     Ok(Loaded { database, view, format })
@@ -249,7 +278,7 @@ fn open_writable(volume: &dyn Volume, settings: Settings) -> Result<Loaded> {
         }
         _ => load_view(state, settings)?,
     };
-    Ok(Loaded::current(database, view))
+    Ok(Loaded::with_journal(database, view))
 }
 
 fn load_view(state: State, settings: Settings) -> Result<View> {

@@ -12,6 +12,7 @@ use super::load;
 use super::load::Loaded;
 use super::recovery::Recoverer;
 use super::upkeep::budget::Budget;
+use super::upkeep::erasure::Eraser;
 use super::upkeep::scheduler::{STEPS_IN_A_ROW, Scheduler, run_upkeep};
 use super::upkeep::sweep::Sweeper;
 use crate::clock::Origin;
@@ -30,8 +31,12 @@ pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<E
         create(volume, config)?;
     }
     let Loaded { database, view, format } = load::load(volume, config)?;
-    // A store that needs a newer application is refused before anything is committed to it.
-    config.check_schema(&view.state.manifest)?;
+    // A crash erases nothing.
+    let eraser = Eraser::new(
+        view.state.manifest.saved_time.time,
+        !database.was_closed || database.recovery.replayed_commits > 0,
+        database.has_plain_journal(),
+    );
     let recoverer = Recoverer::new(shared_volume.clone(), config);
     let shared = Arc::new(Shared::new(
         ConditionCell::new(&database),
@@ -50,12 +55,15 @@ pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<E
     let mut engine = Engine {
         recovery: database.recovery.clone(),
         format,
-        writer: Writer::new(shared.clone(), database, config.recovers)?,
+        #[cfg(feature = "http-server")]
+        is_inherited: shared.state()?.header.is_inherited,
+        writer: Writer::new(shared.clone(), database, shared_volume.clone(), config.recovers)?,
         recoverer,
         expiry: Default::default(),
         scheduler: Scheduler::new(
             config.sweeping,
             Sweeper::new(config.archive.clone(), config.settings.runner),
+            eraser,
         ),
         budget: Budget::of(&shared)?,
     };
@@ -76,6 +84,7 @@ pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<E
         engine.scheduler.seal_full_tails(writer)?;
         engine.scheduler.sweep(writer, STEPS_IN_A_ROW)
     });
+    engine.scheduler.erase_if_due(&mut engine.writer);
     engine.recover_if_due();
     Ok(engine)
 }
@@ -105,13 +114,14 @@ fn resume(engine: &mut Engine) -> Result<()> {
 /// Builds an empty store under another name and then moves it into place, so that a crash leaves
 /// either no store or a whole one.
 fn create(volume: &dyn Volume, config: &Config) -> Result<()> {
-    let (store_id, salt, epoch) = match config.seed {
+    let (store_id, salt, epoch) = match config.settings.seed {
         Some(seed) => {
             (u128::from(seed).to_le_bytes(), u128::from(seed).to_be_bytes(), seed.to_be_bytes())
         }
         None => (random()?, random()?, random()?),
     };
-    let header = Header::new(store_id, salt, config.segment_entries)?;
+    let header =
+        Header { is_inherited: false, ..Header::new(store_id, salt, config.segment_entries)? };
     let mut edits = Edits::default();
     edits.put(TableId::Meta, header.encode());
     let mut manifest = Manifest::new(Epoch(epoch), config.clock.wall());

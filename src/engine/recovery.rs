@@ -15,6 +15,7 @@ use crate::events::event;
 use crate::model::Backoff;
 use crate::rebuild::repair::repair_in_place;
 use crate::records::receipts::log::Log;
+use crate::storage::volume::check_still_named;
 use crate::storage::volume::is_out_of_room;
 use crate::storage::{Database, OpenedFile, Settings, Volume};
 
@@ -115,6 +116,7 @@ impl Recoverer {
         // The failure may have come between a compaction's rename and the sync of its directory.
         // Nothing may be committed to the new file until its name is durable.
         self.volume.sync_name()?;
+        check_still_named(&*self.volume, file.disk())?;
         Database::check_roots(file)?;
         let mut database = Database::open(file, self.settings)?;
         let view = View::load(Log::load_state(database.tables()?)?)?;

@@ -39,7 +39,7 @@ impl Engine {
             |execution, hash, claim| {
                 let claim = claim.at(execution.now.store);
                 let result_version = result_version.unwrap_or(claim.result_version);
-                match execution.transact(Some(claim.id()), |tx| handler(&claim, tx))? {
+                match execution.transact(Some(&claim.intent), |tx| handler(&claim, tx))? {
                     (Some(settlement), written) => execution
                         .settle(hash, Claim { result_version, ..claim }, settlement, written)
                         .map(|()| true),

@@ -52,6 +52,8 @@ pub enum ErrorCode {
     Recovering = 27,
     /// [`Error::OutcomeUnknown`].
     OutcomeUnknown = 28,
+    /// [`Error::Forked`].
+    Forked = 29,
     /// [`Error::Io`], or [`Refusal::Io`] at open.
     Io = 30,
     /// [`Error::Damaged`], or [`Refusal::Damaged`] at open.
@@ -98,6 +100,7 @@ impl Error {
             Self::Busy => ErrorCode::Busy,
             Self::ReadOnly => ErrorCode::ReadOnly,
             Self::Closed => ErrorCode::Closed,
+            Self::Forked => ErrorCode::Forked,
             Self::Halted(_) => ErrorCode::Halted,
             Self::Recovering(_) => ErrorCode::Recovering,
             Self::OutcomeUnknown(_) => ErrorCode::OutcomeUnknown,

@@ -1,6 +1,7 @@
 //! What can go wrong, and whether a retry can help.
 
 pub(crate) mod code;
+mod message;
 
 use std::any::Any;
 use std::fmt::Display;
@@ -20,35 +21,30 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// Why a call gave no receipt.
 ///
 /// The call that failed changed no state and left no receipt, except after
-/// [`Error::OutcomeUnknown`]. Messages name their cause and escape any text that came from a
-/// caller.
-#[derive(Debug, Clone, thiserror::Error)]
+/// [`Error::OutcomeUnknown`]. A message is whole, with its cause, and escapes any text that came from
+/// a caller. [`source`](std::error::Error::source) gives that cause as a value.
+#[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Error {
     /// The id has a receipt for another intent. That receipt is untouched and is not shown.
     /// [`Store::explain`](crate::Store::explain) says what differs.
-    #[error("this id was already used for a different intent")]
     Mismatch,
 
     /// The id is too old to replay or to run. It may have been applied.
-    #[error("this id is past the retention window; it was not run now, but may have run before")]
     Expired,
 
     /// The id has a claim whose lease is running.
-    #[error("this operation is being processed")]
     Processing,
 
     /// The id has a claim whose outcome is unknown, and runs no more until that is
     /// [settled](crate::Store::settle).
-    #[error("outcome unknown: this operation may have been done, and waits to be settled")]
     Unsettled,
 
     /// The claim has been completed, released, settled or taken over since it was read.
-    #[error("this fencing token has been superseded; the id's status says what became of it")]
     Superseded,
 
-    /// An operation that this one depends on has not been accepted.
-    #[error("not attempted: it depends on {blocked_by:?}, which is {reason}")]
+    /// An operation that this one depends on has not been accepted, or a claim is resolving the same
+    /// review.
     #[non_exhaustive]
     NotAttempted {
         /// The key of the first dependency that is not accepted.
@@ -58,7 +54,6 @@ pub enum Error {
     },
 
     /// The input breaks a rule.
-    #[error("invalid {what}: {reason}")]
     #[non_exhaustive]
     Invalid {
         /// The part of the input that is wrong, such as `"key"` or `"payload"`.
@@ -68,7 +63,6 @@ pub enum Error {
     },
 
     /// The input is past one of the [`Limits`](crate::Limits).
-    #[error("{what} is over the limit of {limit} {unit}")]
     #[non_exhaustive]
     TooLarge {
         /// What is too large, such as `"the payload"`.
@@ -80,76 +74,62 @@ pub enum Error {
     },
 
     /// A function of the application's (a handler or an archive) returned this error.
-    #[error("the application's code failed: {}", with_causes(&**.0))]
     Application(Arc<dyn std::error::Error + Send + Sync>),
 
     /// A function of the application's panicked with this message.
-    #[error("the application's code panicked: {0:?}")]
     Panicked(String),
 
     /// A handler called its own store, which would have deadlocked.
-    #[error("a handler may not call its own store; use the transaction that it was given")]
     Reentrant,
 
     /// A stored result or row is sound, but does not fit the type or version asked for.
     /// For a result, this means that the operation did happen.
-    #[error("cannot read a stored value: {0}")]
     Unreadable(String),
 
-    /// A newer release of the application has recorded this id under a later payload version, or
-    /// has written this row with a later version. The operation may well have been accepted, so
+    /// A newer release of the application has recorded this id under a later version of its payload
+    /// or result, or has written this row in a way that this release cannot keep. The operation may well have been accepted, so
     /// keep it until that release is back.
-    #[error("a newer release of the application has been here: {0}")]
     Newer(String),
 
     /// The store has used its disk budget and refuses new work.
-    #[error("the store is full: raise its disk budget or wait for receipts to age out")]
     Full,
 
     /// The store would have room in its disk budget, but a snapshot that has been open for long
     /// keeps pages from being reused. It may be a reader's in another process.
-    #[error("the store is full because a snapshot or a reader has been open for too long")]
     HeldBySnapshot,
 
     /// Too many asynchronous operations are waiting.
-    #[error("too many operations are waiting")]
     Overloaded,
 
     /// The file cannot be compacted in place while a snapshot or a reader has it open.
-    #[error("a snapshot or a reader still has the store open")]
     Busy,
 
     /// The store was opened for reading only.
-    #[error("the store was opened read-only")]
     ReadOnly,
 
     /// The store has been closed.
-    #[error("the store is closed")]
     Closed,
 
+    /// Another process opened the store, and this one has inherited the handle through `fork`.
+    Forked,
+
     /// An earlier commit failed, so the store answers nothing until it is reopened.
-    #[error("the store has halted after a failed commit and must be reopened: {0}")]
     Halted(Arc<Error>),
 
     /// The store has met this error, and is putting itself right. The call stored nothing.
-    #[error("the store is recovering; retry in a moment: {0}")]
     Recovering(Arc<Error>),
 
     /// The commit failed with this error, and may be on disk all the same, whole. Retry under the
     /// same id, after reopening the store unless it is [recovering](Self::Recovering).
-    #[error("outcome unknown ({}retry under the same id): {cause}", if matches!(**.0, Self::Recovering(_)) { "" } else { "reopen the store and " }, cause = .0)]
     OutcomeUnknown(Arc<Error>),
 
     /// The operating system reported an error.
-    #[error("I/O error: {0}")]
     Io(Arc<io::Error>),
 
     /// Stored bytes are not what was written. The message says where.
-    #[error("the store is damaged: {0}")]
     Damaged(String),
 
     /// A file could not be used as a store. It keeps its contents.
-    #[error("cannot use {path:?}: {reason}")]
     #[non_exhaustive]
     Refused {
         /// The file.
@@ -160,23 +140,17 @@ pub enum Error {
 }
 
 /// Why a file could not be used as a store.
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Refusal {
     /// There is no such file, and the options forbid creating it.
-    #[error("there is no such store")]
     Missing,
     /// The file is empty or belongs to another program.
-    #[error("the file is not a Counterfoil store")]
     NotAStore,
     /// A later release wrote the file, in the format with this version.
-    #[error("the store has format version {0}, which needs a newer release of Counterfoil")]
     NewerFormat(u32),
     /// The store has had a [`Migration`](crate::Migration) that this release of the application
     /// lacks.
-    #[error(
-        "the migration to schema version {version} ({migration:?}) needs a newer release of the application"
-    )]
     #[non_exhaustive]
     NewerSchema {
         /// The version that it led to.
@@ -185,9 +159,6 @@ pub enum Refusal {
         migration: String,
     },
     /// The file has an older format, and its disk has no room for the copy that converts it.
-    #[error(
-        "converting it to the current format needs {needed_bytes} bytes of free space on its disk, which has {free_bytes}"
-    )]
     #[non_exhaustive]
     NoRoom {
         /// The free space with which the conversion succeeds.
@@ -196,19 +167,14 @@ pub enum Refusal {
         free_bytes: u64,
     },
     /// The file would have been overwritten.
-    #[error("the file already exists")]
     Exists,
     /// Another handle or process has the file open.
-    #[error("the store is locked: another process or handle has it open")]
     Locked,
     /// The file is a store, but is damaged.
-    #[error("the store is damaged: {0}")]
     Damaged(String),
     /// A [salvage](crate::Options::salvage) would have to let these ids run again.
-    #[error("{0}; their retries would run again")]
     LostIds(UntracedIds),
     /// The operating system reported an error.
-    #[error("{0}")]
     Io(Arc<io::Error>),
 }
 
@@ -320,6 +286,7 @@ impl Error {
             | Self::Reentrant
             | Self::Unreadable(_)
             | Self::ReadOnly
+            | Self::Forked
             | Self::Damaged(_)
             | Self::Refused { .. } => Retry::Never,
         }
@@ -354,12 +321,6 @@ impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         Self::Io(Arc::new(error))
     }
-}
-
-/// The error's message, followed by those of its sources.
-fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 /// Turns a panic into [`Error::Panicked`], so that it harms no other operation.

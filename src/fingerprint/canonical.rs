@@ -1,11 +1,15 @@
 //! Writes the canonical form, for typed values and JSON text alike.
 
 use std::fmt::LowerExp;
+use std::ops::Range;
 use std::str::FromStr;
+
+use sha2::{Digest, Sha256};
 
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::limits::Limits;
+use crate::model::Fingerprint;
 
 pub(super) const NULL: u8 = b'n';
 pub(super) const TRUE: u8 = b't';
@@ -29,21 +33,28 @@ struct Item {
     end: usize,
 }
 
-/// Whether the sequences that are values of an unordered map are sorted. New receipts sort them,
-/// but older stores hold fingerprints that did not, and those must still match.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum SetsInMaps {
-    /// They are to be sorted, and the payload has had none so far.
-    NoneMet,
-    /// At least one has been sorted, so the payload needs an unsorted fingerprint too.
-    Sorted,
-    AsTheyCome,
+/// A version of the rules. New records use the last, and stores hold fingerprints of them all.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Edition {
+    /// Format 1.
+    First,
+    /// Format 2 sorts the sequences that are values of an unordered map.
+    Second,
+    /// It sorts hashed collections, keeps a `None` that a wrapper writes on purpose, and makes
+    /// linked keys canonical.
+    Current,
 }
 
 /// The canonical bytes of an intent as they are written, with the limits on size and depth.
 pub(super) struct Canonical<'a> {
     pub bytes: Vec<u8>,
-    pub sets_in_maps: SetsInMaps,
+    edition: Edition,
+    /// For each edition, whether the intent has met a rule that came with it.
+    met: [bool; 3],
+    /// Where the name of the innermost field or entry lies in `bytes`.
+    pub field: Range<usize>,
+    /// Set if the meaning of some part of the payload cannot be known.
+    pub ambiguity: Option<Error>,
     /// The items of every open container that will be sorted, the innermost last.
     items: Vec<Item>,
     depth: usize,
@@ -52,9 +63,12 @@ pub(super) struct Canonical<'a> {
 }
 
 impl<'a> Canonical<'a> {
-    pub fn new(limits: &'a Limits, sets_in_maps: SetsInMaps) -> Self {
+    pub fn new(limits: &'a Limits, edition: Edition) -> Self {
         Self {
-            sets_in_maps,
+            edition,
+            met: [false; 3],
+            field: 0..0,
+            ambiguity: None,
             bytes: Vec::with_capacity(192),
             items: Vec::new(),
             depth: 0,
@@ -63,12 +77,29 @@ impl<'a> Canonical<'a> {
         }
     }
 
-    /// Notes that an unordered map has a sequence as a value, and returns whether to sort it.
-    pub fn sorts_inside_maps(&mut self) -> bool {
-        if self.sets_in_maps == SetsInMaps::NoneMet {
-            self.sets_in_maps = SetsInMaps::Sorted;
-        }
-        self.sets_in_maps == SetsInMaps::Sorted
+    /// Notes that a rule which came with `edition` bears on the intent, and returns whether to
+    /// follow it.
+    pub fn follows(&mut self, edition: Edition) -> bool {
+        self.met[edition as usize] = true;
+        self.edition >= edition
+    }
+
+    /// The earlier editions that may have given this intent another fingerprint.
+    pub fn differing_editions(&self) -> impl Iterator<Item = Edition> + use<> {
+        let [_, second, current] = self.met;
+        [current.then_some(Edition::Second), second.then_some(Edition::First)].into_iter().flatten()
+    }
+
+    /// Notes that the innermost field has a sequence whose order may or may not be meant.
+    pub fn note_ambiguous_order(&mut self, why: &str) {
+        let field = self.bytes.get(self.field.clone()).and_then(name_of);
+        let field = field.map_or("it".to_owned(), |name| format!("the field {name:?}"));
+        let reason = format!("{field} has a sequence whose order may be an accident: {why}");
+        self.ambiguity.get_or_insert(Error::invalid("payload", reason));
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint(Sha256::digest(&self.bytes).into())
     }
 
     /// Counts input against the limit, before any memory is spent on it.
@@ -149,15 +180,18 @@ impl<'a> Canonical<'a> {
 }
 
 fn duplicate(key: &[u8]) -> Error {
-    let reason = match key {
-        // The four bytes after the tag are the string's length.
-        [STRING, _, _, _, _, name @ ..] => {
-            let name: String = String::from_utf8_lossy(name).chars().take(64).collect();
-            format!("duplicate member name {name:?}")
-        }
-        _ => "a map has a duplicate key".to_owned(),
+    let reason = match name_of(key) {
+        Some(name) => format!("duplicate member name {name:?}"),
+        None => "a map has a duplicate key".to_owned(),
     };
     Error::invalid("payload", reason)
+}
+
+/// The start of a key in canonical form, if it is a string.
+fn name_of(key: &[u8]) -> Option<String> {
+    // The four bytes after the tag are the string's length.
+    let [STRING, _, _, _, _, name @ ..] = key else { return None };
+    Some(String::from_utf8_lossy(name).chars().take(64).collect())
 }
 
 /// Writes a JSON number as its significant digits and an exponent, so that `1.50`, `15e-1` and

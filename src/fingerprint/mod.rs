@@ -7,6 +7,7 @@ mod json;
 mod operation;
 mod outline;
 mod payload;
+mod type_names;
 mod typed;
 
 pub(crate) use self::operation::Prepared;

@@ -4,17 +4,16 @@
 use std::fmt;
 
 use serde::Serialize;
-use sha2::{Digest, Sha256};
 
-use super::canonical::{Canonical, NULL, STRING, SetsInMaps};
+use super::canonical::{Canonical, Edition, NULL, STRING};
 use super::payload::{JsonText, RawBytes};
 use super::{outline, typed};
 use crate::codec::Encoded;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::limits;
 use crate::limits::Limits;
 use crate::model::id::check_name;
-use crate::model::{Difference, Fingerprint, Intent, OperationId, Outline};
+use crate::model::{Difference, Fingerprint, Intent, Issue, OperationId, Outline, Rules, key};
 
 /// The first byte of what is hashed.
 const CANONICAL_VERSION: u8 = 1;
@@ -144,68 +143,67 @@ impl<'a> Operation<'a> {
     /// # Errors
     ///
     /// [`Error::TooLarge`](crate::Error::TooLarge), or [`Error::Invalid`](crate::Error::Invalid)
-    /// for a blank or overlong name, broken JSON, a duplicated member, a NaN or an infinity.
+    /// for a blank or overlong name, broken JSON, a duplicated member, a NaN, an infinity, or a
+    /// sequence whose order may be an accident.
     pub fn fingerprint(&self, limits: &Limits) -> Result<Fingerprint> {
         limits.validate()?;
-        let (version, payload) = (self.payload_version, &*self.payload.0);
-        Ok(self.hash_intent(version, payload, SetsInMaps::NoneMet, limits, false)?.0.fingerprint)
+        let out = self.write(self.payload_version, &*self.payload.0, Edition::Current, limits)?.0;
+        out.ambiguity.clone().map_or_else(|| Ok(out.fingerprint()), Err)
     }
 
-    /// Hashes the intent with one version of its payload, and outlines that payload if asked to.
-    fn hash_intent(
+    /// Writes the intent with one version of its payload, and says where that payload starts.
+    fn write<'l>(
         &self,
         payload_version: u32,
         payload: &dyn Erased,
-        sets: SetsInMaps,
-        limits: &Limits,
-        outlines: bool,
-    ) -> Result<(HashedIntent, SetsInMaps)> {
-        let mut out = Canonical::new(limits, sets);
+        edition: Edition,
+        limits: &'l Limits,
+    ) -> Result<(Canonical<'l>, usize)> {
+        let mut out = Canonical::new(limits, edition);
         out.bytes.push(CANONICAL_VERSION);
         check_name("kind", &self.kind)?;
         out.sized(STRING, self.kind.as_bytes());
         out.bytes.extend(payload_version.to_be_bytes());
         for link in [&self.resolves, &self.corrects] {
             match link {
-                Some(key) => {
-                    check_name("linked key", key)?;
-                    out.sized(STRING, key.as_bytes());
+                Some(spelled) => {
+                    check_name("linked key", spelled)?;
+                    let canonical = key::canonical(spelled);
+                    let is_respelled = canonical != *spelled && out.follows(Edition::Current);
+                    out.sized(STRING, if is_respelled { &*canonical } else { spelled }.as_bytes());
                 }
                 None => out.bytes.push(NULL),
             }
         }
         let start = out.bytes.len();
         payload.write_canonical(&mut out)?;
-        let hashed = HashedIntent {
-            payload_version,
-            fingerprint: Fingerprint(Sha256::digest(&out.bytes).into()),
-            outline: outlines.then(|| outline::build(&self.id, &out.bytes[start..])),
-        };
-        Ok((hashed, out.sets_in_maps))
+        Ok((out, start))
     }
 
     /// Does the checking, hashing and encoding that needs no lock.
     pub(crate) fn prepare(self, limits: &Limits, outlines: bool) -> Result<Prepared> {
         limits::check("an operation", self.after.len(), limits.batch_operations, "dependencies")?;
         self.after.iter().try_for_each(|key| check_name("key of a dependency", key))?;
-        let mut unsorted = Vec::new();
-        let mut take = |version, payload: &dyn Erased| {
-            let (hashed, sets) =
-                self.hash_intent(version, payload, SetsInMaps::NoneMet, limits, outlines)?;
-            // An older store may hold this intent with its sets unsorted, so that must match too.
-            if sets == SetsInMaps::Sorted {
-                unsorted.push(
-                    self.hash_intent(version, payload, SetsInMaps::AsTheyCome, limits, false)?.0,
-                );
+        let mut by_older_rules = Vec::new();
+        let mut hash = |payload_version, payload: &dyn Erased| -> Result<_> {
+            let (out, start) = self.write(payload_version, payload, Edition::Current, limits)?;
+            // Most intents are the same under all editions, and are written only once.
+            for edition in out.differing_editions() {
+                let fingerprint =
+                    self.write(payload_version, payload, edition, limits)?.0.fingerprint();
+                let (rules, outline) = (Rules::Original, None);
+                by_older_rules.push(HashedIntent { payload_version, fingerprint, rules, outline });
             }
-            Ok(hashed)
+            let outline = outlines.then(|| outline::build(&self.id, &out.bytes[start..]));
+            let (fingerprint, rules) = (out.fingerprint(), Rules::Current);
+            Ok((HashedIntent { payload_version, fingerprint, rules, outline }, out.ambiguity))
         };
-        let HashedIntent { fingerprint, outline, .. } =
-            take(self.payload_version, &*self.payload.0)?;
+        let (HashedIntent { fingerprint, rules, outline, .. }, ambiguity) =
+            hash(self.payload_version, &*self.payload.0)?;
         let older =
-            self.older_payloads.iter().map(|(version, payload)| take(*version, &*payload.0));
+            self.older_payloads.iter().map(|(version, payload)| Ok(hash(*version, &*payload.0)?.0));
         let mut older_versions = older.collect::<Result<Vec<_>>>()?;
-        older_versions.extend(unsorted);
+        older_versions.extend(by_older_rules);
         let detail = self.detail.map(|detail| match detail {
             Detail::Value(value) => value.encode_detail(limits),
             Detail::Encoded(detail) => {
@@ -216,15 +214,16 @@ impl<'a> Operation<'a> {
         let detail = detail.transpose()?;
         Ok(Prepared {
             older_versions,
+            ambiguity: ambiguity.map(Box::new),
             detail,
             intent: Intent {
-                // Whether a key's date is read depends on the policy, so `Execution::admit` does
-                // that.
-                issue: self.id.issue(false),
+                // Whether a key's date is read depends on the policy, so the lookup does that.
+                issue: Issue::Unknown,
                 id: self.id,
                 kind: self.kind,
                 payload_version: self.payload_version,
                 fingerprint,
+                rules,
                 resolves: self.resolves,
                 corrects: self.corrects,
                 outline,
@@ -261,10 +260,13 @@ impl<V: Serialize + Send> Erased for V {
 
 /// A valid operation that borrows nothing.
 pub(crate) struct Prepared {
-    /// Its issue time is only the stated one, until a store has read the key under its policy.
+    /// It has no issue time until a store has looked it up.
     pub intent: Intent,
     /// The other fingerprints that a stored record of the same intent may have.
     pub older_versions: Vec<HashedIntent>,
+    /// Why the payload's meaning cannot be known, if it cannot. An older release took such a
+    /// payload, so it is refused only if it matches no record.
+    pub ambiguity: Option<Box<Error>>,
     pub after: Vec<String>,
     pub detail: Option<Encoded>,
     pub result_version: u32,
@@ -274,6 +276,7 @@ pub(crate) struct Prepared {
 pub(crate) struct HashedIntent {
     pub payload_version: u32,
     pub fingerprint: Fingerprint,
+    pub rules: Rules,
     pub outline: Option<Outline>,
 }
 
@@ -293,16 +296,29 @@ impl Prepared {
 
     /// Whether a stored record has this intent. The fingerprint covers the kind and the version, so
     /// nothing else needs comparing.
-    pub fn matches(&self, stored: Fingerprint) -> bool {
-        self.intent.fingerprint == stored
-            || self.older_versions.iter().any(|older| older.fingerprint == stored)
+    pub fn matches(&self, stored: &Intent) -> bool {
+        // The original rules gave some different intents one fingerprint, so they count only for a
+        // record that was made by them.
+        let applies = |older: &&HashedIntent| {
+            older.rules == Rules::Current || stored.rules == Rules::Original
+        };
+        self.intent.fingerprint == stored.fingerprint
+            || self
+                .older_versions
+                .iter()
+                .filter(applies)
+                .any(|older| older.fingerprint == stored.fingerprint)
+    }
+
+    pub fn check_unambiguous(&self) -> Result<()> {
+        self.ambiguity.as_deref().cloned().map_or(Ok(()), Err)
     }
 
     /// How this differs from a recorded intent, which is empty only if the two match. Payloads of
     /// different kinds or versions are not compared.
     pub fn differences(&self, recorded: &Intent) -> Vec<Difference> {
         let (sent, mut found) = (&self.intent, Vec::new());
-        if self.matches(recorded.fingerprint) {
+        if self.matches(recorded) {
             return found;
         }
         let older = self.older_versions.iter().map(|older| (older.payload_version, &older.outline));
@@ -311,12 +327,18 @@ impl Prepared {
             _ if sent.kind != recorded.kind => found.push(Difference::Kind),
             None => found.push(Difference::PayloadVersion),
             Some((_, outline)) => {
-                let both = recorded.outline.as_ref().zip(outline.as_ref());
+                // An outline's hashes cover the key, which an older release took as it was spelled.
+                let is_comparable = recorded.id.key() == key::canonical(sent.id.key());
+                let both =
+                    recorded.outline.as_ref().zip(outline.as_ref()).filter(|_| is_comparable);
                 found = both.and_then(|(old, new)| outline::compare(old, new)).unwrap_or_default();
             }
         }
-        found.extend((sent.resolves != recorded.resolves).then_some(Difference::Resolves));
-        found.extend((sent.corrects != recorded.corrects).then_some(Difference::Corrects));
+        let differ = |a: &Option<String>, b: &Option<String>| {
+            a.as_deref().map(key::canonical) != b.as_deref().map(key::canonical)
+        };
+        found.extend(differ(&sent.resolves, &recorded.resolves).then_some(Difference::Resolves));
+        found.extend(differ(&sent.corrects, &recorded.corrects).then_some(Difference::Corrects));
         if found.is_empty() { vec![Difference::Payload] } else { found }
     }
 }

@@ -8,6 +8,7 @@ use bincode::{BorrowDecode, Encode, config};
 use siphasher::sip::SipHasher13;
 
 use super::canonical::{BYTES, SOME, STRING};
+use crate::model::key;
 use crate::model::{Difference, OperationId, Outline};
 
 /// A map or a list that would go past any of these is outlined as one value.
@@ -44,9 +45,10 @@ type Named<'a> = (&'a str, &'a [u8]);
 /// not look alike.
 pub(super) fn build(id: &OperationId, payload: &[u8]) -> Outline {
     let mut of_id = SipHasher13::new();
-    of_id.write(&[id.scope().len() as u8, id.key().len() as u8]);
+    let key = key::canonical(id.key());
+    of_id.write(&[id.scope().len() as u8, key.len() as u8]);
     of_id.write(id.scope().as_bytes());
-    of_id.write(id.key().as_bytes());
+    of_id.write(key.as_bytes());
 
     let (mut fields_left, mut name_bytes_left) = (MAX_FIELDS - 1, MAX_BYTES_OF_NAMES);
     let (mut waiting, mut out) = (VecDeque::from([(("", payload), 0)]), Vec::with_capacity(64));

@@ -33,15 +33,14 @@ impl<B: AsRef<[u8]>> Serialize for RawBytes<B> {
 
 /// Makes the order of a collection's elements no part of the intent.
 ///
-/// serde shows a `HashSet` as a sequence in an order that differs between processes, so without
-/// this a retry would be a mismatch. Maps and `BTreeSet` need nothing. On a map, this applies to the
-/// sets or lists that are its values.
+/// A `HashSet` or a `BinaryHeap` needs nothing. This is for a list whose order means nothing to the
+/// application. On a map, it applies to the lists that are its values.
 ///
 /// ```
 /// #[derive(serde::Serialize)]
 /// struct Tag {
 ///     #[serde(serialize_with = "counterfoil::unordered")]
-///     labels: std::collections::HashSet<String>,
+///     labels: Vec<String>,
 /// }
 /// ```
 ///

@@ -1,14 +1,16 @@
 //! A serde serializer into the canonical form. Values take the shapes that they have in JSON.
 
+use std::any::type_name;
 use std::fmt::Display;
-use std::mem::take;
+use std::mem::{replace, take};
 
 use serde::ser;
-use serde::ser::{Serialize, Serializer};
+use serde::ser::{Serialize, SerializeSeq, Serializer};
 
-use super::canonical::{BYTES, Canonical, FALSE, NULL, Open, SOME, STRING, TRUE};
+use super::canonical::{BYTES, Canonical, Edition, FALSE, NULL, Open, SOME, STRING, TRUE};
 use super::payload::{JSON_TEXT, UNORDERED};
-use super::{canonical, json};
+use super::type_names::Order;
+use super::{canonical, json, type_names};
 use crate::error::Error;
 
 /// The structs in which serde_json wraps JSON text: a `RawValue`, and any number once some crate
@@ -17,7 +19,7 @@ const SERDE_JSON_TEXT: [&str; 2] =
     ["$serde_json::private::RawValue", "$serde_json::private::Number"];
 
 pub(super) fn write(out: &mut Canonical<'_>, value: &impl Serialize) -> Result<(), Error> {
-    value.serialize(Value::new(out)).map(drop).map_err(|failure| failure.0)
+    Value::new(out).nested(value, Hint::Plain).map(drop).map_err(|failure| failure.0)
 }
 
 /// Keeps serde's error trait off the public [`Error`].
@@ -33,7 +35,7 @@ impl ser::Error for Failure {
 
 type Result<T = Wrote, E = Failure> = std::result::Result<T, E>;
 
-/// Tells a struct whether the field that it has just written counts as absent.
+/// Tells a struct whether the field that it has just written was `None`.
 #[derive(PartialEq)]
 enum Wrote {
     None,
@@ -54,11 +56,45 @@ enum Hint {
 struct Value<'a, 'l> {
     out: &'a mut Canonical<'l>,
     hint: Hint,
+    /// The names of its type, and of the type that holds it.
+    type_name: &'static str,
+    parent: &'static str,
 }
 
 impl<'a, 'l> Value<'a, 'l> {
     fn new(out: &'a mut Canonical<'l>) -> Self {
-        Self { out, hint: Hint::Plain }
+        Self { out, hint: Hint::Plain, type_name: "", parent: "" }
+    }
+
+    /// Writes a value that this one holds.
+    fn nested<T: Serialize + ?Sized>(&mut self, value: &T, hint: Hint) -> Result {
+        value.serialize(Value {
+            out: self.out,
+            hint,
+            type_name: type_name::<T>(),
+            parent: self.type_name,
+        })
+    }
+
+    /// Opens a sequence that comes from a collection or an iterator of the type `source`.
+    fn sequence(self, source: &str) -> Result<Container<'a, 'l>> {
+        let order = type_names::order_of(source);
+        let is_sorted = self.hint == Hint::Unordered
+            || (self.hint == Hint::InUnordered && self.out.follows(Edition::Second))
+            || (order == Order::Accidental && self.out.follows(Edition::Current));
+        // serde buffers a tuple variant as a sequence too, but never inside another buffered value.
+        let doubt = match order {
+            _ if is_sorted => None,
+            Order::Mixed => {
+                Some("a part of it comes from a hashed collection, so sort that part first")
+            }
+            _ if type_names::is_buffered(self.parent) => Some(
+                "serde hides its type in this variant of an enum, so move the variant's fields into a struct",
+            ),
+            _ => None,
+        };
+        let shape = if is_sorted { Shape::Unordered } else { Shape::Sequence };
+        Ok(Container { doubt, ..self.container(shape, None)? })
     }
 
     fn scalar(self, write: impl FnOnce(&mut Vec<u8>) -> Result<(), Error>) -> Result {
@@ -101,7 +137,8 @@ impl<'a, 'l> Value<'a, 'l> {
             Shape::Map | Shape::MapOrFlattened => Some(self.out.open_map()?),
             Shape::JsonText => None,
         };
-        Ok(Container { out: self.out, shape, open, variant, key_start: 0, values: Hint::Plain })
+        let (key_start, values, elements, doubt) = (0, Hint::Plain, 0, None);
+        Ok(Container { holder: self, shape, open, variant, key_start, values, elements, doubt })
     }
 }
 
@@ -168,9 +205,9 @@ impl<'a, 'l> Serializer for Value<'a, 'l> {
         self.tag(NULL).map(|_| Wrote::None)
     }
 
-    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result {
+    fn serialize_some<T: Serialize + ?Sized>(mut self, value: &T) -> Result {
         let start = self.out.bytes.len();
-        value.serialize(Value { out: self.out, hint: self.hint })?;
+        self.nested(value, self.hint)?;
         // `Some(x)` is written as `x`, unless that would make it look like `None`.
         if matches!(self.out.bytes.get(start), Some(&(NULL | SOME))) {
             self.out.bytes.insert(start, SOME);
@@ -191,7 +228,7 @@ impl<'a, 'l> Serializer for Value<'a, 'l> {
     }
 
     fn serialize_newtype_struct<T: Serialize + ?Sized>(
-        self,
+        mut self,
         name: &'static str,
         value: &T,
     ) -> Result {
@@ -200,7 +237,7 @@ impl<'a, 'l> Serializer for Value<'a, 'l> {
             UNORDERED => Hint::Unordered,
             _ => self.hint,
         };
-        value.serialize(Value { out: self.out, hint })
+        self.nested(value, hint)
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
@@ -211,15 +248,21 @@ impl<'a, 'l> Serializer for Value<'a, 'l> {
         value: &T,
     ) -> Result {
         let open = self.variant(variant)?;
-        value.serialize(Value::new(self.out))?;
+        self.nested(value, Hint::Plain)?;
         self.out.close_map(open)?;
         Ok(Wrote::Value)
     }
 
     fn serialize_seq(self, _: Option<usize>) -> Result<Container<'a, 'l>> {
-        let is_sorted = self.hint == Hint::Unordered
-            || (self.hint == Hint::InUnordered && self.out.sorts_inside_maps());
-        self.container(if is_sorted { Shape::Unordered } else { Shape::Sequence }, None)
+        let source = self.type_name;
+        self.sequence(source)
+    }
+
+    /// The standard collections call this, and so do most helpers that write one in their own way.
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result {
+        let mut sequence = self.sequence(type_name::<I>())?;
+        items.into_iter().try_for_each(|item| sequence.serialize_element(&item))?;
+        sequence.close()
     }
 
     fn serialize_tuple(self, _: usize) -> Result<Container<'a, 'l>> {
@@ -279,57 +322,75 @@ enum Shape {
 
 /// The serializer for the elements or entries of an open sequence or map.
 struct Container<'a, 'l> {
-    out: &'a mut Canonical<'l>,
+    holder: Value<'a, 'l>,
     shape: Shape,
     open: Option<Open>,
     variant: Option<Open>,
     key_start: usize,
     values: Hint,
+    elements: usize,
+    /// Why it cannot be known whether the order of the elements is meant.
+    doubt: Option<&'static str>,
 }
 
 impl Container<'_, '_> {
     fn element(&mut self, value: &(impl Serialize + ?Sized)) -> Result<()> {
-        let start = self.out.bytes.len();
-        value.serialize(Value::new(self.out))?;
+        let start = self.holder.out.bytes.len();
+        self.holder.nested(value, Hint::Plain)?;
+        let out = &mut *self.holder.out;
         if self.shape == Shape::Unordered {
-            self.out.item(start, self.out.bytes.len());
+            out.item(start, out.bytes.len());
+        }
+        self.elements += 1;
+        // One element has no order.
+        if let (2, Some(why)) = (self.elements, self.doubt) {
+            out.note_ambiguous_order(why);
         }
         Ok(())
     }
 
     fn key(&mut self, key: &(impl Serialize + ?Sized)) -> Result<()> {
-        self.key_start = self.out.bytes.len();
-        key.serialize(Value::new(self.out)).map(drop)
+        self.key_start = self.holder.out.bytes.len();
+        self.holder.nested(key, Hint::Plain).map(drop)
     }
 
-    fn value(&mut self, value: &(impl Serialize + ?Sized), is_field: bool) -> Result<()> {
-        let (start, key_end) = (take(&mut self.key_start), self.out.bytes.len());
-        // A struct's field that is `None` is taken out again, name and all. So adding an optional
-        // field to a payload changes no fingerprint.
-        if value.serialize(Value { out: self.out, hint: self.values })? == Wrote::None && is_field {
-            self.out.bytes.truncate(start);
+    fn value<T: Serialize + ?Sized>(&mut self, value: &T, is_field: bool) -> Result<()> {
+        let (start, key_end) = (take(&mut self.key_start), self.holder.out.bytes.len());
+        let outer = replace(&mut self.holder.out.field, start..key_end);
+        let is_none = self.holder.nested(value, self.values)? == Wrote::None;
+        let out = &mut *self.holder.out;
+        out.field = outer;
+        // A field that is a plain `None` is taken out again, name and all, so that adding an optional
+        // field to a payload changes no fingerprint. Any other type may write `None` to mean
+        // "clear", as a patch does.
+        if is_none
+            && is_field
+            && (type_names::is_option(type_name::<T>()) || !out.follows(Edition::Current))
+        {
+            out.bytes.truncate(start);
         } else {
-            self.out.item(start, key_end);
+            out.item(start, key_end);
         }
         Ok(())
     }
 
     fn field(&mut self, name: &str, value: &(impl Serialize + ?Sized)) -> Result<()> {
         if self.shape == Shape::JsonText {
-            return value.serialize(Value { out: self.out, hint: Hint::JsonText }).map(drop);
+            return self.holder.nested(value, Hint::JsonText).map(drop);
         }
         self.key(name)?;
         self.value(value, true)
     }
 
     fn close(self) -> Result {
+        let out = self.holder.out;
         match (self.open, self.shape) {
-            (Some(open), Shape::Sequence | Shape::Unordered) => self.out.close_sequence(open),
-            (Some(open), _) => self.out.close_map(open)?,
+            (Some(open), Shape::Sequence | Shape::Unordered) => out.close_sequence(open),
+            (Some(open), _) => out.close_map(open)?,
             (None, _) => {}
         }
         if let Some(variant) = self.variant {
-            self.out.close_map(variant)?;
+            out.close_map(variant)?;
         }
         Ok(Wrote::Value)
     }

@@ -41,9 +41,13 @@ impl ScopeRows<'_, '_> {
     /// lost receipts, so it starts a recheck of all of them.
     pub fn enter_epoch(&mut self, epoch: &str) {
         if self.account.epoch.replace(epoch.to_owned()).is_some_and(|earlier| earlier != epoch) {
-            // The empty string sorts before every key.
-            self.account.rechecked_to = Some(String::new());
+            self.start_recheck();
         }
+    }
+
+    pub fn start_recheck(&mut self) {
+        // The empty string sorts before every key.
+        (self.account.rechecked_to, self.account.witness) = (Some(String::new()), None);
     }
 
     /// Applies the answer to one send. If the intent is still queued, it returns the reason.
@@ -95,16 +99,17 @@ impl ScopeRows<'_, '_> {
         confirm: &Confirm<P, S>,
     ) -> Result<Received> {
         let Some(mut record) = self.get(key)? else { return Ok(Received::NotRecorded) };
-        let (was_queued, is_vouched) =
-            (record.is_queued(), record.vouched_by == self.account.epoch);
+        let (was_queued, is_vouched) = (record.is_queued(), self.account.vouches_for(&record));
         let is_known = record.receipt.as_ref().is_some_and(|stored| stored.is_same_as(&receipt.0));
         if is_known && is_vouched {
             return Ok(Received::Duplicate);
         }
         let is_ours =
             receipt.0.could_have(record.is_shared_fingerprint.then_some(&record.fingerprint));
-        // Only a restore can give an id a second receipt, and then that is from a later epoch.
-        let contradicts = |earlier: &Receipt| is_vouched || earlier.epoch == receipt.0.epoch;
+        // Only going back can give an id a second receipt: in a later epoch, or after a rewind.
+        let has_rewound = record.rewinds != self.account.rewinds;
+        let contradicts =
+            |earlier: &Receipt| is_vouched || (earlier.epoch == receipt.0.epoch && !has_rewound);
         if !is_ours || (!is_known && record.receipt.as_ref().is_some_and(contradicts)) {
             // A conflict that was seen before is not raised again once a person has dismissed it. A
             // queued entry is always held, or it would be sent for ever.
@@ -146,19 +151,21 @@ impl ScopeRows<'_, '_> {
             record.receipt = Some(receipt.0);
         }
         (record.unanswered, record.vouched_by) = (0, self.account.epoch.clone());
+        record.rewinds = self.account.rewinds;
         if let Some((revision, state)) = state {
-            self.advance(key, &record, revision, state)?;
+            self.offer_witness(key, revision, self.tx.date());
+            self.advance(key, &record, is_known, revision, state)?;
         }
         self.save(key, &record, was_queued)?;
         Ok(if is_known { Received::Duplicate } else { Received::Applied })
     }
 
-    /// Holds an entry whose receipt from an earlier epoch the server does not have any more.
+    /// Holds an entry whose receipt the server does not have any more.
     /// `is_unknown` says that the server gave some answer other than "not seen".
     pub fn mark_lost(&mut self, key: &str, is_unknown: bool) -> Result<()> {
         // Check again, since a receipt may have arrived while the server was being asked.
         let is_stale =
-            |record: &Record| record.receipt.is_some() && record.vouched_by != self.account.epoch;
+            |record: &Record| record.receipt.is_some() && !self.account.vouches_for(record);
         let Some(mut record) = self.get(key)?.filter(is_stale) else { return Ok(()) };
         self.forget_receipt(key, &mut record)?;
         (record.hold, record.closed) = (Some(Held::Lost), None);
@@ -172,14 +179,22 @@ impl ScopeRows<'_, '_> {
         &mut self,
         key: &str,
         record: &Record,
+        is_rechecked: bool,
         revision: u64,
         state: S,
     ) -> Result<()> {
         let epoch = self.account.epoch.clone().unwrap_or_default();
-        let is_from_earlier_epoch =
-            record.receipt.as_ref().is_some_and(|receipt| receipt.epoch != epoch);
-        let state = State { epoch, revision, source: key.to_owned(), state, standby: None };
-        self.offer_state(&record.subject, state, is_from_earlier_epoch)?;
+        let is_old =
+            is_rechecked || record.receipt.as_ref().is_some_and(|receipt| receipt.epoch != epoch);
+        let state = State {
+            epoch,
+            rewinds: self.account.rewinds,
+            revision,
+            source: key.to_owned(),
+            state,
+            standby: None,
+        };
+        self.offer_state(&record.subject, state, is_old)?;
         record.resolves.iter().try_for_each(|review| {
             self.update(review, |entry| {
                 // A review whose own receipt has not arrived stays open, so that it is still sent
@@ -219,26 +234,25 @@ impl Record {
 // The choice of the receipt that a subject's confirmed state comes from.
 impl ScopeRows<'_, '_> {
     /// Makes `offered` the subject's confirmed state, unless a newer one is confirmed.
-    /// `is_from_earlier_epoch` says that its receipt was recorded before the server's last restore.
+    /// `is_old` says that its receipt was recorded before the server last went back.
     pub fn offer_state<S: Serialize + DeserializeOwned>(
         &mut self,
         subject: &str,
         offered: State<S>,
-        is_from_earlier_epoch: bool,
+        is_old: bool,
     ) -> Result<()> {
         let subject = (self.scope, subject);
-        // Revisions can be compared only within an epoch, since a restore winds them back.
+        // Revisions can be compared only while the server has not gone back.
         let replaces = |state: &State<Value>| {
-            state.epoch != offered.epoch || state.revision < offered.revision
+            (&state.epoch, state.rewinds) != (&offered.epoch, offered.rewinds)
+                || state.revision < offered.revision
         };
         match self.tx.get(states::<Value>(), subject)? {
             Some(confirmed) if !replaces(&confirmed) => Ok(()),
             // A recheck goes by key and not by revision, so it can meet an old receipt before a
             // newer one. The newer state stays, and this one is the fallback in case the server has
             // lost that.
-            Some(mut confirmed)
-                if is_from_earlier_epoch && confirmed.revision > offered.revision =>
-            {
+            Some(mut confirmed) if is_old && confirmed.revision > offered.revision => {
                 if confirmed.standby.as_deref().is_none_or(replaces) {
                     confirmed.standby = Some(Box::new(
                         Encoded::round_trip("a state", &offered, MAX_BYTES)?.0.decode()?,

@@ -50,13 +50,13 @@ pub enum Hold {
     /// The server has another intent under its id.
     #[error("mismatch: the server has other work under this id")]
     Mismatch,
-    /// The server will not take it, or this release cannot read its payload, for this reason.
+    /// The server will not take it, for this reason.
     #[error("invalid: {0:?}")]
     Invalid(String),
     /// It depends on the operation with this key, which can no longer be accepted.
     #[error("blocked by {0:?}")]
     Blocked(String),
-    /// It had a receipt, which the server lost in a restore.
+    /// It had a receipt, which the server has lost by going back. Later work on its subject waits for it.
     #[error("lost: the server had answered it, and was restored from before that")]
     Lost,
     /// A protocol error: the server has given receipts that cannot all be right. All are kept.

@@ -11,7 +11,7 @@ use super::answers::{Confirm, Received};
 use super::entry::{Entry, Handover};
 use super::intent::{Intent, Recorded};
 use super::records::{ACCOUNTS, ENTRIES, QUEUE_BY_SUBJECT, Record, payloads, states};
-use super::scope_rows::{ScopeRows, keys_after, required};
+use super::scope_rows::{ScopeRows, keys_after, required, spelling};
 use super::transport::ServerReceipt;
 use crate::api::{Operation, Snapshot, Store, Transaction};
 use crate::clock::Timestamp;
@@ -173,10 +173,11 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
             }
             // This sets the epoch of a scope that has never synced. An unknown id must change
             // nothing.
-            if rows.get(id.key())?.is_some() {
+            let key = rows.spelling(id.key())?;
+            if rows.get(&key)?.is_some() {
                 rows.enter_epoch(epoch);
             }
-            rows.apply_receipt(id.key(), receipt, &*self.confirm)
+            rows.apply_receipt(&key, receipt, &*self.confirm)
         })
     }
 
@@ -205,8 +206,12 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
     /// [`Error::Unreadable`] if its payload is no `P`.
     pub fn entry(&self, id: &OperationId) -> Result<Option<Entry<P>>> {
         let snapshot = self.store.snapshot()?;
-        let record = snapshot.get(ENTRIES, (id.scope(), id.key()))?;
-        record.map(|record| entry(&snapshot, id.clone(), record)).transpose()
+        let get = |key: &str| snapshot.get(ENTRIES, (id.scope(), key));
+        let id = OperationId::new(id.scope(), spelling(id.key(), |key| Ok(get(key)?.is_some()))?)?;
+        snapshot
+            .get(ENTRIES, (id.scope(), id.key()))?
+            .map(|record| entry(&snapshot, id, record))
+            .transpose()
     }
 
     /// A scope's work that is pending, unknown, in review or waiting for a person, in the order

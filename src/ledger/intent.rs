@@ -8,7 +8,7 @@ use crate::api::{Operation, Store};
 use crate::clock::Timestamp;
 use crate::codec::Encoded;
 use crate::error::{Error, Result};
-use crate::limits;
+use crate::limits::{self, Limits};
 use crate::model::id::check_name;
 use crate::model::{Fingerprint, OperationId};
 
@@ -103,12 +103,8 @@ impl<P: Serialize + DeserializeOwned + Sync> Intent<P> {
         // Every send reads the payload back from the store, so refuse one that would not read back.
         let (encoded, payload) =
             Encoded::round_trip("the payload", &self.payload, limits.detail_bytes)?;
-        // Without the server's fingerprint, the ledger makes its own. That serves only to tell a
-        // repeat of this intent from another one under the same key.
-        let own_fingerprint = || {
-            let intent = (&self.subject, &self.resolves, &self.payload);
-            Operation::<()>::new(id.clone(), "ledger", intent).fingerprint(&limits)
-        };
+        let own_fingerprint =
+            || own_fingerprint(&self.subject, &self.resolves, &self.payload, &limits);
         let record = Record {
             // `ScopeRows::record` sets `serial` and `recorded_at`.
             serial: 0,
@@ -125,9 +121,23 @@ impl<P: Serialize + DeserializeOwned + Sync> Intent<P> {
             hold: None,
             receipt: None,
             vouched_by: None,
+            rewinds: 0,
             other_receipts: Vec::new(),
             closed: None,
         };
         Ok(Checked { id, record, payload })
     }
+}
+
+/// The fingerprint that the ledger makes where it is not given the server's. It serves only to tell
+/// whether two intents are the same.
+pub(super) fn own_fingerprint(
+    subject: &str,
+    resolves: &Option<String>,
+    payload: &(impl Serialize + Sync),
+    limits: &Limits,
+) -> Result<Fingerprint> {
+    // The id is no part of a fingerprint.
+    Operation::<()>::new(OperationId::new("-", "-")?, "ledger", (subject, resolves, payload))
+        .fingerprint(limits)
 }

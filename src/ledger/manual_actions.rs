@@ -11,7 +11,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use super::handle::Ledger;
 use super::intent::Checked;
 use super::records::{ACCOUNTS, Closed, ENTRIES, Held, Record, states};
-use super::scope_rows::{ScopeRows, keys_after};
+use super::scope_rows::{ScopeRows, keys_after, spelling};
 use crate::clock::Timestamp;
 use crate::error::{Error, Result};
 use crate::model::OperationId;
@@ -67,8 +67,9 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
     /// [`Error::Invalid`] unless the work waits for a person and has no receipt.
     pub fn retry(&self, id: &OperationId) -> Result<()> {
         self.write_scope(id.scope(), |rows| {
-            let record = rows.released(id.key())?;
-            rows.save(id.key(), &record, false)
+            let key = &rows.spelling(id.key())?;
+            let record = rows.released(key)?;
+            rows.save(key, &record, false)
         })
     }
 
@@ -90,7 +91,8 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
         // transaction.
         let (new, now) = (OperationId::new(id.scope(), self.store.generate_key()?)?, self.now()?);
         self.write_scope(id.scope(), |rows| {
-            let old = rows.released(id.key())?;
+            let key = &rows.spelling(id.key())?;
+            let old = rows.released(key)?;
             // An accepted receipt that the server has lost was moved to `other_receipts`.
             let was_accepted =
                 old.other_receipts.iter().any(|receipt| receipt.revision().is_some());
@@ -98,7 +100,7 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
                 risk: "this may have been applied already, and would then count twice",
                 scope: id.scope().to_owned(),
                 keys: (old.unanswered > 0 || was_accepted)
-                    .then(|| id.key().to_owned())
+                    .then(|| key.clone())
                     .into_iter()
                     .collect(),
             };
@@ -115,11 +117,11 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
                 ..old.clone()
             };
             rows.record(
-                Checked::<P> { id: new.clone(), record, payload: rows.payload(id.key())? },
+                Checked { id: new.clone(), record, payload: rows.stored_payload(key)? },
                 now,
             )?;
             let closed = Some(Closed::ReissuedAs(new.key().to_owned()));
-            rows.save(id.key(), &Record { closed, ..old }, false)?;
+            rows.save(key, &Record { closed, ..old }, false)?;
             Ok(Ok(new))
         })
     }
@@ -132,14 +134,13 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
     /// [`Error::Invalid`] unless the work is unresolved.
     pub fn dismiss(&self, id: &OperationId) -> Result<()> {
         self.write_scope(id.scope(), |rows| {
-            let mut record = rows
-                .get(id.key())?
-                .filter(Record::is_unresolved)
-                .ok_or_else(|| not_held(id.key()))?;
+            let key = &rows.spelling(id.key())?;
+            let mut record =
+                rows.get(key)?.filter(Record::is_unresolved).ok_or_else(|| not_held(id.key()))?;
             let was_queued = record.is_queued();
             record.hold = None;
             record.closed.get_or_insert(Closed::Dismissed);
-            rows.save(id.key(), &record, was_queued)
+            rows.save(key, &record, was_queued)
         })
     }
 
@@ -163,7 +164,7 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
     /// Removes all of a scope's work and confirmed state. If any of the work is unresolved, that
     /// gives a [`Warning`] instead, unless the person has `seen` one that names it all.
     ///
-    /// The bytes leave the file when it is [compacted](crate::Store::compact).
+    /// The bytes leave the file within a day, or when the store is closed.
     ///
     /// # Errors
     ///
@@ -202,7 +203,9 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
             }
         }
         while let Some(key) = keys.pop() {
-            let closed = snapshot.get(ENTRIES, (scope, &key))?.and_then(|it| it.closed);
+            let get = |key: &str| snapshot.get(ENTRIES, (scope, key));
+            let key = spelling(&key, |key| Ok(get(key)?.is_some()))?;
+            let closed = get(&key)?.and_then(|record| record.closed);
             if let (true, Some(Closed::ReissuedAs(next))) = (needed.insert(key), closed) {
                 keys.push(next);
             }

@@ -11,11 +11,14 @@ mod entry;
 mod handle;
 mod intent;
 mod manual_actions;
+mod order;
+mod payloads;
 mod queue;
 mod records;
 mod scope_rows;
 mod sync;
 mod transport;
+mod witness;
 
 pub use answers::Received;
 pub use entry::{Entry, Handover, Hold, Standing};

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::order::{Lines, Turn};
 use super::records::{Closed, Held, QUEUE, Record};
 use super::scope_rows::{ScopeRows, required};
 use super::transport::Outgoing;
@@ -17,8 +19,9 @@ const MAX_PASSED_OVER: usize = 1024;
 /// Bounds `Pass::waiting`. An entry that does not fit is left for the next pass.
 const MAX_WAITING: usize = 1 << 18;
 
-/// One walk through the queue, in the order of recording. An entry whose dependency is still queued
-/// is set aside, and is visited again right after that dependency.
+/// One walk through the queue, in the order of recording. An entry whose dependency comes later
+/// is set aside, and is visited again right after that dependency. One that has to wait for anything
+/// else is left behind for the next pass.
 #[derive(Default)]
 pub(super) struct Pass {
     next_serial: u64,
@@ -27,7 +30,13 @@ pub(super) struct Pass {
     /// Entries to visit before the walk continues.
     woken: VecDeque<u64>,
     last_batch: Vec<u64>,
+    lines: Lines,
+    /// The most operations in a batch, while servers' refusals keep cutting batches short.
+    limit: Option<usize>,
     pub is_over: bool,
+    pub has_left_any_behind: bool,
+    /// The key of the first entry that waits for a person or for another release, and why.
+    pub stuck: Option<(String, String)>,
     /// How many entries are set aside.
     pub deferred: u64,
     /// How many entries the pass has put on hold that the sync has yet to count.
@@ -47,11 +56,29 @@ impl Pass {
         self.last_batch.drain(..).rev().for_each(|serial| self.woken.push_front(serial));
     }
 
-    fn defer(&mut self, serial: u64, dependency: u64) {
+    /// Puts these entries of the last batch back at the front, by their places in it. The server has
+    /// held each back for the entry before it in its line.
+    pub fn repeat(&mut self, places: &[usize]) {
+        // One rejection holds back the rest of its line, so a long line with many of them would be
+        // sent over and over in whole batches.
+        self.limit = match places.len() {
+            0 => self.limit.and_then(|limit| limit.checked_mul(2)),
+            repeated => Some(2 * (self.last_batch.len() - repeated).max(1)),
+        };
+        places.iter().rev().for_each(|&at| self.woken.push_front(self.last_batch[at]));
+    }
+
+    fn defer(&mut self, record: &Record, dependency: u64) {
         self.deferred += 1;
         if self.waiting.len() < MAX_WAITING {
-            self.waiting.insert((dependency, serial));
+            self.waiting.insert((dependency, record.serial));
         }
+        self.lines.step_out(record);
+    }
+
+    fn leave_behind(&mut self, record: &Record) {
+        self.has_left_any_behind = true;
+        self.lines.leave_behind(record);
     }
 
     /// Wakes the entries that wait for `serial`, which has just been put in a batch or on hold.
@@ -80,8 +107,26 @@ pub(super) enum Suspects {
 
 pub(super) struct Batch<P> {
     pub operations: Vec<Outgoing<P>>,
+    /// For each operation, the dependency that the ledger has added to those of its intent.
+    pub added: Vec<Option<Added>>,
     /// The serial number of its only operation, if that is sent alone as a suspect.
     pub suspect: Option<u64>,
+}
+
+/// A dependency that only keeps an operation from running too soon. Its failure is no reason to
+/// hold the operation.
+pub(super) enum Added {
+    /// The entry before it in its subject's line.
+    Predecessor(String),
+    /// The receipt that shows that the server has not gone back.
+    Witness(String),
+}
+
+impl Added {
+    pub fn key(&self) -> &str {
+        let (Self::Predecessor(key) | Self::Witness(key)) = self;
+        key
+    }
 }
 
 /// Whether an entry's dependencies let it be sent.
@@ -97,15 +142,18 @@ enum Readiness {
 impl ScopeRows<'_, '_> {
     /// Picks the next batch, and holds the entries that cannot be sent. The batch may be empty
     /// although the pass is not over.
-    pub fn take_batch<P: DeserializeOwned>(
+    pub fn take_batch<P: Serialize + DeserializeOwned + Sync>(
         &mut self,
         pass: &mut Pass,
         limit: usize,
         suspects: Suspects,
+        witness: Option<&str>,
     ) -> Result<Batch<P>> {
-        let (mut batch, mut in_batch, mut bytes) =
-            (Batch { operations: Vec::new(), suspect: None }, HashSet::new(), 0);
+        let mut batch = Batch { operations: Vec::new(), added: Vec::new(), suspect: None };
+        let (mut in_batch, mut bytes) = (HashSet::new(), 0);
+        let limit = pass.limit.map_or(limit, |lower| lower.min(limit));
         pass.last_batch.clear();
+        pass.lines.start_batch();
         for _ in 0..limit.saturating_add(MAX_PASSED_OVER) {
             if in_batch.len() >= limit || batch.suspect.is_some() {
                 break;
@@ -121,9 +169,23 @@ impl ScopeRows<'_, '_> {
                 Suspects::NextInTurn => record.serial > self.account.probed_to,
                 _ => suspects != Suspects::Skipped,
             };
-            if goes_alone && !has_turn {
-                continue;
-            }
+            let added = match pass.lines.turn_of(&record, self)? {
+                Turn::First if has_turn || !goes_alone => {
+                    witness.map(|key| Added::Witness(key.to_owned()))
+                }
+                Turn::After(before) if has_turn || !goes_alone => Some(Added::Predecessor(before)),
+                turn => {
+                    if let Turn::BehindLost(lost) = turn {
+                        pass.stuck.get_or_insert((
+                            lost,
+                            "the server has lost it, and a person has to retry or dismiss it"
+                                .to_owned(),
+                        ));
+                    }
+                    pass.leave_behind(&record);
+                    continue;
+                }
+            };
             match self.readiness(&record, &in_batch)? {
                 Readiness::Ready(_)
                     if !in_batch.is_empty()
@@ -133,8 +195,13 @@ impl ScopeRows<'_, '_> {
                     pass.woken.push_front(record.serial);
                     break;
                 }
-                Readiness::Ready(after) => match self.payload(&key) {
+                Readiness::Ready(mut after) => match self.whole_payload(&key, &record) {
                     Ok(payload) => {
+                        let added =
+                            added.filter(|added| after.iter().all(|key| key != added.key()));
+                        after.extend(added.as_ref().map(|added| added.key().to_owned()));
+                        batch.added.push(added);
+                        pass.lines.add_to_batch(&record, &key);
                         // This is committed before the batch is sent, so a crash leaves the entry
                         // unknown and not pending.
                         record.unanswered = record.unanswered.saturating_add(1);
@@ -145,16 +212,21 @@ impl ScopeRows<'_, '_> {
                         in_batch.insert(key.clone());
                         pass.last_batch.push(record.serial);
                     }
-                    // Hold this entry alone, so that it does not stop the rest of the queue.
+                    // Another release of the application has recorded it, and sends it once it is back.
                     Err(Error::Unreadable(reason)) => {
-                        pass.held += 1;
-                        record.hold =
-                            Some(Held::Invalid(format!("its payload cannot be read: {reason}")));
+                        pass.stuck
+                            .get_or_insert((key, format!("its payload cannot be read: {reason}")));
+                        pass.leave_behind(&record);
+                        continue;
                     }
                     Err(error) => return Err(error),
                 },
                 Readiness::Deferred(_, dependency) if !pass.breaks_cycles => {
-                    pass.defer(record.serial, dependency);
+                    if dependency > record.serial || pass.lines.has_stepped_out(dependency) {
+                        pass.defer(&record, dependency);
+                    } else {
+                        pass.leave_behind(&record);
+                    }
                     continue;
                 }
                 Readiness::Deferred(by, _) | Readiness::Blocked(by) => {
@@ -202,7 +274,7 @@ impl ScopeRows<'_, '_> {
 
     /// Follows reissues from `key` to the entry that currently stands for it.
     pub fn latest_issue(&self, key: &str) -> Result<(String, Option<Record>)> {
-        let (mut key, mut serial) = (key.to_owned(), 0);
+        let (mut key, mut serial) = (self.spelling(key)?, 0);
         loop {
             match self.get(&key)? {
                 // A reissue always has a higher serial number. Requiring that ends the loop even if

@@ -21,6 +21,11 @@ pub(super) const QUEUE: Table<ScopeAnd<u64>, String> = Table::reserved("counterf
 pub(super) const QUEUE_BY_SUBJECT: Table<(String, String, u64), String> =
     Table::reserved("counterfoil.ledger.on-top");
 
+/// The keys of the entries that are held as lost, by subject and serial number. Later work on their
+/// subjects waits for them.
+pub(super) const LOST_BY_SUBJECT: Table<(String, String, u64), String> =
+    Table::reserved("counterfoil.ledger.lost");
+
 /// Payloads are stored apart from their entries, so that a change of standing does not rewrite
 /// them.
 pub(super) const fn payloads<P>() -> Table<ScopeAnd<String>, P> {
@@ -48,6 +53,31 @@ pub(super) struct Account {
     /// The serial number of the last suspect that failed in its turn. See `Suspects::NextInTurn`.
     #[serde(default)]
     pub probed_to: u64,
+    /// How often the server has been found to have gone back without a change of epoch.
+    #[serde(default)]
+    pub rewinds: u32,
+    /// The newest accepted receipt. A server that has lost any accepted receipt has lost this one.
+    #[serde(default)]
+    pub witness: Option<Witness>,
+    /// False until the entries that an older release recorded have been searched for a witness.
+    #[serde(default)]
+    pub has_sought_witness: bool,
+}
+
+impl Account {
+    /// Whether the server has shown this entry's receipt since it last went back.
+    pub fn vouches_for(&self, record: &Record) -> bool {
+        (&record.vouched_by, record.rewinds) == (&self.epoch, self.rewinds)
+    }
+}
+
+/// An accepted receipt that the server should still have.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Witness {
+    pub key: String,
+    pub revision: u64,
+    /// When the ledger learnt of it.
+    pub seen_at: i64,
 }
 
 /// One intent, without its payload.
@@ -74,6 +104,9 @@ pub(super) struct Record {
     pub receipt: Option<Receipt>,
     /// The epoch that the server was in when it last showed `receipt`.
     pub vouched_by: Option<String>,
+    /// The account's [`rewinds`](Account::rewinds) at that time.
+    #[serde(default)]
+    pub rewinds: u32,
     /// Receipts that conflict with `receipt`, or that the server has lost.
     pub other_receipts: Vec<Receipt>,
     pub closed: Option<Closed>,
@@ -162,6 +195,9 @@ impl Receipt {
 pub(super) struct State<S> {
     /// The epoch that the server was in when it last showed the receipt.
     pub epoch: String,
+    /// The account's [`rewinds`](Account::rewinds) at that time.
+    #[serde(default)]
+    pub rewinds: u32,
     pub revision: u64,
     /// The key whose receipt it came from.
     pub source: String,

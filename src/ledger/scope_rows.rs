@@ -6,10 +6,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::intent::{Checked, Recorded};
-use super::records::{ACCOUNTS, Account, ENTRIES, QUEUE, QUEUE_BY_SUBJECT, Record, payloads};
+use super::records::{
+    ACCOUNTS, Account, ENTRIES, Held, LOST_BY_SUBJECT, QUEUE, QUEUE_BY_SUBJECT, Record, payloads,
+};
 use crate::api::Transaction;
 use crate::clock::Timestamp;
 use crate::error::{Error, Result};
+use crate::model::key;
 
 /// A transaction's view of one scope. Entries are written through it, so that the two queue tables
 /// always list exactly the entries that are queued.
@@ -39,6 +42,11 @@ impl<'a> ScopeRows<'_, 'a> {
         self.tx.get(ENTRIES, (self.scope, key))
     }
 
+    /// The spelling of `key` that the ledger has an entry under, or else `key` itself.
+    pub fn spelling(&self, key: &str) -> Result<String> {
+        spelling(key, |key| Ok(self.tx.stored(ENTRIES, (self.scope, key))?.is_some()))
+    }
+
     /// Up to `limit` entries whose keys come after `key`.
     pub fn entries_after(&self, key: &str, limit: usize) -> Result<Vec<(String, Record)>> {
         let rows = self.tx.range(ENTRIES, keys_after(self.scope, key)).take(limit);
@@ -49,6 +57,12 @@ impl<'a> ScopeRows<'_, 'a> {
     /// must say whether the stored entry is queued.
     pub fn save(&mut self, key: &str, record: &Record, was_queued: bool) -> Result<()> {
         self.tx.put(ENTRIES, (self.scope, key), record)?;
+        let place = (self.scope, &record.subject, record.serial);
+        if record.hold == Some(Held::Lost) {
+            self.tx.put(LOST_BY_SUBJECT, place, &key.to_owned())?;
+        } else if !was_queued && self.tx.get(LOST_BY_SUBJECT, place)?.is_some() {
+            self.tx.remove(LOST_BY_SUBJECT, place)?;
+        }
         match (was_queued, record.is_queued()) {
             (false, true) => {
                 self.tx.put(QUEUE, (self.scope, record.serial), &key.to_owned())?;
@@ -65,6 +79,7 @@ impl<'a> ScopeRows<'_, 'a> {
 
     /// Changes an entry, if there is one.
     pub fn update(&mut self, key: &str, change: impl FnOnce(&mut Record)) -> Result<()> {
+        let key = &self.spelling(key)?;
         let Some(mut record) = self.get(key)? else { return Ok(()) };
         let was_queued = record.is_queued();
         change(&mut record);
@@ -73,18 +88,26 @@ impl<'a> ScopeRows<'_, 'a> {
 
     pub fn remove(&mut self, key: &str, record: &Record) -> Result<()> {
         self.dequeue(record)?;
+        if record.hold == Some(Held::Lost) {
+            self.tx.remove(LOST_BY_SUBJECT, (self.scope, &record.subject, record.serial))?;
+        }
         self.tx.remove(payloads::<()>(), (self.scope, key))?;
         self.tx.remove(ENTRIES, (self.scope, key))
     }
 
     /// Adds an intent, unless its id is there. A mismatch writes nothing.
-    pub fn record<P: Serialize + DeserializeOwned>(
+    pub fn record<P: Serialize + DeserializeOwned + Sync>(
         &mut self,
         Checked { id, record, payload }: Checked<P>,
         now: Timestamp,
     ) -> Result<Recorded> {
-        if let Some(earlier) = self.get(id.key())? {
-            let is_same = earlier.fingerprint == record.fingerprint;
+        let key = self.spelling(id.key())?;
+        if let Some(earlier) = self.get(&key)? {
+            // An older release may have fingerprinted the same intent by other rules.
+            let is_same_payload =
+                |stored: P| self.has_own_fingerprint(&earlier, &stored, &record.fingerprint);
+            let is_same = earlier.fingerprint == record.fingerprint
+                || self.whole_payload(&key, &earlier).is_ok_and(is_same_payload);
             return if is_same { Ok(Recorded { id, is_new: false }) } else { Err(Error::Mismatch) };
         }
         // Serial numbers start at 1, so 0 can stand for "before every entry".
@@ -96,14 +119,21 @@ impl<'a> ScopeRows<'_, 'a> {
         Ok(Recorded { id, is_new: true })
     }
 
-    pub fn payload<P: DeserializeOwned>(&self, key: &str) -> Result<P> {
-        required(self.tx.get(payloads(), (self.scope, key)))
-    }
-
     fn dequeue(&mut self, record: &Record) -> Result<()> {
         self.tx.remove(QUEUE, (self.scope, record.serial))?;
         self.tx.remove(QUEUE_BY_SUBJECT, (self.scope, &record.subject, record.serial))
     }
+}
+
+/// The first spelling of `key` that `is_there`, or else `key` itself. An entry keeps the spelling
+/// that it was recorded with, since its server may tell spellings apart.
+pub(super) fn spelling(key: &str, is_there: impl Fn(&str) -> Result<bool>) -> Result<String> {
+    for spelling in key::all_spellings(key) {
+        if is_there(&spelling)? {
+            return Ok(spelling.into_owned());
+        }
+    }
+    Ok(key.to_owned())
 }
 
 /// The range of a scope's rows whose keys come after `key`. No key is empty, so `""` gives them

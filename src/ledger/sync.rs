@@ -9,15 +9,16 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::answers::Received;
 use super::handle::Ledger;
-use super::queue::{Batch, Pass, Suspects};
+use super::queue::{Added, Batch, Pass, Suspects};
 use super::records::Record;
 use super::scope_rows::ScopeRows;
 use super::transport::{Answer, Answered, Kind, Transport, TransportError};
 use crate::clock::timestamp::millis;
 use crate::error::{Error, Result};
 use crate::model::id::check_name;
-use crate::model::{Backoff, OperationId};
+use crate::model::{Backoff, OperationId, key};
 
 /// A recheck saves its position after this many entries, so that a short sync still advances it.
 const RECHECKS_PER_COMMIT: usize = 64;
@@ -77,12 +78,22 @@ pub enum Stop {
     /// The server refuses the call.
     #[error("refused: {0}")]
     Refused(TransportError),
+    /// All that is left waits behind the intent with this key, for this reason: the server has lost
+    /// it, or this release of the application cannot read all of it.
+    #[error("work waits behind {key:?}: {reason}")]
+    #[non_exhaustive]
+    Waiting {
+        /// The key of the first such intent.
+        key: String,
+        /// What it waits for.
+        reason: String,
+    },
 }
 
 impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Ledger<P, S> {
     /// Sends the queued work of the scope that the transport's credential stands for, until none
-    /// is left or `options` say to stop. If the server is in a new epoch, every receipt is
-    /// rechecked first. A crash at any point loses nothing.
+    /// is left or `options` say to stop. Each subject's work goes in the order of recording. If the
+    /// server has gone back, every receipt is rechecked first. A crash at any point loses nothing.
     ///
     /// # Errors
     ///
@@ -103,7 +114,7 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
             let (error, may_split) = match run.attempt() {
                 Ok(()) => break None,
                 Err(Interruption::Store(error)) => return Err(error),
-                Err(Interruption::Deadline) => break Some(Stop::Deadline),
+                Err(Interruption::Stop(stop)) => break Some(stop),
                 Err(Interruption::Transport(error)) => (error, false),
                 Err(Interruption::Batch(error)) => (error, true),
             };
@@ -131,7 +142,7 @@ enum Interruption {
     Transport(TransportError),
     /// A batch has failed, and the next attempt will send a different one.
     Batch(TransportError),
-    Deadline,
+    Stop(Stop),
 }
 
 impl From<Error> for Interruption {
@@ -163,6 +174,8 @@ struct SyncRun<'a, P, S, T: ?Sized> {
     /// How many receipts were rechecked. They count as progress, so a long recheck does not use up
     /// the attempts.
     rechecked: u64,
+    /// False once the server has held a batch back for a witness that it does have.
+    sends_witness: bool,
 }
 
 impl<'a, P, S, T> SyncRun<'a, P, S, T>
@@ -185,6 +198,7 @@ where
             limit,
             largest_limit: limit,
             suspects: Suspects::Alone,
+            sends_witness: true,
             suspect_error,
             synced,
             rechecked,
@@ -196,7 +210,7 @@ where
     }
 
     fn check_deadline(&self) -> Result<(), Interruption> {
-        if (self.left)().is_zero() { Err(Interruption::Deadline) } else { Ok(()) }
+        if (self.left)().is_zero() { Err(Interruption::Stop(Stop::Deadline)) } else { Ok(()) }
     }
 
     /// Passes through the queue until it is empty, or a pass settles nothing.
@@ -211,8 +225,9 @@ where
         self.ledger.write_scope(&scope, |rows| {
             rows.enter_epoch(&server.epoch);
             rows.account.window_millis = Some(millis(server.window).unsigned_abs());
-            Ok(())
+            rows.seek_witness()
         })?;
+        self.check_witness(&scope)?;
 
         (self.suspects, self.suspect_error, self.synced.failing) = (Suspects::Alone, None, None);
         let mut breaks_cycles = false;
@@ -238,8 +253,15 @@ where
             // entries that are still deferred wait for each other, and the next pass holds them.
             breaks_cycles = self.progress() == before;
             match still_queued.map(TransportError::not_taken).or(self.suspect_error.clone()) {
-                None if pass.deferred == 0 => return Ok(()),
+                None if pass.deferred == 0 && !pass.has_left_any_behind => return Ok(()),
                 Some(error) if breaks_cycles => return Err(error.into()),
+                None if breaks_cycles && pass.has_left_any_behind => {
+                    // With nothing stuck, another sync has the earlier work in flight.
+                    let busy =
+                        || TransportError::not_taken("earlier work has no answer yet").into();
+                    let waiting = |(key, reason)| Interruption::Stop(Stop::Waiting { key, reason });
+                    return Err(pass.stuck.map_or_else(busy, waiting));
+                }
                 _ => {}
             }
         }
@@ -251,7 +273,13 @@ where
         self.check_deadline()?;
         let ledger = self.ledger;
         let batch: Batch<P> = ledger.write_scope(scope, |rows| {
-            rows.take_batch(pass, rows.account.batch_size.limit(self.limit), self.suspects)
+            let witness = rows.witness().filter(|_| self.sends_witness).map(|witness| witness.key);
+            rows.take_batch(
+                pass,
+                rows.account.batch_size.limit(self.limit),
+                self.suspects,
+                witness.as_deref(),
+            )
         })?;
         self.synced.settled += std::mem::take(&mut pass.held);
         let sent = &batch.operations;
@@ -277,19 +305,53 @@ where
         if batch.suspect.is_some() && self.suspects == Suspects::Alone {
             self.suspects = Suspects::InBatches;
         }
+        let held_back = |(answer, added): (&Answer, &Option<Added>)| matches!((answer, added), (Answer::NotAttempted(by, _), Some(added)) if key::same(by, added.key()));
+        let held_back = Vec::from_iter(answers.iter().zip(&batch.added).map(held_back));
         let reasons = ledger.write_scope(scope, |rows| {
             // Enter the epoch first, so that the receipts are recorded as shown in it.
             epoch.iter().for_each(|epoch| rows.enter_epoch(epoch));
             rows.account.batch_size.note_success(sent.len(), self.largest_limit);
-            let each = sent.iter().zip(answers).map(|(sent, answer)| {
+            let mut reasons = Vec::new();
+            for ((sent, answer), &is_held_back) in sent.iter().zip(answers).zip(&held_back) {
+                let answer = if is_held_back { Answer::Unavailable } else { answer };
                 let still_queued = rows.apply_answer(sent.id.key(), answer, &*ledger.confirm)?;
-                Ok(still_queued.map(|reason| format!("{}: {reason}", sent.id.key())))
-            });
-            each.collect::<Result<Vec<_>>>()
+                reasons
+                    .extend((!is_held_back).then(|| {
+                        still_queued.map(|reason| format!("{}: {reason}", sent.id.key()))
+                    }));
+            }
+            Ok(reasons)
         })?;
         self.synced.settled +=
             reasons.iter().filter(|still_queued| still_queued.is_none()).count() as u64;
+        let places = Vec::from_iter((0..sent.len()).filter(|&at| held_back[at]));
+        pass.repeat(&places);
+        if places.iter().any(|&at| matches!(batch.added[at], Some(Added::Witness(_)))) {
+            self.sends_witness = !self.check_witness(scope)?;
+        }
         Ok(reasons.into_iter().flatten().next())
+    }
+
+    /// Asks the server for the witness, and starts a recheck if it has lost that. Returns whether
+    /// that witness still stands.
+    fn check_witness(&mut self, scope: &str) -> Result<bool, Interruption> {
+        let ledger = self.ledger;
+        let history = |rows: &ScopeRows<'_, '_>| (rows.account.epoch.clone(), rows.account.rewinds);
+        let (witness, asked_in) =
+            ledger.write_scope(scope, |rows| Ok((rows.witness(), history(rows))))?;
+        let Some(witness) = witness else { return Ok(false) };
+        let answer = match self.transport.status(&OperationId::new(scope, &witness.key)?) {
+            // A server that takes work but no questions is still worth sending to.
+            Err(error) if error.kind == Kind::Refused => return Ok(true),
+            answer => answer?,
+        };
+        Ok(ledger.write_scope(scope, |rows| {
+            // Another sync may have found out the same meanwhile.
+            if history(rows) == asked_in {
+                rows.judge_witness(&witness, answer);
+            }
+            Ok(rows.account.witness == Some(witness))
+        })?)
     }
 
     /// Records a batch that got no answers. It returns an error unless the attempt can go on.
@@ -357,22 +419,23 @@ where
         }
     }
 
-    /// After a change of epoch, asks the server for each receipt that it gave in an earlier one. It
+    /// After the server has gone back, asks it for each receipt that it gave before. It
     /// does nothing if no recheck is in progress.
     fn recheck(&mut self, scope: &str) -> Result<(), Interruption> {
         let ledger = self.ledger;
-        while let Some((epoch, entries)) = ledger.write_scope(scope, |rows| {
+        while let Some((account, entries)) = ledger.write_scope(scope, |rows| {
             let next = rows.account.rechecked_to.as_ref();
             let entries =
                 next.map(|key| rows.entries_after(key, RECHECKS_PER_COMMIT)).transpose()?;
-            Ok(entries.map(|entries| (rows.account.epoch.clone(), entries)))
+            Ok(entries.map(|entries| (rows.account.clone(), entries)))
         })? {
             // The server is asked between two transactions, so that no call holds the store's write
             // lock.
             let (mut answers, mut failure) = (Vec::new(), Ok(()));
             // With no entries left this is `None`, which ends the recheck.
             let mut reached = entries.last().map(|(key, _)| key.clone());
-            let is_stale = |record: &Record| record.receipt.is_some() && record.vouched_by != epoch;
+            let is_stale =
+                |record: &Record| record.receipt.is_some() && !account.vouches_for(record);
             for (key, _) in entries.iter().filter(|(_, record)| is_stale(record)) {
                 let id = OperationId::new(scope, key)?;
                 match self.check_deadline().and_then(|()| self.status(&id)) {
@@ -389,13 +452,21 @@ where
             ledger.write_scope(scope, |rows| {
                 // If another sync has found a later epoch meanwhile, these answers are stale. If
                 // the first call failed, writing `None` would mark the recheck as complete.
-                if rows.account.epoch != epoch || (failure.is_err() && reached.is_none()) {
+                if (&rows.account.epoch, rows.account.rewinds) != (&account.epoch, account.rewinds)
+                    || (failure.is_err() && reached.is_none())
+                {
                     return Ok(());
                 }
                 rows.account.rechecked_to = reached;
                 answers.into_iter().try_for_each(|(key, answer)| match answer {
                     Some(Answer::Receipt(receipt)) => {
-                        rows.apply_receipt(key, receipt, &*ledger.confirm).map(drop)
+                        let stored = rows.get(key)?.and_then(|record| record.receipt);
+                        let is_known = stored.is_some_and(|stored| stored.is_same_as(&receipt.0));
+                        match rows.apply_receipt(key, receipt, &*ledger.confirm)? {
+                            // The stored receipt is gone all the same. A retry fetches the new one.
+                            Received::Failed(_) if !is_known => rows.mark_lost(key, true),
+                            _ => Ok(()),
+                        }
                     }
                     // The id is too old for the server to tell, so the ledger's own receipt stands.
                     Some(Answer::Expired) => Ok(()),

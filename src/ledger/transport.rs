@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::records::{Decided, Receipt};
+use crate::codec::Encoded;
 use crate::error::{Blocked, Error, Result};
 use crate::model::{Fingerprint, OperationId, Revision, Verdict, receipt};
 
@@ -27,7 +28,8 @@ pub trait Transport<P> {
     /// Unless it is certain that the server took none of them, [`TransportError::unanswered`].
     fn send(&mut self, batch: &[Outgoing<P>]) -> Result<Answered, TransportError>;
 
-    /// Asks about an id without running it. `None` is "not seen".
+    /// Asks about an id without running it. `None` is "not seen". Each sync asks about the newest
+    /// accepted one, to learn whether the server has gone back.
     ///
     /// # Errors
     ///
@@ -68,7 +70,8 @@ impl Server {
 pub struct Outgoing<P> {
     /// Its id. Send its [stated issue time](OperationId::stated_issue_time) too, if it has one.
     pub id: OperationId,
-    /// The keys that it depends on, less those that are known to be accepted.
+    /// The keys that the server must have accepted before it runs this. They are its dependencies,
+    /// less those that are known to be accepted, and one more that keeps its subject in order.
     pub after: Vec<String>,
     /// Its payload.
     pub payload: P,
@@ -173,8 +176,7 @@ impl ServerReceipt {
                 ));
             }
         };
-        let result = ciborium::Value::serialized(&result)
-            .map_err(|error| Error::invalid("receipt", error))?;
+        let result = Encoded::from_value(&result)?.decode()?;
         Ok(Self(Receipt { outcome, epoch: epoch.to_string(), fingerprint: None, result }))
     }
 
@@ -212,7 +214,7 @@ impl ServerReceipt {
     ///
     /// [`Error::Unreadable`] if that is no `T`.
     pub fn result<T: DeserializeOwned>(&self) -> Result<T> {
-        self.0.result.deserialized().map_err(|error| Error::Unreadable(error.to_string()))
+        Encoded::from_value(&self.0.result)?.decode()
     }
 }
 

@@ -73,6 +73,7 @@ fn from_eras(manifest: &Manifest, limits: TimeLimits) -> ClockState {
         restores.add(
             backup,
             Moment { reading: Reading { wall, uptime: uptime.min(then) }, time: then },
+            limits.gap.into(),
         );
     }
     let last = reading(eras.last().map(|era| era.offset).unwrap_or_default());

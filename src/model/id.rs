@@ -3,8 +3,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use uuid::{Builder, Uuid, Variant, Version};
-
+use super::key;
 use crate::clock::Timestamp;
 use crate::error::{Error, Result};
 
@@ -14,16 +13,18 @@ pub(crate) const MAX_NAME_BYTES: usize = 255;
 ///
 /// The **scope** is the authenticated tenant, account or device. Never use a credential, which may
 /// be rotated between attempts, or anything read from the request's body. The **key** is chosen
-/// once for an intent and sent again with every retry. Both are bytes: a UUID in upper case is
-/// another key than in lower case.
+/// once for an intent and sent again with every retry. A UUID is the same key in either letter
+/// case, with or without its hyphens, in braces or as a URN. Any other key is compared exactly.
 ///
-/// Two ids are equal if their scopes and keys are; a stated issue time does not count.
+/// Two ids are equal if their scopes and keys are the same; a stated issue time does not count.
 #[derive(Clone)]
 pub struct OperationId {
     /// The scope, then the key, in one allocation.
     text: Box<str>,
     scope_bytes: usize,
     issued_at: Option<Timestamp>,
+    /// The key that an older release made of the same request, if that is no spelling of this one.
+    pub(crate) former_key: Option<Box<str>>,
 }
 
 impl OperationId {
@@ -36,7 +37,12 @@ impl OperationId {
         let (scope, key) = (scope.as_ref(), key.as_ref());
         check_name("scope", scope)?;
         check_name("key", key)?;
-        Ok(Self { text: [scope, key].concat().into(), scope_bytes: scope.len(), issued_at: None })
+        Ok(Self {
+            text: [scope, key].concat().into(),
+            scope_bytes: scope.len(),
+            issued_at: None,
+            former_key: None,
+        })
     }
 
     /// States when the intent was made, so that work older than the retention window is
@@ -60,22 +66,28 @@ impl OperationId {
         &self.text[..self.scope_bytes]
     }
 
-    /// The key.
+    /// The key, as it was spelled. In a new receipt, a UUID is hyphenated and in lower case.
     #[must_use]
     pub fn key(&self) -> &str {
         &self.text[self.scope_bytes..]
     }
 
-    /// The id's issue time in a store that does, or does not, read dates from keys.
-    pub(crate) fn issue(&self, dated_keys: bool) -> Issue {
-        let dated = dated_keys.then(|| time_in_key(self.key())).flatten();
+    /// The id's issue time. A generated key's date always counts, and that of another UUIDv7 only
+    /// if the store `reads_dates`.
+    pub(crate) fn issue(&self, reads_dates: bool) -> Issue {
+        let dated = key::date_in(self.key(), reads_dates);
         dated.map(Issue::Dated).or(self.issued_at.map(Issue::Stated)).unwrap_or(Issue::Unknown)
+    }
+
+    /// Replaces the key with another spelling of it.
+    pub(crate) fn respell(&mut self, key: &str) {
+        self.text = [self.scope(), key].concat().into();
     }
 }
 
 impl PartialEq for OperationId {
     fn eq(&self, other: &Self) -> bool {
-        (self.scope(), self.key()) == (other.scope(), other.key())
+        self.scope() == other.scope() && key::same(self.key(), other.key())
     }
 }
 
@@ -83,7 +95,7 @@ impl Eq for OperationId {}
 
 impl Hash for OperationId {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.scope(), self.key()).hash(state);
+        (self.scope(), key::canonical(self.key())).hash(state);
     }
 }
 
@@ -122,27 +134,6 @@ pub(crate) fn check_name(what: &'static str, name: &str) -> Result<()> {
     } else {
         Ok(())
     }
-}
-
-/// The time in a hyphenated UUIDv7. Which keys count is part of the stored format: a forgotten
-/// key that stopped counting would run again.
-fn time_in_key(key: &str) -> Option<Timestamp> {
-    let uuid = Uuid::try_parse(key).ok().filter(|_| key.len() == uuid::fmt::Hyphenated::LENGTH)?;
-    let dated =
-        uuid.get_version() == Some(Version::SortRand) && uuid.get_variant() == Variant::RFC4122;
-    // The top 48 bits of a UUIDv7 are milliseconds since 1970.
-    dated.then(|| Timestamp::from_unix_millis((uuid.as_u128() >> 80) as i64))
-}
-
-/// A UUIDv7 of a date from 1970 on, or a UUIDv4.
-pub(crate) fn generate_key(date: Option<Timestamp>) -> Result<String> {
-    let builder = match date {
-        Some(date) => {
-            Builder::from_unix_timestamp_millis(date.unix_millis().unsigned_abs(), &random()?)
-        }
-        None => Builder::from_random_bytes(random()?),
-    };
-    Ok(builder.into_uuid().to_string())
 }
 
 pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {

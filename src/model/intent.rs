@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::id::{Issue, OperationId};
+use super::key;
 use crate::codec::{Encoded, hex};
 use crate::error::{Error, Result};
 
@@ -16,6 +17,7 @@ pub(crate) struct Intent {
     pub kind: String,
     pub payload_version: u32,
     pub fingerprint: Fingerprint,
+    pub rules: Rules,
     pub resolves: Option<String>,
     pub corrects: Option<String>,
     /// Present only if refusals are explained. Retention drops it together with the detail.
@@ -23,11 +25,26 @@ pub(crate) struct Intent {
 }
 
 impl Intent {
+    /// The scope and the canonical key of the review that it resolves.
+    pub fn review(&self) -> Option<(String, String)> {
+        Some((self.id.scope().to_owned(), key::canonical(self.resolves.as_ref()?).into_owned()))
+    }
+
     /// The size of its outline and of the detail that goes with it.
     pub fn bytes_with_detail(&self, detail: Option<&Encoded>) -> usize {
         self.outline.as_ref().map_or(0, |outline| outline.0.len())
             + detail.map_or(0, |detail| detail.as_bytes().len())
     }
+}
+
+/// The rules by which a payload was put into the canonical form for its fingerprint.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Rules {
+    /// Those of formats 1 and 2, which kept the order of a hashed collection, and took any field
+    /// that is written as `None` for absent.
+    #[default]
+    Original,
+    Current,
 }
 
 /// The SHA-256 of an intent: its kind, payload version, links and payload. It displays as hex.

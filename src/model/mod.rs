@@ -3,6 +3,7 @@
 mod backoff;
 pub(crate) mod id;
 mod intent;
+pub(crate) mod key;
 mod outcome;
 mod policy;
 mod progress;
@@ -14,7 +15,7 @@ pub use self::backoff::Backoff;
 pub use self::id::OperationId;
 pub(crate) use self::id::{Issue, MAX_NAME_BYTES};
 pub use self::intent::{Difference, Fingerprint};
-pub(crate) use self::intent::{Intent, Outline};
+pub(crate) use self::intent::{Intent, Outline, Rules};
 pub use self::outcome::{Outcome, Rejection, Review, Verdict};
 pub use self::policy::{DatedKeys, Keep, Policy};
 pub use self::progress::Progress;

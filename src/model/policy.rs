@@ -83,17 +83,18 @@ impl Default for Keep {
     }
 }
 
-/// Whether the store reads the time in a UUIDv7 key.
+/// Whether the store reads the time in a UUIDv7 key that no store has generated.
 ///
-/// Only such a key can be forgotten safely. This is off by default, because one random 128-bit
+/// Only a dated key can be forgotten safely. A [generated](crate::Store::generate_key) one carries a
+/// check, and is dated under every setting. Others are opaque by default, because one random 128-bit
 /// key in 64 looks like a UUIDv7 and would be judged by a meaningless date.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum DatedKeys {
-    /// Every key is opaque, and leaves a tombstone.
+    /// Only generated keys are dated. Every other key is opaque, and leaves a tombstone.
     #[default]
     Off,
-    /// A hyphenated UUIDv7 is dated, and other keys are opaque. This cannot be turned off again.
+    /// Any UUIDv7 with hyphens is dated, and other keys are opaque. This cannot be turned off again.
     On,
     /// As `On`, and new work under an opaque key is refused, so the store's size levels off.
     Required,
@@ -155,7 +156,7 @@ impl Policy {
         self
     }
 
-    /// Sets whether keys may be dated. A store that has them on keeps them on.
+    /// Sets whether the UUIDv7 keys that clients make are dated. A store that has them on keeps them on.
     #[must_use]
     pub fn with_dated_keys(self, dated_keys: DatedKeys) -> Self {
         Self { dated_keys, ..self }
@@ -222,7 +223,7 @@ impl Policy {
         self.rules.iter().map(|((kind, verdict), keep)| (kind.as_deref(), *verdict, *keep))
     }
 
-    /// Whether keys may be dated.
+    /// Whether the UUIDv7 keys that clients make are dated.
     #[must_use]
     pub fn dated_keys(&self) -> DatedKeys {
         self.dated_keys

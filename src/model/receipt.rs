@@ -175,8 +175,8 @@ impl Receipt {
     ///
     /// # Errors
     ///
-    /// [`Error::Unreadable`] if the result is newer than `result_type`, is older and cannot be
-    /// upgraded, or is not a `T`.
+    /// [`Error::Newer`] if the result is newer than `result_type`; [`Error::Unreadable`] if it is older
+    /// and cannot be upgraded, or is not a `T`.
     pub fn read<T: DeserializeOwned>(&self, result_type: ResultType<T>) -> Result<Outcome<T>> {
         let (stored, known) = (self.result_version, result_type.version);
         let unreadable = |why: &dyn fmt::Display| {
@@ -184,7 +184,9 @@ impl Receipt {
         };
         self.outcome.try_map(|result| match result_type.upgrade {
             _ if stored == known => result.decode(),
-            _ if stored > known => Err(unreadable(&"a newer release of the application wrote it")),
+            _ if stored > known => {
+                Err(Error::Newer(format!("the result has version {stored}, not {known}")))
+            }
             Some(upgrade) => upgrade(stored, result).map_err(|error| unreadable(&error)),
             None => Err(unreadable(&"no upgrade was supplied")),
         })

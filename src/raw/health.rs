@@ -67,10 +67,12 @@ impl Store {
         };
         // A handler already holds the view's read lock. Taking it again could deadlock behind a
         // thread that waits to write, so a handler gets `Reentrant` here.
-        health.error =
-            worker.lock.check_not_reentrant().and_then(|()| read(shared, &mut health)).err();
+        health.error = self.worker().and_then(|_| read(shared, &mut health)).err();
         // It is read last, since the reads above may be what has met a failure.
-        health.condition = shared.condition.get();
+        health.condition = match health.error {
+            Some(Error::Forked) => Condition::Halted,
+            _ => shared.condition.get(),
+        };
         health.has_seen_damage |= health.error.as_ref().is_some_and(is_damage);
         health
     }

@@ -30,6 +30,7 @@ use crate::records::refusals::record::RefusedRetry;
 use crate::storage::{
     Database, Disk, FileVolume, MemoryVolume, Metered, Settings, Volume, Written,
 };
+use crate::sync::Owner;
 use crate::sync::lock;
 
 /// An open store, on bytes. Clones are cheap and share it; dropping the last one closes it.
@@ -43,11 +44,14 @@ pub struct Store(pub(super) Arc<Open>);
 /// last handle drops this and stops them.
 pub(super) struct Open {
     pub worker: Arc<Worker>,
+    owner: Owner,
     pub volume: Arc<dyn Volume>,
     pub settings: Settings,
     pub format: u32,
     recovery: Recovery,
     pub is_read_only: bool,
+    #[cfg(feature = "http-server")]
+    is_inherited: bool,
     /// Each snapshot holds a clone, so the reference count says how many are open.
     pub snapshots: Arc<()>,
     /// The bytes written to the file since the open.
@@ -57,6 +61,10 @@ pub(super) struct Open {
 
 impl Drop for Open {
     fn drop(&mut self) {
+        // Closing would write to the file and release the locks, which are still the parent's.
+        if !self.owner.is_this_process() {
+            return std::mem::forget(self.worker.clone());
+        }
         // On one of the store's own threads `stop` cannot wait, and the `Worker` closes the file
         // when it is dropped.
         let _nobody_to_tell = self.worker.stop().then(|| self.worker.close());
@@ -101,10 +109,15 @@ impl Store {
         let engine = open(&volume, config)?;
         let (recovery, format) = (engine.recovery.clone(), engine.format);
         let read_only = config.access == Access::ReadOnly;
+        #[cfg(feature = "http-server")]
+        let is_inherited = engine.is_inherited;
         let worker = Worker::new(engine, config.sweeping == Sweeping::Always && !read_only)?;
         let progress = config.progress.clone();
         Ok(Self(Arc::new(Open {
+            #[cfg(feature = "http-server")]
+            is_inherited,
             worker,
+            owner: Owner::this_process(),
             volume,
             settings: config.settings,
             format,
@@ -187,7 +200,7 @@ impl Store {
 
     /// As [`Store::generate_key`](crate::Store::generate_key).
     pub fn generate_key(&self) -> Result<String> {
-        self.0.worker.shared.clocks.generate_key()
+        self.check_process().and_then(|()| self.0.worker.shared.clocks.generate_key())
     }
 
     /// As [`Store::counters`](crate::Store::counters).
@@ -232,6 +245,12 @@ impl Store {
         self.0.worker.shared.explains
     }
 
+    /// Whether it may hold records that an older format has stored.
+    #[cfg(feature = "http-server")]
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.0.is_inherited
+    }
+
     pub(crate) fn is_stale(&self, issued: Timestamp, window: Duration) -> bool {
         self.0.worker.shared.now().is_stale(issued, window)
     }
@@ -255,8 +274,13 @@ impl Store {
         answer.wait()
     }
 
+    fn check_process(&self) -> Result<()> {
+        if self.0.owner.is_this_process() { Ok(()) } else { Err(Error::Forked) }
+    }
+
     /// The worker, or [`Error::Reentrant`] if one of the store's own handlers is calling.
     pub(crate) fn worker(&self) -> Result<&Arc<Worker>> {
+        self.check_process()?;
         self.0.worker.lock.check_not_reentrant()?;
         Ok(&self.0.worker)
     }

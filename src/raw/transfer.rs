@@ -122,8 +122,8 @@ impl Options {
     /// whether it had an older one. Opening a store for writing does the same. Releases that do not
     /// know the current format refuse the store from then on.
     ///
-    /// The store is copied into a new file, which then takes its name, so this needs room for the
-    /// copy. It keeps its id, its epoch and all that it holds. Damage is repaired on the way.
+    /// A store that has no journal is copied into a new file, which then takes its name, so that
+    /// needs room for the copy. It keeps its id, its epoch and all that it holds. Damage is repaired on the way.
     ///
     /// # Errors
     ///
@@ -135,11 +135,7 @@ impl Options {
         // Only the format changes, so the application's migrations play no part.
         let (path, config) = (path.as_ref(), &self.clone().any_schema().0);
         config.validate()?;
-        let upgrade = |volume: FileVolume| match load::upgrade(&volume, config)? {
-            Some(_) => Ok(true),
-            // A file that is not old may be no store at all.
-            None => load::pages_of(&volume).map(|_| false),
-        };
+        let upgrade = |volume: FileVolume| load::upgrade(&volume, config);
         FileVolume::new(path)
             .map_err(Error::from)
             .and_then(upgrade)

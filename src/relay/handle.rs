@@ -16,6 +16,7 @@ use crate::error::{Error, Result};
 use crate::model::Backoff;
 use crate::raw;
 use crate::records::outbox::effect::Effect;
+use crate::sync::Owner;
 
 const MAX_CONCURRENCY: usize = 1024;
 
@@ -117,7 +118,11 @@ impl Relay {
                 )
             })
         })?;
-        Ok(RunningRelay { _stop: StopOnDrop(inbox), thread: JoinOnDrop(Some(thread)) })
+        let owner = Owner::this_process();
+        Ok(RunningRelay {
+            _stop: StopOnDrop(inbox, owner),
+            thread: JoinOnDrop(Some(thread), owner),
+        })
     }
 
     /// Delivers on the caller's runtime until `shutdown` is ready, and then waits for the effects
@@ -130,7 +135,7 @@ impl Relay {
     pub async fn run(self, sink: impl AsyncSink, shutdown: impl Future<Output = ()>) -> Result<()> {
         let dispatcher = Dispatcher::new(self.store, self.settings.clone())?;
         // Dropping this future stops the dispatcher's thread too.
-        let stop = StopOnDrop(dispatcher.inbox.clone());
+        let stop = StopOnDrop(dispatcher.inbox.clone(), Owner::this_process());
         let (workers, working): (Vec<_>, Vec<_>) = (0..self.settings.concurrency)
             .map(|_| {
                 let (sender, batches) = futures_channel::mpsc::unbounded::<Batch>();
@@ -196,19 +201,26 @@ impl fmt::Debug for RunningRelay {
 }
 
 /// Tells the dispatcher to stop when it is dropped.
-struct StopOnDrop(Arc<Inbox>);
+struct StopOnDrop(Arc<Inbox>, Owner);
 
 impl Drop for StopOnDrop {
     fn drop(&mut self) {
-        self.0.stop();
+        if self.1.is_this_process() {
+            self.0.stop();
+        }
     }
 }
 
 /// Joins the relay's thread when it is dropped.
-struct JoinOnDrop(Option<JoinHandle<Result<()>>>);
+struct JoinOnDrop(Option<JoinHandle<Result<()>>>, Owner);
 
 impl JoinOnDrop {
     fn join(&mut self) -> Result<()> {
+        // The thread is not in this process, and would be waited for in vain.
+        if !self.1.is_this_process() {
+            std::mem::forget(self.0.take());
+            return Err(Error::Forked);
+        }
         self.0
             .take()
             .map_or(Ok(()), |thread| thread.join().unwrap_or_else(|_| Err(thread_panicked())))

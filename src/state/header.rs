@@ -1,15 +1,22 @@
 //! The header, which identifies a store and never changes, and the hash of ids that is keyed by its
 //! salt.
 
+use std::borrow::Cow;
 use std::hash::{BuildHasherDefault, Hash, Hasher};
 
 use siphasher::sip128::{Hasher128, SipHasher24};
+use smallvec::{SmallVec, smallvec};
 
 use crate::error::{Error, Refusal, Result};
 use crate::model::OperationId;
+use crate::model::key;
 use crate::storage::{FORMAT_VERSION, Record, SMALL, TableId, frame};
 
 pub(crate) const KEY: &[u8] = b"header";
+
+/// A header never changes, so a store that began in an older format keeps this version in it. The
+/// superblock has the version of the file.
+const INHERITED_VERSION: u32 = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Header {
@@ -18,29 +25,33 @@ pub(crate) struct Header {
     pub salt: [u8; 16],
     /// The most entries in one segment.
     pub segment_entries: u32,
+    /// The store may hold records of format 1 or 2, whose keys are spelled as they were sent.
+    pub is_inherited: bool,
 }
 
 impl Header {
     pub const DEFAULT_SEGMENT_ENTRIES: u32 = 32_768;
 
+    /// The header of a store that may hold records of any age.
     pub fn new(store_id: [u8; 16], salt: [u8; 16], segment_entries: u32) -> Result<Self> {
         if !(1..=Self::DEFAULT_SEGMENT_ENTRIES).contains(&segment_entries) {
             return Err(Error::invalid("directory size", "it must be 1 to 32768 entries"));
         }
-        Ok(Self { store_id, salt, segment_entries })
+        Ok(Self { store_id, salt, segment_entries, is_inherited: true })
     }
 
     /// Every format starts with its version in four big-endian bytes, in a frame of version 1.
     pub fn encode(&self) -> Record {
-        let Self { store_id, salt, segment_entries } = *self;
-        let stored = (FORMAT_VERSION.to_be_bytes(), store_id, salt, segment_entries);
+        let Self { store_id, salt, segment_entries, is_inherited } = *self;
+        let version = if is_inherited { INHERITED_VERSION } else { FORMAT_VERSION };
+        let stored = (version.to_be_bytes(), store_id, salt, segment_entries);
         (KEY.to_vec(), frame::seal_encoded(TableId::Meta, KEY, 48, &stored))
     }
 
-    /// Reads a header of the current format. Only `legacy` may accept an older one.
+    /// Reads the header of a store in the current format. Only `legacy` may accept format 1.
     pub fn decode(value: &[u8]) -> Result<Self> {
         match Self::decode_any(value)? {
-            (FORMAT_VERSION, header) => Ok(header),
+            (INHERITED_VERSION.., header) => Ok(header),
             _ => Err(frame::malformed(TableId::Meta, KEY)),
         }
     }
@@ -57,7 +68,8 @@ impl Header {
         }
         let (_, store_id, salt, segment_entries): ([u8; 4], _, _, _) =
             frame::open_decoded::<_, SMALL>(TableId::Meta, KEY, value)?;
-        Ok((version, Self::new(store_id, salt, segment_entries).map_err(|_| malformed())?))
+        let header = Self::new(store_id, salt, segment_entries).map_err(|_| malformed())?;
+        Ok((version, Self { is_inherited: version <= INHERITED_VERSION, ..header }))
     }
 
     /// The most entries in one segment.
@@ -65,8 +77,19 @@ impl Header {
         self.segment_entries as usize
     }
 
+    /// The hash of an id exactly as it is spelled, which for a stored id is how it is found.
     pub fn hash(&self, id: &OperationId) -> IdHash {
         self.hash_parts(id.scope(), id.key())
+    }
+
+    /// The spellings that this store may have recorded a key under, in the order to try them, and
+    /// otherwise the canonical one. A retry that is spelled as its first attempt was comes first,
+    /// since an older release may have recorded two spellings as two operations.
+    pub fn spellings<'a>(&self, key: Spelled<'a>) -> SmallVec<[Cow<'a, str>; 1]> {
+        if !self.is_inherited {
+            return smallvec![key::canonical(key.key)];
+        }
+        key.former.map(Cow::Borrowed).into_iter().chain(key::likely_spellings(key.key)).collect()
     }
 
     pub fn hash_parts(&self, scope: &str, key: &str) -> IdHash {
@@ -78,6 +101,26 @@ impl Header {
         hasher.write(key.as_bytes());
         let [hash @ .., _, _, _, _] = hasher.finish128().as_bytes();
         IdHash(hash)
+    }
+}
+
+/// An id as a caller has spelled it.
+#[derive(Clone, Copy)]
+pub(crate) struct Spelled<'a> {
+    pub scope: &'a str,
+    pub key: &'a str,
+    former: Option<&'a str>,
+}
+
+impl<'a> Spelled<'a> {
+    pub fn new(scope: &'a str, key: &'a str) -> Self {
+        Self { scope, key, former: None }
+    }
+}
+
+impl<'a> From<&'a OperationId> for Spelled<'a> {
+    fn from(id: &'a OperationId) -> Self {
+        Self { scope: id.scope(), key: id.key(), former: id.former_key.as_deref() }
     }
 }
 

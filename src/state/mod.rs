@@ -9,7 +9,7 @@ pub(crate) mod schema;
 mod seq;
 
 pub(crate) use self::durable::State;
-pub(crate) use self::header::{Header, IdHash, Prehashed};
+pub(crate) use self::header::{Header, IdHash, Prehashed, Spelled};
 pub(crate) use self::losses::{Losses, UntracedRange};
 pub(crate) use self::manifest::{Head, Manifest, SegmentId};
 pub(crate) use self::schema::{MigrationCursor, Schema, Shape};

@@ -1,5 +1,7 @@
 //! A store's file: opens, creates, commits to and closes it.
 
+use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::base::Unpacked;
@@ -8,15 +10,19 @@ use super::disk::opened::OpenedFile;
 use super::edits::Edits;
 use super::journal::replay::Replayed;
 use super::journal::signals::Signals;
-use super::journal::{Journal, Unsynced, format_ring};
+use super::journal::{self, Journal, Unsynced};
 use super::layout::Layout;
+use super::layout::RedbPartition;
 use super::redb::backend::PageFile;
 use super::redb::btree::Btree;
 use super::redb::pages::allocation::Allocation;
 use super::redb::pages::roots;
 use super::settings::Settings;
+use super::superblock::FORMAT_VERSION;
 use super::superblock::{DEFAULT_JOURNAL_BYTES, RingShape};
+use super::table::Scan;
 use super::tables::Tables;
+use super::volume::erase;
 use super::volume::{Disk, Volume, is_out_of_room, sync_or_drop_cache};
 use crate::error::{Error, Refusal, Result};
 use crate::model::Recovery;
@@ -43,6 +49,11 @@ pub(crate) struct Database {
     btree: Arc<Btree>,
     /// About how many small commits share one checkpoint.
     commits_in_a_checkpoint: u64,
+    /// The version in the superblock when the file was opened, and for a writer the way to raise it.
+    version: u32,
+    partition: Option<Arc<RedbPartition>>,
+    /// Whether the last writer had closed the file.
+    pub was_closed: bool,
     pub opened: OpenedFile,
     pub recovery: Recovery,
 }
@@ -50,12 +61,16 @@ pub(crate) struct Database {
 impl Database {
     /// Opens the file without changing it, or returns `None` if a crash left it to be recovered.
     pub fn open_read_only(volume: &dyn Volume, settings: Settings) -> Result<Option<Self>> {
-        let Layout { pages, ring, .. } = Layout::open(volume, false)?;
+        let Layout { pages, ring, version, .. } = Layout::open(volume, false)?;
         let Some(btree) = Btree::open_read_only(&pages, settings)? else { return Ok(None) };
         let Some(replayed) = Replayed::read_durable(ring, &btree)? else { return Ok(None) };
         let (recovery, overlay) = (replayed.recovery(), replayed.overlay()?);
         let tables = Tables::new(Unpacked::new(replayed.base, settings.packer), pages);
-        Ok(Some(Self { recovery, ..Self::reading(btree, tables.with_journal(overlay, ring)) }))
+        Ok(Some(Self {
+            recovery,
+            version,
+            ..Self::reading(btree, tables.with_journal(overlay, ring))
+        }))
     }
 
     /// A read-only database that serves `tables`, which are a snapshot of `btree`.
@@ -65,6 +80,9 @@ impl Database {
             opened: OpenedFile::new(btree.pages.file.clone()),
             btree: Arc::new(btree),
             commits_in_a_checkpoint: 1,
+            version: FORMAT_VERSION,
+            partition: None,
+            was_closed: false,
             recovery: Recovery::default(),
         }
     }
@@ -87,12 +105,13 @@ impl Database {
 
     /// One attempt to open the file for writing. See [`Journal::recover`] for `may_checkpoint`.
     fn recover(volume: &dyn Volume, settings: Settings, may_checkpoint: bool) -> Result<Self> {
-        let Layout { pages, ring, .. } = Layout::open(volume, true)?;
+        let Layout { pages, ring, version, partition, .. } = Layout::open(volume, true)?;
         let journal_file = volume.open_apart()?.ok_or(Error::refused(Refusal::Missing))?;
         // A killed process may have left the file's last writes, or even its name, unsynced.
         // Nothing may be built on either until it is durable.
         sync_or_drop_cache(&*pages.file)?;
         volume.sync_name()?;
+        let was_closed = roots::is_closed(&*pages.disk)?;
         // This takes the writer's lock on the file.
         let btree = Btree::open(&pages, settings)?;
         // A compaction may have replaced the file between our open and our lock. Commits to the old
@@ -105,7 +124,7 @@ impl Database {
             Self::writing(btree, journal_file, ring, replayed, settings, may_checkpoint)?;
         // Reserve the space for a full disk last, so that the checkpoint could use it.
         pages.file.hold_ballast();
-        Ok(database)
+        Ok(Self { version, partition: Some(partition), was_closed, ..database })
     }
 
     /// Builds a complete, durable store in the empty `file`, which nobody else uses yet. The
@@ -121,8 +140,7 @@ impl Database {
         let journal_bytes = settings.journal_bytes.unwrap_or(DEFAULT_JOURNAL_BYTES);
         let Layout { pages, ring, .. } = Layout::create(file.clone(), journal_bytes, store_header)?;
         let btree = Btree::open(&pages, settings)?;
-        btree.create_tables(&format_ring(&*file, ring)?)?;
-        let replayed = Replayed::empty(btree.snapshot()?);
+        let replayed = journal::create(&*file, ring, &btree, settings)?;
         let mut database = Self::writing(btree, file, ring, replayed, settings, true)?;
         // A store that is being built has no recovery to wait for, so report the underlying cause.
         let filled = fill(&mut database).map_err(|error| match error {
@@ -150,7 +168,17 @@ impl Database {
         // A checkpoint starts when half the ring is full, and a small commit takes one block.
         let (role, commits_in_a_checkpoint) =
             (Role::Writer(Box::new(journal)), u64::from(ring.blocks / 2));
-        Ok(Self { role, btree, commits_in_a_checkpoint, opened, recovery })
+        let (version, partition) = (FORMAT_VERSION, None);
+        Ok(Self {
+            role,
+            btree,
+            commits_in_a_checkpoint,
+            version,
+            partition,
+            was_closed: false,
+            opened,
+            recovery,
+        })
     }
 
     /// Checks the pages that redb trusts without checking, and that must be sound before the file
@@ -168,6 +196,33 @@ impl Database {
             check_roots(&self.btree.pages)?;
         }
         Ok(())
+    }
+
+    /// The version of the format of a file that has a journal.
+    pub fn version_of(volume: &dyn Volume) -> Result<u32> {
+        Ok(Layout::open(volume, false)?.version)
+    }
+
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
+    /// Makes older releases refuse the file from now on.
+    pub fn raise_version(&mut self) -> Result<()> {
+        self.quiesce()?;
+        self.partition.as_ref().ok_or(Error::ReadOnly)?.raise_version()?;
+        self.version = FORMAT_VERSION;
+        Ok(())
+    }
+
+    /// Whether this is a writer whose journal is still unencrypted, as format 2 left it.
+    pub fn has_plain_journal(&self) -> bool {
+        matches!(&self.role, Role::Writer(journal) if journal.is_plain())
+    }
+
+    /// Whether anything but the store's own view may hold old pages.
+    pub fn has_other_readers(&self) -> Result<bool> {
+        Ok(self.open_snapshots() > 1 || self.opened.is_in_use()?)
     }
 
     pub fn is_writable(&self) -> bool {
@@ -229,23 +284,50 @@ impl Database {
     /// Without that, redb may skip free pages in favour of ones that it has never used, and so take
     /// more of the disk.
     pub fn release_free_pages(&mut self, disk_bytes: u64) -> Result<()> {
+        self.each_free_run(|pages, run| {
+            let is_over = pages.file.allocated_bytes()? > disk_bytes;
+            Ok(if is_over { pages.disk.release(run).map(|_| Scan::Continue)? } else { Scan::Stop })
+        })
+    }
+
+    /// Makes all free pages read as zeros, durably.
+    pub fn erase_free_pages(&mut self) -> Result<()> {
+        self.each_free_run(|pages, run| erase(&*pages.disk, run).map(|()| Scan::Continue))?;
+        Ok(sync_or_drop_cache(&*self.btree.pages.file)?)
+    }
+
+    /// Visits the runs of free pages, the largest first, while nothing writes to the file.
+    fn each_free_run(
+        &mut self,
+        mut visit: impl FnMut(&PageFile, Range<u64>) -> io::Result<Scan>,
+    ) -> Result<()> {
         self.quiesce()?;
         let Some(allocation) = Allocation::read(&*self.btree.pages.disk)? else { return Ok(()) };
-        let mut runs = allocation.free_runs();
-        // Release the largest runs first, to reach the target with the fewest calls.
-        runs.sort_by_key(|run| std::cmp::Reverse(run.end - run.start));
-        // redb may have used pages for its own bookkeeping since it saved the map, so skip whatever
-        // it wrote last. Holding this lock also blocks any further write.
+        // redb may have used pages for its own bookkeeping since it saved the map, so leave out
+        // whatever it wrote last. Holding this lock also blocks any further write.
         let in_use = lock(&self.btree.recent_writes);
+        let mut runs = allocation.free_runs_without(&in_use);
+        // redb may have cut free pages off the end of the file since it saved the map.
+        let size = self.btree.pages.disk.size()?;
+        runs.iter_mut().for_each(|run| *run = run.start.min(size)..run.end.min(size));
+        runs.retain(|run| !run.is_empty());
+        runs.sort_by_key(|run| std::cmp::Reverse(run.end - run.start));
         for run in runs {
-            if self.btree.pages.file.allocated_bytes()? <= disk_bytes {
+            if visit(&self.btree.pages, run)? == Scan::Stop {
                 break;
-            }
-            if !in_use.iter().any(|write| write.start < run.end && run.start < write.end) {
-                self.btree.pages.disk.release(run)?;
             }
         }
         Ok(())
+    }
+
+    /// See [`Journal::checkpoint_and_encrypt`].
+    pub fn checkpoint_and_encrypt(&mut self) -> Result<()> {
+        self.journal().and_then(|(journal, btree)| journal.checkpoint_and_encrypt(btree))
+    }
+
+    /// See [`Journal::save_position_again`].
+    pub fn save_position_again(&mut self) -> Result<()> {
+        self.journal().and_then(|(journal, btree)| journal.save_position_again(btree))
     }
 
     /// Stages the edits as one atomic commit. They are durable once the returned value has been

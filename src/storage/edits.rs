@@ -128,6 +128,15 @@ impl Edits {
         }
     }
 
+    /// Whether they may remove or replace a row, a receipt or anything else that holds the
+    /// application's data.
+    pub fn may_drop_data(&self) -> bool {
+        let is_dropping = |edit: &Edit| !matches!(edit, Edit::Fill(_));
+        [TableId::Log, TableId::Rows, TableId::Outbox, TableId::Claims, TableId::Refusals]
+            .iter()
+            .any(|table| self.tables.get(table).is_some_and(|edits| edits.iter().any(is_dropping)))
+    }
+
     pub fn touches(&self, table: TableId) -> bool {
         self.tables.contains_key(&table)
     }

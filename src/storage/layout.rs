@@ -12,7 +12,9 @@ use std::sync::{Arc, Mutex};
 use super::redb::backend::PageFile;
 use super::redb::pages::header::{FLAGS, REDB_HEADER_BYTES, TWO_PHASE};
 use super::redb::pages::loose;
+use super::superblock::FORMAT_VERSION;
 use super::superblock::{RING_OFFSET, RingShape, Superblock, ring_blocks};
+use super::volume::sync_or_drop_cache;
 use super::volume::{BLOCK_BYTES, Disk, Volume};
 use crate::error::{Error, Refusal, Result};
 use crate::sync::lock;
@@ -26,6 +28,9 @@ pub(super) struct Layout {
     pub ring: RingShape,
     /// The superblock's copy of the store's header.
     pub store_header: Vec<u8>,
+    pub version: u32,
+    /// The same as `pages.disk`.
+    pub partition: Arc<RedbPartition>,
 }
 
 impl Layout {
@@ -88,8 +93,15 @@ impl Layout {
 
     fn of(file: Arc<dyn Disk>, superblock: Superblock) -> Self {
         let ring = superblock.ring();
-        let disk = Arc::new(RedbPartition::new(file.clone(), ring));
-        Self { pages: PageFile::new(file, disk), ring, store_header: superblock.store_header }
+        let partition = Arc::new(RedbPartition::new(file.clone(), ring));
+        let Superblock { store_header, version, .. } = superblock;
+        Self {
+            pages: PageFile::new(file, partition.clone()),
+            ring,
+            store_header,
+            version,
+            partition,
+        }
     }
 }
 
@@ -125,6 +137,35 @@ impl HeaderWriter {
 impl RedbPartition {
     pub fn new(file: Arc<dyn Disk>, ring: RingShape) -> Self {
         Self { file, shift: RING_OFFSET + ring.bytes() - FIRST_PAGE, writing: Mutex::default() }
+    }
+
+    /// Makes the current version durable in the superblock. redb must not be writing.
+    pub fn raise_version(&self) -> io::Result<()> {
+        self.edit_superblock(|superblock| superblock.version = FORMAT_VERSION)?;
+        // The second sync is for the second copy, so that damage to the first cannot bring the old
+        // version back.
+        sync_or_drop_cache(self).and_then(|()| sync_or_drop_cache(self))
+    }
+
+    /// Writes a changed superblock into the spare copy.
+    fn edit_superblock(&self, edit: impl FnOnce(&mut Superblock)) -> io::Result<()> {
+        let mut writing = lock(&self.writing);
+        let writing = match &mut *writing {
+            Some(writing) => writing,
+            unloaded => {
+                let (copy, superblock) = self.latest()?;
+                unloaded.insert(HeaderWriter { superblock, spare: 1 - copy, is_synced: true })
+            }
+        };
+        edit(&mut writing.superblock);
+        writing.superblock.generation = writing.superblock.generation.saturating_add(1);
+        writing.is_synced = false;
+        // `sync` writes a one-phase header, after the pages.
+        if writing.is_one_phase() {
+            Ok(())
+        } else {
+            writing.superblock.write(&*self.file, writing.spare)
+        }
     }
 
     /// Reads the newer superblock from the file, and says which copy it is.
@@ -163,23 +204,8 @@ impl Disk for RedbPartition {
         if offset >= FIRST_PAGE {
             return self.file.write(offset.saturating_add(self.shift), bytes);
         }
-        let mut writing = lock(&self.writing);
-        let writing = match &mut *writing {
-            Some(writing) => writing,
-            unloaded => {
-                let (copy, superblock) = self.latest()?;
-                unloaded.insert(HeaderWriter { superblock, spare: 1 - copy, is_synced: true })
-            }
-        };
-        writing.superblock.redb_header[in_header(offset, bytes.len())?].copy_from_slice(bytes);
-        writing.superblock.generation = writing.superblock.generation.saturating_add(1);
-        writing.is_synced = false;
-        // `sync` writes a one-phase header, after the pages.
-        if writing.is_one_phase() {
-            Ok(())
-        } else {
-            writing.superblock.write(&*self.file, writing.spare)
-        }
+        let span = in_header(offset, bytes.len())?;
+        self.edit_superblock(|superblock| superblock.redb_header[span].copy_from_slice(bytes))
     }
 
     fn resize(&self, size: u64) -> io::Result<()> {
@@ -204,7 +230,7 @@ impl Disk for RedbPartition {
         writing.superblock.write(&*self.file, writing.spare)
     }
 
-    fn release(&self, bytes: Range<u64>) -> io::Result<()> {
+    fn release(&self, bytes: Range<u64>) -> io::Result<bool> {
         self.file
             .release(bytes.start.saturating_add(self.shift)..bytes.end.saturating_add(self.shift))
     }

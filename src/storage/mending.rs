@@ -9,6 +9,7 @@ use super::disk::opened::OpenedFile;
 use super::disk::scratch::Scratch;
 use super::edits::{EncodedEdit, Verb};
 use super::journal::replay::{Replayed, partial_records};
+use super::journal::ring::Position;
 use super::layout::Layout;
 use super::redb::backend::PageFile;
 use super::redb::btree::Btree;
@@ -16,6 +17,7 @@ use super::redb::pages::mend;
 use super::redb::pages::mend::Rank;
 use super::redb::pages::survey::HEADER_IS_LOST;
 use super::settings::Settings;
+use super::superblock::FORMAT_VERSION;
 use super::table::{KeySpan, TableId};
 use super::tables::Tables;
 use super::volume::Volume;
@@ -76,20 +78,29 @@ impl Remains {
         rank: Rank,
         settings: Settings,
     ) -> Result<Option<Self>> {
-        let Some(Layout { pages, ring, store_header }) = Layout::restore(file, header_key)? else {
+        let Some(Layout { pages, ring, store_header, version, .. }) =
+            Layout::restore(file, header_key)?
+        else {
             return Ok(None);
         };
         // A lost checkpoint shows as a hole in the journal, so traces of later checkpoints add
         // nothing.
         let (problems, _is_outdated) = mend::mend_by_any_means(&pages.disk, rank)?;
         let btree = Btree::open(&pages, Settings { check_pages: false, ..settings })?;
-        let replayed = match Replayed::scan(ring, &btree) {
+        let (known, replayed) = match Replayed::scan(ring, &btree) {
             // The position of the last checkpoint is lost, so it is unknown which commits redb has.
-            // Replay none, and treat everything in the ring as unapplied.
+            // Replay none, and treat everything in the ring that can be decrypted as unapplied.
             Err(Error::Damaged(_)) => {
-                Replayed { has_hole: true, ..Replayed::empty(btree.snapshot()?) }
+                let base = btree.snapshot()?;
+                let mut known = Position::found(&base)?;
+                if known.iter().any(|position| position.key.is_some()) {
+                    known.retain(|position| position.key.is_some());
+                } else if version < FORMAT_VERSION {
+                    known.push(Position::default());
+                }
+                (known, Replayed { has_hole: true, ..Replayed::empty(base, Position::default()) })
             }
-            scanned => scanned?,
+            scanned => scanned.map(|replayed| (vec![replayed.end()], replayed))?,
         };
         let (overlay, last) = (replayed.overlay()?, replayed.end().number);
         let tables = Tables::new(Unpacked::new(replayed.base, settings.packer), pages.clone());
@@ -103,7 +114,7 @@ impl Remains {
         }
         if replayed.has_hole {
             found.has_lost_commits = true;
-            for record in partial_records(&*pages.file, ring, last)? {
+            for record in partial_records(&*pages.file, ring, &known)? {
                 note_edits(&record, &mut found.unapplied, &mut found.uncleared_rows);
             }
         }

@@ -15,6 +15,8 @@ pub(crate) struct Settings {
     /// Where checkpoints run.
     pub runner: Runner,
     pub packer: Packer,
+    /// Stands in for a new store's random values, so that a simulation repeats exactly.
+    pub seed: Option<u64>,
 }
 
 impl Settings {
@@ -24,6 +26,7 @@ impl Settings {
             check_pages: false,
             journal_bytes: None,
             runner: Runner::Thread,
+            seed: None,
             packer,
         }
     }

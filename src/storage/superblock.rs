@@ -4,7 +4,7 @@
 use std::io;
 use std::ops::{Range, RangeInclusive};
 
-use bincode::{Decode, Encode, config};
+use bincode::config;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::redb::pages::header::REDB_HEADER_BYTES;
@@ -13,7 +13,7 @@ use crate::error::{Error, Refusal, Result};
 
 /// The version of the stored format that this release writes. It converts older files, and refuses
 /// newer ones.
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 
 /// The ring follows the two copies of the superblock.
 pub(in crate::storage) const RING_OFFSET: u64 = 2 * BLOCK_BYTES as u64;
@@ -55,8 +55,10 @@ pub(crate) fn ring_blocks(journal_bytes: u64) -> Result<u32> {
         .ok_or_else(|| Error::invalid("journal size", "it must be 32 KiB to 256 MiB"))
 }
 
-#[derive(Debug, Clone, Encode, Decode)]
+#[derive(Debug, Clone)]
 pub(in crate::storage) struct Superblock {
+    /// The version of the file's format.
+    pub version: u32,
     ring_blocks: u32,
     /// Counts the writes of redb's header. Of two sound copies, the one with the higher generation
     /// is used.
@@ -68,7 +70,13 @@ pub(in crate::storage) struct Superblock {
 
 impl Superblock {
     pub fn new(ring_blocks: u32, store_header: Vec<u8>) -> Self {
-        Self { ring_blocks, generation: 0, store_header, redb_header: [0; REDB_HEADER_BYTES] }
+        Self {
+            version: FORMAT_VERSION,
+            ring_blocks,
+            generation: 0,
+            store_header,
+            redb_header: [0; REDB_HEADER_BYTES],
+        }
     }
 
     pub fn ring(&self) -> RingShape {
@@ -104,8 +112,9 @@ impl Superblock {
     pub fn write(&self, file: &dyn Disk, copy: u64) -> io::Result<()> {
         let mut block = [0; BLOCK_BYTES];
         block[..MAGIC.len()].copy_from_slice(MAGIC);
-        block[VERSION].copy_from_slice(&FORMAT_VERSION.to_be_bytes());
-        bincode::encode_into_slice(self, &mut block[VERSION.end..CHECKSUM], config::standard())
+        block[VERSION].copy_from_slice(&self.version.to_be_bytes());
+        let fields = (self.ring_blocks, self.generation, &self.store_header, self.redb_header);
+        bincode::encode_into_slice(fields, &mut block[VERSION.end..CHECKSUM], config::standard())
             .map_err(io::Error::other)?;
         let checksum = xxh3_64(&block[..CHECKSUM]);
         block[CHECKSUM..SECTOR_BYTES].copy_from_slice(&checksum.to_le_bytes());
@@ -125,9 +134,15 @@ impl Superblock {
             return Err(Error::refused(Refusal::NewerFormat(version)));
         }
         let limited = config::standard().with_limit::<SECTOR_BYTES>();
-        let decoded = bincode::decode_from_slice::<Self, _>(&body[VERSION.end..], limited).ok();
+        let decoded = bincode::decode_from_slice(&body[VERSION.end..], limited).ok();
         Ok(decoded
-            .map(|(superblock, _)| superblock)
+            .map(|((ring_blocks, generation, store_header, redb_header), _)| Self {
+                version,
+                ring_blocks,
+                generation,
+                store_header,
+                redb_header,
+            })
             .filter(|superblock| RING_BLOCKS.contains(&superblock.ring_blocks)))
     }
 }

@@ -38,9 +38,9 @@ pub trait Disk: Debug + Send + Sync + 'static {
         self.size()
     }
 
-    /// Makes a hole of bytes that are no longer needed, if the filesystem can.
-    fn release(&self, _bytes: Range<u64>) -> io::Result<()> {
-        Ok(())
+    /// Makes a hole of bytes that are no longer needed, and says whether the filesystem could.
+    fn release(&self, _bytes: Range<u64>) -> io::Result<bool> {
+        Ok(false)
     }
 
     /// The room that is left on the filesystem, if it can be known.
@@ -107,6 +107,33 @@ pub trait Draft {
     /// Gives the file the volume's name, in one step. Unless it may `replace` a file of that
     /// name, it fails with [`io::ErrorKind::AlreadyExists`] if there is one.
     fn publish(self: Box<Self>, replace: bool) -> io::Result<()>;
+}
+
+/// Fails unless the volume's name still leads to `disk`. What is committed to a file that has been
+/// removed or replaced would be missing at the next open.
+pub(crate) fn check_still_named(volume: &dyn Volume, disk: &dyn Disk) -> io::Result<()> {
+    let gone = "the store's file has been removed, moved or replaced while it was open";
+    if volume.still_names(disk)? {
+        Ok(())
+    } else {
+        Err(io::Error::new(io::ErrorKind::NotFound, gone))
+    }
+}
+
+/// Makes these whole blocks read as zeros. Where the filesystem has no holes, it overwrites those
+/// that are not zeros already.
+pub(super) fn erase(disk: &dyn Disk, bytes: Range<u64>) -> io::Result<()> {
+    if disk.release(bytes.clone())? {
+        return Ok(());
+    }
+    let (mut block, zeros) = ([0; BLOCK_BYTES], [0; BLOCK_BYTES]);
+    for offset in bytes.step_by(BLOCK_BYTES) {
+        disk.read(offset, &mut block)?;
+        if block != zeros {
+            disk.write(offset, &zeros)?;
+        }
+    }
+    Ok(())
 }
 
 /// Syncs, and drops the page cache if that fails. After a failed sync, Linux marks the pages clean

@@ -115,14 +115,14 @@ impl Disk for Handle {
         Ok(((world.files[self.file].allocated.len() + world.ballast) * BLOCK_BYTES) as u64)
     }
 
-    fn release(&self, bytes: Range<u64>) -> io::Result<()> {
+    fn release(&self, bytes: Range<u64>) -> io::Result<bool> {
         let file = &mut self.enter(Call::Read)?.files[self.file];
         for block in blocks(bytes.start as usize, (bytes.end - bytes.start) as usize) {
             if file.allocated.remove(&block) {
                 file.change(Unsynced::Write(block * BLOCK_BYTES, vec![0; BLOCK_BYTES]));
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     fn free_bytes(&self) -> Option<u64> {

@@ -62,7 +62,7 @@ impl SimulatedDisk {
     /// As [`Options::open`].
     pub fn open(&self, options: &Options) -> Result<Store> {
         let mut options = options.clone();
-        options.0.seed = Some(self.seed);
+        options.0.settings.seed = Some(self.seed);
         options.open_on(Arc::new(self.handle.current()))
     }
 

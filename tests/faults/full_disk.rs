@@ -1,8 +1,12 @@
 //! A filesystem that fills up, whether the store or something else fills it.
 
 use counterfoil::testing::SimulatedDisk;
-use counterfoil::{Ages, DatedKeys, Error, ManualClock, Options, Store, Sweeping, Verdict};
+use counterfoil::{
+    Ages, DatedKeys, Error, Lease, ManualClock, Operation, Options, Outcome, Store, Sweeping,
+    Table, Verdict,
+};
 
+use crate::auditor::id;
 use crate::daemon::{HOUR, Request, START};
 
 struct Device {
@@ -122,4 +126,46 @@ fn room_that_somebody_makes_is_used_at_once() {
     assert_eq!(device.send(6000), 6000);
     device.crash();
     device.assert_replays();
+}
+
+/// At some amounts of free space, the disk refuses the first operation only when its group is
+/// committed in order to make room for the second.
+#[test]
+fn on_a_full_disk_nothing_commits_without_its_dependency() {
+    const NOTES: Table<u32, String> = Table::new("notes");
+    let mut held_back = 0;
+    for free_blocks in (0..400).step_by(25) {
+        let mut device = Device::new();
+        device
+            .store
+            .write(|tx| Ok((0..40).try_for_each(|key| tx.put(NOTES, key, &"x".repeat(900)))?))
+            .unwrap();
+        device.send(1500);
+        device.disk.set_free_bytes(Some(free_blocks * 4096));
+        for round in 0..40 {
+            let [first, second, third] = ["a", "b", "c"].map(|name| format!("{name}-{round}"));
+            let large = Request { noise: 40_000, ..Request::new(&first, Verdict::Accepted) };
+            let removal = Operation::new(id(&second), "remove", round).after(&first);
+            let answers =
+                device.store.execute_batch([large.operation(), removal], |at, tx| match at {
+                    0 => large.handle(tx),
+                    _ => Ok(Outcome::Accepted(tx.remove(NOTES, round).map(|()| 0)?)),
+                });
+            let answers = answers.unwrap();
+            if answers[0].is_err() {
+                let claim = Operation::<u64>::new(id(&third), "claim", ()).after(&first);
+                let begun = device.store.begin(claim, Lease::new(HOUR)).map(drop);
+                assert!(matches!(answers[0], Err(Error::Full)), "{:?}", answers[0]);
+                for refusal in [answers[1].as_ref().map(drop), begun.as_ref().map(drop)] {
+                    assert!(
+                        matches!(refusal, Err(Error::NotAttempted { .. } | Error::Full)),
+                        "{refusal:?}"
+                    );
+                }
+                assert!(device.store.snapshot().unwrap().get(NOTES, round).unwrap().is_some());
+                held_back += u32::from(matches!(answers[1], Err(Error::NotAttempted { .. })));
+            }
+        }
+    }
+    assert!(held_back >= 100, "{held_back}");
 }

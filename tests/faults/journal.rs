@@ -205,12 +205,18 @@ fn a_checkpoint_that_meets_a_damaged_page_is_written_after_a_repair() {
 
 #[test]
 fn an_idle_store_writes_only_to_save_its_time() {
-    let mut daemon = with_ring(0, 64);
+    let mut daemon = with_ring(0, 1024);
     send_each(&mut daemon, 0..1);
-    let (store, before) = (daemon.open().unwrap(), daemon.disk.world().written_bytes);
-    for _minute in 0..24 * 60 {
-        daemon.clock.advance(Duration::from_secs(60));
-        unstable::tick(&store).unwrap();
-    }
-    assert_eq!(daemon.disk.world().written_bytes - before, 24 * BLOCK);
+    let store = daemon.open().unwrap();
+    let written_in_a_day = || {
+        let before = daemon.disk.world().written_bytes;
+        for _minute in 0..24 * 60 {
+            daemon.clock.advance(Duration::from_secs(60));
+            unstable::tick(&store).unwrap();
+        }
+        daemon.disk.world().written_bytes - before
+    };
+    // The first days also drop the receipt's detail, and erase it.
+    (0..9).for_each(|_| _ = written_in_a_day());
+    assert_eq!([(); 15].map(|()| written_in_a_day()), [24 * BLOCK; 15]);
 }

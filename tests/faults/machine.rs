@@ -35,6 +35,16 @@ impl Machine {
         Ok(std::fs::read(path)?)
     }
 
+    /// The file as it lies on the disk after a power cut. Putting it back starts no new epoch.
+    pub fn raw_copy(&mut self) -> Vec<u8> {
+        self.power_off();
+        let file = Volume::open(&self.disk, false).unwrap().unwrap();
+        let mut bytes = vec![0; file.size().unwrap() as usize];
+        file.read(0, &mut bytes).unwrap();
+        self.open();
+        bytes
+    }
+
     pub fn restore(&mut self, backup: &[u8]) {
         self.power_off();
         put_file(&self.disk, backup);

@@ -73,19 +73,26 @@ fn a_file_that_cannot_grow_gives_an_error_and_loses_no_answer() {
 }
 
 /// The syncs (`s`), writes to the store (`w`) and answers (`a`) of one run, with repeats merged,
-/// from its first read of input to its last.
+/// from its first read of input to its last. Those of a checkpoint's thread are in upper case.
 fn trace(place: &Place) -> String {
     let strace = "strace -f -o trace -e trace=read,write,pwrite64,pwritev,fsync,fdatasync";
     place.run(&format!("{strace} inventory apply shop.db - < input > answers")).succeeded();
     let trace = std::fs::read_to_string(place.path("trace")).unwrap();
     let kinds = [("read(0,", 'r'), ("sync(", 's'), ("pwrite", 'w'), (" write(1,", 'a')];
-    let calls = trace
-        .lines()
-        .filter_map(|line| Some(kinds.iter().find(|(call, _)| line.contains(call))?.1));
+    let thread_of = |line: &str| line.split(' ').next().map(str::to_owned);
+    let answering = trace.lines().find(|line| line.contains(" write(1,")).and_then(thread_of);
+    let calls = trace.lines().filter_map(|line| {
+        let kind = kinds.iter().find(|(call, _)| line.contains(call))?.1;
+        Some(if kind == 'r' || thread_of(line) == answering {
+            kind
+        } else {
+            kind.to_ascii_uppercase()
+        })
+    });
     let mut calls: Vec<_> = calls.skip_while(|&call| call != 'r').collect();
     calls.truncate(calls.iter().rposition(|&call| call == 'r').unwrap());
     calls.retain(|&call| call != 'r');
-    calls.dedup_by(|a, b| a == b && *a != 's');
+    calls.dedup_by(|a, b| a == b && !['s', 'S'].contains(a));
     calls.into_iter().collect()
 }
 
@@ -95,11 +102,13 @@ fn each_first_answer_follows_a_sync_and_a_replay_causes_none() {
     let place = Place::new();
     place.write("input", additions(0..20_000));
     let first = trace(&place);
-    let groups: Vec<_> = first.split_terminator('a').collect();
+    let own = first.replace(['S', 'W'], "");
+    // A checkpoint may come between two writes of one group's answers.
+    let groups: Vec<_> = own.split('a').filter(|calls| !calls.is_empty()).collect();
     assert!(
         groups.len() > 1 && groups.iter().all(|before_answers| before_answers.ends_with("ws")),
         "{first}"
     );
-    assert!(first.matches('s').count() <= 400, "{first}");
+    assert!(first.matches(['s', 'S']).count() <= 400, "{first}");
     assert_eq!(trace(&place), "a");
 }

@@ -80,7 +80,7 @@ fn reading_commands_change_no_byte_and_their_copies_have_the_current_format() {
 
         let receipts = json_of(&place, "verify shop.db")["receipts"].clone();
         for copy in ["backup.db", "restored.db", "salvaged.db", "imported.db"] {
-            assert_eq!(format_of(&place, copy), (2, true));
+            assert_eq!(format_of(&place, copy), (3, true));
             assert_eq!(json_of(&place, &format!("verify {copy}"))["receipts"], receipts);
         }
         assert_eq!(place.files().len(), 5);
@@ -110,18 +110,18 @@ fn upgrade_converts_and_says_so_once() {
     for (name, _) in OLD {
         let place = Place::with_fixture(name);
         let before = contents(&place);
-        tool(&place, "upgrade shop.db").ended(0, "now has format 2");
+        tool(&place, "upgrade shop.db").ended(0, "now has format 3");
         let converted = fs::read(place.path("shop.db")).unwrap();
-        tool(&place, "upgrade shop.db").ended(0, "already has format 2");
+        tool(&place, "upgrade shop.db").ended(0, "already has format 3");
         assert!(fs::read(place.path("shop.db")).unwrap() == converted);
-        assert_eq!((format_of(&place, "shop.db"), contents(&place)), ((2, true), before));
+        assert_eq!((format_of(&place, "shop.db"), contents(&place)), ((3, true), before));
         assert_eq!(place.files(), ["shop.db"]);
     }
     let place = Place::with_fixture(OLD[0].0);
     for upgraded in [true, false] {
         assert_eq!(
             json_of(&place, "upgrade shop.db"),
-            json!({ "format": 2, "upgraded": upgraded })
+            json!({ "format": 3, "upgraded": upgraded })
         );
     }
     tool(&place, "upgrade missing.db").ended(2, "no such store");
@@ -137,7 +137,7 @@ fn a_writing_command_converts() {
         let place = Place::with_fixture(name);
         let before = contents(&place);
         tool(&place, command).succeeded();
-        assert_eq!((format_of(&place, "shop.db"), contents(&place)), ((2, true), before));
+        assert_eq!((format_of(&place, "shop.db"), contents(&place)), ((3, true), before));
         assert_eq!(place.files(), ["shop.db"]);
     }
 }
@@ -148,7 +148,7 @@ fn a_program_converts_its_store_and_goes_on() {
     for replayed in ["false", "true"] {
         assert_eq!(place.apply(additions(0..10)).succeeded().column("replayed"), [replayed; 10]);
     }
-    assert_eq!((format_of(&place, "shop.db"), place.total("shop.db")), ((2, true), 10));
+    assert_eq!((format_of(&place, "shop.db"), place.total("shop.db")), ((3, true), 10));
 }
 
 #[test]
@@ -173,11 +173,32 @@ fn a_salvage_of_format_1_needs_consent_for_ids_that_are_lost_without_trace() {
         (&report["untraced_ids"]["count"], &report["lost_receipts"]),
         (&json!(1), &json!(1))
     );
-    assert_eq!(format_of(&place, "new.db"), (2, true));
+    assert_eq!(format_of(&place, "new.db"), (3, true));
     assert_is_still(&place, name);
 }
 
 #[test]
 fn an_import_offers_no_choice_of_format() {
     tool(&Place::new(), "import new.db - --format 1").ended(2, "unexpected argument '--format'");
+}
+
+#[test]
+fn a_stored_response_is_printed_only_with_detail() {
+    let place = Place::with_fixture("format-2-intents/closed.redb");
+    for command in [
+        "get shop.db shop charge",
+        "history shop.db shop",
+        "--json get shop.db shop charge",
+        "--json history shop.db shop",
+    ] {
+        let printed = |flag| place.run(&format!("counterfoil {command} {flag}")).succeeded().stdout;
+        for private in ["charged", "text/plain"] {
+            assert_eq!(
+                [printed(""), printed("--detail")].map(|text| text.contains(private)),
+                [false, true],
+                "{command}"
+            );
+        }
+        assert!(printed("").contains(r#""status":200"#), "{command}");
+    }
 }

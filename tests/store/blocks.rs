@@ -1,4 +1,4 @@
-//! The blocks in which format 2 keeps receipts.
+//! The blocks in which redb keeps receipts.
 
 use counterfoil::unstable::{self, MemoryVolume, encode_receipt, pack_blocks, unpack_block};
 use counterfoil::{Ages, DatedKeys, Error, Operation, Outcome, Receipt};
@@ -24,11 +24,11 @@ fn golden_bytes() {
     let second = shop.execute(second, 1).unwrap().receipt().clone();
     let rows = [
         format!(
-            "1c 0473686f70 0661646a757374 01 01 0000000000000009 02 fd00a0b83046030000 00 2a 0161 {} 00 010c 01 03626869",
+            "5c 0473686f70 0661646a757374 01 01 0000000000000009 02 fd00a0b83046030000 00 2b 03 0161 {} 00 010c 01 03626869",
             first.fingerprint()
         ),
         format!(
-            "e1 02 02 00 00 3a 00 010161 0200 01a3185c500070008000000000000007 {} 00 010d 00",
+            "e1 02 02 00 00 3a 00 010161 0500 01a3185c500070008000000000000007 {} 00 010d 00",
             second.fingerprint()
         ),
     ];

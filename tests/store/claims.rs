@@ -241,14 +241,18 @@ fn a_wrong_clock_at_or_after_a_restore_lets_no_lost_claim_run_again() {
 }
 
 #[test]
-fn of_two_claims_on_one_review_the_first_to_complete_resolves_it() {
-    let shop = Shop::new();
-    shop.review("r").unwrap();
-    let claims = ["x", "y"].map(|key| {
-        claimed(shop.store.begin(adjustment(key, 1).resolves("r").corrects("r"), LEASE))
-    });
-    let resolves = claims.map(|it| {
-        shop.store.complete(&it, |tx| shop.handle(tx, 1)).unwrap().receipt().resolves().is_some()
-    });
-    assert_eq!((resolves, shop.store.verify().unwrap().problems), ([true, false], vec![]));
+fn dates_that_a_fast_clock_may_have_used_stay_unknown_however_many_restores_follow() {
+    let shop = Shop::with_policy(|policy| policy.with_dated_keys(DatedKeys::On));
+    shop.clock.set_wall(YEAR_2099);
+    shop.adjust("a", 1).unwrap();
+    let mut restored = shop.restored();
+    restored.reopen_at(after(PRESENT, DAY));
+    for _ in 0..12 {
+        restored.clock.advance(DAY);
+        restored = restored.restored();
+    }
+    restored.reopen_at(YEAR_2099);
+    restored.store.vouch_for_date().unwrap();
+    assert_matches!(begin(&restored, &dated_key(YEAR_2099, 0)), Err(Error::Unsettled));
+    claimed(begin(&restored, &restored.store.generate_key().unwrap()));
 }

@@ -114,7 +114,7 @@ fn a_foreign_file_is_refused() {
 }
 
 /// Requires every way into the file to name its version, and to leave every byte.
-fn assert_is_refused_as_format_3(path: &Path) {
+fn assert_is_refused_as_format_4(path: &Path) {
     let (before, to) = (fs::read(path).unwrap(), path.with_extension("new"));
     let answers = [
         ("open", Store::open(path).map(drop)),
@@ -126,7 +126,7 @@ fn assert_is_refused_as_format_3(path: &Path) {
         ("salvage", Options::new().salvage(path, &to, Overwrite::Never, LostIds::Accept).map(drop)),
     ];
     for answer in answers {
-        assert_matches!(answer, (_, Err(Error::Refused { reason: Refusal::NewerFormat(3), .. })));
+        assert_matches!(answer, (_, Err(Error::Refused { reason: Refusal::NewerFormat(4), .. })));
     }
     assert!(fs::read(path).unwrap() == before);
     assert_eq!(fs::read_dir(path.parent().unwrap()).unwrap().count(), 1);
@@ -141,11 +141,11 @@ fn a_superblock_of_a_newer_format_is_refused_by_its_version() {
         let mut file = fs::read(&path).unwrap();
         for &copy in copies {
             edit_superblock(&mut file, copy, |sector| {
-                sector[16..20].copy_from_slice(&[0, 0, 0, 3])
+                sector[16..20].copy_from_slice(&[0, 0, 0, 4])
             });
         }
         fs::write(&path, file).unwrap();
-        assert_is_refused_as_format_3(&path);
+        assert_is_refused_as_format_4(&path);
     }
 }
 
@@ -154,12 +154,12 @@ fn a_plain_redb_file_of_a_newer_format_is_refused_by_its_version() {
     let (_directory, path) = place();
     fs::write(&path, include_bytes!("../fixtures/format-1/closed.redb")).unwrap();
     let header =
-        unstable::with_checksum("counterfoil", b"header", b"\x01\0\0\0\x03 and who knows what")
+        unstable::with_checksum("counterfoil", b"header", b"\x01\0\0\0\x04 and who knows what")
             .unwrap();
     tamper_with_plain(&path, "counterfoil", |table| {
         assert!(table.insert(&b"header"[..], &header[..]).unwrap().is_some())
     });
-    assert_is_refused_as_format_3(&path);
+    assert_is_refused_as_format_4(&path);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use counterfoil::unstable;
 use counterfoil::{Error, Fingerprint, JsonText, Limits, Operation, RawBytes, Result};
 use serde::Serialize;
 use serde::ser::SerializeStruct;
@@ -258,7 +259,18 @@ fn the_sets_in_an_unordered_map_are_sorted_and_old_receipts_still_match() {
 
     // The first release fingerprinted such a map as if it had no wrapper.
     send("old", &|id| Operation::new(id, "k", sets([2, 1])));
-    assert_eq!(send("old", &|id| Operation::new(id, "k", Unordered(sets([2, 1])))), Some(true));
+    let retry = || Operation::new(crate::support::id("old"), "k", Unordered(sets([2, 1])));
+    assert_matches!(shop.execute(retry(), 1), Err(Error::Mismatch));
+    let file = unstable::MemoryVolume::holding(shop.volume.bytes());
+    let mut receipt =
+        unstable::records(&file).unwrap().into_iter().rfind(|it| it.table == "log").unwrap();
+    // This byte follows the scope and the key, and says which rules made the fingerprint.
+    receipt.value[10] -= 3;
+    receipt.value =
+        unstable::with_checksum("log", &receipt.key, &receipt.value[..receipt.value.len() - 4])
+            .unwrap();
+    unstable::put_record(&file, receipt).unwrap();
+    assert!(shop.restored_from(file.bytes()).execute(retry(), 1).unwrap().is_replay());
 
     let pairs = |pair: (u8, u8)| Unordered(std::collections::BTreeMap::from([("a", pair)]));
     assert_eq!(

@@ -45,24 +45,24 @@ fn receipts() {
     let vectors = [
         (
             shop.execute(adjustment("a", 12).detail("hi"), 12),
-            "0161 00 0661646a757374",
+            "0161 03 0661646a757374",
             "00 00",
             "00 010c 01 03626869",
-            "e164d75b",
+            "9801ecee",
         ),
         (
             shop.execute(stated, -20),
-            "0162 01fd00a0b83046030000 0661646a757374",
+            "0162 04fd00a0b83046030000 0661646a757374",
             "00 010161",
             "01 12696e73756666696369656e742d73746f636b 010c 00",
-            "23ea18aa",
+            "37dd0ad2",
         ),
         (
             shop.review("c"),
-            "0163 00 05636f756e74",
+            "0163 03 05636f756e74",
             "00 00",
             "02 0100 0a6974776f2073616c6573 02 077265636f756e74 046b656570 01 0665736576656e",
-            "6891ca23",
+            "912e849c",
         ),
     ];
     for ((reply, key_issue_kind, links, outcome_detail, crc), position) in
@@ -75,7 +75,13 @@ fn receipts() {
         );
         let spelled = spelled.replace(' ', "");
         assert_eq!(hex::encode(encode_receipt(position, &receipt)), spelled);
-        assert_eq!(decode_receipt(position, &hex::decode(spelled).unwrap()).unwrap(), receipt);
+        assert_eq!(decode_receipt(position, &hex::decode(&spelled).unwrap()).unwrap(), receipt);
+
+        // Older formats have the same bytes, but for the rules of the fingerprint.
+        let mut older = hex::decode(&spelled[..spelled.len() - 8]).unwrap();
+        older[8] -= 3;
+        let older = unstable::with_checksum("log", &position.to_be_bytes(), &older).unwrap();
+        assert_eq!(encode_receipt(position, &decode_receipt(position, &older).unwrap()), older);
     }
 }
 
@@ -100,4 +106,12 @@ fn a_receipt_is_checked_against_its_bytes_and_its_place() {
     assert_matches!(resealed(body), Ok(_));
     assert_matches!(resealed(&[body, &[0]].concat()), Err(Error::Damaged(why)) if why.ends_with("is malformed"));
     assert_matches!(resealed(&[&[2], &body[1..]].concat()), Err(Error::Damaged(why)) if why.ends_with("encoding version"));
+}
+
+#[test]
+fn a_generated_key_ends_in_its_check() {
+    let key =
+        uuid::Uuid::parse_str(&Shop::new().store.generate_key().unwrap()).unwrap().into_bytes();
+    assert_eq!(hex::encode(&key[..6]), "01a3185c5000");
+    assert_eq!(key[13..], xxhash_rust::xxh3::xxh3_64(&key[..13]).to_be_bytes()[..3]);
 }

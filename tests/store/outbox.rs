@@ -65,10 +65,13 @@ fn lanes_that_begin_alike_stay_apart_and_keep_the_order_of_commits() {
 fn an_id_is_as_the_format_says_and_differs_between_stores() {
     let shop = Shop::with(|options| unstable::with_seed(options, 9));
     let ids = shop.emit("k", &[("lane", ""), ("lane", "")]);
-    let spelled = [&9_u128.to_le_bytes()[..], b"\x04shop\x01k\0\0\0\x01"].concat();
+    let fingerprint = crate::support::adjustment("k", 1).fingerprint(&Default::default()).unwrap();
+    let spelled =
+        [&9_u128.to_le_bytes()[..], b"\x04shop\x01k\0\0\0\x01", fingerprint.as_bytes(), b"lane"]
+            .concat();
     let uuid = uuid::Builder::from_custom_bytes(*Sha256::digest(spelled).first_chunk().unwrap());
     assert_eq!(ids[1].to_string(), uuid.into_uuid().to_string());
-    assert_eq!(ids[1].to_string(), "1e1a2b3d-2407-85d2-8adb-f6af8090cfd5");
+    assert_eq!(ids[1].to_string(), "0dbb02e7-42b7-8cb1-b73c-c6bb8817547f");
     assert_ne!(ids[0], ids[1]);
     assert_ne!(Shop::new().emit("k", &[("lane", "")]), Shop::new().emit("k", &[("lane", "")]));
 }

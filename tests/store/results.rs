@@ -99,11 +99,8 @@ fn a_version_that_cannot_be_read_is_an_error_and_not_a_miss() {
         shop.execute(Operation::new(id("a"), "adjust", 1).result_type(result_type), 1)
     };
     with(ResultType::new(2)).unwrap();
-    for unable in [
-        ResultType::new(1),
-        ResultType::new(3),
-        ResultType::new(3).upgrade(|_, _| Err("too old".into())),
-    ] {
+    assert_matches!(with(ResultType::new(1)), Err(Error::Newer(why)) if why.contains("has version 2"));
+    for unable in [ResultType::new(3), ResultType::new(3).upgrade(|_, _| Err("too old".into()))] {
         assert_matches!(with(unable), Err(Error::Unreadable(why)) if why.contains("has version 2"));
     }
     assert_eq!((shop.runs(), shop.bolts()), (1, 1));

@@ -68,6 +68,14 @@ impl Shop {
         Self::with(|options| options)
     }
 
+    /// Nothing is set but the clock.
+    pub fn with_defaults() -> Self {
+        let (clock, volume) = (ManualClock::new(PRESENT), MemoryVolume::default());
+        let options = Options::new().clock(clock.clone());
+        let store = unstable::open_on(&options, volume.clone()).unwrap();
+        Self { store, clock, volume, options, runs: AtomicU64::new(0) }
+    }
+
     /// Segments hold eight ids, the journal laps often, and nothing is swept unasked, unless `configure` says so.
     pub fn with(configure: impl FnOnce(Options) -> Options) -> Self {
         Self::starting_at(PRESENT, configure)
@@ -80,6 +88,29 @@ impl Shop {
         let options = configure(unstable::with_directory_entries(options, 8));
         let store = unstable::open_on(&options, volume.clone()).unwrap();
         Self { store, clock, volume, options, runs: AtomicU64::new(0) }
+    }
+
+    /// An empty store that may hold what an older release recorded.
+    #[cfg(feature = "http-server")]
+    pub fn inherited() -> Self {
+        let mut shop = Self::new();
+        shop.store.close().unwrap();
+        let mut header = unstable::records(&shop.volume)
+            .unwrap()
+            .into_iter()
+            .find(|record| record.key == b"header")
+            .unwrap();
+        // The version follows the frame's first byte.
+        header.value[4] = 2;
+        header.value = unstable::with_checksum(
+            header.table,
+            &header.key,
+            &header.value[..header.value.len() - 4],
+        )
+        .unwrap();
+        unstable::put_record(&shop.volume, header).unwrap();
+        shop.reopen();
+        shop
     }
 
     pub fn with_policy(update: impl FnOnce(Policy) -> Policy) -> Self {

@@ -8,6 +8,8 @@ use axum::response::{IntoResponse, Response};
 use counterfoil::Error;
 use counterfoil::http::Problem;
 
+use crate::output::with_causes;
+
 pub struct Failure(Problem);
 
 impl Failure {
@@ -29,7 +31,7 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
                 Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", "the server failed")
             });
         if problem.status() == StatusCode::INTERNAL_SERVER_ERROR {
-            let _nowhere_to_report = writeln!(io::stderr(), "inventory: {error:#}");
+            let _nowhere_to_report = writeln!(io::stderr(), "inventory: {}", with_causes(&error));
         }
         Self(problem)
     }

@@ -12,6 +12,9 @@ use crate::refusals::RefusalsOfId;
 use crate::session::{Ending, NotFound, Session};
 use crate::text;
 
+/// The kind of the HTTP layer's operations. The tool can be built without that layer.
+pub const HTTP_KIND: &str = "counterfoil.http";
+
 pub const EXAMPLES: &str = r#"Examples:
   counterfoil claims shop.db list --detail
   counterfoil claims shop.db settle shop-1 refund-7 --nothing-happened
@@ -96,7 +99,7 @@ impl Finding {
     fn ensure_fits(&self, claim: &Claim) -> Result<()> {
         let status = self.accepted.as_ref().and_then(|result| result["status"].as_u64());
         ensure!(
-            claim.kind() != "counterfoil.http"
+            claim.kind() != HTTP_KIND
                 || self.outcome()?.is_none()
                 || matches!(status, Some(200..600)),
             r#"this is an HTTP request, so give its response: --accepted '{{"status": 201, "body": "..."}}'"#

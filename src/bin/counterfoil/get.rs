@@ -22,7 +22,7 @@ pub struct Get {
     pub scope: String,
     /// The operation's key
     pub key: String,
-    /// Also show the detail, which may hold personal data
+    /// Also show the detail and a stored HTTP response, which may hold personal data
     #[arg(long)]
     pub detail: bool,
 }
@@ -66,6 +66,13 @@ struct Links {
 
 impl ReceiptView {
     pub fn new(receipt: &Receipt, with_detail: bool) -> Self {
+        // A response's body and headers are whatever the service sent, secrets too.
+        let shown = |stored| match text::value(stored) {
+            response if receipt.kind() == claims::HTTP_KIND && !with_detail => {
+                json!({ "status": response["status"] })
+            }
+            value => value,
+        };
         Self {
             scope: receipt.id().scope().to_owned(),
             key: receipt.id().key().to_owned(),
@@ -73,9 +80,9 @@ impl ReceiptView {
             kind: receipt.kind().to_owned(),
             revision: receipt.revision().map(|revision| revision.get()),
             result: match receipt.outcome() {
-                Outcome::Accepted(result) => text::value(result),
+                Outcome::Accepted(result) => shown(result),
                 Outcome::Rejected(rejection) => {
-                    json!({ "rule": rejection.rule(), "help": text::value(rejection.help()) })
+                    json!({ "rule": rejection.rule(), "help": shown(rejection.help()) })
                 }
                 Outcome::NeedsReview(review) => {
                     json!({ "base": text::value(review.base()), "between": text::value(review.between()), "resolutions": review.resolutions() })

@@ -47,7 +47,7 @@ pub struct Arguments {
     /// Stop after this many receipts
     #[arg(short = 'n', long, value_name = "COUNT")]
     limit: Option<usize>,
-    /// Also show the details, which may hold personal data
+    /// Also show the details and stored HTTP responses, which may hold personal data
     #[arg(long)]
     detail: bool,
 }

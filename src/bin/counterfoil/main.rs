@@ -27,6 +27,13 @@ use counterfoil::{Error, Refusal};
 use crate::arguments::{Arguments, Command};
 use crate::session::{Ending, NotFound, Session};
 
+/// An error's message with those of its causes. One of the library's has its own causes in it.
+fn with_causes(error: &anyhow::Error) -> String {
+    let last = error.chain().position(|cause| cause.is::<counterfoil::Error>());
+    let causes = error.chain().take(last.map_or(usize::MAX, |last| last + 1));
+    Vec::from_iter(causes.map(ToString::to_string)).join(": ")
+}
+
 fn main() -> ExitCode {
     // With SIGXFSZ caught, a write past the limit on a file's size fails with an error instead of
     // killing the process.
@@ -41,7 +48,7 @@ fn main() -> ExitCode {
         // A reader such as `head` has seen all that it wants, which is no failure.
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            let message = text::escaped(&format!("{error:#}"));
+            let message = text::escaped(&with_causes(&error));
             let _nowhere_to_report =
                 writeln!(io::stderr(), "counterfoil: {message}{}", advice(&error));
             // The status is 1 for a finding, and 2 for a wrong call or an unusable store.

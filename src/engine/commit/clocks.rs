@@ -8,7 +8,8 @@ use crate::clock::timestamp::millis;
 use crate::clock::{Clock, ClockReport, EARLIEST_PLAUSIBLE, Now, Timekeeper, Timestamp};
 use crate::error::Result;
 use crate::model::DatedKeys;
-use crate::model::id::generate_key;
+use crate::model::id::random;
+use crate::model::key;
 use crate::state::Manifest;
 use crate::sync::lock;
 
@@ -107,7 +108,7 @@ impl Clocks {
         let is_doubted = date.is_some_and(|date| inner.keeper.may_have_lost(date));
         // Getting randomness can block early in a boot, and every operation needs this lock.
         drop(inner);
-        let key = generate_key(date)?;
+        let key = key::generate(date, random()?);
         if is_doubted {
             let fresh = &mut lock(&self.inner).fresh_keys;
             fresh.drain(..fresh.len().saturating_sub(MAX_FRESH_KEYS - 1));
@@ -121,7 +122,7 @@ impl Clocks {
     pub fn may_have_lost(&self, key: &str, issued: Timestamp) -> bool {
         let inner = lock(&self.inner);
         inner.keeper.may_have_lost(issued)
-            && !inner.fresh_keys.iter().rev().any(|fresh| fresh == key)
+            && !inner.fresh_keys.iter().rev().any(|fresh| key::same(fresh, key))
     }
 
     /// Reads both clocks and advances the store's time. The lock is returned, so that the caller

@@ -22,8 +22,10 @@ use crate::records::receipts::index::tail_ids;
 use crate::records::receipts::log::Log;
 use crate::records::receipts::retention::ageing;
 use crate::state::{Losses, Manifest, State};
+use crate::storage::volume::check_still_named;
 use crate::storage::volume::is_out_of_room;
 use crate::storage::{Database, Edits, KeptLocks, TableId, Unsynced};
+use crate::storage::{Disk, Volume};
 use crate::sync::{lock, write};
 
 /// An ordinary commit saves the store's time once this much would otherwise be lost in a crash.
@@ -41,6 +43,8 @@ pub(crate) struct WriteTotals {
     pub most_growth: u64,
     pub freed_bytes: u64,
     pub groups: u64,
+    /// The commits that may have removed or replaced something of the application's.
+    pub drops: u64,
     /// The commits that may have touched an older receipt: upkeep, and groups with links. A sweep
     /// step that was planned before one of these is discarded.
     pub conflicts: u64,
@@ -53,6 +57,7 @@ pub(crate) struct WriteTotals {
 pub(super) struct Committer {
     shared: Arc<Shared>,
     database: Mutex<Database>,
+    volume: Arc<dyn Volume>,
     /// Whether every failure leads to a recovery instead of a halt. Damage, and a checkpoint that
     /// has no room, lead to one in any case.
     recovers: bool,
@@ -66,6 +71,7 @@ pub(super) struct Staged {
     /// The record to write, and the flag that shows it to readers. Upkeep is synced as it is
     /// staged, and has `None`.
     unsynced: Option<(Unsynced, Arc<AtomicBool>)>,
+    file: Arc<dyn Disk>,
     purpose: Purpose,
     receipts: usize,
     woken_lanes: Vec<String>,
@@ -74,8 +80,19 @@ pub(super) struct Staged {
 }
 
 impl Committer {
-    pub fn new(shared: Arc<Shared>, database: Database, recovers: bool) -> Self {
-        Self { shared, recovers, kept_locks: Mutex::default(), database: Mutex::new(database) }
+    pub fn new(
+        shared: Arc<Shared>,
+        database: Database,
+        volume: Arc<dyn Volume>,
+        recovers: bool,
+    ) -> Self {
+        Self {
+            shared,
+            volume,
+            recovers,
+            kept_locks: Mutex::default(),
+            database: Mutex::new(database),
+        }
     }
 
     pub fn database(&self) -> MutexGuard<'_, Database> {
@@ -95,14 +112,16 @@ impl Committer {
     /// Syncs a commit, and shows it to readers. This is the last step of an operation: the result
     /// goes into the group's ticket, on which its callers wait.
     pub fn complete(&self, staged: Staged) -> Result<()> {
-        let Staged { unsynced, purpose, receipts, woken_lanes, began } = staged;
+        let Staged { unsynced, file, purpose, receipts, woken_lanes, began } = staged;
         self.stop_on_failure(|| {
-            if let Some((unsynced, is_durable)) = unsynced {
-                unsynced.sync()?;
-                // Readers switch to the new state at this store. It takes no lock on the view,
-                // which a handler of the next group may be holding.
-                is_durable.store(true, SeqCst);
-            }
+            let is_durable = unsynced
+                .map(|(unsynced, is_durable)| unsynced.sync().map(|()| is_durable))
+                .transpose()?;
+            // This follows the sync, so that an answer means that the commit was at the store's path.
+            check_still_named(&*self.volume, &*file)?;
+            // Readers switch to the new state at this store. It takes no lock on the view, which a
+            // handler of the next group may be holding.
+            is_durable.inspect(|is_durable| is_durable.store(true, SeqCst));
             let took = self.shared.clocks.source.elapsed().saturating_sub(began);
             lock(&self.shared.commit_latency).add(took);
             // The relay reads only durable effects, so it is woken after the sync. An empty list is
@@ -178,6 +197,7 @@ impl Committer {
             state.losses = Arc::new(Losses::load(&state.tables)?);
         }
         totals.most_growth += database.most_growth(&edits);
+        let file = database.disk();
         // The view is locked below, and must never be locked after the database.
         drop(database);
         // A group only appends to the index, so readers can ignore it until it is durable and its
@@ -205,13 +225,14 @@ impl Committer {
         lock(&self.shared.refusals).drop_paths(&losing_outline);
         totals.added_bytes += edits.bytes() as u64;
         totals.freed_bytes += edits.freed_bytes;
+        totals.drops += u64::from(edits.may_drop_data());
         let is_plain = matches!(purpose, Purpose::Group { .. }) && !edits.touches(TableId::Links);
         totals.conflicts += u64::from(!is_plain);
         if let Purpose::Group { log_bytes, .. } = purpose {
             totals.groups += 1;
             totals.sweep_work += ageing::sweep_work(receipts, log_bytes);
         }
-        Ok(Staged { unsynced, purpose, receipts, woken_lanes, began })
+        Ok(Staged { unsynced, file, purpose, receipts, woken_lanes, began })
     }
 
     /// Adds unsaved refusals to a commit. They cause no commit of their own, so that a bad client

@@ -4,20 +4,23 @@
 use super::clocks::Clocks;
 use super::group::{Group, Targets, Written};
 use super::lookup::named_id_is_too_old;
+use super::lookup::{Mismatches, check_dependencies};
 use super::shared::Shared;
 use super::transaction::{Handler, Transaction, Write, no_effects};
 use super::view::{Found, View};
 use crate::clock::Now;
 use crate::codec::Encoded;
+use crate::error::Blocked;
 use crate::error::{BoxError, Error, Result};
 use crate::events::event;
 use crate::fingerprint::Prepared;
 use crate::limits;
 use crate::limits::Limits;
 use crate::model::{
-    DatedKeys, Intent, Issue, OperationId, Outcome, Receipt, Rejection, Reply, Revision, Verdict,
+    DatedKeys, Intent, Issue, Outcome, Receipt, Rejection, Reply, Revision, Verdict,
 };
 use crate::records::receipts::log::USUAL_RECEIPT_BYTES;
+use crate::state::Spelled;
 use crate::state::{IdHash, State};
 
 /// A write below this size is not checked against the room that is left, since the budget's reserve
@@ -59,17 +62,23 @@ impl<'a> Execution<'a> {
 
     /// Runs the handler of an operation whose id is new, and goes on to
     /// [`conclude`](Self::conclude).
-    pub fn run(self, mut operation: Prepared, hash: IdHash, handler: Handler<'_>) -> Result<Reply> {
+    pub fn run(
+        self,
+        operation: Prepared,
+        hash: IdHash,
+        mismatches: &Mismatches,
+        handler: Handler<'_>,
+    ) -> Result<Reply> {
+        self.admit(&operation, mismatches)?;
         // While a snapshot holds the space, nothing that a handler removes can free any, so it is
         // not run. In a store that is merely full it does run, since only its writes show whether
         // it frees space. Resolving a review ends open work, and is allowed in both.
         if self.room == Room::HeldBySnapshot && operation.intent.resolves.is_none() {
             return Err(Error::HeldBySnapshot);
         }
-        self.admit(&mut operation.intent)?;
         match self.follow_links(&operation)? {
             (targets, None) => {
-                let decided = self.transact(Some(&operation.intent.id), handler)?;
+                let decided = self.transact(Some(&operation.intent), handler)?;
                 self.conclude(operation, hash, &targets, decided, false)
             }
             // A link leads nowhere, so the store rejects the operation without running its handler.
@@ -79,10 +88,19 @@ impl<'a> Execution<'a> {
         }
     }
 
-    /// Checks that the policy takes this key for new work, and reads the date in it.
-    pub fn admit(&self, intent: &mut Intent) -> Result<()> {
-        let policy = &self.view.state.manifest.policy;
-        intent.issue = intent.id.issue(policy.reads_dates());
+    /// Checks that a new operation may run now.
+    ///
+    /// This must follow the making of room, which may commit the pending group. If a full disk
+    /// refuses that group, a dependency that it held is not accepted after all.
+    pub fn admit(&self, operation: &Prepared, mismatches: &Mismatches) -> Result<()> {
+        operation.check_unambiguous()?;
+        check_dependencies(operation, self.view, self.group, mismatches, self.now)?;
+        // The rival's work may be under way, and only one resolution may be carried out.
+        if let Some(rival) = self.group.rival_claim(self.view, &operation.intent)? {
+            let blocked_by = rival.id().key().to_owned();
+            return Err(Error::NotAttempted { blocked_by, reason: Blocked::NotSeen });
+        }
+        let (intent, policy) = (&operation.intent, &self.view.state.manifest.policy);
         if policy.dated_keys() == DatedKeys::Required && !matches!(intent.issue, Issue::Dated(_)) {
             return Err(Error::invalid("key", "this store takes only dated keys (UUIDv7)"));
         }
@@ -92,7 +110,7 @@ impl<'a> Execution<'a> {
     /// Runs a handler, whose writes would take the next revision, and changes nothing.
     pub fn transact<A>(
         &self,
-        operation: Option<&OperationId>,
+        operation: Option<&Intent>,
         handler: impl FnOnce(&mut Transaction<'_>) -> Result<A, BoxError>,
     ) -> Result<(A, Written)> {
         self.transact_as((operation, self.group.head.revision.next()), self.limits, handler)
@@ -102,7 +120,7 @@ impl<'a> Execution<'a> {
     /// carry.
     fn transact_as<A>(
         &self,
-        author: (Option<&OperationId>, Revision),
+        author: (Option<&Intent>, Revision),
         limits: &Limits,
         handler: impl FnOnce(&mut Transaction<'_>) -> Result<A, BoxError>,
     ) -> Result<(A, Written)> {
@@ -118,13 +136,19 @@ impl<'a> Execution<'a> {
         ));
         // A failed read or write takes precedence over the handler's own result, since the handler
         // may have ignored the error and decided on wrong data.
+        let newer = notes.newer.get().cloned();
         let written = written.finish(notes, self.group)?;
-        Ok((done.map_err(|error| Error::Application(error.into()))?, written))
+        // A handler that fails after meeting a newer release's row has failed because of it,
+        // whatever it has wrapped the error in.
+        Ok((
+            done.map_err(|error| newer.unwrap_or_else(|| Error::Application(error.into())))?,
+            written,
+        ))
     }
 
     /// Turns a handler's decision into a receipt, and adds that to the group with `Group::append`.
     ///
-    /// The handler's writes are kept if it accepted, or if it `ends_reservation`, since even a
+    /// The handler's rows and effects are kept if it accepted, or if it `ends_reservation`, since even a
     /// rejection must be able to return what a claim reserved. The group changes only at the very
     /// end, so an error or a panic leaves no trace in it.
     pub fn conclude(
@@ -138,7 +162,8 @@ impl<'a> Execution<'a> {
         let state = &self.view.state;
         limits::check("the result", outcome.size(), self.limits.result_bytes, "bytes")?;
         let is_accepted = outcome.verdict() == Verdict::Accepted;
-        let keeps_writes = is_accepted || (ends_reservation && !written.rows.is_empty());
+        let keeps_writes = is_accepted || ends_reservation;
+        let takes_revision = is_accepted || (keeps_writes && !written.rows.is_empty());
         let revision = self.group.head.revision;
         let detail_bytes = operation.intent.bytes_with_detail(operation.detail.as_ref());
         let receipt_bytes = USUAL_RECEIPT_BYTES + outcome.size() + detail_bytes;
@@ -151,7 +176,7 @@ impl<'a> Execution<'a> {
         let receipt = Box::new(Receipt {
             intent: operation.intent,
             epoch: state.manifest.epoch,
-            store_revision: if keeps_writes { revision.next() } else { revision },
+            store_revision: if takes_revision { revision.next() } else { revision },
             recorded_at: self.now.wall,
             store_time: self.now.store,
             result_version: operation.result_version,
@@ -162,10 +187,12 @@ impl<'a> Execution<'a> {
         // A tracing subscriber may panic, so the event is sent before the group changes.
         event!(debug, id = ?receipt.id(), kind = ?receipt.kind(), outcome = %receipt.outcome.verdict(), "first seen");
         let accepted = is_accepted.then(|| (std::mem::take(&mut written), targets));
-        // A receipt that is not accepted cannot carry writes, so they go in ahead of it under a
-        // revision of their own. Their effects are dropped.
-        if keeps_writes && !is_accepted {
-            self.group.add_revision(state, Written { effects: Vec::new(), ..written });
+        // A receipt that is not accepted has no revision, so its rows go in ahead of it under one of
+        // their own. Its effects commit whenever its rows would.
+        match (is_accepted, takes_revision) {
+            (false, true) => self.group.add_revision(state, written),
+            (false, false) if keeps_writes => self.group.add_writes(written),
+            _ => {}
         }
         self.group.append(self.view, hash, &receipt, accepted);
         Ok(Reply { epoch: receipt.epoch, receipt, replay: None })
@@ -220,8 +247,7 @@ impl<'a> Execution<'a> {
         operation: &Prepared,
     ) -> Result<(Targets, Option<Outcome<Encoded>>)> {
         let (view, scope) = (self.view, operation.intent.id.scope());
-        let find =
-            |key| self.group.find(view, scope, key, view.state.header.hash_parts(scope, key));
+        let find = |key| Ok::<_, Error>(self.group.find(view, Spelled::new(scope, key))?.found);
         let (mut targets, mut broken) = (Targets::default(), None);
         if let Some(key) = &operation.intent.resolves {
             match find(key)? {

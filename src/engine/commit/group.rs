@@ -1,11 +1,14 @@
 //! The operations that will share the next commit, and the plan of that commit.
 
+use std::collections::BTreeMap;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::view::{Found, View};
+use super::view::{Located, locate};
 use crate::clock::Timestamp;
 use crate::error::Result;
+use crate::model::Intent;
 use crate::model::{OperationId, Receipt, SweepReport, Verdict};
 use crate::records::claims::claim::{Claim, FencingToken};
 use crate::records::claims::index::{ClaimWrites, USUAL_CLAIM_BYTES};
@@ -19,6 +22,7 @@ use crate::records::receipts::retention::ageing::Step;
 use crate::records::receipts::rewinds::RewindFinder;
 use crate::records::rows::layers::ReadNotes;
 use crate::records::rows::writes::Writes;
+use crate::state::Spelled;
 use crate::state::{Head, IdHash, Manifest, Prehashed, Schema, Seq, State};
 use crate::storage::edits::most_growth;
 use crate::storage::{Edits, TableId};
@@ -40,6 +44,8 @@ pub(crate) struct Targets {
 pub(crate) struct Written {
     pub rows: Writes,
     pub effects: Vec<Effect>,
+    /// How many of those are in each lane.
+    pub lane_counts: BTreeMap<String, u32>,
     pub schema: Option<Arc<Schema>>,
     pub bytes: usize,
     /// The bytes that the writes free. This is worked out only when the store is full.
@@ -74,6 +80,8 @@ pub(crate) struct Group {
     /// The reviews that the group resolves.
     resolved: HashSet<Seq>,
     claims: ClaimWrites,
+    /// Those of `claims` that resolve a review.
+    resolving: Vec<IdHash>,
     /// How many fencing tokens it has issued.
     tokens: u64,
     /// Set if the schema has changed, or the manifest has to save a revision that no receipt has.
@@ -96,6 +104,7 @@ impl Group {
             positions: HashMap::with_capacity_and_hasher(receipts, Prehashed::default()),
             resolved: HashSet::new(),
             claims: HashMap::default(),
+            resolving: Vec::new(),
             tokens: 0,
             schema: None,
             plan: Plan::default(),
@@ -127,11 +136,15 @@ impl Group {
     }
 
     /// What the store will hold for an id once this group has committed.
-    pub fn find(&self, view: &View, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
+    pub fn find<'a>(&self, view: &View, id: Spelled<'a>) -> Result<Located<'a>> {
+        locate(&view.state.header, id, |key, hash| self.find_spelling(view, id.scope, key, hash))
+    }
+
+    fn find_spelling(&self, view: &View, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
         let Some(&at) = self.positions.get(&hash) else {
             return match self.claims.get(&hash) {
                 Some(claim) => Ok(Found::of_claim(claim.clone())),
-                None => view.find(scope, key, hash),
+                None => view.find_spelling(scope, key, hash),
             };
         };
         self.log.get(at).map(|(seq, receipt)| Found::of_receipt(seq, receipt))
@@ -142,12 +155,30 @@ impl Group {
         self.claims.get(&hash).map_or_else(|| view.claim(hash), |claim| Ok(claim.clone()))
     }
 
+    /// An open claim that would resolve the review that `intent` resolves, other than its own.
+    pub fn rival_claim(&self, view: &View, intent: &Intent) -> Result<Option<Claim>> {
+        let Some(review) = intent.review() else { return Ok(None) };
+        let is_rival = |claim: &Claim| {
+            claim.is_open()
+                && *claim.id() != intent.id
+                && claim.intent.review().as_ref() == Some(&review)
+        };
+        for hash in view.claims.resolving(&review).chain(self.resolving.iter().copied()) {
+            if let Some(rival) = self.claim(view, hash)?.filter(is_rival) {
+                return Ok(Some(rival));
+            }
+        }
+        Ok(None)
+    }
+
     /// Writes an id's claim, or removes it with `None`.
     pub fn set_claim(&mut self, hash: IdHash, claim: Option<Claim>) {
         debug_assert!(!self.positions.contains_key(&hash), "an id with a receipt has no claim");
         let private =
             claim.as_ref().map_or(0, |claim| claim.intent.bytes_with_detail(claim.detail()));
         self.bytes += USUAL_CLAIM_BYTES + private;
+        self.resolving
+            .extend(claim.as_ref().and_then(|claim| claim.intent.resolves.as_ref()).map(|_| hash));
         self.claims.insert(hash, claim);
     }
 

@@ -1,6 +1,7 @@
 //! Decides what an id gets, from what the store holds for it. The writer and the fast path for
 //! replays share this decision, and `status` reports on the same records.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::time::Duration;
 
@@ -10,11 +11,14 @@ use super::view::{Found, View};
 use crate::clock::{Now, Timestamp};
 use crate::error::{Blocked, Error, Result};
 
+use super::view::Located;
 use crate::fingerprint::Prepared;
+use crate::model::key;
 use crate::model::{Difference, Intent, Issue, OperationId, Receipt, ReplayAge, Reply, Verdict};
 use crate::records::claims::claim::Claim;
 use crate::records::receipts::links;
 use crate::records::refusals::record::RefusedAs;
+use crate::state::Spelled;
 use crate::state::{IdHash, Manifest, Prehashed, State};
 use crate::sync::lock;
 
@@ -32,12 +36,12 @@ pub(super) fn decide(
 ) -> Result<Option<Reply>> {
     let (manifest, policy) = (&state.manifest, &state.manifest.policy);
     match found {
-        Found::Receipt(_, receipt) if operation.matches(receipt.intent.fingerprint) => {
+        Found::Receipt(_, receipt) if operation.matches(&receipt.intent) => {
             let window = policy.keep_for(&receipt.intent.kind, receipt.outcome.verdict()).window();
             let age = ReplayAge { age: now.store.since(receipt.store_time), window };
             Ok(Some(Reply { receipt: Box::new(receipt), epoch: manifest.epoch, replay: Some(age) }))
         }
-        Found::Claim(claim) if operation.matches(claim.intent.fingerprint) => {
+        Found::Claim(claim) if operation.matches(&claim.intent) => {
             Err(if claim.at(now.store).is_processing() {
                 Error::Processing
             } else {
@@ -101,6 +105,10 @@ fn refuse(recorded: &Intent, operation: &Prepared, shared: &Shared, now: Now) ->
     if recorded.kind == sent.kind && later > known {
         return Error::Newer(format!("this id has payload version {later}, not {known}"));
     }
+    // With no telling what the payload means, it may be a true retry.
+    if let Err(ambiguity) = operation.check_unambiguous() {
+        return ambiguity;
+    }
     if shared.explains {
         let differs = operation.differences(recorded);
         lock(&shared.refusals).note(sent, RefusedAs::Mismatch, differs, now);
@@ -110,9 +118,7 @@ fn refuse(recorded: &Intent, operation: &Prepared, shared: &Shared, now: Now) ->
 
 /// How an operation differs from its id's durable record, if there is one.
 pub(crate) fn differences(shared: &Shared, operation: &Prepared) -> Result<Vec<Difference>> {
-    let id = &operation.intent.id;
-    let found =
-        shared.with_view(|view| view.find(id.scope(), id.key(), view.state.header.hash(id)))?;
+    let found = shared.with_view(|view| view.find(&operation.intent.id))?;
     Ok(match found {
         Found::Receipt(_, receipt) => operation.differences(&receipt.intent),
         Found::Claim(claim) => operation.differences(&claim.intent),
@@ -125,7 +131,10 @@ fn check_unseen(id: &OperationId, state: &State) -> Result<()> {
     if state.losses.untraced_ids.is_empty() {
         return Ok(());
     }
-    state.losses.check_unseen(state.header.hash(id), id.issue(state.manifest.policy.reads_dates()))
+    let (header, issue) = (&state.header, id.issue(state.manifest.policy.reads_dates()));
+    let check =
+        |key: &Cow<'_, str>| state.losses.check_unseen(header.hash_parts(id.scope(), key), issue);
+    header.spellings(id.into()).iter().try_for_each(check)
 }
 
 /// Whether an id with no record must be refused: its date is within the horizon of forgotten keys,
@@ -136,13 +145,16 @@ fn is_too_old(
     manifest: &Manifest,
     now: Now,
 ) -> bool {
-    match id.issue(manifest.policy.reads_dates()) {
-        // Only a date inside the key is checked against the horizon, since a retry can change a
-        // stated one.
-        Issue::Dated(issued) if manifest.horizon.contains(issued) => true,
-        Issue::Dated(issued) | Issue::Stated(issued) => now.is_stale(issued, window()),
-        Issue::Unknown => false,
-    }
+    let reads_dates = manifest.policy.reads_dates();
+    let issue = id.issue(reads_dates);
+    // Only a date inside the key is checked against the horizon, since a retry can change a stated
+    // one. A forgotten UUIDv7 may come back without the hyphens that made it count as dated.
+    let date = match issue {
+        Issue::Dated(issued) => Some(issued),
+        _ => key::apparent_date_in(id.key()).filter(|_| reads_dates),
+    };
+    date.is_some_and(|date| manifest.horizon.contains(date))
+        || issue.time().is_some_and(|issued| now.is_stale(issued, window()))
 }
 
 /// As [`is_too_old`], for an id that another operation names, so that its kind is unknown.
@@ -171,8 +183,8 @@ pub(super) fn check_dependencies(
 ) -> Result<()> {
     let scope = operation.intent.id.scope();
     for key in &operation.after {
-        let hash = view.state.header.hash_parts(scope, key);
-        let reason = match group.find(view, scope, key, hash)? {
+        let Located { hash, found, .. } = group.find(view, Spelled::new(scope, key))?;
+        let reason = match found {
             _ if mismatches.contains(&hash) => Blocked::Mismatch,
             Found::Receipt(_, receipt) => match receipt.outcome.verdict() {
                 Verdict::Accepted => continue,
@@ -193,7 +205,7 @@ pub(super) fn check_dependencies(
 pub(crate) fn answer_if_recorded(shared: &Shared, operation: &Prepared) -> Option<Result<Reply>> {
     let id = &operation.intent.id;
     let replay = shared.with_view(|view| {
-        match view.find(id.scope(), id.key(), view.state.header.hash(id))? {
+        match view.find(id)? {
             // It may be in a pending group, so only the writer can say that it is new or too old.
             Found::Nothing => Ok(None),
             found => decide(found, operation, view.state, shared, shared.now()),
@@ -246,7 +258,7 @@ pub struct Evidence {
 pub(crate) fn status(shared: &Shared, id: &OperationId) -> Result<Status> {
     shared.with_view(|view| {
         let manifest = &view.state.manifest;
-        Ok(match view.find(id.scope(), id.key(), view.state.header.hash(id))? {
+        Ok(match view.find(id)? {
             Found::Receipt(seq, receipt) => {
                 let links = links::to(view.state, seq)?;
                 let resolved_by =

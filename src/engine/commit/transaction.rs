@@ -10,7 +10,7 @@ use crate::codec::{Encoded, KeyPart, StoredKey};
 use crate::error::{BoxError, Error, Result};
 use crate::limits;
 use crate::limits::Limits;
-use crate::model::{OperationId, Outcome, Revision};
+use crate::model::{Intent, Outcome, Revision};
 use crate::records::claims::claim::{Claim, Settlement};
 use crate::records::outbox::effect::{Effect, EffectId, check_lane};
 use crate::records::rows::layers::{Layers, ReadNotes};
@@ -52,7 +52,7 @@ pub struct Transaction<'a> {
     group: &'a Group,
     pub(crate) limits: &'a Limits,
     /// There is none for a write without an id.
-    operation: Option<&'a OperationId>,
+    operation: Option<&'a Intent>,
     revision: Revision,
     now: Now,
     pub(crate) written: &'a mut Written,
@@ -66,7 +66,7 @@ impl<'a> Transaction<'a> {
         state: &'a State,
         group: &'a Group,
         limits: &'a Limits,
-        (operation, revision): (Option<&'a OperationId>, Revision),
+        (operation, revision): (Option<&'a Intent>, Revision),
         now: Now,
         written: &'a mut Written,
         notes: &'a ReadNotes,
@@ -136,15 +136,16 @@ impl<'a> Transaction<'a> {
     /// [`Error::TooLarge`] for one of more than 1,024 bytes, or past the limit on one operation's
     /// writes.
     pub fn emit(&mut self, lane: &str, body: Vec<u8>) -> Result<EffectId> {
-        let operation = self.must(self.operation.cloned().ok_or_else(no_effects))?;
+        let intent = self.must(self.operation.ok_or_else(no_effects))?;
+        let operation = intent.id.clone();
 
         let names = 2 * lane.len() + operation.scope().len() + operation.key().len();
         self.must(check_lane(lane))?;
         self.charge(body.len() + names + EFFECT_OVERHEAD_BYTES)?;
         let position = self.written.effects.len() as u32;
-        // The id depends only on the store, the operation and the position, so an operation that
-        // runs again after a restore emits the same ids.
-        let id = EffectId::derive(&self.state.header.store_id, &operation, position);
+        let in_lane = self.written.lane_counts.entry(lane.to_owned()).or_default();
+        let id = EffectId::derive(&self.state.header.store_id, intent, lane, *in_lane);
+        *in_lane += 1;
         self.written.effects.push(Effect {
             id,
             lane: lane.to_owned(),
@@ -303,7 +304,7 @@ pub(crate) fn check_table_name(table: &str) -> Result<()> {
 }
 
 pub(crate) fn no_effects() -> Error {
-    Error::invalid("effect", "only an accepted operation can emit one")
+    Error::invalid("effect", "only a handler that decides an operation can emit one")
 }
 
 impl fmt::Debug for Transaction<'_> {

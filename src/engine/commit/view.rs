@@ -1,16 +1,19 @@
 //! The latest state together with its index, and the part of it that is durable.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::clock::StoreTime;
 use crate::error::Result;
+use crate::model::{OperationId, key};
 use crate::model::{Outcome, Receipt, Rejection};
 use crate::records::claims::claim::Claim;
 use crate::records::claims::index::{ClaimIndex, ClaimWrites};
 use crate::records::claims::record;
 use crate::records::receipts::index::lookup::{Index, IndexChange, Recorded};
+use crate::state::{Header, Spelled};
 use crate::state::{IdHash, Seq, State};
 
 /// What the store holds for an id.
@@ -52,6 +55,32 @@ impl From<Recorded> for Found {
     }
 }
 
+/// What the store holds for an id, under whichever spelling it has.
+pub(crate) struct Located<'a> {
+    /// The spelling of the key in its record, or the one that a new record is to have.
+    pub key: Cow<'a, str>,
+    pub hash: IdHash,
+    pub found: Found,
+}
+
+/// Asks `find` for each spelling that the store may have recorded `id` under.
+pub(super) fn locate<'a>(
+    header: &Header,
+    id: Spelled<'a>,
+    find: impl Fn(&str, IdHash) -> Result<Found>,
+) -> Result<Located<'a>> {
+    let (mut unseen, canonical) = (None, key::canonical(id.key));
+    for key in header.spellings(id) {
+        let hash = header.hash_parts(id.scope, &key);
+        match find(&key, hash)? {
+            Found::Nothing => unseen = unseen.or((key == canonical).then_some(hash)),
+            found => return Ok(Located { key, hash, found }),
+        }
+    }
+    let hash = unseen.unwrap_or_else(|| unreachable!("the canonical spelling is always tried"));
+    Ok(Located { key: canonical, hash, found: Found::Nothing })
+}
+
 /// What the writer plans on. It may be one group ahead of the disk.
 pub(crate) struct View {
     pub state: State,
@@ -81,7 +110,12 @@ pub(crate) struct DurableView<'a> {
 }
 
 impl DurableView<'_> {
-    pub fn find(self, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
+    pub fn find(self, id: &OperationId) -> Result<Found> {
+        let find = |key: &str, hash| self.find_spelling(id.scope(), key, hash);
+        Ok(locate(&self.state.header, id.into(), find)?.found)
+    }
+
+    fn find_spelling(self, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
         // The claim index already reflects the syncing group. For a claim which that group changed,
         // bypass the index and read the durable record.
         let claim = match self.syncing {
@@ -147,8 +181,9 @@ impl View {
     }
 
     /// The writer's lookup, which does see the group that is syncing.
-    pub fn find(&self, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
-        DurableView { state: &self.state, view: self, syncing: None }.find(scope, key, hash)
+    pub fn find_spelling(&self, scope: &str, key: &str, hash: IdHash) -> Result<Found> {
+        DurableView { state: &self.state, view: self, syncing: None }
+            .find_spelling(scope, key, hash)
     }
 
     /// The record of an id's claim, open or not.

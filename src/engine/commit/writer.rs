@@ -11,14 +11,16 @@ use std::sync::{Arc, OnceLock};
 use super::committer::{Committer, Staged, WriteTotals};
 use super::execution::Execution;
 use super::group::{Group, Plan, Purpose};
-use super::lookup::{Mismatches, check_dependencies, decide, report};
+use super::lookup::{Mismatches, decide, report};
 use super::shared::Shared;
+use super::view::Located;
 use super::view::View;
 use crate::clock::{Now, Timestamp};
 use crate::error::{Error, Result, catch_panic};
 use crate::fingerprint::Prepared;
 use crate::model::{Reply, Space};
 use crate::state::{IdHash, Manifest};
+use crate::storage::Volume;
 use crate::storage::{Database, Disk, OpenedFile};
 use crate::sync::lock;
 
@@ -83,40 +85,46 @@ impl Drop for ClosedGroup {
 }
 
 impl Writer {
-    pub fn new(shared: Arc<Shared>, database: Database, recovers: bool) -> Result<Self> {
+    pub fn new(
+        shared: Arc<Shared>,
+        database: Database,
+        volume: Arc<dyn Volume>,
+        recovers: bool,
+    ) -> Result<Self> {
         let group = Group::after(shared.state()?.head, 0);
-        let committer = Arc::new(Committer::new(shared.clone(), database, recovers));
+        let committer = Arc::new(Committer::new(shared.clone(), database, volume, recovers));
         let (totals, ticket) = Default::default();
         Ok(Self { shared, committer, totals, group, ticket, previous: None })
     }
 
     /// Looks for the id in the pending group and then in the view. Returns the id's hash, with the
-    /// reply if this is a replay, or with `None` if the handler is to run.
+    /// reply if this is a replay, or with `None` if the handler is to run. The operation is left
+    /// with its issue time, and the spelling of its key that the hash is of.
     pub fn look_up(
         &self,
-        operation: &Prepared,
+        operation: &mut Prepared,
         mismatches: &mut Mismatches,
         now: Now,
     ) -> Result<(IdHash, Option<Reply>)> {
-        let id = &operation.intent.id;
         let found = self.shared.with_latest(|view| {
-            let hash = view.state.header.hash(id);
-            let found = self.group.find(view, id.scope(), id.key(), hash)?;
-            let replay =
-                decide(found, operation, &view.state, &self.shared, now).inspect_err(|error| {
-                    if matches!(error, Error::Mismatch) {
-                        // Later operations in the batch that depend on this id must not take its
-                        // stored receipt as the one that they meant.
-                        mismatches.insert(hash);
-                    }
-                })?;
-            // A replay is answered whatever has become of its dependencies.
-            if replay.is_none() {
-                check_dependencies(operation, view, &self.group, mismatches, now)?;
+            let Located { key, hash, found } =
+                self.group.find(view, (&operation.intent.id).into())?;
+            let respelled = (key != operation.intent.id.key()).then(|| key.into_owned());
+            let decided = decide(found, operation, &view.state, &self.shared, now);
+            // The date is read first, since a hash would look dated once it is given hyphens.
+            let reads_dates = view.state.manifest.policy.reads_dates();
+            operation.intent.issue = operation.intent.id.issue(reads_dates);
+            if let Some(key) = respelled {
+                operation.intent.id.respell(&key);
             }
-            Ok((hash, replay))
+            if matches!(decided, Err(Error::Mismatch)) {
+                // Later operations in the batch that depend on this id must not take its stored
+                // receipt as the one that they meant.
+                mismatches.insert(hash);
+            }
+            Ok((hash, decided?))
         });
-        report(id, found.as_ref().map(|(_, replay)| replay.as_ref()));
+        report(&operation.intent.id, found.as_ref().map(|(_, replay)| replay.as_ref()));
         found
     }
 
@@ -351,6 +359,19 @@ impl Flushed<'_> {
         self.shared.state()?.tables.space_or_scan()
     }
 
+    /// Erases the pages that are free. With `frees_first`, those are all that commits have replaced
+    /// so far, unless a snapshot can still see them. Returns whether none could.
+    pub fn erase(&mut self, frees_first: bool) -> Result<bool> {
+        if frees_first {
+            self.committer.with_checkpoint(Database::checkpoint_and_encrypt)?;
+            for _ in 0..COMMITS_TO_FREE_PAGES {
+                self.committer.with_checkpoint(Database::save_position_again)?;
+            }
+        }
+        self.committer.with_checkpoint(Database::erase_free_pages)?;
+        Ok(!self.committer.database().has_other_readers()?)
+    }
+
     /// See [`Database::release_free_pages`].
     pub fn release_free_pages(&mut self, disk_bytes: u64) -> Result<()> {
         self.committer.with_checkpoint(|database| database.release_free_pages(disk_bytes))
@@ -363,6 +384,10 @@ impl Flushed<'_> {
 
     pub fn totals(&self) -> WriteTotals {
         *self.totals
+    }
+
+    pub fn disk(&self) -> Arc<dyn Disk> {
+        self.committer.database().disk()
     }
 
     /// With no group syncing, all of the view is durable.

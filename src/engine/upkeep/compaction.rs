@@ -5,19 +5,18 @@ use crate::error::{Error, Result};
 use crate::model::OnProgress;
 use crate::rebuild::copy::copy;
 use crate::rebuild::inspect::with_progress;
+use crate::storage::volume::check_still_named;
 use crate::storage::{Database, OpenedFile, Settings, Volume};
 
 /// How [`Store::compact`](crate::Store::compact) shrinks the file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Compaction {
-    /// Copies what is live into a new file, which then takes the old one's place. Nothing that a
-    /// sweep has dropped is in the new file. It needs room for the copy, and snapshots taken
+    /// Copies what is live into a new file, which then takes the old one's place. It needs room for the copy, and snapshots taken
     /// before it are closed.
     #[default]
     Rewrite,
-    /// Moves pages within the file, so it needs little room. Dropped bytes may linger in free
-    /// pages, and no snapshot may be open.
+    /// Moves pages within the file, so it needs little room. No snapshot may be open.
     InPlace,
 }
 
@@ -47,6 +46,8 @@ pub(crate) fn compact(
             // name passes from one to the other.
             let settings = Settings { check_pages: false, ..settings };
             let new = Database::open(&OpenedFile::of_draft(&*draft)?, settings)?;
+            // Whatever has taken the store's name meanwhile is not ours to replace.
+            check_still_named(volume, &*writer.disk())?;
             draft.publish(true)?;
             // The database is switched before the directory is synced. If that sync fails, the
             // recovery then reopens the file that has the name.

@@ -3,5 +3,6 @@
 
 pub(crate) mod budget;
 pub(crate) mod compaction;
+pub(crate) mod erasure;
 pub(crate) mod scheduler;
 pub(crate) mod sweep;

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::erasure::Eraser;
 use super::sweep::Sweeper;
 use crate::clock::Now;
 use crate::engine::commit::committer::{WriteTotals, emit_guarded};
@@ -42,6 +43,7 @@ pub enum Sweeping {
 /// Paces upkeep by the work that commits have added.
 pub(crate) struct Scheduler {
     pub sweeper: Sweeper,
+    pub eraser: Eraser,
     sweeping: Sweeping,
     /// The part of [`WriteTotals::sweep_work`] that steps have been taken for.
     work_done: u64,
@@ -53,8 +55,16 @@ pub(crate) struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(sweeping: Sweeping, sweeper: Sweeper) -> Self {
-        Self { sweeper, sweeping, work_done: 0, groups_seen: 0, catching_up: true, lookahead: None }
+    pub fn new(sweeping: Sweeping, sweeper: Sweeper, eraser: Eraser) -> Self {
+        Self {
+            sweeper,
+            eraser,
+            sweeping,
+            work_done: 0,
+            groups_seen: 0,
+            catching_up: true,
+            lookahead: None,
+        }
     }
 
     pub fn sweeps(&self) -> bool {
@@ -71,6 +81,7 @@ impl Scheduler {
         let can_seal = writer.with_view(|view| Ok(self.sweeper.prepare_seal(view)));
         let steps = (sweep_work - self.work_done) / RECEIPTS_PER_STEP;
         can_seal.unwrap_or(false)
+            || self.eraser.is_due(writer.shared.now().store)
             || match (steps, &self.lookahead) {
                 _ if self.sweeping == Sweeping::Never => false,
                 (0, _) => false,
@@ -124,6 +135,15 @@ impl Scheduler {
             }
             self.sweep(writer, steps)
         });
+        self.erase_if_due(writer);
+    }
+
+    pub fn erase_if_due(&mut self, writer: &mut Writer) {
+        if self.eraser.is_due(writer.shared.now().store) {
+            // Its snapshot would keep pages from being freed.
+            self.cancel_lookahead();
+            run_upkeep(writer, |writer| self.eraser.erase_if_due(writer).map(|()| false));
+        }
     }
 
     /// Takes up to `steps` steps, and says whether every one of them found something to do.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http::header::RETRY_AFTER;
+use http::header::{CONTENT_LENGTH, RETRY_AFTER};
 use http::response::Parts;
 use http::{HeaderName, Response, StatusCode};
 use tokio::time::timeout;
@@ -36,9 +36,13 @@ pub(super) struct Rules {
 
 impl Rules {
     fn says_nothing_happened(&self, head: &Parts) -> bool {
+        // A bare 503 is also what a service says when something fails after its work, and a 408 when
+        // it has given up in the midst of it.
+        let may_shed_load = head.status == StatusCode::SERVICE_UNAVAILABLE
+            || (head.status.is_client_error() && head.status != StatusCode::REQUEST_TIMEOUT);
         head.extensions.get::<NothingHappened>().is_some()
             || self.nothing_happened.contains(&head.status)
-            || (head.status.is_client_error() && head.headers.contains_key(RETRY_AFTER))
+            || (may_shed_load && head.headers.contains_key(RETRY_AFTER))
     }
 }
 
@@ -86,19 +90,22 @@ impl<'a> Call<'a> {
             }
             return Ok((Ok(Response::from_parts(head, body)), None));
         }
-        let (stored, (mut recorder, body)) = (
-            StoredResponse::new(&head, &self.rules.kept_headers),
-            BodyRecorder::new(body, self.rules.response_bytes),
-        );
+        let (stored, length) =
+            (StoredResponse::new(&head, &self.rules.kept_headers), declared_length(&head));
+        let (mut recorder, body) = BodyRecorder::new(body, length, self.rules.response_bytes);
         // Wait briefly for the whole body. Most are ready at once, and those are stored before the
         // caller sees the status, so that a failure to store one can still be reported as a
         // problem.
-        let wait = STREAM_AFTER.min(self.rules.response_timeout);
-        let Ok(whole) = self.under_lease(timeout(wait, recorder.read())).await? else {
-            return Ok((
-                Ok(Response::from_parts(head, body)),
-                Some(Stream { call: self, stored, recorder }),
-            ));
+        let wait = if length == Some(0) { Duration::MAX } else { STREAM_AFTER };
+        let wait = wait.min(self.rules.response_timeout);
+        let whole = match self.under_lease(timeout(wait, recorder.read())).await? {
+            Ok(whole) => whole,
+            // The head alone is all of this response, so it may not go out ahead of the receipt.
+            Err(_) if length == Some(0) => Some(Bytes::new()),
+            Err(_) => {
+                let stream = Stream { call: self, stored, recorder };
+                return Ok((Ok(Response::from_parts(head, body)), Some(stream)));
+            }
         };
         self.complete(stored, whole.clone()).await?;
         // If the body could not be copied, the caller still gets all of it through `body`.
@@ -157,10 +164,19 @@ impl Stream<'_> {
         else {
             return;
         };
-        // A body that timed out is recorded as not kept. If the commit fails, the reader is dropped
+        // A body that timed out before its last byte is recorded as not kept. If the commit fails, the reader is dropped
         // and the caller's body ends in an error, so the caller knows to retry.
-        if call.complete(stored, whole.ok().flatten()).await.is_ok() {
+        let whole = whole.unwrap_or_else(|_| recorder.declared_body());
+        if call.complete(stored, whole).await.is_ok() {
             recorder.hand_over();
         }
+    }
+}
+
+/// The length after which a client takes the body for complete, whether or not its source has ended.
+fn declared_length(head: &Parts) -> Option<u64> {
+    match head.status {
+        StatusCode::NO_CONTENT | StatusCode::RESET_CONTENT | StatusCode::NOT_MODIFIED => Some(0),
+        _ => head.headers.get(CONTENT_LENGTH)?.to_str().ok()?.trim().parse().ok(),
     }
 }

@@ -37,7 +37,7 @@ pub(super) fn is_accepted(request: &HeaderMap, coding: &str) -> bool {
 }
 
 /// The items of a comma-separated header, in lower case and without spaces.
-fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = String> {
+pub(super) fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = String> {
     let items = headers
         .get_all(name)
         .into_iter()

@@ -35,7 +35,7 @@ impl Octets {
 }
 
 /// Fields sorted by name. Those with the same name keep their order.
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 #[serde(transparent)]
 pub(super) struct Fields(BTreeMap<Octets, Vec<Vec<Octets>>>);
 

@@ -1,4 +1,4 @@
-//! Version 2 of the layer's payload: a request in a canonical form, so that retries which differ
+//! The layer's payload: a request in a canonical form, so that retries which differ
 //! only in spelling have the same fingerprint.
 
 use std::borrow::Cow;
@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read};
 
 use axum::extract::OriginalUri;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, HOST};
 use http::request::Parts;
 use http::{HeaderName, Uri};
 use mime::Mime;
@@ -14,6 +14,7 @@ use serde::Serialize;
 
 use super::coding::MAX_CODINGS;
 use super::fields::{Fields, Octets, without_member};
+use super::intent_headers;
 use super::stored::StoredResponse;
 use super::{coding, payload_v1};
 use crate::api::Operation;
@@ -25,8 +26,8 @@ use crate::model::{Difference, OperationId};
 
 pub(super) const KIND: &str = "counterfoil.http";
 
-/// These change what any request means. The list is part of the stored format.
-const HEADERS: [&str; 12] = [
+/// The only headers that version 2 of the payload had, beside the application's. It had no host.
+const HEADERS_OF_VERSION_2: [&str; 12] = [
     "content-disposition",
     "content-language",
     "content-range",
@@ -41,17 +42,19 @@ const HEADERS: [&str; 12] = [
     "x-method-override",
 ];
 
-/// The headers that the application adds to the payload, and the fields that it leaves out.
+/// The headers that the application adds to the payload, and the headers and fields that it leaves out.
 #[derive(Debug, Clone, Default)]
 pub(super) struct IntentOptions {
     pub headers: Vec<HeaderName>,
+    pub ignored_headers: Vec<HeaderName>,
     pub ignored_fields: Vec<String>,
 }
 
 /// What is fingerprinted of a request. Its shape is part of the stored format.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub(super) struct Payload<'a> {
     method: &'a str,
+    host: Option<Vec<String>>,
     path: Vec<Octets>,
     query: Content<'a>,
     media_type: Option<Octets>,
@@ -62,7 +65,7 @@ pub(super) struct Payload<'a> {
 }
 
 /// A query or a body, parsed as far as it can be.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Content<'a> {
     Json(JsonText<Cow<'a, str>>),
@@ -77,6 +80,10 @@ pub(super) struct Request<'a> {
     pub body: &'a [u8],
     pub intent_options: &'a IntentOptions,
     pub limits: Limits,
+    /// The header that holds the key.
+    pub key_header: &'a HeaderName,
+    /// Whether the store may have requests that an older release recorded.
+    pub has_older_versions: bool,
 }
 
 impl<'a> Request<'a> {
@@ -107,17 +114,12 @@ impl<'a> Request<'a> {
     pub fn payload_as_sent(&self) -> Payload<'a> {
         let (uri, headers) = (self.uri(), &self.head.headers);
         let query = uri.query().unwrap_or("").as_bytes();
-        let names =
-            HEADERS.into_iter().chain(self.intent_options.headers.iter().map(HeaderName::as_str));
-        let values = |name| {
-            Vec::from_iter(
-                headers.get_all(name).iter().map(|value| Octets(value.as_bytes().to_vec())),
-            )
-        };
         let media_type =
             self.media_type().map(|parsed| Octets(canonical_media_type(&parsed).into_bytes()));
         Payload {
             method: self.head.method.as_str(),
+            host: (!self.intent_options.ignored_headers.contains(&HOST))
+                .then(|| intent_headers::hosts(self.head, uri)),
             // Split before decoding, so that `%2F` stays different from `/`.
             path: uri
                 .path()
@@ -127,13 +129,14 @@ impl<'a> Request<'a> {
             query: Fields::of_form(query, &self.intent_options.ignored_fields)
                 .map_or(Content::Bytes(RawBytes(query.into())), Content::Fields),
             // A `Content-Type` that does not parse is compared as it is spelled.
-            media_type: media_type.or_else(|| values(CONTENT_TYPE.as_str()).into_iter().next()),
-            headers: names
-                .map(|name| (name, values(name)))
-                // Absent headers are left out, so adding an intent header changes only the
-                // fingerprints of requests that have it.
-                .filter(|(_, values)| !values.is_empty())
-                .collect(),
+            media_type: media_type.or_else(|| {
+                headers.get(CONTENT_TYPE).map(|value| Octets(value.as_bytes().to_vec()))
+            }),
+            headers: joined(self.headers(|name, value| {
+                let is_ignored =
+                    name == self.key_header || self.intent_options.ignored_headers.contains(name);
+                !is_ignored && intent_headers::counts(name, value)
+            })),
             codings: coding::of(headers),
             body: Content::Bytes(RawBytes(self.body.into())),
         }
@@ -142,15 +145,38 @@ impl<'a> Request<'a> {
     pub fn operation(&self, payload: Payload<'a>) -> Operation<'a, StoredResponse> {
         // The query is left out of the detail, since it may hold a secret.
         let detail = format!("{} {}", self.head.method, self.uri().path());
+        let older = self.has_older_versions.then(|| Payload {
+            host: None,
+            headers: self.headers(|name, _| HEADERS_OF_VERSION_2.contains(&name.as_str())),
+            ..payload.clone()
+        });
         let operation =
-            Operation::new(self.id.clone(), KIND, payload).payload_version(2).detail(detail);
-        // Attach version 1 too, so that a retry matches a receipt that was recorded under it.
+            Operation::new(self.id.clone(), KIND, payload).payload_version(3).detail(detail);
+        // Attach the older versions too, so that a retry matches a receipt that was recorded under one.
+        let Some(older) = older else { return operation };
+        let operation = operation.older_payload(2, older);
         match payload_v1::payloads(self.head, self.uri(), self.body)
             .find(|older| self.check(older).is_ok())
         {
             Some(older) => operation.older_payload(1, older),
             None => operation,
         }
+    }
+
+    /// The values of the headers that the application has added, and of those that `counts` picks.
+    /// Absent headers are left out, so adding one changes only the fingerprints of requests that
+    /// have it.
+    fn headers(
+        &self,
+        counts: impl Fn(&HeaderName, &[u8]) -> bool,
+    ) -> BTreeMap<&'a str, Vec<Octets>> {
+        let mut found = BTreeMap::<_, Vec<_>>::new();
+        for (name, value) in &self.head.headers {
+            if self.intent_options.headers.contains(name) || counts(name, value.as_bytes()) {
+                found.entry(name.as_str()).or_default().push(Octets(value.as_bytes().to_vec()));
+            }
+        }
+        found
     }
 
     /// The URI as the client sent it. A nested router strips its prefix, which may name the
@@ -256,6 +282,18 @@ pub(super) fn with_request_paths(mut differences: Vec<Difference>) -> Vec<Differ
     // Several paths may have become the same one.
     differences.dedup();
     differences
+}
+
+/// Joins the lines of each header into one value, as any proxy may.
+fn joined(mut headers: BTreeMap<&str, Vec<Octets>>) -> BTreeMap<&str, Vec<Octets>> {
+    for lines in headers.values_mut() {
+        let items = lines
+            .iter()
+            .flat_map(|line| line.0.split(|&byte| byte == b','))
+            .map(<[u8]>::trim_ascii);
+        *lines = vec![Octets(Vec::from_iter(items).join(&b','))];
+    }
+    headers
 }
 
 /// Strips trailing indexes such as `[0][1]`, which come from the lists that hold a field's values.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, Response, StatusCode, header};
+use http::{HeaderName, HeaderValue, Response, StatusCode};
 use tokio::sync::Semaphore;
 
 pub use super::call::NothingHappened;
@@ -31,17 +31,17 @@ type ScopeOf = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
 /// extensions. The path is the whole one even in a nested router of axum 0.8; with any other router
 /// that strips a prefix, put the layer outside it.
 ///
-/// A retry must repeat the method, the path, the query, the media type, the body, and the headers that change what a
-/// request means: `If-Match`, `If-None-Match`, `If-Unmodified-Since`, `Content-Range`, `Content-Disposition`,
-/// `Content-Language`, WebDAV's, those that override the method, and [yours](Self::intent_header). Percent-encoding, the
-/// order of different fields, multipart boundaries, the spelling of [JSON](crate::JsonText) and the codings gzip,
-/// deflate, br and zstd make no difference.
+/// A retry must repeat the method, the host, the path, the query, the media type, the body, and every header but those
+/// that belong to one attempt: credentials, cookies, dates, ids of requests and traces, and what clients and proxies say
+/// of themselves. So a header that picks an account or a version of the API needs no setting. The port,
+/// percent-encoding, the order of different fields, multipart boundaries, the spelling of [JSON](crate::JsonText) and the
+/// codings gzip, deflate, br and zstd make no difference.
 ///
 /// | The service | A retry |
 /// |---|---|
-/// | answers 307, 308, 401, 403, 425, 429, 503, a 4xx with `Retry-After`, or with [`NothingHappened`] | runs |
-/// | answers 408 or another 5xx, fails or panics | gets 409: the outcome is unknown |
-/// | answers anything else | gets the status, the body and the kept headers again, decoded if it has not asked for the coding |
+/// | answers 307, 308, 401, 403, 425 or 429, a 503 or a 4xx but 408 with `Retry-After`, or with [`NothingHappened`] | runs |
+/// | answers 408 or any other 5xx, fails or panics | gets 409: the outcome is unknown |
+/// | answers anything else | gets that response again, without its cookies, and decoded if it has not asked for the coding |
 ///
 /// A body that is not whole within 20 ms goes to the first caller as it comes, and ends once its receipt is durable. One
 /// that is too large or slow, fails or has trailers is not kept. A retry then gets the [`Problem`](super::problem::Problem)
@@ -91,19 +91,7 @@ impl IdempotencyLayer {
             lease: Duration::from_secs(30),
             response_bytes: 512 << 10,
             response_timeout: Duration::from_secs(10),
-            kept_headers: vec![
-                header::CACHE_CONTROL,
-                header::CONTENT_DISPOSITION,
-                header::CONTENT_ENCODING,
-                header::CONTENT_LANGUAGE,
-                header::CONTENT_LOCATION,
-                header::CONTENT_TYPE,
-                header::ETAG,
-                header::LAST_MODIFIED,
-                header::LINK,
-                header::LOCATION,
-                header::VARY,
-            ],
+            kept_headers: Vec::new(),
             nothing_happened: vec![
                 StatusCode::TEMPORARY_REDIRECT,
                 StatusCode::PERMANENT_REDIRECT,
@@ -111,7 +99,6 @@ impl IdempotencyLayer {
                 StatusCode::FORBIDDEN,
                 StatusCode::TOO_EARLY,
                 StatusCode::TOO_MANY_REQUESTS,
-                StatusCode::SERVICE_UNAVAILABLE,
             ],
         };
         Self {
@@ -138,11 +125,18 @@ impl IdempotencyLayer {
         Self { key_header, ..self }
     }
 
-    /// Makes this header part of the intent. **Any header that changes what your service does must be**, such as one that
-    /// picks an account or a version of the API, or else a request for one gets the answer for another. A request that
+    /// Makes this header part of the intent, although its name suggests that it belongs to one attempt. A request that
     /// had it before this was set is a mismatch when it is retried.
     pub fn intent_header(mut self, name: HeaderName) -> Self {
         self.intent_options.headers.push(name);
+        self
+    }
+
+    /// Leaves this header out of the intent, because a retry may change it and the service does not act on it. With
+    /// `Host`, all names of the server count as one. A request that had it before this was set is a mismatch when it is
+    /// retried.
+    pub fn ignore_header(mut self, name: HeaderName) -> Self {
+        self.intent_options.ignored_headers.push(name);
         self
     }
 
@@ -182,14 +176,14 @@ impl IdempotencyLayer {
         Self { running: Arc::new(Semaphore::new(requests.min(Semaphore::MAX_PERMITS))), ..self }
     }
 
-    /// Also keeps and replays this header. The default ones are `Location`, `Link`, `ETag`,
-    /// `Last-Modified`, `Cache-Control`, `Vary` and those that describe the content.
+    /// Keeps and replays this header even if it is a cookie. All others are kept anyway, but for those of the connection.
     pub fn keep_header(mut self, name: HeaderName) -> Self {
         self.rules.kept_headers.push(name);
         self
     }
 
-    /// Sets the statuses by which the service means that nothing happened. A 4xx with `Retry-After` always does.
+    /// Sets the statuses by which the service means that nothing happened. A 503 or a 4xx but 408 always does if it has
+    /// `Retry-After`.
     pub fn nothing_happened(mut self, statuses: impl IntoIterator<Item = StatusCode>) -> Self {
         self.rules.nothing_happened = statuses.into_iter().collect();
         self

@@ -7,6 +7,7 @@ mod call;
 mod coding;
 mod fields;
 mod intent;
+mod intent_headers;
 pub(super) mod layer;
 mod payload_v1;
 pub(super) mod problem;

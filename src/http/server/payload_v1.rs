@@ -1,4 +1,4 @@
-//! Version 1 of the layer's payload. New requests are recorded under version 2, but a retry must
+//! Version 1 of the layer's payload. New requests are recorded under version 3, but a retry must
 //! still match a receipt that was recorded under this one.
 
 use http::Uri;

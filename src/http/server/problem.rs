@@ -160,7 +160,7 @@ impl From<Error> for Problem {
             Error::Full | Error::HeldBySnapshot => {
                 busy("full", "the server's store is full").retry_after(60)
             }
-            Error::Halted(_) | Error::Closed => {
+            Error::Halted(_) | Error::Closed | Error::Forked => {
                 busy("unavailable", "the server's store is not open").retry_after(5)
             }
             // The error's own message is withheld, since it may describe the server's files or

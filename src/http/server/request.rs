@@ -1,5 +1,7 @@
 //! Reads a request's idempotency key, and its body within bounds.
 
+use std::borrow::Cow;
+use std::mem::replace;
 use std::ops::Deref;
 use std::pin::pin;
 use std::sync::Arc;
@@ -16,6 +18,7 @@ use crate::error::Error;
 use crate::limits;
 use crate::limits::MAX_BYTES;
 use crate::model::OperationId;
+use crate::model::{MAX_NAME_BYTES, key};
 
 /// The request header that holds the key.
 pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
@@ -23,13 +26,13 @@ pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key
 /// The id that a request names within `scope`, which must come from its authentication.
 ///
 /// The key is a structured-field string (`"a1"`), as the IETF draft has it, or bare (`a1`), as
-/// Stripe's clients send it. Both spell the same key. Keys are bytes, so a UUID in upper case is another key
-/// than in lower case.
+/// Stripe's clients send it. Both spell the same key, and so does a header that has it several times
+/// (`a1, a1`), as when a proxy joins two.
 ///
 /// # Errors
 ///
-/// A problem with status 400 if the header is missing or repeated, starts with a quote and is no
-/// such string, or holds a key that is blank or longer than 255 bytes.
+/// A problem with status 400 if the header is missing or is repeated with another key, starts with a
+/// quote and is no such string, or holds a key that is blank or longer than 255 bytes.
 pub fn operation_id(scope: &str, headers: &HeaderMap) -> Result<OperationId, Problem> {
     id_in(&IDEMPOTENCY_KEY, scope, headers)
 }
@@ -40,22 +43,65 @@ pub(super) fn id_in(
     scope: &str,
     headers: &HeaderMap,
 ) -> Result<OperationId, Problem> {
-    let mut values = headers.get_all(header).iter();
-    let text = match (values.next(), values.next()) {
-        (None, _) => return Err(Problem::missing_key(header)),
-        (Some(value), None) => value.as_bytes().trim_ascii(),
-        (Some(_), Some(_)) => return Err(Problem::bad_key("the header is given more than once")),
-    };
-    if !text.starts_with(b"\"") {
-        let key = str::from_utf8(text).map_err(|_| Problem::bad_key("it is not UTF-8"))?;
-        return Ok(OperationId::new(scope, key)?);
-    }
-    let item = sfv::Parser::new(text).parse::<sfv::Item>().ok();
-    match item.as_ref().and_then(|item| item.bare_item.as_string()) {
-        Some(key) => Ok(OperationId::new(scope, key.as_str())?),
-        None => Err(Problem::bad_key("it starts with a quote, but is no structured-field string")),
+    let mut ids = headers.get_all(header).iter().map(|value| {
+        let text = str::from_utf8(value.as_bytes().trim_ascii());
+        id_of_line(scope, text.map_err(|_| Problem::bad_key("it is not UTF-8"))?)
+    });
+    let id = ids.next().ok_or_else(|| Problem::missing_key(header))??;
+    if ids.all(|other| other.is_ok_and(|other| other == id)) {
+        Ok(id)
+    } else {
+        Err(Problem::bad_key("the header is given more than once, with different keys"))
     }
 }
+
+/// The id in one line of the header.
+fn id_of_line(scope: &str, text: &str) -> Result<OperationId, Problem> {
+    let Some(key) = repeated_key(text) else {
+        let unquoted =
+            || Problem::bad_key("it starts with a quote, but is no structured-field string");
+        return Ok(OperationId::new(scope, unquote(text).ok_or_else(unquoted)?)?);
+    };
+    let mut id = OperationId::new(scope, key)?;
+    // An older release took the whole line for the key, and may have recorded it so.
+    id.former_key = (text.len() <= MAX_NAME_BYTES && !text.starts_with('"')).then(|| text.into());
+    Ok(id)
+}
+
+/// The key that a line is made of, if it has the same one several times with commas between. That key
+/// may have commas of its own.
+fn repeated_key(text: &str) -> Option<Cow<'_, str>> {
+    if text.len() > MAX_COPIES * MAX_NAME_BYTES {
+        return None;
+    }
+    // A line such as `7,7` is more likely one key of two numbers.
+    if !text.contains(',') || text.bytes().all(|byte| byte == b',' || byte.is_ascii_digit()) {
+        return None;
+    }
+    let commas = text.match_indices(',').map(|(at, _)| at);
+    let ends = Vec::from_iter(commas.chain([text.len()]));
+    (1..=ends.len() / 2).filter(|&parts| ends.len().is_multiple_of(parts)).find_map(|parts| {
+        let mut start = 0;
+        let mut copies = ends.iter().skip(parts - 1).step_by(parts).map(|&end| {
+            unquote(text[replace(&mut start, end + 1)..end].trim_ascii())
+                .filter(|key| !key.is_empty())
+        });
+        let first = copies.next()??;
+        copies.all(|copy| copy.is_some_and(|copy| key::same(&copy, &first))).then_some(first)
+    })
+}
+
+/// A bare key, or the contents of a structured-field string.
+fn unquote(text: &str) -> Option<Cow<'_, str>> {
+    if !text.starts_with('"') {
+        return Some(text.into());
+    }
+    let item = sfv::Parser::new(text).parse::<sfv::Item>().ok()?;
+    Some(item.bare_item.as_string()?.as_str().to_owned().into())
+}
+
+/// A line that has a key of the greatest length more often than this is refused as too long.
+const MAX_COPIES: usize = 8;
 
 /// This much of a body takes nothing from the shared budget, so that large or slow requests
 /// cannot crowd out ordinary ones.

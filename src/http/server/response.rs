@@ -104,6 +104,8 @@ struct Shared {
 pub(super) struct BodyRecorder {
     /// `None` once it has ended.
     source: Option<Boxed>,
+    /// The length that the response declares.
+    length: Option<u64>,
     max_bytes: usize,
     shared: Arc<Mutex<Shared>>,
     /// The frame at which copying stopped: an error, trailers, or data past `max_bytes`.
@@ -112,11 +114,11 @@ pub(super) struct BodyRecorder {
 
 impl BodyRecorder {
     /// Returns the recorder, and the body to give to the caller.
-    pub fn new(body: ResponseBody, max_bytes: usize) -> (Self, ResponseBody) {
+    pub fn new(body: ResponseBody, length: Option<u64>, max_bytes: usize) -> (Self, ResponseBody) {
         let shared = Arc::<Mutex<Shared>>::default();
         let for_caller = CallerBody { shared: shared.clone(), sent: 0, rest: None };
         (
-            Self { source: Some(body.0), max_bytes, shared, other: None },
+            Self { source: Some(body.0), length, max_bytes, shared, other: None },
             ResponseBody::new(for_caller),
         )
     }
@@ -133,18 +135,29 @@ impl BodyRecorder {
                 return None;
             };
             lock(&self.shared).copy.extend_from_slice(data);
-            // Hold back the last frame until the receipt is durable. A caller that knows the length
-            // would take that frame for the end of the response.
             if source.is_end_stream() {
                 break;
             }
-            self.release(None);
+            // Hold back the last frame until the receipt is durable. A caller that knows the length
+            // would take that frame for the end of the response.
+            if !self.has_declared_length() {
+                self.release(None);
+            }
             // Yield now and then. A body that is always ready would otherwise keep the timeout
             // around this call from firing.
             tokio::task::coop::consume_budget().await;
         }
         self.source = None;
         Some(Bytes::copy_from_slice(&lock(&self.shared).copy))
+    }
+
+    /// The body, if all that the response declares has been copied, though its source has not ended.
+    pub fn declared_body(&self) -> Option<Bytes> {
+        self.has_declared_length().then(|| Bytes::copy_from_slice(&lock(&self.shared).copy))
+    }
+
+    fn has_declared_length(&self) -> bool {
+        self.length.is_some_and(|length| lock(&self.shared).copy.len() as u64 >= length)
     }
 
     /// Lets the caller have the rest of the body and its end. Call it once the receipt is durable.

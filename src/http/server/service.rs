@@ -235,6 +235,8 @@ impl IdempotencyLayer {
             body,
             intent_options: &self.intent_options,
             limits: self.store.limits(),
+            key_header: &self.key_header,
+            has_older_versions: self.store.raw().is_inherited(),
         };
         let payload = match request.payload(self.bodies.max_bytes) {
             // Version 1 of the payload takes a body that is too large to decode, or too deep, as

@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use bytes::Bytes;
 use ciborium::Value;
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
+use http::header::{CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH};
 use http::response::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,26 @@ use super::response::{ResponseBody, mark_replay};
 use crate::error::{Error, Result};
 use crate::http::headers::ORIGINAL_STATUS;
 use crate::model::Outcome;
+
+/// Cookies are credentials, and the others describe one connection or one sending of the response.
+const NOT_KEPT: [&str; 13] = [
+    "set-cookie",
+    "set-cookie2",
+    "connection",
+    "content-length",
+    "idempotent-replayed",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authentication-info",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// These describe the body as it was coded.
+const DIGESTS: [&str; 4] = ["content-digest", "content-md5", "digest", "repr-digest"];
 
 /// The result of the layer's operations. Its field names are part of the stored format. An operator
 /// who settles a claim writes it as JSON, and need give only the status.
@@ -28,8 +48,16 @@ pub(super) struct StoredResponse {
 }
 
 impl StoredResponse {
+    /// Keeps the response's own headers, and the cookies that are `allowed`.
     pub fn new(response: &Parts, allowed: &[HeaderName]) -> Self {
-        let headers = response.headers.iter().filter(|(name, _)| allowed.contains(name));
+        let of_connection = Vec::from_iter(coding::list(&response.headers, CONNECTION));
+        let is_own = |name: &str| {
+            !NOT_KEPT.contains(&name) && !of_connection.iter().any(|other| other == name)
+        };
+        let headers = response
+            .headers
+            .iter()
+            .filter(|(name, _)| is_own(name.as_str()) || allowed.contains(name));
         let headers =
             headers.map(|(name, value)| (name.to_string(), stored(value.as_bytes().to_vec())));
         Self { status: response.status.as_u16(), headers: headers.collect(), body: None }
@@ -76,8 +104,9 @@ impl StoredResponse {
         let body = self.body.or(is_empty.then(|| stored(Vec::new())));
         let mut headers = HeaderMap::new();
         for (name, value) in self.headers {
-            let describes_body =
-                name.starts_with("content-") || matches!(&*name, "etag" | "cache-control");
+            let describes_body = name.starts_with("content-")
+                || matches!(&*name, "etag" | "cache-control")
+                || DIGESTS.contains(&&*name);
             // Without its body the replay is a problem document, which these headers would
             // misdescribe.
             if body.is_some() || !describes_body {
@@ -117,6 +146,7 @@ fn readable(body: Bytes, headers: &mut HeaderMap, request: &HeaderMap) -> Respon
         Some(decoded) => {
             headers.remove(CONTENT_ENCODING);
             headers.remove(CONTENT_LENGTH);
+            DIGESTS.iter().for_each(|name| drop(headers.remove(*name)));
             ResponseBody::read_from(decoded)
         }
         None => ResponseBody::whole(body),

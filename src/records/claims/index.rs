@@ -1,6 +1,7 @@
 //! The index of claims in memory. It knows which ids have a claim's record, so that a lost record
 //! is reported as damage and never as an id that was not seen.
 
+use std::collections::BTreeSet;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
 
@@ -27,7 +28,13 @@ pub(crate) struct ClaimIndex {
     lease_ends: BTreeMap<StoreTime, u64>,
     /// How many claims are not released.
     open: u64,
+    /// The review that each claim resolves, if it resolves one, and the same pairs by review.
+    reviews: HashMap<IdHash, ReviewId, Prehashed>,
+    by_review: BTreeSet<(ReviewId, IdHash)>,
 }
+
+/// A scope and a canonical key.
+type ReviewId = (String, String);
 
 impl ClaimIndex {
     pub fn load(state: &State) -> Result<Self> {
@@ -42,6 +49,12 @@ impl ClaimIndex {
 
     pub fn contains(&self, hash: IdHash) -> bool {
         self.records.contains_key(&hash)
+    }
+
+    /// The ids whose claims, open or not, resolve this review.
+    pub fn resolving(&self, review: &ReviewId) -> impl Iterator<Item = IdHash> {
+        let claims = (review.clone(), IdHash::MIN)..=(review.clone(), IdHash::MAX);
+        self.by_review.range(claims).map(|(_, hash)| *hash)
     }
 
     /// How many claims have an unknown outcome at `now`.
@@ -66,6 +79,13 @@ impl ClaimIndex {
 
     /// Sets or removes one id's entry, and returns the end of the lease that it had.
     fn set(&mut self, hash: IdHash, claim: Option<&Claim>) -> Option<StoreTime> {
+        if let Some(review) = self.reviews.remove(&hash) {
+            self.by_review.remove(&(review, hash));
+        }
+        if let Some(review) = claim.and_then(|claim| claim.intent.review()) {
+            self.by_review.insert((review.clone(), hash));
+            self.reviews.insert(hash, review);
+        }
         if let Some(end) = claim.and_then(Claim::lease_end) {
             *self.lease_ends.entry(end).or_default() += 1;
             self.open += 1;

@@ -10,26 +10,53 @@ use crate::clock::Timestamp;
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::model::OperationId;
+use crate::model::{Intent, key};
 use crate::state::Seq;
 
 const MAX_LANE_BYTES: usize = 1024;
 
 /// Names one effect among those of all stores. It displays as a UUID of version 8.
 ///
-/// It derives from the store's random id, the operation's id and the effect's position among
-/// that operation's. So it is the same at every attempt to deliver it, and after a restore.
+/// It derives from the store's random id, the operation's id and intent, the lane, and how many
+/// effects the operation had emitted in that lane before. So it is the same at every attempt to
+/// deliver it, and when a true retry runs again after a restore. It differs for other work under the
+/// same key, as on devices that started from one disk image.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EffectId(Uuid);
 
 impl EffectId {
-    pub(crate) fn derive(store_id: &[u8; 16], operation: &OperationId, position: u32) -> Self {
+    /// Neither the epoch nor the body may count, since a restore can change both for a true retry.
+    pub(crate) fn derive(store_id: &[u8; 16], intent: &Intent, lane: &str, in_lane: u32) -> Self {
+        let hash =
+            Self::hash_of(store_id, intent.id.scope(), &key::canonical(intent.id.key()), in_lane);
+        Self::of(hash.chain_update(intent.fingerprint.0).chain_update(lane))
+    }
+
+    /// The id of an effect whose record has none: one that format 1 or 2 stored, or one that is
+    /// lost. `position` is its place among all of its operation's effects.
+    pub(super) fn implied(store_id: &[u8; 16], operation: &OperationId, position: u32) -> Self {
+        Self::of(Self::hash_of(store_id, operation.scope(), operation.key(), position))
+    }
+
+    pub(super) fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(Uuid::from_bytes(bytes))
+    }
+
+    pub(super) fn to_bytes(self) -> [u8; 16] {
+        self.0.into_bytes()
+    }
+
+    fn hash_of(store_id: &[u8; 16], scope: &str, key: &str, number: u32) -> Sha256 {
         let mut hash = Sha256::new_with_prefix(store_id);
-        for name in [operation.scope(), operation.key()] {
+        for name in [scope, key] {
             // The length keeps the boundary between scope and key from being ambiguous.
             hash.update([name.len() as u8]);
             hash.update(name);
         }
-        hash.update(position.to_be_bytes());
+        hash.chain_update(number.to_be_bytes())
+    }
+
+    fn of(hash: Sha256) -> Self {
         let digest: [u8; 32] = hash.finalize().into();
         Self(Builder::from_custom_bytes(std::array::from_fn(|at| digest[at])).into_uuid())
     }

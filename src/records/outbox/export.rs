@@ -7,7 +7,7 @@ use super::{edits, record};
 use crate::clock::Timestamp;
 use crate::error::{Error, Result};
 use crate::model::OperationId;
-use crate::records::lines::{Base64, Import, LineWriter};
+use crate::records::lines::{Base64, Hex, Import, LineWriter};
 use crate::records::receipts::log::Log;
 use crate::state::{Seq, State};
 use crate::storage::TableId;
@@ -25,9 +25,11 @@ pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
     })
 }
 
-/// An effect as a line of an export. Its id is left out, and derived again by an import.
+/// An effect as a line of an export.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct EffectLine {
+    /// Older releases left it out.
+    id: Option<Hex<16>>,
     lane: String,
     receipt_position: u64,
     position: u32,
@@ -43,6 +45,7 @@ pub(crate) struct EffectLine {
 impl From<Effect> for EffectLine {
     fn from(effect: Effect) -> Self {
         Self {
+            id: Some(Hex(effect.id.to_bytes())),
             lane: effect.lane,
             receipt_position: effect.order.0.0,
             position: effect.order.1,
@@ -60,7 +63,10 @@ impl EffectLine {
     pub fn import(self, import: &mut Import) -> Result<()> {
         let operation = OperationId::new(self.scope, self.key)?;
         let effect = Effect {
-            id: EffectId::derive(&import.header.store_id, &operation, self.position),
+            id: match self.id {
+                Some(Hex(id)) => EffectId::from_bytes(id),
+                None => EffectId::implied(&import.header.store_id, &operation, self.position),
+            },
             lane: self.lane,
             order: (Seq(self.receipt_position), self.position),
             operation,

@@ -60,8 +60,7 @@ fn check_pin(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
 fn check_effect(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
     let effect = record::decode(&state.header, key, value)?;
     let (seq, (pin_key, pin)) = (effect.order.0, record::encode_pin(&effect));
-    let is_its_receipt =
-        |receipt: Receipt| *receipt.id() == effect.operation && receipt.revision().is_some();
+    let is_its_receipt = |receipt: Receipt| *receipt.id() == effect.operation;
     // After a repair the receipt may be lost, or gone without a placeholder. Only a receipt that
     // can be read is compared with the effect.
     let agrees = state.read(TableId::Pins).get(&pin_key, |value| Ok(value == pin))? == Some(true)

@@ -15,7 +15,7 @@ use crate::records::receipts::pins::Pin;
 use crate::state::{Header, Seq};
 use crate::storage::{Record, SMALL, TableId, frame};
 
-/// The fields of an effect's record. That of a lost effect has one more flag after them.
+/// The fields of an effect's record. An [`Extension`] follows them, unless an older format stored it.
 #[derive(Encode, BorrowDecode)]
 struct Stored<'a> {
     scope: &'a str,
@@ -23,6 +23,13 @@ struct Stored<'a> {
     recorded_at: i64,
     body: &'a [u8],
     parked: Option<&'a str>,
+}
+
+/// The order of the cases is part of the stored format.
+#[derive(Encode, BorrowDecode)]
+enum Extension {
+    Id([u8; 16]),
+    Lost,
 }
 
 pub(super) fn key(lane: &str, order: Order) -> Vec<u8> {
@@ -52,34 +59,40 @@ pub(super) fn encode(effect: &Effect) -> Record {
         parked: effect.parked(),
     };
     let key = key(&effect.lane, effect.order);
-    let value = match effect.is_lost {
-        true => frame::seal_encoded(TableId::Outbox, &key, 80, &(stored, true)),
-        false => frame::seal_encoded(TableId::Outbox, &key, effect.body.len() + 80, &stored),
-    };
+    let extension =
+        if effect.is_lost { Extension::Lost } else { Extension::Id(effect.id.to_bytes()) };
+    let value =
+        frame::seal_encoded(TableId::Outbox, &key, effect.body.len() + 100, &(stored, extension));
     (key, value)
 }
 
 pub(super) fn decode(header: &Header, key: &[u8], value: &[u8]) -> Result<Effect> {
-    let (stored, is_lost) = frame::open_extended::<Stored<'_>, bool>(TableId::Outbox, key, value)?;
+    let (stored, extension) =
+        frame::open_extended::<Stored<'_>, Extension>(TableId::Outbox, key, value)?;
     let (lane, order) = decode_key(key)?;
     let operation = OperationId::new(stored.scope, stored.key)
         .map_err(|_| frame::malformed(TableId::Outbox, key))?;
     Ok(Effect {
-        id: EffectId::derive(&header.store_id, &operation, order.1),
+        id: match extension {
+            Some(Extension::Id(id)) => EffectId::from_bytes(id),
+            Some(Extension::Lost) | None => {
+                EffectId::implied(&header.store_id, &operation, order.1)
+            }
+        },
         lane,
         order,
         operation,
         recorded_at: Timestamp::from_unix_millis(stored.recorded_at),
         body: stored.body.to_vec(),
         parked: stored.parked.map(str::to_owned),
-        is_lost: is_lost.unwrap_or(false),
+        is_lost: matches!(extension, Some(Extension::Lost)),
         failures: None,
     })
 }
 
 /// The lane of an effect, and whether it is parked. The body is not copied.
 pub(super) fn decode_lane_and_parked(key: &[u8], value: &[u8]) -> Result<(String, bool)> {
-    let stored = frame::open_extended::<Stored<'_>, bool>(TableId::Outbox, key, value);
+    let stored = frame::open_extended::<Stored<'_>, Extension>(TableId::Outbox, key, value);
     // A damaged value counts as not parked, so that it does not stop the pass over all lanes.
     // Reading that lane reports the damage.
     Ok((decode_key(key)?.0, stored.is_ok_and(|(stored, _)| stored.parked.is_some())))

@@ -61,7 +61,7 @@ fn settle_lost_effect(repair: &mut RepairContext<'_>, lane: &str, order: Order) 
     let operation =
         operation.map_or_else(|| OperationId::new("unknown", order.0.to_string()), Ok)?;
     let effect = Effect {
-        id: EffectId::derive(&repair.state.header.store_id, &operation, order.1),
+        id: EffectId::implied(&repair.state.header.store_id, &operation, order.1),
         lane: lane.to_owned(),
         order,
         operation,

@@ -8,7 +8,9 @@ use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
 use super::record::{IntentRef, ReceiptRef, StoredIssue};
+use crate::clock::Timestamp;
 use crate::model::MAX_NAME_BYTES;
+use crate::model::{Issue, Rules};
 use crate::state::Seq;
 use crate::storage::frame::encode_onto;
 use crate::storage::{LARGE, Numbered, PackedRows, Packer, Records};
@@ -39,6 +41,7 @@ struct Previous<'a> {
     epoch: [u8; 8],
     /// The revision, the time recorded and the store's time less that.
     numbers: [i64; 3],
+    rules: Rules,
 }
 
 /// The key as a UUID, if it is hyphenated and in lower case. Only that form comes back exactly from
@@ -50,12 +53,14 @@ fn as_uuid(key: &str) -> Option<Uuid> {
 }
 
 /// Moves an issue time by `by`. It wraps, so the opposite shift restores any value.
-fn shifted(issue: StoredIssue, by: i64) -> StoredIssue {
-    match issue {
-        StoredIssue::Unknown => issue,
-        StoredIssue::Stated(time) => StoredIssue::Stated(time.wrapping_add(by)),
-        StoredIssue::Dated(time) => StoredIssue::Dated(time.wrapping_add(by)),
-    }
+fn shifted(stored: StoredIssue, by: i64) -> StoredIssue {
+    let shift = |time: Timestamp| Timestamp::from_unix_millis(time.unix_millis().wrapping_add(by));
+    let issue = match stored.issue {
+        Issue::Unknown => Issue::Unknown,
+        Issue::Stated(time) => Issue::Stated(shift(time)),
+        Issue::Dated(time) => Issue::Dated(shift(time)),
+    };
+    StoredIssue { issue, ..stored }
 }
 
 fn is_compact((position, value): Numbered<'_>) -> bool {
@@ -123,6 +128,7 @@ fn pack_receipt<'a>(
             receipt.recorded_at,
             receipt.store_time_offset,
         ],
+        rules: intent.issue.rules,
     };
     let (links, uuid) = ((intent.resolves, intent.corrects), as_uuid(intent.key));
     write_if!(NEW_SCOPE, current.scope != previous.scope, current.scope);
@@ -131,14 +137,18 @@ fn pack_receipt<'a>(
     let steps = [0, 1, 2].map(|at| current.numbers[at].wrapping_sub(previous.numbers[at]));
     encode_onto(out, &steps);
 
-    // Later rows depend on none of the rest, so it has a length by which a search can skip it. One
-    // byte is reserved for that length, and widened below if it does not suffice.
+    // Later rows depend only on the rules in the rest, so it has a length by which a search can skip
+    // it. One byte is reserved for that length, and widened below if it does not suffice.
     let start = out.len();
     out.push(0);
     write_if!(HAS_LINKS, links != (None, None), links);
     // An issue time is usually near the time recorded, so their difference is short.
     let issue = shifted(intent.issue, receipt.recorded_at.wrapping_neg());
-    write_if!(HAS_ISSUE, !matches!(issue, StoredIssue::Unknown), issue);
+    write_if!(
+        HAS_ISSUE,
+        issue != StoredIssue { issue: Issue::Unknown, rules: previous.rules },
+        issue
+    );
     write_if!(KEY_IS_UUID, uuid.is_some(), uuid.unwrap_or_default().into_bytes());
     if uuid.is_none() {
         encode_onto(out, &intent.key);
@@ -218,20 +228,26 @@ fn unpack(
         }
         let length = usize::try_from(take_number(rows)?).ok()?;
         let rest = &mut rows.split_off(..length)?;
-        if !is_wanted {
+        if !is_wanted && !has(HAS_ISSUE) {
             continue;
         }
 
         let (resolves, corrects) = if has(HAS_LINKS) { take(rest)? } else { (None, None) };
-        let issue = if has(HAS_ISSUE) { take(rest)? } else { StoredIssue::Unknown };
+        let unknown = StoredIssue { issue: Issue::Unknown, rules: previous.rules };
+        let issue = if has(HAS_ISSUE) { take(rest)? } else { unknown };
+        previous.rules = issue.rules;
+        if !is_wanted {
+            continue;
+        }
         let uuid =
             if has(KEY_IS_UUID) { Some(rest.split_off(..16)?.try_into().ok()?) } else { None };
         let key = if uuid.is_some() { "" } else { take(rest)? };
         let fingerprint = rest.split_off(..32)?.try_into().ok()?;
         let (outcome, detail) = take(rest).filter(|_| rest.is_empty())?;
         let text = &mut Uuid::encode_buffer();
-        let Previous { scope, kind: (kind, payload_version, result_version), epoch, numbers } =
-            previous;
+        let Previous {
+            scope, kind: (kind, payload_version, result_version), epoch, numbers, ..
+        } = previous;
         let [revision, recorded_at, store_time_offset] = numbers;
         let receipt = ReceiptRef {
             intent: IntentRef {

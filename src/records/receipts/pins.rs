@@ -50,15 +50,13 @@ impl Pin {
 /// Whether a sweep has to leave the receipt at `seq` as it is.
 pub(crate) fn is_pinned(state: &State, seq: Seq, verdict: Verdict) -> Result<bool> {
     let pins = state.read(TableId::Pins);
-    // Only an accepted receipt can have effects, and only a review can be open.
-    match verdict {
-        Verdict::Accepted if pins.is_surely_empty()? => Ok(false),
-        Verdict::Accepted => {
-            Ok(pins.end(Pin::Effect.key(seq)..Pin::Effect.key(seq.next()), End::First)?.is_some())
-        }
-        Verdict::Rejected => Ok(false),
-        Verdict::NeedsReview => review_is_open(state, seq),
+    if pins.is_surely_empty()? && verdict != Verdict::NeedsReview {
+        return Ok(false);
     }
+    // A receipt of any verdict may have effects, if it ended a reservation.
+    let effects = Pin::Effect.key(seq)..Pin::Effect.key(seq.next());
+    Ok(pins.end(effects, End::First)?.is_some()
+        || (verdict == Verdict::NeedsReview && review_is_open(state, seq)?))
 }
 
 /// Removes the pin under `key` from the receipt at `seq`. If a sweep has passed that receipt, it

@@ -3,11 +3,15 @@
 
 use std::fmt::Debug;
 
+use bincode::de::BorrowDecoder;
+use bincode::enc::Encoder;
+use bincode::error::{DecodeError, EncodeError};
 use bincode::{BorrowDecode, Decode, Encode};
 
 use crate::clock::{StoreTime, Timestamp};
 use crate::codec::Encoded;
 use crate::error::Result;
+use crate::model::Rules;
 use crate::model::{
     Epoch, Fingerprint, Intent, Issue, OperationId, Outcome, Outline, Receipt, Rejection, Review,
     Revision, Verdict,
@@ -44,19 +48,16 @@ pub(super) enum StoredOutcome<'a> {
 pub(super) struct Resolutions<'a>(Vec<&'a str>);
 
 impl Encode for Resolutions<'_> {
-    fn encode<E: bincode::enc::Encoder>(
-        &self,
-        to: &mut E,
-    ) -> Result<(), bincode::error::EncodeError> {
+    fn encode<E: Encoder>(&self, to: &mut E) -> Result<(), EncodeError> {
         (self.0.len() as u8).encode(to)?;
         self.0.iter().try_for_each(|name| name.encode(to))
     }
 }
 
 impl<'de: 'a, 'a, C> BorrowDecode<'de, C> for Resolutions<'a> {
-    fn borrow_decode<D: bincode::de::BorrowDecoder<'de, Context = C>>(
+    fn borrow_decode<D: BorrowDecoder<'de, Context = C>>(
         from: &mut D,
-    ) -> Result<Self, bincode::error::DecodeError> {
+    ) -> Result<Self, DecodeError> {
         let count = u8::borrow_decode(from)?;
         (0..count).map(|_| <&str>::borrow_decode(from)).collect::<Result<_, _>>().map(Self)
     }
@@ -225,7 +226,7 @@ pub(crate) struct IntentRef<'a> {
 
 impl IntentRef<'_> {
     pub fn issue(&self) -> Issue {
-        self.issue.into()
+        self.issue.issue
     }
 
     /// Returns `None` if the id is not a valid one.
@@ -236,6 +237,7 @@ impl IntentRef<'_> {
             kind: self.kind.to_owned(),
             payload_version: self.payload_version,
             fingerprint: Fingerprint(self.fingerprint),
+            rules: self.issue.rules,
             resolves: self.resolves.map(str::to_owned),
             corrects: self.corrects.map(str::to_owned),
             outline: outline.map(|bytes| Outline(bytes.into())),
@@ -248,7 +250,7 @@ impl<'a> From<&'a Intent> for IntentRef<'a> {
         Self {
             scope: intent.id.scope(),
             key: intent.id.key(),
-            issue: intent.issue.into(),
+            issue: StoredIssue { issue: intent.issue, rules: intent.rules },
             kind: &intent.kind,
             payload_version: intent.payload_version,
             fingerprint: intent.fingerprint.0,
@@ -258,30 +260,40 @@ impl<'a> From<&'a Intent> for IntentRef<'a> {
     }
 }
 
-#[derive(Clone, Copy, Encode, BorrowDecode)]
-pub(super) enum StoredIssue {
-    Unknown,
-    Stated(i64),
-    Dated(i64),
+/// An issue time, and the rules of the fingerprint. They share one number, which formats 1 and 2
+/// kept below 3.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct StoredIssue {
+    pub issue: Issue,
+    pub rules: Rules,
 }
 
-impl From<Issue> for StoredIssue {
-    fn from(issue: Issue) -> Self {
-        match issue {
-            Issue::Unknown => Self::Unknown,
-            Issue::Stated(time) => Self::Stated(time.unix_millis()),
-            Issue::Dated(time) => Self::Dated(time.unix_millis()),
-        }
+impl Encode for StoredIssue {
+    fn encode<E: Encoder>(&self, to: &mut E) -> Result<(), EncodeError> {
+        let case: u8 = match self.issue {
+            Issue::Unknown => 0,
+            Issue::Stated(_) => 1,
+            Issue::Dated(_) => 2,
+        };
+        (case + 3 * self.rules as u8).encode(to)?;
+        self.issue.time().map_or(Ok(()), |time| time.unix_millis().encode(to))
     }
 }
 
-impl From<StoredIssue> for Issue {
-    fn from(issue: StoredIssue) -> Self {
-        match issue {
-            StoredIssue::Unknown => Self::Unknown,
-            StoredIssue::Stated(time) => Self::Stated(Timestamp::from_unix_millis(time)),
-            StoredIssue::Dated(time) => Self::Dated(Timestamp::from_unix_millis(time)),
-        }
+impl<'de, C> BorrowDecode<'de, C> for StoredIssue {
+    fn borrow_decode<D: BorrowDecoder<'de, Context = C>>(
+        from: &mut D,
+    ) -> Result<Self, DecodeError> {
+        let number = u8::borrow_decode(from)?;
+        let rules = [Rules::Original, Rules::Current].get(usize::from(number / 3)).copied();
+        let rules = rules.ok_or(DecodeError::Other("unknown rules"))?;
+        let mut time = || i64::borrow_decode(from).map(Timestamp::from_unix_millis);
+        let issue = match number % 3 {
+            0 => Issue::Unknown,
+            1 => Issue::Stated(time()?),
+            _ => Issue::Dated(time()?),
+        };
+        Ok(Self { issue, rules })
     }
 }
 

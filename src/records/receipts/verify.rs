@@ -15,6 +15,7 @@ use super::rewinds::ClockRewinds;
 use super::{marks, pins};
 use crate::clock::StoreTime;
 use crate::error::{Error, Result};
+use crate::model::key;
 use crate::model::{Revision, Verdict};
 use crate::records::kind::Verification;
 use crate::state::{IdHash, SegmentId, Seq, State};
@@ -125,7 +126,7 @@ fn check_link(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
     };
     // The later receipt may have had a shorter window, and so be retired already.
     let Some(later) = Log(state).get(by)? else { return Ok(()) };
-    let names = |key: Option<&str>| key == Some(linked.id().key());
+    let names = |key: Option<&str>| key.is_some_and(|key| key::same(key, linked.id().key()));
     let agrees = (later.id().scope(), later.id().key()) == (linked.id().scope(), &link.by)
         && (link.resolves, link.corrects) == (names(later.resolves()), names(later.corrects()));
     Log::ensure(agrees, by, "does not agree with its link")

@@ -17,6 +17,8 @@ use crate::sync::lock;
 pub(crate) struct ReadNotes {
     /// The first failure to read or write. It fails the operation even if the handler ignores it.
     pub fault: OnceLock<Error>,
+    /// The first read of a row that a newer release has written. The handler may go on after it.
+    pub newer: OnceLock<Error>,
     /// The spans in which scans have found only removed rows, so that later scans can skip them.
     pub empty: Mutex<Spans>,
 }
@@ -201,7 +203,8 @@ impl<'a> Layers<'a> {
     pub fn record_fault<T>(self, read: Result<T>) -> Result<T> {
         match (&read, self.notes) {
             // A wrong type or version is not a failure of the store, so the handler may go on.
-            (Ok(_) | Err(Error::Unreadable(_) | Error::Newer(_)), _) | (_, None) => {}
+            (Ok(_) | Err(Error::Unreadable(_)), _) | (_, None) => {}
+            (Err(error @ Error::Newer(_)), Some(notes)) => drop(notes.newer.set(error.clone())),
             (Err(error), Some(notes)) => drop(notes.fault.set(error.clone())),
         }
         read

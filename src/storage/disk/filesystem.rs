@@ -23,6 +23,12 @@ const DRAFT_RANDOM_BYTES: usize = 8;
 #[derive(Debug, Clone)]
 pub(crate) struct FileVolume {
     path: PathBuf,
+    /// The path with its links unresolved, which is what the next open will go by.
+    #[cfg(unix)]
+    given: PathBuf,
+    /// The root directory that those paths start from.
+    #[cfg(unix)]
+    root: Option<FileId>,
     /// Whether a draft that replaces the file takes over its permissions.
     keeps_permissions: bool,
 }
@@ -32,6 +38,10 @@ impl FileVolume {
     pub fn new(path: &Path) -> io::Result<Self> {
         Ok(Self {
             path: fs::canonicalize(path).or_else(|_| std::path::absolute(path))?,
+            #[cfg(unix)]
+            given: std::path::absolute(path)?,
+            #[cfg(unix)]
+            root: root(),
             keeps_permissions: true,
         })
     }
@@ -117,11 +127,38 @@ impl Volume for FileVolume {
 
     #[cfg(unix)]
     fn still_names(&self, disk: &dyn Disk) -> io::Result<bool> {
-        use std::os::unix::fs::MetadataExt;
+        use std::io::ErrorKind::{NotADirectory, NotFound};
+
         let Some(file) = disk.lockable() else { return Ok(true) };
-        let (opened, named) = (file.metadata()?, fs::metadata(&self.path)?);
-        Ok((opened.dev(), opened.ino()) == (named.dev(), named.ino()))
+        let opened = file.metadata()?;
+        Ok(match fs::metadata(&self.given) {
+            Ok(named) if id_of(&named) == id_of(&opened) => true,
+            Ok(_) if root() == self.root => false,
+            Err(error)
+                if matches!(error.kind(), NotFound | NotADirectory) && root() == self.root =>
+            {
+                false
+            }
+            // A daemon that has entered a chroot or dropped its privileges can no longer follow the
+            // path. It can still tell whether the file has a name at all.
+            _ => std::os::unix::fs::MetadataExt::nlink(&opened) > 0,
+        })
     }
+}
+
+/// A device and an inode.
+#[cfg(unix)]
+type FileId = (u64, u64);
+
+#[cfg(unix)]
+fn id_of(metadata: &fs::Metadata) -> FileId {
+    use std::os::unix::fs::MetadataExt;
+    (metadata.dev(), metadata.ino())
+}
+
+#[cfg(unix)]
+fn root() -> Option<FileId> {
+    fs::metadata("/").ok().as_ref().map(id_of)
 }
 
 /// An empty file with no name, in the system's directory for temporary files.
@@ -267,14 +304,13 @@ impl Disk for FileDisk {
     }
 
     #[cfg(target_os = "linux")]
-    fn release(&self, bytes: std::ops::Range<u64>) -> io::Result<()> {
+    fn release(&self, bytes: std::ops::Range<u64>) -> io::Result<bool> {
         use rustix::fs::FallocateFlags as Flags;
         let flags = Flags::PUNCH_HOLE | Flags::KEEP_SIZE;
         match rustix::fs::fallocate(&self.file, flags, bytes.start, bytes.end - bytes.start) {
             Err(error @ rustix::io::Errno::IO) => Err(error.into()),
-            // A filesystem or a sandbox may not allow holes. The blocks then stay allocated, which
-            // is harmless.
-            Ok(()) | Err(_) => Ok(()),
+            // A filesystem or a sandbox may not allow holes.
+            punched => Ok(punched.is_ok()),
         }
     }
 

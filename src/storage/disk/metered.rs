@@ -47,7 +47,7 @@ impl Disk for Metered<Arc<dyn Disk>> {
         read(offset: u64, out: &mut [u8]) -> io::Result<()>;
         resize(size: u64) -> io::Result<()>;
         allocated_bytes() -> io::Result<u64>;
-        release(bytes: Range<u64>) -> io::Result<()>;
+        release(bytes: Range<u64>) -> io::Result<bool>;
         free_bytes() -> Option<u64>;
         hold_ballast();
         drop_ballast();

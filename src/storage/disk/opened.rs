@@ -38,6 +38,10 @@ impl OpenedFile {
         Ok(Self { file, journal_file })
     }
 
+    pub fn disk(&self) -> &dyn Disk {
+        &*self.file
+    }
+
     pub fn of_draft(draft: &dyn Draft) -> io::Result<Self> {
         Ok(Self { file: draft.open()?, journal_file: draft.open()? })
     }

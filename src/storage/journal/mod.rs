@@ -3,14 +3,15 @@
 //! A commit is one **record**, which is durable after one write and one sync. A **checkpoint**
 //! moves whole records into redb in one write transaction, and only then are their blocks reused.
 
+mod cipher;
 pub(crate) mod replay;
-mod ring;
+pub(super) mod ring;
 pub(crate) mod signals;
 pub(crate) mod testing;
 
-use std::io;
 use std::sync::Arc;
 
+use self::cipher::RecordKey;
 use self::replay::Replayed;
 use self::ring::{Position, Ring, RingWrite, blocks_for};
 use super::base::Unpacked;
@@ -63,9 +64,17 @@ impl Unsynced {
     }
 }
 
-/// Makes the ring of a new file, and returns the edits that tell redb where it starts.
-pub(super) fn format_ring(file: &dyn Disk, shape: RingShape) -> io::Result<Edits> {
-    Ring::format(file, shape).map(|()| Position::default().to_edits())
+/// Makes the ring and the tables of a new file.
+pub(super) fn create(
+    file: &dyn Disk,
+    shape: RingShape,
+    btree: &Btree,
+    settings: Settings,
+) -> Result<Replayed> {
+    let start = Position { key: Some(RecordKey::first(settings.seed)?), ..Position::default() };
+    Ring::format(file, shape)?;
+    btree.create_tables(&start.to_edits())?;
+    Ok(Replayed::empty(btree.snapshot()?, start))
 }
 
 impl Journal {
@@ -98,7 +107,7 @@ impl Journal {
             // The marker proves to later readers that the record is durable. It is written only
             // after the record has been synced.
             if !last.is_marker() && journal.free_blocks() > 0 {
-                let marker = journal.append(Arc::default());
+                let marker = journal.append(&[]);
                 journal.ring.write(&marker)?;
             }
         }
@@ -149,8 +158,8 @@ impl Journal {
             self.start_checkpoint(btree, self.settings.runner);
         }
 
-        let write = self.append(record.into());
-        self.overlay.apply(write.label.number, &write.record)?;
+        let write = self.append(&record);
+        self.overlay.apply(write.label.number, &record.into())?;
         Ok(Unsynced { ring: self.ring.clone(), write })
     }
 
@@ -161,6 +170,33 @@ impl Journal {
             self.start_checkpoint(btree, Runner::Deferred);
         }
         self.finish_checkpoint().inspect(|()| self.is_stalled = false)
+    }
+
+    pub fn is_plain(&self) -> bool {
+        self.end.key.is_none()
+    }
+
+    /// As [`checkpoint`](Self::checkpoint). If the ring has the plain records of format 2, it also
+    /// overwrites them, and gives the journal its first key.
+    pub fn checkpoint_and_encrypt(&mut self, btree: &Arc<Btree>) -> Result<()> {
+        self.checkpoint(btree)?;
+        if self.is_plain() {
+            // The key is stored last, so that after a crash all of this is done again.
+            self.ring.clear()?;
+            let keyed = Position { key: Some(RecordKey::first(self.settings.seed)?), ..self.end };
+            btree.commit(self.settings.packer, &Edits::default(), keyed.to_edits())?;
+            (self.checkpointed, self.end, self.base) = (keyed, keyed, None);
+        }
+        Ok(())
+    }
+
+    /// Commits the position of the last checkpoint once more, which lets redb free the pages that
+    /// earlier commits have replaced. The page that this replaces stays, so a salvage still finds a
+    /// spare copy of the store's own records after the free pages have been erased.
+    pub fn save_position_again(&mut self, btree: &Btree) -> Result<()> {
+        self.finish_checkpoint()?;
+        self.base = None;
+        btree.commit(self.settings.packer, &Edits::default(), self.checkpointed.to_edits())
     }
 
     /// Waits for the checkpoint that is being written, if there is one, and frees its blocks.
@@ -207,14 +243,14 @@ impl Journal {
     fn commit_oversized(&mut self, btree: &Arc<Btree>, edits: &Edits) -> Result<Unsynced> {
         // Earlier commits must reach redb first, or the overlay would hide this newer one.
         self.checkpoint(btree).map_err(checkpoint_error)?;
-        self.end.number += 1;
+        self.end = self.end.skip();
         btree.commit(self.settings.packer, edits, self.end.to_edits())?;
         (self.checkpointed, self.base) = (self.end, None);
-        Ok(Unsynced { write: self.append(Arc::default()), ring: self.ring.clone() })
+        Ok(Unsynced { write: self.append(&[]), ring: self.ring.clone() })
     }
 
     /// Assigns a record its place in the ring. Nothing is written yet.
-    fn append(&mut self, record: Arc<[u8]>) -> RingWrite {
+    fn append(&mut self, record: &[u8]) -> RingWrite {
         debug_assert!(
             self.free_blocks() >= u64::from(blocks_for(record.len())),
             "a block is reused only once its record is in a checkpoint"

@@ -1,6 +1,6 @@
 //! Reads back the records that follow the last checkpoint.
 
-use super::ring::{Block, Position, RingWrite, blocks_for, offset_of};
+use super::ring::{Block, Label, Position, RingWrite, blocks_for, offset_of};
 use super::signals::Signals;
 use crate::error::{Error, Refusal, Result};
 use crate::model::Recovery;
@@ -18,6 +18,9 @@ const READER_TRIES: usize = 64;
 /// and each search is slow.
 const MAX_CORRECTED_BLOCKS: usize = 4;
 
+/// A salvage works out no more keys than this in order to reach the ring's records.
+const MAX_SKIPPED_KEYS: u64 = 1 << 20;
+
 /// A snapshot of redb, and the complete records in the ring that follow it.
 pub(in crate::storage) struct Replayed {
     pub base: BtreeSnapshot,
@@ -31,15 +34,9 @@ pub(in crate::storage) struct Replayed {
 }
 
 impl Replayed {
-    /// The journal of a new file, which has no record yet.
-    pub fn empty(base: BtreeSnapshot) -> Self {
-        Self {
-            base,
-            checkpointed: Position::default(),
-            records: Vec::new(),
-            is_torn: false,
-            has_hole: false,
-        }
+    /// A journal that has no record after this position.
+    pub fn empty(base: BtreeSnapshot, checkpointed: Position) -> Self {
+        Self { base, checkpointed, records: Vec::new(), is_torn: false, has_hole: false }
     }
 
     /// Replays for the writer, which has the file to itself, so a hole can only be damage.
@@ -103,7 +100,7 @@ impl Replayed {
         let mut overlay = Overlay::default();
         self.records
             .iter()
-            .try_for_each(|write| overlay.apply(write.label.number, &write.record))?;
+            .try_for_each(|write| overlay.apply(write.label.number, &write.edits()))?;
         Ok(overlay)
     }
 
@@ -168,25 +165,33 @@ fn decode_ring(bytes: &[u8], ring: RingShape) -> Vec<Option<Block<'_>>> {
         .collect()
 }
 
-/// For a salvage: the readable prefix of each record after number `after`, in order.
+/// For a salvage: the readable prefix of each record that follows one of the `known` positions, in
+/// order. A record before all of them has no key left.
 pub(in crate::storage) fn partial_records(
     file: &dyn Disk,
     ring: RingShape,
-    after: u64,
+    known: &[Position],
 ) -> Result<Vec<Vec<u8>>> {
     let bytes = read_ring(file, ring)?;
-    let mut blocks = Vec::from_iter(
-        decode_ring(&bytes, ring).into_iter().flatten().filter(|block| block.label.number > after),
-    );
+    let mut blocks = Vec::from_iter(decode_ring(&bytes, ring).into_iter().flatten());
+    let highest = blocks.iter().map(|block| block.label.number).max().unwrap_or(0);
+    let is_near =
+        |position: &&Position| highest.saturating_sub(position.number) <= MAX_SKIPPED_KEYS;
+    let Some(mut at) = known.iter().filter(is_near).min_by_key(|position| position.number).copied()
+    else {
+        return Ok(Vec::new());
+    };
+    blocks.retain(|block| block.label.number > at.number);
     // A dropped commit and its replacement share a number, so group by the checksum too.
     blocks.sort_by_key(|block| (block.label.number, block.label.checksum, block.index));
     let record = |blocks: &[Block<'_>]| {
+        let Label { number, length, .. } = blocks[0].label;
+        while at.number + 1 < number {
+            at = at.skip();
+        }
         let start = blocks.iter().zip(0..).take_while(|(block, index)| block.index == *index);
-        start
-            .flat_map(|(block, _)| block.body)
-            .take(blocks[0].label.length as usize)
-            .copied()
-            .collect()
+        let start = start.flat_map(|(block, _)| block.body).take(length as usize);
+        at.apply_key(&Vec::from_iter(start.copied())).to_vec()
     };
     Ok(blocks.chunk_by(|a, b| a.label == b.label).map(record).collect())
 }
@@ -204,7 +209,7 @@ fn record_at(at: Position, blocks: &[Option<Block<'_>>], ring: RingShape) -> Opt
             block(index).filter(|block| (block.label, block.index) == (label, index))?.body,
         );
     }
-    let write = RingWrite::new(at, record.get(..label.length as usize)?.into());
+    let write = RingWrite::of_stored(at, record.get(..label.length as usize)?.into());
     // The checksum is chained from the previous record's, so this also rejects a leftover record
     // that followed a different predecessor.
     (write.label == label).then_some(write)

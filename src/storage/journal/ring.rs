@@ -9,11 +9,11 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::cipher::RecordKey;
 use super::signals::Signals;
 use crate::error::Result;
 use crate::storage::edits::Edits;
 use crate::storage::frame;
-use crate::storage::frame::SMALL;
 use crate::storage::redb::snapshot::BtreeSnapshot;
 use crate::storage::superblock::{RING_OFFSET, RingShape};
 use crate::storage::table::TableId;
@@ -99,7 +99,7 @@ fn block_checksum(covered: &[u8], ring: RingShape, slot: u32) -> [u8; 8] {
 }
 
 /// A place between two records. Each checkpoint stores in redb the position that it has reached.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(in crate::storage) struct Position {
     /// The number of the record before it. Records count from 1.
     pub number: u64,
@@ -107,23 +107,57 @@ pub(in crate::storage) struct Position {
     pub checksum: u64,
     /// The blocks written so far, over all laps of the ring.
     pub blocks: u64,
+    /// The key of the next record. Format 2 has none, and its records are not encrypted.
+    pub key: Option<RecordKey>,
 }
 
 impl Position {
     pub fn load(snapshot: &BtreeSnapshot) -> Result<Self> {
-        let decode = |value: &[u8]| frame::open_decoded::<Self, SMALL>(TableId::Meta, KEY, value);
-        match snapshot.get(TableId::Meta, KEY, decode)? {
-            Some(position) if position.number.max(position.blocks) < POSITION_LIMIT => Ok(position),
-            Some(_) => Err(frame::malformed(TableId::Meta, KEY)),
-            None => Err(frame::damage(TableId::Meta, KEY, "is missing")),
-        }
+        let stored = snapshot.get(TableId::Meta, KEY, Self::decode)?;
+        stored.ok_or_else(|| frame::damage(TableId::Meta, KEY, "is missing"))
+    }
+
+    /// The positions in loose pages, which earlier checkpoints have stored.
+    pub fn found(snapshot: &BtreeSnapshot) -> Result<Vec<Self>> {
+        let mut found = Vec::new();
+        snapshot.each_found(TableId::Meta, &mut |key, value| {
+            found.extend((key == KEY).then(|| Self::decode(value).ok()).flatten());
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    fn decode(value: &[u8]) -> Result<Self> {
+        let ((number, checksum, blocks), key) =
+            frame::open_extended::<(u64, u64, u64), _>(TableId::Meta, KEY, value)?;
+        let position =
+            (number.max(blocks) < POSITION_LIMIT).then_some(Self { number, checksum, blocks, key });
+        position.ok_or_else(|| frame::malformed(TableId::Meta, KEY))
     }
 
     pub fn to_edits(self) -> Edits {
-        let mut edits = Edits::default();
+        let (mut edits, place) = (Edits::default(), (self.number, self.checksum, self.blocks));
+        let value = match self.key {
+            Some(key) => frame::seal_encoded(TableId::Meta, KEY, 64, &(place, key)),
+            None => frame::seal_encoded(TableId::Meta, KEY, 32, &place),
+        };
+        edits.put(TableId::Meta, (KEY.to_vec(), value));
         edits
-            .put(TableId::Meta, (KEY.to_vec(), frame::seal_encoded(TableId::Meta, KEY, 32, &self)));
-        edits
+    }
+
+    /// Uses up a record's number and its key, but no block.
+    pub(super) fn skip(self) -> Self {
+        Self { number: self.number + 1, key: self.key.map(RecordKey::next), ..self }
+    }
+
+    /// Encrypts the record that is written here, or decrypts it or its start.
+    pub(super) fn apply_key(self, record: &[u8]) -> Arc<[u8]> {
+        let mut bytes = Arc::<[u8]>::from(record);
+        self.key
+            .zip(Arc::get_mut(&mut bytes))
+            .into_iter()
+            .for_each(|(key, bytes)| key.apply(bytes));
+        bytes
     }
 
     /// The label of `record`, if it is written here.
@@ -134,7 +168,7 @@ impl Position {
 
     pub(super) fn after(self, label: Label) -> Self {
         let blocks = self.blocks + u64::from(blocks_for(label.length as usize));
-        Self { number: label.number, checksum: label.checksum, blocks }
+        Self { checksum: label.checksum, blocks, ..self.skip() }
     }
 
     /// Where the block at `index` of the next record lies.
@@ -174,6 +208,11 @@ impl Ring {
         Ok(())
     }
 
+    /// Overwrites all records, none of which may still be needed.
+    pub fn clear(&self) -> io::Result<()> {
+        Self::format(&*self.file, self.shape).and_then(|()| sync_or_drop_cache(&*self.file))
+    }
+
     /// Writes and syncs one record. Its predecessor must already be durable, so that a crash can
     /// tear only the last record.
     pub fn write(&self, write: &RingWrite) -> io::Result<()> {
@@ -208,12 +247,22 @@ pub(super) fn offset_of(slot: u32) -> u64 {
 pub(in crate::storage) struct RingWrite {
     pub at: Position,
     pub label: Label,
+    /// The record as the ring has it, encrypted.
     pub record: Arc<[u8]>,
 }
 
 impl RingWrite {
-    pub fn new(at: Position, record: Arc<[u8]>) -> Self {
+    pub fn new(at: Position, edits: &[u8]) -> Self {
+        Self::of_stored(at, at.apply_key(edits))
+    }
+
+    pub(super) fn of_stored(at: Position, record: Arc<[u8]>) -> Self {
         Self { at, label: at.label(&record), record }
+    }
+
+    /// The encoded edits that the record holds.
+    pub fn edits(&self) -> Arc<[u8]> {
+        self.at.apply_key(&self.record)
     }
 
     pub fn end(&self) -> Position {

@@ -17,13 +17,13 @@ fn open(volume: &dyn Volume, settings: Settings) -> Result<(Layout, Replayed)> {
 
 /// The records that follow the last checkpoint.
 pub(crate) fn records(volume: &dyn Volume, settings: Settings) -> Result<Vec<Vec<u8>>> {
-    Ok(open(volume, settings)?.1.records.iter().map(|write| write.record.to_vec()).collect())
+    Ok(open(volume, settings)?.1.records.iter().map(|write| write.edits().to_vec()).collect())
 }
 
 /// Adds a record with sound checksums, whatever it holds.
 pub(crate) fn append(volume: &dyn Volume, settings: Settings, record: &[u8]) -> Result<()> {
     let (Layout { pages, ring, .. }, replayed) = open(volume, settings)?;
-    let write = RingWrite::new(replayed.end(), record.into());
+    let write = RingWrite::new(replayed.end(), record);
     if write.end().blocks - replayed.checkpointed.blocks > u64::from(ring.blocks) {
         return Err(Error::Full);
     }

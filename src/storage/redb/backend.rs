@@ -9,9 +9,10 @@ use redb::backends::FileBackend;
 use redb::{BackendError, StorageBackend};
 
 use super::pages::checker::{Checked, PageChecker};
+use super::pages::node;
 use crate::storage::damage::Alarms;
 use crate::storage::volume::{Disk, sync_or_drop_cache};
-use crate::sync::lock;
+use crate::sync::{Owner, lock};
 
 type Result<T> = std::result::Result<T, BackendError>;
 
@@ -39,6 +40,7 @@ pub(in crate::storage) struct Backend {
     /// if other processes cannot reach the file.
     locks: Option<FileBackend>,
     alarms: Arc<Alarms>,
+    owner: Owner,
     pub recent_writes: RecentWrites,
     pub checker: Arc<PageChecker>,
 }
@@ -55,6 +57,7 @@ impl Backend {
             file: pages.file.clone(),
             locks: file.map(FileBackend::new),
             alarms: pages.alarms.clone(),
+            owner: Owner::this_process(),
             recent_writes: RecentWrites::default(),
             checker: Arc::default(),
         })
@@ -84,6 +87,10 @@ impl StorageBackend for Backend {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        // The parent knows nothing of a snapshot that a child has inherited, and reuses its pages.
+        if !self.owner.is_this_process() {
+            return Err(io::Error::other(crate::error::Error::Forked).into());
+        }
         match self.disk.read(offset, out) {
             // A page past the end of the file is damage to that page only. Return zeros, since
             // after an I/O error redb would refuse every later read.
@@ -105,6 +112,7 @@ impl StorageBackend for Backend {
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
+        let data = &*node::without_slack(data);
         let mut recent = lock(&self.recent_writes);
         if offset == 0 {
             recent.clear();

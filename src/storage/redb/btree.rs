@@ -22,7 +22,7 @@ use crate::storage::packed::{PACKED_TABLE, Packer, block};
 use crate::storage::settings::Settings;
 use crate::storage::table::{EVERY_KEY, End, Records, Scan, TableId};
 use crate::storage::totals::{Tally, Total as _, Totals};
-use crate::storage::volume::CAN_SHARE_FILES;
+use crate::storage::volume::{CAN_SHARE_FILES, sync_or_drop_cache};
 
 enum Handle {
     Writable(redb::Database),
@@ -212,7 +212,11 @@ impl Btree {
             transaction.set_quick_repair(true);
             edit(&transaction)?;
             Ok(transaction.commit()?)
-        })
+        })?;
+        // The second copy of the header is written after the commit's last sync. Until it is durable,
+        // nothing that the older header needs may be reused or erased.
+        Ok(sync_or_drop_cache(&*self.pages.disk)
+            .inspect_err(|_| self.pages.alarms.failure.raise())?)
     }
 
     /// Moves pages to the front of the file and cuts off the rest. No snapshot may be open.

@@ -90,8 +90,7 @@ impl Sound {
                 Ok(_) => ensure!(has_consent && ran.insert(id.key().into()), "{id:?} ran again"),
                 Err(Error::Mismatch | Error::Expired | Error::Unsettled | Error::Damaged(_)) => {}
                 // These two have a later version of their payload and of their result.
-                Err(Error::Newer(_)) if id.key() == "stated" => {}
-                Err(Error::Unreadable(_)) if id.key() == "second version" => {}
+                Err(Error::Newer(_)) if ["stated", "second version"].contains(&id.key()) => {}
                 Err(error) => bail!("{id:?} got {error:?}"),
             }
         }

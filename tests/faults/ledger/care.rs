@@ -26,7 +26,7 @@ fn work_goes_with_or_after_its_dependencies_and_leaves_out_those_that_are_accept
     ] {
         pair.record(intent);
     }
-    assert_eq!(pair.sync(), ["a c<a b<a"]);
+    assert_eq!(pair.sync(), ["a c<a b<a<c"]);
     assert_eq!(
         [pair.standing("x"), pair.standing("y")],
         [r#"pending, blocked by "y""#, r#"pending, blocked by "x""#]
@@ -73,7 +73,7 @@ fn a_batch_that_is_too_large_is_halved_until_one_operation_is_to_blame() {
     let mut pair = Pair::new();
     ["a", "b"].into_iter().for_each(|key| pair.record(bolts(key, 1)));
     pair.link.mishaps.extend(vec![Mishap::TurnedAway(TransportError::too_large("413")); 2]);
-    assert_eq!(pair.sync(), ["a b", "a", "b"]);
+    assert_eq!(pair.sync(), ["a b<a", "a", "b"]);
     assert_eq!(
         [pair.standing("a"), pair.standing("b")],
         [r#"pending, invalid: "413""#, "accepted"]
@@ -233,7 +233,12 @@ fn a_payload_or_a_receipt_that_cannot_be_kept_holds_up_no_other_work() {
     let deep = ServerReceipt::new(Verdict::Rejected, "e", None, deep).unwrap();
     assert!(matches!(pair.ledger().receive(&id("a"), deep, "e"), Ok(Received::Failed(_))));
 
-    assert_eq!((pair.sync(), pair.ledger().handover("shop").unwrap().held), (vec!["a".into()], 1));
+    let synced = pair.ledger().sync(&mut pair.link, &SyncOptions::default()).unwrap();
+    assert!(matches!(synced.stopped, Some(Stop::Waiting { key, .. }) if key == "old"));
+    assert_eq!(
+        (&pair.link.sent, pair.ledger().handover("shop").unwrap().held),
+        (&vec!["a".into()], 0)
+    );
     assert!(
         pair.ledger().entry(&id("old")).unwrap_err().to_string().contains(r#"payload of "old""#)
     );

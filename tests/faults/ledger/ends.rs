@@ -89,6 +89,11 @@ pub enum Mishap {
     ArrivesTwiceAtOnce,
     ClientCrashesBeforeItStoresTheAnswer,
     TurnedAway(TransportError),
+    /// The server answers so for the first operation without running it, and goes on with the rest.
+    FirstGets(Answer),
+    /// This copy of the server's file is put back before the batch arrives.
+    FileIsPutBack(Vec<u8>),
+    None,
 }
 
 pub struct Link {
@@ -114,7 +119,16 @@ impl Transport<Work> for Link {
             (self.server.store.clone(), Err(TransportError::unanswered("timed out")));
         let answer = || serve(&store, batch).unwrap();
         match self.mishaps.pop_front() {
-            None => Ok(answer()),
+            None | Some(Mishap::None) => Ok(answer()),
+            Some(Mishap::FirstGets(first)) => {
+                let mut answered = serve(&store, &batch[1..]).unwrap();
+                answered.answers.insert(0, first);
+                Ok(answered)
+            }
+            Some(Mishap::FileIsPutBack(file)) => {
+                self.server.restore(&file);
+                Ok(serve(&self.server.store, batch).unwrap())
+            }
             Some(Mishap::RequestLost) => lost,
             Some(Mishap::TurnedAway(error)) => Err(error),
             Some(Mishap::AnswerLost) => Ok(answer()).and(lost),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use counterfoil::OperationId;
+use counterfoil::ledger::Intent;
 use counterfoil::ledger::{
     Answer, Answered, Outgoing, Server, SyncOptions, Synced, Transport, TransportError,
 };
@@ -40,6 +41,15 @@ impl Pair {
     fn with_keys(keys: std::ops::Range<usize>) -> Self {
         let pair = Self::new();
         keys.for_each(|n| pair.record(bolts(&n.to_string(), 1)));
+        pair
+    }
+
+    /// As `with_keys`, but each intent has a subject of its own.
+    fn with_subjects(keys: std::ops::Range<usize>) -> Self {
+        let pair = Self::new();
+        let work = Work { item: "bolt".into(), delta: 1 };
+        keys.map(|n| n.to_string())
+            .for_each(|key| pair.record(Intent::new("shop", &key, work.clone()).key(key)));
         pair
     }
 
@@ -90,8 +100,9 @@ fn an_intent_that_fails_every_batch_holds_up_only_what_depends_on_it() {
         .into_iter()
         .flat_map(|it| [&[0][..], &[37], &[59], &[3, 4, 5, 6, 40]].map(|poisons| (it, poisons)))
     {
-        let mut pair = Pair::with_keys(0..60);
-        pair.record(bolts("60", 1).after(poisons[0].to_string()));
+        let mut pair = Pair::with_subjects(0..60);
+        let work = Work { item: "bolt".into(), delta: 1 };
+        pair.record(Intent::new("shop", "60", work).key("60").after(poisons[0].to_string()));
         let judge = |batch: &[Outgoing<Work>]| {
             batch
                 .iter()
@@ -116,14 +127,15 @@ fn an_intent_that_fails_every_batch_holds_up_only_what_depends_on_it() {
             (Some(&61), 0)
         );
         pair.sync();
-        assert_eq!((pair.seen().effects, pair.seen().confirmed), (62, 62));
+        assert_eq!((pair.seen().effects, pair.seen().pending + pair.seen().unknown), (62, 0));
     }
 }
 
 #[test]
 fn after_an_outage_the_order_holds_and_no_suspect_waits_for_good() {
     for poisons in [&[][..], &[0, 1, 2]] {
-        let mut pair = Pair::with_keys(0..40);
+        let mut pair =
+            if poisons.is_empty() { Pair::with_keys(0..40) } else { Pair::with_subjects(0..40) };
         for _ in 0..5 {
             let (synced, failures) =
                 pair.sync_judged(8, &|_| Some(TransportError::unanswered("502")));

@@ -121,10 +121,10 @@ fn the_answer_to_a_batch_with_a_review_and_a_dependency_is_lost() {
     assert!(pair.attempt(Mishap::AnswerLost).unwrap().stopped.is_some());
     assert_eq!(
         pair.seen(),
-        Seen { effects: 3, receipts: 4, unknown: 5, shown: 108, ..Seen::default() }
+        Seen { effects: 2, receipts: 3, unknown: 5, shown: 108, ..Seen::default() }
     );
 
-    assert_eq!(pair.sync(), ["a b c d<c e"]);
+    assert_eq!(pair.sync(), ["a b<a c<b d<c e<d", "e<b"]);
     assert_eq!(
         pair.seen(),
         Seen { effects: 3, receipts: 4, pending: 0, unknown: 1, confirmed: 8, shown: 8 }

@@ -4,4 +4,5 @@ mod care;
 mod ends;
 mod links;
 mod matrix;
+mod order;
 mod simulation;

@@ -1,7 +1,7 @@
 //! Many ledgers and one store, over a network that drops, delays, duplicates and reorders, with
-//! crashes on both sides and a restore.
+//! outages of every status, crashes on both sides, a restore, and a raw copy that is put back.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -9,6 +9,7 @@ use counterfoil::ledger::{
     Answer, Answered, Intent, Outgoing, Server, ServerReceipt, Standing, SyncOptions, Transport,
     TransportError,
 };
+use counterfoil::ledger::{Hold, Stop};
 use counterfoil::testing::Fault;
 use counterfoil::{Clock, ManualClock, OperationId};
 use fastrand::Rng;
@@ -26,6 +27,8 @@ struct Network {
     random: Rng,
     is_healed: bool,
     caller: usize,
+    /// How many more batches fail, and how.
+    outage: (u8, u8),
     late_requests: Vec<Vec<Outgoing<Work>>>,
     late_receipts: Vec<(OperationId, ServerReceipt, String)>,
 }
@@ -50,6 +53,25 @@ impl Network {
             self.server.crash();
         }
         answers.map_err(TransportError::unanswered)
+    }
+
+    fn fail(&mut self, batch: &[Outgoing<Work>], status: u8) -> Result<Answered, TransportError> {
+        let first = match status {
+            0 => return Err(TransportError::unanswered("502")),
+            1 => return Err(TransportError::not_taken("503")),
+            2 => {
+                return Err(
+                    TransportError::not_taken("429").with_retry_after(Duration::from_secs(1))
+                );
+            }
+            3 => return Err(TransportError::refused("404")),
+            4 => return Err(TransportError::unauthorized("401")),
+            5 => Answer::Unavailable,
+            _ => Answer::Unknown,
+        };
+        let mut answered = self.arrive(&batch[1..])?;
+        answered.answers.insert(0, first);
+        Ok(answered)
     }
 
     fn deliver_a_late_request(&mut self) {
@@ -78,6 +100,13 @@ impl Transport<Work> for Network {
             self.deliver_a_late_request();
         }
         self.pass()?;
+        if self.one_in(8) {
+            self.outage = (self.random.u8(1..8), self.random.u8(..7));
+        }
+        if let (1.., status, false) = (self.outage.0, self.outage.1, self.is_healed) {
+            self.outage.0 -= 1;
+            return self.fail(batch, status);
+        }
         let answered = self.arrive(batch)?;
         for (sent, answer) in batch.iter().zip(&answered.answers) {
             if let (Answer::Receipt(receipt), true) = (answer, self.one_in(3)) {
@@ -99,6 +128,8 @@ struct Simulation {
     clock: ManualClock,
     clients: Vec<Machine>,
     recorded: Vec<OperationId>,
+    /// The keys of the intents that were recorded with a dependency.
+    dependent: BTreeSet<String>,
 }
 
 impl Simulation {
@@ -108,9 +139,16 @@ impl Simulation {
             (0..CLIENTS as u64).map(|client| Machine::new(seed * 8 + 1 + client, &clock)).collect();
         let (server, random) = (Machine::new(seed * 8, &clock), Rng::with_seed(seed));
         let (late_requests, late_receipts) = Default::default();
-        let network =
-            Network { server, random, is_healed: false, caller: 0, late_requests, late_receipts };
-        Self { network, clock, clients, recorded: Vec::new() }
+        let network = Network {
+            server,
+            random,
+            is_healed: false,
+            caller: 0,
+            outage: (0, 0),
+            late_requests,
+            late_receipts,
+        };
+        Self { network, clock, clients, recorded: Vec::new(), dependent: BTreeSet::new() }
     }
 
     fn step(&mut self, serial: u64) -> Result<()> {
@@ -125,13 +163,14 @@ impl Simulation {
             0..4 => {
                 let item = network.random.choice(ITEMS).unwrap();
                 let work = Work { item: item.into(), delta: network.random.i64(-3..6) };
-                let intent =
-                    Intent::new(&scope, item, work).key(dated_key(self.clock.wall(), serial));
+                let key = dated_key(self.clock.wall(), serial);
+                let intent = Intent::new(&scope, item, work).key(&key);
                 let earlier = self
                     .recorded
                     .iter()
                     .rfind(|id| id.scope() == scope)
                     .filter(|_| network.one_in(4));
+                self.dependent.extend(earlier.map(|_| key));
                 let intent = earlier.into_iter().fold(intent, |intent, id| intent.after(id.key()));
                 ledger(client).record(intent).map(|recorded| self.recorded.push(recorded.id))
             }
@@ -159,7 +198,42 @@ impl Simulation {
         for (caller, client) in self.clients.iter().enumerate() {
             self.network.caller = caller;
             let synced = ledger(client).sync(&mut self.network, &SyncOptions::default())?;
-            ensure!(synced.stopped.is_none(), "{synced:?}");
+            ensure!(matches!(synced.stopped, None | Some(Stop::Waiting { .. })), "{synced:?}");
+        }
+        Ok(())
+    }
+
+    fn retry_lost_work(&self) -> Result<()> {
+        for id in &self.recorded {
+            let ledger = ledger(&self.clients[id.scope().parse::<usize>()?]);
+            if ledger.entry(id)?.is_some_and(|entry| entry.hold == Some(Hold::Lost)) {
+                ledger.retry(id)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that the server has applied each subject's intents in the order of their recording. One
+    /// with a dependency is left out, since it may be blocked and then run when a person says so.
+    fn audit_order(&self) -> Result<()> {
+        let snapshot = self.network.server.store.snapshot()?;
+        let mut latest = BTreeMap::new();
+        for row in snapshot.range(EFFECTS, ..) {
+            let (scope, key) = row?.1.value;
+            let id = OperationId::new(&scope, key)?;
+            let entry = ledger(&self.clients[scope.parse::<usize>()?])
+                .entry(&id)?
+                .context("an intent is lost")?;
+            if !self.dependent.contains(id.key()) {
+                let place = self.recorded.iter().position(|recorded| *recorded == id);
+                let before =
+                    place.and_then(|place| latest.insert((scope, entry.payload.item), place));
+                ensure!(
+                    before.is_none() || before < place,
+                    "{id:?} was overtaken by {:?}",
+                    before.map(|at| &self.recorded[at])
+                );
+            }
         }
         Ok(())
     }
@@ -190,8 +264,11 @@ impl Simulation {
                     ensure!(was_applied == (entry.standing == Standing::Accepted), "{entry:?}");
                 }
                 None => {
-                    ensure!(entry.hold.is_some(), "nobody is told of {entry:?}");
-                    held.push(entry.id);
+                    // Work may wait behind lost work of its own scope, which a person is told of.
+                    let is_behind =
+                        || held.iter().any(|held: &OperationId| held.scope() == id.scope());
+                    ensure!(entry.hold.is_some() || is_behind(), "nobody is told of {entry:?}");
+                    held.extend(entry.hold.map(|_| entry.id));
                 }
             }
         }
@@ -200,12 +277,18 @@ impl Simulation {
 
     /// Returns how much waited for a person once the network had healed.
     fn run(&mut self) -> Result<usize> {
-        let mut backup = Vec::new();
-        for serial in 0..300 {
+        let mut copy = Vec::new();
+        for serial in 0..400 {
             self.step(serial)?;
             match serial {
-                120 => backup = self.network.server.back_up()?,
-                200 => self.network.server.restore(&backup),
+                100 => copy = self.network.server.back_up()?,
+                270 => copy = self.network.server.raw_copy(),
+                160 | 340 => {
+                    self.audit_order()?;
+                    self.network.server.restore(&copy);
+                }
+                // A person looks in, so that the subjects which the restore has held up go on.
+                210 => self.retry_lost_work()?,
                 _ => {}
             }
         }
@@ -216,16 +299,15 @@ impl Simulation {
         self.sync_all()?;
         let held = self.audit()?;
         // A person tries each again, in order, so that none is left waiting for another.
-        for id in &held {
+        let mut left = held.clone();
+        for _ in 0..self.recorded.len() {
+            let Some(id) = left.first() else { break };
             ledger(&self.clients[id.scope().parse::<usize>()?]).retry(id)?;
             self.sync_all()?;
+            left = self.audit()?;
         }
-        for id in self.audit()? {
-            ledger(&self.clients[id.scope().parse::<usize>()?]).retry(&id)?;
-            self.sync_all()?;
-        }
-        ensure!(self.audit()?.is_empty(), "some work cannot be settled");
-
+        ensure!(left.is_empty(), "some work cannot be settled");
+        self.audit_order()?;
         let snapshot = self.network.server.store.snapshot()?;
         for ((scope, client), item) in
             self.clients.iter().enumerate().flat_map(|it| ITEMS.map(|item| (it, item)))

@@ -118,7 +118,7 @@ async fn the_media_type_and_the_headers_that_change_the_meaning_count() {
     let with = |headers| ("/a", headers, "1,2");
     let same = [
         "content-type: Text/CSV; charset=UTF-8",
-        "content-type: text/csv;|user-agent: x|traceparent: 1|x-account: 2",
+        "content-type: text/csv;|user-agent: x|traceparent: 1",
     ];
     let different = [
         "content-type: text/xml",
@@ -127,6 +127,7 @@ async fn the_media_type_and_the_headers_that_change_the_meaning_count() {
         "content-type: text/csv; header=present",
         "content-type: text/csv|if-match: \"7\"",
         "content-type: text/csv|x-http-method-override: DELETE",
+        "content-type: text/csv|x-account: 2",
     ];
     check(|it| it, with("content-type: text/csv"), &same.map(with), &different.map(with)).await;
     let by_account = |it: IdempotencyLayer| it.intent_header(HeaderName::from_static("x-account"));
@@ -177,7 +178,8 @@ async fn what_the_first_release_recorded_replays_even_if_it_would_be_refused_now
         ("identity", deep.as_bytes(), None),
         ("gzip", &large, None),
     ] {
-        let site = Site::answering(|_| status(200));
+        let site =
+            Site::on(crate::support::Shop::inherited(), |layer| layer, async |_| status(200));
         let bytes = json.is_none().then_some(RawBytes(body));
         let payload = Released {
             method: "POST",

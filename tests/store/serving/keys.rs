@@ -31,7 +31,7 @@ fn a_key_is_bare_or_a_structured_string() {
         assert_eq!(key(&[bad.as_bytes()]), Err("bad-key"), "{bad}");
     }
     assert_eq!(
-        [key(&[]), key(&[b"a", b"a"]), key(&[b"\xff"])],
+        [key(&[]), key(&[b"a", b"b"]), key(&[b"\xff"])],
         [Err("missing-key"), Err("bad-key"), Err("bad-key")]
     );
 }
@@ -62,4 +62,29 @@ fn each_error_has_its_status_and_a_type_of_its_own() {
         assert_eq!(body["type"], format!("urn:counterfoil:problem:{name}"));
         assert!(!body["error"]["message"].as_str().unwrap().contains("secret"));
     }
+}
+
+#[test]
+fn a_key_that_a_proxy_has_doubled_is_the_same_key() {
+    let uuid = "0a1b2c3d-4e5f-4a6b-8c7d-9e0f1a2b3c4d";
+    let both_cases = format!("{uuid}, {}", uuid.to_uppercase());
+    let long = "k".repeat(255);
+    for (value, spelled) in [
+        ("k1, k1", "k1"),
+        ("k1,k1,k1", "k1"),
+        (r#""k1", "k1""#, "k1"),
+        (r#"k1, "k1""#, "k1"),
+        ("a,b, a,b", "a,b"),
+        (r#""a,b", "a,b""#, "a,b"),
+        ("7, 7", "7"),
+        (&both_cases, uuid),
+        (&format!("{long}, {long}"), &long),
+    ] {
+        assert_eq!(key(&[value.as_bytes()]).as_deref(), Ok(spelled));
+    }
+    assert_eq!(key(&[b"k1", b"k1, k1"]).as_deref(), Ok("k1"));
+    for own in ["a,b", "a, b", "a,b,a", "7,7", "a,", ",", "a,A"] {
+        assert_eq!(key(&[own.as_bytes()]).as_deref(), Ok(own));
+    }
+    assert_eq!(key(&[br#""a, a""#]).as_deref(), Ok("a, a"));
 }

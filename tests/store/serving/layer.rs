@@ -72,7 +72,8 @@ async fn a_key_is_required_unless_the_method_is_safe_or_the_application_says_so(
 #[tokio::test]
 async fn an_answer_that_says_nothing_happened_is_not_stored() {
     let site = Site::answering(|call| match call {
-        0..4 => status([503, 429, 401, 403][call]),
+        0 => ([("retry-after", "1")], status(503)).into_response(),
+        1..4 => status([429, 401, 403][call - 1]),
         4 => (Extension(NothingHappened), status(500)).into_response(),
         _ => status(404),
     });
@@ -117,6 +118,8 @@ async fn allowed_headers_replay_byte_for_byte_and_a_cookie_is_not_in_the_file() 
     first.headers.remove("set-cookie").unwrap();
     replay.headers.remove("idempotent-replayed").unwrap();
     assert_eq!(first.headers, replay.headers);
+    // The journal is encrypted, so move its records into pages.
+    site.shop.store.close().unwrap();
     let holds =
         |text: &str| site.shop.volume.bytes().windows(text.len()).any(|it| it == text.as_bytes());
     assert!(holds("rel=x") && !holds("sesame"));
@@ -283,7 +286,7 @@ async fn a_redirect_that_repeats_the_request_or_an_invitation_to_retry_lets_it_r
 async fn a_duplicate_waits_for_the_original_within_a_bound() {
     for (wait, first, gists, counts) in [
         (MINUTE, 201, ["201 first", "201 replay"], (1, 1)),
-        (MINUTE, 503, ["503 first", "201 first"], (2, 1)),
+        (MINUTE, 429, ["429 first", "201 first"], (2, 1)),
         (MINUTE, 500, ["500 first", "409 outcome-unknown"], (1, 0)),
         (Duration::from_millis(10), 201, ["201 first", "409 processing"], (1, 1)),
     ] {
@@ -320,19 +323,19 @@ async fn a_duplicate_waits_for_the_original_within_a_bound() {
 }
 
 #[tokio::test]
-async fn the_key_may_come_from_another_header_and_its_case_counts() {
+async fn the_key_may_come_from_another_header_and_a_uuid_is_one_key_in_either_case() {
     let site =
         Site::new(|layer| layer.key_header(HeaderName::from_static("x-request-id")), async |_| ());
     let uuid = "0b1e7c52-9d3a-4f6e-8a41-c5d2e7f90ab3";
     for (key, gist) in
-        [(uuid, "200 first"), (uuid, "200 replay"), (&uuid.to_uppercase(), "200 first")]
+        [(uuid, "200 first"), (uuid, "200 replay"), (&uuid.to_uppercase(), "200 replay")]
     {
         assert_eq!(site.send(post("/a").header("x-request-id", key), "").await.gist(), gist);
     }
     assert!(
         String::from_utf8(site.send(post("/a"), "").await.body).unwrap().contains("x-request-id")
     );
-    assert_eq!(site.calls_and_receipts(), (2, 2));
+    assert_eq!(site.calls_and_receipts(), (1, 1));
 }
 
 #[tokio::test]

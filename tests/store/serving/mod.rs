@@ -1,5 +1,6 @@
 //! The serving end of HTTP.
 
+mod accounts;
 mod codings;
 mod intent;
 mod keys;

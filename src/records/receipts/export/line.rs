@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::clock::{StoreTime, Timestamp};
 use crate::codec::Encoded;
 use crate::error::Result;
+use crate::model::Rules;
 use crate::model::{
     Epoch, Fingerprint, Intent, Issue, OperationId, Outcome, Outline, Receipt, Rejection, Review,
     Revision,
@@ -136,6 +137,9 @@ pub(crate) struct IntentLine<const TERSE: bool> {
     kind: String,
     payload_version: u32,
     fingerprint: Hex<32>,
+    /// Whether the fingerprint was made by the current rules. Older releases left it out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    current_rules: bool,
     #[serde(skip_serializing_if = "Self::leaves_out")]
     resolves: Option<String>,
     #[serde(skip_serializing_if = "Self::leaves_out")]
@@ -154,6 +158,7 @@ impl<const TERSE: bool> From<Intent> for IntentLine<TERSE> {
             kind: intent.kind,
             payload_version: intent.payload_version,
             fingerprint: Hex(intent.fingerprint.0),
+            current_rules: intent.rules == Rules::Current,
             resolves: intent.resolves,
             corrects: intent.corrects,
             outline: intent.outline.map(|outline| Base64(outline.0.into_vec())),
@@ -171,6 +176,7 @@ impl<const TERSE: bool> IntentLine<TERSE> {
             kind: self.kind,
             payload_version: self.payload_version,
             fingerprint: Fingerprint(self.fingerprint.0),
+            rules: if self.current_rules { Rules::Current } else { Rules::Original },
             resolves: self.resolves,
             corrects: self.corrects,
             outline: self.outline.map(|outline| Outline(outline.0.into())),

@@ -61,10 +61,17 @@ impl Allocation {
         }))
     }
 
-    /// The byte ranges of redb's part of the file that are free.
-    pub fn free_runs(&self) -> Vec<Range<u64>> {
-        let mut runs = Vec::new();
-        self.each_free(|run| runs.push(run));
+    /// The byte ranges of redb's part of the file that are free, less those in `used`.
+    pub fn free_runs_without(&self, used: &[Range<u64>]) -> Vec<Range<u64>> {
+        let (mut runs, mut used) = (Vec::new(), used.to_vec());
+        used.sort_by_key(|range| range.start);
+        self.each_free(|mut run| {
+            for range in used.iter().filter(|range| range.start < run.end) {
+                runs.extend((run.start < range.start).then_some(run.start..range.start));
+                run.start = run.start.max(range.end.next_multiple_of(PAGE_BYTES));
+            }
+            runs.extend((!run.is_empty()).then_some(run));
+        });
         runs
     }
 

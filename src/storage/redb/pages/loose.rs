@@ -1,7 +1,7 @@
 //! Finds **loose leaves**: leaf pages that no tree points to. Most are free pages that still have
 //! their old contents, so only records that never change can be trusted from them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 
 use super::node;
@@ -70,23 +70,37 @@ fn as_list(records: &[RecordRef<'_>]) -> Option<Definition> {
 
 /// Finds how far redb's pages are shifted in a file that has lost its superblock.
 ///
-/// A list of tables gives redb's offset and the checksum of the meta table's root. The leaf with
-/// that checksum gives the real offset, and the shift is the difference.
+/// A list of tables gives redb's offset and the checksum of the meta table's root. A leaf with that
+/// checksum gives the real offset, and the shift is the difference. That leaf may have identical
+/// copies, so the answer is the shift under which the most roots are sound.
 pub(in crate::storage) fn shift_of_pages(file: &dyn Disk) -> io::Result<Option<u64>> {
-    let (mut pointers, mut leaves) = (Vec::new(), HashMap::new());
-    each_leaf(Pages::new(file)?, &PageSet::default(), |offset, page, records| {
-        pointers.extend(as_list(records).and_then(|meta| meta.root));
+    let (pages, mut metas, mut roots) = (Pages::new(file)?, Vec::new(), HashSet::new());
+    let mut leaves = HashMap::<_, Vec<u64>>::new();
+    each_leaf(pages, &PageSet::default(), |offset, page, records| {
+        if let Some(meta) = as_list(records) {
+            metas.extend(meta.root);
+            roots.extend(records.iter().filter_map(|(_, table)| Definition::decode(table).root));
+        }
         if frame::is_sound(TableId::Meta, records[0].0, records[0].1) {
-            leaves.entry(node::checksum(page, ANY_WIDTHS)).or_insert_with(Vec::new).push(offset);
+            leaves.entry(node::checksum(page, ANY_WIDTHS)).or_default().push(offset);
         }
         Ok(Scan::Continue)
     })?;
-    // Identical copies of a leaf would give different answers, so use only one that is unique.
-    let shift = |root: &Pointer| match leaves.get(&Some(root.checksum))?[..] {
-        [only] => only.checked_sub(root.offset()),
-        _ => None,
-    };
-    Ok(pointers.iter().find_map(shift))
+    let shifts = metas.iter().flat_map(|meta| {
+        let offsets = leaves.get(&Some(meta.checksum)).into_iter().flatten();
+        offsets.filter_map(|offset| offset.checked_sub(meta.offset()))
+    });
+    let mut best = None;
+    for shift in BTreeSet::from_iter(shifts) {
+        let mut sound = 0;
+        for root in &roots {
+            let page = pages.read(root.offset().saturating_add(shift), root.length())?;
+            let checksum = page.and_then(|page| node::checksum(&page, ANY_WIDTHS));
+            sound += usize::from(checksum == Some(root.checksum));
+        }
+        best = best.max(Some((sound, shift)));
+    }
+    Ok(best.map(|(_, shift)| shift))
 }
 
 /// The first sound record under `key` in any leaf of the meta table.

@@ -1,10 +1,13 @@
 //! One page of a tree: a leaf of records, or a branch that points at other pages.
 
+use std::borrow::Cow;
 use std::iter::repeat_n;
 
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{number, offset_at};
+use crate::storage::frame;
+use crate::storage::table::TableId;
 
 pub(super) const PAGE_BYTES: u64 = 4096;
 /// A file is cut into regions of this many pages, after the page of its header.
@@ -133,6 +136,26 @@ pub(super) fn checksum(page: &[u8], widths: Widths) -> Option<u128> {
 
 pub(super) fn is_leaf(page: &[u8]) -> bool {
     page.first() == Some(&LEAF)
+}
+
+/// A page with zeros after its last record, if it is a leaf of one of the store's tables. redb
+/// removes a record by moving the others over it, which can leave its bytes there. No checksum
+/// covers them.
+pub(in crate::storage) fn without_slack(page: &[u8]) -> Cow<'_, [u8]> {
+    let has_slack =
+        |&used: &usize| page.get(used..).is_some_and(|slack| slack.iter().any(|&byte| byte != 0));
+    // redb's own leaves have other layouts, and only a record's checksum tells ours from them.
+    let is_ours = || match Node::decode(page, ANY_WIDTHS) {
+        Some(Node::Leaf(records)) => records.first().is_some_and(|(key, value)| {
+            TableId::ALL.into_iter().any(|table| frame::is_sound(table, key, value))
+        }),
+        _ => false,
+    };
+    let used = is_leaf(page).then(|| used_bytes(page, ANY_WIDTHS)).flatten();
+    let Some(used) = used.filter(|used| has_slack(used) && is_ours()) else { return page.into() };
+    let mut cleared = page[..used].to_vec();
+    cleared.resize(page.len(), 0);
+    cleared.into()
 }
 
 impl<'a> Node<'a> {
