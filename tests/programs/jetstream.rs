@@ -3,7 +3,9 @@
 use std::net::TcpStream;
 use std::time::Duration;
 
-use async_nats::jetstream::stream::Config;
+use async_nats::jetstream::Context;
+use async_nats::jetstream::consumer::pull;
+use async_nats::jetstream::stream::{Config, RetentionPolicy, StorageType};
 use counterfoil::nats::JetStreamSink;
 use counterfoil::{AsyncSink, FailureKind, Table};
 
@@ -64,6 +66,135 @@ async fn the_sink_waits_for_a_stream_parks_what_is_too_large_and_names_each_mess
     assert_eq!(stream.info().await.unwrap().state.messages, 1);
     let message = stream.get_raw_message(1).await.unwrap();
     assert_eq!(message.headers.get("Nats-Msg-Id").unwrap().as_str(), small.id().to_string());
+}
+
+async fn connect(port: &str) -> Context {
+    async_nats::jetstream::new(async_nats::connect(format!("127.0.0.1:{port}")).await.unwrap())
+}
+
+fn sink(port: &str, subject: &str) -> JetStreamSink {
+    JetStreamSink::new(&format!("nats://127.0.0.1:{port}"), subject).unwrap()
+}
+
+fn stream(name: &str, retention: RetentionPolicy) -> Config {
+    Config {
+        name: name.into(),
+        subjects: vec![format!("{name}.>")],
+        retention,
+        ..Config::default()
+    }
+}
+
+async fn messages(context: &Context, stream: &str) -> u64 {
+    context.get_stream(stream).await.unwrap().cached_info().state.messages
+}
+
+/// Requires the effect to wait, for a reason that has these words.
+async fn assert_waits(sink: &JetStreamSink, words: &str) {
+    let failure = sink.deliver(&effect("body")).await.unwrap_err();
+    assert!(
+        failure.kind() == FailureKind::Unreachable && failure.to_string().contains(words),
+        "{failure}"
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn with_interest_retention_an_effect_waits_for_a_consumer_that_will_get_it() {
+    let place = Place::new();
+    let (_nats, port) = start_nats(&place, "-1", "");
+    let (context, sink) = (connect(&port).await, sink(&port, "in.sales"));
+    let stream = context.create_stream(stream("in", RetentionPolicy::Interest)).await.unwrap();
+    let consume = async |name: Option<&str>, filter: &str| {
+        let config = pull::Config {
+            durable_name: name.map(Into::into),
+            filter_subject: filter.into(),
+            ..Default::default()
+        };
+        stream.create_consumer(config).await.unwrap();
+    };
+    assert_waits(&sink, "no durable consumer").await;
+    consume(Some("alerts"), "in.alerts").await;
+    consume(None, "in.sales").await;
+    assert_waits(&sink, "no durable consumer").await;
+
+    consume(Some("all"), "in.*").await;
+    for _ in 0..20 {
+        sink.deliver(&effect("body")).await.unwrap();
+    }
+    assert_eq!(messages(&context, "in").await, 20);
+    stream.delete_consumer("all").await.unwrap();
+    assert_waits(&sink, "no durable consumer").await;
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn what_is_confirmed_outlasts_a_restart_unless_the_loss_was_accepted() {
+    let place = Place::new();
+    let (nats, port) = start_nats(&place, "-1", "");
+    let context = connect(&port).await;
+    let memory =
+        Config { storage: StorageType::Memory, ..stream("memory", RetentionPolicy::Limits) };
+    let queue = Config { max_messages: 20, ..stream("queue", RetentionPolicy::WorkQueue) };
+    for config in [memory, queue, stream("log", RetentionPolicy::Limits)] {
+        context.create_stream(config).await.unwrap();
+    }
+    let [memory, queue, log] = ["memory.a", "queue.a", "log.a"].map(|subject| sink(&port, subject));
+    assert_waits(&memory, "stored in memory").await;
+    let memory = memory.accept_loss();
+    for sink in [&memory, &queue, &log].repeat(20) {
+        sink.deliver(&effect("body")).await.unwrap();
+    }
+    assert_waits(&queue, "would discard a message that nobody has consumed").await;
+
+    // The server is asked to stop, since it acknowledges before it syncs.
+    place.run(&format!("kill -TERM {}", nats.0.id())).succeeded();
+    let mut nats = nats;
+    nats.0.wait().unwrap();
+    let _nats = start_nats(&place, &port, "");
+    let context = connect(&port).await;
+    assert_eq!([messages(&context, "queue").await, messages(&context, "log").await], [20, 20]);
+
+    // The same sink goes on, and notices that its stream has been replaced by one in memory.
+    let next = effect("body");
+    while log.deliver(&next).await.is_err() {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    assert_eq!(messages(&context, "log").await, 21);
+    context.delete_stream("log").await.unwrap();
+    context
+        .create_stream(Config {
+            storage: StorageType::Memory,
+            ..stream("log", RetentionPolicy::Limits)
+        })
+        .await
+        .unwrap();
+    assert_waits(&log, "stored in memory").await;
+}
+
+/// Nothing in this program installs a provider for rustls.
+#[tokio::test]
+#[ignore = "needs nats-server and openssl"]
+async fn the_sink_speaks_tls_in_a_program_that_has_chosen_no_provider() {
+    let place = Place::new();
+    let key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key";
+    let extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    place
+        .run(&format!("openssl req -x509 {key} -subj /CN=test {extensions} -out certificate"))
+        .succeeded();
+    let (_nats, port) = start_nats(&place, "-1", "--tls --tlscert certificate --tlskey key");
+    // The server asks for TLS although the URL does not, and is not trusted.
+    assert_waits(&sink(&port, "in.a"), "certificate").await;
+    let sink = sink(&port, "in.a").root_certificates_file(place.path("certificate"));
+    assert_waits(&sink, "no stream takes the subject").await;
+
+    let options =
+        async_nats::ConnectOptions::new().add_root_certificates(place.path("certificate"));
+    let context =
+        async_nats::jetstream::new(options.connect(format!("127.0.0.1:{port}")).await.unwrap());
+    context.create_stream(stream("in", RetentionPolicy::Limits)).await.unwrap();
+    sink.deliver(&effect("body")).await.unwrap();
+    assert_eq!(messages(&context, "in").await, 1);
 }
 
 #[test]

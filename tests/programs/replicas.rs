@@ -93,6 +93,7 @@ async fn what_a_full_replicated_stream_refuses_waits_until_there_is_room() {
 /// Answers as a leader of version 2.10.27 did.
 fn play_back(mut stream: TcpStream) -> Option<()> {
     const FULL: &str = r#"{"error":{"code":503,"err_code":10077,"description":"maximum messages exceeded"},"stream":"in","seq":0}"#;
+    const STREAM: &str = r#"{"config":{"subjects":["in"],"storage":"file","retention":"limits","discard":"new","max_msgs":5},"state":{"messages":0,"bytes":0}}"#;
     const REFUSED_BEFORE: &str = r#"{"stream":"in","seq":0,"duplicate":true}"#;
     stream.write_all(b"INFO {\"headers\":true,\"max_payload\":1048576,\"proto\":1}\r\n").ok()?;
     let (mut reader, mut seen, mut subscription) =
@@ -102,10 +103,19 @@ fn play_back(mut stream: TcpStream) -> Option<()> {
         match Vec::from_iter(line.split(' '))[..] {
             ["PING"] => stream.write_all(b"PONG\r\n").ok()?,
             ["SUB", _, id] => subscription = id.into(),
+            ["PUB", question, reply, length] => {
+                reader.read_exact(&mut vec![0; length.parse::<usize>().ok()? + 2]).ok()?;
+                let answer =
+                    if question.ends_with("NAMES") { r#"{"streams":["in"]}"# } else { STREAM };
+                write!(stream, "MSG {reply} {subscription} {}\r\n{answer}\r\n", answer.len())
+                    .ok()?;
+            }
             ["HPUB", _, reply, _, length] => {
                 let mut message = vec![0; length.parse::<usize>().ok()? + 2];
                 reader.read_exact(&mut message).ok()?;
-                let answer = match (seen.insert(message), seen.len()) {
+                let message = String::from_utf8(message).ok()?;
+                let id = message.lines().find(|line| line.starts_with("Nats-Msg-Id"))?.to_owned();
+                let answer = match (seen.insert(id), seen.len()) {
                     (true, count @ ..=5) => format!(r#"{{"stream":"in","seq":{count}}}"#),
                     (true, _) => FULL.into(),
                     (false, _) => REFUSED_BEFORE.into(),
@@ -124,11 +134,11 @@ async fn a_duplicate_of_sequence_0_is_not_confirmed() {
     let (url, store) = (format!("nats://{}", listener.local_addr().unwrap()), twenty_effects());
     std::thread::spawn(move || play_back(listener.accept().unwrap().0));
     assert_fifteen_wait(&store, &url).await;
-    assert!(
-        store.lanes().unwrap().all(|it| it
-            .unwrap()
-            .last_error()
-            .unwrap()
-            .contains("has not stored"))
-    );
+    for effect in store.lanes().unwrap().map(Result::unwrap) {
+        assert!(
+            effect.last_error().unwrap().contains("has not stored"),
+            "{:?}",
+            effect.last_error()
+        );
+    }
 }

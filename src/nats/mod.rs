@@ -1,5 +1,7 @@
 //! Publishes effects to a NATS JetStream stream. It needs the feature `nats`.
 
+mod stream;
+
 use std::error::Error as _;
 use std::fmt;
 use std::path::PathBuf;
@@ -12,6 +14,7 @@ use async_nats::jetstream::{Context, ErrorCode};
 use async_nats::{ConnectOptions, ServerAddr, jetstream};
 use tokio::sync::OnceCell;
 
+use self::stream::StreamCheck;
 use crate::error::{Error, Result};
 use crate::records::outbox::effect::Effect;
 use crate::relay::sink::{AsyncSink, Failure};
@@ -26,6 +29,19 @@ const MAX_SUBJECT_BYTES: usize = 1024;
 /// for the server or the stream is parked. Everything else is waited out, a missing or full
 /// stream too.
 ///
+/// A stream may acknowledge a message that it does not keep. So before each effect the sink asks
+/// about the stream, and the effect waits, with the reason, while that
+///
+/// - is stored in memory, or acknowledges before it has written;
+/// - has `interest` retention, and no durable consumer that wants the subject; or
+/// - has `interest` or `workqueue` retention, and would make room by discarding a message.
+///
+/// For that the sink's user must be allowed to publish to `$JS.API.STREAM.NAMES`,
+/// `$JS.API.STREAM.INFO.*` and `$JS.API.CONSUMER.LIST.*`.
+///
+/// TLS uses the rustls provider that the process has installed. If it has none by the first
+/// connection, the sink installs *ring*.
+///
 /// JetStream drops a duplicate only within the stream's duplicate window, so a consumer must
 /// still apply each id once.
 ///
@@ -39,6 +55,8 @@ pub struct JetStreamSink {
     options: ConnectOptions,
     timeout: Duration,
     context: OnceCell<Context>,
+    /// `None` if the application accepts what the stream may lose.
+    stream: Option<StreamCheck>,
 }
 
 impl JetStreamSink {
@@ -70,7 +88,14 @@ impl JetStreamSink {
             (None, _) => ConnectOptions::new(),
         };
         let (subject, timeout) = (subject.to_owned(), Duration::from_secs(5));
-        Ok(Self { server, subject, options, timeout, context: OnceCell::new() })
+        Ok(Self {
+            server,
+            subject,
+            options,
+            timeout,
+            context: OnceCell::new(),
+            stream: Some(StreamCheck::default()),
+        })
     }
 
     /// Signs in with the text of a `.creds` file.
@@ -112,7 +137,21 @@ impl JetStreamSink {
         Self { timeout, ..self }
     }
 
+    /// **Gives up the guarantee.** Any acknowledgement confirms an effect, even from a stream that
+    /// does not keep it. The sink then asks nothing about the stream.
+    #[must_use]
+    pub fn accept_loss(self) -> Self {
+        Self { stream: None, ..self }
+    }
+
     async fn connect(&self) -> Result<Context, Failure> {
+        // The client takes the process's provider whenever a server asks for TLS, and panics if there
+        // is none. This changes nothing if there is one.
+        #[allow(
+            deprecated,
+            reason = "it is small, and a program that wants another can install that"
+        )]
+        let _has_one_already = rustls::crypto::ring::default_provider().install_default();
         // Once connected, the client reconnects by itself for as long as it takes.
         let options = self.options.clone().connection_timeout(self.timeout).max_reconnects(None);
         let client = options.connect(self.server.clone()).await.map_err(Failure::unreachable)?;
@@ -131,7 +170,13 @@ impl AsyncSink for JetStreamSink {
         if context.client().connection_state() != State::Connected {
             return Err(Failure::unreachable("the connection to the server is down"));
         }
-        let message = PublishMessage::build().message_id(effect.id().to_string());
+        let mut message = PublishMessage::build().message_id(effect.id().to_string());
+        if let Some(check) = &self.stream {
+            // The server then refuses the message if another stream has taken the subject over.
+            message = message.expected_stream(
+                check.stream_that_keeps(context, &self.subject, effect.body().len()).await?,
+            );
+        }
         let message = message.payload(effect.body().to_vec().into());
         let sent = context.send_publish(self.subject.clone(), message).await.map_err(classify)?;
         // A replicated stream on server 2.10 records an id before it stores the message. Until the
