@@ -170,7 +170,8 @@ impl<'a> Operation<'a> {
                     check_name("linked key", spelled)?;
                     let canonical = key::canonical(spelled);
                     let is_respelled = canonical != *spelled && out.follows(Edition::Current);
-                    out.sized(STRING, if is_respelled { &*canonical } else { spelled }.as_bytes());
+                    let key: &str = if is_respelled { &canonical } else { spelled };
+                    out.sized(STRING, key.as_bytes());
                 }
                 None => out.bytes.push(NULL),
             }
