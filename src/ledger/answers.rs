@@ -48,6 +48,7 @@ impl ScopeRows<'_, '_> {
     pub fn start_recheck(&mut self) {
         // The empty string sorts before every key.
         (self.account.rechecked_to, self.account.witness) = (Some(String::new()), None);
+        self.account.later_witnesses.clear();
     }
 
     /// Applies the answer to one send. If the intent is still queued, it returns the reason.
@@ -59,6 +60,11 @@ impl ScopeRows<'_, '_> {
     ) -> Result<Option<String>> {
         let (hold, still_queued) = match answer {
             Answer::Receipt(receipt) => {
+                // What is accepted at its first send is newer than every answer before it.
+                let is_first_send = |record: Record| record.unanswered == 1 && record.is_queued();
+                if receipt.0.revision().is_some() && self.get(key)?.is_some_and(is_first_send) {
+                    self.account.later_witnesses.clear();
+                }
                 return Ok(match self.apply_receipt(key, receipt, confirm)? {
                     Received::Failed(error) => {
                         Some(format!("its receipt cannot be applied: {error}"))
@@ -152,8 +158,8 @@ impl ScopeRows<'_, '_> {
         }
         (record.unanswered, record.vouched_by) = (0, self.account.epoch.clone());
         record.rewinds = self.account.rewinds;
+        self.offer_witness(key, state.as_ref().map(|(revision, _)| *revision), self.tx.date());
         if let Some((revision, state)) = state {
-            self.offer_witness(key, revision, self.tx.date());
             self.advance(key, &record, is_known, revision, state)?;
         }
         self.save(key, &record, was_queued)?;

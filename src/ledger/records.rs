@@ -59,6 +59,9 @@ pub(super) struct Account {
     /// The newest accepted receipt. A server that has lost any accepted receipt has lost this one.
     #[serde(default)]
     pub witness: Option<Witness>,
+    /// The latest rejections and reviews, which may be newer than `witness`.
+    #[serde(default)]
+    pub later_witnesses: Vec<Witness>,
     /// False until the entries that an older release recorded have been searched for a witness.
     #[serde(default)]
     pub has_sought_witness: bool,
@@ -71,11 +74,11 @@ impl Account {
     }
 }
 
-/// An accepted receipt that the server should still have.
+/// A receipt that the server should still have.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Witness {
     pub key: String,
-    pub revision: u64,
+    pub revision: Option<u64>,
     /// When the ledger learnt of it.
     pub seen_at: i64,
 }

@@ -332,25 +332,29 @@ where
         Ok(reasons.into_iter().flatten().next())
     }
 
-    /// Asks the server for the witness, and starts a recheck if it has lost that. Returns whether
-    /// that witness still stands.
+    /// Asks the server for the witnesses, and starts a recheck if it has lost one. Returns whether
+    /// the accepted one still stands.
     fn check_witness(&mut self, scope: &str) -> Result<bool, Interruption> {
         let ledger = self.ledger;
         let history = |rows: &ScopeRows<'_, '_>| (rows.account.epoch.clone(), rows.account.rewinds);
-        let (witness, asked_in) =
-            ledger.write_scope(scope, |rows| Ok((rows.witness(), history(rows))))?;
-        let Some(witness) = witness else { return Ok(false) };
-        let answer = match self.transport.status(&OperationId::new(scope, &witness.key)?) {
-            // A server that takes work but no questions is still worth sending to.
-            Err(error) if error.kind == Kind::Refused => return Ok(true),
-            answer => answer?,
-        };
-        Ok(ledger.write_scope(scope, |rows| {
-            // Another sync may have found out the same meanwhile.
-            if history(rows) == asked_in {
-                rows.judge_witness(&witness, answer);
+        let (accepted, witnesses, asked_in) = ledger
+            .write_scope(scope, |rows| Ok((rows.witness(), rows.witnesses(), history(rows))))?;
+        let mut answers = Vec::new();
+        for witness in witnesses {
+            match self.transport.status(&OperationId::new(scope, &witness.key)?) {
+                // A server that takes work but no questions is still worth sending to.
+                Err(error) if error.kind == Kind::Refused => break,
+                answer => answers.push((witness, answer?)),
             }
-            Ok(rows.account.witness == Some(witness))
+        }
+        Ok(ledger.write_scope(scope, |rows| {
+            for (witness, answer) in answers {
+                // An earlier answer or another sync may have found out the same already.
+                if history(rows) == asked_in {
+                    rows.judge_witness(&witness, answer);
+                }
+            }
+            Ok(accepted.is_some() && rows.account.witness == accepted)
         })?)
     }
 

@@ -3,6 +3,9 @@
 //! A server loses the end of its history, so it is enough to watch the newest accepted receipt: the
 //! **witness**. Each sync asks for it, and each batch depends on it. So the witness moves on only
 //! through a batch that has proved the earlier one to be there still.
+//!
+//! Rejections and reviews have no revision to order them by, and nothing can depend on them. So a sync
+//! also asks for the latest few of those, until a later operation has been accepted.
 
 use std::time::Duration;
 
@@ -12,22 +15,36 @@ use super::transport::Answer;
 use crate::clock::Timestamp;
 use crate::error::Result;
 
+/// How many rejections and reviews are watched, each at the cost of one question in a sync.
+const MAX_LATER_WITNESSES: usize = 4;
+
 impl ScopeRows<'_, '_> {
-    /// Makes an accepted receipt the witness, if it is the newest.
-    pub fn offer_witness(&mut self, key: &str, revision: u64, seen_at: Timestamp) {
-        if self.account.witness.as_ref().is_none_or(|witness| witness.revision < revision) {
-            self.account.witness =
-                Some(Witness { key: key.to_owned(), revision, seen_at: seen_at.unix_millis() });
+    /// Watches a receipt, if it may be the newest.
+    pub fn offer_witness(&mut self, key: &str, revision: Option<u64>, seen_at: Timestamp) {
+        let offered = Witness { key: key.to_owned(), revision, seen_at: seen_at.unix_millis() };
+        if revision.is_none() {
+            let later = &mut self.account.later_witnesses;
+            later.drain(..later.len().saturating_sub(MAX_LATER_WITNESSES - 1));
+            later.push(offered);
+        } else if self.account.witness.as_ref().is_none_or(|witness| witness.revision < revision) {
+            self.account.witness = Some(offered);
         }
     }
 
     /// The witness, unless it is so old that a server may rightly have forgotten it.
     pub fn witness(&self) -> Option<Witness> {
+        self.account.witness.clone().filter(|witness| self.is_recent(witness))
+    }
+
+    /// All the receipts to ask the server for.
+    pub fn witnesses(&self) -> Vec<Witness> {
+        let all = self.account.witness.iter().chain(&self.account.later_witnesses);
+        all.filter(|witness| self.is_recent(witness)).cloned().collect()
+    }
+
+    fn is_recent(&self, witness: &Witness) -> bool {
         let window = self.account.window_millis.map_or(Duration::MAX, Duration::from_millis);
-        let is_recent = |witness: &Witness| {
-            self.tx.date().since(Timestamp::from_unix_millis(witness.seen_at)) < window
-        };
-        self.account.witness.clone().filter(is_recent)
+        self.tx.date().since(Timestamp::from_unix_millis(witness.seen_at)) < window
     }
 
     /// Finds the witness among the receipts that an older release has stored, once.
@@ -44,7 +61,7 @@ impl ScopeRows<'_, '_> {
             newest = newest.max(revision.map(|revision| (revision, key, row.value.recorded_at)));
         }
         if let Some((revision, key, recorded_at)) = newest {
-            self.offer_witness(&key, revision, Timestamp::from_unix_millis(recorded_at));
+            self.offer_witness(&key, Some(revision), Timestamp::from_unix_millis(recorded_at));
         }
         Ok(())
     }
@@ -53,10 +70,11 @@ impl ScopeRows<'_, '_> {
     pub fn judge_witness(&mut self, witness: &Witness, answer: Option<Answer>) {
         let has_gone_back = match answer {
             None => true,
-            Some(Answer::Receipt(receipt)) => receipt.0.revision() != Some(witness.revision),
+            Some(Answer::Receipt(receipt)) => receipt.0.revision() != witness.revision,
             // It is too old for the server to tell, now and from now on.
             Some(Answer::Expired) => {
                 self.account.witness.take_if(|current| current == witness);
+                self.account.later_witnesses.retain(|later| later != witness);
                 false
             }
             Some(_) => false,

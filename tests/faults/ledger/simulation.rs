@@ -159,12 +159,14 @@ impl Simulation {
         if crashes {
             client.disk.arm(network.random.u64(..40), Fault::PowerCut);
         }
+        let mut attempted = None;
         let stepped = match network.random.u8(..8) {
             0..4 => {
                 let item = network.random.choice(ITEMS).unwrap();
                 let work = Work { item: item.into(), delta: network.random.i64(-3..6) };
                 let key = dated_key(self.clock.wall(), serial);
                 let intent = Intent::new(&scope, item, work).key(&key);
+                attempted = Some(OperationId::new(&scope, &key)?);
                 let earlier = self
                     .recorded
                     .iter()
@@ -172,7 +174,7 @@ impl Simulation {
                     .filter(|_| network.one_in(4));
                 self.dependent.extend(earlier.map(|_| key));
                 let intent = earlier.into_iter().fold(intent, |intent, id| intent.after(id.key()));
-                ledger(client).record(intent).map(|recorded| self.recorded.push(recorded.id))
+                ledger(client).record(intent).map(drop)
             }
             4..7 => {
                 let mut options = SyncOptions::default();
@@ -190,6 +192,12 @@ impl Simulation {
         self.clock.advance(Duration::from_secs(60));
         if crashes {
             client.crash();
+        }
+        // An intent whose recording was cut short may be there all the same, and is then sent.
+        if let Some(id) = attempted
+            && (stepped.is_ok() || ledger(client).entry(&id)?.is_some())
+        {
+            self.recorded.push(id);
         }
         Ok(stepped.or_else(|error| if crashes { Ok(()) } else { Err(error) })?)
     }
