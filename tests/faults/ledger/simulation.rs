@@ -221,8 +221,10 @@ impl Simulation {
         Ok(())
     }
 
-    /// Checks that the server has applied each subject's intents in the order of their recording. One
-    /// with a dependency is left out, since it may be blocked and then run when a person says so.
+    /// Checks that the server has applied each subject's intents in the order of their recording.
+    ///
+    /// Later work rightly goes on past an intent that is blocked by its dependency or is not accepted.
+    /// Such an intent runs only when a person retries it, so its place is not checked.
     fn audit_order(&self) -> Result<()> {
         let snapshot = self.network.server.store.snapshot()?;
         let mut latest = BTreeMap::new();
@@ -232,7 +234,8 @@ impl Simulation {
             let entry = ledger(&self.clients[scope.parse::<usize>()?])
                 .entry(&id)?
                 .context("an intent is lost")?;
-            if !self.dependent.contains(id.key()) {
+            let was_passed = entry.other_receipts.iter().any(|lost| lost.revision().is_none());
+            if !self.dependent.contains(id.key()) && !was_passed {
                 let place = self.recorded.iter().position(|recorded| *recorded == id);
                 let before =
                     place.and_then(|place| latest.insert((scope, entry.payload.item), place));
@@ -334,7 +337,7 @@ fn once_it_heals_every_intent_is_settled_or_waits_for_a_person_and_the_states_ag
     let (mut intents, mut held) = (0, 0);
     for seed in seeds(scale(8, 300)) {
         let mut simulation = Simulation::new(seed);
-        held += with_seed("--features ledger ledger::simulation", seed, || simulation.run());
+        held += with_seed("ledger::simulation", seed, || simulation.run());
         intents += simulation.recorded.len();
     }
     assert!(intents > held && held > 0);
