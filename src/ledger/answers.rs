@@ -30,7 +30,8 @@ pub enum Received {
     Conflict,
     /// The ledger has no intent with this id. Nothing changed.
     NotRecorded,
-    /// It comes from another epoch than the last sync found. Nothing changed.
+    /// It comes from another epoch than the last sync found, or may come from before the server last
+    /// went back. Nothing changed, and a sync fetches what the server has now.
     OtherEpoch,
     /// The application's function failed on it. Only the count of such failures changed.
     Failed(Error),

@@ -171,13 +171,20 @@ impl<P: Serialize + DeserializeOwned + Sync, S: Serialize + DeserializeOwned> Le
             if rows.account.epoch.as_ref().is_some_and(|known| known != epoch) {
                 return Ok(Received::OtherEpoch);
             }
-            // This sets the epoch of a scope that has never synced. An unknown id must change
-            // nothing.
             let key = rows.spelling(id.key())?;
-            if rows.get(&key)?.is_some() {
-                rows.enter_epoch(epoch);
+            let Some(record) = rows.get(&key)? else { return Ok(Received::NotRecorded) };
+            // A server that goes back within an epoch leaves nothing in a receipt to tell by.
+            if record.serial <= rows.account.rewound_at_serial {
+                return Ok(Received::OtherEpoch);
             }
-            rows.apply_receipt(&key, receipt, &*self.confirm)
+            // This sets the epoch of a scope that has never synced.
+            rows.enter_epoch(epoch);
+            let revision = receipt.0.revision();
+            let received = rows.apply_receipt(&key, receipt, &*self.confirm)?;
+            if matches!(received, Received::Applied) {
+                rows.watch_pushed(&key, revision);
+            }
+            Ok(received)
         })
     }
 

@@ -8,9 +8,9 @@ use serde::de::DeserializeOwned;
 use super::order::{Lines, Turn};
 use super::records::{Closed, Held, QUEUE, Record};
 use super::scope_rows::{ScopeRows, required};
-use super::transport::Outgoing;
+use super::transport::{Answer, Outgoing};
 use crate::error::{Error, Result};
-use crate::model::OperationId;
+use crate::model::{OperationId, key};
 
 /// The most bytes of payloads in a batch, unless it has only one operation.
 const BATCH_BYTES: u64 = 1 << 20;
@@ -107,8 +107,8 @@ pub(super) enum Suspects {
 
 pub(super) struct Batch<P> {
     pub operations: Vec<Outgoing<P>>,
-    /// For each operation, the dependency that the ledger has added to those of its intent.
-    pub added: Vec<Option<Added>>,
+    /// For each operation, the dependencies that the ledger has added to those of its intent.
+    pub added: Vec<Vec<Added>>,
     /// The serial number of its only operation, if that is sent alone as a suspect.
     pub suspect: Option<u64>,
 }
@@ -123,7 +123,13 @@ pub(super) enum Added {
 }
 
 impl Added {
-    pub fn key(&self) -> &str {
+    /// The dependency among `added` that the server has held an operation back for, if any.
+    pub fn behind<'a>(added: &'a [Self], answer: &Answer) -> Option<&'a Self> {
+        let Answer::NotAttempted(by, _) = answer else { return None };
+        added.iter().find(|added| key::same(by, added.key()))
+    }
+
+    fn key(&self) -> &str {
         let (Self::Predecessor(key) | Self::Witness(key)) = self;
         key
     }
@@ -169,10 +175,8 @@ impl ScopeRows<'_, '_> {
                 Suspects::NextInTurn => record.serial > self.account.probed_to,
                 _ => suspects != Suspects::Skipped,
             };
-            let added = match pass.lines.turn_of(&record, self)? {
-                Turn::First if has_turn || !goes_alone => {
-                    witness.map(|key| Added::Witness(key.to_owned()))
-                }
+            let predecessor = match pass.lines.turn_of(&record, self)? {
+                Turn::First if has_turn || !goes_alone => None,
                 Turn::After(before) if has_turn || !goes_alone => Some(Added::Predecessor(before)),
                 turn => {
                     if let Turn::BehindLost(lost) = turn {
@@ -197,9 +201,12 @@ impl ScopeRows<'_, '_> {
                 }
                 Readiness::Ready(mut after) => match self.whole_payload(&key, &record) {
                     Ok(payload) => {
-                        let added =
-                            added.filter(|added| after.iter().all(|key| key != added.key()));
-                        after.extend(added.as_ref().map(|added| added.key().to_owned()));
+                        // A predecessor cannot stand in for the witness, since the server replays an
+                        // operation without looking at its dependencies.
+                        let witness = witness.map(|key| Added::Witness(key.to_owned()));
+                        let mut added = Vec::from_iter(witness.into_iter().chain(predecessor));
+                        added.retain(|added| after.iter().all(|key| key != added.key()));
+                        after.extend(added.iter().map(|added| added.key().to_owned()));
                         batch.added.push(added);
                         pass.lines.add_to_batch(&record, &key);
                         // This is committed before the batch is sent, so a crash leaves the entry

@@ -56,10 +56,14 @@ pub(super) struct Account {
     /// How often the server has been found to have gone back without a change of epoch.
     #[serde(default)]
     pub rewinds: u32,
+    /// The value of `serials` when that was last found. A pushed receipt for an entry up to this one
+    /// may be one that the server has lost.
+    #[serde(default)]
+    pub rewound_at_serial: u64,
     /// The newest accepted receipt. A server that has lost any accepted receipt has lost this one.
     #[serde(default)]
     pub witness: Option<Witness>,
-    /// The latest rejections and reviews, which may be newer than `witness`.
+    /// The latest rejections, reviews and pushed receipts, which `witness` does not prove.
     #[serde(default)]
     pub later_witnesses: Vec<Witness>,
     /// False until the entries that an older release recorded have been searched for a witness.

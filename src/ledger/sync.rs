@@ -18,7 +18,7 @@ use super::transport::{Answer, Answered, Kind, Transport, TransportError};
 use crate::clock::timestamp::millis;
 use crate::error::{Error, Result};
 use crate::model::id::check_name;
-use crate::model::{Backoff, OperationId, key};
+use crate::model::{Backoff, OperationId};
 
 /// A recheck saves its position after this many entries, so that a short sync still advances it.
 const RECHECKS_PER_COMMIT: usize = 64;
@@ -305,14 +305,16 @@ where
         if batch.suspect.is_some() && self.suspects == Suspects::Alone {
             self.suspects = Suspects::InBatches;
         }
-        let held_back = |(answer, added): (&Answer, &Option<Added>)| matches!((answer, added), (Answer::NotAttempted(by, _), Some(added)) if key::same(by, added.key()));
-        let held_back = Vec::from_iter(answers.iter().zip(&batch.added).map(held_back));
+        let held_back = batch.added.iter().zip(&answers);
+        let held_back =
+            Vec::from_iter(held_back.map(|(added, answer)| Added::behind(added, answer)));
         let reasons = ledger.write_scope(scope, |rows| {
             // Enter the epoch first, so that the receipts are recorded as shown in it.
             epoch.iter().for_each(|epoch| rows.enter_epoch(epoch));
             rows.account.batch_size.note_success(sent.len(), self.largest_limit);
             let mut reasons = Vec::new();
-            for ((sent, answer), &is_held_back) in sent.iter().zip(answers).zip(&held_back) {
+            for ((sent, answer), behind) in sent.iter().zip(answers).zip(&held_back) {
+                let is_held_back = behind.is_some();
                 let answer = if is_held_back { Answer::Unavailable } else { answer };
                 let still_queued = rows.apply_answer(sent.id.key(), answer, &*ledger.confirm)?;
                 reasons
@@ -324,9 +326,9 @@ where
         })?;
         self.synced.settled +=
             reasons.iter().filter(|still_queued| still_queued.is_none()).count() as u64;
-        let places = Vec::from_iter((0..sent.len()).filter(|&at| held_back[at]));
+        let places = Vec::from_iter((0..sent.len()).filter(|&at| held_back[at].is_some()));
         pass.repeat(&places);
-        if places.iter().any(|&at| matches!(batch.added[at], Some(Added::Witness(_)))) {
+        if held_back.iter().any(|behind| matches!(behind, Some(Added::Witness(_)))) {
             self.sends_witness = !self.check_witness(scope)?;
         }
         Ok(reasons.into_iter().flatten().next())

@@ -4,8 +4,9 @@
 //! **witness**. Each sync asks for it, and each batch depends on it. So the witness moves on only
 //! through a batch that has proved the earlier one to be there still.
 //!
-//! Rejections and reviews have no revision to order them by, and nothing can depend on them. So a sync
-//! also asks for the latest few of those, until a later operation has been accepted.
+//! Rejections and reviews have no revision to order them by, and nothing can depend on them. A pushed
+//! receipt may be late, and come from the part of the history that is gone. So a sync also asks for the
+//! latest few of all these, until a later operation has been accepted.
 
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use super::transport::Answer;
 use crate::clock::Timestamp;
 use crate::error::Result;
 
-/// How many rejections and reviews are watched, each at the cost of one question in a sync.
+/// How many receipts are watched beside the witness, each at the cost of one question in a sync.
 const MAX_LATER_WITNESSES: usize = 4;
 
 impl ScopeRows<'_, '_> {
@@ -23,12 +24,26 @@ impl ScopeRows<'_, '_> {
     pub fn offer_witness(&mut self, key: &str, revision: Option<u64>, seen_at: Timestamp) {
         let offered = Witness { key: key.to_owned(), revision, seen_at: seen_at.unix_millis() };
         if revision.is_none() {
-            let later = &mut self.account.later_witnesses;
-            later.drain(..later.len().saturating_sub(MAX_LATER_WITNESSES - 1));
-            later.push(offered);
+            self.watch(offered);
         } else if self.account.witness.as_ref().is_none_or(|witness| witness.revision < revision) {
             self.account.witness = Some(offered);
         }
+    }
+
+    /// Watches a receipt that has come by another route than a sync, whatever its revision.
+    pub fn watch_pushed(&mut self, key: &str, revision: Option<u64>) {
+        self.watch(Witness {
+            key: key.to_owned(),
+            revision,
+            seen_at: self.tx.date().unix_millis(),
+        });
+    }
+
+    fn watch(&mut self, witness: Witness) {
+        let later = &mut self.account.later_witnesses;
+        later.retain(|other| other.key != witness.key);
+        later.drain(..later.len().saturating_sub(MAX_LATER_WITNESSES - 1));
+        later.push(witness);
     }
 
     /// The witness, unless it is so old that a server may rightly have forgotten it.
@@ -38,7 +53,9 @@ impl ScopeRows<'_, '_> {
 
     /// All the receipts to ask the server for.
     pub fn witnesses(&self) -> Vec<Witness> {
-        let all = self.account.witness.iter().chain(&self.account.later_witnesses);
+        let witness = self.account.witness.as_ref();
+        let later = self.account.later_witnesses.iter().filter(|&later| witness != Some(later));
+        let all = witness.into_iter().chain(later);
         all.filter(|witness| self.is_recent(witness)).cloned().collect()
     }
 
@@ -81,6 +98,7 @@ impl ScopeRows<'_, '_> {
         };
         if has_gone_back {
             self.account.rewinds = self.account.rewinds.wrapping_add(1);
+            self.account.rewound_at_serial = self.account.serials;
             self.start_recheck();
         }
     }

@@ -6,7 +6,7 @@ use counterfoil::ledger::{
 use counterfoil::{Error, Operation, Outcome};
 use serde::{Deserialize, Serialize};
 
-use super::ends::{Mishap, Pair, STOCK, Work, bolts, id};
+use super::ends::{Mishap, Pair, STOCK, Work, bolts, id, status};
 
 fn nuts(key: &str, delta: i64) -> Intent<Work> {
     Intent::new("shop", "nut", Work { item: "nut".into(), delta }).key(key)
@@ -139,6 +139,60 @@ fn a_server_that_goes_back_between_two_batches_does_not_run_the_second() {
         pair.ledger().retry(&id("delivery")).unwrap();
         pair.sync();
         assert_eq!((stock(&pair, "bolt"), pair.seen().confirmed), (Some(6), 6));
+    }
+}
+
+#[test]
+fn a_replay_at_the_head_of_a_line_does_not_hide_that_the_server_has_gone_back() {
+    let mut pair = Pair::new();
+    pair.record(bolts("first", 1));
+    assert!(pair.attempt(Mishap::AnswerLost).unwrap().stopped.is_some());
+    let copy = pair.link.server.raw_copy();
+    [bolts("delivery", 10), bolts("sale", -4)].into_iter().for_each(|intent| pair.record(intent));
+    pair.link.mishaps.extend([Mishap::FirstGets(Answer::Unknown), Mishap::FileIsPutBack(copy)]);
+    let mut in_twos = SyncOptions::default();
+    in_twos.batch_operations = 2;
+    assert_eq!(waits_behind(&pair.ledger().sync(&mut pair.link, &in_twos).unwrap()), "delivery");
+
+    pair.ledger().retry(&id("delivery")).unwrap();
+    pair.sync();
+    assert_eq!((stock(&pair, "bolt"), pair.seen().confirmed), (Some(7), 7));
+}
+
+#[test]
+fn a_pushed_receipt_that_the_server_has_lost_since_is_not_believed() {
+    for is_noticed_first in [true, false] {
+        let mut pair = Pair::new();
+        let copy = pair.link.server.raw_copy();
+        if is_noticed_first {
+            pair.record(nuts("lost", 1));
+            pair.sync();
+        }
+        pair.record(bolts("pushed", 5));
+        assert!(pair.attempt(Mishap::AnswerLost).unwrap().stopped.is_some());
+        let store = &pair.link.server.store;
+        let Ok(Some(Answer::Receipt(receipt))) = status(store, &id("pushed")) else { panic!() };
+        let epoch = receipt.epoch().to_owned();
+        pair.link.server.restore(&copy);
+
+        // The server does not take the intent again yet, but takes later ones past its revision.
+        ["a", "b"].into_iter().for_each(|key| {
+            pair.record(Intent::new("shop", key, Work { item: key.into(), delta: 1 }).key(key))
+        });
+        pair.link.mishaps.extend(std::iter::repeat_n(Mishap::FirstGets(Answer::Unknown), 100));
+        assert!(try_sync(&mut pair).stopped.is_some());
+        pair.link.mishaps.clear();
+
+        let received = pair.ledger().receive(&id("pushed"), receipt, &epoch).unwrap();
+        pair.sync();
+        if is_noticed_first {
+            assert!(matches!(received, Received::OtherEpoch));
+        } else {
+            assert_eq!(pair.ledger().entry(&id("pushed")).unwrap().unwrap().hold, Some(Hold::Lost));
+            pair.ledger().retry(&id("pushed")).unwrap();
+            pair.sync();
+        }
+        assert_eq!((stock(&pair, "bolt"), pair.seen().confirmed), (Some(5), 5));
     }
 }
 
