@@ -125,7 +125,7 @@ fn with_mounts_an_old_file_is_read_on_a_full_filesystem_and_converted_once_there
         .ended(2, "bytes of free space on its disk, which has 0");
     place.run("counterfoil verify small/shop.db && cmp shop.db small/shop.db").succeeded();
     assert_eq!(place.run("rm small/filler && ls -A small").succeeded().stdout, "shop.db\n");
-    place.run("counterfoil upgrade small/shop.db").ended(0, "now has format 2");
+    place.run("counterfoil upgrade small/shop.db").ended(0, "now has format 3");
     place.run("counterfoil verify small/shop.db && umount small").succeeded();
 }
 
