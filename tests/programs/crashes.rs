@@ -72,13 +72,20 @@ fn a_file_that_cannot_grow_gives_an_error_and_loses_no_answer() {
     assert_resend_replays(&place, 40_000, accepted);
 }
 
-/// The syncs (`s`), writes to the store (`w`) and answers (`a`) of one run, with repeats merged,
-/// from its first read of input to its last. Those of a checkpoint's thread are in upper case.
+/// The syncs (`s`), writes to the store (`w`), reads of a file's times (`t`) and answers (`a`) of one run,
+/// with repeats merged, from its first read of input to its last. Those of a checkpoint's thread are in
+/// upper case.
 fn trace(place: &Place) -> String {
-    let strace = "strace -f -o trace -e trace=read,write,pwrite64,pwritev,fsync,fdatasync";
+    let strace = "strace -f -o trace -e trace=read,write,pwrite64,pwritev,fsync,fdatasync,statx";
     place.run(&format!("{strace} inventory apply shop.db - < input > answers")).succeeded();
     let trace = std::fs::read_to_string(place.path("trace")).unwrap();
-    let kinds = [("read(0,", 'r'), ("sync(", 's'), ("pwrite", 'w'), (" write(1,", 'a')];
+    let kinds = [
+        ("read(0,", 'r'),
+        ("sync(", 's'),
+        ("pwrite", 'w'),
+        (" write(1,", 'a'),
+        (", STATX_ALL,", 't'),
+    ];
     let thread_of = |line: &str| line.split(' ').next().map(str::to_owned);
     let answering = trace.lines().find(|line| line.contains(" write(1,")).and_then(thread_of);
     let calls = trace.lines().filter_map(|line| {
@@ -102,8 +109,9 @@ fn each_first_answer_follows_a_sync_and_a_replay_causes_none() {
     let place = Place::new();
     place.write("input", additions(0..20_000));
     let first = trace(&place);
-    let own = first.replace(['S', 'W'], "");
-    // A checkpoint may come between two writes of one group's answers.
+    let own = first.replace(['S', 'W', 'T'], "");
+    // A checkpoint may come between two writes of one group's answers. A commit reads no times, which
+    // would make Linux write the inode with the next one.
     let groups: Vec<_> = own.split('a').filter(|calls| !calls.is_empty()).collect();
     assert!(
         groups.len() > 1 && groups.iter().all(|before_answers| before_answers.ends_with("ws")),

@@ -9,6 +9,8 @@ use std::{fs, io};
 
 use tempfile::NamedTempFile;
 
+#[cfg(unix)]
+use super::inode::{FileId, Inode};
 use super::opened::FileLock;
 use crate::error::Result;
 use crate::storage::redb::os_file::OsFile;
@@ -130,9 +132,9 @@ impl Volume for FileVolume {
         use std::io::ErrorKind::{NotADirectory, NotFound};
 
         let Some(file) = disk.lockable() else { return Ok(true) };
-        let opened = file.metadata()?;
-        Ok(match fs::metadata(&self.given) {
-            Ok(named) if id_of(&named) == id_of(&opened) => true,
+        let opened = Inode::of(file)?;
+        Ok(match Inode::at(&self.given) {
+            Ok(named) if named.id == opened.id => true,
             Ok(_) if root() == self.root => false,
             Err(error)
                 if matches!(error.kind(), NotFound | NotADirectory) && root() == self.root =>
@@ -141,24 +143,14 @@ impl Volume for FileVolume {
             }
             // A daemon that has entered a chroot or dropped its privileges can no longer follow the
             // path. It can still tell whether the file has a name at all.
-            _ => std::os::unix::fs::MetadataExt::nlink(&opened) > 0,
+            _ => opened.has_name,
         })
     }
 }
 
-/// A device and an inode.
-#[cfg(unix)]
-type FileId = (u64, u64);
-
-#[cfg(unix)]
-fn id_of(metadata: &fs::Metadata) -> FileId {
-    use std::os::unix::fs::MetadataExt;
-    (metadata.dev(), metadata.ino())
-}
-
 #[cfg(unix)]
 fn root() -> Option<FileId> {
-    fs::metadata("/").ok().as_ref().map(id_of)
+    Inode::at(Path::new("/")).ok().map(|root| root.id)
 }
 
 /// An empty file with no name, in the system's directory for temporary files.

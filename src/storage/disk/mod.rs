@@ -2,6 +2,8 @@
 //! open, and wrappers that count writes or keep them in memory.
 
 pub(crate) mod filesystem;
+#[cfg(unix)]
+mod inode;
 pub(crate) mod memory;
 pub(crate) mod metered;
 pub(crate) mod opened;
