@@ -31,7 +31,7 @@ pub(crate) fn canonical(key: &str) -> Cow<'_, str> {
         key.len() == Hyphenated::LENGTH && !key.bytes().any(|byte| byte.is_ascii_uppercase());
     // A key of that length and case needs no parsing: it is unchanged whether or not it is a UUID.
     match (!is_canonical).then(|| uuid_in(key)).flatten() {
-        Some(uuid) => uuid.to_string().into(),
+        Some(uuid) => uuid.hyphenated().encode_lower(&mut Uuid::encode_buffer()).to_owned().into(),
         None => key.into(),
     }
 }

@@ -69,16 +69,19 @@ pub(super) fn locate<'a>(
     id: Spelled<'a>,
     find: impl Fn(&str, IdHash) -> Result<Found>,
 ) -> Result<Located<'a>> {
-    let (mut unseen, canonical) = (None, key::canonical(id.key));
+    let mut unseen = None;
     for key in header.spellings(id) {
         let hash = header.hash_parts(id.scope, &key);
         match find(&key, hash)? {
-            Found::Nothing => unseen = unseen.or((key == canonical).then_some(hash)),
+            // A former key is its own canonical spelling too, but comes first and is replaced.
+            Found::Nothing if key::canonical(&key) == key => unseen = Some((key, hash)),
+            Found::Nothing => {}
             found => return Ok(Located { key, hash, found }),
         }
     }
-    let hash = unseen.unwrap_or_else(|| unreachable!("the canonical spelling is always tried"));
-    Ok(Located { key: canonical, hash, found: Found::Nothing })
+    let (key, hash) =
+        unseen.unwrap_or_else(|| unreachable!("the canonical spelling is always tried"));
+    Ok(Located { key, hash, found: Found::Nothing })
 }
 
 /// What the writer plans on. It may be one group ahead of the disk.

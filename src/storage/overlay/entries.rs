@@ -64,7 +64,30 @@ impl OverlayEntry {
 
 /// The entries in key order. No chunk is empty, so each has a first key to search by.
 #[derive(Clone, Default)]
-pub(super) struct Entries(Vec<Arc<Vec<OverlayEntry>>>);
+pub(super) struct Entries(Vec<Chunk>);
+
+#[derive(Clone)]
+struct Chunk {
+    /// The prefix of the first key, so that a search passes most chunks without following `entries`.
+    prefix: u128,
+    entries: Arc<Vec<OverlayEntry>>,
+}
+
+impl Chunk {
+    fn new(entries: Vec<OverlayEntry>) -> Self {
+        Self { prefix: entries[0].prefix, entries: Arc::new(entries) }
+    }
+
+    fn edit<T>(&mut self, edit: impl FnOnce(&mut Vec<OverlayEntry>) -> T) -> T {
+        let edited = edit(Arc::make_mut(&mut self.entries));
+        self.prefix = self.entries.first().map_or(0, |first| first.prefix);
+        edited
+    }
+
+    fn starts_by(&self, prefix: u128, key: &[u8]) -> bool {
+        self.prefix.cmp(&prefix).then_with(|| self.entries[0].compare(prefix, key)).is_le()
+    }
+}
 
 /// The index of a chunk, and an index in it or just past its end.
 type Place = (usize, usize);
@@ -75,23 +98,24 @@ impl Entries {
     }
 
     pub fn get(&self, key: &[u8]) -> Option<&OverlayEntry> {
-        self.search(key).ok().map(|(chunk, at)| &self.0[chunk][at])
+        self.search(key).ok().map(|(chunk, at)| &self.0[chunk].entries[at])
     }
 
     pub fn insert(&mut self, entry: OverlayEntry) {
         // New receipts always come last, and appending them needs no search or split.
-        let last = self.0.last().and_then(|chunk| chunk.last());
+        let last = self.0.last().and_then(|chunk| chunk.entries.last());
         if last.is_none_or(|last| last.compare(entry.prefix, entry.key()).is_lt()) {
             return self.push(entry);
         }
         match self.search_with(entry.prefix, entry.key()) {
-            Ok((chunk, at)) => Arc::make_mut(&mut self.0[chunk])[at] = entry,
+            Ok((chunk, at)) => self.0[chunk].edit(|entries| entries[at] = entry),
             Err((chunk, at)) => {
-                let entries = Arc::make_mut(&mut self.0[chunk]);
-                entries.insert(at, entry);
-                if entries.len() > CHUNK_ENTRIES {
-                    let upper = entries.split_off(CHUNK_ENTRIES / 2);
-                    self.0.insert(chunk + 1, Arc::new(upper));
+                let upper = self.0[chunk].edit(|entries| {
+                    entries.insert(at, entry);
+                    (entries.len() > CHUNK_ENTRIES).then(|| entries.split_off(CHUNK_ENTRIES / 2))
+                });
+                if let Some(upper) = upper {
+                    self.0.insert(chunk + 1, Chunk::new(upper));
                 }
             }
         }
@@ -100,11 +124,13 @@ impl Entries {
     /// Adds an entry that comes after all the others.
     pub fn push(&mut self, entry: OverlayEntry) {
         match self.0.last_mut() {
-            Some(chunk) if chunk.len() < CHUNK_ENTRIES => Arc::make_mut(chunk).push(entry),
+            Some(chunk) if chunk.entries.len() < CHUNK_ENTRIES => {
+                chunk.edit(|entries| entries.push(entry))
+            }
             _ => {
                 let mut chunk = Vec::with_capacity(CHUNK_ENTRIES);
                 chunk.push(entry);
-                self.0.push(Arc::new(chunk));
+                self.0.push(Chunk::new(chunk));
             }
         }
     }
@@ -112,16 +138,16 @@ impl Entries {
     pub fn remove(&mut self, keys: Keys<'_>) {
         // Empty chunks are removed only afterwards, so that the indices stay valid.
         for (chunk, span) in self.spans(keys).collect::<Vec<_>>() {
-            Arc::make_mut(&mut self.0[chunk]).drain(span);
+            self.0[chunk].edit(|entries| drop(entries.drain(span)));
         }
-        self.0.retain(|chunk| !chunk.is_empty());
+        self.0.retain(|chunk| !chunk.entries.is_empty());
     }
 
     pub fn range<'a>(
         &'a self,
         keys: Keys<'_>,
     ) -> impl DoubleEndedIterator<Item = &'a OverlayEntry> + use<'a> {
-        self.spans(keys).flat_map(|(chunk, span)| &self.0[chunk][span])
+        self.spans(keys).flat_map(|(chunk, span)| &self.0[chunk].entries[span])
     }
 
     /// The part of each chunk that lies in `keys`.
@@ -144,7 +170,7 @@ impl Entries {
         };
         (start.0..self.0.len().min(end.0 + 1)).filter_map(move |chunk| {
             let from = if chunk == start.0 { start.1 } else { 0 };
-            let to = if chunk == end.0 { end.1 } else { self.0[chunk].len() };
+            let to = if chunk == end.0 { end.1 } else { self.0[chunk].entries.len() };
             (from < to).then_some((chunk, from..to))
         })
     }
@@ -155,9 +181,9 @@ impl Entries {
     }
 
     fn search_with(&self, prefix: u128, key: &[u8]) -> Result<Place, Place> {
-        let after = self.0.partition_point(|chunk| chunk[0].compare(prefix, key).is_le());
+        let after = self.0.partition_point(|chunk| chunk.starts_by(prefix, key));
         let Some(chunk) = after.checked_sub(1) else { return Err((0, 0)) };
-        let found = self.0[chunk].binary_search_by(|entry| entry.compare(prefix, key));
+        let found = self.0[chunk].entries.binary_search_by(|entry| entry.compare(prefix, key));
         found.map(|at| (chunk, at)).map_err(|at| (chunk, at))
     }
 }
