@@ -63,7 +63,10 @@ impl ScopeRows<'_, '_> {
             Answer::Receipt(receipt) => {
                 // What is accepted at its first send is newer than every answer before it.
                 let is_first_send = |record: Record| record.unanswered == 1 && record.is_queued();
-                if receipt.0.revision().is_some() && self.get(key)?.is_some_and(is_first_send) {
+                if !self.account.later_witnesses.is_empty()
+                    && receipt.0.revision().is_some()
+                    && self.get(key)?.is_some_and(is_first_send)
+                {
                     self.account.later_witnesses.clear();
                 }
                 return Ok(match self.apply_receipt(key, receipt, confirm)? {
