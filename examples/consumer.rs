@@ -53,7 +53,7 @@ async fn main() -> Result<()> {
         .connect(server)
         .await
         .context("cannot reach the NATS server")?;
-    let store = Options::new().recover_in_place(true).open(store)?;
+    let store = Store::open(store)?;
     let config = stream::Config {
         name: stream.clone(),
         subjects: vec![subject],

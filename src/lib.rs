@@ -41,7 +41,7 @@
 //! | send a message once it has committed | [`Transaction::emit`], [`Relay`] |
 //! | do work outside the store | [`Store::begin`] |
 //! | back up, restore or check a store | [`Store::backup`], [`Options::restore`], [`Store::verify`] |
-//! | go on after damage or a failing disk | [`Options::recover_in_place`], [`Options::salvage`], [`Store::lost_rows`] |
+//! | go on after damage or a failing disk | [`Store::health`], [`Store::lost_rows`], [`Store::accept_loss`] |
 //! | convert a file of an older format | [`Store::open`], [`Options::upgrade`] |
 //! | say why a retry was refused | [`Options::explain_refusals`], [`Store::explain`], [`Store::refusals`] |
 //! | watch a running store | [`Store::health`], [`Store::counters`] |
@@ -126,7 +126,7 @@ pub use error::{Blocked, BoxError, Error, Refusal, Result, Retry, UntracedIds};
 pub use fingerprint::{JsonText, RawBytes, unordered};
 pub use limits::Limits;
 pub use model::{
-    Backoff, DatedKeys, Difference, Epoch, Fingerprint, Keep, Latency, LostEffect, LostIds,
+    Backoff, DatedKeys, Difference, Epoch, Fingerprint, Keep, Latency, Loss, LostEffect, LostIds,
     LostRows, OperationId, Outcome, Policy, Progress, Receipt, Recovery, Rejection, Repair,
     ReplayAge, ResultType, Review, Revision, Space, Stats, SweepReport, Usage, Verdict,
 };
@@ -143,7 +143,7 @@ pub use records::rows::table::UntypedRow;
 pub use records::rows::untyped::TableInfo;
 pub use relay::handle::{Relay, RunningRelay};
 pub use relay::sink::{AsyncSink, Failure, FailureKind, Sink};
-pub use storage::{FORMAT_VERSION, quiet_about_damage};
+pub use storage::FORMAT_VERSION;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

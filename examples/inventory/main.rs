@@ -62,7 +62,6 @@ fn main() -> ExitCode {
     // With the signal caught, a limit on the file's size is an error and not a kill.
     #[cfg(unix)]
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
-    std::panic::set_hook(counterfoil::quiet_about_damage(std::panic::take_hook()));
     let done = match Command::parse() {
         Command::Apply { store, file, retention, forward, explain } => {
             let extras = Extras { forwards: forward.is_some(), explains: explain };

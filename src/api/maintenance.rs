@@ -14,7 +14,7 @@ use crate::Options;
 use crate::clock::{ClockReport, Timestamp};
 use crate::engine::upkeep::compaction::Compaction;
 use crate::error::Result;
-use crate::model::{LostRows, Policy, Revision, Space, Stats, SweepReport};
+use crate::model::{Loss, LostRows, Policy, Revision, Space, Stats, SweepReport};
 use crate::raw::health::Health;
 use crate::raw::transfer::Overwrite;
 use crate::records::kind::Verification;
@@ -119,7 +119,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Io`](crate::Error::Io), or [`Halted`](crate::Error::Halted) if it has to commit to
+    /// [`Io`](crate::Error::Io), or [`Recovering`](crate::Error::Recovering) if it has to commit to
     /// measure, as after a repair, and that fails.
     pub fn space(&self) -> Result<Space> {
         self.0.space()
@@ -263,7 +263,7 @@ impl Store {
 
     /// The ranges in which damage has taken rows. A row that is not there reads as
     /// [`Damaged`](crate::Error::Damaged) in them, as does a scan across one. Writing a row is
-    /// allowed.
+    /// allowed, and keys that are removed are no longer lost.
     ///
     /// # Errors
     ///
@@ -280,6 +280,19 @@ impl Store {
     /// [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
     pub fn clear_lost_rows(&self, rows: &LostRows) -> Result<()> {
         self.0.clear_lost_rows(rows)
+    }
+
+    /// Accepts all that damage has taken for good, and returns the [`Loss`] that this ends, if there
+    /// was one. Lost rows then read as absent, and effects that have lost their bodies are dropped.
+    ///
+    /// It **gives up the guarantee** for ids that are lost without trace: a retry under an opaque key
+    /// runs again. A dated key from before the loss is expired.
+    ///
+    /// # Errors
+    ///
+    /// [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
+    pub fn accept_loss(&self) -> Result<Option<Loss>> {
+        self.0.accept_loss()
     }
 
     /// Writes one snapshot to a new file while work goes on, and returns its revision.

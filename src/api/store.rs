@@ -24,10 +24,10 @@ use crate::storage::Volume;
 
 /// An open store. Clones are cheap and share it; dropping the last one closes it.
 ///
-/// Every method fails with [`Error::Closed`] once the store is closed, with [`Error::Halted`] after
-/// a failed commit or [`Error::Recovering`] while it [recovers](crate::Options::recover_in_place),
-/// with [`Error::Reentrant`] when called from one of its own handlers, and with [`Error::Forked`] in
-/// the child of a `fork`. A commit fails if the file is no longer at the store's path.
+/// Every method fails with [`Error::Closed`] once the store is closed, with [`Error::Recovering`]
+/// while it puts itself right after a failure, with [`Error::Reentrant`] when called from one of its
+/// own handlers, and with [`Error::Forked`] in the child of a `fork`. It [halts](Error::Halted) if its
+/// file is no longer at its path.
 #[derive(Clone)]
 pub struct Store(pub(crate) raw::Store);
 
@@ -222,7 +222,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Error::Io`] or [`Error::Halted`]. The next open then recovers the file.
+    /// [`Error::Io`]. The next open then recovers the file.
     pub fn close(&self) -> Result<()> {
         self.0.close()
     }

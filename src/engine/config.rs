@@ -10,7 +10,7 @@ use super::upkeep::sweep::Archive;
 use crate::clock::{Clock, Now, SystemClock};
 use crate::error::{Error, Refusal, Result};
 use crate::limits::Limits;
-use crate::model::{LostIds, OnProgress, Policy};
+use crate::model::{OnProgress, Policy};
 use crate::records::receipts::packing::PACKER;
 use crate::state::{Header, Manifest};
 use crate::storage::Settings;
@@ -26,8 +26,8 @@ pub enum Access {
     /// Read and write it, if it is there.
     Existing,
     /// Read it as it stands now, beside other readers or a writer. A file of an older format is not
-    /// converted. One of the current format that a crash has left to be recovered is recovered
-    /// first, which needs permission to write it.
+    /// converted. One that a crash has left to be recovered is recovered first: in memory, if it
+    /// cannot be written to.
     ReadOnly,
 }
 
@@ -36,9 +36,7 @@ pub enum Access {
 pub(crate) struct Config {
     pub access: Access,
     pub settings: Settings,
-    pub recovers: bool,
     pub explains: bool,
-    pub salvages: Option<LostIds>,
     pub limits: Limits,
     pub clock: Arc<dyn Clock>,
     pub gap_limit: Duration,
@@ -57,9 +55,7 @@ impl Default for Config {
         Self {
             access: Access::default(),
             settings: Settings::new(PACKER),
-            recovers: false,
             explains: false,
-            salvages: None,
             limits: Limits::default(),
             clock: Arc::new(SystemClock),
             gap_limit: Duration::from_secs(24 * 60 * 60),

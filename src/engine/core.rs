@@ -1,6 +1,7 @@
 //! The engine: the writer together with its upkeep, its disk budget and its recovery. Every method
 //! runs with the writer lock held, or during an open, before there is a lock.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::commit::execution::{Execution, Room, Writing};
@@ -18,7 +19,6 @@ use crate::error::{Error, Result, catch_panic};
 use crate::fingerprint::Prepared;
 use crate::model::{OnProgress, Policy, Recovery, Reply};
 use crate::state::IdHash;
-use crate::storage::volume::is_out_of_room;
 use crate::storage::{Settings, Volume};
 
 /// An idle store saves its time this often.
@@ -67,6 +67,12 @@ pub(crate) struct Engine {
     #[cfg(feature = "http-server")]
     pub is_inherited: bool,
     pub recoverer: Recoverer,
+    /// A recovery may have lost commits, and the store has yet to [resume](super::resume).
+    pub may_have_parted: bool,
+    /// It is resuming, which stages work and may recover, and so must not start again.
+    pub is_resuming: bool,
+    /// See [`Settings::seed`].
+    pub seed: Option<u64>,
     pub expiry: Expiry,
 }
 
@@ -126,15 +132,21 @@ impl Engine {
         // A batch takes many steps under one lock, and an earlier step may have met a failure.
         self.recover_if_due();
         let answer = catch_panic(|| act(self, self.writer.shared.now()));
-        // A checkpoint that ran out of disk space has closed the database. The store can go on from
-        // its journal, so reopen it at once and tell the caller `Full`, not `Recovering`.
-        let had_no_room = match &answer {
-            Err(Error::Recovering(cause)) => {
-                matches!(&**cause, Error::Io(io) if is_out_of_room(io))
+        let answer = match answer {
+            // A checkpoint that ran out of disk space has closed the database. The store can go on
+            // from its journal, so reopen it at once.
+            Err(Error::Full) => {
+                self.recover_if_due();
+                Err(Error::Full)
             }
-            answer => matches!(answer, Err(Error::Full)),
+            // A retry may well succeed, once the store has dealt with this.
+            Err(cause @ (Error::Damaged(_) | Error::Io(_)))
+                if self.writer.shared.condition.trouble().is_some() =>
+            {
+                Err(Error::Recovering(Arc::new(cause)))
+            }
+            answer => answer,
         };
-        let answer = if had_no_room && self.recover_if_due() { Err(Error::Full) } else { answer };
         self.writer.hold(answer)
     }
 
@@ -146,6 +158,7 @@ impl Engine {
         now: Now,
         act: impl FnOnce(Execution<'_>) -> Result<A>,
     ) -> Result<A> {
+        self.resume_if_parted()?;
         let Self { writer, scheduler, budget, .. } = self;
         writer.check_writable()?;
         // This comes before `Writer::stage` locks the view, because making room may commit the
@@ -170,6 +183,8 @@ impl Engine {
             self.recoverer.recover_if_due(trouble, &mut self.writer, &mut self.scheduler);
         if is_reopened {
             self.budget.forget_measurement();
+            self.may_have_parted = true;
+            let _tried_again_before_new_work = self.resume_if_parted();
         }
         is_reopened
     }
@@ -184,7 +199,7 @@ impl Engine {
     ) -> Result<()> {
         self.budget.forget_measurement();
         // The lookahead holds a snapshot, which would make a compaction in place fail as busy.
-        self.scheduler.cancel_lookahead();
+        self.scheduler.release_snapshots();
         let compacted =
             compaction::compact(&mut self.writer.flush(), volume, settings, how, progress);
         // A compaction that failed may have left the database closed.
@@ -239,6 +254,7 @@ impl Engine {
         }
         self.budget.review_if_full(&mut self.writer);
         self.scheduler.erase_if_due(&mut self.writer);
+        self.scheduler.scrubber.step_if_due(&self.writer);
         // This is `|` and not `||`, so that the sweep gets its step even while claims are expiring.
         self.expire_claims_if_due()
             | run_upkeep(&mut self.writer, |writer| {
@@ -248,18 +264,29 @@ impl Engine {
             })
     }
 
+    /// Gives the last commit its second copy, if it is waiting for one.
+    pub fn repeat_last(&mut self) {
+        if self.writer.shared.repeat_due().is_some() {
+            run_upkeep(&mut self.writer, |writer| writer.repeat_last().map(|()| false));
+        }
+        self.writer.shared.set_repeat_due(None);
+    }
+
     /// Saves what is only in memory, empties the journal and releases the file. Everything that was
     /// answered is durable already, so a crash at any point here loses no receipt.
     pub fn close(&mut self) -> Result<()> {
-        self.scheduler.cancel_lookahead();
+        self.scheduler.release_snapshots();
         run_upkeep(&mut self.writer, |writer| self.scheduler.seal_full_tails(writer));
         run_upkeep(&mut self.writer, |writer| writer.save_refusals().map(|()| false));
         // Checkpoint while the store can still recover, so that any damage which the checkpoint
         // meets is repaired here and not left for the next open.
         if !self.writer.is_stalled() && self.writer.check_writable().is_ok() {
             match self.writer.flush().checkpoint() {
-                Err(Error::Halted(cause)) => return Err((*cause).clone()),
-                Err(_) => _ = self.recover_if_due(),
+                Err(error) if !self.recover_if_due() && !matches!(error, Error::Full) => {
+                    let _the_first_error_counts = self.writer.flush().close();
+                    return Err(error.into_cause());
+                }
+                Err(_) => {}
                 Ok(()) => {}
             }
         }

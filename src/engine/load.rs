@@ -1,64 +1,42 @@
-//! Opens a store's database and loads its indexes, after a conversion, a repair or a salvage if
-//! need be.
+//! Opens a store's database and loads its indexes, after a conversion or a recovery if need be.
 
-use std::io;
-use std::mem::replace;
+use std::cell::Cell;
 use std::sync::Arc;
 
-use super::commit::committer::emit_guarded;
 use super::commit::view::View;
 use super::config::{Access, Config};
+use super::ladder::{self, Loaded, Rungs, eof_as_damage};
 use crate::error::{Error, Refusal, Result};
-use crate::events::event;
 use crate::legacy::convert::Converted;
 use crate::legacy::{convert, file as old_file};
-use crate::model::{LostIds, Recovery, Repair};
+use crate::model::Repair;
 use crate::rebuild::inspect::ensure_sound;
-use crate::rebuild::repair::{header_and_manifest, repair_in_place};
-use crate::rebuild::{copy, lost_meta, salvage};
+use crate::rebuild::lost_meta;
+use crate::rebuild::repair::repair_in_place;
 use crate::records::receipts::log::Log;
 use crate::state::{Manifest, State, header};
 use crate::storage::disk::filesystem::temporary_file;
+use crate::storage::volume::{check_still_named, has_bad_blocks};
 use crate::storage::{
-    Database, Disk, Draft, FORMAT_VERSION, OpenedFile, PageFile, Remains, Scratch, Settings,
-    Volume, mending,
+    Database, Disk, FORMAT_VERSION, OpenedFile, PageFile, Remains, Scratch, Settings, Volume,
+    mending,
 };
 
-/// An open database, and what was loaded from it.
-pub(super) struct Loaded {
-    pub database: Database,
-    pub view: View,
-    /// The version of the file's format.
-    pub format: u32,
-}
+/// The free space with which a file of format 2 can be upgraded, besides twice its journal.
+const UPGRADE_BYTES: u64 = 1 << 20;
 
-impl Loaded {
-    fn with_journal(database: Database, view: View) -> Self {
-        Self { format: database.version(), database, view }
-    }
-
-    /// Reports the repair that came before this load.
-    fn after_repair(mut self, repair: Repair) -> Self {
-        emit_guarded(|| {
-            event!(warn, damage = ?repair.damage, "repaired");
-        });
-        self.database.recovery.repair = Some(repair);
-        self
-    }
-}
-
-/// Opens the store as the options allow. A salvage comes last, and only if they ask for it.
+/// Opens the store as the options allow.
 pub(super) fn load(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
-    let mut loaded = load_or_salvage(volume, config)?;
-    // A store that needs a newer application is refused before anything is committed to it.
-    config.check_schema(&loaded.view.state.manifest)?;
-    // Format 2 with a journal is a part of the current format, so converting it only takes raising
-    // the version. That must be durable before any record that format 2 lacks.
-    if loaded.database.is_writable() && loaded.format < FORMAT_VERSION {
-        loaded.database.raise_version()?;
-        loaded.database.recovery.converted_from = Some(replace(&mut loaded.format, FORMAT_VERSION));
-    }
-    Ok(loaded)
+    let at_open = AtOpen { volume, config, repaired_format: Cell::default() };
+    let loaded = match config.access {
+        // A caller who asked for verification wants to be told of damage, not to have it repaired.
+        Access::ReadOnly if config.settings.check_pages => open_read_only(volume, config.settings),
+        Access::ReadOnly => load_read_only(volume, config),
+        _ if config.settings.check_pages => at_open.open(),
+        _ => ladder::climb(&at_open),
+    };
+    let loaded = loaded.map_err(eof_as_damage)?;
+    config.check_schema(&loaded.view.state.manifest).map(|()| loaded)
 }
 
 /// Converts the file if it has an older format, and says whether it had.
@@ -75,40 +53,75 @@ pub(crate) fn upgrade(volume: &dyn Volume, config: &Config) -> Result<bool> {
     database.close().map(|()| true)
 }
 
-fn load_or_salvage(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
-    if config.access == Access::ReadOnly {
-        return load_or_repair(volume, config);
-    }
-    let loaded = convert_by_copy(volume, config).and_then(|converted| {
-        let mut loaded = load_or_repair(volume, config)?;
+/// The file of a store that is being opened for writing.
+struct AtOpen<'a> {
+    volume: &'a dyn Volume,
+    config: &'a Config,
+    /// The version that the file had before a repair, which upgrades it too.
+    repaired_format: Cell<Option<u32>>,
+}
+
+impl Rungs for AtOpen<'_> {
+    fn open(&self) -> Result<Loaded> {
+        let Self { volume, config, .. } = *self;
+        let converted = convert_by_copy(volume, config)?;
+        let mut loaded = open_writable(volume, config.settings)?;
+        if loaded.database.needs_upgrade() {
+            // A store that needs a newer application is refused while its own release can open it.
+            config.check_schema(&loaded.view.state.manifest)?;
+            loaded = upgrade_in_place(loaded)?;
+        }
+        loaded.database.recovery.converted_from = loaded
+            .database
+            .recovery
+            .converted_from
+            .or(self.repaired_format.get().filter(|&it| it < FORMAT_VERSION));
         let Some(Converted { format, repair }) = converted else { return Ok(loaded) };
         loaded.database.recovery.converted_from = Some(format);
         Ok(repair.into_iter().fold(loaded, Loaded::after_repair))
-    });
-    let Some(lost_ids) = config.salvages else { return loaded };
-    let is_in_doubt =
-        |view: &View| view.state.losses.untraced_ids.iter().any(|doubt| !doubt.is_accepted);
-    // Salvage a store that is too damaged to load. Also salvage one that loads but has ids in
-    // doubt, if the options accept their loss. Either way the database is dropped here, which
-    // unlocks the file for `read_remains`.
-    let earlier = match loaded {
-        Err(Error::Damaged(_)) => Recovery::default(),
-        Ok(Loaded { database, view, .. }) if lost_ids == LostIds::Accept && is_in_doubt(&view) => {
-            database.recovery.clone()
+    }
+
+    fn has_bad_blocks(&self) -> bool {
+        open_file(self.volume).is_ok_and(|file| has_bad_blocks(&*file))
+    }
+
+    fn repair(&self) -> Result<Repair> {
+        // Converting an old file has repaired all that can be, and never writes to it.
+        if old_file::is_old(&*open_file(self.volume)?)? {
+            return Err(Error::damaged("the file cannot be converted"));
         }
-        loaded => return loaded,
-    };
-    // `remains` keeps writers out of the damaged file until the new one has taken its name.
-    let remains = read_remains(volume, config.settings)?;
-    // The salvage replaces the file, and would lose any redb table that is not the store's.
-    copy::check_nothing_foreign(&remains.tables)?;
-    let (draft, mut report) = salvage_into(&remains, volume, lost_ids, config)?;
-    draft.publish(true)?;
-    drop(remains);
-    report.damage.extend(earlier.repair.into_iter().flat_map(|repair| repair.damage));
-    let mut loaded = open_writable(volume, config.settings)?.after_repair(report);
-    loaded.database.recovery.converted_from = earlier.converted_from;
-    Ok(loaded)
+        self.repaired_format.set(Some(Database::version_of(self.volume)?));
+        let clocks = |saved: &Manifest| self.config.read_clocks(saved);
+        repair_in_place(&OpenedFile::of(self.volume)?, self.config.settings, &clocks)
+    }
+
+    fn rebuild(&self) -> Result<Loaded> {
+        let Self { volume, config, .. } = *self;
+        // The lock keeps others out of the damaged file until the new one has taken its name.
+        let file = OpenedFile::of(volume)?;
+        let _lock = file.lock_unless_kept()?;
+        let is_still_ours = || check_still_named(volume, file.disk());
+        let remains = read_remains(&file, Scratch::unlocked(file.shared_disk())?, config.settings)?;
+        let clocks = |saved: &Manifest| config.read_clocks(saved);
+        let loaded = ladder::rebuild(&remains, volume, config, &clocks, is_still_ours)?;
+        Ok(volume.sync_name().map(|()| loaded)?)
+    }
+}
+
+/// Converts a file of format 2 that has a journal.
+fn upgrade_in_place(Loaded { mut database, view, format }: Loaded) -> Result<Loaded> {
+    let (state, index, claims) = view.into_parts();
+    let needed_bytes = UPGRADE_BYTES + 2 * state.tables.journal_bytes();
+    database.upgrade().map_err(|error| match error.is_out_of_room() {
+        true => {
+            let free_bytes = database.disk().free_bytes().unwrap_or(0).min(needed_bytes - 1);
+            Error::refused(Refusal::NoRoom { needed_bytes, free_bytes })
+        }
+        false => error,
+    })?;
+    database.recovery.converted_from = Some(format.min(FORMAT_VERSION - 1));
+    let view = View::new(State { tables: Arc::new(database.tables()?), ..state }, index, claims);
+    Ok(Loaded::with_journal(database, view))
 }
 
 /// Converts the file if it has no journal.
@@ -127,17 +140,28 @@ pub(crate) fn pages_of(volume: &dyn Volume) -> Result<PageFile> {
 
 /// Reads what is left of a file, however damaged. Writers are locked out of the file until the
 /// result is dropped.
-pub(crate) fn read_remains(volume: &dyn Volume, settings: Settings) -> Result<Remains> {
+pub(crate) fn lock_and_read_remains(volume: &dyn Volume, settings: Settings) -> Result<Remains> {
     let source = open_file(volume)?;
-    let file = Arc::new(Scratch::for_salvage(source.clone())?);
+    let file = Scratch::over(source.clone())?;
     // Another process may have replaced the file between the open and the lock.
     if !volume.still_names(&*source)? {
         return Err(Error::refused(Refusal::Locked));
     }
-    // Damage is what a salvage is for, but a file that is refused for another reason stays refused.
-    if let Err(error @ Error::Refused { .. }) = pages_of(volume) {
-        return Err(error);
+    read_remains(volume, file, settings)
+}
+
+/// Reads what is left of the volume's file, through a scratch layer over it.
+pub(super) fn read_remains(
+    volume: &dyn Volume,
+    file: Scratch,
+    settings: Settings,
+) -> Result<Remains> {
+    // A file that is refused for another reason than damage stays refused.
+    match pages_of(volume).map_err(eof_as_damage) {
+        Ok(_) | Err(Error::Damaged(_)) => {}
+        Err(error) => return Err(error),
     }
+    let file = Arc::new(file.padded()?);
     if !old_file::is_old(&*file)?
         && let Some(remains) = Remains::read(file.clone(), header::KEY, lost_meta::rank, settings)?
     {
@@ -148,41 +172,13 @@ pub(crate) fn read_remains(volume: &dyn Volume, settings: Settings) -> Result<Re
     old_file::mend_by_any_means(file, settings)
 }
 
-/// Makes a draft of a sound store, for the caller to publish.
-pub(crate) fn salvage_into(
-    remains: &Remains,
-    to: &dyn Volume,
-    lost_ids: LostIds,
-    config: &Config,
-) -> Result<(Box<dyn Draft>, Repair)> {
-    let (draft, clocks) = (to.draft()?, |saved: &Manifest| config.read_clocks(saved));
-    let report = salvage::salvage(
-        remains,
-        draft.disk(),
-        lost_ids,
-        config.settings,
-        &*config.clock,
-        &clocks,
-    )?;
-    Ok((draft, report))
-}
-
-/// Loads the store, and repairs it if it is damaged. This needs no permission, because a repair
-/// loses nothing that the damage has not already taken.
-fn load_or_repair(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
-    let is_writable = config.access != Access::ReadOnly;
-    let open = if is_writable { open_writable } else { open_read_only };
-    match open(volume, config.settings).map_err(eof_as_damage) {
-        // A caller who asked for verification wants to be told of damage, not to have it repaired.
-        Err(damage @ Error::Damaged(_)) if !config.settings.check_pages => {
-            repair_and_load(volume, config).map_err(|error| match eof_as_damage(error) {
-                // These errors may be temporary. Reporting them as damage could start a salvage
-                // that a later repair would have made needless.
-                error @ (Error::Io(_) | Error::Refused { reason: Refusal::Locked, .. })
-                    if is_writable =>
-                {
-                    error
-                }
+/// Loads the store for a reader, which repairs a stand-in for the file if that is damaged.
+fn load_read_only(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
+    match open_read_only(volume, config.settings).map_err(eof_as_damage) {
+        Err(damage @ Error::Damaged(_)) => {
+            repair_a_stand_in(volume, config).map_err(|error| match error {
+                // The writer repairs the file, if it is damaged at all and was not merely changing.
+                Error::Refused { reason: Refusal::Locked, .. } => error,
                 _ => damage,
             })
         }
@@ -190,30 +186,10 @@ fn load_or_repair(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
     }
 }
 
-/// A read past the end of the file means that the file is truncated, not that the disk has failed.
-fn eof_as_damage(error: Error) -> Error {
-    match error {
-        Error::Io(io) if io.kind() == io::ErrorKind::UnexpectedEof => {
-            Error::damaged("the file is cut short")
-        }
-        other => other,
-    }
-}
-
-/// Repairs a damaged store and loads it.
-fn repair_and_load(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
+/// Repairs a temporary copy of an old file, or else a scratch layer that keeps the changes apart
+/// from the file.
+fn repair_a_stand_in(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
     let (settings, clocks) = (config.settings, |saved: &Manifest| config.read_clocks(saved));
-    if config.access != Access::ReadOnly {
-        // A repair cannot succeed without the store's own records. Check those read-only first, so
-        // that a file which will be refused anyway is not changed.
-        if let Ok(Some(mut database)) = Database::open_read_only(volume, settings) {
-            header_and_manifest(&database.tables()?)?;
-        }
-        let report = repair_in_place(&OpenedFile::of(volume)?, settings, &clocks)?;
-        return Ok(open_writable(volume, settings)?.after_repair(report));
-    }
-    // A reader may not change the file. It repairs a temporary copy of an old file, or else a
-    // scratch layer that keeps the changes apart from the file.
     let file = open_file(volume)?;
     if old_file::is_old(&*file)? {
         let copy = temporary_file()?;
@@ -223,9 +199,10 @@ fn repair_and_load(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
             ..open_read_only(&OpenedFile::new(copy), settings)?.after_repair(report)
         });
     }
-    let scratch = OpenedFile::new(Arc::new(Scratch::over(file)?));
+    let (format, scratch) =
+        (Database::version_of(volume)?, OpenedFile::new(Arc::new(Scratch::over(file)?)));
     let report = repair_in_place(&scratch, settings, &clocks)?;
-    Ok(open_read_only(&scratch, settings)?.after_repair(report))
+    Ok(Loaded { format, ..open_read_only(&scratch, settings)?.after_repair(report) })
 }
 
 fn open_read_only(volume: &dyn Volume, settings: Settings) -> Result<Loaded> {
@@ -233,8 +210,19 @@ fn open_read_only(volume: &dyn Volume, settings: Settings) -> Result<Loaded> {
     let (format, mut database) = if old_file::is_old(&*file)? {
         old_file::open(file, settings).map(|old| (old.format, old.database))?
     } else {
-        let opened = Database::open_read_only(volume, settings)?;
-        let database = opened.map_or_else(|| recover_for_reading(volume, settings), Ok)?;
+        let database = match Database::open_read_only(volume, settings)? {
+            Some(database) => database,
+            None => match recover_for_reading(volume, settings) {
+                // The file cannot be written to, so it is recovered in memory. That keeps writers
+                // out for as long as it is read, which is why it is not the first choice.
+                Err(Error::Io(_) | Error::Full) => {
+                    // A killed writer's last commit is durable only once something has synced it.
+                    let _impossible_on_some_disks = file.sync();
+                    recover_for_reading(&OpenedFile::new(Arc::new(Scratch::over(file)?)), settings)?
+                }
+                recovered => recovered?,
+            },
+        };
         (database.version(), database)
     };
     let view = load_view(Log::load_state(database.tables()?)?, settings)?;
@@ -244,15 +232,17 @@ fn open_read_only(volume: &dyn Volume, settings: Settings) -> Result<Loaded> {
 /// Only a writer can make the last commit before a crash durable, so this opens the file for
 /// writing, closes it, and opens it again read-only.
 fn recover_for_reading(volume: &dyn Volume, settings: Settings) -> Result<Database> {
-    let Loaded { database: mut recovered, view, .. } =
-        open_writable(volume, Settings { check_pages: false, ..settings })?;
-    drop(view);
+    let mut recovered = Database::open(volume, Settings { check_pages: false, ..settings })?;
+    if recovered.is_stalled() {
+        let is_damaged = recovered.alarms().damage.is_raised();
+        return Err(if is_damaged { Error::damaged("a page cannot be read") } else { Error::Full });
+    }
     let closed = recovered.close();
     let reopened = Database::open_read_only(volume, settings)?;
     // If the file still needs recovery, either the close failed or another writer has got in.
     let mut database =
         reopened.ok_or_else(|| closed.err().unwrap_or(Error::refused(Refusal::Locked)))?;
-    database.recovery = recovered.recovery;
+    database.recovery = recovered.recovery.clone();
     Ok(database)
 }
 
@@ -264,16 +254,24 @@ fn open_writable(volume: &dyn Volume, settings: Settings) -> Result<Loaded> {
     if let Some(mut database) = Database::open_read_only(volume, settings)? {
         let (state, index, claims) =
             load_view(Log::load_state(database.tables()?)?, settings)?.into_parts();
-        loaded = Some(((state.header, state.manifest, state.head), index, claims));
+        loaded = Some((
+            (state.header, state.manifest, state.head),
+            index,
+            claims,
+            database.alarms().clone(),
+        ));
     }
-    Database::check_roots(volume)?;
     // If the pages were to be checked, the read-only load has done that already.
     let check_pages = settings.check_pages && loaded.is_none();
     let mut database = Database::open(volume, Settings { check_pages, ..settings })?;
     let state = Log::load_state(database.tables()?)?;
     let view = match loaded {
-        // Unless another process got in between the two opens, the index still holds.
-        Some((was, index, claims)) if was == (state.header, state.manifest.clone(), state.head) => {
+        // Unless another process got in between the two opens, the index still holds. One that met
+        // a flipped bit is loaded again, so that the writer learns of it.
+        Some((was, index, claims, alarms))
+            if was == (state.header, state.manifest.clone(), state.head)
+                && !alarms.damage.is_raised() =>
+        {
             View::new(state, index, claims)
         }
         _ => load_view(state, settings)?,

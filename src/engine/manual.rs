@@ -1,13 +1,13 @@
 //! Small changes that are commits of their own: vouching for the date, lifting dates, confirming or
-//! parking effects, and clearing lost rows. They are allowed even when the disk budget is used up.
+//! parking effects, and accepting losses. They are allowed even when the disk budget is used up.
 
 use std::ops::RangeInclusive;
 
-use super::commit::group::Plan;
+use super::commit::group::{Plan, Purpose};
 use super::core::Engine;
 use crate::clock::{DateDoubt, Timestamp};
 use crate::error::{Error, Result};
-use crate::model::LostRows;
+use crate::model::{Loss, LostRows};
 use crate::records::outbox::effect::Effect;
 use crate::records::outbox::lanes;
 use crate::state::{Losses, State};
@@ -55,9 +55,28 @@ impl Engine {
         writer.commit(plan)
     }
 
+    /// Ends every refusal that a loss has caused, and drops the effects that have lost their bodies.
+    pub fn accept_loss(&mut self) -> Result<Option<Loss>> {
+        let (mut writer, mut plan) = (self.writer.flush(), Plan::default());
+        writer.check_writable()?;
+        let state = writer.shared.state()?;
+        let (mut losses, loss) = (Losses::clone(&state.losses), state.losses.unaccepted());
+        if loss.is_some() {
+            losses.rows.clear();
+            losses.untraced_ids.iter_mut().for_each(|doubt| doubt.is_accepted = true);
+            losses.add_edits(&mut plan.edits);
+        }
+        for effect in lanes::lost(&state)? {
+            crate::records::outbox::edits::remove(&state, &effect, &mut plan.edits);
+        }
+        drop(state);
+        if plan.edits.is_empty() { Ok(loss) } else { writer.commit(plan).map(|()| loss) }
+    }
+
     pub fn confirm_effects(&mut self, effects: &[Effect]) -> Result<()> {
         let shared = self.writer.shared.clone();
         self.change_effects(effects, |state, effect, plan| {
+            plan.purpose = Purpose::Routine;
             crate::records::outbox::edits::remove(state, &effect, &mut plan.edits);
             let had_failed = lock(&shared.attempts)
                 .as_mut()

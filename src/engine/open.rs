@@ -8,25 +8,40 @@ use super::commit::shared::Shared;
 use super::commit::writer::Writer;
 use super::config::{Access, Config};
 use super::core::Engine;
+use super::ladder::Loaded;
 use super::load;
-use super::load::Loaded;
 use super::recovery::Recoverer;
 use super::upkeep::budget::Budget;
 use super::upkeep::erasure::Eraser;
 use super::upkeep::scheduler::{STEPS_IN_A_ROW, Scheduler, run_upkeep};
+use super::upkeep::scrub::Scrubber;
 use super::upkeep::sweep::Sweeper;
-use crate::clock::Origin;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::events::event;
 use crate::model::Epoch;
 use crate::model::id::random;
 use crate::state::{Header, Manifest};
 use crate::storage::{Database, Edits, TableId, Volume};
 
+/// How often an open is tried while the disk keeps failing.
+const TRIES: usize = 3;
+
 /// Builds an engine on the volume. No other thread can use it until this returns.
-pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<Engine> {
-    let volume = &**shared_volume;
+pub(crate) fn open(volume: &Arc<dyn Volume>, config: &Config) -> Result<Engine> {
     config.validate()?;
+    let mut retries = 1..TRIES;
+    loop {
+        match open_once(volume, config) {
+            Err(error) if error.is_out_of_room() => return Err(Error::Full),
+            Err(Error::Io(_) | Error::Recovering(_) | Error::OutcomeUnknown(_))
+                if retries.next().is_some() => {}
+            opened => return opened,
+        }
+    }
+}
+
+fn open_once(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<Engine> {
+    let volume = &**shared_volume;
     if config.access == Access::Create && volume.open(false)?.is_none() {
         create(volume, config)?;
     }
@@ -35,8 +50,9 @@ pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<E
     let eraser = Eraser::new(
         view.state.manifest.saved_time.time,
         !database.was_closed || database.recovery.replayed_commits > 0,
-        database.has_plain_journal(),
+        database.recovery.converted_from.is_some(),
     );
+    let scrubber = Scrubber::new(config.settings.runner, &view.state);
     let recoverer = Recoverer::new(shared_volume.clone(), config);
     let shared = Arc::new(Shared::new(
         ConditionCell::new(&database),
@@ -57,22 +73,26 @@ pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<E
         format,
         #[cfg(feature = "http-server")]
         is_inherited: shared.state()?.header.is_inherited,
-        writer: Writer::new(shared.clone(), database, shared_volume.clone(), config.recovers)?,
+        writer: Writer::new(shared.clone(), database, shared_volume.clone())?,
         recoverer,
+        may_have_parted: false,
+        is_resuming: false,
+        seed: config.settings.seed,
         expiry: Default::default(),
         scheduler: Scheduler::new(
             config.sweeping,
             Sweeper::new(config.archive.clone(), config.settings.runner),
             eraser,
+            scrubber,
         ),
         budget: Budget::of(&shared)?,
     };
     if config.access != Access::ReadOnly {
-        resume(&mut engine)?;
+        engine.take_over()?;
     }
     // Read the clocks once, even in a read-only store, to account for the time that it was closed.
-    // That must follow `resume`, which tells them of a restore.
-    shared.now();
+    // That must follow `take_over`, which tells them of a restore.
+    engine.scheduler.scrubber.begin(shared.now().store);
     // The policy changes before any sweep, which would drop receipts by the old one.
     if let Some(update) = &config.update_policy {
         engine.update_policy(&**update)?;
@@ -85,30 +105,9 @@ pub(crate) fn open(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<E
         engine.scheduler.sweep(writer, STEPS_IN_A_ROW)
     });
     engine.scheduler.erase_if_due(&mut engine.writer);
+    engine.scheduler.scrubber.step_if_due(&engine.writer);
     engine.recover_if_due();
     Ok(engine)
-}
-
-/// Takes the file over from whoever wrote it last, or from a restore.
-fn resume(engine: &mut Engine) -> Result<()> {
-    let Manifest { origin, epoch, .. } = *engine.writer.shared.state()?.manifest;
-    let is_restored = origin.is_yet_to_resume();
-    engine.writer.shared.clocks.take_over(is_restored);
-    // This comes before the manifest says that the restore is dealt with, so that after a crash
-    // between the two the next open does both again.
-    engine.lapse_claims(is_restored)?;
-    if !is_restored {
-        return Ok(());
-    }
-    let mut writer = engine.writer.flush();
-    let now = writer.shared.now();
-    // A restore has given its copy a new epoch already. A backup that is opened for writing as it
-    // is gets one here, since its history parts from the original's.
-    let epoch = if origin == Origin::Backup { Epoch(random()?) } else { epoch };
-    writer.update_manifest(|manifest| {
-        manifest.origin = Origin::Resumed { wall: now.wall.unix_millis(), store: now.store };
-        manifest.epoch = epoch;
-    })
 }
 
 /// Builds an empty store under another name and then moves it into place, so that a crash leaves

@@ -1,4 +1,4 @@
-//! The store's own threads. They run asynchronous operations, and sweep while the store is idle.
+//! The store's own threads. They run asynchronous operations, and do its upkeep while it is idle.
 //!
 //! There is one at first. A second starts when calls arrive while that one is busy, so that one can
 //! run handlers while the other syncs.
@@ -68,24 +68,34 @@ struct Queue {
     thread_ids: Vec<ThreadId>,
 }
 
+/// What the first thread does besides jobs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Idling {
+    Nothing,
+    /// It gives the last commit its second copy.
+    Repeats,
+    /// It also does all other upkeep.
+    Sweeps,
+}
+
 /// The engine behind its lock, with the queue and the threads that serve it.
 pub(crate) struct Worker {
     pub shared: Arc<Shared>,
     pub lock: WriterLock,
-    sweeps: bool,
+    idling: Idling,
     queue: Mutex<Queue>,
     woken: Condvar,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl Worker {
-    /// The thread starts now if it `sweeps`, and otherwise with the first job.
-    pub fn new(engine: Engine, sweeps: bool) -> Result<Arc<Self>> {
+    /// The thread starts now if it has anything to do while idle, and otherwise with the first job.
+    pub fn new(engine: Engine, idling: Idling) -> Result<Arc<Self>> {
         let shared = engine.writer.shared.clone();
         let (queue, woken, threads) = Default::default();
         let worker =
-            Arc::new(Self { shared, lock: WriterLock::new(engine), sweeps, queue, woken, threads });
-        if sweeps {
+            Arc::new(Self { shared, lock: WriterLock::new(engine), idling, queue, woken, threads });
+        if idling != Idling::Nothing {
             worker.start(&mut lock(&worker.queue))?;
         }
         Ok(worker)
@@ -153,29 +163,36 @@ impl Worker {
 
     fn start(self: &Arc<Self>, queue: &mut Queue) -> Result<()> {
         // Only the first thread does upkeep.
-        let (worker, sweeps) = (self.clone(), self.sweeps && queue.thread_ids.is_empty());
+        let idling = if queue.thread_ids.is_empty() { self.idling } else { Idling::Nothing };
+        let worker = self.clone();
         let thread =
-            thread::Builder::new().name("counterfoil".into()).spawn(move || worker.run(sweeps))?;
+            thread::Builder::new().name("counterfoil".into()).spawn(move || worker.run(idling))?;
         queue.thread_ids.push(thread.thread().id());
         lock(&self.threads).push(thread);
         Ok(())
     }
 
     /// The loop of one of the store's threads.
-    fn run(&self, sweeps: bool) {
-        let mut next_sweep = sweeps.then(|| Instant::now() + TICK);
+    fn run(&self, idling: Idling) {
+        let mut next_tick = (idling != Idling::Nothing).then(|| Instant::now() + TICK);
         let mut commits = 0;
-        while let Some(has_jobs) = self.wait(next_sweep) {
+        // A repeat is due a tick or more after its commit, so a commit need not wake this thread.
+        let repeat_due = || self.shared.repeat_due().filter(|_| idling != Idling::Nothing);
+        while let Some(has_jobs) = self.wait(next_tick.into_iter().chain(repeat_due()).min()) {
             if has_jobs {
                 self.run_jobs();
             }
             let started = Instant::now();
-            if next_sweep.is_some_and(|due| started >= due) {
-                let more = self.lock.acquire().is_ok_and(|mut engine| engine.upkeep_when_idle());
+            if repeat_due().is_some_and(|due| started >= due) {
+                let _never_reentrant = self.lock.acquire().map(|mut engine| engine.repeat_last());
+            }
+            if next_tick.is_some_and(|due| started >= due) {
+                let more = idling == Idling::Sweeps
+                    && self.lock.acquire().is_ok_and(|mut engine| engine.upkeep_when_idle());
                 let before = std::mem::replace(&mut commits, self.shared.counters().commits);
                 let busy = commits != before || self.lock.is_contended();
                 let rest = if busy { started.elapsed() * REST_PER_STEP } else { Duration::ZERO };
-                next_sweep = Some(Instant::now() + if more { rest.min(TICK) } else { TICK });
+                next_tick = Some(Instant::now() + if more { rest.min(TICK) } else { TICK });
             }
         }
     }

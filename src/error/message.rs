@@ -41,7 +41,7 @@ impl fmt::Display for Error {
                 write!(f, "a newer release of the application has been here: {what}")
             }
             Self::Full => f.write_str(
-                "the store is full: raise its disk budget or wait for receipts to age out",
+                "the store is full: make room on its disk or in its budget, or wait for receipts to age out",
             ),
             Self::HeldBySnapshot => f.write_str(
                 "the store is full because a snapshot or a reader has been open for too long",
@@ -55,7 +55,7 @@ impl fmt::Display for Error {
             }
             Self::Halted(cause) => write!(
                 f,
-                "the store has halted after a failed commit and must be reopened: {cause}"
+                "the store has halted and must be reopened: {cause}"
             ),
             Self::Recovering(cause) => {
                 write!(f, "the store is recovering; retry in a moment: {cause}")

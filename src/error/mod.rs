@@ -91,7 +91,7 @@ pub enum Error {
     /// keep it until that release is back.
     Newer(String),
 
-    /// The store has used its disk budget and refuses new work.
+    /// The store has used its disk budget, or its disk is full, and refuses new work.
     Full,
 
     /// The store would have room in its disk budget, but a snapshot that has been open for long
@@ -113,14 +113,14 @@ pub enum Error {
     /// Another process opened the store, and this one has inherited the handle through `fork`.
     Forked,
 
-    /// An earlier commit failed, so the store answers nothing until it is reopened.
+    /// The store's file has been removed or replaced, so it answers nothing until it is reopened.
     Halted(Arc<Error>),
 
     /// The store has met this error, and is putting itself right. The call stored nothing.
     Recovering(Arc<Error>),
 
     /// The commit failed with this error, and may be on disk all the same, whole. Retry under the
-    /// same id, after reopening the store unless it is [recovering](Self::Recovering).
+    /// same id. The store [recovers](Self::Recovering) by itself, unless it has [halted](Self::Halted).
     OutcomeUnknown(Arc<Error>),
 
     /// The operating system reported an error.
@@ -147,7 +147,7 @@ pub enum Refusal {
     Missing,
     /// The file is empty or belongs to another program.
     NotAStore,
-    /// A later release wrote the file, in the format with this version.
+    /// A later release wrote the file, with this version of its own format or of redb's.
     NewerFormat(u32),
     /// The store has had a [`Migration`](crate::Migration) that this release of the application
     /// lacks.
@@ -261,6 +261,7 @@ impl Error {
             Self::OutcomeUnknown(cause) if matches!(**cause, Self::Recovering(_)) => Retry::Later,
             Self::NotAttempted { reason: Blocked::NotSeen, .. }
             | Self::Recovering(_)
+            | Self::Io(_)
             | Self::Newer(_)
             | Self::Processing
             | Self::Application(_)
@@ -273,9 +274,7 @@ impl Error {
                 reason: Refusal::Locked | Refusal::NoRoom { .. } | Refusal::Io(_),
                 ..
             } => Retry::Later,
-            Self::Closed | Self::Halted(_) | Self::OutcomeUnknown(_) | Self::Io(_) => {
-                Retry::AfterReopen
-            }
+            Self::Closed | Self::Halted(_) | Self::OutcomeUnknown(_) => Retry::AfterReopen,
             Self::Mismatch
             | Self::Expired
             | Self::Unsettled
@@ -305,6 +304,16 @@ impl Error {
         Self::Refused { path: PathBuf::new(), reason }
     }
 
+    /// What a store is recovering from, for a place that has no recovery to wait for.
+    pub(crate) fn into_cause(self) -> Self {
+        if let Self::Recovering(cause) = self { Self::clone(&cause) } else { self }
+    }
+
+    /// Whether this is a write that failed for lack of space.
+    pub(crate) fn is_out_of_room(&self) -> bool {
+        matches!(self, Self::Io(error) if is_out_of_room(error))
+    }
+
     /// Restates a failure to open `path` so that it names the file.
     pub(crate) fn opening(self, path: &Path) -> Self {
         let reason = match self {
@@ -321,6 +330,12 @@ impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         Self::Io(Arc::new(error))
     }
+}
+
+/// Whether a write failed for lack of space: a full disk, a quota, or a limit on the file's size.
+pub(crate) fn is_out_of_room(error: &io::Error) -> bool {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
 }
 
 /// Turns a panic into [`Error::Panicked`], so that it harms no other operation.

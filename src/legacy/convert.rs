@@ -15,7 +15,6 @@ use crate::rebuild::repair::ReadClocks;
 use crate::rebuild::{copy, repair};
 use crate::records::receipts::log::Log;
 use crate::state::Manifest;
-use crate::storage::volume::is_out_of_room;
 use crate::storage::{Disk, Draft, FileLock, Scratch, Settings, Volume};
 
 /// What a conversion has done.
@@ -77,8 +76,8 @@ pub(crate) fn repair_into(
     settings: Settings,
     clocks: ReadClocks<'_>,
 ) -> Result<(u32, Repair)> {
-    let (format, remains) = file::mend(Arc::new(Scratch::over(old)?), settings)?;
-    Ok((format, repair::repair_a_copy(&remains, to, settings, clocks)?))
+    let remains = file::mend(Arc::new(Scratch::over(old)?), settings)?;
+    Ok((remains.format, repair::repair_a_copy(&remains, to, settings, clocks)?))
 }
 
 /// Copies an old file into a draft, and fails at the first damage.
@@ -110,13 +109,13 @@ fn copy_damaged(
     clocks: ReadClocks<'_>,
     accept: &dyn Fn(&Manifest) -> Result<()>,
 ) -> Result<(Box<dyn Draft>, Converted)> {
-    let (format, remains) = file::mend(old.clone(), settings)?;
+    let remains = file::mend(old.clone(), settings)?;
     accept(&Manifest::load(&remains.tables)?)?;
     let (draft, repair) =
         write_draft(old, Source::Mended(&remains.tables), volume, settings, |to| {
             repair::repair_a_copy(&remains, to, settings, clocks)
         })?;
-    Ok((draft, Converted { format, repair: Some(repair) }))
+    Ok((draft, Converted { format: remains.format, repair: Some(repair) }))
 }
 
 /// Creates a draft and has `write` fill it, if the disk has room. Trying without room would fill
@@ -146,7 +145,7 @@ fn write_draft<T>(
     match write(draft.disk()) {
         // A quota, another program or a filesystem without sparse files left less room than was
         // reported. What the draft managed to allocate is the better measure of the free space.
-        Err(Error::Io(error)) if is_out_of_room(&error) => {
+        Err(error) if error.is_out_of_room() => {
             let free_bytes = draft.disk().allocated_bytes()?.min(free.unwrap_or(u64::MAX));
             let needed_bytes = copy::bytes_needed(source, settings)?;
             // If the estimate claims that the copy should have fitted, it is too low here. Report a

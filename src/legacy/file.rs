@@ -11,7 +11,7 @@ use crate::rebuild::lost_meta;
 use crate::records::receipts::packing::PACKER;
 use crate::records::repair::unless_damaged;
 use crate::state::{Header, Seq, header};
-use crate::storage::redb::pages::mend;
+use crate::storage::redb::pages::{mend, roots};
 use crate::storage::{
     Btree, BtreeSnapshot, Database, Disk, EVERY_KEY, End, PageFile, REDB_MAGIC, Rank, Remains,
     Scan, Scratch, Settings, TableId, Tables, Unpacked, frame, totals,
@@ -54,10 +54,13 @@ pub(crate) fn open(file: Arc<dyn Disk>, settings: Settings) -> Result<OldFile> {
     let btree = match opened {
         Some(btree) => btree,
         // The file needs crash recovery. redb writes to do that, so keep its writes in memory.
-        None => Btree::open(&pages(Arc::new(Scratch::over(file)?)), settings)?,
+        None => {
+            let pages = pages(Arc::new(Scratch::over(file)?));
+            roots::check(&*pages.disk).and_then(|()| Btree::open(&pages, settings))?
+        }
     };
     let stored = btree.snapshot()?;
-    if !stored.has(TableId::Meta)? {
+    if !stored.has(TableId::Meta) {
         return Err(Error::refused(Refusal::NotAStore));
     }
     let missing = || frame::damage(TableId::Meta, header::KEY, "is missing");
@@ -70,9 +73,9 @@ pub(crate) fn open(file: Arc<dyn Disk>, settings: Settings) -> Result<OldFile> {
     Ok(OldFile { format, database: Database::reading(btree, tables) })
 }
 
-/// Mends the pages of an old file, and returns its format and what is left of it. Fails if the meta
+/// Mends the pages of an old file, and returns what is left of it. Fails if the meta
 /// table is damaged.
-pub(super) fn mend(file: Arc<Scratch>, settings: Settings) -> Result<(u32, Remains)> {
+pub(super) fn mend(file: Arc<Scratch>, settings: Settings) -> Result<Remains> {
     let pages = pages(file);
     read_mended(&pages, mend::mend(&pages.disk)?, settings)
 }
@@ -84,17 +87,13 @@ pub(crate) fn mend_by_any_means(file: Arc<Scratch>, settings: Settings) -> Resul
     let rank: Rank =
         |meta, records| lost_meta::recency_of(meta, totals::receipts_in(meta).unwrap_or(records));
     let (problems, is_outdated) = mend::mend_by_any_means(&pages.disk, rank)?;
-    let (_, mut remains) = read_mended(&pages, problems, settings)?;
+    let mut remains = read_mended(&pages, problems, settings)?;
     remains.has_lost_commits = is_outdated;
     Ok(remains)
 }
 
 /// Opens pages that have been mended, and presents their tables in the current format.
-fn read_mended(
-    pages: &PageFile,
-    problems: Vec<String>,
-    settings: Settings,
-) -> Result<(u32, Remains)> {
+fn read_mended(pages: &PageFile, problems: Vec<String>, settings: Settings) -> Result<Remains> {
     let btree = Btree::open(pages, Settings { check_pages: false, ..settings })?;
     let stored = btree.snapshot()?;
     let format = format_of_mended(&stored)?;
@@ -102,7 +101,7 @@ fn read_mended(
         1 => format_1::mended_tables(stored, pages.clone())?,
         _ => Tables::new(Unpacked::new(stored, PACKER), pages.clone()),
     };
-    Ok((format, Remains::new(btree, tables, problems)))
+    Ok(Remains::new(format, btree, tables, problems))
 }
 
 /// Determines the format from any surviving copy of the header. Failing that, it looks at the keys

@@ -1,5 +1,5 @@
-//! Reads what earlier releases stored. No other module knows about older formats, and this one
-//! never writes to such a file.
+//! Reads the files of earlier releases that have no journal, and never writes to one. A file of format
+//! 2 with a journal is upgraded in place, by `storage::journal`.
 //!
 //! Two kinds of file are old: format 1, and format 2 without a journal. Both are plain redb files.
 //! [`file`](mod@file) opens them, [`format_1`] presents format 1's records in the current format,

@@ -58,6 +58,15 @@ impl fmt::Display for Revision {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Epoch(pub(crate) [u8; 8]);
 
+impl Epoch {
+    /// The epoch that follows this one when work has been lost. It is random unless a simulation has
+    /// given a seed.
+    pub(crate) fn after_loss(self, seed: Option<u64>) -> crate::error::Result<Self> {
+        let seeded = |seed| Ok(xxhash_rust::xxh3::xxh3_64_with_seed(&self.0, seed).to_be_bytes());
+        seed.map_or_else(super::id::random, seeded).map(Self)
+    }
+}
+
 impl fmt::Display for Epoch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}", u64::from_be_bytes(self.0))

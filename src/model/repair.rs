@@ -16,13 +16,13 @@ pub struct Recovery {
     pub replayed_commits: u64,
     /// The journal ended in an incomplete commit, which was dropped whole.
     ///
-    /// Almost always a power cut tore it, and nobody had been answered. It may instead have been
-    /// answered and damaged later, and its operations then run again when they are retried.
+    /// Almost always a power cut tore it, and nobody had been answered. A commit gets a second copy
+    /// with the next one, or after a second of quiet. If its block was lost before that, and so may
+    /// have held answered work, the store has also started a new epoch.
     pub dropped_last_commit: bool,
     /// The version of the format that the file had, if this open has converted it.
     pub converted_from: Option<u32>,
-    /// The damage that was met, if the store had to be repaired or
-    /// [salvaged](crate::Options::salvage_on_open) before it could open.
+    /// The damage that was met, if the store had to be repaired or rebuilt before it could open.
     pub repair: Option<Repair>,
 }
 
@@ -42,7 +42,7 @@ pub struct Repair {
     pub lost_effects: Vec<LostEffect>,
     /// The claims that have lost their detail, or whose ids are expired instead.
     pub lost_claims: Vec<OperationId>,
-    /// The epoch that a salvage has started.
+    /// The epoch that has started, if rows, effects or ids are lost.
     pub new_epoch: Option<Epoch>,
 }
 

@@ -7,7 +7,7 @@ use crate::clock::ClockReport;
 use crate::engine::commit::condition::Condition;
 use crate::engine::commit::shared::Shared;
 use crate::error::{Error, Result};
-use crate::model::{Latency, Space};
+use crate::model::{Latency, Loss, Space};
 use crate::records::outbox::lanes;
 use crate::sync::lock;
 
@@ -25,6 +25,8 @@ pub struct Health {
     /// Whether it has met damage since it was opened, repaired or not, or still lacks rows or ids
     /// that damage took.
     pub has_seen_damage: bool,
+    /// What it refuses because damage has taken rows or ids for good.
+    pub loss: Option<Loss>,
     /// How much of its disk it takes.
     pub space: Option<Space>,
     /// The [disk budget](crate::Policy::with_disk_budget), if there is one.
@@ -56,6 +58,7 @@ impl Store {
             condition: Condition::Running,
             error: None,
             has_seen_damage: recovery.repair.is_some() || shared.counters().last_repair.is_some(),
+            loss: None,
             space: None,
             disk_budget: shared.clocks.manifest().policy.disk_budget(),
             clock: shared.clocks.report(),
@@ -69,9 +72,10 @@ impl Store {
         // thread that waits to write, so a handler gets `Reentrant` here.
         health.error = self.worker().and_then(|_| read(shared, &mut health)).err();
         // It is read last, since the reads above may be what has met a failure.
-        health.condition = match health.error {
-            Some(Error::Forked) => Condition::Halted,
-            _ => shared.condition.get(),
+        health.condition = match (&health.error, shared.condition.get()) {
+            (Some(Error::Forked), _) => Condition::Halted,
+            (_, Condition::Running) if health.loss.is_some() => Condition::Limited,
+            (_, condition) => condition,
         };
         health.has_seen_damage |= health.error.as_ref().is_some_and(is_damage);
         health
@@ -84,9 +88,8 @@ fn read(shared: &Shared, health: &mut Health) -> Result<()> {
     shared.try_with_view(|view| {
         let state = view.state;
         health.unknown_outcomes = Some(view.unknown_outcomes(now));
-        health.has_seen_damage |= state.tables.alarms().damage.is_raised()
-            || !state.losses.rows.is_empty()
-            || state.losses.untraced_ids.iter().any(|doubt| !doubt.is_accepted);
+        health.loss = state.losses.unaccepted();
+        health.has_seen_damage |= state.tables.alarms().damage.is_raised() || health.loss.is_some();
         // redb's map of free pages can be missing, as it is for a moment during a checkpoint. The
         // last figure is reported then.
         let (space, mut last) = (state.tables.space()?, lock(&shared.measured_space));

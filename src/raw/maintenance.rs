@@ -12,13 +12,15 @@ use crate::engine::load;
 use crate::engine::upkeep::compaction::Compaction;
 use crate::engine::upkeep::sweep::FullSweep;
 use crate::error::{Error, Refusal, Result};
-use crate::model::{LostIds, LostRows, Policy, Repair, Space, Stats, SweepReport};
+use crate::model::{Loss, LostIds, LostRows, Policy, Repair, Space, Stats, SweepReport};
 use crate::rebuild::inspect;
 use crate::rebuild::inspect::with_progress;
+use crate::rebuild::salvage::salvage;
 use crate::records::kind::Verification;
 use crate::records::receipts::retention::forecast::forecast;
 use crate::records::receipts::retention::stage::{Ages, Evaluator};
-use crate::storage::{Draft, FileVolume, Roots, Volume};
+use crate::state::Manifest;
+use crate::storage::{Draft, FileVolume, Retrying, Roots, Volume};
 
 impl Store {
     /// As [`Store::policy`](crate::Store::policy).
@@ -134,6 +136,11 @@ impl Store {
         Ok(self.snapshot()?.state.losses.rows.iter().map(LostRows::from).collect())
     }
 
+    /// As [`Store::accept_loss`](crate::Store::accept_loss).
+    pub fn accept_loss(&self) -> Result<Option<Loss>> {
+        self.worker()?.lock.acquire()?.accept_loss()
+    }
+
     /// As [`Store::clear_lost_rows`](crate::Store::clear_lost_rows).
     pub fn clear_lost_rows(&self, rows: &LostRows) -> Result<()> {
         self.worker()?.lock.acquire()?.clear_lost_rows(rows)
@@ -159,7 +166,7 @@ impl Options {
         // The store does not open. Report why, together with any damaged pages that can still be
         // found.
         let mut found = Verification::default();
-        let pages = load::pages_of(&FileVolume::new(path)?)
+        let pages = load::pages_of(&retrying(path)?)
             .and_then(|pages| Ok(Roots::read(pages.disk)?.problems()?));
         pages
             .unwrap_or_default()
@@ -187,7 +194,7 @@ impl Options {
         lost_ids: LostIds,
     ) -> Result<Repair> {
         let (from, mut report) = (from.as_ref(), Repair::default());
-        let source = FileVolume::new(from).map_err(|error| Error::from(error).opening(from))?;
+        let source = retrying(from).map_err(|error| Error::from(error).opening(from))?;
         write_file(to.as_ref(), overwrite, |volume| {
             let salvaged = self.salvage_between(&source, volume, lost_ids);
             let draft;
@@ -206,6 +213,21 @@ impl Options {
         to: &dyn Volume,
         lost_ids: LostIds,
     ) -> Result<(Box<dyn Draft>, Repair)> {
-        load::salvage_into(&load::read_remains(from, self.0.settings)?, to, lost_ids, &self.0)
+        let (config, remains) = (&self.0, load::lock_and_read_remains(from, self.0.settings)?);
+        let (draft, clocks) = (to.draft()?, |saved: &Manifest| config.read_clocks(saved));
+        let salvaged = salvage(
+            &remains,
+            draft.disk(),
+            Some(lost_ids),
+            config.settings,
+            &*config.clock,
+            &clocks,
+        );
+        Ok((draft, salvaged?))
     }
+}
+
+/// The file at `path`, whose bad blocks read as zeros.
+fn retrying(path: &Path) -> std::io::Result<impl Volume + use<>> {
+    Ok(Retrying::new(Arc::new(FileVolume::new(path)?) as Arc<dyn Volume>))
 }

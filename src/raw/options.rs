@@ -11,7 +11,7 @@ use crate::engine::config::{Access, Config};
 use crate::engine::upkeep::scheduler::Sweeping;
 use crate::error::{BoxError, Result};
 use crate::limits::Limits;
-use crate::model::{LostIds, Policy, Progress, Receipt};
+use crate::model::{Policy, Progress, Receipt};
 use crate::task::Runner;
 
 /// Settings for one open of a store. Only the [`Policy`] is kept in the file.
@@ -60,24 +60,6 @@ impl Options {
     /// damaged. That reads the whole file. Default: off.
     pub fn verify_on_open(mut self, verify: bool) -> Self {
         self.0.settings.check_pages = verify;
-        self
-    }
-
-    /// Keeps the store going after a commit or a recovery has failed, instead of halting it.
-    /// It holds on to its lock and
-    /// opens its file again, with waits that grow to 30 seconds. Calls meanwhile fail with
-    /// [`Recovering`](crate::Error::Recovering). Handles, claims and the relay stay valid;
-    /// snapshots from before are closed. Default: off.
-    pub fn recover_in_place(mut self, recover: bool) -> Self {
-        self.0.recovers = recover;
-        self
-    }
-
-    /// [Salvages](Self::salvage) a store that is too damaged to open for writing, and puts the
-    /// result in its place. With [`LostIds::Accept`] that also goes for one that has ids in doubt.
-    /// [`Store::recovery`] has the report. Default: off.
-    pub fn salvage_on_open(mut self, lost_ids: LostIds) -> Self {
-        self.0.salvages = Some(lost_ids);
         self
     }
 

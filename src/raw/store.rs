@@ -19,7 +19,7 @@ use crate::engine::commit::writer::Provisional;
 use crate::engine::config::{Access, Config};
 use crate::engine::core::{Engine, Work};
 use crate::engine::open::open;
-use crate::engine::threads::Worker;
+use crate::engine::threads::{Idling, Worker};
 use crate::engine::upkeep::scheduler::Sweeping;
 use crate::error::{Error, Result};
 use crate::fingerprint::Operation;
@@ -28,7 +28,7 @@ use crate::model::{Difference, OnProgress, OperationId, Recovery, Reply};
 use crate::rebuild::inspect::with_progress;
 use crate::records::refusals::record::RefusedRetry;
 use crate::storage::{
-    Database, Disk, FileVolume, MemoryVolume, Metered, Settings, Volume, Written,
+    Database, Disk, FileVolume, MemoryVolume, Metered, Retrying, Settings, Volume, Written,
 };
 use crate::sync::Owner;
 use crate::sync::lock;
@@ -105,13 +105,20 @@ impl Store {
     /// Opens a store on any volume.
     pub(crate) fn on(volume: Arc<dyn Volume>, config: &Config) -> Result<Self> {
         let written = Written::default();
+        let volume: Arc<dyn Volume> = Arc::new(Retrying::new(volume));
         let volume: Arc<dyn Volume> = Arc::new(Metered(volume, written.clone()));
         let engine = open(&volume, config)?;
         let (recovery, format) = (engine.recovery.clone(), engine.format);
         let read_only = config.access == Access::ReadOnly;
         #[cfg(feature = "http-server")]
         let is_inherited = engine.is_inherited;
-        let worker = Worker::new(engine, config.sweeping == Sweeping::Always && !read_only)?;
+        let idling = match config.sweeping {
+            Sweeping::Always if !read_only => Idling::Sweeps,
+            // A simulation depends on real time only if it asks for that.
+            Sweeping::Never if !read_only && config.settings.seed.is_none() => Idling::Repeats,
+            _ => Idling::Nothing,
+        };
+        let worker = Worker::new(engine, idling)?;
         let progress = config.progress.clone();
         Ok(Self(Arc::new(Open {
             #[cfg(feature = "http-server")]
@@ -263,9 +270,12 @@ impl Store {
         self.0.worker.lock.waiting()
     }
 
-    /// Takes the step of upkeep that the store's own thread takes while idle.
+    /// Does what the store's own thread does after a second of quiet.
     pub(crate) fn tick(&self) -> Result<()> {
-        self.worker()?.lock.acquire().map(|mut engine| _ = engine.upkeep_when_idle())
+        let mut engine = self.worker()?.lock.acquire()?;
+        engine.repeat_last();
+        engine.upkeep_when_idle();
+        Ok(())
     }
 
     /// Runs `step` under the writer lock, and waits for its commit once the lock is released.

@@ -43,9 +43,10 @@ impl<'a> Source<'a> {
     }
 
     /// Visits every record outside the meta table, in key order within each table. The callers
-    /// write the meta table themselves.
+    /// write the meta table themselves, and its copies follow from it.
     fn each_record(self, mut visit: impl FnMut(TableId, &[u8], &[u8]) -> Result<()>) -> Result<()> {
-        for table in TableId::ALL.into_iter().filter(|&table| table != TableId::Meta) {
+        let is_copied = |table: &TableId| !matches!(table, TableId::Meta | TableId::MetaCopies);
+        for table in TableId::ALL.into_iter().filter(is_copied) {
             match self {
                 Self::Sound(state) if table == TableId::Segments => {
                     // The manifest lists segments in log order, but the copy appends in key order.
@@ -124,7 +125,7 @@ pub(super) fn copy_then<T>(
 
 /// Refuses a file to which somebody has added their own redb table, since a copy would drop it.
 pub(crate) fn check_nothing_foreign(tables: &Tables) -> Result<()> {
-    match tables.foreign_table()? {
+    match tables.foreign_table() {
         Some(name) => Err(Error::invalid(
             "store",
             format_args!(

@@ -23,8 +23,8 @@ pub(crate) type ReadClocks<'a> = &'a dyn Fn(&Manifest) -> Now;
 
 /// Repairs a file on which no database is open, reading all of it.
 ///
-/// Fails if the header or manifest is lost, or a commit in the middle of the journal. Only a
-/// salvage can go on from there.
+/// Fails if both copies of the store's own records are lost, or of a commit in the middle of the
+/// journal. Only a salvage can go on from there.
 pub(crate) fn repair_in_place(
     file: &OpenedFile,
     settings: Settings,
@@ -34,8 +34,9 @@ pub(crate) fn repair_in_place(
     // finds them and repeats the repair.
     let damage = mending::mend(file)?;
     let mut database = Database::open(file, Settings { check_pages: false, ..settings })?;
+    database.upgrade()?;
     let (header, manifest) = header_and_manifest(&database.tables()?)?;
-    let mut repair = begin(&mut database, header, manifest, clocks)?;
+    let mut repair = begin(&mut database, header, manifest, clocks, settings)?;
     repair.report.damage = damage;
     repair_records(&mut repair)?;
     let report = finish(repair)?;
@@ -52,7 +53,7 @@ pub(crate) fn repair_a_copy(
 ) -> Result<Repair> {
     let (header, manifest) = header_and_manifest(&remains.tables)?;
     copy_then(Source::Mended(&remains.tables), header, to, settings, |database| {
-        let mut repair = begin(database, header, manifest, clocks)?;
+        let mut repair = begin(database, header, manifest, clocks, settings)?;
         (repair.source, repair.report.damage) =
             (Some(remains.tables.clone()), remains.problems.clone());
         repair_records(&mut repair)?;
@@ -61,7 +62,7 @@ pub(crate) fn repair_a_copy(
 }
 
 /// Reads the header and the manifest, without which a repair cannot run.
-pub(crate) fn header_and_manifest(tables: &Tables) -> Result<(Header, Manifest)> {
+fn header_and_manifest(tables: &Tables) -> Result<(Header, Manifest)> {
     let header = tables.read(TableId::Meta).require(header::KEY, Header::decode)?;
     Ok((header, Manifest::load(tables)?))
 }
@@ -80,6 +81,7 @@ pub(super) fn begin<'a>(
     header: Header,
     manifest: Manifest,
     clocks: ReadClocks<'_>,
+    settings: Settings,
 ) -> Result<RepairContext<'a>> {
     let tables = Arc::new(database.tables()?);
     let mut repair = RepairContext {
@@ -101,14 +103,16 @@ pub(super) fn begin<'a>(
         losses: Losses::default(),
         source: None,
         is_salvage: false,
+        seed: settings.seed,
         report: Repair::default(),
     };
     let mut losses = Losses::default();
     repair.remove_damaged(TableId::Losses, |key, value| losses.add_record(key, value))?;
     (repair.state.losses, repair.losses) = (Arc::new(losses.clone()), losses);
-    // The record of earlier losses is itself damaged, and could have named anything. Assume that
+    // The record of earlier losses, or of the gaps of a repair that was cut short, is itself
+    // damaged, and could have named anything. Assume that
     // any absent row or unknown id may have been lost.
-    if repair.gaps_in(TableId::Losses).next().is_some() {
+    if repair.gaps.iter().any(|gap| gap.is_in(TableId::Losses) || gap.is_in(TableId::Gaps)) {
         lost::add(&mut repair, vec![KeySpan::default()]);
         repair.add_untraced(UntracedRange::new(0, None, repair.latest_time()));
     }

@@ -20,11 +20,12 @@ use crate::records::{claims, outbox};
 use crate::state::{IdHash, Manifest, Seq, UntracedRange};
 use crate::storage::{Disk, KeySpan, Remains, Settings, TableId};
 
-/// Writes a sound store into the empty file `to`.
+/// Writes a sound store into the empty file `to`. Without `lost_ids` nobody has been asked, so the
+/// losses stay to be accepted, as after a repair.
 pub(crate) fn salvage(
     remains: &Remains,
     to: Arc<dyn Disk>,
-    lost_ids: LostIds,
+    lost_ids: Option<LostIds>,
     settings: Settings,
     clock: &dyn Clock,
     clocks: ReadClocks<'_>,
@@ -46,8 +47,8 @@ pub(crate) fn salvage(
         if known_header.is_none() {
             lost_meta::drop_hashes(database)?;
         }
-        let mut repair = repair::begin(database, header, manifest, clocks)?;
-        (repair.is_salvage, repair.source) = (true, Some(tables.clone()));
+        let mut repair = repair::begin(database, header, manifest, clocks, settings)?;
+        (repair.is_salvage, repair.source) = (lost_ids.is_some(), Some(tables.clone()));
         repair.report.damage.clone_from(&remains.problems);
         if !has_own_records {
             // A stale schema may predate the first write without a receipt. Assume that there was
@@ -83,7 +84,8 @@ pub(crate) fn salvage(
         lost::add(&mut repair, remains.uncleared_rows.clone());
         discard_unapplied_commits(&mut repair, &remains.unapplied)?;
         repair::repair_records(&mut repair)?;
-        accept_losses(&mut repair, lost_ids, remains.is_end_in_doubt)?;
+        lost_ids.into_iter().try_for_each(|lost_ids| accept_losses(&mut repair, lost_ids))?;
+        note_parting(&mut repair, remains)?;
         let report = repair::finish(repair)?;
         // The gaps count as gone only once their removal has left the journal.
         database.checkpoint()?;
@@ -144,7 +146,8 @@ fn discard_unapplied_commits(
                 | TableId::ClaimCopies
                 | TableId::Losses
                 | TableId::Gaps
-                | TableId::Refusals,
+                | TableId::Refusals
+                | TableId::MetaCopies,
                 _,
             ) => {}
         }
@@ -175,13 +178,9 @@ fn discard_unapplied_commits(
 }
 
 /// Marks the ids that are lost without trace as accepted, or fails if the caller does not allow
-/// that. Starts a new epoch if anything may have been lost.
-fn accept_losses(
-    repair: &mut RepairContext<'_>,
-    lost_ids: LostIds,
-    is_end_in_doubt: bool,
-) -> Result<()> {
-    let RepairContext { report, losses, manifest, .. } = repair;
+/// that.
+fn accept_losses(repair: &mut RepairContext<'_>, lost_ids: LostIds) -> Result<()> {
+    let RepairContext { report, losses, .. } = repair;
     report.untraced_ids = None;
     report.lost_rows = losses.rows.iter().map(LostRows::from).collect();
     let mut doubts =
@@ -195,18 +194,24 @@ fn accept_losses(
         }
         doubt.is_accepted = true;
     }
-    if let Some(ids) = report.untraced_ids {
-        if lost_ids == LostIds::Refuse {
-            return Err(Error::refused(Refusal::LostIds(ids)));
-        }
+    match report.untraced_ids {
+        Some(ids) if lost_ids == LostIds::Refuse => Err(Error::refused(Refusal::LostIds(ids))),
+        _ => Ok(()),
+    }
+}
+
+/// Starts a new epoch if anything may have been lost. If ids may have been, the store also counts
+/// as restored, so that no claim from the lost history runs again.
+fn note_parting(repair: &mut RepairContext<'_>, remains: &Remains) -> Result<()> {
+    let RepairContext { report, manifest, .. } = repair;
+    if report.untraced_ids.is_some() || remains.has_lost_end {
         manifest.origin = Origin::Restored;
     }
-    // A report with anything besides damaged pages means that records were lost. Clients may then
-    // have seen a history that this store lacks, which the new epoch tells them.
-    if is_end_in_doubt || *report != (Repair { damage: report.damage.clone(), ..Repair::default() })
-    {
-        manifest.epoch = Epoch(random()?);
-        report.new_epoch = Some(manifest.epoch);
+    // A report with anything besides damaged pages means that records were lost.
+    let is_whole = *report == Repair { damage: report.damage.clone(), ..Repair::default() };
+    if is_whole && !remains.is_end_in_doubt && !remains.has_lost_end {
+        Ok(())
+    } else {
+        repair.start_epoch()
     }
-    Ok(())
 }

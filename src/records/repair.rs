@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use crate::clock::{Now, Timestamp};
+use crate::clock::{CLIENTS_AHEAD_BY, Now, Timestamp};
 use crate::error::{Error, Result};
 use crate::model::{MAX_PROBLEMS, Repair};
 use crate::state::{Losses, Manifest, State, UntracedRange};
@@ -32,12 +32,20 @@ pub(crate) struct RepairContext<'a> {
     /// A salvage settles each loss at once: lost receipts expire and lost effects are removed. A
     /// repair leaves those to ageing and to an operator.
     pub is_salvage: bool,
+    /// See [`Settings::seed`](crate::storage::Settings::seed).
+    pub seed: Option<u64>,
     pub report: Repair,
 }
 
 impl RepairContext<'_> {
     /// Commits the edits, the manifest and the losses together, and brings `state` up to them.
     pub fn commit(&mut self) -> Result<()> {
+        // Clients may have seen work that the store now lacks, which a new epoch tells them. It
+        // starts in the commit that records the loss, so no crash can come between the two.
+        let Repair { untraced_ids, lost_rows, lost_effects, .. } = &self.report;
+        if untraced_ids.is_some() || !lost_rows.is_empty() || !lost_effects.is_empty() {
+            self.start_epoch()?;
+        }
         let (mut edits, manifest) = (std::mem::take(&mut self.edits), self.manifest.clone());
         manifest.add_edits(&mut edits);
         if self.losses != *self.state.losses {
@@ -51,6 +59,15 @@ impl RepairContext<'_> {
             losses: Arc::new(self.losses.clone()),
             ..self.state.clone()
         };
+        Ok(())
+    }
+
+    /// Gives the store a new epoch, unless this repair has already.
+    pub fn start_epoch(&mut self) -> Result<()> {
+        if self.report.new_epoch.is_none() {
+            self.manifest.epoch = self.manifest.epoch.after_loss(self.seed)?;
+            self.report.new_epoch = Some(self.manifest.epoch);
+        }
         Ok(())
     }
 
@@ -131,7 +148,9 @@ impl RepairContext<'_> {
 
     /// No key that the store has seen was issued later than this, by any of its clocks.
     pub fn latest_time(&self) -> Timestamp {
-        self.now.date.max(self.now.store.as_timestamp())
+        // Keys that the store has generated since an earlier loss may be dated ahead.
+        let generated = self.state.losses.runs_keys_from().and_then(|it| it.less(CLIENTS_AHEAD_BY));
+        generated.into_iter().fold(self.now.date.max(self.now.store.as_timestamp()), Ord::max)
     }
 }
 

@@ -213,8 +213,9 @@ impl Dispatcher {
     fn read(&self, lane: &str) -> Result<Vec<Effect>> {
         let (mut effects, mut bytes) = (Vec::new(), 0);
         self.feed.read_lane(lane, self.last_delivered.get(lane).copied(), |effect| {
+            // One that has lost its body can never be delivered, and stays only to show that.
             if effect.parked.is_some() {
-                return false;
+                return effect.is_lost;
             }
             bytes += effect.body.len();
             effects.push(effect);
@@ -325,7 +326,7 @@ impl Dispatcher {
             // the relay takes the lock itself.
             self.store.recover_if_due()?;
             let is_transient = failure.retry() == Retry::Later
-                || matches!(self.feed.check_running(), Err(Error::Recovering(_)));
+                || self.feed.check_running().is_err_and(|error| error.retry() == Retry::Later);
             match self.feed.recoveries() > recoveries {
                 // A recovery has finished since the call began, so try again at once.
                 true if !is_transient => {}

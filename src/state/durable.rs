@@ -31,7 +31,7 @@ impl State {
     /// Loads the state as of the last commit that wrote the manifest. Later commits have only
     /// appended to the log, so the caller must bring `head` up to date from its last receipt.
     pub fn as_of_manifest(tables: Tables) -> Result<Self> {
-        if !tables.has_meta()? {
+        if !tables.has_meta() {
             return Err(Error::refused(Refusal::NotAStore));
         }
         let header = tables.read(TableId::Meta).require(header::KEY, Header::decode)?;

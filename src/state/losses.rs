@@ -6,9 +6,10 @@ use std::time::Duration;
 use bincode::{Decode, Encode};
 
 use super::header::IdHash;
+use crate::clock::timestamp::millis;
 use crate::clock::{CLIENTS_AHEAD_BY, Timestamp};
-use crate::error::{Error, Result};
-use crate::model::Issue;
+use crate::error::{Error, Result, UntracedIds};
+use crate::model::{Issue, Loss};
 use crate::storage::{ALL, Edits, KeySpan, LARGE, TableId, Tables, frame};
 
 // The first byte of a key in the losses table.
@@ -96,6 +97,45 @@ impl Losses {
             }
             touches
         });
+    }
+
+    /// Takes the keys from `start` up to `end` out of the lost rows.
+    pub fn remove_rows(&mut self, start: &[u8], end: &[u8]) {
+        let first = self.rows.partition_point(|span| !span.reaches_past(start));
+        let past = self.rows.partition_point(|span| &span.start[..] < end);
+        if first >= past {
+            return;
+        }
+        let before = KeySpan { start: self.rows[first].start.clone(), end: Some(start.to_vec()) };
+        let after = KeySpan { start: end.to_vec(), end: self.rows[past - 1].end.clone() };
+        let left = [before, after].into_iter().filter(|span| span.reaches_past(&span.start));
+        self.rows.splice(first..past, left);
+    }
+
+    /// The earliest date with which a key is sure not to be one of those that are lost, if any are.
+    pub fn runs_keys_from(&self) -> Option<Timestamp> {
+        let from = |doubt: &UntracedRange| {
+            let margin = if doubt.is_accepted { 0 } else { millis(CLIENTS_AHEAD_BY) };
+            Timestamp::from_unix_millis(doubt.until.saturating_add(margin + 1))
+        };
+        self.untraced_ids.iter().map(from).max()
+    }
+
+    /// The losses that still make the store refuse work.
+    pub fn unaccepted(&self) -> Option<Loss> {
+        let doubts = self.untraced_ids.iter().filter(|doubt| !doubt.is_accepted);
+        let untraced_ids = doubts
+            .map(|doubt| UntracedIds { count: doubt.count, since: doubt.since() })
+            .reduce(|a, b| UntracedIds {
+                count: a.count.saturating_add(b.count),
+                since: a.since.min(b.since),
+            });
+        let runs_keys_from = untraced_ids.and(self.runs_keys_from());
+        (untraced_ids.is_some() || !self.rows.is_empty()).then_some(Loss {
+            untraced_ids,
+            runs_keys_from,
+            row_ranges: self.rows.len(),
+        })
     }
 
     /// The first range of lost rows that includes any key at or after `start`.

@@ -32,10 +32,6 @@ impl Alarm {
         self.0.store(true, Relaxed);
     }
 
-    pub fn clear(&self) {
-        self.0.store(false, Relaxed);
-    }
-
     pub fn is_raised(&self) -> bool {
         self.0.load(Relaxed)
     }

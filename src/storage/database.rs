@@ -16,6 +16,7 @@ use super::layout::RedbPartition;
 use super::redb::backend::PageFile;
 use super::redb::btree::Btree;
 use super::redb::pages::allocation::Allocation;
+use super::redb::pages::header::RedbHeader;
 use super::redb::pages::roots;
 use super::settings::Settings;
 use super::superblock::FORMAT_VERSION;
@@ -23,7 +24,7 @@ use super::superblock::{DEFAULT_JOURNAL_BYTES, RingShape};
 use super::table::Scan;
 use super::tables::Tables;
 use super::volume::erase;
-use super::volume::{Disk, Volume, is_out_of_room, sync_or_drop_cache};
+use super::volume::{Disk, Volume, has_bad_blocks, sync_or_drop_cache};
 use crate::error::{Error, Refusal, Result};
 use crate::model::Recovery;
 use crate::sync::lock;
@@ -49,7 +50,9 @@ pub(crate) struct Database {
     btree: Arc<Btree>,
     /// About how many small commits share one checkpoint.
     commits_in_a_checkpoint: u64,
-    /// The version in the superblock when the file was opened, and for a writer the way to raise it.
+    /// The number of the journal's last durable record, once the database has been closed.
+    answered: Option<u64>,
+    /// The version in the superblock, and for a writer the way to raise it.
     version: u32,
     partition: Option<Arc<RedbPartition>>,
     /// Whether the last writer had closed the file.
@@ -66,11 +69,9 @@ impl Database {
         let Some(replayed) = Replayed::read_durable(ring, &btree)? else { return Ok(None) };
         let (recovery, overlay) = (replayed.recovery(), replayed.overlay()?);
         let tables = Tables::new(Unpacked::new(replayed.base, settings.packer), pages);
-        Ok(Some(Self {
-            recovery,
-            version,
-            ..Self::reading(btree, tables.with_journal(overlay, ring))
-        }))
+        let mut database = Self::reading(btree, tables.with_journal(overlay, ring));
+        (database.recovery, database.version) = (recovery, version);
+        Ok(Some(database))
     }
 
     /// A read-only database that serves `tables`, which are a snapshot of `btree`.
@@ -80,6 +81,7 @@ impl Database {
             opened: OpenedFile::new(btree.pages.file.clone()),
             btree: Arc::new(btree),
             commits_in_a_checkpoint: 1,
+            answered: None,
             version: FORMAT_VERSION,
             partition: None,
             was_closed: false,
@@ -92,25 +94,29 @@ impl Database {
         match Self::recover(volume, settings, true) {
             // The journal holds every acknowledged commit, so the store can work without the
             // checkpoint at open. Open it again, since redb refuses all calls after a failed write.
-            Err(Error::Io(error)) if is_out_of_room(&error) => {
-                Self::recover(volume, settings, false)
-            }
+            Err(error) if error.is_out_of_room() => Self::recover(volume, settings, false),
             // The checkpoint may have met a damaged page. Open without it, and raise the alarm so
             // that the writer repairs the file.
-            Err(Error::Damaged(_)) => Self::recover(volume, settings, false)
-                .inspect(|database| database.alarms().damage.raise()),
+            Err(Error::Damaged(_)) if !settings.check_pages => {
+                Self::recover(volume, settings, false)
+                    .inspect(|database| database.alarms().damage.raise())
+            }
             opened => opened,
         }
+        .map_err(Error::into_cause)
     }
 
     /// One attempt to open the file for writing. See [`Journal::recover`] for `may_checkpoint`.
     fn recover(volume: &dyn Volume, settings: Settings, may_checkpoint: bool) -> Result<Self> {
-        let Layout { pages, ring, version, partition, .. } = Layout::open(volume, true)?;
-        let journal_file = volume.open_apart()?.ok_or(Error::refused(Refusal::Missing))?;
+        let layout = Layout::open(volume, true)?;
+        let apart = volume.open_apart()?.ok_or(Error::refused(Refusal::Missing))?;
+        let journal_file = layout.remap(apart.clone());
+        let Layout { file, pages, ring, version, partition, .. } = layout;
         // A killed process may have left the file's last writes, or even its name, unsynced.
         // Nothing may be built on either until it is durable.
         sync_or_drop_cache(&*pages.file)?;
         volume.sync_name()?;
+        check_roots(&pages)?;
         let was_closed = roots::is_closed(&*pages.disk)?;
         // This takes the writer's lock on the file.
         let btree = Btree::open(&pages, settings)?;
@@ -119,12 +125,22 @@ impl Database {
         if !volume.still_names(&*journal_file)? || !volume.still_names(&*pages.file)? {
             return Err(Error::refused(Refusal::Locked));
         }
-        let replayed = Replayed::read(ring, &btree)?;
-        let database =
+        let replayed = Replayed::read(ring, &btree, settings.answered, was_closed)?;
+        let mut database =
             Self::writing(btree, journal_file, ring, replayed, settings, may_checkpoint)?;
+        // redb's own recovery saves no map of free pages, which mending needs.
+        if may_checkpoint && Allocation::read(&*pages.disk)?.is_none() {
+            database.record_allocation()?;
+        }
+        if has_bad_blocks(&*file) {
+            pages.alarms.damage.raise();
+        }
         // Reserve the space for a full disk last, so that the checkpoint could use it.
         pages.file.hold_ballast();
-        Ok(Self { version, partition: Some(partition), was_closed, ..database })
+        (database.version, database.partition) = (version, Some(partition));
+        (database.was_closed, database.opened) =
+            (was_closed, OpenedFile { file, journal_file: apart });
+        Ok(database)
     }
 
     /// Builds a complete, durable store in the empty `file`, which nobody else uses yet. The
@@ -142,11 +158,8 @@ impl Database {
         let btree = Btree::open(&pages, settings)?;
         let replayed = journal::create(&*file, ring, &btree, settings)?;
         let mut database = Self::writing(btree, file, ring, replayed, settings, true)?;
-        // A store that is being built has no recovery to wait for, so report the underlying cause.
-        let filled = fill(&mut database).map_err(|error| match error {
-            Error::Recovering(cause) => Error::clone(&cause),
-            other => other,
-        })?;
+        // A store that is being built has no recovery to wait for.
+        let filled = fill(&mut database).map_err(Error::into_cause)?;
         database.checkpoint()?;
         database.close().map(|()| filled)
     }
@@ -167,12 +180,13 @@ impl Database {
             Journal::recover(journal_file, ring, &btree, replayed, settings, may_checkpoint)?;
         // A checkpoint starts when half the ring is full, and a small commit takes one block.
         let (role, commits_in_a_checkpoint) =
-            (Role::Writer(Box::new(journal)), u64::from(ring.blocks / 2));
+            (Role::Writer(Box::new(journal)), u64::from(ring.slots() / 2));
         let (version, partition) = (FORMAT_VERSION, None);
         Ok(Self {
             role,
             btree,
             commits_in_a_checkpoint,
+            answered: None,
             version,
             partition,
             was_closed: false,
@@ -181,13 +195,7 @@ impl Database {
         })
     }
 
-    /// Checks the pages that redb trusts without checking, and that must be sound before the file
-    /// is written to.
-    pub fn check_roots(volume: &dyn Volume) -> Result<()> {
-        check_roots(&Layout::open(volume, false)?.pages)
-    }
-
-    /// As [`check_roots`](Self::check_roots), for an open file that nothing is writing to.
+    /// Checks the pages that redb trusts without checking. Nothing may be writing to the file.
     pub fn verify_roots(&self) -> Result<()> {
         let has_journal =
             !matches!(&self.role, Role::Reader(tables) if tables.journal_bytes() == 0);
@@ -207,17 +215,29 @@ impl Database {
         self.version
     }
 
-    /// Makes older releases refuse the file from now on.
-    pub fn raise_version(&mut self) -> Result<()> {
-        self.quiesce()?;
-        self.partition.as_ref().ok_or(Error::ReadOnly)?.raise_version()?;
+    /// Whether this is a writer whose file has yet to be [upgraded](Self::upgrade).
+    pub fn needs_upgrade(&self) -> bool {
+        matches!(&self.role, Role::Writer(journal) if journal.is_format_2())
+    }
+
+    /// Converts a file of format 2 in place, which reads all of it. That must come before any
+    /// commit. Older releases refuse the file afterwards.
+    pub fn upgrade(&mut self) -> Result<()> {
+        if !self.needs_upgrade() {
+            return Ok(());
+        }
+        let partition = self.partition.clone().ok_or(Error::ReadOnly)?;
+        let (journal, btree) = self.journal()?;
+        btree.pages.file.drop_ballast();
+        journal.upgrade(btree, || Ok(partition.raise_version()?))?;
+        btree.pages.file.hold_ballast();
         self.version = FORMAT_VERSION;
         Ok(())
     }
 
-    /// Whether this is a writer whose journal is still unencrypted, as format 2 left it.
-    pub fn has_plain_journal(&self) -> bool {
-        matches!(&self.role, Role::Writer(journal) if journal.is_plain())
+    /// The number of the journal's last durable record, if this is or was a writer.
+    pub fn answered(&self) -> Option<u64> {
+        if let Role::Writer(journal) = &self.role { Some(journal.durable()) } else { self.answered }
     }
 
     /// Whether anything but the store's own view may hold old pages.
@@ -305,7 +325,7 @@ impl Database {
         let Some(allocation) = Allocation::read(&*self.btree.pages.disk)? else { return Ok(()) };
         // redb may have used pages for its own bookkeeping since it saved the map, so leave out
         // whatever it wrote last. Holding this lock also blocks any further write.
-        let in_use = lock(&self.btree.recent_writes);
+        let in_use = lock(&self.btree.control.recent_writes);
         let mut runs = allocation.free_runs_without(&in_use);
         // redb may have cut free pages off the end of the file since it saved the map.
         let size = self.btree.pages.disk.size()?;
@@ -320,9 +340,9 @@ impl Database {
         Ok(())
     }
 
-    /// See [`Journal::checkpoint_and_encrypt`].
-    pub fn checkpoint_and_encrypt(&mut self) -> Result<()> {
-        self.journal().and_then(|(journal, btree)| journal.checkpoint_and_encrypt(btree))
+    /// See [`Journal::repeat_last`].
+    pub fn repeat_last(&mut self) -> Result<()> {
+        self.journal()?.0.repeat_last()
     }
 
     /// See [`Journal::save_position_again`].
@@ -361,10 +381,20 @@ impl Database {
 
     /// Closes the file without a checkpoint. The next open replays what is in the journal.
     pub fn close(&mut self) -> Result<()> {
+        // A file is marked as closed only if its journal is empty. The next open then knows that
+        // damage to the ring has taken nothing.
+        let is_complete = match &self.role {
+            Role::Writer(journal) => journal.is_empty() && !self.alarms().failure.is_raised(),
+            Role::Reader(_) | Role::Closed => true,
+        };
         // Dropping the journal waits for a running checkpoint, which holds the other reference to
         // `btree`.
-        self.role = Role::Closed;
-        Arc::get_mut(&mut self.btree).ok_or(Error::Busy)?.close()
+        (self.answered, self.role) = (self.answered(), Role::Closed);
+        let btree = Arc::get_mut(&mut self.btree).ok_or(Error::Busy)?;
+        if !is_complete {
+            btree.abandon();
+        }
+        btree.close()
     }
 
     /// Checkpoints the journal and drops its snapshot, before a change to redb that bypasses it.
@@ -382,11 +412,20 @@ impl Database {
     }
 }
 
+impl Drop for Database {
+    fn drop(&mut self) {
+        let _nobody_to_tell = self.close();
+    }
+}
+
 fn check_roots(pages: &PageFile) -> Result<()> {
-    let checked = roots::check(&pages.disk);
+    let (before, checked) = (RedbHeader::read(&*pages.disk)?, roots::check(&*pages.disk));
     // The check takes no lock, so a running writer may have reused pages while they were read. That
     // is not damage.
-    if checked.is_err() && Signals::new(pages.file.lockable())?.has_writer()? {
+    if checked.is_err()
+        && (Signals::new(pages.file.lockable())?.has_writer()?
+            || RedbHeader::read(&*pages.disk)? != before)
+    {
         return Err(Error::refused(Refusal::Locked));
     }
     checked

@@ -9,8 +9,9 @@ use std::io;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use super::disk::remapped::Remapped;
 use super::redb::backend::PageFile;
-use super::redb::pages::header::{FLAGS, REDB_HEADER_BYTES, TWO_PHASE};
+use super::redb::pages::header::{FLAGS, REDB_HEADER_BYTES, RedbHeader, TWO_PHASE};
 use super::redb::pages::loose;
 use super::superblock::FORMAT_VERSION;
 use super::superblock::{RING_OFFSET, RingShape, Superblock, ring_blocks};
@@ -24,6 +25,9 @@ const FIRST_PAGE: u64 = BLOCK_BYTES as u64;
 
 /// An open file, divided into its parts.
 pub(super) struct Layout {
+    /// The file as it was opened. `pages.file` is the same with its bad blocks replaced.
+    pub file: Arc<dyn Disk>,
+    replaced: Vec<u32>,
     pub pages: PageFile,
     pub ring: RingShape,
     /// The superblock's copy of the store's header.
@@ -48,7 +52,7 @@ impl Layout {
             // A store whose first blocks were overwritten has no magic number. If it still has our
             // records, report damage, which a salvage can deal with.
             Err(Error::Refused { reason: Refusal::NotAStore, .. })
-                if loose::has_records(&*file)? =>
+                if loose::has_records(&*file)? && !Superblock::is_embedded(&*file)? =>
             {
                 return Err(Error::damaged("the start of the file is lost"));
             }
@@ -59,7 +63,13 @@ impl Layout {
         if layout.pages.disk.size()? == 0 {
             return Err(Error::damaged("the file ends before its tables begin"));
         }
+        RedbHeader::read(&*layout.pages.disk)?.check_not_newer(true)?;
         Ok(layout)
+    }
+
+    /// Another handle on the file, with its bad blocks replaced.
+    pub fn remap(&self, file: Arc<dyn Disk>) -> Arc<dyn Disk> {
+        Remapped::over(file, self.ring, &self.replaced)
     }
 
     /// Prepares a file for a salvage: rebuilds the superblock if both copies are lost, and extends
@@ -93,10 +103,13 @@ impl Layout {
 
     fn of(file: Arc<dyn Disk>, superblock: Superblock) -> Self {
         let ring = superblock.ring();
-        let partition = Arc::new(RedbPartition::new(file.clone(), ring));
-        let Superblock { store_header, version, .. } = superblock;
+        let Superblock { store_header, version, replaced, .. } = superblock;
+        let remapped = Remapped::over(file.clone(), ring, &replaced);
+        let partition = Arc::new(RedbPartition::new(remapped.clone(), ring));
         Self {
-            pages: PageFile::new(file, partition.clone()),
+            file,
+            replaced,
+            pages: PageFile::new(remapped, partition.clone()),
             ring,
             store_header,
             version,
@@ -126,6 +139,15 @@ struct HeaderWriter {
 }
 
 impl HeaderWriter {
+    /// Writes the superblock into the spare copy. If that block has worn out, the other copy is
+    /// overwritten instead, which is safe because a power cut does not tear a sector.
+    fn write(&mut self, file: &dyn Disk) -> io::Result<()> {
+        self.superblock.write(file, self.spare).or_else(|error| {
+            self.superblock.write(file, 1 - self.spare).map_err(|_| error)?;
+            self.spare = 1 - self.spare;
+            Ok(())
+        })
+    }
     /// Whether redb's commit has a single phase, as those of its compaction do. Such a header is
     /// held back until the pages are durable, since a failed sync could otherwise leave a commit
     /// that is complete only in the page cache.
@@ -161,11 +183,7 @@ impl RedbPartition {
         writing.superblock.generation = writing.superblock.generation.saturating_add(1);
         writing.is_synced = false;
         // `sync` writes a one-phase header, after the pages.
-        if writing.is_one_phase() {
-            Ok(())
-        } else {
-            writing.superblock.write(&*self.file, writing.spare)
-        }
+        if writing.is_one_phase() { Ok(()) } else { writing.write(&*self.file) }
     }
 
     /// Reads the newer superblock from the file, and says which copy it is.
@@ -219,7 +237,7 @@ impl Disk for RedbPartition {
             return Ok(());
         };
         if writing.is_one_phase() {
-            writing.superblock.write(&*self.file, writing.spare)?;
+            writing.write(&*self.file)?;
             self.file.sync()?;
         }
         // The copy just written is durable, so the two swap roles. If a sync above has failed they
@@ -227,12 +245,17 @@ impl Disk for RedbPartition {
         (writing.spare, writing.is_synced) = (1 - writing.spare, true);
         // Bring the other copy up to date too, or later damage to the newer one would bring back an
         // older header. This needs no sync, since the durable copy survives if it tears.
-        writing.superblock.write(&*self.file, writing.spare)
+        writing.write(&*self.file)
     }
 
     fn release(&self, bytes: Range<u64>) -> io::Result<bool> {
         self.file
             .release(bytes.start.saturating_add(self.shift)..bytes.end.saturating_add(self.shift))
+    }
+
+    fn evict(&self, bytes: Range<u64>) {
+        self.file
+            .evict(bytes.start.saturating_add(self.shift)..bytes.end.saturating_add(self.shift));
     }
 
     fn drop_cache(&self) {

@@ -6,16 +6,18 @@ use std::sync::Arc;
 
 use super::base::Unpacked;
 use super::disk::opened::OpenedFile;
+use super::disk::remapped::renew_bad_blocks;
 use super::disk::scratch::Scratch;
 use super::edits::{EncodedEdit, Verb};
-use super::journal::replay::{Replayed, partial_records};
-use super::journal::ring::Position;
+use super::journal::lost_end;
+use super::journal::position::Position;
+use super::journal::replay::{Ending, Replayed, partial_records};
 use super::layout::Layout;
 use super::redb::backend::PageFile;
 use super::redb::btree::Btree;
 use super::redb::pages::mend;
 use super::redb::pages::mend::Rank;
-use super::redb::pages::survey::HEADER_IS_LOST;
+use super::redb::pages::survey::{HEADER_IS_LOST, Roots};
 use super::settings::Settings;
 use super::superblock::FORMAT_VERSION;
 use super::table::{KeySpan, TableId};
@@ -26,7 +28,14 @@ use crate::error::{Error, Result};
 /// Mends a file in place, and names its damaged pages. Nobody else may have it open.
 pub(crate) fn mend(file: &OpenedFile) -> Result<Vec<String>> {
     let _lock = file.lock_unless_kept()?;
-    mend::mend(&Layout::open(file, true)?.pages.disk)
+    // Mending adds a few pages, for which a full disk has only the reserved space.
+    file.disk().drop_ballast();
+    // Bad blocks are found and renewed first, which reads each once more. So a page is given up only if it
+    // has still failed at a moment when the disk could write.
+    Roots::read(Layout::open(file, true)?.pages.disk)?.problems()?;
+    let mut problems = renew_bad_blocks(file.disk())?;
+    problems.extend(mend::mend(&Layout::open(file, true)?.pages.disk)?);
+    Ok(problems)
 }
 
 /// The pages of a file that may be too damaged to open. It refuses a file that is not a store, or
@@ -37,6 +46,8 @@ pub(crate) fn pages_of(volume: &dyn Volume) -> Result<PageFile> {
 
 /// All that can still be read of a damaged file, whose pages have been mended in memory.
 pub(crate) struct Remains {
+    /// The version of the file's format.
+    pub format: u32,
     pub tables: Tables,
     /// Declared after `tables`, which are read from it, so that it is dropped after them.
     _btree: Btree,
@@ -52,12 +63,15 @@ pub(crate) struct Remains {
     pub has_lost_commits: bool,
     /// It is not certain that the last commit found is the last one that was acknowledged.
     pub is_end_in_doubt: bool,
+    /// The journal is damaged where the last commits may have been.
+    pub has_lost_end: bool,
 }
 
 impl Remains {
     /// The remains of a file with no journal to replay, where mending has found these `problems`.
-    pub fn new(btree: Btree, tables: Tables, problems: Vec<String>) -> Self {
+    pub fn new(format: u32, btree: Btree, tables: Tables, problems: Vec<String>) -> Self {
         Self {
+            format,
             tables,
             _btree: btree,
             is_end_in_doubt: problems.first().is_some_and(|first| first == HEADER_IS_LOST),
@@ -66,6 +80,7 @@ impl Remains {
             unapplied: BTreeMap::new(),
             uncleared_rows: Vec::new(),
             has_lost_commits: false,
+            has_lost_end: false,
         }
     }
 
@@ -98,21 +113,23 @@ impl Remains {
                 } else if version < FORMAT_VERSION {
                     known.push(Position::default());
                 }
-                (known, Replayed { has_hole: true, ..Replayed::empty(base, Position::default()) })
+                (
+                    known,
+                    Replayed { ending: Ending::Hole, ..Replayed::empty(base, Position::default()) },
+                )
             }
             scanned => scanned.map(|replayed| (vec![replayed.end()], replayed))?,
         };
         let (overlay, last) = (replayed.overlay()?, replayed.end().number);
         let tables = Tables::new(Unpacked::new(replayed.base, settings.packer), pages.clone());
-        let mut found = Self::new(btree, tables.with_journal(overlay, ring), problems);
+        let mut found = Self::new(version, btree, tables.with_journal(overlay, ring), problems);
         found.store_header = Some(store_header);
-        // A torn record may be an unacknowledged write or an acknowledged one that was damaged
-        // later. A salvage cannot tell which.
-        if replayed.is_torn {
-            found.is_end_in_doubt = true;
-            found.problems.push(format!("commit {} in the journal is not whole", last + 1));
+        if replayed.ending >= Ending::MaybeLost {
+            found.problems.push(format!("commit {} in the journal cannot be read", last + 1));
         }
-        if replayed.has_hole {
+        found.has_lost_end =
+            replayed.ending == Ending::MaybeLost || lost_end::is_noted(&found.tables)?;
+        if replayed.ending == Ending::Hole {
             found.has_lost_commits = true;
             for record in partial_records(&*pages.file, ring, &known)? {
                 note_edits(&record, &mut found.unapplied, &mut found.uncleared_rows);

@@ -6,6 +6,7 @@
 //! are only in the journal are read from an [`overlay`] in memory.
 
 mod base;
+mod copies;
 mod damage;
 mod database;
 pub(crate) mod disk;
@@ -33,16 +34,16 @@ pub(crate) use self::disk::filesystem::FileVolume;
 pub use self::disk::memory::MemoryVolume;
 pub(crate) use self::disk::metered::{Metered, Written};
 pub(crate) use self::disk::opened::{FileLock, KeptLocks, OpenedFile};
+pub(crate) use self::disk::retrying::Retrying;
 pub(crate) use self::disk::scratch::Scratch;
 pub(crate) use self::edits::{Edits, RECORD_OVERHEAD};
 pub(crate) use self::frame::{LARGE, SMALL};
-pub(crate) use self::journal::Unsynced;
+pub(crate) use self::journal::{Unsynced, lost_end};
 pub(crate) use self::mending::Remains;
 pub(crate) use self::packed::block::BlockKey;
 pub(crate) use self::packed::{Numbered, PackedRows, Packer};
 pub(crate) use self::redb::backend::PageFile;
 pub(crate) use self::redb::btree::Btree;
-pub use self::redb::failure::quiet_about_damage;
 pub(crate) use self::redb::pages::header::REDB_MAGIC;
 pub(crate) use self::redb::pages::mend::{Rank, Recency};
 pub(crate) use self::redb::pages::survey::Roots;

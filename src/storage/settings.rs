@@ -5,7 +5,7 @@ use crate::task::Runner;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Settings {
-    /// The size of redb's page cache.
+    /// The size of the caches of pages, together.
     pub cache_bytes: usize,
     /// Check every page against redb's checksums when opening.
     pub check_pages: bool,
@@ -17,6 +17,8 @@ pub(crate) struct Settings {
     pub packer: Packer,
     /// Stands in for a new store's random values, so that a simulation repeats exactly.
     pub seed: Option<u64>,
+    /// The number of the journal's last durable record, when a running store opens its file again.
+    pub answered: Option<u64>,
 }
 
 impl Settings {
@@ -27,6 +29,7 @@ impl Settings {
             journal_bytes: None,
             runner: Runner::Thread,
             seed: None,
+            answered: None,
             packer,
         }
     }

@@ -34,10 +34,12 @@ pub(crate) enum TableId {
     Losses = 11,
     Gaps = 12,
     Refusals = 13,
+    /// A second copy of the meta table and of the losses: see [`copies`](super::copies).
+    MetaCopies = 14,
 }
 
 impl TableId {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Meta,
         Self::Log,
         Self::Segments,
@@ -52,6 +54,7 @@ impl TableId {
         Self::Losses,
         Self::Gaps,
         Self::Refusals,
+        Self::MetaCopies,
     ];
 
     /// Whether the table is created only when it gets its first record.
@@ -77,6 +80,7 @@ impl TableId {
             Self::Losses => "counterfoil.losses",
             Self::Gaps => "counterfoil.gaps",
             Self::Refusals => "counterfoil.refusals",
+            Self::MetaCopies => "counterfoil.meta",
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Reads from one snapshot of the store: a redb transaction, with the journal's commits over it.
 
-use std::ops::RangeBounds;
+use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
 use super::base::Base;
@@ -70,13 +70,18 @@ impl Tables {
         &self.pages.alarms
     }
 
+    /// See [`BtreeSnapshot::scrub`](super::BtreeSnapshot::scrub).
+    pub fn scrub(&self, slice: Range<f64>) -> Result<()> {
+        self.base.stored().scrub(slice)
+    }
+
     /// Reads the current [`Roots`]. Keep this snapshot open while they are in use.
     pub fn roots(&self) -> Result<Roots> {
         Ok(Roots::read(self.pages.disk.clone())?)
     }
 
     /// The name of a table in the file that is none of the store's.
-    pub fn foreign_table(&self) -> Result<Option<String>> {
+    pub fn foreign_table(&self) -> Option<String> {
         self.base.stored().foreign_table()
     }
 
@@ -90,7 +95,7 @@ impl Tables {
     }
 
     /// Whether this is the file of a store, sound or not.
-    pub fn has_meta(&self) -> Result<bool> {
+    pub fn has_meta(&self) -> bool {
         self.base.stored().has(TableId::Meta)
     }
 

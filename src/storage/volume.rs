@@ -1,15 +1,19 @@
 //! All that the store asks of a filesystem, so that a simulation can stand in for one.
 
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 
 /// The unit in which devices write. Things that are synced separately never share a block, so a
 /// torn write of one cannot harm another.
 pub(crate) const BLOCK_BYTES: usize = 4096;
+
+/// The unit that a power cut leaves either old or new.
+pub(crate) const SECTOR_BYTES: usize = 512;
 
 /// The space that a file reserves for a full disk, called its ballast. It is enough for the first
 /// commits of a sweep, which then free more.
@@ -59,6 +63,14 @@ pub trait Disk: Debug + Send + Sync + 'static {
 
     /// Drops whatever cached pages a failed sync has left looking written.
     fn drop_cache(&self) {}
+
+    /// Drops the cached copy of some bytes that are durable, so that the next read asks the device.
+    fn evict(&self, _bytes: Range<u64>) {}
+
+    /// The numbers of the blocks that have kept failing, and that nothing has dealt with yet.
+    fn bad_blocks(&self) -> Option<&Mutex<BTreeSet<u64>>> {
+        None
+    }
 
     /// The file to lock, if other processes can reach it.
     fn lockable(&self) -> Option<&File> {
@@ -120,6 +132,28 @@ pub(crate) fn check_still_named(volume: &dyn Volume, disk: &dyn Disk) -> io::Res
     }
 }
 
+/// Splits a range of bytes at block boundaries. Each item is a block's offset, the piece's range
+/// within that block, and its range within the caller's buffer.
+pub(super) fn pieces(
+    offset: u64,
+    length: usize,
+) -> impl Iterator<Item = (u64, Range<usize>, Range<usize>)> {
+    let (end, block) = (offset.saturating_add(length as u64), BLOCK_BYTES as u64);
+    (offset - offset % block..end).step_by(BLOCK_BYTES).map(move |start| {
+        let (from, to) = (offset.max(start), end.min(start.saturating_add(block)));
+        (
+            start,
+            (from - start) as usize..(to - start) as usize,
+            (from - offset) as usize..(to - offset) as usize,
+        )
+    })
+}
+
+/// Whether some block of the file has kept failing, and needs to be renewed or replaced.
+pub(crate) fn has_bad_blocks(disk: &dyn Disk) -> bool {
+    disk.bad_blocks().is_some_and(|bad| !crate::sync::lock(bad).is_empty())
+}
+
 /// Makes these whole blocks read as zeros. Where the filesystem has no holes, it overwrites those
 /// that are not zeros already.
 pub(super) fn erase(disk: &dyn Disk, bytes: Range<u64>) -> io::Result<()> {
@@ -142,8 +176,13 @@ pub(super) fn sync_or_drop_cache(disk: &dyn Disk) -> io::Result<()> {
     disk.sync().inspect_err(|_| disk.drop_cache())
 }
 
-/// Whether a write failed for lack of space: a full disk, a quota, or a limit on the file's size.
-pub(crate) fn is_out_of_room(error: &io::Error) -> bool {
-    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
-    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
+/// Implements methods of [`Disk`] or [`Volume`] by calling them on one of the wrapper's fields. With
+/// `#[deny(clippy::missing_trait_methods)]`, no method silently gets the trait's default.
+macro_rules! forward {
+    ($to:tt: $($method:ident($($name:ident: $type:ty),*) $(-> $result:ty)?;)*) => {$(
+        fn $method(&self, $($name: $type),*) $(-> $result)? {
+            self.$to.$method($($name),*)
+        }
+    )*};
 }
+pub(super) use forward;

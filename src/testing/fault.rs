@@ -24,6 +24,30 @@ impl Fault {
         &[Self::Error, Self::SyncError, Self::DiskFull, Self::Kill, Self::PowerCut];
 }
 
+/// What can become of one block of a file, which takes 4 KiB.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Damage {
+    /// It reads as zeros.
+    Zeros,
+    /// It reads as random bytes.
+    Noise,
+    /// It goes back to what it held before its last write.
+    Stale,
+    /// Reading it fails, until it has been written again.
+    Unreadable,
+    /// Reading it fails for good, though writing it seems to succeed.
+    WornOut,
+    /// Reading and writing it fail for good.
+    Dead,
+}
+
+impl Damage {
+    /// Every kind, for a test that tries each.
+    pub const ALL: &'static [Self] =
+        &[Self::Zeros, Self::Noise, Self::Stale, Self::Unreadable, Self::WornOut, Self::Dead];
+}
+
 /// A broken promise of the disk's.
 #[expect(missing_docs, reason = "only this project's tests use it")]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,10 +1,11 @@
 //! A file that loses what was not synced when the power goes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::fault::Lie;
+use super::fault::{Damage, Lie};
 use crate::storage::BLOCK_BYTES;
 
 #[derive(Clone)]
@@ -14,6 +15,9 @@ pub(super) enum Unsynced {
 }
 
 impl Unsynced {
+    fn touches(&self, block: usize) -> bool {
+        matches!(self, Self::Write(offset, bytes) if blocks(*offset, bytes.len()).contains(&block))
+    }
     pub fn apply(&self, bytes: &mut Vec<u8>) {
         match self {
             Self::Resize(size) => bytes.resize(*size, 0),
@@ -33,9 +37,44 @@ pub(super) struct File {
     pub unsynced: Vec<Unsynced>,
     /// The blocks that have been written to. The rest of the file is holes.
     pub allocated: BTreeSet<usize>,
+    /// What each block held before the last sync that changed it.
+    earlier: BTreeMap<usize, Arc<[u8]>>,
+    /// The blocks that give errors.
+    pub bad: BTreeMap<usize, Damage>,
 }
 
 impl File {
+    pub fn make_durable(&mut self, change: &Unsynced) {
+        if let Unsynced::Write(offset, bytes) = change {
+            for block in blocks(*offset, bytes.len()) {
+                let old = self.durable.get(block * BLOCK_BYTES..(block + 1) * BLOCK_BYTES);
+                self.earlier.extend(old.map(|old| (block, old.into())));
+            }
+        }
+        change.apply(&mut self.durable);
+    }
+
+    /// Damages a block on the disk, and drops it from the cache.
+    pub fn damage(&mut self, block: usize, damage: Damage, random: &mut Rng) {
+        let mut bytes = vec![0; BLOCK_BYTES];
+        match damage {
+            Damage::Zeros => {}
+            Damage::Noise => random.fill(&mut bytes),
+            Damage::Stale => {
+                self.earlier.get(&block).into_iter().for_each(|old| bytes.copy_from_slice(old))
+            }
+            Damage::Unreadable | Damage::WornOut | Damage::Dead => {
+                _ = self.bad.insert(block, damage)
+            }
+        }
+        let change = Unsynced::Write(block * BLOCK_BYTES, bytes);
+        change.apply(&mut self.durable);
+        change.apply(&mut self.cached);
+        self.unsynced
+            .iter()
+            .filter(|it| it.touches(block))
+            .for_each(|it| it.apply(&mut self.cached));
+    }
     pub fn change(&mut self, change: Unsynced) {
         change.apply(&mut self.cached);
         self.unsynced.push(change);

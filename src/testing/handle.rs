@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::{fmt, io};
 
-use super::fault::{Fault, Lie};
+use super::fault::{Damage, Fault, Lie};
 use super::file::{File, Unsynced, blocks};
 use super::world::{Call, World};
 use crate::storage::{BLOCK_BYTES, Disk, Draft, Volume};
@@ -78,24 +78,29 @@ impl Disk for Handle {
 
     fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
         let world = self.enter(Call::Read)?;
+        succeeds(!world.fails_reads)?;
         let bytes = world.files[self.file]
             .cached
             .get(offset as usize..)
             .and_then(|rest| rest.get(..out.len()));
         out.copy_from_slice(bytes.ok_or(ErrorKind::UnexpectedEof)?);
-        Ok(())
+        succeeds(
+            world.files[self.file].bad.range(blocks(offset as usize, out.len())).next().is_none(),
+        )
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let mut world = self.world();
         let whole = world.call(self.process, Call::Write)?;
         let (free, needed) = (world.free_blocks(), blocks(offset as usize, bytes.len()));
-        let allocated = &mut world.files[self.file].allocated;
+        let File { allocated, bad, .. } = &mut world.files[self.file];
+        succeeds(bad.range(needed.clone()).all(|(_, &damage)| damage != Damage::Dead))?;
         if free
             .is_some_and(|free| needed.clone().filter(|it| !allocated.contains(it)).count() > free)
         {
             return Err(ErrorKind::StorageFull.into());
         }
+        bad.retain(|block, &mut damage| damage != Damage::Unreadable || !needed.contains(block));
         allocated.extend(needed);
         world.written_bytes += bytes.len();
         let length = if whole { bytes.len() } else { world.random.usize(..=bytes.len()) };
@@ -158,8 +163,9 @@ impl Disk for Handle {
                 let is_held_back = |it: &Unsynced| {
                     lie == Some(Lie::LosesCheckpoints) && starts_in(it, 0..RING.start)
                 };
-                let synced = file.unsynced.extract_if(.., |change| !is_held_back(change));
-                synced.for_each(|change| change.apply(&mut file.durable));
+                let synced =
+                    Vec::from_iter(file.unsynced.extract_if(.., |change| !is_held_back(change)));
+                synced.iter().for_each(|change| file.make_durable(change));
             }
         }
         succeeds(whole)

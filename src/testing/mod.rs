@@ -1,4 +1,4 @@
-//! A disk in memory that fills up, fails a sync or loses power, for the tests of your own daemon.
+//! A disk in memory that fills up, fails a sync, loses a block or loses power, for the tests of your own daemon.
 //!
 //! ```
 //! use counterfoil::testing::{Fault, SimulatedDisk};
@@ -31,7 +31,7 @@ pub(crate) mod world;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-pub use self::fault::Fault;
+pub use self::fault::{Damage, Fault};
 use self::handle::Handle;
 use crate::api::Store;
 use crate::error::Result;
@@ -79,6 +79,17 @@ impl SimulatedDisk {
     /// Leaves this much room, as another program might. `None` makes it endless.
     pub fn set_free_bytes(&self, bytes: Option<u64>) {
         self.handle.world().set_free_bytes(bytes);
+    }
+
+    /// The numbers of the blocks of 4 KiB that the store's file takes.
+    #[must_use]
+    pub fn used_blocks(&self) -> Vec<u64> {
+        self.handle.world().used_blocks()
+    }
+
+    /// Damages one block of the store's file, whether or not the store is open.
+    pub fn damage(&self, block: u64, damage: Damage) {
+        self.handle.world().damage(block, damage);
     }
 
     /// Loses or tears what has not been synced, and [restarts](Self::restart).

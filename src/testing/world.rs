@@ -7,7 +7,7 @@ use std::io::ErrorKind;
 
 use fastrand::Rng;
 
-use super::fault::{Fault, Lie};
+use super::fault::{Damage, Fault, Lie};
 use super::file::File;
 use crate::storage::BLOCK_BYTES;
 
@@ -37,6 +37,7 @@ pub struct World {
     pub(super) capacity: Option<usize>,
     pub(super) ballast: usize,
     pub fails_syncs: bool,
+    pub fails_reads: bool,
     pub written_bytes: usize,
     pub syncs: u64,
     pub calls: u64,
@@ -60,6 +61,7 @@ impl World {
             capacity: None,
             ballast: 0,
             fails_syncs: false,
+            fails_reads: false,
             written_bytes: 0,
             syncs: 0,
             calls: 0,
@@ -71,14 +73,14 @@ impl World {
     /// `None` makes the room endless.
     pub fn set_free_bytes(&mut self, bytes: Option<u64>) {
         self.capacity =
-            bytes.map(|bytes| self.used_blocks().saturating_add(bytes as usize / BLOCK_BYTES));
+            bytes.map(|bytes| self.taken_blocks().saturating_add(bytes as usize / BLOCK_BYTES));
     }
 
     pub(super) fn free_blocks(&self) -> Option<usize> {
-        self.capacity.map(|capacity| capacity.saturating_sub(self.used_blocks()))
+        self.capacity.map(|capacity| capacity.saturating_sub(self.taken_blocks()))
     }
 
-    fn used_blocks(&self) -> usize {
+    fn taken_blocks(&self) -> usize {
         self.ballast + self.files.iter().map(|file| file.allocated.len()).sum::<usize>()
     }
 
@@ -108,6 +110,17 @@ impl World {
     /// The file as a reader would see it now.
     pub fn bytes(&self) -> Vec<u8> {
         self.name.map(|name| self.files[name].cached.clone()).unwrap_or_default()
+    }
+
+    /// The numbers of the file's blocks that have been written to.
+    pub fn used_blocks(&self) -> Vec<u64> {
+        let blocks = self.name.iter().flat_map(|&name| &self.files[name].allocated);
+        blocks.map(|&block| block as u64).collect()
+    }
+
+    pub fn damage(&mut self, block: u64, damage: Damage) {
+        let file = self.name.map(|name| &mut self.files[name]);
+        file.into_iter().for_each(|file| file.damage(block as usize, damage, &mut self.random));
     }
 
     /// How many drafts have been neither published nor removed.

@@ -1,9 +1,9 @@
 //! Faults planted on purpose. If the auditor missed one, its silence elsewhere would mean nothing.
 
+use counterfoil::Verdict;
 use counterfoil::testing::Fault;
 use counterfoil::unstable::Lie;
 use counterfoil::unstable::{self, MemoryVolume, RawRecord};
-use counterfoil::{Error, Verdict};
 
 use crate::daemon::{Action, Daemon, HOUR, Request};
 use crate::ring::BLOCK;
@@ -34,13 +34,9 @@ fn a_commit_whose_sync_is_skipped() {
     assert_caught(Lie::IgnoresSyncsOfTheRing);
 }
 
-/// The store notices this one itself, and the simulation takes no damage from a power cut.
 #[test]
 fn a_ring_that_is_reused_before_its_checkpoint_is_durable() {
-    let run = |seed| Simulation::new(seed, Some(Lie::LosesCheckpoints)).run().err();
-    assert!(
-        (0..200).filter_map(run).any(|it| format!("{it:#}").contains("in the journal is lost"))
-    );
+    assert_caught(Lie::LosesCheckpoints);
 }
 
 #[test]
@@ -61,17 +57,17 @@ fn a_record_of_an_old_lap_that_is_replayed() {
     assert!(finding.contains("4 receipts were recorded"), "{finding}");
 }
 
-/// The superblock's second copy is what saves a store from this disk. A file that has lost it is
-/// refused if the first one tears. It gives no wrong answer.
+/// The superblock's second copy is what saves a store from this disk. A file that has lost it has to
+/// be rebuilt if the first one tears. It gives no wrong answer.
 #[test]
 fn whole_blocks_that_tear() {
-    let refusals = |lie| {
+    let rebuilds = |lie| {
         let mut closed = Daemon::new(0, 8);
         for action in [accepted(&["a", "b"]), Action::Close] {
             assert!(closed.act(&action).unwrap());
         }
         closed.disk.world().lie = lie;
-        let mut refusals = 0;
+        let mut rebuilds = 0;
         for call in 0.. {
             let mut daemon = closed.fork();
             daemon.disk.arm(call, Fault::PowerCut);
@@ -81,18 +77,17 @@ fn whole_blocks_that_tear() {
             for copy in 0..2 {
                 let mut bytes = daemon.disk.world().bytes();
                 bytes[copy * BLOCK..][..BLOCK].fill(0);
-                match unstable::open_on(&daemon.options, MemoryVolume::holding(bytes)) {
-                    Ok(store) => daemon.auditor.clone().audit(&store).unwrap(),
-                    Err(Error::Damaged(_)) => refusals += 1,
-                    Err(error) => panic!("call {call}: {error}"),
-                }
+                let store =
+                    unstable::open_on(&daemon.options, MemoryVolume::holding(bytes)).unwrap();
+                daemon.auditor.clone().audit(&store).unwrap();
+                rebuilds += u32::from(store.recovery().repair.is_some());
             }
             daemon.finish().unwrap();
         }
-        refusals
+        rebuilds
     };
-    assert!(refusals(Some(Lie::TearsWholeBlocks)) > 0);
-    assert_eq!(refusals(None), 0);
+    assert!(rebuilds(Some(Lie::TearsWholeBlocks)) > 0);
+    assert_eq!(rebuilds(None), 0);
 }
 
 fn accepted(keys: &[&str]) -> Action {

@@ -3,12 +3,11 @@
 use anyhow::{Context, Result, bail, ensure};
 use counterfoil::testing::Fault;
 use counterfoil::unstable::{self, Handle};
-use counterfoil::{Access, Clock, Error, LostIds, Options, Refusal, Store};
+use counterfoil::{Access, Clock, Error, ManualClock, Options, Refusal, Store};
 
 use crate::daemon::{HOUR, dated_key, is_from_the_disk};
-use crate::damage::quiet;
 use crate::machine::disk_holding;
-use crate::old_file::{Contents, OldFile, STOCK, adjust, id, options};
+use crate::old_file::{Contents, OldFile, STOCK, adjust, id};
 use crate::ring::BLOCK;
 use crate::scale;
 
@@ -23,6 +22,12 @@ struct Conversion {
     calls: u64,
 }
 
+/// The seed gives every repair of one file the same new epoch.
+fn options() -> (Options, ManualClock) {
+    let (options, clock) = crate::old_file::options();
+    (unstable::with_seed(options, 1), clock)
+}
+
 fn open(disk: &Handle) -> counterfoil::Result<Store> {
     unstable::open_on(&options().0, disk.clone())
 }
@@ -33,7 +38,6 @@ fn read_only() -> Options {
 
 impl Conversion {
     fn of(old: OldFile) -> Self {
-        quiet();
         let bytes = old.bytes();
         let disk = disk_holding(0, &bytes);
         let before = disk.world().calls;
@@ -115,7 +119,9 @@ impl Conversion {
         }
         let [new, old] = left;
         println!("{:?}: {fault:?} left the old file {old} times, and a new one {new}", self.old);
-        assert!(old > 0 && new > 0);
+        // The open gets past a single error by itself.
+        let is_passing = matches!(fault, Fault::Error | Fault::SyncError);
+        assert!(new > 0 && (old == 0) == is_passing);
     }
 }
 
@@ -145,11 +151,11 @@ fn a_conversion_and_a_reader_show_what_the_release_wrote() {
 }
 
 #[test]
-fn a_damaged_file_keeps_its_epoch_its_id_and_what_the_damage_has_spared() {
+fn a_damaged_file_gets_a_new_epoch_and_keeps_its_id_and_what_the_damage_has_spared() {
     for old in OldFile::DAMAGED {
         let sound = Conversion::of(OldFile::CLOSED[old.format as usize - 1]).contents;
         let left = Conversion::of(old).contents;
-        assert_eq!((left.epoch, left.revision), (sound.epoch, sound.revision));
+        assert!(left.epoch != sound.epoch && left.revision == sound.revision);
         assert_eq!((&left.effects[0], &left.expired), (&sound.effects[0], &sound.expired));
         assert!(left.receipts.iter().all(|receipt| sound.receipts.contains(receipt)));
         assert!(left.receipts.len() + 1 >= sound.receipts.len() && !left.lost_rows.is_empty());
@@ -158,7 +164,6 @@ fn a_damaged_file_keeps_its_epoch_its_id_and_what_the_damage_has_spared() {
 
 #[test]
 fn a_reader_changes_no_byte() {
-    quiet();
     for old in OldFile::all() {
         let disk = disk_holding(0, &old.bytes());
         let written = disk.world().written_bytes;
@@ -269,27 +274,24 @@ fn a_conversion_that_was_killed_leaves_its_room_to_the_next() {
     assert!(conversion.recover(disk).unwrap());
 }
 
-/// Only a salvage gets past a lost start. It begins a new epoch, and keeps all else.
+/// Only a rebuild gets past a lost start. It begins a new epoch, and keeps all else.
 #[test]
-fn a_salvage_of_an_old_file_that_is_cut_short_is_done_again() {
+fn a_rebuild_of_an_old_file_that_is_cut_short_is_done_again() {
     for Conversion { old, mut bytes, mut contents, .. } in OldFile::CLOSED.map(Conversion::of) {
         bytes[..512].fill(0);
-        let disk = disk_holding(0, &bytes);
-        assert!(matches!(open(&disk), Err(Error::Damaged(_))) && disk.world().bytes() == bytes);
-
-        let (salvaging, epoch) = (options().0.salvage_on_open(LostIds::Refuse), contents.epoch);
+        let (options, epoch) = (options().0, contents.epoch);
         let mut cuts = 0;
         for call in (0..).step_by(scale(17, 1)) {
             let mut disk = disk_holding(call, &bytes);
             disk.arm(call, Fault::PowerCut);
-            drop(unstable::open_on(&salvaging, disk.clone()));
+            drop(unstable::open_on(&options, disk.clone()));
             if disk.world().armed.take().is_some() {
                 break;
             }
             disk.restart();
             let was_old = disk.world().bytes() == bytes;
             let context = || format!("{old:?}: a cut at call {call}");
-            let store = unstable::open_on(&salvaging, disk).with_context(context).unwrap();
+            let store = unstable::open_on(&options, disk).with_context(context).unwrap();
             assert_eq!(store.recovery().repair.is_some(), was_old, "{}", context());
             contents.epoch = store.snapshot().unwrap().epoch();
             assert_ne!(contents.epoch, epoch);

@@ -249,7 +249,7 @@ impl Daemon {
 /// No fault of an honest disk may ever look like damage.
 pub fn is_from_the_disk(error: &Error) -> bool {
     match error {
-        Error::OutcomeUnknown(cause) | Error::Halted(cause) => is_from_the_disk(cause),
+        Error::OutcomeUnknown(cause) | Error::Recovering(cause) => is_from_the_disk(cause),
         Error::Io(_) | Error::Full | Error::Refused { reason: Refusal::Io(_), .. } => true,
         _ => false,
     }

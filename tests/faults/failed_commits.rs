@@ -1,20 +1,19 @@
 //! What callers see during a commit, and after one that fails.
 
-use std::io::ErrorKind;
 use std::sync::mpsc::channel;
 
 use counterfoil::testing::Fault;
 use counterfoil::unstable::{self, MemoryVolume};
-use counterfoil::{Begun, Error, Lease, Operation, Outcome, Retry, Status, Sweeping, Verdict};
+use counterfoil::{Begun, Condition, Error, Lease, Operation, Outcome, Status, Verdict};
 use futures_executor::block_on;
 
 use crate::auditor::{EFFECTS, id};
 use crate::daemon::{Daemon, HOUR, Request};
 use crate::gate::{Gate, Gated, hold_next_sync};
-use crate::ring::smallest_ring;
+use crate::ring::with_threads;
 
 #[test]
-fn a_full_disk_gives_outcome_unknown_to_the_whole_group_and_halts_the_store() {
+fn a_disk_with_no_room_even_for_the_journal_refuses_the_whole_group_as_full() {
     let mut daemon = Daemon::new(0, 8);
     let store = daemon.open().unwrap();
     let send = |store: &counterfoil::Store, requests: &[Request]| {
@@ -30,16 +29,10 @@ fn a_full_disk_gives_outcome_unknown_to_the_whole_group_and_halts_the_store() {
     daemon.disk.arm(0, Fault::DiskFull);
     // The duplicate and the mismatch would each tell of a receipt that may not exist.
     for answer in send(&store, &[new.clone(), new.clone(), Request { payload: 1, ..new.clone() }]) {
-        let error = answer.unwrap_err();
-        let Error::OutcomeUnknown(cause) = &error else { panic!("{error:?}") };
-        assert!(
-            matches!(&**cause, Error::Io(io) if io.kind() == ErrorKind::StorageFull),
-            "{cause:?}"
-        );
-        assert_eq!(error.retry(), Retry::AfterReopen);
+        assert!(matches!(answer, Err(Error::Full)), "{answer:?}");
     }
-    assert!(matches!(store.status(&id("new")), Err(Error::Halted(_))));
-    assert!(matches!(send(&store, std::slice::from_ref(&new))[0], Err(Error::Halted(_))));
+    assert!(matches!(send(&store, std::slice::from_ref(&new))[0], Err(Error::Full)));
+    assert_eq!(store.health().condition, Condition::Full);
 
     daemon.kill();
     let store = unstable::open_on(&daemon.options.verify_on_open(true), daemon.disk).unwrap();
@@ -51,7 +44,7 @@ fn a_full_disk_gives_outcome_unknown_to_the_whole_group_and_halts_the_store() {
 #[test]
 fn nothing_is_shown_until_the_sync_has_returned() {
     let gate = Gate::default();
-    let options = smallest_ring().sweeping(Sweeping::Never);
+    let options = with_threads();
     let store = unstable::open_on(&options, Gated(MemoryVolume::default(), gate.clone())).unwrap();
     let (is_syncing, release) = hold_next_sync(&gate);
 
@@ -78,7 +71,7 @@ fn nothing_is_shown_until_the_sync_has_returned() {
 fn the_next_group_runs_during_a_sync_and_fails_with_it() {
     for (fails, is_async) in [(false, false), (false, true), (true, false), (true, true)] {
         let (gate, volume) = (Gate::default(), MemoryVolume::default());
-        let options = smallest_ring().sweeping(Sweeping::Never);
+        let options = with_threads();
         let store = unstable::open_on(&options, Gated(volume.clone(), gate.clone())).unwrap();
         let [first, second] = ["first", "second"].map(|key| Request::new(key, Verdict::Accepted));
         let Ok(Begun::Claimed(held)) = store.begin(first.operation(), Lease::new(HOUR)) else {
@@ -107,10 +100,10 @@ fn the_next_group_runs_during_a_sync_and_fails_with_it() {
         });
         match (block_on(completed), answer) {
             (Ok(_), Ok(reply)) if !fails => assert_eq!(reply.outcome(), &Outcome::Accepted(2)),
-            (Err(Error::OutcomeUnknown(_)), Err(Error::Halted(_))) if fails => {}
+            (Err(Error::OutcomeUnknown(_)), Err(Error::Recovering(_))) if fails => {}
             other => panic!("{other:?}"),
         }
-        let _halted = store.close();
+        store.close().unwrap();
         let store = unstable::open_on(&options.verify_on_open(true), volume).unwrap();
         assert_eq!(matches!(store.status(&id("second")), Ok(Status::Recorded(_))), !fails);
     }
@@ -120,7 +113,7 @@ fn the_next_group_runs_during_a_sync_and_fails_with_it() {
 #[test]
 fn a_replay_of_a_receipt_whose_sync_fails_meanwhile_is_not_given() {
     let gate = Gate::default();
-    let options = smallest_ring().sweeping(Sweeping::Never);
+    let options = with_threads();
     let store = unstable::open_on(&options, Gated(MemoryVolume::default(), gate.clone())).unwrap();
     let (is_syncing, release) = hold_next_sync(&gate);
     let first =

@@ -6,17 +6,17 @@ use counterfoil::testing::{Fault, SimulatedDisk};
 use counterfoil::unstable::{self, Handle, MemoryVolume};
 use counterfoil::{
     Ages, Begun, Condition, DateDoubt, Error, Lease, ManualClock, Operation, OperationId, Options,
-    Outcome, Result, Store, Sweeping, Timestamp,
+    Outcome, Result, Store, Timestamp,
 };
 
 use crate::gate::{Gate, Gated, hold_next_sync};
-use crate::ring::smallest_ring;
+use crate::ring::{smallest_ring, with_threads};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
 fn options() -> (Options, ManualClock) {
     let clock = ManualClock::new(Timestamp::from_unix_millis(1_800_000_000_000));
-    (smallest_ring().clock(clock.clone()).sweeping(Sweeping::Never), clock)
+    (with_threads().clock(clock.clone()), clock)
 }
 
 fn operation(key: usize) -> Operation<'static, Vec<u64>> {
@@ -30,50 +30,44 @@ fn send(store: &Store, key: usize) -> Result<()> {
 }
 
 #[test]
-fn a_failing_disk_shows_as_recovering_or_halted() {
-    for (recovers, troubled) in [(true, Condition::Recovering), (false, Condition::Halted)] {
-        let ((options, clock), disk) = (options(), SimulatedDisk::new(1));
-        let store = disk.open(&options.recover_in_place(recovers).explain_refusals(true)).unwrap();
-        send(&store, 0).unwrap();
-        store.execute(operation(0).payload_version(2), |_| panic!()).unwrap_err();
-        disk.fail_syncs(true);
-        send(&store, 1).unwrap_err();
-        let health = store.health();
-        assert_eq!(
-            (health.condition, health.unknown_outcomes, health.error.is_some()),
-            (troubled, None, true)
-        );
+fn a_failing_disk_shows_as_recovering() {
+    let ((options, clock), disk) = (options(), SimulatedDisk::new(1));
+    let store = disk.open(&options.explain_refusals(true)).unwrap();
+    send(&store, 0).unwrap();
+    store.execute(operation(0).payload_version(2), |_| panic!()).unwrap_err();
+    disk.fail_syncs(true);
+    assert!(matches!(send(&store, 1), Err(Error::OutcomeUnknown(_))));
+    let health = store.health();
+    assert_eq!(
+        (health.condition, health.unknown_outcomes, health.error.is_some()),
+        (Condition::Recovering, None, true)
+    );
 
-        disk.fail_syncs(false);
-        clock.advance(MINUTE);
-        assert_eq!(send(&store, 1).is_ok(), recovers);
-        if recovers {
-            assert_eq!(store.health().condition, Condition::Running);
-            store.close().unwrap();
-            assert_eq!(store.health().condition, Condition::Closed);
-            // The commit that carried the refusal had failed.
-            assert_eq!(disk.open(&smallest_ring()).unwrap().refusals().len(), 1);
-        }
-    }
+    disk.fail_syncs(false);
+    clock.advance(MINUTE);
+    send(&store, 1).unwrap();
+    assert_eq!(store.health().condition, Condition::Running);
+    store.close().unwrap();
+    assert_eq!(store.health().condition, Condition::Closed);
+    // The commit that carried the refusal had failed.
+    assert_eq!(disk.open(&smallest_ring()).unwrap().refusals().len(), 1);
 }
 
 #[test]
-fn a_failed_read_shows_as_recovering_and_the_next_call_opens_the_file_again() {
+fn a_read_or_a_write_that_fails_once_is_only_tried_again() {
     let ((options, _), disk) = (options(), SimulatedDisk::new(1));
     let store = disk.open(&options).unwrap();
     (0..200).try_for_each(|key| send(&store, key)).unwrap();
     store.close().unwrap();
 
     let store = disk.open(&options.cache_bytes(0)).unwrap();
-    let snapshot = store.snapshot().unwrap();
     disk.fail_after(0, Fault::Error);
-    assert!(matches!(snapshot.scopes(), Err(Error::Io(_))));
-    assert_eq!(store.health().condition, Condition::Recovering);
-
-    (0..=200).try_for_each(|key| send(&store, key)).unwrap();
+    assert_eq!(store.snapshot().unwrap().scopes().unwrap().len(), 1);
+    send(&store, 200).unwrap();
+    disk.fail_after(0, Fault::Error);
+    (0..=201).rev().try_for_each(|key| send(&store, key)).unwrap();
     let counters = store.counters();
-    assert_eq!((counters.recoveries, counters.replays, counters.first_seen), (1, 200, 1));
-    assert_eq!(store.health().condition, Condition::Running);
+    assert_eq!((counters.recoveries, counters.replays, counters.first_seen), (0, 201, 2));
 }
 
 #[test]

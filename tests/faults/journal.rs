@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use counterfoil::testing::Fault;
+use counterfoil::testing::{Damage, Fault};
 use counterfoil::unstable::Lie;
 use counterfoil::unstable::{self, MemoryVolume};
-use counterfoil::{Access, Error, Operation, Outcome, Status, Store, Table, Transaction, Verdict};
+use counterfoil::{
+    Access, Epoch, Error, Operation, Options, Outcome, Status, Store, Table, Transaction, Verdict,
+};
 
 use crate::auditor::id;
 use crate::daemon::{Action, Daemon, Request};
@@ -44,39 +46,136 @@ fn a_commit_is_one_block_and_one_sync() {
     assert_eq!(written(&daemon), (bytes + 10 * BLOCK, syncs + 10));
 }
 
+fn open(daemon: &Daemon, bytes: Vec<u8>) -> Store {
+    unstable::open_on(&daemon.options, MemoryVolume::holding(bytes)).unwrap()
+}
+
+fn epoch(store: &Store) -> Epoch {
+    store.snapshot().unwrap().epoch()
+}
+
 #[test]
-fn damage_before_the_last_commit_is_never_taken_for_the_end() {
+fn a_commit_survives_the_loss_of_its_block_once_it_has_a_second_copy() {
     const COMMITS: usize = 6;
     type Harm = fn(&mut [u8], &[u8]);
-    let harms: [(&str, Harm); 3] = [
-        ("two bits", |block, _| block[100] ^= 3),
+    let harms: [(&str, Harm); 4] = [
+        ("a sector", |block, _| block[..512].fill(7)),
+        ("noise", |block, _| block.fill(7)),
         ("zeros", |block, _| block.fill(0)),
         ("stale", |block, old| block.copy_from_slice(old)),
     ];
-    for has_marker in [false, true] {
+    for was_quiet in [false, true] {
         let mut daemon = with_ring(0, 64);
-        daemon.open().unwrap();
+        let store = daemon.open().unwrap();
         let unused = daemon.disk.world().bytes();
         send_each(&mut daemon, 0..COMMITS);
-        if has_marker {
-            daemon.kill_after_a_marker();
-        }
+        assert!(!was_quiet || unstable::tick(&store).is_ok());
         for (commit, (name, harm)) in (0..COMMITS).flat_map(|it| harms.map(|harm| (it, harm))) {
             let mut bytes = daemon.disk.world().bytes();
             let place = place_of_commit(commit, 64);
             harm(&mut bytes[place.clone()], &unused[place]);
-            let opened = unstable::open_on(&daemon.options, MemoryVolume::holding(bytes));
-            if !has_marker && commit == COMMITS - 1 {
-                let store = opened.unwrap();
-                assert_eq!(revision(&store), COMMITS as u64 - 1);
-                // A write that the disk has lost whole leaves nothing to report.
-                assert_eq!(store.recovery().dropped_last_commit, name != "stale");
-                assert_eq!(store.recovery().replayed_commits, COMMITS as u64 - 1);
-            } else {
-                assert!(matches!(opened, Err(Error::Damaged(_))), "{has_marker}, {commit}, {name}");
+            let opened = open(&daemon, bytes);
+            let is_lost = !was_quiet && commit == COMMITS - 1 && name != "a sector";
+            // A write that the disk has lost whole leaves nothing to report.
+            let is_reported = is_lost && name != "stale";
+            assert_eq!(
+                (
+                    revision(&opened),
+                    opened.recovery().dropped_last_commit,
+                    epoch(&opened) != epoch(&store)
+                ),
+                (COMMITS as u64 - u64::from(is_lost), is_reported, is_reported),
+                "{was_quiet}, {commit}, {name}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_run_of_lost_blocks_at_the_end_starts_an_epoch_wherever_the_power_is_cut() {
+    let mut daemon = with_ring(0, 1024);
+    send_each(&mut daemon, 0..200);
+    let before = epoch(&daemon.open().unwrap());
+    for (lost, is_full) in [(1, false), (4, false), (32, true), (200, false), (1, true)] {
+        let mut bytes = daemon.disk.world().bytes();
+        (200 - lost..200).for_each(|commit| bytes[place_of_commit(commit, 1024)].fill(0));
+        for call in (0..).step_by(crate::scale(3, 1)) {
+            let mut disk = crate::machine::disk_holding(call, &bytes);
+            if is_full {
+                // Holes, where a checkpoint would find no room.
+                let used = bytes.iter().rposition(|&byte| byte != 0).unwrap() / BLOCK + 1;
+                let file = unstable::Volume::open(&disk, true).unwrap().unwrap();
+                file.release((used * BLOCK) as u64..bytes.len() as u64)
+                    .and_then(|_| file.sync())
+                    .unwrap();
+                disk.world().set_free_bytes(Some(0));
+            }
+            disk.arm(call, Fault::PowerCut);
+            drop(unstable::open_on(&daemon.options, disk.clone()));
+            let has_struck = disk.world().armed.take().is_none();
+            disk.restart();
+            let store = unstable::open_on(&daemon.options, disk).unwrap();
+            assert!(
+                epoch(&store) != before && revision(&store) == 200 - lost as u64,
+                "{lost}, {call}"
+            );
+            if !has_struck {
+                break;
             }
         }
     }
+}
+
+#[test]
+fn damage_to_the_ring_of_a_closed_store_starts_no_epoch_then_or_later() {
+    let mut daemon = with_ring(0, 64);
+    send_each(&mut daemon, 0..3);
+    let before = epoch(&daemon.open().unwrap());
+    assert!(daemon.act(&Action::Close).unwrap());
+    (2..65).for_each(|block| daemon.disk.world().damage(block, Damage::Noise));
+    for number in 3..6 {
+        send_each(&mut daemon, 0..number);
+        daemon.kill();
+    }
+    assert_eq!(epoch(&daemon.open().unwrap()), before);
+}
+
+/// The disk loses the last commit without a trace, but the store remembers having answered it.
+#[test]
+fn a_running_store_notices_that_its_journal_has_gone_back() {
+    let mut daemon = with_ring(0, 64);
+    send_each(&mut daemon, 0..3);
+    let store = daemon.open().unwrap();
+    let before = epoch(&store);
+    daemon.disk.world().damage((place_of_commit(2, 64).start / BLOCK) as u64, Damage::Stale);
+    daemon.disk.world().damage((place_of_commit(3, 64).start / BLOCK) as u64, Damage::Dead);
+    let request = Request::new("next", Verdict::Accepted);
+    let send = || store.execute(request.operation(), |tx| request.handle(tx));
+    assert!(matches!(send(), Err(Error::OutcomeUnknown(_))));
+    let reply = send().unwrap();
+    assert!(reply.epoch() != before && reply.outcome() == &Outcome::Accepted(3));
+}
+
+/// This is the one rule that follows real time, so the test waits for the store's own thread.
+#[test]
+fn a_quiet_store_repeats_its_last_commit_once() {
+    let disk = unstable::Handle::new(0);
+    let store = unstable::open_on(&Options::new(), disk.clone()).unwrap();
+    let request = Request::new("a", Verdict::Accepted);
+    store.execute(request.operation(), |tx| request.handle(tx)).unwrap();
+    let place = place_of_commit(1, 1024);
+    let is_unused = || {
+        let bytes = disk.world().bytes();
+        bytes[place.clone()] == bytes[place_of_commit(9, 1024)]
+    };
+    let mut waits = 0..3000;
+    while is_unused() && waits.next().is_some() {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    assert!(!is_unused());
+    let written = unstable::tick(&store).map(|()| disk.world().written_bytes).unwrap();
+    unstable::tick(&store).unwrap();
+    assert_eq!(disk.world().written_bytes, written);
 }
 
 #[test]
@@ -176,7 +275,6 @@ fn recovery_reads_the_journal_and_not_the_whole_file() {
 
 #[test]
 fn a_checkpoint_that_meets_a_damaged_page_is_written_after_a_repair() {
-    std::panic::set_hook(counterfoil::quiet_about_damage(std::panic::take_hook()));
     const NOTES: Table<u8, String> = Table::new("notes");
     let write = |store: &Store, key: &str| {
         let note = |tx: &mut Transaction<'_>| tx.put(NOTES, 1, &"in the damaged page".to_owned());

@@ -5,6 +5,7 @@
 mod auditor;
 mod canaries;
 mod clocks;
+mod comeback;
 mod conversion;
 mod daemon;
 mod damage;

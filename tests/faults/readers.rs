@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
 
-use counterfoil::{Access, Error, Options, Reply, Store, Verdict, unstable};
+use counterfoil::{Access, Error, Options, Reply, Store, Table, Verdict, unstable};
 
 use crate::auditor::EFFECTS;
 use crate::daemon::Request;
@@ -33,7 +33,7 @@ fn a_record_that_is_written_but_not_synced_is_not_seen() {
     let (directory, gate) = (tempfile::tempdir().unwrap(), Gate::default());
     let path = directory.path().join("store");
     let volume = Gated(unstable::file_volume(&path).unwrap(), gate.clone());
-    let store = unstable::open_on(&Options::new(), volume).unwrap();
+    let store = unstable::open_on(&crate::ring::with_threads(), volume).unwrap();
     for before in 0..3 {
         let (is_syncing, release) = hold_next_sync(&gate);
         thread::scope(|scope| {
@@ -46,12 +46,14 @@ fn a_record_that_is_written_but_not_synced_is_not_seen() {
         assert_eq!(revision_seen_by_the_tool(&path), before + 1);
     }
 
-    // After a failed sync the record is still in the cache. The tool has to make it durable first.
+    // After a failed sync the record is still in the cache, and only a recovery makes it durable.
     let (_is_syncing, release) = hold_next_sync(&gate);
     release.send(()).unwrap();
     assert!(matches!(send(&store, "failed".into()), Err(Error::OutcomeUnknown(_))));
+    let reader = Options::new().access(Access::ReadOnly).open(&path);
+    assert!(matches!(reader, Err(Error::Refused { reason: counterfoil::Refusal::Locked, .. })));
+    assert!(send(&store, "failed".into()).unwrap().is_replay());
     assert_eq!(revision_seen_by_the_tool(&path), 4);
-    assert_eq!(Store::open(&path).unwrap().recovery().replayed_commits, 0);
 }
 
 #[test]
@@ -92,4 +94,44 @@ fn at_full_load_a_reader_sees_all_that_was_answered_before_it_began() {
         });
         assert!(answered.into_inner() > 0);
     }
+}
+
+#[test]
+fn beside_a_writer_that_rewrites_rows_and_compacts_a_reader_gets_an_answer_or_is_locked_out() {
+    const NOTES: Table<u64, String> = Table::new("notes");
+    let directory = tempfile::tempdir().unwrap();
+    let (path, is_done) = (directory.path().join("store"), AtomicBool::new(false));
+    let store = smallest_ring().open(&path).unwrap();
+    let rewrite = |round: u64| {
+        let note = round.to_string().repeat(40);
+        store.write(|tx| Ok((0..300).try_for_each(|key| tx.put(NOTES, key, &note))?)).unwrap();
+    };
+    rewrite(0);
+    let read = || {
+        let mut answers = 0;
+        while answers < scale(150, 3000) {
+            let reader = match Options::new().access(Access::ReadOnly).open(&path) {
+                Err(Error::Refused { reason: counterfoil::Refusal::Locked, .. }) => continue,
+                reader => reader.unwrap(),
+            };
+            thread::yield_now();
+            let snapshot = reader.snapshot().unwrap();
+            let notes = Vec::from_iter(snapshot.range(NOTES, ..).map(|row| row.unwrap().1.value));
+            assert!(notes.len() == 300 && notes.iter().all(|note| *note == notes[0]));
+            assert_eq!(reader.verify().unwrap().problems, [""; 0]);
+            answers += 1;
+        }
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            for round in (1..).take_while(|_| !is_done.load(SeqCst)) {
+                rewrite(round);
+                let compacted = store.compact(counterfoil::Compaction::InPlace);
+                assert!(matches!(compacted, Ok(()) | Err(Error::Busy)), "{compacted:?}");
+            }
+        });
+        let read = scope.spawn(read).join();
+        is_done.store(true, SeqCst);
+        read.unwrap();
+    });
 }

@@ -22,7 +22,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 fn start(seed: u64) -> Result<(SimulatedDisk, ManualClock, counterfoil::Options, Store)> {
     let (disk, clock) = (SimulatedDisk::new(seed), ManualClock::new(START));
     let options = smallest_ring().clock(clock.clone()).sweeping(Sweeping::BetweenCommits);
-    let options = counterfoil::unstable::with_directory_entries(options.recover_in_place(true), 16);
+    let options = counterfoil::unstable::with_directory_entries(options, 16);
     let store = disk.open(&options)?;
     Ok((disk, clock, options, store))
 }
@@ -126,10 +126,9 @@ fn the_file_stays_locked_while_it_recovers_and_is_let_go_when_it_is_closed() {
     use crate::gate::{Gate, Gated, hold_next_sync};
 
     let (directory, gate) = (tempfile::tempdir().unwrap(), Gate::default());
-    let (path, options) =
-        (directory.path().join("store"), smallest_ring().sweeping(Sweeping::Never));
+    let (path, options) = (directory.path().join("store"), crate::ring::with_threads());
     let volume = Gated(unstable::file_volume(&path).unwrap(), gate.clone());
-    let store = unstable::open_on(&options.clone().recover_in_place(true), volume).unwrap();
+    let store = unstable::open_on(&options, volume).unwrap();
     let fail = |key| {
         let (request, (_is_syncing, release)) =
             (Request::new(key, Verdict::Accepted), hold_next_sync(&gate));
@@ -141,8 +140,10 @@ fn the_file_stays_locked_while_it_recovers_and_is_let_go_when_it_is_closed() {
     };
     let is_locked =
         || matches!(options.open(&path), Err(Error::Refused { reason: Refusal::Locked, .. }));
+    let held = store.snapshot().unwrap();
     fail("a");
     assert!(is_locked() && store.snapshot().is_ok() && is_locked());
     fail("b");
     assert!(is_locked() && store.close().is_ok() && !is_locked());
+    assert!(matches!(held.scopes(), Err(Error::Closed)));
 }

@@ -6,7 +6,6 @@ use std::thread;
 use counterfoil::testing::Fault;
 use counterfoil::{Error, Reply, Store, Verdict, unstable};
 
-use crate::auditor::id;
 use crate::daemon::{Action, Daemon, Request};
 
 const CALLERS: usize = 8;
@@ -49,11 +48,14 @@ fn failed_together(mut daemon: Daemon, prepare: fn()) -> Vec<Error> {
     let now = store.clock().unwrap().store_time;
     requests().iter().for_each(|request| daemon.auditor.sending(&request.key, now));
     let causes = send_together(&store, prepare).into_iter().map(|answer| match answer {
-        Err(Error::OutcomeUnknown(cause)) => (*cause).clone(),
+        Err(Error::OutcomeUnknown(cause)) => match &*cause {
+            Error::Recovering(cause) => Error::clone(cause),
+            other => panic!("{other:?}"),
+        },
         other => panic!("{other:?}"),
     });
     let causes = causes.collect();
-    assert!(matches!(store.status(&id("caller-0")), Err(Error::Halted(_))));
+    assert_eq!(store.health().condition, counterfoil::Condition::Recovering);
     assert_eq!(store.counters().first_seen, 0);
 
     let revision =
@@ -102,7 +104,7 @@ mod panicking_subscriber {
         static IS_ARMED: Cell<bool> = const { Cell::new(false) };
     }
 
-    /// On an armed thread, it panics at the events of a commit and of a halt.
+    /// On an armed thread, it panics at the events of a commit and of a recovery.
     struct Panicking;
 
     impl Subscriber for Panicking {
@@ -129,7 +131,7 @@ mod panicking_subscriber {
     }
 
     #[test]
-    fn a_panic_in_a_commit_halts_the_store_and_answers_every_caller() {
+    fn a_panic_in_a_commit_starts_a_recovery_and_answers_every_caller() {
         tracing::subscriber::set_global_default(Panicking).unwrap();
         let causes = failed_together(Daemon::new(0, 64), || IS_ARMED.set(true));
         assert!(causes.iter().all(|cause| matches!(cause, Error::Panicked(_))), "{causes:?}");

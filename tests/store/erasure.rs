@@ -117,7 +117,7 @@ fn no_key_that_is_left_in_the_file_opens_an_erased_record_of_the_journal() {
 
     // As `docs/format.md` has it: a key follows three small numbers under `journal`, and is followed by a checksum.
     let opens_a_secret = |file: &[u8]| {
-        let ring = file[2 * 4096..][..32 * 4096].chunks(4096).map(|block| &block[32..]);
+        let ring = file[2 * 4096..][..32 * 4096].chunks(4096).map(|block| &block[48..]);
         let pages = file[2 * 4096 + (4 << 20)..]
             .chunks(4096)
             .filter(|page| page.windows(7).any(|key| key == b"journal"));

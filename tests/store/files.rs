@@ -119,7 +119,6 @@ fn assert_is_refused_as_format_4(path: &Path) {
     let answers = [
         ("open", Store::open(path).map(drop)),
         ("read-only", Options::new().access(Access::ReadOnly).open(path).map(drop)),
-        ("salvaging", Options::new().salvage_on_open(LostIds::Accept).open(path).map(drop)),
         ("upgrade", Options::new().upgrade(path).map(drop)),
         ("verify", Options::new().verify(path).map(drop)),
         ("restore", Options::new().restore(path, &to, Overwrite::Never).map(drop)),
@@ -255,18 +254,63 @@ fn a_record_that_has_vanished_is_noticed_and_its_id_never_runs_again() {
 }
 
 #[test]
-fn a_store_that_needs_a_salvage_is_refused() {
-    let (_directory, path) = place();
-    twenty(&path);
-    tamper(&path, "counterfoil", |table| {
-        assert!(table.remove(&b"checkpoint"[..]).unwrap().is_some())
-    });
-    assert_matches!(refusal(&path), Refusal::Damaged(_));
+fn a_store_that_has_lost_its_own_records_is_rebuilt_and_refuses_what_may_have_run() {
+    for is_cut_short in [false, true] {
+        let (directory, path) = place();
+        twenty(&path);
+        if is_cut_short {
+            fs::OpenOptions::new().write(true).open(&path).unwrap().set_len(9000).unwrap();
+        } else {
+            tamper(&path, "counterfoil", |table| {
+                assert!(table.remove(&b"checkpoint"[..]).unwrap().is_some())
+            });
+        }
+        let store = Store::open(&path).unwrap();
+        assert_eq!(add(&store, "k-3").ok(), (!is_cut_short).then_some(true));
+        assert_matches!(add(&store, "unseen"), Err(Error::Damaged(why)) if why.contains("without trace"));
+        let loss = store.health().loss.unwrap().to_string();
+        assert!(
+            loss.contains("is refused unless it is dated")
+                && loss.contains("rows are lost") == is_cut_short,
+            "{loss}"
+        );
+        let new = adjustment(&store.generate_key().unwrap(), 1);
+        assert!(
+            !store.execute(new, |_| Ok(counterfoil::Outcome::Accepted(0))).unwrap().is_replay()
+        );
+        store.accept_loss().unwrap();
+        assert!(!add(&store, "unseen").unwrap());
+        assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+    }
+}
 
+#[test]
+fn a_file_that_a_newer_redb_has_written_is_refused_and_keeps_every_byte() {
     let (_directory, path) = place();
     twenty(&path);
-    fs::OpenOptions::new().write(true).open(&path).unwrap().set_len(9000).unwrap();
-    assert_matches!(refusal(&path), Refusal::Damaged(_));
+    let mut file = fs::read(&path).unwrap();
+    let header = file.windows(5).position(|bytes| bytes == b"redb\x1a").unwrap();
+    (0..2).for_each(|copy| edit_superblock(&mut file, copy, |sector| sector[header + 64] = 4));
+    fs::write(&path, file).unwrap();
+    assert_matches!(refusal(&path), Refusal::NewerFormat(4));
+}
+
+#[test]
+fn an_archive_that_holds_a_store_is_not_taken_for_a_damaged_one() {
+    let (_directory, path) = place();
+    twenty(&path);
+    fs::write(&path, [vec![b'x'; BLOCK_BYTES * 3], fs::read(&path).unwrap()].concat()).unwrap();
+    assert_matches!(refusal(&path), Refusal::NotAStore);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_store_is_created_where_a_dangling_link_leads() {
+    let (directory, path) = place();
+    fs::create_dir(directory.path().join("data")).unwrap();
+    std::os::unix::fs::symlink("data/real.db", &path).unwrap();
+    assert_eq!([(); 2].map(|()| add(&Store::open(&path).unwrap(), "a").unwrap()), [false, true]);
+    assert!(path.is_symlink() && directory.path().join("data/real.db").is_file());
 }
 
 #[test]

@@ -223,17 +223,4 @@ mod real_files {
             );
         }
     }
-
-    #[test]
-    fn a_store_that_recovers_goes_on_once_its_file_is_back() {
-        let (directory, clock) = (tempfile::tempdir().unwrap(), ManualClock::new(PRESENT));
-        let [path, aside] = ["store", "aside"].map(|name| directory.path().join(name));
-        let store = Options::new().clock(clock.clone()).recover_in_place(true).open(&path).unwrap();
-        fs::rename(&path, &aside).unwrap();
-        assert_matches!(add(&store, "a"), Err(Error::OutcomeUnknown(_)));
-        assert_matches!(add(&store, "b"), Err(Error::Recovering(_)));
-        fs::rename(&aside, &path).unwrap();
-        clock.advance(HOUR);
-        assert_eq!(["a", "b"].map(|key| add(&store, key).unwrap()), [true, false]);
-    }
 }

@@ -18,7 +18,7 @@ use crate::stock::{Change, Level, STOCK};
 pub type Books = Ledger<String, Level>;
 
 pub fn open(path: &Path, access: Access) -> Result<(Store, Books)> {
-    let store = Options::new().access(access).recover_in_place(true).open(path)?;
+    let store = Options::new().access(access).open(path)?;
     let keeps_stock = store.snapshot()?.range(STOCK, ..).next().is_some();
     ensure!(!keeps_stock, "{path:?} keeps stock, so it is a store and not a ledger");
     let books = Ledger::new(&store, |_, receipt| Ok(receipt.result()?));

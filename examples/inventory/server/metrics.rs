@@ -60,8 +60,13 @@ impl Text {
 
 pub fn text(health: &Health, counters: &Counters) -> String {
     let mut out = Text::default();
-    let conditions =
-        [Condition::Running, Condition::Recovering, Condition::Full, Condition::Halted];
+    let conditions = [
+        Condition::Running,
+        Condition::Limited,
+        Condition::Recovering,
+        Condition::Full,
+        Condition::Halted,
+    ];
     out.cases(
         ["condition", "condition"],
         "Whether the store takes new work.",

@@ -77,12 +77,7 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
         arguments.forward.as_deref().map(Target::parse).transpose().context("--forward")?;
     let mut limits = Limits::default();
     limits.queued_operations = arguments.max_waiting;
-    let options = arguments
-        .retention
-        .options()?
-        .limits(limits)
-        .recover_in_place(true)
-        .explain_refusals(arguments.explain);
+    let options = arguments.retention.options()?.limits(limits).explain_refusals(arguments.explain);
     let listener = TcpListener::bind(&arguments.listen).await;
     let listener = listener.with_context(|| format!("cannot listen on {:?}", arguments.listen))?;
     let signal = signal()?;

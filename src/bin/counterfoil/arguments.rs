@@ -124,6 +124,14 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
+    /// Accept what damage has taken for good, so that the store refuses nothing because of it
+    ///
+    /// Lost rows then read as absent, and lost effects are dropped. A retry of an id that is lost
+    /// without trace runs again, unless its key has a date.
+    AcceptLoss {
+        /// The store's file
+        store: PathBuf,
+    },
     /// Make a sound store of all that can be read in a damaged one, which stays as it is
     Salvage(salvage::Arguments),
     /// Write the whole store as JSON Lines

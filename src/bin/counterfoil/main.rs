@@ -39,7 +39,6 @@ fn main() -> ExitCode {
     // killing the process.
     #[cfg(unix)]
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
-    std::panic::set_hook(counterfoil::quiet_about_damage(std::panic::take_hook()));
 
     let Arguments { json, command } = Arguments::parse();
     match run(command, Session::new(json)) {
@@ -79,6 +78,7 @@ fn run(command: Command, mut session: Session) -> Result<Ending> {
         Command::Claims(arguments) => claims::run(session, &arguments),
         Command::Backup { store, to, force } => transfer::backup(session, &store, &to, force),
         Command::Restore { from, store, force } => transfer::restore(session, &from, &store, force),
+        Command::AcceptLoss { store } => salvage::accept_loss(session, &store),
         Command::Salvage(arguments) => salvage::run(session, &arguments),
         Command::Export { store, output, force } => {
             transfer::export(session, &store, output.as_deref(), force)

@@ -1,6 +1,6 @@
-//! The `salvage` command.
+//! The `salvage` and `accept-loss` commands.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use counterfoil::{Error, LostIds, OperationId, Refusal, Repair, UntracedIds};
@@ -55,6 +55,25 @@ pub fn run(
         session.print_fields(as_fields(&repair).into_iter().chain([("salvaged:", outcome)]))?;
     }
     Ok(Ending::Done)
+}
+
+pub fn accept_loss(session: &mut Session, path: &Path) -> Result<Ending> {
+    let store = session.open_to_write(path)?;
+    let (before, loss) = (store.effect_count()?, store.accept_loss()?);
+    let effects = before - store.effect_count()?;
+    store.close()?;
+    let (ids, ranges) = loss.map_or((None, 0), |loss| (loss.untraced_ids, loss.row_ranges));
+    let parts = [
+        ids.map(untraced_as_text),
+        (ranges > 0).then(|| format!("{ranges} ranges of lost rows now read as absent")),
+        (effects > 0).then(|| format!("{effects} effects without a body are dropped")),
+    ];
+    let sentence = match Vec::from_iter(parts.into_iter().flatten()).join("; ") {
+        parts if parts.is_empty() => "there is no loss to accept".to_owned(),
+        parts => format!("accepted: {parts}"),
+    };
+    let json = json!({ "untraced_ids": ids.map(untraced_as_json), "row_ranges": ranges, "effects": effects });
+    session.summarise(&json, sentence).map(|()| Ending::Done)
 }
 
 fn untraced_as_text(ids: UntracedIds) -> String {

@@ -177,6 +177,9 @@ fn report_recovery(store: &Store) {
     if let Some(repair) = &store.recovery().repair {
         remark(format_args!("going on past damage: {}", repair.damage.join("; ")));
     }
+    if let Some(loss) = store.health().loss {
+        remark(format_args!("{loss}. `counterfoil accept-loss` ends that"));
+    }
     if store.recovery().dropped_last_commit {
         remark(
             "the journal ends in an incomplete commit, which is left out. A power cut tore it \

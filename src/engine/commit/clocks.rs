@@ -10,11 +10,13 @@ use crate::error::Result;
 use crate::model::DatedKeys;
 use crate::model::id::random;
 use crate::model::key;
-use crate::state::Manifest;
+use crate::state::{Manifest, State};
 use crate::sync::lock;
 
 /// How many generated keys are remembered. It is more than a batch may have by default.
 const MAX_FRESH_KEYS: usize = 16_384;
+
+const EPOCH: Timestamp = Timestamp::from_unix_millis(0);
 
 /// The store's time and date, behind a lock of their own. Nothing here takes the view's lock, so a
 /// handler may use it.
@@ -31,6 +33,8 @@ struct Inner {
     /// The latest keys that were generated with a date that a restore has put in doubt. They are
     /// new, so the history that the restore lost cannot have used them.
     fresh_keys: VecDeque<String>,
+    /// A key with an earlier date may be one that damage has taken.
+    earliest_key: Timestamp,
 }
 
 impl Clocks {
@@ -44,12 +48,13 @@ impl Clocks {
                 elapsed_millis,
                 manifest,
                 fresh_keys: VecDeque::new(),
+                earliest_key: EPOCH,
             }),
         }
     }
 
     /// Tells the clocks that this process is the store's writer, and whether it follows a restore.
-    /// It must be called before the clocks are first read.
+    /// After an open, it must be called before the clocks are first read.
     pub fn take_over(&self, is_restored: bool) {
         let keeper = &mut lock(&self.inner).keeper;
         if is_restored {
@@ -58,9 +63,11 @@ impl Clocks {
         keeper.has_keys_by_store_time = false;
     }
 
-    /// Adopts the policy and the horizon of a manifest that is being committed or has been loaded.
-    pub(super) fn follow(&self, manifest: &Arc<Manifest>) {
+    /// Adopts the policy, the horizon and the losses of a state that is being committed or has been
+    /// loaded.
+    pub(super) fn follow(&self, State { manifest, losses, .. }: &State) {
         let mut inner = lock(&self.inner);
+        inner.earliest_key = losses.runs_keys_from().unwrap_or(EPOCH);
         inner.keeper.limits.window = manifest.policy.longest_finite_window();
         inner.manifest = manifest.clone();
     }
@@ -100,11 +107,11 @@ impl Clocks {
     pub fn generate_key(&self) -> Result<String> {
         let (inner, now) = self.read();
         // A key dated by a clock that was never set would look stale once the clock is right. So
-        // the key is opaque then, unless the policy requires a date.
+        // the key is opaque then, unless the policy or a loss requires a date.
         let is_dated = now.date >= EARLIEST_PLAUSIBLE
+            || inner.earliest_key > EPOCH
             || inner.manifest.policy.dated_keys() == DatedKeys::Required;
-        let date = is_dated
-            .then(|| inner.manifest.horizon.skip(now.date.max(Timestamp::from_unix_millis(0))));
+        let date = is_dated.then(|| inner.manifest.horizon.skip(now.date.max(inner.earliest_key)));
         let is_doubted = date.is_some_and(|date| inner.keeper.may_have_lost(date));
         // Getting randomness can block early in a boot, and every operation needs this lock.
         drop(inner);

@@ -1,5 +1,5 @@
 //! Makes a planned commit durable, and only then shows it to readers. If a commit fails, this is
-//! also where the store halts or closes its database for a recovery.
+//! also where the store closes its database for a recovery.
 //!
 //! A commit has two halves. [`Committer::stage`] runs under the writer lock and changes the state
 //! that the next group builds on. [`Committer::complete`] writes and syncs the journal record, and
@@ -8,7 +8,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard, RwLockWriteGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::group::{Plan, Purpose};
 use super::shared::Shared;
@@ -23,7 +23,6 @@ use crate::records::receipts::log::Log;
 use crate::records::receipts::retention::ageing;
 use crate::state::{Losses, Manifest, State};
 use crate::storage::volume::check_still_named;
-use crate::storage::volume::is_out_of_room;
 use crate::storage::{Database, Edits, KeptLocks, TableId, Unsynced};
 use crate::storage::{Disk, Volume};
 use crate::sync::{lock, write};
@@ -33,6 +32,9 @@ const SAVE_TIME_WITH_COMMIT: Duration = Duration::from_secs(600);
 /// The bytes of refusals that one commit carries. Beside a single receipt, this much still fits
 /// into one block of the journal.
 const REFUSAL_BYTES_WITH_COMMIT: usize = 1024;
+
+/// A commit that no other has followed for this long is written a second time.
+const REPEAT_AFTER: Duration = Duration::from_secs(1);
 
 /// Running totals since the store was opened, which pace its upkeep.
 #[derive(Clone, Copy, Default)]
@@ -58,9 +60,6 @@ pub(super) struct Committer {
     shared: Arc<Shared>,
     database: Mutex<Database>,
     volume: Arc<dyn Volume>,
-    /// Whether every failure leads to a recovery instead of a halt. Damage, and a checkpoint that
-    /// has no room, lead to one in any case.
-    recovers: bool,
     /// Keeps other processes out of the file while the database is closed for a recovery.
     kept_locks: Mutex<Option<KeptLocks>>,
 }
@@ -80,19 +79,8 @@ pub(super) struct Staged {
 }
 
 impl Committer {
-    pub fn new(
-        shared: Arc<Shared>,
-        database: Database,
-        volume: Arc<dyn Volume>,
-        recovers: bool,
-    ) -> Self {
-        Self {
-            shared,
-            volume,
-            recovers,
-            kept_locks: Mutex::default(),
-            database: Mutex::new(database),
-        }
+    pub fn new(shared: Arc<Shared>, database: Database, volume: Arc<dyn Volume>) -> Self {
+        Self { shared, volume, kept_locks: Mutex::default(), database: Mutex::new(database) }
     }
 
     pub fn database(&self) -> MutexGuard<'_, Database> {
@@ -118,7 +106,12 @@ impl Committer {
                 .map(|(unsynced, is_durable)| unsynced.sync().map(|()| is_durable))
                 .transpose()?;
             // This follows the sync, so that an answer means that the commit was at the store's path.
-            check_still_named(&*self.volume, &*file)?;
+            if let Err(gone) = check_still_named(&*self.volume, &*file) {
+                return Err(self.halt(gone.into()));
+            }
+            // A commit repeats the one before it, so only the last can be waiting.
+            let is_repeated = !matches!(purpose, Purpose::Routine | Purpose::Sweep(_));
+            self.shared.set_repeat_due(is_repeated.then(|| Instant::now() + REPEAT_AFTER));
             // Readers switch to the new state at this store. It takes no lock on the view, which a
             // handler of the next group may be holding.
             is_durable.inspect(|is_durable| is_durable.store(true, SeqCst));
@@ -134,7 +127,7 @@ impl Committer {
         })
     }
 
-    /// Runs one half of a commit. A failure or a panic halts the store or starts its recovery,
+    /// Runs one half of a commit. A failure or a panic starts a recovery,
     /// since the file and the indexes in memory may then disagree. The refusals that the commit
     /// carried are marked as unsaved again.
     fn stop_on_failure<T>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -143,14 +136,14 @@ impl Committer {
                 // A stalled journal had no room for the record. Nothing was written, and the store
                 // goes on.
                 Error::Full => Error::Full,
-                // The checkpoint that this commit waited for has failed. The commit itself was
-                // never written, so its outcome is known.
-                Error::Recovering(cause) => self.fail_outside_a_commit((*cause).clone()),
+                // The commit was never written, so its outcome is known.
+                Error::Recovering(cause) => self.interrupt(Error::clone(&cause)),
+                Error::Halted(cause) => Error::OutcomeUnknown(cause),
                 // The record may have reached the disk in spite of the error.
-                error => match self.fail(error) {
-                    Error::Halted(cause) => Error::OutcomeUnknown(cause),
-                    recovering => Error::OutcomeUnknown(Arc::new(recovering)),
-                },
+                error => {
+                    self.interrupt(error.clone());
+                    Error::OutcomeUnknown(Arc::new(Error::Recovering(Arc::new(error))))
+                }
             },
         )
     }
@@ -208,8 +201,8 @@ impl Committer {
             _ => unsynced.sync().map(|()| None)?,
         };
 
-        if !Arc::ptr_eq(&state.manifest, &before.manifest) {
-            self.shared.clocks.follow(&state.manifest);
+        if !Arc::ptr_eq(&state.manifest, &before.manifest) || edits.touches(TableId::Losses) {
+            self.shared.clocks.follow(&state);
         }
         let receipts = index.appended.len();
         if let Some(view) = &mut *write(&self.shared.view) {
@@ -258,7 +251,9 @@ impl Committer {
                 event!(trace, ?report, "sweep step");
                 lock(&self.shared.counters).count_sweep_step(report);
             }
-            Purpose::Lift | Purpose::OtherUpkeep => lock(&self.shared.counters).upkeep_commits += 1,
+            Purpose::Lift | Purpose::Routine | Purpose::OtherUpkeep => {
+                lock(&self.shared.counters).upkeep_commits += 1
+            }
         }
     }
 
@@ -271,7 +266,7 @@ impl Committer {
             self.shared.condition.set_stalled(database.is_stalled());
             database.tables()
         });
-        let tables = Arc::new(checkpointed.map_err(|error| self.fail_outside_a_commit(error))?);
+        let tables = Arc::new(checkpointed.map_err(|error| self.interrupt(error.into_cause()))?);
         // The contents are the same, but the view must let go of its old snapshot of redb, or the
         // pages that the checkpoint replaced could not be reused.
         if let Some(view) = &mut *write(&self.shared.view) {
@@ -286,8 +281,7 @@ impl Committer {
     }
 
     /// Runs `act`, which may move or replace the file but not change what it holds. Readers are
-    /// locked out meanwhile, and the store's own snapshot is closed. A failure always starts a
-    /// recovery, and never halts the store.
+    /// locked out meanwhile, and the store's own snapshot is closed. A failure starts a recovery.
     pub fn with_file<T>(&self, act: impl FnOnce(&mut Database) -> Result<T>) -> Result<T> {
         // The move is announced first, so that `health` does not wait for the lock.
         self.shared.condition.begin_move()?;
@@ -310,28 +304,8 @@ impl Committer {
         acted.inspect_err(|error| drop(self.interrupt_holding(slot, error.clone())))
     }
 
-    /// Handles a failed checkpoint, which leaves no commit in doubt. A full disk never halts the
-    /// store, since the journal still holds everything that was answered.
-    fn fail_outside_a_commit(&self, error: Error) -> Error {
-        match &error {
-            Error::Io(io) if is_out_of_room(io) => {
-                self.interrupt(error);
-                Error::Full
-            }
-            _ => self.fail(error),
-        }
-    }
-
-    /// Starts a recovery or halts the store, and returns the error that calls get from then on.
-    fn fail(&self, cause: Error) -> Error {
-        if self.recovers || matches!(cause, Error::Damaged(_)) {
-            self.interrupt(cause)
-        } else {
-            self.halt(cause)
-        }
-    }
-
-    /// Closes the database until it is [resumed](Self::resume).
+    /// Closes the database until it is [resumed](Self::resume), and returns the error that calls get
+    /// meanwhile.
     pub fn interrupt(&self, cause: Error) -> Error {
         self.interrupt_holding(write(&self.shared.view), cause)
     }
@@ -345,18 +319,19 @@ impl Committer {
         // The database is locked before the condition changes, so that no recovery can start until
         // it has been closed.
         let mut database = self.database();
-        let error = self.shared.condition.begin_recovery(cause);
+        let is_recovering = self.shared.condition.begin_recovery(cause);
+        let error = self.shared.condition.check_open().err().unwrap_or(Error::Closed);
         *view = None;
         drop(view);
-        // Any other error means that the store has halted or closed, which releases the file.
-        if let Error::Recovering(_cause) = &error {
+        // Otherwise the store has halted or closed, which releases the file.
+        if is_recovering {
             // This comes before the close, which would otherwise unlock the file and let another
             // process in. An error from the close adds nothing to the failure that led here.
             lock(&self.kept_locks).get_or_insert_with(|| KeptLocks::new(&database.opened));
             let _already_failing = catch_panic(|| database.close());
             drop(database);
             emit_guarded(|| {
-                event!(warn, cause = %_cause, "recovering");
+                event!(warn, cause = %error, "recovering");
             });
         }
         error
@@ -364,7 +339,7 @@ impl Committer {
 
     /// Goes on with a database that has been opened on the same file.
     pub fn resume(&self, database: Database, view: View) {
-        self.shared.clocks.follow(&view.state.manifest);
+        self.shared.clocks.follow(&view.state);
         lock(&self.shared.refusals).mark_all_unsaved();
         // The view, the condition and the database change under one lock, so that a reader sees
         // either the recovery or the open store.
@@ -401,7 +376,12 @@ impl Committer {
     fn release_file(&self) -> Result<()> {
         *write(&self.shared.view) = None;
         self.shared.wake_relay(Vec::new());
-        let closed = self.database().close();
+        let mut database = self.database();
+        let closed = database.close();
+        // A snapshot from before a recovery may still hold locks that its database did not release.
+        if database.answered().is_some() {
+            database.opened.unlock();
+        }
         *lock(&self.kept_locks) = None;
         closed
     }

@@ -4,9 +4,9 @@
 //! | From | What happens | To |
 //! |---|---|---|
 //! | open | A compaction is about to move or replace the file | moving |
-//! | open, moving | A write fails or damage is met, and the store will open its file again | recovering |
+//! | open, moving | A write fails or damage is met | recovering |
 //! | moving, recovering | The file is open again | open |
-//! | any but closed | A failure that the store does not recover from | halted |
+//! | any but closed | The file has been removed or replaced | halted |
 //! | any | It is closed | closed |
 //!
 //! Beside its phase, a store either takes new work or lacks the room. That outlasts a move or a
@@ -25,13 +25,17 @@ use crate::sync::lock;
 pub enum Condition {
     /// It does, unless it was opened read-only.
     Running,
-    /// It is opening its file again, after a failure or to repair it.
+    /// It takes work, but refuses some because of a [loss](crate::Health::loss).
+    Limited,
+    /// It is opening its file again, after a failure or to repair it. It keeps trying, with waits
+    /// that grow to 30 seconds.
     Recovering,
     /// It has no room in its budget or on its disk. Retries still get their receipts. It finds out
     /// that it has room again at new work, a sweep or a compaction, or
     /// [while idle](crate::Sweeping::Always).
     Full,
-    /// A commit has failed, or a read of a read-only store, and it must be reopened.
+    /// Its file has been removed or replaced, or the disk has failed under a read-only store, and it
+    /// must be reopened.
     Halted,
     /// It has been closed.
     Closed,
@@ -41,6 +45,7 @@ impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Running => "running",
+            Self::Limited => "limited",
             Self::Recovering => "recovering",
             Self::Full => "full",
             Self::Halted => "halted",
@@ -110,12 +115,15 @@ impl ConditionCell {
         match (&inner.phase, inner.new_work) {
             (Phase::Closed, _) => Condition::Closed,
             (Phase::Halted(_), _) => Condition::Halted,
+            (Phase::Recovering(cause), _) if cause.is_out_of_room() => Condition::Full,
             (Phase::Recovering(_), _) => Condition::Recovering,
             // redb refuses all I/O after one failure, so the store has stopped even if no call has
             // noticed yet. A writable store reopens its file at the next call, and a read-only one
             // never does.
             (_, NewWork::ReadOnly) if inner.alarms.failure.is_raised() => Condition::Halted,
             _ if inner.alarms.failure.is_raised() => Condition::Recovering,
+            // The checkpoint waits for a repair, and not for room.
+            (_, NewWork::Stalled) if inner.alarms.damage.is_raised() => Condition::Recovering,
             (_, NewWork::Full | NewWork::Stalled) => Condition::Full,
             (_, NewWork::Taken | NewWork::ReadOnly) => Condition::Running,
         }
@@ -193,15 +201,25 @@ impl ConditionCell {
         inner.check_open().map(|()| inner.phase = Phase::Moving)
     }
 
-    /// Returns the error that calls get from then on. A store that has already stopped keeps its
-    /// first cause.
-    pub fn begin_recovery(&self, cause: Error) -> Error {
+    /// Says whether the store is recovering, which it is not if it has halted or closed. A store
+    /// that has already stopped keeps its first cause.
+    pub fn begin_recovery(&self, cause: Error) -> bool {
         let mut inner = lock(&self.0);
-        inner.check_open().err().unwrap_or_else(|| {
-            let cause = Arc::new(cause);
-            inner.phase = Phase::Recovering(cause.clone());
-            Error::Recovering(cause)
-        })
+        if inner.check_open().is_ok() {
+            inner.phase = Phase::Recovering(Arc::new(cause));
+        }
+        matches!(inner.phase, Phase::Recovering(_))
+    }
+
+    /// Makes this error the cause that calls and `health` report.
+    pub fn note_failed_recovery(&self, error: Error) {
+        let Inner { phase, alarms, .. } = &mut *lock(&self.0);
+        if let Phase::Recovering(cause) = phase {
+            if matches!(**cause, Error::Damaged(_)) {
+                alarms.damage.raise();
+            }
+            *cause = Arc::new(error);
+        }
     }
 
     /// Ends a move or a recovery.
@@ -241,6 +259,7 @@ impl Inner {
     fn check_open(&self) -> Result<()> {
         match &self.phase {
             Phase::Open | Phase::Moving => Ok(()),
+            Phase::Recovering(cause) if cause.is_out_of_room() => Err(Error::Full),
             Phase::Recovering(cause) => Err(Error::Recovering(cause.clone())),
             Phase::Halted(cause) => Err(Error::Halted(cause.clone())),
             Phase::Closed => Err(Error::Closed),

@@ -21,6 +21,7 @@ use crate::records::receipts::pins::Pin;
 use crate::records::receipts::retention::ageing::Step;
 use crate::records::receipts::rewinds::RewindFinder;
 use crate::records::rows::layers::ReadNotes;
+use crate::records::rows::lost;
 use crate::records::rows::writes::Writes;
 use crate::state::Spelled;
 use crate::state::{Head, IdHash, Manifest, Prehashed, Schema, Seq, State};
@@ -298,6 +299,7 @@ impl Group {
         times.add_edits_after(durable, &mut plan.edits);
         log.into_edits(&mut plan.edits);
         crate::records::claims::index::add_edits(&claims, &mut plan.edits);
+        lost::forget_removed(&durable.losses, &rows, &mut plan.edits);
         rows.add_edits(&mut plan.edits);
         plan.manifest = (tokens > 0 || schema.is_some()).then(|| Manifest {
             schema: schema.unwrap_or_else(|| durable.manifest.schema.clone()),
@@ -335,6 +337,8 @@ pub(crate) enum Purpose {
     Sweep(SweepReport),
     /// Dates are taken out of the horizon, which no other commit may shrink.
     Lift,
+    /// Its loss would change no answer: it saves the time or refusals, or confirms effects.
+    Routine,
     #[default]
     OtherUpkeep,
 }

@@ -1,7 +1,7 @@
 //! What readers and the writer share.
 
 use std::sync::{Arc, Mutex, RwLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::clocks::Clocks;
 use super::condition::ConditionCell;
@@ -34,6 +34,8 @@ pub(crate) struct Shared {
     /// The latest measurement, which `health` reports while the file cannot be measured.
     pub measured_space: Mutex<Option<Space>>,
     pub commit_latency: Mutex<Latency>,
+    /// When the last commit is to get its second copy, unless another commit brings that first.
+    repeat_due: Mutex<Option<Instant>>,
     /// Whether payloads are outlined and refusals noted.
     pub explains: bool,
     pub limits: Limits,
@@ -52,11 +54,13 @@ impl Shared {
         explains: bool,
     ) -> Self {
         let clocks = Clocks::new(clock, gap_limit, view.state.manifest.clone());
+        clocks.follow(&view.state);
         Self {
             refusals: Mutex::new(RecentRefusals::load(&view.state)),
             condition,
             measured_space: Mutex::default(),
             commit_latency: Mutex::default(),
+            repeat_due: Mutex::default(),
             explains,
             view: RwLock::new(Some(view)),
             counters: Mutex::default(),
@@ -114,6 +118,14 @@ impl Shared {
             refusals
                 .drop_older_than(self.clocks.manifest().policy.keep().window(), self.now().store);
         }
+    }
+
+    pub fn repeat_due(&self) -> Option<Instant> {
+        *lock(&self.repeat_due)
+    }
+
+    pub fn set_repeat_due(&self, due: Option<Instant>) {
+        *lock(&self.repeat_due) = due;
     }
 
     pub fn recoveries(&self) -> u64 {

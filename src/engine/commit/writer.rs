@@ -85,14 +85,9 @@ impl Drop for ClosedGroup {
 }
 
 impl Writer {
-    pub fn new(
-        shared: Arc<Shared>,
-        database: Database,
-        volume: Arc<dyn Volume>,
-        recovers: bool,
-    ) -> Result<Self> {
+    pub fn new(shared: Arc<Shared>, database: Database, volume: Arc<dyn Volume>) -> Result<Self> {
         let group = Group::after(shared.state()?.head, 0);
-        let committer = Arc::new(Committer::new(shared.clone(), database, volume, recovers));
+        let committer = Arc::new(Committer::new(shared.clone(), database, volume));
         let (totals, ticket) = Default::default();
         Ok(Self { shared, committer, totals, group, ticket, previous: None })
     }
@@ -253,6 +248,11 @@ impl Writer {
         self.committer.database().opened.clone()
     }
 
+    /// See [`Database::answered`].
+    pub fn answered(&self) -> Option<u64> {
+        self.committer.database().answered()
+    }
+
     /// See [`Database::verify_roots`].
     pub fn verify_roots(&self) -> Result<()> {
         self.committer.database().verify_roots()
@@ -301,7 +301,7 @@ impl Flushed<'_> {
 
     /// Commits the refusals that no other commit has carried, and removes those that are too old.
     pub fn save_refusals(&mut self) -> Result<()> {
-        let mut plan = Plan::default();
+        let mut plan = Plan { purpose: Purpose::Routine, ..Plan::default() };
         self.shared.age_refusals();
         lock(&self.shared.refusals).save(&[], usize::MAX, &mut plan.edits);
         if plan.edits.is_empty() { Ok(()) } else { self.commit(plan) }
@@ -322,6 +322,11 @@ impl Flushed<'_> {
         } else {
             self.committer.with_checkpoint(Database::checkpoint)
         }
+    }
+
+    /// See [`Database::repeat_last`].
+    pub fn repeat_last(&mut self) -> Result<()> {
+        self.committer.with_checkpoint(Database::repeat_last)
     }
 
     /// Retries the checkpoint that had no room, after returning to the filesystem all the space
@@ -363,7 +368,7 @@ impl Flushed<'_> {
     /// so far, unless a snapshot can still see them. Returns whether none could.
     pub fn erase(&mut self, frees_first: bool) -> Result<bool> {
         if frees_first {
-            self.committer.with_checkpoint(Database::checkpoint_and_encrypt)?;
+            self.committer.with_checkpoint(Database::checkpoint)?;
             for _ in 0..COMMITS_TO_FREE_PAGES {
                 self.committer.with_checkpoint(Database::save_position_again)?;
             }

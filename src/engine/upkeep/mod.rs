@@ -5,4 +5,5 @@ pub(crate) mod budget;
 pub(crate) mod compaction;
 pub(crate) mod erasure;
 pub(crate) mod scheduler;
+pub(crate) mod scrub;
 pub(crate) mod sweep;

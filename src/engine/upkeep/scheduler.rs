@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::erasure::Eraser;
+use super::scrub::Scrubber;
 use super::sweep::Sweeper;
 use crate::clock::Now;
 use crate::engine::commit::committer::{WriteTotals, emit_guarded};
+use crate::engine::commit::group::{Plan, Purpose};
 use crate::engine::commit::writer::{Flushed, Writer};
 use crate::error::{Error, Result, catch_panic};
 use crate::events::event;
@@ -34,7 +36,8 @@ pub enum Sweeping {
     #[default]
     Always,
     /// When it opens and between commits. Nothing depends on real time, so runs are repeatable:
-    /// checkpoints too are written by the callers, and not on a thread of their own.
+    /// the store has no thread, and the callers write checkpoints and look for damage too. The last
+    /// commit gets its [second copy](crate::Recovery::dropped_last_commit) only with the next.
     BetweenCommits,
     /// Never: only [`Store::sweep`](crate::Store::sweep) applies the policy.
     Never,
@@ -44,6 +47,7 @@ pub enum Sweeping {
 pub(crate) struct Scheduler {
     pub sweeper: Sweeper,
     pub eraser: Eraser,
+    pub scrubber: Scrubber,
     sweeping: Sweeping,
     /// The part of [`WriteTotals::sweep_work`] that steps have been taken for.
     work_done: u64,
@@ -55,10 +59,11 @@ pub(crate) struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(sweeping: Sweeping, sweeper: Sweeper, eraser: Eraser) -> Self {
+    pub fn new(sweeping: Sweeping, sweeper: Sweeper, eraser: Eraser, scrubber: Scrubber) -> Self {
         Self {
             sweeper,
             eraser,
+            scrubber,
             sweeping,
             work_done: 0,
             groups_seen: 0,
@@ -80,8 +85,10 @@ impl Scheduler {
         }
         let can_seal = writer.with_view(|view| Ok(self.sweeper.prepare_seal(view)));
         let steps = (sweep_work - self.work_done) / RECEIPTS_PER_STEP;
+        let now = writer.shared.now().store;
         can_seal.unwrap_or(false)
-            || self.eraser.is_due(writer.shared.now().store)
+            || self.eraser.is_due(now)
+            || self.scrubber.is_due(now)
             || match (steps, &self.lookahead) {
                 _ if self.sweeping == Sweeping::Never => false,
                 (0, _) => false,
@@ -109,13 +116,15 @@ impl Scheduler {
 
     /// Forgets all that was planned from a database that has been closed.
     pub fn reset(&mut self) {
-        (self.lookahead, self.catching_up) = (None, true);
+        self.release_snapshots();
+        self.catching_up = true;
         self.sweeper.reset();
     }
 
-    /// Lets go of the snapshot that a step is being planned from.
-    pub fn cancel_lookahead(&mut self) {
+    /// Lets go of the snapshots that a step is being planned from, and that is being scrubbed.
+    pub fn release_snapshots(&mut self) {
         self.lookahead = None;
+        self.scrubber.wait();
     }
 
     /// Seals a full tail and takes the sweep steps that are owed. The writer lock is held
@@ -136,12 +145,13 @@ impl Scheduler {
             self.sweep(writer, steps)
         });
         self.erase_if_due(writer);
+        self.scrubber.step_if_due(writer);
     }
 
     pub fn erase_if_due(&mut self, writer: &mut Writer) {
         if self.eraser.is_due(writer.shared.now().store) {
-            // Its snapshot would keep pages from being freed.
-            self.cancel_lookahead();
+            // They would keep pages from being freed.
+            self.release_snapshots();
             run_upkeep(writer, |writer| self.eraser.erase_if_due(writer).map(|()| false));
         }
     }
@@ -234,7 +244,7 @@ pub(crate) fn run_upkeep(
 pub(crate) fn save_time(writer: &mut Flushed<'_>, by: Duration) -> Result<()> {
     let saved = writer.shared.state()?.manifest;
     if writer.check_writable().is_ok() && writer.shared.clocks.have_moved(&saved, by) {
-        writer.update_manifest(|_| {})?;
+        writer.commit(Plan { purpose: Purpose::Routine, ..Manifest::clone(&saved).into() })?;
     }
     Ok(())
 }

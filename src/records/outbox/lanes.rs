@@ -7,7 +7,7 @@ use crate::error::{Result, until_error};
 use crate::records::receipts::log::{Log, LogEntry};
 use crate::records::receipts::pins::Pin;
 use crate::state::State;
-use crate::storage::{End, Record, Scan, TableId};
+use crate::storage::{ALL, End, Record, Scan, TableId};
 
 /// How far a pass over all lanes has come. The default is its start.
 #[derive(Default)]
@@ -63,6 +63,16 @@ pub(crate) fn scan(
     state.read(TableId::Outbox).scan(record::keys(lane, after), |key, value| {
         record::decode(&state.header, key, value).map(&mut visit)
     })
+}
+
+/// The effects that have lost their bodies.
+pub(crate) fn lost(state: &State) -> Result<Vec<Effect>> {
+    let mut lost = Vec::new();
+    state.read(TableId::Outbox).each(ALL, |key, value| {
+        lost.extend(Some(record::decode(&state.header, key, value)?).filter(|it| it.is_lost));
+        Ok(())
+    })?;
+    Ok(lost)
 }
 
 /// The first effect of each lane.

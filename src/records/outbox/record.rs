@@ -90,12 +90,15 @@ pub(super) fn decode(header: &Header, key: &[u8], value: &[u8]) -> Result<Effect
     })
 }
 
-/// The lane of an effect, and whether it is parked. The body is not copied.
+/// The lane of an effect, and whether it is parked and so holds its lane. The body is not copied.
 pub(super) fn decode_lane_and_parked(key: &[u8], value: &[u8]) -> Result<(String, bool)> {
     let stored = frame::open_extended::<Stored<'_>, Extension>(TableId::Outbox, key, value);
     // A damaged value counts as not parked, so that it does not stop the pass over all lanes.
     // Reading that lane reports the damage.
-    Ok((decode_key(key)?.0, stored.is_ok_and(|(stored, _)| stored.parked.is_some())))
+    let holds_its_lane = |(stored, extension): (Stored<'_>, _)| {
+        stored.parked.is_some() && !matches!(extension, Some(Extension::Lost))
+    };
+    Ok((decode_key(key)?.0, stored.is_ok_and(holds_its_lane)))
 }
 
 pub(super) fn decode_key(key: &[u8]) -> Result<(String, Order)> {

@@ -18,6 +18,11 @@ pub(super) fn run(repair: &mut RepairContext<'_>) -> Result<()> {
     repair.remove_damaged(TableId::Outbox, |key, value| {
         record::decode(&header, key, value).map(drop)
     })?;
+    // An effect may be gone together with its pin, and then nothing can name it.
+    if [TableId::Outbox, TableId::Pins].iter().all(|&table| repair.gaps_in(table).next().is_some())
+    {
+        repair.start_epoch()?;
+    }
     let state = repair.state.clone();
     // A pin without its effect means that the effect is lost.
     state.read(TableId::Pins).each(Pin::Effect.keys(), |key, value| {
@@ -43,8 +48,8 @@ pub(super) fn run(repair: &mut RepairContext<'_>) -> Result<()> {
     repair.commit()
 }
 
-/// Reports a lost effect, and parks a placeholder for it, so that the rest of its lane is not
-/// delivered out of order until an operator agrees. A salvage is that agreement, and removes it.
+/// Reports a lost effect, and parks a placeholder for it until the loss is accepted. A salvage
+/// accepts it, and removes the placeholder.
 fn settle_lost_effect(repair: &mut RepairContext<'_>, lane: &str, order: Order) -> Result<()> {
     let receipt = Log(&repair.state).get(order.0)?;
     let operation = receipt.as_ref().map(|receipt| receipt.id().clone());

@@ -59,11 +59,8 @@ impl<'a> Layers<'a> {
         self.record_fault(self.check_key_form(table).and_then(|()| {
             let row = self.get(key, read)?;
             // An absent row may be a lost one, unless a pending write has removed it anyway.
-            if row.is_none()
-                && !self.state.losses.rows.is_empty()
-                && self.layers().all(|writes| writes.get(key).is_none())
-            {
-                lost::check(&self.state.losses, key, &span::after(key))?;
+            if row.is_none() && !self.state.losses.rows.is_empty() {
+                self.check_not_lost(key, &span::after(key))?;
             }
             Ok(row)
         }))
@@ -118,7 +115,7 @@ impl<'a> Layers<'a> {
         self.record_fault(self.find(keys, end).and_then(|found| {
             // The keys that were passed over have no row. Check that this is not because of a loss.
             let Span { start, end } = passed(before, found.as_ref().map(|(key, _)| key), end);
-            lost::check(&self.state.losses, &start, &end).map(|()| found)
+            self.check_not_lost(&start, &end).map(|()| found)
         }))
     }
 
@@ -157,7 +154,11 @@ impl<'a> Layers<'a> {
         // Remember what was skipped. Otherwise a handler that takes and removes the first row again
         // and again would pass all earlier removals each time.
         if let Some((empty, before)) = empty.as_mut().zip(first_passed) {
-            empty.add(passed(before, found.as_ref().map(|(key, _)| key), end));
+            let span = passed(before, found.as_ref().map(|(key, _)| key), end);
+            // Such a span may later be cleared as a whole, which would hide a loss within it.
+            if self.check_not_lost(&span.start, &span.end).is_ok() {
+                empty.add(span);
+            }
         }
         Ok(found)
     }
@@ -210,7 +211,11 @@ impl<'a> Layers<'a> {
         read
     }
 
-    fn layers(self) -> impl Iterator<Item = &'a Writes> {
+    fn check_not_lost(self, start: &[u8], end: &[u8]) -> Result<()> {
+        lost::check(&self.state.losses, self.layers(), start, end)
+    }
+
+    fn layers(self) -> impl Iterator<Item = &'a Writes> + Clone {
         self.writes.into_iter().flatten()
     }
 }

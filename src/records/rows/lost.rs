@@ -2,12 +2,20 @@
 
 use std::fmt;
 
+use super::span;
+use super::span::Span;
+use super::writes::Writes;
+use crate::codec::StoredKey;
 use crate::codec::key::END;
 use crate::error::{Error, Result};
 use crate::model::LostRows;
 use crate::records::repair::RepairContext;
 use crate::state::Losses;
-use crate::storage::KeySpan;
+use crate::storage::{Edits, KeySpan};
+
+/// Each change rewrites all ranges, so past this many a removal no longer splits one. Its keys then
+/// go on reading as lost.
+const MAX_SPLIT_RANGES: usize = 256;
 
 /// Records ranges of rows as lost, in the report and in the store.
 pub(crate) fn add(repair: &mut RepairContext<'_>, spans: Vec<KeySpan>) {
@@ -15,11 +23,45 @@ pub(crate) fn add(repair: &mut RepairContext<'_>, spans: Vec<KeySpan>) {
     repair.losses.add_rows(spans);
 }
 
-/// Fails if any key from `start` up to, but not including, `end` is in a range of lost rows.
-pub(super) fn check(losses: &Losses, start: &[u8], end: &[u8]) -> Result<()> {
-    match losses.rows_from(start).filter(|span| start < end && &span.start[..] < end) {
-        Some(span) => Err(Error::damaged(format_args!("{} are lost", LostRows::from(span)))),
-        None => Ok(()),
+/// Fails if any key from `start` up to, but not including, `end` is in a range of lost rows, and
+/// not among those that the `pending` writes remove anyway.
+pub(super) fn check<'a>(
+    losses: &Losses,
+    pending: impl Iterator<Item = &'a Writes> + Clone,
+    start: &[u8],
+    end: &[u8],
+) -> Result<()> {
+    let mut start = StoredKey::from(start);
+    while let Some(lost) =
+        losses.rows_from(&start).filter(|it| &start[..] < end && &it.start[..] < end)
+    {
+        let first = Ord::max(&lost.start[..], &start[..]);
+        let past_removal = |writes: &Writes| {
+            let cleared = writes.cleared.around(first).map(|cleared| cleared.end);
+            cleared.or_else(|| writes.get(first).map(|_| span::after(first)))
+        };
+        let damaged = || Error::damaged(format_args!("{} are lost", LostRows::from(lost)));
+        start = pending.clone().find_map(past_removal).ok_or_else(damaged)?;
+    }
+    Ok(())
+}
+
+/// Adds the edits that take removed rows out of the lost ones, since they are now known to be absent.
+pub(crate) fn forget_removed(losses: &Losses, writes: &Writes, edits: &mut Edits) {
+    if losses.rows.is_empty() {
+        return;
+    }
+    let mut left = losses.clone();
+    let singles = writes.rows.iter().filter(|(_, stored)| stored.is_none());
+    let singles = singles.map(|(key, _)| key.clone()..span::after(key));
+    for Span { start, end } in writes.cleared.iter().chain(singles) {
+        let splits = |lost: &KeySpan| lost.start[..] < start[..] && lost.reaches_past(&end);
+        if left.rows.len() < MAX_SPLIT_RANGES || !left.rows_from(&start).is_some_and(splits) {
+            left.remove_rows(&start, &end);
+        }
+    }
+    if left != *losses {
+        left.add_edits(edits);
     }
 }
 

@@ -39,7 +39,7 @@ impl FileVolume {
     /// Resolves symbolic links at once, so that a draft replaces the file and not a link to it.
     pub fn new(path: &Path) -> io::Result<Self> {
         Ok(Self {
-            path: fs::canonicalize(path).or_else(|_| std::path::absolute(path))?,
+            path: resolve(path)?,
             #[cfg(unix)]
             given: std::path::absolute(path)?,
             #[cfg(unix)]
@@ -91,6 +91,21 @@ impl FileVolume {
     }
 }
 
+/// Follows symbolic links, even to a file that has yet to be created.
+fn resolve(path: &Path) -> io::Result<PathBuf> {
+    /// Linux gives up after this many.
+    const MAX_LINKS: usize = 40;
+    let mut path = std::path::absolute(path)?;
+    for _ in 0..MAX_LINKS {
+        match (fs::canonicalize(&path), fs::read_link(&path)) {
+            (Ok(resolved), _) => return Ok(resolved),
+            (Err(_), Ok(target)) => path = path.parent().unwrap_or(&path).join(target),
+            (Err(_), Err(_)) => break,
+        }
+    }
+    Ok(path)
+}
+
 impl Volume for FileVolume {
     fn open(&self, writable: bool) -> io::Result<Option<Arc<dyn Disk>>> {
         match fs::metadata(&self.path) {
@@ -118,13 +133,29 @@ impl Volume for FileVolume {
         // The lock only keeps `remove_stale_drafts` away, so a filesystem without locks is no
         // error.
         let _ = file.as_file().try_lock();
+        #[cfg(target_os = "linux")]
+        overwrite_in_place(file.as_file());
         let disk = Arc::new(FileDisk::new(file.as_file().try_clone()?, false)?);
         Ok(Box::new(FileDraft { file, disk, volume: self.clone() }))
     }
 
     fn sync_name(&self) -> io::Result<()> {
         // Only Unix can open a directory, and only there is it needed.
-        if cfg!(unix) { File::open(self.directory())?.sync_all() } else { Ok(()) }
+        if cfg!(not(unix)) {
+            return Ok(());
+        }
+        match File::open(self.directory())?.sync_all() {
+            // Such a filesystem has no way to sync a directory, and so no need for one.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported
+                ) =>
+            {
+                Ok(())
+            }
+            synced => synced,
+        }
     }
 
     #[cfg(unix)]
@@ -151,6 +182,18 @@ impl Volume for FileVolume {
 #[cfg(unix)]
 fn root() -> Option<FileId> {
     Inode::at(Path::new("/")).ok().map(|root| root.id)
+}
+
+/// Turns off copy on write for an empty file on btrfs. There a commit would otherwise write thirty
+/// times as much, and need room even for the journal's own blocks.
+#[cfg(target_os = "linux")]
+fn overwrite_in_place(file: &File) {
+    use rustix::fs::{IFlags, fstatfs, ioctl_getflags, ioctl_setflags};
+    const BTRFS: u32 = 0x9123_683e;
+    if fstatfs(file).is_ok_and(|filesystem| filesystem.f_type as u32 == BTRFS) {
+        let _only_if_it_can =
+            ioctl_getflags(file).and_then(|flags| ioctl_setflags(file, flags | IFlags::NOCOW));
+    }
 }
 
 /// An empty file with no name, in the system's directory for temporary files.
@@ -182,12 +225,29 @@ impl Draft for FileDraft {
             keep_access(&self.volume, self.file.as_file())?;
             replace_even_if_open(self.file, &self.volume.path)?
         } else {
-            self.file.persist_noclobber(&self.volume.path)?
+            publish_new(self.file, &self.volume)?
         };
         // The file is published, so a failure here must not be reported as a failure to publish.
         // The lock is released anyway when the file is closed.
         let _ = file.unlock();
         Ok(())
+    }
+}
+
+/// Gives the draft the volume's name, unless a file has that.
+fn publish_new(draft: NamedTempFile, volume: &FileVolume) -> io::Result<File> {
+    match draft.persist_noclobber(&volume.path) {
+        // A filesystem without hard links, such as exFAT under FUSE, may only be able to replace.
+        // The directory's lock then keeps two stores from being created at once.
+        Err(failed) if cfg!(unix) && failed.error.kind() != io::ErrorKind::AlreadyExists => {
+            let directory = File::open(volume.directory())?;
+            directory.lock().map_err(|_| failed.error)?;
+            if volume.path.symlink_metadata().is_ok() {
+                return Err(io::ErrorKind::AlreadyExists.into());
+            }
+            Ok(failed.file.persist(&volume.path)?)
+        }
+        published => Ok(published?),
     }
 }
 
@@ -216,7 +276,10 @@ fn keep_access(replaced: &FileVolume, draft: &File) -> io::Result<()> {
         }
     }
     if replaced.keeps_permissions {
-        draft.set_permissions(old.permissions())?;
+        // Some filesystems give every file the same permissions, and refuse to set any.
+        if draft.metadata()?.permissions() != old.permissions() {
+            draft.set_permissions(old.permissions())?;
+        }
         #[cfg(target_os = "linux")]
         keep_access_list(&replaced.path, draft)?;
     }
@@ -347,6 +410,13 @@ impl Disk for FileDisk {
     fn drop_cache(&self) {
         // The sync's own error is the one to report.
         let _ = rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed);
+    }
+
+    #[cfg(target_os = "linux")]
+    fn evict(&self, bytes: std::ops::Range<u64>) {
+        let length = std::num::NonZeroU64::new(bytes.end - bytes.start);
+        let _only_advice =
+            rustix::fs::fadvise(&self.file, bytes.start, length, rustix::fs::Advice::DontNeed);
     }
 
     fn lockable(&self) -> Option<&File> {

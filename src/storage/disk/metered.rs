@@ -1,12 +1,13 @@
 //! Counts the bytes that a store writes to its file, and to the drafts that replace it.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::{fmt, io};
 
-use crate::storage::volume::{Disk, Draft, Volume};
+use crate::storage::volume::{Disk, Draft, Volume, forward};
 use crate::sync::lock;
 
 /// The count of bytes written. It is a mutex because some 32-bit processors have no 64-bit atomics.
@@ -27,22 +28,13 @@ impl<T: fmt::Debug> fmt::Debug for Metered<T> {
     }
 }
 
-macro_rules! forward {
-    ($($method:ident($($name:ident: $type:ty),*) $(-> $result:ty)?;)*) => {$(
-        fn $method(&self, $($name: $type),*) $(-> $result)? {
-            self.0.$method($($name),*)
-        }
-    )*};
-}
-
-// The lint catches a method that is not forwarded, and would silently get the trait's default.
 #[deny(clippy::missing_trait_methods)]
 impl Disk for Metered<Arc<dyn Disk>> {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.0.write(offset, bytes).inspect(|()| *lock(&self.1) += bytes.len() as u64)
     }
 
-    forward! {
+    forward! { 0:
         size() -> io::Result<u64>;
         read(offset: u64, out: &mut [u8]) -> io::Result<()>;
         resize(size: u64) -> io::Result<()>;
@@ -53,6 +45,8 @@ impl Disk for Metered<Arc<dyn Disk>> {
         drop_ballast();
         sync() -> io::Result<()>;
         drop_cache();
+        evict(bytes: Range<u64>);
+        bad_blocks() -> Option<&Mutex<BTreeSet<u64>>>;
         lockable() -> Option<&File>;
         keeps_locks() -> Option<&AtomicBool>;
     }
@@ -72,7 +66,7 @@ impl Volume for Metered<Arc<dyn Volume>> {
         Ok(Box::new(Metered(self.0.draft()?, self.1.clone())))
     }
 
-    forward! {
+    forward! { 0:
         sync_name() -> io::Result<()>;
         still_names(disk: &dyn Disk) -> io::Result<bool>;
     }

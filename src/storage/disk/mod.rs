@@ -1,5 +1,5 @@
 //! The implementations of `Disk` and `Volume`: a real filesystem, memory, a file that is already
-//! open, and wrappers that count writes or keep them in memory.
+//! open, and wrappers that retry, replace bad blocks, count writes or keep them in memory.
 
 pub(crate) mod filesystem;
 #[cfg(unix)]
@@ -7,4 +7,6 @@ mod inode;
 pub(crate) mod memory;
 pub(crate) mod metered;
 pub(crate) mod opened;
+pub(crate) mod remapped;
+pub(crate) mod retrying;
 pub(crate) mod scratch;

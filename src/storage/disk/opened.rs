@@ -42,17 +42,33 @@ impl OpenedFile {
         &*self.file
     }
 
+    pub fn shared_disk(&self) -> Arc<dyn Disk> {
+        self.file.clone()
+    }
+
+    /// Whether both have the same handle.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.file, &other.file)
+    }
+
     pub fn of_draft(draft: &dyn Draft) -> io::Result<Self> {
         Ok(Self { file: draft.open()?, journal_file: draft.open()? })
     }
 
     /// Makes sure that no other process has the file. Returns `None` if [`KeptLocks`] already holds
     /// the writer's locks, in which case it only checks for readers.
-    pub(in crate::storage) fn lock_unless_kept(&self) -> Result<Option<FileLock>> {
+    pub fn lock_unless_kept(&self) -> Result<Option<FileLock>> {
         match self.file.keeps_locks().is_some_and(|keeps| keeps.load(SeqCst)) {
             true if self.is_in_use()? => Err(Error::refused(Refusal::Locked)),
             true => Ok(None),
             false => FileLock::new(&*self.file, false).map(Some),
+        }
+    }
+
+    /// Releases every lock on the file, those of snapshots that outlive their database among them.
+    pub fn unlock(&self) {
+        if let Some(Ok(file)) = self.file.lockable().filter(|_| CAN_KEEP_LOCKS).map(OsFile::new) {
+            let _released_with_the_file = file.unlock(..);
         }
     }
 
@@ -106,17 +122,16 @@ impl KeptLocks {
 
 impl Drop for KeptLocks {
     fn drop(&mut self) {
-        let Some(OpenedFile { file, .. }) = &self.0 else { return };
+        let Some(opened) = &self.0 else { return };
         // No database took the locks over, so release them.
-        if file.keeps_locks().is_some_and(|keeps| keeps.swap(false, SeqCst))
-            && let Some(Ok(file)) = file.lockable().map(OsFile::new)
-        {
-            let _released_with_the_file = file.unlock(..);
+        if opened.file.keeps_locks().is_some_and(|keeps| keeps.swap(false, SeqCst)) {
+            opened.unlock();
         }
     }
 }
 
 /// Locks a whole file until it is dropped.
+#[derive(Default)]
 pub(crate) struct FileLock(Option<OsFile>);
 
 impl FileLock {

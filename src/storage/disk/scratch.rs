@@ -1,13 +1,12 @@
 //! A file whose changes stay in memory, so that a reader can repair what it may not write to.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::{fmt, io};
 
 use super::opened::FileLock;
 use crate::error::Result;
-use crate::storage::volume::{BLOCK_BYTES, Disk};
+use crate::storage::volume::{BLOCK_BYTES, Disk, pieces};
 use crate::sync::lock;
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
@@ -16,8 +15,6 @@ const BLOCK: u64 = BLOCK_BYTES as u64;
 pub(crate) struct Scratch {
     file: Arc<dyn Disk>,
     changes: Mutex<Changes>,
-    /// Whether a block that the disk cannot read counts as zeros, and not as a failure.
-    skips_unreadable: bool,
     _lock: FileLock,
 }
 
@@ -37,19 +34,22 @@ impl Scratch {
         Self::locked(file, lock)
     }
 
-    /// As [`over`](Self::over), for a salvage: the file is padded to whole blocks, at least the two
-    /// of the superblock, and unreadable blocks read as zeros.
-    pub fn for_salvage(file: Arc<dyn Disk>) -> Result<Self> {
-        let scratch = Self { skips_unreadable: true, ..Self::over(file)? };
-        scratch.resize(scratch.size()?.max(2 * BLOCK).next_multiple_of(BLOCK))?;
-        Ok(scratch)
+    /// For a caller that keeps writers out of the file itself.
+    pub fn unlocked(file: Arc<dyn Disk>) -> Result<Self> {
+        Self::locked(file, FileLock::default())
+    }
+
+    /// Pads the view to whole blocks, at least the two of the superblock, as a salvage needs.
+    pub fn padded(self) -> Result<Self> {
+        self.resize(self.size()?.max(2 * BLOCK).next_multiple_of(BLOCK))?;
+        Ok(self)
     }
 
     /// Holds `lock` for as long as it lives.
     pub fn locked(file: Arc<dyn Disk>, lock: FileLock) -> Result<Self> {
         let size = file.size()?;
         let changes = Mutex::new(Changes { blocks: BTreeMap::new(), size, kept: size });
-        Ok(Self { file, changes, skips_unreadable: false, _lock: lock })
+        Ok(Self { file, changes, _lock: lock })
     }
 
     /// The current contents of the block at the offset `start`.
@@ -59,27 +59,10 @@ impl Scratch {
         }
         let mut block = vec![0; BLOCK_BYTES];
         if start < changes.kept {
-            match self.file.read(start, &mut block[..(changes.kept - start).min(BLOCK) as usize]) {
-                Err(_) if self.skips_unreadable => block.fill(0),
-                read => read?,
-            }
+            self.file.read(start, &mut block[..(changes.kept - start).min(BLOCK) as usize])?;
         }
         Ok(block)
     }
-}
-
-/// Splits a range of bytes at block boundaries. Each item is a block's offset, the piece's range
-/// within that block, and its range within the caller's buffer.
-fn pieces(offset: u64, length: usize) -> impl Iterator<Item = (u64, Range<usize>, Range<usize>)> {
-    let end = offset + length as u64;
-    (offset - offset % BLOCK..end).step_by(BLOCK_BYTES).map(move |start| {
-        let (from, to) = (offset.max(start), end.min(start + BLOCK));
-        (
-            start,
-            (from - start) as usize..(to - start) as usize,
-            (from - offset) as usize..(to - offset) as usize,
-        )
-    })
 }
 
 impl Disk for Scratch {

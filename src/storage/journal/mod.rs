@@ -4,16 +4,24 @@
 //! moves whole records into redb in one write transaction, and only then are their blocks reused.
 
 mod cipher;
+mod format_2;
+pub(crate) mod lost_end;
+pub(super) mod position;
+mod record;
 pub(crate) mod replay;
-pub(super) mod ring;
+mod ring;
+mod sectors;
 pub(crate) mod signals;
 pub(crate) mod testing;
 
 use std::sync::Arc;
 
 use self::cipher::RecordKey;
-use self::replay::Replayed;
-use self::ring::{Position, Ring, RingWrite, blocks_for};
+use self::position::Position;
+use self::record::Record;
+use self::replay::{Ending, Replayed};
+use self::ring::Ring;
+use self::sectors::blocks_for;
 use super::base::Unpacked;
 use super::edits::Edits;
 use super::overlay::Overlay;
@@ -22,11 +30,12 @@ use super::redb::btree::Btree;
 use super::settings::Settings;
 use super::superblock::RingShape;
 use super::tables::Tables;
-use super::volume::{Disk, is_out_of_room};
+use super::volume::Disk;
 use crate::error::{Error, Result};
+use crate::sync::lock;
 use crate::task::{Runner, Task};
 
-/// The blocks kept free after each record, for the marker that a recovery may append.
+/// The blocks kept free after each record, for the marker that may have to follow it.
 const MARKER_BLOCKS: u64 = 1;
 
 /// The writer's side of the journal.
@@ -42,6 +51,8 @@ pub(super) struct Journal {
     checkpointed: Position,
     /// Where the next record goes.
     end: Position,
+    /// The last record, if the next has to repeat it.
+    to_repeat: Option<Arc<[u8]>>,
     /// The checkpoint that is being written, and the position that it will reach.
     running: Option<(Position, Task<Result<()>>)>,
     /// The checkpoint at open has failed, so none is started automatically until an explicit one
@@ -53,14 +64,19 @@ pub(super) struct Journal {
 #[must_use]
 pub(crate) struct Unsynced {
     ring: Arc<Ring>,
-    write: RingWrite,
+    record: Record,
+    /// The commit is in redb already, and the record is only its marker.
+    is_oversized: bool,
 }
 
 impl Unsynced {
     /// Writes the record and syncs it. This must return before the next commit is staged. After an
-    /// error the commit may or may not be durable.
+    /// error the commit may or may not be durable, except that after [`Error::Recovering`] it is not.
     pub fn sync(self) -> Result<()> {
-        Ok(self.ring.write(&self.write)?)
+        match self.ring.write(&self.record) {
+            Err(Error::Recovering(cause)) if self.is_oversized => Err(Error::clone(&cause)),
+            written => written,
+        }
     }
 }
 
@@ -90,30 +106,60 @@ impl Journal {
         settings: Settings,
         may_checkpoint: bool,
     ) -> Result<Self> {
+        let (end, last) = (replayed.end(), replayed.records.last());
         let mut journal = Self {
-            ring: Arc::new(Ring::new(file, shape)?),
+            ring: Arc::new(Ring::new(file, shape, end.number)?),
             settings,
             overlay: replayed.overlay()?,
-            end: replayed.end(),
+            end,
+            to_repeat: None,
             checkpointed: replayed.checkpointed,
             base: Some(Unpacked::new(replayed.base, settings.packer)),
             running: None,
             is_stalled: !may_checkpoint,
         };
+        let has_lost_end = replayed.ending == Ending::MaybeLost;
         if may_checkpoint {
             journal.checkpoint(btree)?;
-        } else if let Some(last) = replayed.records.last() {
-            journal.ring.write(last)?;
-            // The marker proves to later readers that the record is durable. It is written only
-            // after the record has been synced.
-            if !last.is_marker() && journal.free_blocks() > 0 {
-                let marker = journal.append(&[]);
-                journal.ring.write(&marker)?;
+            if has_lost_end {
+                journal.base = None;
+                btree.commit(settings.packer, &lost_end::to_edits(), Edits::default())?;
             }
+        } else if !end.is_format_2() {
+            journal.settle_in_place(last, has_lost_end)?;
+        }
+        // Clearing renews the blocks that are damaged, so that they are not taken for a lost commit
+        // later. It also keeps a dropped commit from coming back.
+        let mut spoiled = replayed.spoiled;
+        spoiled.retain(|&slot| !end.is_format_2() && journal.is_free(slot));
+        if !spoiled.is_empty() {
+            journal.ring.clear(spoiled)?;
         }
         // This comes last, because readers trust the last record as soon as they see a writer.
         journal.ring.signals.announce_writer()?;
         Ok(journal)
+    }
+
+    /// Makes the `last` record durable without a checkpoint, and notes a lost end after it.
+    fn settle_in_place(&mut self, last: Option<&Record>, has_lost_end: bool) -> Result<()> {
+        last.into_iter().try_for_each(|last| self.ring.write(last))?;
+        // The note takes the place of the damaged block. It repeats nothing, so that it is sure to
+        // fit that one block, which a power cut then leaves either readable or still damaged.
+        if has_lost_end && self.free_blocks() > 0 {
+            let note = self.append(&lost_end::to_edits().encode());
+            self.ring.write(&note)?;
+            self.overlay.apply(note.number(), &note.edits())?;
+        } else if last.is_some_and(|last| !last.is_marker()) {
+            self.to_repeat = last.and_then(Record::to_repeat);
+        } else {
+            return Ok(());
+        }
+        // The marker proves to later readers that the record before it is durable.
+        if self.free_blocks() == 0 {
+            return Ok(());
+        }
+        let marker = self.append(&[]);
+        self.ring.write(&marker)
     }
 
     pub fn snapshot(&mut self, btree: &Btree) -> Result<Tables> {
@@ -127,11 +173,15 @@ impl Journal {
 
     /// Adds a commit to what [`snapshot`](Self::snapshot) shows.
     pub fn stage(&mut self, btree: &Arc<Btree>, edits: &Edits) -> Result<Unsynced> {
-        let half = u64::from(self.ring.shape.blocks / 2);
+        debug_assert!(!self.is_format_2(), "a ring is upgraded before anything is written to it");
+        let half = u64::from(self.ring.shape.slots() / 2);
         // A record may take half the ring at most. The first test avoids encoding edits that are
         // clearly too large.
         let record = (edits.bytes() as u64 <= self.ring.shape.bytes()).then(|| edits.encode());
-        let needed = |record: &Vec<u8>| u64::from(blocks_for(record.len())) + MARKER_BLOCKS;
+        let repeated = self.to_repeat.clone();
+        let needed = |record: &Vec<u8>| {
+            u64::from(blocks_for(record.len(), repeated.as_deref())) + MARKER_BLOCKS
+        };
         let record = record.filter(|record| needed(record) <= half);
         // This commit would need a checkpoint, which is known to fail. Refuse it before anything is
         // written.
@@ -158,35 +208,60 @@ impl Journal {
             self.start_checkpoint(btree, self.settings.runner);
         }
 
-        let write = self.append(&record);
-        self.overlay.apply(write.label.number, &record.into())?;
-        Ok(Unsynced { ring: self.ring.clone(), write })
+        let (edits, record) = (Arc::from(&record[..]), self.append(&record));
+        self.overlay.apply(record.number(), &edits)?;
+        Ok(Unsynced { ring: self.ring.clone(), record, is_oversized: false })
+    }
+
+    /// Writes a marker if the last record has no second copy yet. That record must be durable.
+    pub fn repeat_last(&mut self) -> Result<()> {
+        let is_alone = self.to_repeat.as_ref().is_some_and(|last| !last.is_empty());
+        if !is_alone || self.is_empty() || self.free_blocks() == 0 {
+            return Ok(());
+        }
+        let marker = self.append(&[]);
+        self.ring.write(&marker)
+    }
+
+    /// Whether redb has every record.
+    pub fn is_empty(&self) -> bool {
+        self.checkpointed == self.end
+    }
+
+    /// The number of the last record that is known to be durable.
+    pub fn durable(&self) -> u64 {
+        *lock(&self.ring.durable)
     }
 
     /// Moves all that the journal holds into redb, and waits for that.
     pub fn checkpoint(&mut self, btree: &Arc<Btree>) -> Result<()> {
         self.finish_checkpoint()?;
-        if self.checkpointed != self.end {
+        if !self.is_empty() {
             self.start_checkpoint(btree, Runner::Deferred);
         }
         self.finish_checkpoint().inspect(|()| self.is_stalled = false)
     }
 
-    pub fn is_plain(&self) -> bool {
-        self.end.key.is_none()
+    pub fn is_format_2(&self) -> bool {
+        self.end.is_format_2()
     }
 
-    /// As [`checkpoint`](Self::checkpoint). If the ring has the plain records of format 2, it also
-    /// overwrites them, and gives the journal its first key.
-    pub fn checkpoint_and_encrypt(&mut self, btree: &Arc<Btree>) -> Result<()> {
+    /// Empties a ring of format 2, and lays it out in the current format. `raise_version` is called
+    /// at the last moment at which the older release could still use the file.
+    pub fn upgrade(
+        &mut self,
+        btree: &Arc<Btree>,
+        raise_version: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         self.checkpoint(btree)?;
-        if self.is_plain() {
-            // The key is stored last, so that after a crash all of this is done again.
-            self.ring.clear()?;
-            let keyed = Position { key: Some(RecordKey::first(self.settings.seed)?), ..self.end };
-            btree.commit(self.settings.packer, &Edits::default(), keyed.to_edits())?;
-            (self.checkpointed, self.end, self.base) = (keyed, keyed, None);
-        }
+        let digests = btree.work_out_digests()?;
+        self.ring.clear(0..self.ring.shape.blocks)?;
+        raise_version()?;
+        // The key is stored last, so that after a crash all of this is done again.
+        let keyed = Position { key: Some(RecordKey::first(self.settings.seed)?), ..self.end };
+        self.base = None;
+        btree.commit_with_digests(digests, &keyed.to_edits())?;
+        (self.checkpointed, self.end) = (keyed, keyed);
         Ok(())
     }
 
@@ -243,37 +318,42 @@ impl Journal {
     fn commit_oversized(&mut self, btree: &Arc<Btree>, edits: &Edits) -> Result<Unsynced> {
         // Earlier commits must reach redb first, or the overlay would hide this newer one.
         self.checkpoint(btree).map_err(checkpoint_error)?;
-        self.end = self.end.skip();
-        btree.commit(self.settings.packer, edits, self.end.to_edits())?;
+        (self.end, self.to_repeat) = (self.end.skip(), None);
+        let before = btree.switches();
+        btree.commit(self.settings.packer, edits, self.end.to_edits()).map_err(|error| {
+            if btree.switches() == before { checkpoint_error(error) } else { error }
+        })?;
         (self.checkpointed, self.base) = (self.end, None);
-        Ok(Unsynced { write: self.append(&[]), ring: self.ring.clone() })
+        Ok(Unsynced { record: self.append(&[]), ring: self.ring.clone(), is_oversized: true })
     }
 
     /// Assigns a record its place in the ring. Nothing is written yet.
-    fn append(&mut self, record: &[u8]) -> RingWrite {
+    fn append(&mut self, edits: &[u8]) -> Record {
+        let record = sectors::record(self.end, edits, self.to_repeat.take());
         debug_assert!(
-            self.free_blocks() >= u64::from(blocks_for(record.len())),
+            self.free_blocks() >= u64::from(record.blocks),
             "a block is reused only once its record is in a checkpoint"
         );
-        let write = RingWrite::new(self.end, record);
-        self.end = write.end();
-        write
+        (self.end, self.to_repeat) = (record.end(), record.to_repeat());
+        record
     }
 
     fn free_blocks(&self) -> u64 {
-        u64::from(self.ring.shape.blocks).saturating_sub(self.end.blocks - self.checkpointed.blocks)
+        let used = self.end.blocks - self.checkpointed.blocks;
+        u64::from(self.ring.shape.slots()).saturating_sub(used)
+    }
+
+    fn is_free(&self, slot: u32) -> bool {
+        let shape = self.ring.shape;
+        u64::from((slot + shape.slots() - self.end.slot(0, shape)) % shape.slots())
+            < self.free_blocks()
     }
 }
 
-/// Classifies the error of a checkpoint that a commit was waiting for. The commit was never
-/// written, so after a full disk or damage the store can recover from its journal, and the outcome
-/// is not in doubt.
+/// The error of a commit that was never written, because something that it waited for has failed.
+/// The store has to reopen its file, but the commit's outcome is not in doubt.
 fn checkpoint_error(error: Error) -> Error {
-    match error {
-        Error::Io(io) if is_out_of_room(&io) => Error::Recovering(Arc::new(Error::Io(io))),
-        Error::Damaged(_) => Error::Recovering(Arc::new(error)),
-        other => other,
-    }
+    Error::Recovering(Arc::new(error))
 }
 
 impl Drop for Journal {

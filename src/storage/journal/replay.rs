@@ -1,10 +1,11 @@
-//! Reads back the records that follow the last checkpoint.
+//! Reads back the records that follow the last checkpoint, and judges what lies after them.
 
-use super::ring::{Block, Label, Position, RingWrite, blocks_for, offset_of};
+use super::position::Position;
+use super::record::{Contents, Record, Trace};
 use super::signals::Signals;
+use super::{MARKER_BLOCKS, format_2, sectors};
 use crate::error::{Error, Refusal, Result};
 use crate::model::Recovery;
-use crate::storage::damage;
 use crate::storage::overlay::Overlay;
 use crate::storage::redb::btree::Btree;
 use crate::storage::redb::snapshot::BtreeSnapshot;
@@ -14,35 +15,58 @@ use crate::storage::volume::{BLOCK_BYTES, Disk};
 /// How often a reader starts again because a writer has overtaken it or been replaced.
 const READER_TRIES: usize = 64;
 
-/// The most bad blocks that are searched for a flipped bit. More than this points to other damage,
-/// and each search is slow.
-const MAX_CORRECTED_BLOCKS: usize = 4;
-
 /// A salvage works out no more keys than this in order to reach the ring's records.
 const MAX_SKIPPED_KEYS: u64 = 1 << 20;
+
+/// What follows the last record that can be replayed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::storage) enum Ending {
+    /// Nothing.
+    Whole,
+    /// A write that was cut short, of which nobody was told.
+    Torn,
+    /// Damage, where the last commit before a crash may have been.
+    MaybeLost,
+    /// Commits that were durable are lost, and later ones are not.
+    Hole,
+}
 
 /// A snapshot of redb, and the complete records in the ring that follow it.
 pub(in crate::storage) struct Replayed {
     pub base: BtreeSnapshot,
     pub checkpointed: Position,
-    pub records: Vec<RingWrite>,
-    /// The next record's place holds a partial or damaged write.
-    pub is_torn: bool,
-    /// The ring has a record beyond the next one. The next one must therefore have been durable,
-    /// and is lost.
-    pub has_hole: bool,
+    pub records: Vec<Record>,
+    pub ending: Ending,
+    /// The blocks that are damaged, or that hold part of a later record than the last.
+    pub spoiled: Vec<u32>,
 }
 
 impl Replayed {
     /// A journal that has no record after this position.
     pub fn empty(base: BtreeSnapshot, checkpointed: Position) -> Self {
-        Self { base, checkpointed, records: Vec::new(), is_torn: false, has_hole: false }
+        let (records, spoiled) = Default::default();
+        Self { base, checkpointed, records, ending: Ending::Whole, spoiled }
     }
 
     /// Replays for the writer, which has the file to itself, so a hole can only be damage.
-    pub fn read(ring: RingShape, btree: &Btree) -> Result<Self> {
-        let replayed = Self::scan(ring, btree)?;
-        if replayed.has_hole { Err(replayed.damage()) } else { Ok(replayed) }
+    ///
+    /// `answered` is the number of the last record that anybody was told of, if the writer knows
+    /// it from before a failure. A file that `was_closed` has had all its records checkpointed.
+    pub fn read(
+        ring: RingShape,
+        btree: &Btree,
+        answered: Option<u64>,
+        was_closed: bool,
+    ) -> Result<Self> {
+        let mut replayed = Self::scan(ring, btree)?;
+        replayed.ending = match (replayed.ending, answered) {
+            (Ending::Hole, _) => return Err(replayed.damage()),
+            (_, Some(answered)) if replayed.end().number < answered => Ending::MaybeLost,
+            (ending, Some(_)) => ending.min(Ending::Torn),
+            (_, None) if was_closed => Ending::Whole,
+            (ending, None) => ending,
+        };
+        Ok(replayed)
     }
 
     /// Replays for a reader, with or without a running writer. The result has every commit
@@ -56,7 +80,7 @@ impl Replayed {
         for _ in 0..READER_TRIES {
             let had_writer = signals.has_writer()?;
             let mut replayed = Self::scan(ring, btree)?;
-            if replayed.has_hole {
+            if replayed.ending == Ending::Hole {
                 // The ring is not read atomically, so a writer may have filled an earlier block
                 // after we passed it. Only a hole that is in the same place twice is damage.
                 if hole_after.replace(replayed.end()) == Some(replayed.end()) {
@@ -64,17 +88,16 @@ impl Replayed {
                 }
                 continue;
             }
+            // redb has opened the file, so it is either closed or has a writer, and a partial
+            // record is a write in progress.
+            replayed.ending = Ending::Whole;
             // A record is written only once its predecessor is durable, so only the last is in doubt.
             let Some(last) = replayed.records.last().filter(|last| !last.is_marker()) else {
-                // Beside a writer, a partial record is a write in progress and not a dropped
-                // commit.
-                replayed.is_torn &= !had_writer;
                 return Ok(Some(replayed));
             };
-            replayed.is_torn = false;
             // The writer is still syncing the record, or the sync has failed. Either way nobody has
             // been told of this commit.
-            if signals.is_hidden(last.label.number)? {
+            if signals.is_hidden(last.number())? {
                 replayed.records.pop();
                 return Ok(Some(replayed));
             }
@@ -92,7 +115,7 @@ impl Replayed {
     }
 
     pub fn end(&self) -> Position {
-        self.records.last().map_or(self.checkpointed, RingWrite::end)
+        self.records.last().map_or(self.checkpointed, Record::end)
     }
 
     /// Builds the overlay of the replayed records.
@@ -100,35 +123,68 @@ impl Replayed {
         let mut overlay = Overlay::default();
         self.records
             .iter()
-            .try_for_each(|write| overlay.apply(write.label.number, &write.edits()))?;
+            .try_for_each(|record| overlay.apply(record.number(), &record.edits()))?;
         Ok(overlay)
     }
 
     pub fn recovery(&self) -> Recovery {
         Recovery {
-            replayed_commits: self.records.iter().filter(|write| !write.is_marker()).count() as u64,
-            dropped_last_commit: self.is_torn,
+            replayed_commits: self.records.iter().filter(|it| !it.is_marker()).count() as u64,
+            dropped_last_commit: self.ending != Ending::Whole,
             ..Recovery::default()
         }
     }
 
-    /// Finds the records after the last checkpoint, and notes whether they end in a torn write or a
-    /// hole.
+    /// Finds the records after the last checkpoint, and what they end in.
     pub fn scan(ring: RingShape, btree: &Btree) -> Result<Self> {
         // Read the ring before taking the snapshot. Blocks are reused only after their checkpoint,
         // so any record that the later snapshot lacks was not overwritten when we read it.
         let bytes = read_ring(&*btree.pages.file, ring)?;
         let base = btree.snapshot()?;
         let checkpointed = Position::load(&base)?;
-        let blocks = decode_ring(&bytes, ring);
-        let (mut records, mut end) = (Vec::new(), checkpointed);
-        while let Some(record) = record_at(end, &blocks, ring) {
-            end = record.end();
-            records.push(record);
+        let contents = decode(&bytes, ring, checkpointed);
+        let mut replayed = Self::empty(base, checkpointed);
+        while let Some(record) = record_at(replayed.end(), &contents) {
+            replayed.records.push(record);
         }
-        let highest = blocks.iter().flatten().map(|block| block.label.number).max().unwrap_or(0);
-        let is_torn = highest > end.number || blocks[end.slot(0, ring) as usize].is_none();
-        Ok(Self { base, checkpointed, records, is_torn, has_hole: highest > end.number + 1 })
+
+        let end = replayed.end();
+        replayed.ending = replayed.judge_ending(&contents, ring);
+        // An upgrade that was cut short has begun to clear the ring, which is no damage.
+        if end.is_format_2() && replayed.ending != Ending::Hole && is_being_upgraded(&bytes, ring) {
+            replayed.ending = Ending::Whole;
+        }
+        let slots = contents.slots.iter().zip(0..);
+        let spoiled = slots.filter(|(found, _)| found.damaged > 0 || found.highest > end.number);
+        replayed.spoiled = spoiled.map(|(_, slot)| slot).collect();
+        Ok(replayed)
+    }
+
+    /// A record is written only once its predecessor is durable, so any trace of one proves that
+    /// all earlier ones were.
+    fn judge_ending(&self, contents: &Contents, ring: RingShape) -> Ending {
+        let (end, slots) = (self.end(), contents.slots.len() as u64);
+        let (next, second) =
+            (contents.traces_of(end.number + 1), contents.traces_of(end.number + 2));
+        if contents.traces.last().is_some_and(|last| last.number > end.number + 2)
+            || second.iter().any(|trace| trace.checksum.is_some())
+        {
+            return Ending::Hole;
+        }
+        // The next record could not have overwritten one that is still needed.
+        let free = slots.saturating_sub(end.blocks - self.checkpointed.blocks);
+        let extent = next.iter().map(|trace| u64::from(trace.blocks)).fold(1, u64::max);
+        let extent = (0..extent.min(free.saturating_sub(MARKER_BLOCKS)) as u32).map(|index| {
+            let ring = if end.is_format_2() { ring.without_spares() } else { ring };
+            contents.slots[end.slot(index, ring) as usize].damaged
+        });
+        // A record that was whole survives one damaged sector, so it takes two to hide one.
+        match extent.sum() {
+            2_u32.. => Ending::MaybeLost,
+            _ if !second.is_empty() => Ending::MaybeLost,
+            _ if !next.is_empty() => Ending::Torn,
+            _ => Ending::Whole,
+        }
     }
 
     fn damage(&self) -> Error {
@@ -137,93 +193,84 @@ impl Replayed {
     }
 }
 
-/// Reads the ring, correcting single flipped bits and a pair of swapped blocks in memory.
 fn read_ring(file: &dyn Disk, ring: RingShape) -> Result<Vec<u8>> {
     let mut bytes = vec![0; ring.bytes() as usize];
     file.read(RING_OFFSET, &mut bytes)?;
-    let blocks = bytes.as_chunks_mut::<BLOCK_BYTES>().0;
-    let is_sound = |block: &[u8], slot: usize| Block::decode(block, ring, slot as u32).is_some();
-    let bad = Vec::from_iter((0..blocks.len()).filter(|&slot| !is_sound(&blocks[slot], slot)));
-    match bad[..] {
-        [a, b] if is_sound(&blocks[a], b) && is_sound(&blocks[b], a) => blocks.swap(a, b),
-        _ if bad.len() <= MAX_CORRECTED_BLOCKS => {
-            bad.into_iter().for_each(|slot| {
-                _ = damage::correct_flipped_bit(&mut blocks[slot], |block| is_sound(block, slot))
-            });
-        }
-        _ => {}
-    }
     Ok(bytes)
 }
 
-/// Decodes each block of the ring. One that fails its checksum is `None`.
-fn decode_ring(bytes: &[u8], ring: RingShape) -> Vec<Option<Block<'_>>> {
-    bytes
-        .chunks(BLOCK_BYTES)
-        .zip(0..)
-        .map(|(bytes, slot)| Block::decode(bytes, ring, slot))
-        .collect()
+/// Decodes what the ring holds after a position, which also tells how the ring is laid out.
+fn decode(bytes: &[u8], ring: RingShape, after: Position) -> Contents {
+    if after.is_format_2() {
+        format_2::decode(bytes, ring.salt, after.number)
+    } else {
+        sectors::decode(&bytes[..ring.slots() as usize * BLOCK_BYTES], ring.salt, after.number)
+    }
 }
 
-/// For a salvage: the readable prefix of each record that follows one of the `known` positions, in
+/// Whether a ring of format 2 has any sector of the current format.
+fn is_being_upgraded(bytes: &[u8], ring: RingShape) -> bool {
+    let slots = sectors::decode(bytes, ring.salt, u64::MAX).slots;
+    slots.iter().any(|slot| (slot.damaged as usize) < sectors::SECTORS_PER_BLOCK)
+}
+
+/// The record that follows the position `at`, from its own blocks or from its successor's.
+fn record_at(at: Position, contents: &Contents) -> Option<Record> {
+    // The checksum is chained from the previous record's, so this also rejects a leftover record
+    // that followed a different predecessor.
+    let record = |checksum: u64, bytes: &[u8], blocks, repeated| {
+        (at.checksum_of(bytes) == checksum).then(|| Record {
+            at,
+            bytes: bytes.into(),
+            checksum,
+            blocks,
+            repeated,
+        })
+    };
+    let own = |trace: &Trace| {
+        let repeated = trace.repeated.as_ref().map(|(_, bytes)| bytes[..].into());
+        record(trace.checksum?, &trace.bytes, trace.blocks, repeated)
+    };
+    let second_copy = |trace: &Trace| {
+        trace.repeated.as_ref().and_then(|(checksum, bytes)| record(*checksum, bytes, 1, None))
+    };
+    // If a block has gone back to a commit that was dropped, the successor has the true one.
+    (contents.traces_of(at.number + 2).iter().find_map(second_copy))
+        .or_else(|| contents.traces_of(at.number + 1).iter().find_map(own))
+}
+
+/// For a salvage: the readable start of each record that follows one of the `known` positions, in
 /// order. A record before all of them has no key left.
 pub(in crate::storage) fn partial_records(
     file: &dyn Disk,
     ring: RingShape,
     known: &[Position],
 ) -> Result<Vec<Vec<u8>>> {
-    let bytes = read_ring(file, ring)?;
-    let mut blocks = Vec::from_iter(decode_ring(&bytes, ring).into_iter().flatten());
-    let highest = blocks.iter().map(|block| block.label.number).max().unwrap_or(0);
+    let Some(&any) = known.first() else { return Ok(Vec::new()) };
+    let traces = decode(&read_ring(file, ring)?, ring, Position { number: 0, ..any }).traces;
+    let highest = traces.last().map_or(0, |trace| trace.number);
     let is_near =
         |position: &&Position| highest.saturating_sub(position.number) <= MAX_SKIPPED_KEYS;
     let Some(mut at) = known.iter().filter(is_near).min_by_key(|position| position.number).copied()
     else {
         return Ok(Vec::new());
     };
-    blocks.retain(|block| block.label.number > at.number);
-    // A dropped commit and its replacement share a number, so group by the checksum too.
-    blocks.sort_by_key(|block| (block.label.number, block.label.checksum, block.index));
-    let record = |blocks: &[Block<'_>]| {
-        let Label { number, length, .. } = blocks[0].label;
+    let copies = traces.into_iter().flat_map(|Trace { number, bytes, repeated, .. }| {
+        repeated.map(|(_, bytes)| (number - 1, bytes)).into_iter().chain([(number, bytes)])
+    });
+    let mut copies = Vec::from_iter(copies.filter(|&(number, _)| number > at.number));
+    copies.sort_by_key(|&(number, _)| number);
+    let decrypt = |(number, bytes): (u64, Vec<u8>)| {
         while at.number + 1 < number {
             at = at.skip();
         }
-        let start = blocks.iter().zip(0..).take_while(|(block, index)| block.index == *index);
-        let start = start.flat_map(|(block, _)| block.body).take(length as usize);
-        at.apply_key(&Vec::from_iter(start.copied())).to_vec()
+        at.apply_key(&bytes).to_vec()
     };
-    Ok(blocks.chunk_by(|a, b| a.label == b.label).map(record).collect())
+    Ok(copies.into_iter().map(decrypt).collect())
 }
 
-/// Assembles the record that follows the position `at`, if all its blocks are sound.
-fn record_at(at: Position, blocks: &[Option<Block<'_>>], ring: RingShape) -> Option<RingWrite> {
-    let block = |index| blocks[at.slot(index, ring) as usize].as_ref();
-    let label = block(0)?.label;
-    if label.number != at.number + 1 {
-        return None;
-    }
-    let mut record = Vec::new();
-    for index in 0..blocks_for(label.length as usize) {
-        record.extend(
-            block(index).filter(|block| (block.label, block.index) == (label, index))?.body,
-        );
-    }
-    let write = RingWrite::of_stored(at, record.get(..label.length as usize)?.into());
-    // The checksum is chained from the previous record's, so this also rejects a leftover record
-    // that followed a different predecessor.
-    (write.label == label).then_some(write)
-}
-
-/// Whether the file still holds every block of this record.
-fn is_still_there(file: &dyn Disk, ring: RingShape, write: &RingWrite) -> Result<bool> {
-    let mut bytes = [0; BLOCK_BYTES];
-    for index in 0..blocks_for(write.record.len()) {
-        let slot = write.at.slot(index, ring);
-        file.read(offset_of(slot), &mut bytes)?;
-        if Block::decode(&bytes, ring, slot).is_none_or(|block| block.label != write.label) {
-            return Ok(false);
-        }
-    }
-    Ok(true)
+/// Whether the file still holds this record.
+fn is_still_there(file: &dyn Disk, ring: RingShape, record: &Record) -> Result<bool> {
+    let contents = decode(&read_ring(file, ring)?, ring, record.at);
+    Ok(record_at(record.at, &contents).is_some_and(|found| found.checksum == record.checksum))
 }

@@ -3,16 +3,19 @@
 use std::io;
 use std::ops::{Bound, Range};
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use redb::backends::FileBackend;
 use redb::{BackendError, StorageBackend};
 
 use super::pages::checker::{Checked, PageChecker};
+use super::pages::header::{FLAGS, SECOND_SLOT_IS_PRIMARY};
 use super::pages::node;
+use crate::error::Error;
 use crate::storage::damage::Alarms;
 use crate::storage::volume::{Disk, sync_or_drop_cache};
-use crate::sync::{Owner, lock};
+use crate::sync::lock;
 
 type Result<T> = std::result::Result<T, BackendError>;
 
@@ -40,32 +43,48 @@ pub(in crate::storage) struct Backend {
     /// if other processes cannot reach the file.
     locks: Option<FileBackend>,
     alarms: Arc<Alarms>,
-    owner: Owner,
-    pub recent_writes: RecentWrites,
-    pub checker: Arc<PageChecker>,
+    control: Arc<Control>,
 }
 
-/// The byte ranges that redb has written since it last wrote its header. Holding this lock blocks
-/// its writes.
-pub(in crate::storage) type RecentWrites = Arc<Mutex<Vec<Range<u64>>>>;
+/// What a backend shares with the database that it serves.
+#[derive(Debug, Default)]
+pub(in crate::storage) struct Control {
+    /// The byte ranges that redb has written since it last wrote its header. Holding this lock
+    /// blocks its writes.
+    pub recent_writes: Mutex<Vec<Range<u64>>>,
+    pub checker: PageChecker,
+    /// Goes up whenever redb tries to write a header that switches to another commit. Its lowest bit
+    /// is the primary slot.
+    pub switches: AtomicUsize,
+    /// redb is checking whether its last commit is torn. It then gets zeros for a bad page, which it
+    /// rejects by their checksum.
+    pub expects_torn_pages: AtomicBool,
+    /// Nothing more is written, so the file stays as a crash would leave it.
+    pub is_abandoned: AtomicBool,
+}
 
 impl Backend {
-    pub fn new(pages: &PageFile) -> io::Result<Self> {
+    pub fn new(pages: &PageFile, control: Arc<Control>) -> io::Result<Self> {
         let file = pages.disk.lockable().map(std::fs::File::try_clone).transpose()?;
         Ok(Self {
             disk: pages.disk.clone(),
             file: pages.file.clone(),
             locks: file.map(FileBackend::new),
             alarms: pages.alarms.clone(),
-            owner: Owner::this_process(),
-            recent_writes: RecentWrites::default(),
-            checker: Arc::default(),
+            control,
         })
     }
 
     /// Passes on the result of an I/O call, and raises the failure alarm if it is an error.
     fn alarm_on_error<T>(&self, done: io::Result<T>) -> Result<T> {
         Ok(done.inspect_err(|_| self.alarms.failure.raise())?)
+    }
+
+    fn check_not_abandoned(&self) -> Result<()> {
+        match self.control.is_abandoned.load(SeqCst) {
+            true => Err(io::Error::other(Error::Closed).into()),
+            false => Ok(()),
+        }
     }
 
     fn locks(&self) -> Result<&FileBackend> {
@@ -87,46 +106,46 @@ impl StorageBackend for Backend {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        // The parent knows nothing of a snapshot that a child has inherited, and reuses its pages.
-        if !self.owner.is_this_process() {
-            return Err(io::Error::other(crate::error::Error::Forked).into());
-        }
         match self.disk.read(offset, out) {
-            // A page past the end of the file is damage to that page only. Return zeros, since
-            // after an I/O error redb would refuse every later read.
+            // A page past the end of the file is damage to that page only.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof && offset > 0 => out.fill(0),
             read => self.alarm_on_error(read)?,
         }
-        match self.checker.check(offset, out) {
+        match self.control.checker.check(offset, out) {
             Checked::Sound => {}
-            // Write the corrected page back if possible. That fails on a read-only file, where the
-            // next read corrects it again.
-            Checked::Corrected => drop(self.disk.write(offset, out)),
-            // Return zeros, which redb cannot mistake for a valid page.
+            Checked::Damaged if self.control.expects_torn_pages.load(SeqCst) => out.fill(0),
+            Checked::Corrected => self.alarms.damage.raise(),
             Checked::Damaged => {
                 self.alarms.damage.raise();
-                out.fill(0);
+                let damage = Error::damaged("a page fails its checksum");
+                return self.alarm_on_error(Err(io::Error::other(damage)));
             }
         }
         Ok(())
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
-        let data = &*node::without_slack(data);
-        let mut recent = lock(&self.recent_writes);
-        if offset == 0 {
+        self.check_not_abandoned()?;
+        let (data, Control { recent_writes, checker, switches, .. }) =
+            (&*node::without_slack(data), &*self.control);
+        let mut recent = lock(recent_writes);
+        if let (0, Some(flags)) = (offset, data.get(FLAGS)) {
             recent.clear();
+            let primary = usize::from(flags & SECOND_SLOT_IS_PRIMARY);
+            switches.fetch_add((switches.load(SeqCst) ^ primary) & 1, SeqCst);
         }
         recent.push(offset..offset.saturating_add(data.len() as u64));
-        self.checker.note_write(offset, data);
+        checker.note_write(offset, data);
         self.alarm_on_error(self.disk.write(offset, data))
     }
 
     fn set_len(&self, len: u64) -> Result<()> {
+        self.check_not_abandoned()?;
         self.alarm_on_error(self.disk.resize(len))
     }
 
     fn sync_data(&self) -> Result<()> {
+        self.check_not_abandoned()?;
         self.alarm_on_error(sync_or_drop_cache(&*self.disk))
     }
 

@@ -7,3 +7,4 @@ pub(crate) mod failure;
 pub(crate) mod os_file;
 pub(crate) mod pages;
 pub(crate) mod snapshot;
+mod transaction;

@@ -1,13 +1,12 @@
-//! Reads the records of one redb transaction, as they are stored.
+//! Reads the records of one redb commit, as they are stored.
 
-use std::sync::{Arc, OnceLock};
+use std::ops::Range;
+use std::sync::Arc;
 
-use redb::{
-    MultimapTableHandle, ReadOnlyTable, ReadTransaction, ReadableTable, ReadableTableMetadata,
-    TableDefinition, TableHandle,
-};
+use redb::ReadTransaction;
 
-use super::failure::guarded;
+use super::pages::reader::{PageReader, TableList};
+use super::pages::tree::Definition;
 use crate::codec::StoredKey;
 use crate::error::{Error, Result};
 use crate::storage::frame;
@@ -18,64 +17,46 @@ use crate::storage::totals::{TOTALS_KEY, Totals};
 /// branch. Its keys are in no order, so it can only be iterated.
 pub(in crate::storage) const FOUND: &str = "counterfoil.found";
 
-pub(in crate::storage) const FOUND_TABLE: TableDefinition<'static, RawBytes, RawBytes> =
-    TableDefinition::new(FOUND);
-
-/// Bytes to bytes, because redb's own encodings have changed between its releases.
-type RawBytes = &'static [u8];
-type RawTable = ReadOnlyTable<RawBytes, RawBytes>;
-
-pub(in crate::storage) fn definition(
-    table_id: TableId,
-) -> TableDefinition<'static, RawBytes, RawBytes> {
-    TableDefinition::new(table_id.name())
-}
-
-/// One redb read transaction. The closures given to its methods run outside the guard against
-/// redb's panics, so a panic in the application's code is never mistaken for damage.
+/// One commit's tables. They are read by a [`PageReader`], and not through redb.
 pub(crate) struct BtreeSnapshot {
-    /// Each table is opened on first use.
-    opened: [OnceLock<Option<RawTable>>; TableId::ALL.len()],
-    transaction: ReadTransaction,
-    /// Counts the snapshots that are open.
-    _token: Arc<()>,
+    reader: Arc<PageReader>,
+    list: TableList,
+    /// The entries in `list` of the store's tables.
+    tables: [Option<Definition>; TableId::ALL.len()],
+    /// Keeps redb, in any process, from reusing the pages.
+    _pin: ReadTransaction,
 }
 
 impl BtreeSnapshot {
-    pub(in crate::storage) fn new(transaction: ReadTransaction, token: Arc<()>) -> Self {
-        Self { opened: Default::default(), transaction, _token: token }
+    /// `pin` must have begun before the list was read. It then protects this commit's pages even if
+    /// it is of an earlier one, since redb frees pages in the order of their commits.
+    pub(super) fn new(pin: ReadTransaction, reader: Arc<PageReader>, list: TableList) -> Self {
+        let tables = TableId::ALL.map(|table| list.get(table.name().as_bytes()).copied());
+        Self { reader, list, tables, _pin: pin }
     }
 
-    pub fn has(&self, table_id: TableId) -> Result<bool> {
-        guarded(|| Ok(self.transaction.list_tables()?.any(|table| table.name() == table_id.name())))
+    pub fn has(&self, table_id: TableId) -> bool {
+        self.tables[table_id as usize].is_some()
     }
 
     /// The name of a table in the file that is none of the store's.
-    pub fn foreign_table(&self) -> Result<Option<String>> {
-        guarded(|| {
-            let tables = self.transaction.list_tables()?.map(|table| table.name().to_owned());
-            let mut names = tables.chain(
-                self.transaction.list_multimap_tables()?.map(|table| table.name().to_owned()),
-            );
-            Ok(names.find(|name| {
-                name != FOUND && TableId::ALL.iter().all(|table_id| table_id.name() != name)
-            }))
-        })
+    pub fn foreign_table(&self) -> Option<String> {
+        let mut names = self.list.keys().map(|name| String::from_utf8_lossy(name).into_owned());
+        names.find(|name| name != FOUND && TableId::ALL.iter().all(|table| table.name() != name))
     }
 
     /// Visits a table's sound records in the loose leaves that mending has found, in no order.
     pub fn each_found(&self, table_id: TableId, visit: Each<'_>) -> Result<()> {
-        let Some(table) = guarded(|| self.open_if_there(FOUND_TABLE))? else { return Ok(()) };
-        let mut records = guarded(|| Ok(table.iter()?))?;
-        while let Some((key, value)) = guarded(|| Ok(records.next().transpose()?))? {
-            let (key, value) = (key.value(), value.value());
+        let found = self.list.get(FOUND.as_bytes()).copied().unwrap_or_default();
+        let walked = self.reader.walk(found, EVERY_KEY, End::First, &mut |key, value| {
             // Leaves of all tables are mixed here. The checksum covers the table's number, so it
             // picks out this table's records.
             if frame::is_sound(table_id, key, value) {
                 visit(key, value)?;
             }
-        }
-        Ok(())
+            Ok(Scan::Continue)
+        });
+        walked.map(drop)
     }
 
     pub fn get<T>(
@@ -84,9 +65,7 @@ impl BtreeSnapshot {
         key: &[u8],
         read: impl FnOnce(&[u8]) -> Result<T>,
     ) -> Result<Option<T>> {
-        let Some(table) = self.table(table_id)? else { return Ok(None) };
-        let found = guarded(|| Ok(table.get(key)?))?;
-        found.map(|found| read(guarded(|| Ok(found.value()))?)).transpose()
+        self.reader.get(self.table(table_id)?, key, read)
     }
 
     /// Visits the records under `keys`, in order from one end. A key that is out of order or out of
@@ -99,11 +78,8 @@ impl BtreeSnapshot {
         from: End,
         visit: Visit<'_>,
     ) -> Result<Scan> {
-        let Some(table) = self.table(table_id)? else { return Ok(Scan::Continue) };
-        let mut records = guarded(|| Ok(table.range(keys)?))?;
         let mut previous = StoredKey::new();
-        while let Some((key, value)) = guarded(|| Ok(from.take(&mut records).transpose()?))? {
-            let (key, value) = guarded(|| Ok((key.value(), value.value())))?;
+        self.reader.walk(self.table(table_id)?, keys, from, &mut |key, value| {
             let is_in_order = previous.is_empty() || from.meets_first(&previous, key);
             if key.is_empty() || !is_in_order || !is_within(keys, key) {
                 let table = table_id.name();
@@ -111,18 +87,15 @@ impl BtreeSnapshot {
                     "the keys of the {table} table are out of order"
                 )));
             }
-            if visit(key, value)? == Scan::Stop {
-                return Ok(Scan::Stop);
-            }
             previous.clear();
             previous.extend_from_slice(key);
-        }
-        Ok(Scan::Continue)
+            visit(key, value)
+        })
     }
 
     /// The number of records as redb stored it at the commit. It does not scan the table.
     pub fn count(&self, table_id: TableId) -> Result<u64> {
-        self.table(table_id)?.map_or(Ok(0), |table| guarded(|| Ok(table.len()?)))
+        Ok(self.table(table_id)?.records)
     }
 
     pub fn totals(&self) -> Result<Totals> {
@@ -132,36 +105,19 @@ impl BtreeSnapshot {
 
     /// The bytes of the pages that a table occupies. It reads every one of them.
     pub fn live_bytes(&self, table_id: TableId) -> Result<u64> {
-        // Measuring recurses without a limit, and would overflow the stack on a damaged tree that
-        // leads back into itself. A scan ends in an error there.
-        self.walk(table_id, EVERY_KEY, End::First, &mut |_, _| Ok(Scan::Continue))?;
-        let Some(table) = self.table(table_id)? else { return Ok(0) };
-        guarded(|| {
-            let stats = table.stats()?;
-            Ok(stats.stored_bytes() + stats.metadata_bytes() + stats.fragmented_bytes())
-        })
+        self.reader.bytes_of(self.table(table_id)?)
     }
 
-    /// Opens a table, or returns `None` if it is optional and has not been created yet.
-    fn table(&self, table_id: TableId) -> Result<Option<&RawTable>> {
-        let slot = &self.opened[table_id as usize];
-        if let Some(table) = slot.get() {
-            return Ok(table.as_ref());
-        }
-        let table = guarded(|| self.open_if_there(definition(table_id)))?;
-        if table.is_none() && !table_id.is_optional() {
-            return Err(Error::damaged(format_args!("the {} table is missing", table_id.name())));
-        }
-        Ok(slot.get_or_init(|| table).as_ref())
+    /// Reads a slice of every table from the device, and raises the alarm if a page is damaged. The
+    /// slice's ends are fractions of a table.
+    pub fn scrub(&self, slice: Range<f64>) -> Result<()> {
+        self.tables.iter().flatten().try_for_each(|&table| self.reader.scrub(table, slice.clone()))
     }
 
-    fn open_if_there(
-        &self,
-        table: TableDefinition<'_, RawBytes, RawBytes>,
-    ) -> Result<Option<RawTable>, redb::Error> {
-        match self.transaction.open_table(table) {
-            Err(redb::TableError::TableDoesNotExist(_)) => Ok(None),
-            opened => Ok(Some(opened?)),
-        }
+    /// A table that is optional and has not been created yet is empty.
+    fn table(&self, table_id: TableId) -> Result<Definition> {
+        let missing = || Error::damaged(format_args!("the {} table is missing", table_id.name()));
+        let empty = table_id.is_optional().then(Definition::default);
+        self.tables[table_id as usize].or(empty).ok_or_else(missing)
     }
 }

@@ -11,7 +11,7 @@ use fastrand::Rng;
 
 use super::harm::Harm;
 use super::original::{LAST_COMMIT, Left, Original};
-use super::{Ending, open, quiet, salvage};
+use super::{Ending, open, salvage};
 use crate::auditor::EFFECTS;
 use crate::daemon::{HOUR, Request};
 use crate::{scale, seeds, try_seed, whole_run};
@@ -34,6 +34,17 @@ impl Life<'_> {
         self.salvage.as_ref().is_some_and(|it| it.untraced_ids.is_some())
     }
 
+    /// Whether the store has said that its history is not the one that the original showed.
+    fn has_new_epoch(&self) -> Result<bool> {
+        Ok(self.store.snapshot()?.epoch() != self.original.epoch)
+    }
+
+    /// Whether it has been salvaged, or has rebuilt itself and cannot tell what it has lost.
+    fn is_rebuilt(&self) -> bool {
+        self.salvage.is_some()
+            || self.store.health().loss.is_some_and(|loss| loss.untraced_ids.is_some())
+    }
+
     fn send(&mut self, request: &Request) -> counterfoil::Result<counterfoil::Reply<u64>> {
         let send = || self.store.execute(request.operation(), |tx| request.handle(tx));
         match send() {
@@ -49,7 +60,10 @@ impl Life<'_> {
         for (revision, key) in (1..).zip(&self.original.rows) {
             match self.store.snapshot()?.get(EFFECTS, revision) {
                 Ok(Some(found)) if found == *key => {}
-                Ok(None) if revision > may_be_gone as u64 || self.has_consent() => {}
+                Ok(None)
+                    if revision > may_be_gone as u64
+                        || self.has_consent()
+                        || (self.is_rebuilt() && self.has_new_epoch()?) => {}
                 Err(Error::Damaged(_)) => self.has_errors = true,
                 other => bail!("the row of {key} is {other:?}"),
             }
@@ -77,22 +91,12 @@ impl Life<'_> {
             match read().or_else(|_| unstable::tick(&self.store).and_then(|()| read()))? {
                 Some(effect) if effect.is_lost() => self.has_errors = true,
                 Some(effect) if effect.body() == lane.repeat(60).as_bytes() => {}
-                None if is_named() || self.has_consent() || self.has_lost_a_pin_too()? => {
-                    self.has_errors = true
-                }
+                // Two damaged pages can take an effect and its pin, and then nothing can name it.
+                None if is_named() || self.has_new_epoch()? => self.has_errors = true,
                 other => bail!("the effect in {lane} is {other:?}"),
             }
         }
         Ok(())
-    }
-
-    /// Two damaged pages can take an effect and its pin, and then only the pages can be named.
-    fn has_lost_a_pin_too(&self) -> Result<bool> {
-        let repair = self.store.counters().last_repair.as_deref().cloned();
-        let repairs = [&repair, &self.store.recovery().repair, &self.salvage];
-        let damage =
-            repairs.into_iter().flatten().flat_map(|it| it.damage.clone()).collect::<String>();
-        Ok(damage.contains("outbox table") && damage.contains("pins table"))
     }
 
     fn retry_all(&mut self, has_aged: bool) -> Result<()> {
@@ -130,9 +134,7 @@ impl Life<'_> {
                 }
                 (Err(Error::Expired), None) => {}
                 (Err(Error::Expired), Some(_)) if has_aged => {}
-                (Err(Error::Expired), _)
-                    if self.salvage.is_some() || self.has_lost_an_entry_too() =>
-                {
+                (Err(Error::Expired), _) if self.is_rebuilt() || self.has_lost_an_entry_too() => {
                     self.has_errors = true
                 }
                 (Err(Error::Damaged(_)), _) if self.salvage.is_none() => self.has_errors = true,
@@ -212,7 +214,7 @@ fn check(original: &Original, bytes: &[u8], must_salvage: bool) -> Result<Ending
     let (options, clock) = original.options();
     let (salvage, (store, volume)) = match open(&options, bytes) {
         Ok(opened) if !must_salvage => (None, opened),
-        Ok(_) | Err(Error::Damaged(_) | Error::Refused { reason: Refusal::NotAStore, .. }) => {
+        Ok(_) | Err(Error::Refused { reason: Refusal::NotAStore, .. }) => {
             let (report, volume) = match salvage(&options, bytes) {
                 Err(Error::Refused { reason: Refusal::NotAStore, .. }) => {
                     ensure!(bytes.len() < original.bytes.len(), "a whole file was given up");
@@ -249,7 +251,6 @@ fn check(original: &Original, bytes: &[u8], must_salvage: bool) -> Result<Ending
 
 #[test]
 fn damaged_files_live_on() {
-    quiet();
     let ways = [Left::Closed, Left::Closed, Left::Crashed, Left::CrashedAfterAMarker];
     let originals = Vec::from_iter(
         (0..12)
@@ -276,8 +277,6 @@ fn damaged_files_live_on() {
     let Some(files) = whole_run(files) else { return };
     let count = |ending| endings.get(&Some(ending)).copied().unwrap_or(0);
     // The damage must bite, and the store must not get by on refusing.
-    assert!(
-        [Ending::Local, Ending::SalvagedWithConsent].into_iter().all(|it| count(it) * 50 >= files)
-    );
+    assert!([Ending::Local, Ending::InDoubt].into_iter().all(|it| count(it) * 50 >= files));
     assert!((count(Ending::Whole) + count(Ending::Local)) * 100 >= 70 * files);
 }

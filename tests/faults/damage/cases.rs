@@ -1,18 +1,19 @@
 //! One piece of damage at a time, and just what follows from it.
 
+use std::collections::BTreeSet;
 use std::sync::mpsc::channel;
 
 use counterfoil::testing::Fault;
 use counterfoil::unstable::{self, MemoryVolume};
 use counterfoil::{
-    Access, Ages, DatedKeys, Effect, Error, Failure, LostIds, Operation, Outcome, Relay, Status,
+    Access, Ages, Condition, DatedKeys, Effect, Error, Failure, Operation, Outcome, Relay, Status,
     Store, Verdict,
 };
 
 use super::harm::used_pages;
 use super::large::{RECEIPTS, STOCK, file, key, options, send};
 use super::original::{Left, Original};
-use super::{open, quiet, salvage};
+use super::{open, salvage};
 use crate::auditor::id;
 use crate::daemon::{HOUR, Request, START, dated_key};
 use crate::machine::disk_holding;
@@ -78,7 +79,6 @@ fn one_flipped_bit_is_put_right_even_after_more_commits_and_a_kill() {
 
 #[test]
 fn a_lost_page_fails_its_own_ids_until_they_have_aged_out() {
-    quiet();
     let (options, clock) = options();
     let (store, volume) = open(&options, &at_receipt(5000, zero)).unwrap();
     store
@@ -107,7 +107,6 @@ fn a_lost_page_fails_its_own_ids_until_they_have_aged_out() {
 
 #[test]
 fn a_sweep_that_is_the_first_to_meet_a_lost_page_passes_it() {
-    quiet();
     let (options, clock) = options();
     let (store, _) = open(&options, &at_receipt(5000, zero)).unwrap();
     clock.advance(31 * 24 * HOUR);
@@ -120,7 +119,6 @@ fn a_sweep_that_is_the_first_to_meet_a_lost_page_passes_it() {
 
 #[test]
 fn the_receipts_under_a_lost_branch_come_back() {
-    quiet();
     let (options, mut bytes) = (options().0, file().to_vec());
     // A branch of the log has keys that start as small numbers do, and many of them.
     let is_of_the_log = |&at: &usize| {
@@ -146,7 +144,6 @@ fn the_receipts_under_a_lost_branch_come_back() {
 
 #[test]
 fn a_lost_page_of_the_tail_leaves_new_ids_in_doubt_only_if_its_second_trace_is_lost_too() {
-    quiet();
     let (store, _) = open(&options().0, &at_receipt(RECEIPTS - 1, zero)).unwrap();
     assert!(
         store.recovery().repair.as_ref().unwrap().untraced_ids.is_none()
@@ -157,7 +154,7 @@ fn a_lost_page_of_the_tail_leaves_new_ids_in_doubt_only_if_its_second_trace_is_l
     let records = unstable::records(&MemoryVolume::holding(file().to_vec())).unwrap();
     let last_ids = records.iter().rfind(|record| record.table == "counterfoil.tail").unwrap();
     let bytes = harmed(&at_receipt(RECEIPTS - 100, zero), &last_ids.value[100..130], zero);
-    let (options, clock) = options();
+    let options = options().0;
     let (store, volume) =
         open(&options.clone().update_policy(|it| it.with_dated_keys(DatedKeys::On)), &bytes)
             .unwrap();
@@ -165,22 +162,27 @@ fn a_lost_page_of_the_tail_leaves_new_ids_in_doubt_only_if_its_second_trace_is_l
     assert!((1..64).contains(&ids.count) && ids.since == Some(START));
     assert_eq!(retry(&store, RECEIPTS..RECEIPTS + 10), [0, 10, 0]);
     assert!(matches!(store.status(&id("unseen")), Err(Error::Damaged(_))));
-    clock.advance(2 * HOUR);
     let later = Request::new(store.generate_key().unwrap(), Verdict::Rejected);
     store.execute(later.operation(), |tx| later.handle(tx)).unwrap();
 
     let epoch = store.snapshot().unwrap().epoch();
+    assert_eq!(store.recovery().repair.as_ref().unwrap().new_epoch, Some(epoch));
     store.close().unwrap();
-    let (store, _) = open(&options.salvage_on_open(LostIds::Accept), &volume.bytes()).unwrap();
-    let report = store.recovery().repair.clone().unwrap();
-    assert!(report.untraced_ids == Some(ids) && report.new_epoch.is_some_and(|new| new != epoch));
-    assert!(takes_work(&store, RECEIPTS) && store.verify().unwrap().is_sound());
+    let (store, _) = open(&options, &volume.bytes()).unwrap();
+    let health = store.health();
+    assert_eq!(health.condition, Condition::Limited);
+    assert_eq!(health.loss.as_ref().unwrap().untraced_ids, Some(ids));
+    assert_eq!(store.accept_loss().unwrap(), health.loss);
+    assert_eq!(
+        (store.health().condition, store.accept_loss().unwrap()),
+        (Condition::Running, None)
+    );
+    assert!(takes_work(&store, RECEIPTS));
     assert_eq!(store.status(&id(&dated_key(START, 1))).unwrap(), Status::Expired);
 }
 
 #[test]
 fn tombstones_on_a_lost_page_stay_expired_by_their_filter() {
-    quiet();
     let (options, clock) = options();
     let (store, volume) = open(&options, file()).unwrap();
     clock.advance(31 * 24 * HOUR);
@@ -201,7 +203,6 @@ fn tombstones_on_a_lost_page_stay_expired_by_their_filter() {
 
 #[test]
 fn lost_rows_read_as_damaged_until_they_are_cleared() {
-    quiet();
     let row = [b"stock\0", &500_u64.to_be_bytes()[..]].concat();
     let (report, volume) = salvage(&options().0, &harmed(file(), &row, zero)).unwrap();
     let (store, _) = open(&options().0, &volume.bytes()).unwrap();
@@ -234,8 +235,7 @@ fn lost_rows_read_as_damaged_until_they_are_cleared() {
 }
 
 #[test]
-fn a_lost_effect_holds_only_its_lane_and_can_be_dropped() {
-    quiet();
+fn a_lost_effect_holds_up_nothing_and_stays_until_the_loss_is_accepted() {
     let (options, volume) = (options().0, MemoryVolume::default());
     let store = unstable::open_on(&options, volume.clone()).unwrap();
     for (number, (lane, letter)) in (0..).zip([("a", b'x'), ("a", b'y'), ("b", b'z')]) {
@@ -252,7 +252,8 @@ fn a_lost_effect_holds_only_its_lane_and_can_be_dropped() {
     let relay = Relay::new(&store)
         .spawn(move |it: &Effect| sender.send(it.body()[0]).map_err(Failure::unreachable))
         .unwrap();
-    assert_eq!(delivered.recv().unwrap(), b'z');
+    assert_eq!(BTreeSet::from_iter(delivered.iter().take(2)), BTreeSet::from(*b"yz"));
+    relay.stop().unwrap();
 
     let lost = store.lanes().unwrap().next().unwrap().unwrap();
     assert!(lost.is_lost() && lost.parked().is_some() && lost.operation().key() == key(0));
@@ -261,18 +262,16 @@ fn a_lost_effect_holds_only_its_lane_and_can_be_dropped() {
             && delivered.try_recv().is_err()
     );
     store.backup(tempfile::tempdir().unwrap().path().join("backup"), Default::default()).unwrap();
-    store.confirm_effects(&[lost]).unwrap();
-    assert_eq!(delivered.recv().unwrap(), b'y');
-    relay.stop().unwrap();
+    store.accept_loss().unwrap();
+    assert_eq!(store.effect_count().unwrap(), 0);
 }
 
 #[test]
-fn a_file_without_its_start_is_damaged_and_its_records_are_salvaged() {
-    quiet();
+fn a_file_without_its_start_is_rebuilt() {
     let (options, mut bytes) = (options().0, file().to_vec());
     zero(&mut bytes[..2 * BLOCK]);
-    assert!(matches!(open(&options, &bytes), Err(Error::Damaged(_))));
-    let (store, _) = open(&options.salvage_on_open(LostIds::Refuse), &bytes).unwrap();
+    let (store, _) = open(&options, &bytes).unwrap();
+    assert_eq!(store.health().loss, None);
     let found = store.verify().unwrap();
     assert_eq!((found.receipts, found.rows), (RECEIPTS, 1000));
 }
@@ -282,12 +281,14 @@ fn nothing_past_a_hole_in_the_journal_is_applied_and_none_of_it_runs_again() {
     let (options, volume) = (options().0, MemoryVolume::default());
     let store = unstable::open_on(&options, volume.clone()).unwrap();
     (0..5).for_each(|number| assert!(send(&store, number..number + 1)[0].is_ok()));
-    let mut bytes = volume.bytes();
-    zero(&mut bytes[place_of_commit(2, 1024)]);
-    assert!(matches!(
-        open(&options.clone().salvage_on_open(LostIds::Refuse), &bytes),
-        Err(Error::Refused { .. })
-    ));
+    let (mut bytes, epoch) = (volume.bytes(), store.snapshot().unwrap().epoch());
+    // The second of these is still read from its successor.
+    [2, 3].into_iter().for_each(|commit| zero(&mut bytes[place_of_commit(commit, 1024)]));
+    let (store, _) = open(&options, &bytes).unwrap();
+    assert_eq!((retry(&store, 0..2), retry(&store, 2..6)), ([2, 0, 0], [0, 4, 0]));
+    assert_ne!(store.snapshot().unwrap().epoch(), epoch);
+    let new = Request::new(store.generate_key().unwrap(), Verdict::Rejected);
+    assert!(!store.execute(new.operation(), |tx| new.handle(tx)).unwrap().is_replay());
 
     let (report, volume) = salvage(&options, &bytes).unwrap();
     assert_eq!(
@@ -301,7 +302,6 @@ fn nothing_past_a_hole_in_the_journal_is_applied_and_none_of_it_runs_again() {
 
 #[test]
 fn verification_finds_what_opening_does_in_any_page() {
-    quiet();
     let (original, directory) =
         (Original::new(0, Left::Closed).unwrap(), tempfile::tempdir().unwrap());
     let old = OldFile::CLOSED.map(|old| (old.name, old_file::options().0, old.bytes()));
@@ -326,7 +326,6 @@ fn verification_finds_what_opening_does_in_any_page() {
 /// The power goes at every call of a repair, and of a salvage at open.
 #[test]
 fn a_repair_or_a_salvage_that_is_cut_short_is_done_again() {
-    quiet();
     let original = Original::new(0, Left::Closed).unwrap();
     for needs_salvage in [false, true] {
         let mut bytes = harmed(
@@ -337,8 +336,7 @@ fn a_repair_or_a_salvage_that_is_cut_short_is_done_again() {
         if needs_salvage {
             zero(&mut bytes[..2 * BLOCK]);
         }
-        let options = original.options().0.salvage_on_open(LostIds::Accept);
-        let options = if needs_salvage { options } else { original.options().0 };
+        let options = original.options().0;
         let answers = |store: &Store| {
             let statuses = original
                 .answers

@@ -9,7 +9,7 @@ use counterfoil::{
 use fastrand::Rng;
 
 use super::harm::Harm;
-use super::{open, quiet, salvage};
+use super::{open, salvage};
 use crate::auditor::id;
 use crate::daemon::START;
 use crate::{scale, seeds};
@@ -58,7 +58,6 @@ fn damaged(seed: u64) -> Vec<u8> {
 
 #[test]
 fn nineteen_in_twenty_open_and_take_new_work_unaided() {
-    quiet();
     let takes_work = |seed: &u64| {
         let Ok((store, _)) = open(&options().0, &damaged(*seed)) else {
             return false;
@@ -73,7 +72,6 @@ fn nineteen_in_twenty_open_and_take_new_work_unaided() {
 
 #[test]
 fn a_salvage_loses_only_what_the_page_held() {
-    quiet();
     let (options, mut losses, mut with_consent) = (options().0, Vec::new(), 0);
     for seed in seeds(scale(16, 800)) {
         let (report, volume) = salvage(&options, &damaged(seed)).unwrap();

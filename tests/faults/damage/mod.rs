@@ -25,10 +25,6 @@ enum Ending {
     NothingLeft,
 }
 
-pub fn quiet() {
-    std::panic::set_hook(counterfoil::quiet_about_damage(std::panic::take_hook()));
-}
-
 fn open(options: &Options, bytes: &[u8]) -> Result<(Store, MemoryVolume)> {
     let volume = MemoryVolume::holding(bytes.to_vec());
     unstable::open_on(options, volume.clone()).map(|store| (store, volume))

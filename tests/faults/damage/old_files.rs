@@ -8,7 +8,7 @@ use counterfoil::{Access, Ages, Error, OperationId, Refusal, Repair, Status, Sto
 use fastrand::Rng;
 
 use super::harm::{Harm, used_pages};
-use super::{Ending, open, quiet, salvage};
+use super::{Ending, open, salvage};
 use crate::daemon::HOUR;
 use crate::old_file::{Contents, LANE, OldFile, STOCK, adjust, expired_keys, id, options};
 use crate::ring::BLOCK;
@@ -113,7 +113,7 @@ impl Sound {
         let ((options, clock), volume) = (options(), MemoryVolume::holding(bytes.to_vec()));
         let converted = match unstable::open_on(&options, volume.clone()) {
             Ok(store) => Some(store).filter(|_| !must_salvage),
-            Err(Error::Damaged(_) | Error::Refused { reason: Refusal::NotAStore, .. }) => {
+            Err(Error::Refused { reason: Refusal::NotAStore, .. }) => {
                 ensure!(volume.bytes() == bytes, "a file that was refused has changed");
                 None
             }
@@ -171,7 +171,6 @@ impl Sound {
 
 #[test]
 fn damaged_old_files_live_on() {
-    quiet();
     let sound = Vec::from_iter(OldFile::sound().map(|old| Sound::of(old).unwrap()));
     let (mut endings, files) = (BTreeMap::new(), scale(300, 50_000));
     for seed in seeds(files) {
@@ -197,7 +196,7 @@ fn damaged_old_files_live_on() {
     let Some(files) = whole_run(files) else { return };
     let count = |ending| endings.get(&Some(ending)).copied().unwrap_or(0);
     // The damage must bite, and the store must not get by on refusing.
-    let bites = [Ending::Local, Ending::InDoubt, Ending::SalvagedWithConsent];
+    let bites = [Ending::Local, Ending::InDoubt];
     assert!(bites.into_iter().all(|ending| count(ending) * 50 >= files));
     assert!((count(Ending::Whole) + count(Ending::Local)) * 100 >= 60 * files);
 }
@@ -205,7 +204,6 @@ fn damaged_old_files_live_on() {
 /// The seeds of the quick run could miss the one page that has the manifest.
 #[test]
 fn an_old_file_is_salvaged_whichever_page_it_has_lost() {
-    quiet();
     for sound in OldFile::CLOSED.map(|old| Sound::of(old).unwrap()) {
         for at in used_pages(&sound.bytes) {
             let mut bytes = sound.bytes.clone();

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use counterfoil::{
-    Begun, Clock, Lease, ManualClock, Options, Receipt, Status, Sweeping, Timestamp, Verdict,
+    Begun, Clock, Epoch, Lease, ManualClock, Options, Receipt, Status, Sweeping, Timestamp, Verdict,
 };
 
 use crate::auditor::{EFFECTS, id};
@@ -24,7 +24,8 @@ pub struct Original {
     pub earlier: Vec<u8>,
     options: Options,
     now: Timestamp,
-    /// Recovery cannot tell a damaged last commit from a torn one.
+    pub epoch: Epoch,
+    /// The last commit has no second copy yet.
     pub may_fall_back: bool,
     pub answers: Vec<(Request, Option<Receipt>)>,
     /// The key under each revision.
@@ -96,6 +97,7 @@ impl Original {
             .range(EFFECTS, ..)
             .map(|row| Ok(row?.1.value))
             .collect::<Result<_>>()?;
+        let epoch = store.snapshot()?.epoch();
         match left {
             Left::Closed => _ = daemon.act(&Action::Close)?,
             Left::Crashed => {}
@@ -106,6 +108,7 @@ impl Original {
             earlier,
             options: daemon.options.clone().sweeping(Sweeping::Never),
             now: daemon.clock.wall(),
+            epoch,
             may_fall_back: left == Left::Crashed,
             answers,
             rows,

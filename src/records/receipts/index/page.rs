@@ -13,7 +13,7 @@ use crate::state::{IdHash, Seq};
 use crate::storage::{TableId, frame};
 
 /// With its key, its frame and redb's own bytes, this much fills one page of 4 KiB.
-pub(super) const PAGE_BYTES: usize = 4066;
+pub(crate) const PAGE_BYTES: usize = 4066;
 
 /// No page but the last has fewer entries than this. It is a loose bound, which serves to check a
 /// summary and to search for the pages of a segment that has lost its summary.

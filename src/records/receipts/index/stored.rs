@@ -20,11 +20,7 @@ pub(crate) fn filter(state: &State, id: SegmentId) -> Result<Vec<u8>> {
     let capacity = state.header.capacity();
     let mut filter = Vec::with_capacity(segment::filter_bits(capacity) / 8);
     for page in 0..segment::filter_pages(capacity) {
-        let key = id.key(Part::Filter, page);
-        state.read(TableId::Segments).require(&key, |value| {
-            filter.extend_from_slice(frame::open(TableId::Segments, &key, value)?);
-            Ok(())
-        })?;
+        filter.extend(filter_page(state, id, page)?);
     }
     if filter.len() * 8 != segment::filter_bits(capacity) {
         return Err(frame::damage(
@@ -34,6 +30,12 @@ pub(crate) fn filter(state: &State, id: SegmentId) -> Result<Vec<u8>> {
         ));
     }
     Ok(filter)
+}
+
+pub(crate) fn filter_page(state: &State, id: SegmentId, page: usize) -> Result<Vec<u8>> {
+    let key = id.key(Part::Filter, page);
+    let read = |value: &[u8]| Ok(frame::open(TableId::Segments, &key, value)?.to_vec());
+    state.read(TableId::Segments).require(&key, read)
 }
 
 /// Searches one page of entries. The page's checksum is skipped if `is_confirmed` has other proof

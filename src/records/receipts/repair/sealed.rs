@@ -98,8 +98,8 @@ impl SegmentRemains {
         {
             unread = Some(IdHash::MIN..=IdHash::MAX);
         }
-        let filter = unless_damaged(stored::filter(state, id))?;
-        Ok(Self { entries, unread, unexplained: filter.clone().unwrap_or_default(), filter })
+        let (filter, unexplained) = read_filter(state, id)?.unzip();
+        Ok(Self { entries, unread, filter, unexplained: unexplained.unwrap_or_default() })
     }
 
     /// Accounts for the filter's bits that a surviving id has set.
@@ -111,6 +111,24 @@ impl SegmentRemains {
             bits.iter().for_each(|bit| self.unexplained[bit / 8] &= !(1 << (bit % 8)));
         }
     }
+}
+
+/// A segment's filter twice: with all bits set in its lost pages, so that it still holds every id,
+/// and with none set there. Returns `None` if too little is left to tell ids apart.
+fn read_filter(state: &State, id: SegmentId) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
+    let bytes = segment::filter_bits(state.header.capacity()) / 8;
+    let (mut widened, mut known, mut lost) = (vec![u8::MAX; bytes], vec![0; bytes], 0);
+    let pages = widened.chunks_mut(page::PAGE_BYTES).zip(known.chunks_mut(page::PAGE_BYTES));
+    for (number, (widened, known)) in pages.enumerate() {
+        match unless_damaged(stored::filter_page(state, id, number))? {
+            Some(page) if page.len() == known.len() => {
+                widened.copy_from_slice(&page);
+                known.copy_from_slice(&page);
+            }
+            _ => lost += known.len(),
+        }
+    }
+    Ok((2 * lost <= bytes).then_some((widened, known)))
 }
 
 /// One stretch of the log, as its new segments are written.

@@ -4,8 +4,8 @@
 use std::io;
 use std::ops::Range;
 
-use super::header::RedbHeader;
-use super::node::{ANY_WIDTHS, PAGE_BYTES, page_bytes, page_offset};
+use super::header::{RedbHeader, Slot};
+use super::node::{ANY_WIDTHS, PAGE_BYTES, Pointer, page_offset};
 use super::tree::{Definition, Pages, Tree};
 use super::{number, offset_at};
 use crate::storage::volume::Disk;
@@ -20,6 +20,8 @@ pub(in crate::storage) struct Allocation {
     pub live_bytes: u64,
     /// The pages that commits have replaced, and that a snapshot may still see.
     pub held_bytes: u64,
+    /// Those pages.
+    held: Vec<Pointer>,
     map: Tree,
 }
 
@@ -27,38 +29,54 @@ impl Allocation {
     /// `None` if the last commit has not saved the map, or it cannot be read.
     pub fn read(disk: &dyn Disk) -> io::Result<Option<Self>> {
         let Some(commit) = RedbHeader::read(disk)?.whole_commit() else { return Ok(None) };
-        let pages = Pages::new(disk)?;
-        let Some(list) = Tree::read(pages, commit.system_tables(), ANY_WIDTHS)? else {
-            return Ok(None);
-        };
+        Self::of(Pages::new(disk)?, commit)
+    }
+
+    pub(super) fn of(pages: Pages<'_>, commit: Slot) -> io::Result<Option<Self>> {
+        Ok(system_tables(pages, commit)?.and_then(|tables| Self::in_tables(tables, commit)))
+    }
+
+    pub(super) fn in_tables(tables: SystemTables, commit: Slot) -> Option<Self> {
         // Add up redb's own pages, which do not count as live. The extra page is the list of the
         // store's tables.
-        let (mut own_bytes, mut held_bytes, mut map) =
-            (list.bytes + PAGE_BYTES, 0, Tree::default());
-        for (name, definition) in &list.records {
-            let Definition { root, widths, .. } = Definition::decode(definition);
-            let Some(table) = Tree::read(pages, root, widths)? else { return Ok(None) };
-            own_bytes += table.bytes;
+        let (mut own_bytes, mut held, mut map) = (PAGE_BYTES, Vec::new(), Tree::default());
+        for (name, table) in tables {
+            own_bytes += table.pages.iter().map(|page| page.length()).sum::<u64>();
             // These tables list the pages that commits have replaced and redb has not freed yet.
             if name.ends_with(b"_pages_unreachable") {
-                held_bytes +=
-                    table.records.iter().filter_map(|record| listed_bytes(&record.1)).sum::<u64>();
+                held.extend(table.records.iter().flat_map(|(_, list)| listed_pages(list)));
             } else if name == b"allocator_state" {
                 map = table;
             }
         }
+        let held_bytes = held.iter().map(|page| page.length()).sum();
         // The map names the transaction that saved it. One from an earlier commit could show pages
         // as free that are in use.
         if map.get(&[TRANSACTION, 0, 0, 0, 0]) != Some(&commit.transaction().to_le_bytes()) {
-            return Ok(None);
+            return None;
         }
-        let mut allocation = Self { live_bytes: 0, held_bytes, map };
+        let mut allocation = Self { live_bytes: 0, held_bytes, held, map };
         let mut free_bytes = 0;
         let all_bytes = allocation.each_free(|run| free_bytes += run.end - run.start);
-        Ok(all_bytes.map(|all| {
+        all_bytes.map(|all| {
             allocation.live_bytes = all.saturating_sub(free_bytes + held_bytes + own_bytes);
             allocation
-        }))
+        })
+    }
+
+    /// Whether every page in use lies within a file of this size.
+    pub(super) fn fits(&self, size: u64) -> bool {
+        let mut free_past_it = 0;
+        let all = self.each_free(|run| free_past_it += run.end.saturating_sub(run.start.max(size)));
+        all.is_none_or(|all| (PAGE_BYTES + all).saturating_sub(size) <= free_past_it)
+    }
+
+    /// Visits the bytes of each page that is free, or that only a snapshot may still see.
+    pub(super) fn each_not_live(&self, mut visit: impl FnMut(Range<u64>)) {
+        self.held
+            .iter()
+            .for_each(|page| visit(page.offset()..page.offset().saturating_add(page.length())));
+        self.each_free(visit);
     }
 
     /// The byte ranges of redb's part of the file that are free, less those in `used`.
@@ -108,6 +126,24 @@ impl Allocation {
     }
 }
 
+/// redb's own tables, each with its name, after their list, which has none.
+pub(super) type SystemTables = Vec<(Vec<u8>, Tree)>;
+
+/// Returns `None` if a page is damaged.
+pub(super) fn system_tables(pages: Pages<'_>, commit: Slot) -> io::Result<Option<SystemTables>> {
+    let Some(list) = Tree::read(pages, commit.system_tables(), ANY_WIDTHS)? else {
+        return Ok(None);
+    };
+    let mut tables = Vec::new();
+    for (name, definition) in &list.records {
+        let Definition { root, widths, .. } = Definition::decode(definition);
+        let Some(table) = Tree::read(pages, root, widths)? else { return Ok(None) };
+        tables.push((name.clone(), table));
+    }
+    tables.insert(0, (Vec::new(), list));
+    Ok(Some(tables))
+}
+
 /// Returns part `index` of `count`. Their end offsets are listed from `ends` on, in 4 bytes each,
 /// and the parts follow that list.
 fn part(bytes: &[u8], ends: usize, count: usize, index: usize) -> Option<&[u8]> {
@@ -116,7 +152,9 @@ fn part(bytes: &[u8], ends: usize, count: usize, index: usize) -> Option<&[u8]> 
     bytes.get(start..offset_at(bytes, at(index)?)?)
 }
 
-/// The total size of the pages in a list, which is a count of 2 bytes and page numbers of 8.
-fn listed_bytes(list: &[u8]) -> Option<u64> {
-    (0..number(list, 0, 2)? as usize).map(|at| number(list, 2 + 8 * at, 8).map(page_bytes)).sum()
+/// The pages in a list, which is a count of 2 bytes and page numbers of 8. It has no checksums.
+fn listed_pages(list: &[u8]) -> impl Iterator<Item = Pointer> {
+    let pages =
+        (0..number(list, 0, 2).unwrap_or(0) as usize).map_while(|at| number(list, 2 + 8 * at, 8));
+    pages.map(|page| Pointer { page, checksum: 0 })
 }

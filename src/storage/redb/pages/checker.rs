@@ -1,7 +1,7 @@
 //! Checks each page on its way from the disk to redb, which does not check pages when it reads
 //! them.
 //!
-//! This keeps redb from building on a damaged or stale page, and from giving one a fresh checksum.
+//! redb reads pages only to change them, and this keeps it from building on a damaged or stale page, and from giving one a fresh checksum.
 //! A page's expected checksum comes from its parent, or from what this process wrote there.
 
 use std::collections::HashMap;
@@ -10,12 +10,12 @@ use std::sync::Mutex;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::allocation::system_tables;
 use super::header::RedbHeader;
 use super::node;
 use super::node::{ANY_WIDTHS, Node, PAGE_BYTES, Pointer};
 use super::tree::{Definition, Pages, Tree};
 use crate::storage::damage;
-use crate::storage::table::TableId;
 use crate::storage::volume::Disk;
 use crate::sync::lock;
 
@@ -41,8 +41,6 @@ pub(in crate::storage) enum Checked {
 pub(in crate::storage) struct PageChecker {
     /// The tagged checksums, by the number of their chunk.
     known: Mutex<HashMap<u64, Vec<u64>>>,
-    /// The header that the checksums were taken from.
-    header: Mutex<Option<RedbHeader>>,
 }
 
 fn tagged(checksum: u64, tag: u64) -> u64 {
@@ -58,21 +56,18 @@ impl PageChecker {
         if pages.size < PAGE_BYTES {
             return Ok(());
         }
-        let header = RedbHeader::read(disk)?;
-        let root = header.commits().first().and_then(|(_, commit)| commit.tables());
-        let list = Tree::read(pages, root, ANY_WIDTHS)?.unwrap_or_default();
-        let definitions =
-            TableId::ALL.iter().filter_map(|table_id| list.get(table_id.name().as_bytes()));
-        self.expect(definitions.filter_map(|stored| Definition::decode(stored).root).chain(root));
-        *lock(&self.header) = Some(header);
-        Ok(())
-    }
-
-    /// Forgets all checksums if the header has changed since [`start`](Self::start), because
-    /// another process may then have reused any page. A reader calls this after taking a snapshot.
-    pub fn stop_if_written(&self, disk: &dyn Disk) -> io::Result<()> {
-        if lock(&self.header).as_ref() != Some(&RedbHeader::read(disk)?) {
-            lock(&self.known).clear();
+        let Some(&(_, commit)) = RedbHeader::read(disk)?.commits().first() else { return Ok(()) };
+        let list = Tree::read(pages, commit.tables(), ANY_WIDTHS)?.unwrap_or_default();
+        let tables = list.records.iter().map(|(_, stored)| Definition::decode(stored));
+        let roots =
+            tables.filter(|table| table.widths == ANY_WIDTHS).filter_map(|table| table.root);
+        self.expect(roots.chain(commit.tables()));
+        // redb's own pages have other layouts, so each is known by all of its bytes.
+        for (_, table) in system_tables(pages, commit)?.unwrap_or_default() {
+            for page in table.pages {
+                let bytes = pages.read(page.offset(), page.length())?.unwrap_or_default();
+                self.note_write(page.offset(), &bytes);
+            }
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::node::{PAGE_BYTES, Pointer, REGION_PAGES};
 use super::number;
+use crate::error::{Error, Refusal, Result};
 use crate::storage::damage;
 use crate::storage::volume::Disk;
 
@@ -16,7 +17,7 @@ pub(in crate::storage) const REDB_HEADER_BYTES: usize = 320;
 
 /// The offset of the header's byte of flags, whose bits follow.
 pub(in crate::storage) const FLAGS: usize = 9;
-const SECOND_SLOT_IS_PRIMARY: u8 = 1;
+pub(in crate::storage) const SECOND_SLOT_IS_PRIMARY: u8 = 1;
 const RECOVERY_REQUIRED: u8 = 0b10;
 pub(in crate::storage) const TWO_PHASE: u8 = 0b100;
 const NOT_FLUSHED: u8 = 0b1000;
@@ -74,13 +75,16 @@ impl Slot {
     }
 
     fn is_sound(bytes: &[u8]) -> bool {
-        bytes[0] == FORMAT
-            && xxh3_128(&bytes[..SLOT_CHECKSUM]).to_le_bytes() == bytes[SLOT_CHECKSUM..]
+        bytes[0] == FORMAT && Self::has_checksum(bytes)
+    }
+
+    fn has_checksum(bytes: &[u8]) -> bool {
+        xxh3_128(&bytes[..SLOT_CHECKSUM]).to_le_bytes() == bytes[SLOT_CHECKSUM..]
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct RedbHeader(pub [u8; REDB_HEADER_BYTES]);
+pub(in crate::storage) struct RedbHeader(pub [u8; REDB_HEADER_BYTES]);
 
 impl RedbHeader {
     pub fn read(disk: &dyn Disk) -> io::Result<Self> {
@@ -89,7 +93,7 @@ impl RedbHeader {
     }
 
     /// The header of a file of `file_bytes` whose only commit is `slot`.
-    pub fn with_only(slot: Slot, file_bytes: u64) -> Self {
+    pub(super) fn with_only(slot: Slot, file_bytes: u64) -> Self {
         let mut header = Self([0; REDB_HEADER_BYTES]);
         SLOTS.iter().for_each(|&at| header.0[at..at + SLOT_BYTES].copy_from_slice(&slot.0));
         header.0[FLAGS] = TWO_PHASE;
@@ -101,16 +105,45 @@ impl RedbHeader {
         self.0[FLAGS] & RECOVERY_REQUIRED == 0
     }
 
+    /// Refuses a file that a newer redb has written, which would otherwise be taken for damaged.
+    /// Unless the header `is_checked` as a whole, a version counts only if damage cannot explain it.
+    pub fn check_not_newer(&self, is_checked: bool) -> Result<()> {
+        let slots = [self.slot(0).0, self.slot(1).0];
+        let is_meant = |slot: &[u8]| {
+            is_checked
+                || Slot::has_checksum(slot)
+                || slots[0][0] == slots[1][0] && slots[0] != slots[1]
+        };
+        match slots.iter().find(|slot| slot[0] > FORMAT && is_meant(&slot[..])) {
+            Some(slot) => Err(Error::refused(Refusal::NewerFormat(slot[0].into()))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn is_two_phase(&self) -> bool {
+        self.0[FLAGS] & TWO_PHASE != 0
+    }
+
+    /// The last commit of a file that redb has opened.
+    pub(super) fn last_commit(&self) -> Slot {
+        self.slot(self.primary())
+    }
+
+    /// The same, or the one before while a writer is still syncing it.
+    pub(super) fn last_flushed_commit(&self) -> Slot {
+        self.slot(self.primary() ^ usize::from(self.0[FLAGS] & NOT_FLUSHED != 0))
+    }
+
     /// The last commit, if its slot is sound and it took two phases, which means that all its pages
     /// are durable.
-    pub fn whole_commit(&self) -> Option<Slot> {
+    pub(super) fn whole_commit(&self) -> Option<Slot> {
         let slot = self.slot(self.primary());
-        (self.0[FLAGS] & TWO_PHASE != 0 && Slot::is_sound(&slot.0)).then_some(slot)
+        (self.is_two_phase() && Slot::is_sound(&slot.0)).then_some(slot)
     }
 
     /// The commits that redb would recover from, newest first, each with the number of its slot.
     /// There are two if the newest may be torn, and none if damage has destroyed it.
-    pub fn commits(&self) -> Vec<(usize, Slot)> {
+    pub(super) fn commits(&self) -> Vec<(usize, Slot)> {
         let sound = |at: usize| {
             let mut slot = self.slot(at);
             (Slot::is_sound(&slot.0) || damage::correct_flipped_bit(&mut slot.0, Slot::is_sound))
@@ -118,7 +151,7 @@ impl RedbHeader {
         };
         // A two-phase commit cannot be torn, so falling back to the other slot would lose a durable
         // commit.
-        if self.0[FLAGS] & TWO_PHASE != 0 {
+        if self.is_two_phase() {
             return Vec::from_iter(sound(self.primary()));
         }
         let mut commits = Vec::from_iter((0..2).filter_map(sound));
@@ -128,7 +161,7 @@ impl RedbHeader {
         if self.is_clean() && commits.len() < 2 { Vec::new() } else { commits }
     }
 
-    pub fn put_slot(&mut self, at: usize, slot: Slot) {
+    pub(super) fn put_slot(&mut self, at: usize, slot: Slot) {
         self.0[SLOTS[at]..][..SLOT_BYTES].copy_from_slice(&slot.0);
     }
 
@@ -145,13 +178,6 @@ impl RedbHeader {
         self.set_geometry(file_bytes);
     }
 
-    /// Makes the header look as if the file had been closed after the last commit. The geometry is
-    /// recomputed, because a crash may have come between a resize and the header that records it.
-    pub fn mark_clean(&mut self, file_bytes: u64) {
-        self.0[FLAGS] &= !(RECOVERY_REQUIRED | NOT_FLUSHED);
-        self.set_geometry(file_bytes);
-    }
-
     /// Whether the size of a page and of a region are the ones that every store has.
     pub fn has_usual_geometry(&self) -> bool {
         let mut usual = self.clone();
@@ -164,13 +190,6 @@ impl RedbHeader {
         let mut usual = self.clone();
         usual.set_geometry(file_bytes);
         usual == *self && (0..2).all(|at| Slot::is_sound(&self.slot(at).0))
-    }
-
-    /// Makes the last commit appear to have only redb's system tables.
-    pub fn hide_tables(&mut self) {
-        let mut slot = self.slot(self.primary());
-        slot.0[HAS_TABLES] = 0;
-        self.put_slot(self.primary(), slot.sealed());
     }
 
     fn set_geometry(&mut self, file_bytes: u64) {

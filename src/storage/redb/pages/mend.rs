@@ -2,15 +2,17 @@
 //!
 //! It builds new branches over the surviving leaves and switches to them in one commit. That commit
 //! also stores the [gaps](Gap), so whenever the power fails, a lost record never looks merely
-//! absent.
+//! absent. A table that can be [restored](super::restore) has none.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
 use super::builder::{Appender, TreeBuilder};
 use super::header::{RedbHeader, Slot};
 use super::node::{ANY_WIDTHS, Pointer};
-use super::survey::{HEADER_IS_LOST, PageSet, Survey, is_in_order};
+use super::restore::{Restored, restore};
+use super::survey::{HEADER_IS_LOST, PageSet, Survey};
 use super::tree::{Definition, Pages, Tree, Visited};
 use super::{loose, node, roots, survey};
 use crate::error::{Error, Result};
@@ -30,8 +32,10 @@ const FINDABLE: [TableId; 3] = [TableId::Meta, TableId::Log, TableId::Segments];
 pub(crate) fn mend(disk: &Arc<dyn Disk>) -> Result<Vec<String>> {
     let pages = Pages::new(&**disk)?;
     let header = RedbHeader::read(pages.disk)?;
-    let (slot, survey) =
+    header.check_not_newer(false)?;
+    let (slot, mut survey) =
         survey::last_whole(pages, &header)?.ok_or_else(|| Error::damaged(HEADER_IS_LOST))?;
+    let restored = restore(pages, header.whole_commit(), &mut survey)?;
     if survey.gaps.iter().any(|gap| gap.is_in(TableId::Meta)) {
         return Err(Error::damaged(survey.problems.join("; ")));
     }
@@ -43,9 +47,10 @@ pub(crate) fn mend(disk: &Arc<dyn Disk>) -> Result<Vec<String>> {
 
     // The survey covers only the store's tables. Rebuilding also discards redb's own bookkeeping,
     // so do it if that is in any doubt.
-    let is_accepted = || header.is_clean() && header.fits(pages.size) && roots::check(disk).is_ok();
+    let is_accepted =
+        || header.is_clean() && header.fits(pages.size) && roots::check(pages.disk).is_ok();
     if !survey.problems.is_empty() || !is_accepted() {
-        rebuild(pages, header, slot, &survey)?;
+        rebuild(pages, header, slot, &survey, &restored)?;
     }
     Ok(survey.problems)
 }
@@ -55,14 +60,18 @@ pub(crate) fn mend(disk: &Arc<dyn Disk>) -> Result<Vec<String>> {
 pub(crate) fn mend_by_any_means(disk: &Arc<dyn Disk>, rank: Rank) -> Result<(Vec<String>, bool)> {
     let pages = Pages::new(&**disk)?;
     let header = RedbHeader::read(pages.disk)?;
-    if let Some((slot, survey)) = survey::last_whole(pages, &header)? {
-        rebuild(pages, header, slot, &survey)?;
+    header.check_not_newer(false)?;
+    if let Some((slot, mut survey)) = survey::last_whole(pages, &header)? {
+        let restored = restore(pages, header.whole_commit(), &mut survey)?;
+        rebuild(pages, header, slot, &survey, &restored)?;
         return Ok((survey.problems, false));
     }
     let (mut survey, furthest) = newest_commit(pages, rank)?;
     let is_outdated = has_later_leaves(pages, &survey.reached, rank, furthest)?;
     survey.problems.insert(0, HEADER_IS_LOST.to_owned());
-    rebuild(pages, RedbHeader::with_only(Slot::new(None, 0, 0), pages.size), 0, &survey)?;
+    let restored = restore(pages, None, &mut survey)?;
+    let header = RedbHeader::with_only(Slot::new(None, 0, 0), pages.size);
+    rebuild(pages, header, 0, &survey, &restored)?;
     Ok((survey.problems, is_outdated))
 }
 
@@ -153,15 +162,22 @@ fn newest_commit(pages: Pages<'_>, rank: Rank) -> io::Result<(Survey, Recency)> 
 
 /// Writes new trees for the damaged tables and commits them. `slot` is the header's slot of the
 /// surveyed commit.
-fn rebuild(pages: Pages<'_>, mut header: RedbHeader, slot: usize, survey: &Survey) -> Result<()> {
+fn rebuild(
+    pages: Pages<'_>,
+    mut header: RedbHeader,
+    slot: usize,
+    survey: &Survey,
+    restored: &BTreeMap<TableId, Restored>,
+) -> Result<()> {
     let (disk, mut out, mut tables) = (pages.disk, Appender::new(pages), survey.tables.clone());
     // Keep the gaps of an interrupted repair. Their trees are already mended, so this survey cannot
     // find them again.
-    let earlier =
-        Tree::read(pages, survey.definition(TableId::Gaps).root, ANY_WIDTHS)?.unwrap_or_default();
-    let earlier =
-        earlier.records.iter().filter_map(|(key, value)| Gap::from_record(key, value).ok());
-    let gaps = Vec::from_iter(earlier.chain(survey.gaps.clone()));
+    let mut gaps = Vec::new();
+    survey.each_sound_leaf(pages, TableId::Gaps, |_, records| {
+        gaps.extend(records.iter().filter_map(|(key, value)| Gap::from_record(key, value).ok()));
+        Ok(())
+    })?;
+    gaps.extend(survey.gaps.clone());
 
     // Corrected pages are written in place, since that restores the checksum which their parents
     // hold.
@@ -170,11 +186,16 @@ fn rebuild(pages: Pages<'_>, mut header: RedbHeader, slot: usize, survey: &Surve
     tables.remove(FOUND.as_bytes());
     let mut put =
         |name: &str, table: Definition| tables.insert(name.as_bytes().to_vec(), table.encode());
-    for table_id in TableId::ALL
-        .into_iter()
-        .filter(|&table_id| survey.gaps.iter().any(|gap| gap.is_in(table_id)))
-    {
-        put(table_id.name(), surviving_leaves(pages, survey.definition(table_id), &mut out)?);
+    for table_id in TableId::ALL {
+        let table = match restored.get(&table_id) {
+            Some(Restored::Records(records)) => TreeBuilder::of_records(records, &mut out)?,
+            Some(Restored::Leaves(leaves)) => tree_over(pages, leaves, &mut out)?,
+            None if survey.gaps.iter().any(|gap| gap.is_in(table_id)) => {
+                surviving_leaves(pages, survey, table_id, &mut out)?
+            }
+            None => continue,
+        };
+        put(table_id.name(), table);
     }
     if !gaps.is_empty() {
         let records =
@@ -203,17 +224,30 @@ fn rebuild(pages: Pages<'_>, mut header: RedbHeader, slot: usize, survey: &Surve
 /// Builds a new tree over the sound leaves of a table. The leaves stay where they are.
 fn surviving_leaves(
     pages: Pages<'_>,
-    table: Definition,
+    survey: &Survey,
+    table_id: TableId,
     out: &mut Appender<'_>,
 ) -> io::Result<Definition> {
     let mut builder = TreeBuilder::default();
-    let Some(root) = table.root else { return Ok(table) };
-    pages.walk(root, ANY_WIDTHS, &mut |pointer, place, visited| match visited {
-        Visited::Leaf(records) if is_in_order(records, place) => {
-            builder.add_leaf(pointer, records, out)
-        }
-        _ => Ok(()),
-    })?;
+    survey
+        .each_sound_leaf(pages, table_id, |leaf, records| builder.add_leaf(leaf, records, out))?;
+    builder.finish(out)
+}
+
+/// Builds a tree over leaves that are in order.
+fn tree_over(
+    pages: Pages<'_>,
+    leaves: &[Pointer],
+    out: &mut Appender<'_>,
+) -> io::Result<Definition> {
+    let mut builder = TreeBuilder::default();
+    for &leaf in leaves {
+        pages.walk(leaf, ANY_WIDTHS, &mut |_, _, visited| match visited {
+            Visited::Leaf(records) => builder.add_leaf(leaf, records, out),
+            Visited::Flipped(_) => Ok(()),
+            Visited::Branch | Visited::Unreadable => Err(survey::changed()),
+        })?;
+    }
     builder.finish(out)
 }
 

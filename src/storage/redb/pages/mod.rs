@@ -2,15 +2,18 @@
 //! without reading all of it, checking each page as it is read, and continuing past a damaged one.
 //!
 //! The layout used here is that of redb's file format 3, and a file in any other is left to redb.
-//! Every page is checked against the checksum that its parent holds.
+//! Every page is checked against the checksum that its parent holds. Only [`mend`] writes, with the
+//! help of its [`builder`].
 
 pub(crate) mod allocation;
-pub(crate) mod builder;
+mod builder;
 pub(crate) mod checker;
 pub(crate) mod header;
 pub(crate) mod loose;
 pub(crate) mod mend;
 pub(crate) mod node;
+pub(crate) mod reader;
+mod restore;
 pub(crate) mod roots;
 pub(crate) mod survey;
 pub(crate) mod tree;

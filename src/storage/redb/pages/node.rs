@@ -19,7 +19,7 @@ const BRANCH: u8 = 2;
 
 /// A page's number, and the checksum that it must have.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Pointer {
+pub(in crate::storage) struct Pointer {
     /// The top 5 bits are the order, so the page takes `2^order` times 4 KiB. Bits 20 to 39 are the
     /// region, and the low 20 bits are the index in the region, in units of the page's size.
     pub page: u64,
@@ -67,7 +67,7 @@ pub(super) fn page_offset(region: u64, page: u64) -> u64 {
 }
 
 /// The size of the page with this number.
-pub(super) fn page_bytes(page: u64) -> u64 {
+fn page_bytes(page: u64) -> u64 {
     PAGE_BYTES << (page >> 59)
 }
 
@@ -156,6 +156,80 @@ pub(in crate::storage) fn without_slack(page: &[u8]) -> Cow<'_, [u8]> {
     let mut cleared = page[..used].to_vec();
     cleared.resize(page.len(), 0);
     cleared.into()
+}
+
+/// A page of one of the store's tables, which is searched without being decoded.
+#[derive(Clone, Copy)]
+pub(super) struct Page<'a> {
+    bytes: &'a [u8],
+    keys: usize,
+    /// The offsets of the list of end offsets, and of the first key.
+    ends: usize,
+    start: usize,
+}
+
+impl<'a> Page<'a> {
+    /// The bytes must be [well formed](Self::is_well_formed).
+    pub fn new(bytes: &'a [u8]) -> Self {
+        let keys = usize::from(u16::from_le_bytes([bytes[2], bytes[3]]));
+        let (ends, parts) =
+            if is_leaf(bytes) { (4, 2 * keys) } else { (8 + 24 * (keys + 1), keys) };
+        Self { bytes, keys, ends, start: ends + 4 * parts }
+    }
+
+    /// Whether every key, value and child lies within the bytes.
+    pub fn is_well_formed(bytes: &[u8]) -> bool {
+        used_bytes(bytes, ANY_WIDTHS).is_some_and(|used| used <= bytes.len()) && {
+            let page = Page::new(bytes);
+            let ends = (0..(page.start - page.ends) / 4).map(|part| page.end_of(part));
+            [page.start].into_iter().chain(ends).is_sorted()
+        }
+    }
+
+    pub fn is_leaf(self) -> bool {
+        is_leaf(self.bytes)
+    }
+
+    /// The number of keys. A branch has one child more.
+    pub fn keys(self) -> usize {
+        self.keys
+    }
+
+    /// How many keys at the start meet a condition, which none after them may meet.
+    pub fn keys_where(self, is_before: impl Fn(&[u8]) -> bool) -> usize {
+        let (mut low, mut high) = (0, self.keys);
+        while low < high {
+            let middle = low.midpoint(high);
+            if is_before(self.key(middle)) { low = middle + 1 } else { high = middle }
+        }
+        low
+    }
+
+    pub fn key(self, at: usize) -> &'a [u8] {
+        &self.bytes
+            [at.checked_sub(1).map_or(self.start, |before| self.end_of(before))..self.end_of(at)]
+    }
+
+    /// The values follow the keys, and are found in the same way.
+    pub fn value(self, at: usize) -> &'a [u8] {
+        self.key(self.keys + at)
+    }
+
+    pub fn child(self, at: usize) -> Pointer {
+        let page = self.array(8 + 16 * (self.keys + 1) + 8 * at);
+        Pointer {
+            page: u64::from_le_bytes(page),
+            checksum: u128::from_le_bytes(self.array(8 + 16 * at)),
+        }
+    }
+
+    fn end_of(self, part: usize) -> usize {
+        u32::from_le_bytes(self.array(self.ends + 4 * part)) as usize
+    }
+
+    fn array<const N: usize>(self, at: usize) -> [u8; N] {
+        self.bytes[at..].first_chunk().copied().unwrap_or([0; N])
+    }
 }
 
 impl<'a> Node<'a> {

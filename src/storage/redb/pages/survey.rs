@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::header::RedbHeader;
@@ -32,10 +33,15 @@ pub(super) struct Survey {
 
 /// Whether a leaf's keys ascend and lie within the bounds that its parents set. A sound checksum is
 /// not enough, because redb gives a fresh one to any leaf that it writes to, even a damaged one.
-pub(super) fn is_in_order(records: &[RecordRef<'_>], place: Place<'_>) -> bool {
+fn is_in_order(records: &[RecordRef<'_>], place: Place<'_>) -> bool {
     let keys = place.after.into_iter().chain(records.iter().map(|it| it.0));
     keys.is_sorted_by(|a, b| a < b)
         && records.last().is_some_and(|last| place.through.is_none_or(|through| last.0 <= through))
+}
+
+/// The error for a page that was sound a moment ago.
+pub(super) fn changed() -> io::Error {
+    io::Error::other("a page has failed while the file was being mended")
 }
 
 impl Survey {
@@ -68,6 +74,23 @@ impl Survey {
             .get(table_id.name().as_bytes())
             .map(|stored| Definition::decode(stored))
             .unwrap_or_default()
+    }
+
+    /// Visits the leaves of a table that the survey has found sound, in order.
+    pub fn each_sound_leaf(
+        &self,
+        pages: Pages<'_>,
+        table_id: TableId,
+        mut visit: impl FnMut(Pointer, &[RecordRef<'_>]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let Some(root) = self.definition(table_id).root else { return Ok(()) };
+        pages.walk(root, ANY_WIDTHS, &mut |pointer, _, visited| match visited {
+            _ if self.unreadable.contains(&pointer) => Ok(()),
+            Visited::Leaf(records) => visit(pointer, records),
+            Visited::Branch | Visited::Flipped(_) => Ok(()),
+            // Going on would drop its records, and leave no gap to show it.
+            Visited::Unreadable => Err(changed()),
+        })
     }
 
     fn add_table(&mut self, pages: Pages<'_>, table_id: TableId) -> io::Result<()> {
@@ -117,7 +140,7 @@ impl Survey {
 }
 
 /// One bit for each 4 KiB of a file.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct PageSet(Vec<u8>);
 
 impl PageSet {
@@ -126,7 +149,14 @@ impl PageSet {
     }
 
     pub fn insert(&mut self, page: Pointer) {
-        bits(page.offset(), page.length()).for_each(|(byte, bit)| self.0[byte] |= bit);
+        self.insert_bytes(page.offset()..page.offset().saturating_add(page.length()));
+    }
+
+    /// Bytes past the end of the file are left out.
+    pub fn insert_bytes(&mut self, bytes: Range<u64>) {
+        let end = bytes.end.min(self.0.len() as u64 * 8 * PAGE_BYTES);
+        bits(bytes.start, end.saturating_sub(bytes.start))
+            .for_each(|(byte, bit)| self.0[byte] |= bit);
     }
 
     pub fn overlaps(&self, offset: u64, length: u64) -> bool {

@@ -9,7 +9,7 @@ use crate::storage::table::Record;
 use crate::storage::volume::Disk;
 
 /// No real tree is this deep. The limit bounds the recursion on a malformed one.
-const MAX_DEPTH: usize = 32;
+pub(super) const MAX_DEPTH: usize = 32;
 
 /// Where a page is in its tree.
 #[derive(Debug, Clone, Copy, Default)]
@@ -104,8 +104,7 @@ impl<'a> Pages<'a> {
 #[derive(Default)]
 pub(super) struct Tree {
     pub records: Vec<Record>,
-    /// The size of its pages.
-    pub bytes: u64,
+    pub pages: Vec<Pointer>,
     pub has_flipped_bits: bool,
 }
 
@@ -120,9 +119,9 @@ impl Tree {
         let Some(root) = root else { return Ok(Some(tree)) };
         pages.walk(root, widths, &mut |pointer, _, visited| {
             match visited {
-                Visited::Branch => tree.bytes += pointer.length(),
+                Visited::Branch => tree.pages.push(pointer),
                 Visited::Leaf(records) => {
-                    tree.bytes += pointer.length();
+                    tree.pages.push(pointer);
                     tree.records
                         .extend(records.iter().map(|(key, value)| (key.to_vec(), value.to_vec())));
                 }
@@ -141,7 +140,7 @@ impl Tree {
 
 /// A table's entry in a list of tables.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Definition {
+pub(in crate::storage) struct Definition {
     pub root: Option<Pointer>,
     pub records: u64,
     pub widths: Widths,
