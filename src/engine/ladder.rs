@@ -15,6 +15,10 @@ use crate::rebuild::salvage::salvage;
 use crate::records::receipts::log::Log;
 use crate::storage::{Database, FORMAT_VERSION, OpenedFile, Remains, Settings, Volume};
 
+/// A write that fails shows only one bad block, so a repair may meet the next. This many repairs are
+/// enough to use up the spares.
+const MAX_REPAIRS: usize = 20;
+
 /// An open database, and what was loaded from it.
 pub(super) struct Loaded {
     pub database: Database,
@@ -70,10 +74,14 @@ pub(super) fn climb(rungs: &impl Rungs) -> Result<Loaded> {
 
 /// As [`climb`], for a file that is known to be damaged.
 pub(super) fn climb_from_repair(rungs: &impl Rungs) -> Result<Loaded> {
-    let repaired = rungs.repair().and_then(|report| Ok(rungs.open()?.after_repair(report)));
-    match repaired.map_err(Error::into_cause).map_err(eof_as_damage) {
-        Err(Error::Damaged(_)) => rungs.rebuild(),
-        repaired => repaired,
+    let mut retries = 1..MAX_REPAIRS;
+    loop {
+        let repaired = rungs.repair().and_then(|report| Ok(rungs.open()?.after_repair(report)));
+        match repaired.map_err(Error::into_cause).map_err(eof_as_damage) {
+            Err(Error::Damaged(_)) => return rungs.rebuild(),
+            Err(Error::Io(_)) if rungs.has_bad_blocks() && retries.next().is_some() => {}
+            repaired => return repaired,
+        }
     }
 }
 

@@ -145,5 +145,5 @@ fn the_file_stays_locked_while_it_recovers_and_is_let_go_when_it_is_closed() {
     assert!(is_locked() && store.snapshot().is_ok() && is_locked());
     fail("b");
     assert!(is_locked() && store.close().is_ok() && !is_locked());
-    assert!(matches!(held.scopes(), Err(Error::Closed)));
+    assert!(matches!(held.get(crate::auditor::EFFECTS, 1), Err(Error::Closed)));
 }

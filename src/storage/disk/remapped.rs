@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use crate::error::{Result, is_out_of_room};
+use crate::error::{Error, Result, is_out_of_room};
 use crate::storage::superblock::{FORMAT_VERSION, RingShape, Superblock};
 use crate::storage::volume::{BLOCK_BYTES, Disk, forward, pieces, sync_or_drop_cache};
 use crate::sync::lock;
@@ -107,6 +107,8 @@ impl Disk for Remapped {
 
 /// Renews or replaces the file's [bad blocks](Disk::bad_blocks), and describes each. One that
 /// cannot be read holds zeros afterwards. Nobody else may have the file open.
+///
+/// It reports damage if the spares have run out, since only a new file can then help.
 pub(in crate::storage) fn renew_bad_blocks(file: &dyn Disk) -> Result<Vec<String>> {
     let (Some(noted), mut problems) = (file.bad_blocks(), Vec::new()) else {
         return Ok(Vec::new());
@@ -159,5 +161,9 @@ fn renew(file: &dyn Disk, noted: &Mutex<BTreeSet<u64>>, block: u64) -> Result<Op
         }
         bad = spare;
     }
-    Ok(Some(format!("block {block} of the file keeps failing, and no spare can replace it")))
+    // If this fails too, it is the whole disk that cannot be written to.
+    Superblock::read_latest(file)?.1.write_durably(file)?;
+    Err(Error::damaged(format_args!(
+        "block {block} of the file has worn out, and no spare is left"
+    )))
 }

@@ -22,8 +22,8 @@ const BLOCK: u64 = BLOCK_BYTES as u64;
 const TRIES: usize = 4;
 
 /// The blocks that are read to see whether the device still works. They lie in the superblock and
-/// the ring, which have no holes, and far enough apart that one run of bad blocks misses some.
-const CONTROL_BLOCKS: [u64; 5] = [0, 1, 9, 130, 1000];
+/// the default ring, far enough apart that one run of bad blocks misses some.
+const CONTROL_BLOCKS: [u64; 7] = [0, 1, 9, 35, 70, 250, 1000];
 
 /// A volume, a draft or a disk, with the bad blocks that its file has shown.
 pub(crate) struct Retrying<T>(T, Arc<Mutex<BTreeSet<u64>>>);
@@ -66,7 +66,9 @@ impl Retrying<Arc<dyn Disk>> {
     fn can_read_other_than(&self, start: u64) -> bool {
         CONTROL_BLOCKS.map(|block| block * BLOCK).into_iter().any(|control| {
             self.0.evict(control..control + BLOCK);
-            control != start && self.0.read(control, &mut [0]).is_ok()
+            // A hole reads as zeros without the device.
+            let mut first = [0; 8];
+            control != start && self.0.read(control, &mut first).is_ok() && first != [0; 8]
         })
     }
 

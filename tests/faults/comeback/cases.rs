@@ -177,6 +177,7 @@ fn the_store_finds_damage_by_itself_before_the_other_trace_fails() {
     ];
     for (name, wait) in waits {
         let mut device = Device::new();
+        let records = unstable::records(&device.disk).unwrap();
         let store = device.open();
         let fingerprint = Operation::<()>::new(id("1500"), "note", 1500_u64)
             .fingerprint(&store.limits())
@@ -185,13 +186,9 @@ fn the_store_finds_damage_by_itself_before_the_other_trace_fails() {
         let store = wait(&mut device, store);
         store.close().unwrap();
 
-        let mut copy = Handle::to(device.disk.world().clone());
-        copy.restart();
-        for record in
-            unstable::records(&copy).unwrap().iter().filter(|it| it.table == "counterfoil.tail")
-        {
-            device.damage(&device.pages_with(1, &record.value[20..50]), Damage::Zeros);
-        }
+        let traces = records.iter().filter(|it| it.table == "counterfoil.tail");
+        let pages = Vec::from_iter(traces.flat_map(|it| device.pages_with(1, &it.value[25..37])));
+        device.damage(&pages, Damage::Zeros);
         let store = device.open();
         // With no time to look, the test is its own canary.
         assert_eq!(device.send(&store, 9000..9001).is_ok(), name != "no time", "{name}");

@@ -202,7 +202,7 @@ impl Device {
     /// Lets an error pass if the day's troubles explain it.
     fn excuse(&mut self, done: counterfoil::Result<()>) -> Result<()> {
         let Err(error) = done else { return Ok(()) };
-        self.tally.failed_calls += 1;
+        self.tally.failed_calls += u64::from(!matches!(error, Error::Expired));
         match error {
             Error::Damaged(why) if why.contains("the receipt at position") => {
                 self.tally.lost_answers += 1
@@ -303,7 +303,9 @@ impl Device {
                     Ok(()) => break,
                     // The stock's page may be found lost at this very moment.
                     Err(error) if tries.next().is_some() => self.excuse(Err(error))?,
-                    Err(error) => bail!("it takes no work: {error:?}"),
+                    Err(error) => {
+                        bail!("it takes no work: {} got {error:?}", self.sales[number as usize].0)
+                    }
                 }
             }
         }
@@ -342,7 +344,12 @@ impl Device {
 #[test]
 fn every_life_takes_work_each_week_and_runs_nothing_twice() {
     let seeds = Vec::from_iter(seeds(scale(2, 200)));
-    let lives = in_parallel(&seeds, |&seed| try_seed("decade", seed, || Device::new(seed).live()));
+    // A long run names each failure as it happens.
+    let live = |&seed: &u64| {
+        try_seed("decade", seed, || Device::new(seed).live())
+            .inspect_err(|failure| println!("{failure}"))
+    };
+    let lives = in_parallel(&seeds, live);
     let failures = Vec::from_iter(lives.iter().filter_map(|life| life.clone().err()));
     let sum = |count: fn(&Tally) -> u64| lives.iter().flatten().map(count).sum::<u64>();
     let all = Tally {

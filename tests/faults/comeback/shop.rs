@@ -164,9 +164,15 @@ impl Shop {
         let store = unstable::open_on(&options(&life.clock), disk).context("the next open")?;
         let life = Life { store, ..life };
         for key in new {
-            let replay = life.send(&key).with_context(|| format!("the retry of {key}"))?;
-            ensure!(replay.is_replay(), "{key} was lost");
+            match life.send(&key) {
+                Ok(reply) if reply.is_replay() => {}
+                // Nothing shows that a free page has worn out until it has been used.
+                Err(Error::Damaged(_)) if damage == Damage::WornOut => cost.answers += 1,
+                other => bail!("the retry of {key} got {other:?}"),
+            }
         }
+        with_retries(&life.clock, || life.store.verify())
+            .and_then(|_| unstable::tick(&life.store))?;
         life.store.accept_loss()?;
         let problems = life.store.verify()?.problems;
         ensure!(problems.iter().all(|it| it.contains("receipts are lost")), "left {problems:?}");
