@@ -19,7 +19,7 @@ use crate::storage::packed::block;
 use crate::storage::{
     ALL, BlockKey, Database, Edits, FileVolume, LogTally, Settings, TableId, frame,
 };
-pub use crate::storage::{Disk, Draft, MemoryVolume, Volume};
+pub use crate::storage::{BadBlocks, Disk, Draft, MemoryVolume, Volume};
 #[cfg(feature = "testing")]
 pub use crate::testing::{fault::Lie, handle::Handle, world::World};
 

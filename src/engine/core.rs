@@ -197,6 +197,10 @@ impl Engine {
         how: Compaction,
         progress: Option<&OnProgress>,
     ) -> Result<()> {
+        // A copy would leave out the note of a lost end.
+        self.resume_if_parted()?;
+        // The second copy of the last commit cannot wait for all of this.
+        self.repeat_last();
         self.budget.forget_measurement();
         // The lookahead holds a snapshot, which would make a compaction in place fail as busy.
         self.scheduler.release_snapshots();

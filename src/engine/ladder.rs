@@ -13,7 +13,9 @@ use crate::rebuild::copy;
 use crate::rebuild::repair::ReadClocks;
 use crate::rebuild::salvage::salvage;
 use crate::records::receipts::log::Log;
-use crate::storage::{Database, FORMAT_VERSION, OpenedFile, Remains, Settings, Volume};
+use crate::storage::renewal::check_still_unreadable;
+use crate::storage::volume::check_still_named;
+use crate::storage::{Database, Disk, FORMAT_VERSION, OpenedFile, Remains, Settings, Volume};
 
 /// A write that fails shows only one bad block, so a repair may meet the next. This many repairs are
 /// enough to use up the spares.
@@ -85,14 +87,14 @@ pub(super) fn climb_from_repair(rungs: &impl Rungs) -> Result<Loaded> {
     }
 }
 
-/// Builds a new store from the `remains` of the volume's file, and puts it in that file's place
+/// Builds a new store from the `remains` of the volume's `old` file, and puts it in that file's place
 /// once it is open. The ids that are lost stay in doubt. The caller must then sync the new name.
 pub(super) fn rebuild(
     remains: &Remains,
     volume: &dyn Volume,
     config: &Config,
     clocks: ReadClocks<'_>,
-    is_still_ours: impl FnOnce() -> io::Result<()>,
+    old: &dyn Disk,
 ) -> Result<Loaded> {
     copy::check_nothing_foreign(&remains.tables)?;
     let settings = Settings { check_pages: false, answered: None, ..config.settings };
@@ -100,7 +102,9 @@ pub(super) fn rebuild(
     let report = salvage(remains, draft.disk(), None, settings, &*config.clock, clocks)?;
     let mut loaded = Loaded::from_file(&OpenedFile::of_draft(&*draft)?, settings)?;
     config.check_schema(&loaded.view.state.manifest)?;
-    is_still_ours()?;
+    // The disk has just written a whole file, so a read that fails now is no passing outage.
+    check_still_unreadable(old)?;
+    check_still_named(volume, old)?;
     draft.publish(true)?;
     loaded.database.recovery.converted_from =
         Some(remains.format).filter(|&it| it < FORMAT_VERSION);

@@ -16,7 +16,7 @@ use crate::rebuild::repair::repair_in_place;
 use crate::records::receipts::log::Log;
 use crate::state::{Manifest, State, header};
 use crate::storage::disk::filesystem::temporary_file;
-use crate::storage::volume::{check_still_named, has_bad_blocks};
+use crate::storage::volume::{has_bad_blocks, sync_or_drop_cache};
 use crate::storage::{
     Database, Disk, FORMAT_VERSION, OpenedFile, PageFile, Remains, Scratch, Settings, Volume,
     mending,
@@ -100,10 +100,10 @@ impl Rungs for AtOpen<'_> {
         // The lock keeps others out of the damaged file until the new one has taken its name.
         let file = OpenedFile::of(volume)?;
         let _lock = file.lock_unless_kept()?;
-        let is_still_ours = || check_still_named(volume, file.disk());
+
         let remains = read_remains(&file, Scratch::unlocked(file.shared_disk())?, config.settings)?;
         let clocks = |saved: &Manifest| config.read_clocks(saved);
-        let loaded = ladder::rebuild(&remains, volume, config, &clocks, is_still_ours)?;
+        let loaded = ladder::rebuild(&remains, volume, config, &clocks, file.disk())?;
         Ok(volume.sync_name().map(|()| loaded)?)
     }
 }
@@ -217,7 +217,8 @@ fn open_read_only(volume: &dyn Volume, settings: Settings) -> Result<Loaded> {
                 // out for as long as it is read, which is why it is not the first choice.
                 Err(Error::Io(_) | Error::Full) => {
                     // A killed writer's last commit is durable only once something has synced it.
-                    let _impossible_on_some_disks = file.sync();
+                    // If that fails, what is read next comes from the disk.
+                    let _impossible_on_some_disks = sync_or_drop_cache(&*file);
                     recover_for_reading(&OpenedFile::new(Arc::new(Scratch::over(file)?)), settings)?
                 }
                 recovered => recovered?,

@@ -209,7 +209,13 @@ impl Rungs for Running<'_> {
         let _lock = self.file.lock_unless_kept()?;
         let scratch = Scratch::unlocked(self.file.shared_disk())?;
         let remains = read_remains(self.file, scratch, self.settings)?;
-        let is_still_ours = || check_still_named(self.volume, self.file.disk());
-        ladder::rebuild(&remains, self.volume, self.config, &|_| self.shared.now(), is_still_ours)
+
+        ladder::rebuild(
+            &remains,
+            self.volume,
+            self.config,
+            &|_| self.shared.now(),
+            self.file.disk(),
+        )
     }
 }

@@ -77,7 +77,7 @@ pub(crate) fn open(file: Arc<dyn Disk>, settings: Settings) -> Result<OldFile> {
 /// table is damaged.
 pub(super) fn mend(file: Arc<Scratch>, settings: Settings) -> Result<Remains> {
     let pages = pages(file);
-    read_mended(&pages, mend::mend(&pages.disk)?, settings)
+    read_mended(&pages, mend::mend(&pages.disk, || Ok(()))?, settings)
 }
 
 /// As [`mend()`], but goes on even if redb's header or the meta table is lost.

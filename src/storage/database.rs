@@ -226,10 +226,11 @@ impl Database {
         if !self.needs_upgrade() {
             return Ok(());
         }
-        let partition = self.partition.clone().ok_or(Error::ReadOnly)?;
+        let (partition, is_raised) =
+            (self.partition.clone().ok_or(Error::ReadOnly)?, self.version == FORMAT_VERSION);
         let (journal, btree) = self.journal()?;
         btree.pages.file.drop_ballast();
-        journal.upgrade(btree, || Ok(partition.raise_version()?))?;
+        journal.upgrade(btree, is_raised, || Ok(partition.raise_version()?))?;
         btree.pages.file.hold_ballast();
         self.version = FORMAT_VERSION;
         Ok(())
@@ -374,6 +375,9 @@ impl Database {
     /// Moves pages to the front of the file and cuts off the rest. No snapshot may be open.
     pub fn compact(&mut self) -> Result<()> {
         self.empty_journal()?;
+        // Without the map of free pages, a lost branch would take its leaves with it. So damage is
+        // repaired before redb begins.
+        self.btree.check_pages().inspect_err(|_| self.alarms().damage.raise())?;
         Arc::get_mut(&mut self.btree).ok_or(Error::Busy)?.compact()?;
         // redb's own commits leave out the map of free pages, which recovery relies on.
         self.record_allocation()

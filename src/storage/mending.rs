@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use super::base::Unpacked;
 use super::disk::opened::OpenedFile;
-use super::disk::remapped::renew_bad_blocks;
 use super::disk::scratch::Scratch;
 use super::edits::{EncodedEdit, Verb};
 use super::journal::lost_end;
@@ -18,11 +17,12 @@ use super::redb::btree::Btree;
 use super::redb::pages::mend;
 use super::redb::pages::mend::Rank;
 use super::redb::pages::survey::{HEADER_IS_LOST, Roots};
+use super::renewal::{renew_bad_blocks, unsteady};
 use super::settings::Settings;
 use super::superblock::FORMAT_VERSION;
 use super::table::{KeySpan, TableId};
 use super::tables::Tables;
-use super::volume::Volume;
+use super::volume::{Volume, has_bad_blocks};
 use crate::error::{Error, Result};
 
 /// Mends a file in place, and names its damaged pages. Nobody else may have it open.
@@ -30,11 +30,11 @@ pub(crate) fn mend(file: &OpenedFile) -> Result<Vec<String>> {
     let _lock = file.lock_unless_kept()?;
     // Mending adds a few pages, for which a full disk has only the reserved space.
     file.disk().drop_ballast();
-    // Bad blocks are found and renewed first, which reads each once more. So a page is given up only if it
-    // has still failed at a moment when the disk could write.
+    // Bad blocks are found and renewed first. One that fails only later stops the mending.
     Roots::read(Layout::open(file, true)?.pages.disk)?.problems()?;
     let mut problems = renew_bad_blocks(file.disk())?;
-    problems.extend(mend::mend(&Layout::open(file, true)?.pages.disk)?);
+    let is_steady = || if has_bad_blocks(file.disk()) { Err(unsteady()) } else { Ok(()) };
+    problems.extend(mend::mend(&Layout::open(file, true)?.pages.disk, is_steady)?);
     Ok(problems)
 }
 
@@ -102,7 +102,9 @@ impl Remains {
         // nothing.
         let (problems, _is_outdated) = mend::mend_by_any_means(&pages.disk, rank)?;
         let btree = Btree::open(&pages, Settings { check_pages: false, ..settings })?;
-        let (known, replayed) = match Replayed::scan(ring, &btree) {
+        let (known, replayed) = match Replayed::scan(ring, &btree)
+            .map(|it| it.against(settings.answered))
+        {
             // The position of the last checkpoint is lost, so it is unknown which commits redb has.
             // Replay none, and treat everything in the ring that can be decrypted as unapplied.
             Err(Error::Damaged(_)) => {

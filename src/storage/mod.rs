@@ -5,6 +5,7 @@
 //! A [`database`] is a redb database with a write-ahead [`journal`] in front of it. Commits that
 //! are only in the journal are read from an [`overlay`] in memory.
 
+mod bad_blocks;
 mod base;
 mod copies;
 mod damage;
@@ -20,6 +21,7 @@ mod model;
 mod overlay;
 pub(crate) mod packed;
 pub(crate) mod redb;
+pub(crate) mod renewal;
 mod settings;
 pub(crate) mod superblock;
 pub(crate) mod table;
@@ -27,6 +29,7 @@ mod tables;
 pub(crate) mod totals;
 pub(crate) mod volume;
 
+pub use self::bad_blocks::BadBlocks;
 pub(crate) use self::base::{Base, Unpacked};
 pub(crate) use self::damage::{Alarms, Gap};
 pub(crate) use self::database::Database;

@@ -1,12 +1,13 @@
 //! All that the store asks of a filesystem, so that a simulation can stand in for one.
 
-use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
+
+use super::bad_blocks::BadBlocks;
 
 /// The unit in which devices write. Things that are synced separately never share a block, so a
 /// torn write of one cannot harm another.
@@ -67,8 +68,8 @@ pub trait Disk: Debug + Send + Sync + 'static {
     /// Drops the cached copy of some bytes that are durable, so that the next read asks the device.
     fn evict(&self, _bytes: Range<u64>) {}
 
-    /// The numbers of the blocks that have kept failing, and that nothing has dealt with yet.
-    fn bad_blocks(&self) -> Option<&Mutex<BTreeSet<u64>>> {
+    /// The blocks that have failed, if anything keeps track of them.
+    fn bad_blocks(&self) -> Option<&BadBlocks> {
         None
     }
 
@@ -151,7 +152,7 @@ pub(super) fn pieces(
 
 /// Whether some block of the file has kept failing, and needs to be renewed or replaced.
 pub(crate) fn has_bad_blocks(disk: &dyn Disk) -> bool {
-    disk.bad_blocks().is_some_and(|bad| !crate::sync::lock(bad).is_empty())
+    disk.bad_blocks().is_some_and(BadBlocks::any_failing)
 }
 
 /// Makes these whole blocks read as zeros. Where the filesystem has no holes, it overwrites those
@@ -172,7 +173,7 @@ pub(super) fn erase(disk: &dyn Disk, bytes: Range<u64>) -> io::Result<()> {
 
 /// Syncs, and drops the page cache if that fails. After a failed sync, Linux marks the pages clean
 /// and goes on serving them, so a reopened store would replay a commit that is not on the disk.
-pub(super) fn sync_or_drop_cache(disk: &dyn Disk) -> io::Result<()> {
+pub(crate) fn sync_or_drop_cache(disk: &dyn Disk) -> io::Result<()> {
     disk.sync().inspect_err(|_| disk.drop_cache())
 }
 

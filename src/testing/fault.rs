@@ -24,7 +24,8 @@ impl Fault {
         &[Self::Error, Self::SyncError, Self::DiskFull, Self::Kill, Self::PowerCut];
 }
 
-/// What can become of one block of a file, which takes 4 KiB.
+/// What can become of one block of a file, which takes 4 KiB. Where writing fails, the seed decides
+/// whether the write says so or the next sync.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Damage {
@@ -40,12 +41,21 @@ pub enum Damage {
     WornOut,
     /// Reading and writing it fail for good.
     Dead,
+    /// Writing it fails for good, and it keeps the bytes that it has.
+    Frozen,
 }
 
 impl Damage {
     /// Every kind, for a test that tries each.
-    pub const ALL: &'static [Self] =
-        &[Self::Zeros, Self::Noise, Self::Stale, Self::Unreadable, Self::WornOut, Self::Dead];
+    pub const ALL: &'static [Self] = &[
+        Self::Zeros,
+        Self::Noise,
+        Self::Stale,
+        Self::Unreadable,
+        Self::WornOut,
+        Self::Dead,
+        Self::Frozen,
+    ];
 }
 
 /// A broken promise of the disk's.

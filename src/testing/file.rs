@@ -41,6 +41,8 @@ pub(super) struct File {
     earlier: BTreeMap<usize, Arc<[u8]>>,
     /// The blocks that give errors.
     pub bad: BTreeMap<usize, Damage>,
+    /// The blocks that cannot be written, and whether only the sync shows that.
+    pub unwritable: BTreeMap<usize, bool>,
 }
 
 impl File {
@@ -56,8 +58,12 @@ impl File {
 
     /// Damages a block on the disk, and drops it from the cache.
     pub fn damage(&mut self, block: usize, damage: Damage, random: &mut Rng) {
+        if matches!(damage, Damage::Dead | Damage::Frozen) {
+            self.unwritable.insert(block, random.bool());
+        }
         let mut bytes = vec![0; BLOCK_BYTES];
         match damage {
+            Damage::Frozen => return,
             Damage::Zeros => {}
             Damage::Noise => random.fill(&mut bytes),
             Damage::Stale => {
@@ -75,6 +81,14 @@ impl File {
             .filter(|it| it.touches(block))
             .for_each(|it| it.apply(&mut self.cached));
     }
+
+    /// Drops the unsynced writes to the blocks that cannot be written, and says whether there were any.
+    pub fn drop_unwritable(&mut self) -> bool {
+        let count = self.unsynced.len();
+        self.unsynced.retain(|change| self.unwritable.keys().all(|&block| !change.touches(block)));
+        self.unsynced.len() < count
+    }
+
     pub fn change(&mut self, change: Unsynced) {
         change.apply(&mut self.cached);
         self.unsynced.push(change);
@@ -88,6 +102,7 @@ impl File {
     /// Lets a random part of what is unsynced reach the disk: changes of size in their order, and
     /// writes in any order, each whole, torn or not at all.
     pub fn scatter(&mut self, random: &mut Rng, resizes_may_be_lost: bool, lie: Option<Lie>) {
+        self.drop_unwritable();
         let is_resize = |change: &Unsynced| matches!(change, Unsynced::Resize(_));
         let (resizes, mut writes): (Vec<_>, Vec<_>) = self.unsynced.drain(..).partition(is_resize);
         let kept = if resizes_may_be_lost { random.usize(..=resizes.len()) } else { resizes.len() };

@@ -78,7 +78,8 @@ impl Disk for Handle {
 
     fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
         let world = self.enter(Call::Read)?;
-        succeeds(!world.fails_reads)?;
+        let is_cached = offset as usize + out.len() <= RING.start;
+        succeeds(!world.fails_reads && (is_cached || !world.outage.contains(&world.calls)))?;
         let bytes = world.files[self.file]
             .cached
             .get(offset as usize..)
@@ -93,8 +94,8 @@ impl Disk for Handle {
         let mut world = self.world();
         let whole = world.call(self.process, Call::Write)?;
         let (free, needed) = (world.free_blocks(), blocks(offset as usize, bytes.len()));
-        let File { allocated, bad, .. } = &mut world.files[self.file];
-        succeeds(bad.range(needed.clone()).all(|(_, &damage)| damage != Damage::Dead))?;
+        let File { allocated, bad, unwritable, .. } = &mut world.files[self.file];
+        succeeds(unwritable.range(needed.clone()).all(|(_, &fails_later)| fails_later))?;
         if free
             .is_some_and(|free| needed.clone().filter(|it| !allocated.contains(it)).count() > free)
         {
@@ -123,7 +124,7 @@ impl Disk for Handle {
     fn release(&self, bytes: Range<u64>) -> io::Result<bool> {
         let file = &mut self.enter(Call::Read)?.files[self.file];
         for block in blocks(bytes.start as usize, (bytes.end - bytes.start) as usize) {
-            if file.allocated.remove(&block) {
+            if file.allocated.remove(&block) && !file.unwritable.contains_key(&block) {
                 file.change(Unsynced::Write(block * BLOCK_BYTES, vec![0; BLOCK_BYTES]));
             }
         }
@@ -150,6 +151,7 @@ impl Disk for Handle {
         let whole = world.call(self.process, Call::Sync)?;
         let lie = world.lie.filter(|_| world.name == Some(self.file));
         let file = &mut world.files[self.file];
+        let whole = !file.drop_unwritable() && whole;
         let starts_in = |change: &Unsynced, span: Range<usize>| matches!(change, Unsynced::Write(offset, _) if span.contains(offset));
         let in_ring = |it: &Unsynced| starts_in(it, 0..RING.end);
         world.syncs += 1;

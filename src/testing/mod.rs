@@ -40,8 +40,8 @@ use crate::raw::options::Options;
 /// The place of one store. Clones share it.
 ///
 /// Its seed decides what a failure leaves behind. A run repeats exactly if it has one thread, a
-/// [`ManualClock`](crate::ManualClock) and [`Sweeping::BetweenCommits`](crate::Sweeping::BetweenCommits).
-/// It has no locks, so open one store on it at a time.
+/// [`ManualClock`](crate::ManualClock) and [`Sweeping::BetweenCommits`](crate::Sweeping::BetweenCommits),
+/// and generates no keys. It has no locks, so open one store on it at a time.
 #[derive(Debug, Clone)]
 pub struct SimulatedDisk {
     handle: Handle,

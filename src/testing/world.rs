@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::io::ErrorKind;
+use std::ops::Range;
 
 use fastrand::Rng;
 
@@ -38,6 +39,8 @@ pub struct World {
     pub(super) ballast: usize,
     pub fails_syncs: bool,
     pub fails_reads: bool,
+    /// The calls during which the device is gone. Reads of a file's first blocks come from the cache.
+    pub outage: Range<u64>,
     pub written_bytes: usize,
     pub syncs: u64,
     pub calls: u64,
@@ -62,6 +65,7 @@ impl World {
             ballast: 0,
             fails_syncs: false,
             fails_reads: false,
+            outage: 0..0,
             written_bytes: 0,
             syncs: 0,
             calls: 0,
@@ -164,6 +168,7 @@ impl World {
         match self.is_down {
             true => Err(io::Error::other("the process is gone")),
             false if self.is_full && call == Call::Write => Err(ErrorKind::StorageFull.into()),
+            false if call != Call::Read && self.outage.contains(&self.calls) => Ok(false),
             false => Ok(!(self.fails_syncs && call == Call::Sync)),
         }
     }

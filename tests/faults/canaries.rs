@@ -165,3 +165,10 @@ fn a_changed_result() {
         planted(|it| it.table == "log", |receipt| *receipt.iter_mut().nth_back(7).unwrap() = 9);
     assert_eq!(finding, "the receipt of e has changed");
 }
+
+#[test]
+fn a_panic_that_is_caught() {
+    let caught =
+        crate::without_panics(|| Ok(std::panic::catch_unwind(|| panic!("a canary")).is_err()));
+    assert_eq!(caught.unwrap_err().to_string(), "a panic was caught");
+}

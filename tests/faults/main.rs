@@ -56,7 +56,8 @@ fn try_seed<T>(
     seed: u64,
     run: impl FnOnce() -> anyhow::Result<T>,
 ) -> Result<T, String> {
-    let failure = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)) {
+    let run = std::panic::AssertUnwindSafe(|| without_panics(run));
+    let failure = match std::panic::catch_unwind(run) {
         Ok(Ok(done)) => return Ok(done),
         Ok(Err(error)) => format!("{error:#}"),
         Err(_) => "a panic".to_owned(),
@@ -64,4 +65,21 @@ fn try_seed<T>(
     Err(format!(
         "{failure}\nrepeat with: SEED={seed} cargo test --all-features --test faults {test}"
     ))
+}
+
+/// Fails if anything on this thread has panicked, even if that was caught. It would have ended a
+/// program that is built with `panic = "abort"`.
+fn without_panics<T>(run: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    thread_local!(static PANICS: std::cell::Cell<u64> = const { std::cell::Cell::new(0) });
+    static COUNTING: std::sync::Once = std::sync::Once::new();
+    COUNTING.call_once(|| {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            PANICS.set(PANICS.get() + 1);
+            report(panic);
+        }));
+    });
+    let (before, done) = (PANICS.get(), run()?);
+    anyhow::ensure!(PANICS.get() == before, "a panic was caught");
+    Ok(done)
 }

@@ -1,6 +1,8 @@
 //! The `inventory` example and the `counterfoil` tool, as real processes on real files.
 #![cfg(unix)]
 
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+mod aborting;
 #[cfg(feature = "http")]
 mod clients;
 mod crashes;

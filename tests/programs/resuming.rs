@@ -77,13 +77,38 @@ fn with_mounts_serve_resumes_after_its_filesystem_has_been_full() {
     }
     let place = Place::new();
     place.run("mkdir small && mount -t tmpfs -o size=12m tmpfs small").succeeded();
-    let server = Server::start(&place, "small/shop.db");
+    fill_and_free(&place);
+}
+
+/// Serves from the filesystem at `small` while it fills up and is freed, and then unmounts it.
+fn fill_and_free(place: &Place) {
+    let server = Server::start(place, "small/shop.db");
     every_operation_applies_once(&server, || {
         place.run("cat /dev/zero > small/filler").ended(1, "No space left");
+        // A filesystem may hold back some room for a while after a large write has failed.
+        place.run("for n in 1 2 3; do sync -f small; cat /dev/zero >> small/filler; done");
         || fs::remove_file(place.path("small/filler")).unwrap()
     });
     assert_eq!(server.terminate(), Some(0));
-    place.run("counterfoil verify small/shop.db && umount small").succeeded();
+    let checks = "counterfoil compact small/shop.db && counterfoil verify small/shop.db";
+    place.run(&format!("{checks} && umount small")).succeeded();
+}
+
+#[test]
+#[ignore = "needs root, loop devices, btrfs-progs, exfatprogs and exfat-fuse"]
+fn on_loop_devices_serve_resumes_after_its_filesystem_has_been_full() {
+    let filesystems = [
+        "truncate -s 40M disk && mkfs.ext4 -q -m 0 disk && mount -o loop disk small",
+        "truncate -s 128M disk && mkfs.btrfs -q disk && mount -o loop disk small",
+        "truncate -s 40M disk && mkfs.exfat disk && loop=$(losetup -f --show disk) \
+         && mount.exfat-fuse $loop small && losetup -d $loop",
+    ];
+    for mount in filesystems {
+        println!("{mount}");
+        let place = Place::new();
+        place.run(&format!("mkdir small && {mount}")).succeeded();
+        fill_and_free(&place);
+    }
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! Counts the bytes that a store writes to its file, and to the drafts that replace it.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::{fmt, io};
 
+use crate::storage::bad_blocks::BadBlocks;
 use crate::storage::volume::{Disk, Draft, Volume, forward};
 use crate::sync::lock;
 
@@ -46,7 +46,7 @@ impl Disk for Metered<Arc<dyn Disk>> {
         sync() -> io::Result<()>;
         drop_cache();
         evict(bytes: Range<u64>);
-        bad_blocks() -> Option<&Mutex<BTreeSet<u64>>>;
+        bad_blocks() -> Option<&BadBlocks>;
         lockable() -> Option<&File>;
         keeps_locks() -> Option<&AtomicBool>;
     }

@@ -1,17 +1,14 @@
-//! Deals with blocks that keep failing. Writing such a block usually makes the device renew it. One
-//! that fails even then has worn out, and a spare block at the ring's end takes its place.
+//! A file in which spare blocks at the ring's end stand in for some that have worn out.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
 
-use crate::error::{Error, Result, is_out_of_room};
-use crate::storage::superblock::{FORMAT_VERSION, RingShape, Superblock};
-use crate::storage::volume::{BLOCK_BYTES, Disk, forward, pieces, sync_or_drop_cache};
-use crate::sync::lock;
+use crate::storage::bad_blocks::BadBlocks;
+use crate::storage::superblock::RingShape;
+use crate::storage::volume::{BLOCK_BYTES, Disk, forward, pieces};
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
 
@@ -99,71 +96,8 @@ impl Disk for Remapped {
         drop_ballast();
         sync() -> io::Result<()>;
         drop_cache();
-        bad_blocks() -> Option<&Mutex<BTreeSet<u64>>>;
+        bad_blocks() -> Option<&BadBlocks>;
         lockable() -> Option<&File>;
         keeps_locks() -> Option<&AtomicBool>;
     }
-}
-
-/// Renews or replaces the file's [bad blocks](Disk::bad_blocks), and describes each. One that
-/// cannot be read holds zeros afterwards. Nobody else may have the file open.
-///
-/// It reports damage if the spares have run out, since only a new file can then help.
-pub(in crate::storage) fn renew_bad_blocks(file: &dyn Disk) -> Result<Vec<String>> {
-    let (Some(noted), mut problems) = (file.bad_blocks(), Vec::new()) else {
-        return Ok(Vec::new());
-    };
-    let blocks = lock(noted).clone();
-    for block in blocks {
-        problems.extend(renew(file, noted, block)?);
-        lock(noted).remove(&block);
-    }
-    Ok(problems)
-}
-
-fn renew(file: &dyn Disk, noted: &Mutex<BTreeSet<u64>>, block: u64) -> Result<Option<String>> {
-    let mut bytes = [0; BLOCK_BYTES];
-    match file.read(block * BLOCK, &mut bytes) {
-        // The file has shrunk since.
-        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(None),
-        read => read?,
-    }
-    let holds = |block: u64| -> io::Result<bool> {
-        lock(noted).remove(&block);
-        let (offset, mut read_back) = (block * BLOCK, [0; BLOCK_BYTES]);
-        match file.write(offset, &bytes) {
-            Err(error) if is_out_of_room(&error) => return Err(error),
-            Err(_) => {}
-            Ok(()) => {
-                sync_or_drop_cache(file)?;
-                file.evict(offset..offset + BLOCK);
-                file.read(offset, &mut read_back)?;
-            }
-        }
-        Ok(!lock(noted).remove(&block) && read_back == bytes)
-    };
-    if holds(block)? {
-        return Ok(Some(format!("block {block} of the file failed, and has been written again")));
-    }
-
-    let (_, mut superblock) = Superblock::read_latest(file)?;
-    let spares = superblock.ring().spare_blocks().skip(superblock.replaced.len());
-    let mut bad = block;
-    // Format 2 keeps records where the spares are.
-    for spare in spares.filter(|_| superblock.version == FORMAT_VERSION).collect::<Vec<_>>() {
-        let Ok(number) = u32::try_from(bad) else { break };
-        superblock.replaced.push(number);
-        // The spare has the block's bytes before the superblock leads to it.
-        if holds(spare)? {
-            superblock.generation = superblock.generation.saturating_add(1);
-            superblock.write_durably(file)?;
-            return Ok(Some(format!("block {block} of the file has worn out, and is replaced")));
-        }
-        bad = spare;
-    }
-    // If this fails too, it is the whole disk that cannot be written to.
-    Superblock::read_latest(file)?.1.write_durably(file)?;
-    Err(Error::damaged(format_args!(
-        "block {block} of the file has worn out, and no spare is left"
-    )))
 }

@@ -4,17 +4,16 @@
 //! kind of damage, whether a device reports it or not. A sync is never retried, since a second one
 //! would succeed without writing what the first has dropped.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
 use std::{fmt, io};
 
 use crate::error::is_out_of_room;
+use crate::storage::bad_blocks::BadBlocks;
 use crate::storage::superblock::RING_OFFSET;
 use crate::storage::volume::{BLOCK_BYTES, Disk, Draft, Volume, forward, pieces};
-use crate::sync::lock;
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
 
@@ -26,7 +25,7 @@ const TRIES: usize = 4;
 const CONTROL_BLOCKS: [u64; 7] = [0, 1, 9, 35, 70, 250, 1000];
 
 /// A volume, a draft or a disk, with the bad blocks that its file has shown.
-pub(crate) struct Retrying<T>(T, Arc<Mutex<BTreeSet<u64>>>);
+pub(crate) struct Retrying<T>(T, Arc<BadBlocks>);
 
 impl<T> Retrying<T> {
     pub fn new(inner: T) -> Self {
@@ -59,6 +58,7 @@ impl Retrying<Arc<dyn Disk>> {
             }
         }
         self.note_bad(start);
+        self.1.note_zeroed(start / BLOCK);
         out.fill(0);
         Ok(())
     }
@@ -88,10 +88,10 @@ impl Retrying<Arc<dyn Disk>> {
         }
     }
 
-    /// A copy of the superblock cannot be replaced, and every checkpoint writes it afresh.
+    /// The store can do without a copy of the superblock that refuses reads or writes.
     fn note_bad(&self, start: u64) {
         if start >= RING_OFFSET {
-            lock(&self.1).insert(start / BLOCK);
+            self.1.note_failing(start / BLOCK);
         }
     }
 }
@@ -117,10 +117,17 @@ impl Disk for Retrying<Arc<dyn Disk>> {
                 })
             }
             written => written,
-        }
+        }?;
+        let end = offset.saturating_add(bytes.len() as u64);
+        self.1.note_written(offset / BLOCK..end.div_ceil(BLOCK));
+        Ok(())
     }
 
-    fn bad_blocks(&self) -> Option<&Mutex<BTreeSet<u64>>> {
+    fn sync(&self) -> io::Result<()> {
+        self.1.watch_sync(|| self.0.sync())
+    }
+
+    fn bad_blocks(&self) -> Option<&BadBlocks> {
         Some(&self.1)
     }
 
@@ -132,7 +139,6 @@ impl Disk for Retrying<Arc<dyn Disk>> {
         free_bytes() -> Option<u64>;
         hold_ballast();
         drop_ballast();
-        sync() -> io::Result<()>;
         drop_cache();
         evict(bytes: Range<u64>);
         lockable() -> Option<&File>;

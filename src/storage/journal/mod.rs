@@ -51,8 +51,10 @@ pub(super) struct Journal {
     checkpointed: Position,
     /// Where the next record goes.
     end: Position,
-    /// The last record, if the next has to repeat it.
-    to_repeat: Option<Arc<[u8]>>,
+    /// The record before `end`, if it is in the ring. The next one may have to repeat it.
+    last: Option<Record>,
+    /// Commits may be missing from the end, and nothing but the ring's damage says so yet.
+    has_lost_end: bool,
     /// The checkpoint that is being written, and the position that it will reach.
     running: Option<(Position, Task<Result<()>>)>,
     /// The checkpoint at open has failed, so none is started automatically until an explicit one
@@ -112,21 +114,18 @@ impl Journal {
             settings,
             overlay: replayed.overlay()?,
             end,
-            to_repeat: None,
+            last: None,
+            has_lost_end: replayed.ending == Ending::MaybeLost,
             checkpointed: replayed.checkpointed,
             base: Some(Unpacked::new(replayed.base, settings.packer)),
             running: None,
             is_stalled: !may_checkpoint,
         };
-        let has_lost_end = replayed.ending == Ending::MaybeLost;
         if may_checkpoint {
             journal.checkpoint(btree)?;
-            if has_lost_end {
-                journal.base = None;
-                btree.commit(settings.packer, &lost_end::to_edits(), Edits::default())?;
-            }
+            journal.note_lost_end(btree)?;
         } else if !end.is_format_2() {
-            journal.settle_in_place(last, has_lost_end)?;
+            journal.settle_in_place(last)?;
         }
         // Clearing renews the blocks that are damaged, so that they are not taken for a lost commit
         // later. It also keeps a dropped commit from coming back.
@@ -140,26 +139,29 @@ impl Journal {
         Ok(journal)
     }
 
+    /// Commits the note of a lost end, if there is one. The journal must be empty.
+    fn note_lost_end(&mut self, btree: &Btree) -> Result<()> {
+        if self.has_lost_end {
+            self.base = None;
+            btree.commit(self.settings.packer, &lost_end::to_edits(), Edits::default())?;
+            self.has_lost_end = false;
+        }
+        Ok(())
+    }
+
     /// Makes the `last` record durable without a checkpoint, and notes a lost end after it.
-    fn settle_in_place(&mut self, last: Option<&Record>, has_lost_end: bool) -> Result<()> {
+    fn settle_in_place(&mut self, last: Option<&Record>) -> Result<()> {
         last.into_iter().try_for_each(|last| self.ring.write(last))?;
         // The note takes the place of the damaged block. It repeats nothing, so that it is sure to
         // fit that one block, which a power cut then leaves either readable or still damaged.
-        if has_lost_end && self.free_blocks() > 0 {
+        if std::mem::take(&mut self.has_lost_end) && self.free_blocks() > 0 {
             let note = self.append(&lost_end::to_edits().encode());
             self.ring.write(&note)?;
             self.overlay.apply(note.number(), &note.edits())?;
-        } else if last.is_some_and(|last| !last.is_marker()) {
-            self.to_repeat = last.and_then(Record::to_repeat);
         } else {
-            return Ok(());
+            self.last = last.cloned();
         }
-        // The marker proves to later readers that the record before it is durable.
-        if self.free_blocks() == 0 {
-            return Ok(());
-        }
-        let marker = self.append(&[]);
-        self.ring.write(&marker)
+        self.repeat_last()
     }
 
     pub fn snapshot(&mut self, btree: &Btree) -> Result<Tables> {
@@ -178,7 +180,7 @@ impl Journal {
         // A record may take half the ring at most. The first test avoids encoding edits that are
         // clearly too large.
         let record = (edits.bytes() as u64 <= self.ring.shape.bytes()).then(|| edits.encode());
-        let repeated = self.to_repeat.clone();
+        let repeated = self.last.as_ref().and_then(Record::to_repeat);
         let needed = |record: &Vec<u8>| {
             u64::from(blocks_for(record.len(), repeated.as_deref())) + MARKER_BLOCKS
         };
@@ -213,10 +215,11 @@ impl Journal {
         Ok(Unsynced { ring: self.ring.clone(), record, is_oversized: false })
     }
 
-    /// Writes a marker if the last record has no second copy yet. That record must be durable.
+    /// Writes a marker after the last commit, which must be durable. That proves it to readers, and
+    /// gives a commit of one block its second copy.
     pub fn repeat_last(&mut self) -> Result<()> {
-        let is_alone = self.to_repeat.as_ref().is_some_and(|last| !last.is_empty());
-        if !is_alone || self.is_empty() || self.free_blocks() == 0 {
+        let is_followed = self.last.as_ref().is_none_or(Record::is_marker);
+        if is_followed || self.is_empty() || self.free_blocks() == 0 {
             return Ok(());
         }
         let marker = self.append(&[]);
@@ -247,15 +250,19 @@ impl Journal {
     }
 
     /// Empties a ring of format 2, and lays it out in the current format. `raise_version` is called
-    /// at the last moment at which the older release could still use the file.
+    /// at the last moment at which the older release could still use the file, unless an earlier try
+    /// `has_raised` it.
     pub fn upgrade(
         &mut self,
         btree: &Arc<Btree>,
+        has_raised: bool,
         raise_version: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         self.checkpoint(btree)?;
-        let digests = btree.work_out_digests()?;
-        self.ring.clear(0..self.ring.shape.blocks)?;
+        self.note_lost_end(btree)?;
+        let (digests, shape) = (btree.work_out_digests()?, self.ring.shape);
+        // A spare may be in use as soon as the version has been raised.
+        self.ring.clear(0..if has_raised { shape.slots() } else { shape.blocks })?;
         raise_version()?;
         // The key is stored last, so that after a crash all of this is done again.
         let keyed = Position { key: Some(RecordKey::first(self.settings.seed)?), ..self.end };
@@ -318,7 +325,7 @@ impl Journal {
     fn commit_oversized(&mut self, btree: &Arc<Btree>, edits: &Edits) -> Result<Unsynced> {
         // Earlier commits must reach redb first, or the overlay would hide this newer one.
         self.checkpoint(btree).map_err(checkpoint_error)?;
-        (self.end, self.to_repeat) = (self.end.skip(), None);
+        (self.end, self.last) = (self.end.skip(), None);
         let before = btree.switches();
         btree.commit(self.settings.packer, edits, self.end.to_edits()).map_err(|error| {
             if btree.switches() == before { checkpoint_error(error) } else { error }
@@ -329,12 +336,13 @@ impl Journal {
 
     /// Assigns a record its place in the ring. Nothing is written yet.
     fn append(&mut self, edits: &[u8]) -> Record {
-        let record = sectors::record(self.end, edits, self.to_repeat.take());
+        let record =
+            sectors::record(self.end, edits, self.last.as_ref().and_then(Record::to_repeat));
         debug_assert!(
             self.free_blocks() >= u64::from(record.blocks),
             "a block is reused only once its record is in a checkpoint"
         );
-        (self.end, self.to_repeat) = (record.end(), record.to_repeat());
+        (self.end, self.last) = (record.end(), Some(record.clone()));
         record
     }
 

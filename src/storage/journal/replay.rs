@@ -58,15 +58,22 @@ impl Replayed {
         answered: Option<u64>,
         was_closed: bool,
     ) -> Result<Self> {
-        let mut replayed = Self::scan(ring, btree)?;
-        replayed.ending = match (replayed.ending, answered) {
-            (Ending::Hole, _) => return Err(replayed.damage()),
-            (_, Some(answered)) if replayed.end().number < answered => Ending::MaybeLost,
-            (ending, Some(_)) => ending.min(Ending::Torn),
-            (_, None) if was_closed => Ending::Whole,
-            (ending, None) => ending,
+        let replayed = Self::scan(ring, btree)?.against(answered);
+        match replayed.ending {
+            Ending::Hole => Err(replayed.damage()),
+            _ if was_closed && answered.is_none() => Ok(Self { ending: Ending::Whole, ..replayed }),
+            _ => Ok(replayed),
+        }
+    }
+
+    /// Settles whether the end is lost, if the number of the last `answered` record is known.
+    pub fn against(self, answered: Option<u64>) -> Self {
+        let ending = match answered.filter(|_| self.ending != Ending::Hole) {
+            Some(answered) if self.end().number < answered => Ending::MaybeLost,
+            Some(_) => self.ending.min(Ending::Torn),
+            None => self.ending,
         };
-        Ok(replayed)
+        Self { ending, ..self }
     }
 
     /// Replays for a reader, with or without a running writer. The result has every commit

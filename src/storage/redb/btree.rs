@@ -106,11 +106,16 @@ impl Btree {
         let reader = Arc::new(PageReader::new(pages.clone(), cache_bytes));
         let btree = Self { handle: Some(handle), reader, control, pages: pages.clone() };
         if settings.check_pages {
-            let _holds_the_pages = btree.snapshot()?;
-            let problems = Roots::read(pages.disk.clone())?.problems()?;
-            problems.into_iter().next().map_or(Ok(()), |problem| Err(Error::Damaged(problem)))?;
+            btree.check_pages()?;
         }
         Ok(btree)
+    }
+
+    /// Reads every page of the tables, and fails at the first that is damaged.
+    pub fn check_pages(&self) -> Result<()> {
+        let _holds_the_pages = self.snapshot()?;
+        let problems = Roots::read(self.pages.disk.clone())?.problems()?;
+        problems.into_iter().next().map_or(Ok(()), |problem| Err(Error::Damaged(problem)))
     }
 
     /// How many snapshots this process has open.

@@ -6,8 +6,8 @@ use std::time::Duration;
 use counterfoil::testing::{Damage, Fault};
 use counterfoil::unstable::{self, Handle};
 use counterfoil::{
-    Access, Condition, Error, Keys, ManualClock, Operation, Options, Outcome, Result, Store,
-    Sweeping, Table,
+    Access, Ages, Compaction, Condition, Error, Keys, Lease, ManualClock, Operation, Options,
+    Outcome, Result, Store, Sweeping, Table,
 };
 
 use super::with_retries;
@@ -32,9 +32,12 @@ fn note(number: u64) -> String {
 impl Device {
     /// A closed store with one operation and one row for each number.
     fn new() -> Self {
+        Self::with(Options::new())
+    }
+
+    fn with(options: Options) -> Self {
         let clock = ManualClock::new(START);
-        let options =
-            Options::new().journal_bytes((RING_BLOCKS * BLOCK) as u64).clock(clock.clone());
+        let options = options.journal_bytes((RING_BLOCKS * BLOCK) as u64).clock(clock.clone());
         let options = unstable::with_seed(options.sweeping(Sweeping::BetweenCommits), 1);
         let device = Self { disk: Handle::new(1), clock, options };
         let store = device.open();
@@ -303,5 +306,97 @@ fn a_disk_that_is_full_for_a_moment_during_a_checkpoint_wedges_nothing() {
             (rows(&store).unwrap(), store.health().condition),
             (ROWS as usize + 300, Condition::Running)
         );
+    }
+}
+
+#[test]
+fn an_outage_at_any_moment_of_a_repair_costs_nothing() {
+    let device = Device::new();
+    device.damage(&device.pages_with(2, b"notes\0"), Damage::Zeros);
+    let repair = |outage: Range<u64>| {
+        let (disk, clock) = (Handle::to(device.disk.world().clone()), ManualClock::new(START));
+        let store = unstable::open_on(&device.options.clone().clock(clock.clone()), disk.clone());
+        let store = store.unwrap();
+        assert!(matches!(rows(&store), Err(Error::Damaged(_))));
+        let start = disk.world().calls;
+        disk.world().outage = start + outage.start..start + outage.end;
+        let _fails_in_an_outage = unstable::tick(&store);
+        let calls = disk.world().calls - start;
+        disk.world().outage = 0..0;
+        for _ in 0..3 {
+            clock.advance(HOUR);
+            let _finds_what_is_left = (store.verify(), unstable::tick(&store));
+        }
+        assert_eq!(rows(&store).unwrap(), ROWS as usize, "{outage:?}");
+        assert_eq!(device.send(&store, 0..ROWS + 1).unwrap(), 1, "{outage:?}");
+        calls
+    };
+    for start in (0..repair(0..0)).step_by(crate::scale(23, 1)) {
+        [20, 150].into_iter().for_each(|calls| _ = repair(start..start + calls));
+    }
+}
+
+#[test]
+fn a_compaction_in_place_has_a_lost_branch_repaired_first() {
+    let device = Device::new();
+    device.damage(&device.pages_with(2, b"notes\0"), Damage::Zeros);
+    let store = device.open();
+    assert!(matches!(store.compact(Compaction::InPlace), Err(Error::Damaged(_))));
+    store.compact(Compaction::InPlace).unwrap();
+    assert_eq!(rows(&store).unwrap(), ROWS as usize);
+}
+
+#[test]
+fn a_marker_that_a_full_disk_leaves_last_is_repeated_like_any_record() {
+    let mut device = Device::new();
+    let store = device.open();
+    store.compact(Compaction::Rewrite).unwrap();
+    store.write(|tx| Ok(tx.put(NOTES, 0, &"x".repeat(60_000))?)).unwrap();
+    device.send(&store, ROWS..ROWS + 1).unwrap();
+    let _held =
+        store.begin(Operation::<()>::new(id("motor"), "motor", ()), Lease::new(HOUR)).unwrap();
+    let before = device.disk.world().bytes();
+    unstable::tick(&store).unwrap();
+    let after = device.disk.world().bytes();
+    let marker = before.chunks(BLOCK).zip(after.chunks(BLOCK)).position(|(old, new)| old != new);
+    device.cut_power();
+
+    // The open cannot checkpoint, so the marker stays in the ring, and the claim lapses after it.
+    unstable::Disk::drop_ballast(&device.disk);
+    device.disk.world().set_free_bytes(Some(0));
+    let store = device.open();
+    assert_eq!(store.health().condition, Condition::Full);
+    let next = (marker.unwrap() + 1) * BLOCK;
+    assert!(device.disk.world().bytes()[next..][..BLOCK] != after[next..][..BLOCK]);
+    device.cut_power();
+    device.disk.world().set_free_bytes(None);
+    device.damage(&[marker.unwrap() as u64], Damage::Zeros);
+    let store = device.open();
+    assert_eq!(device.send(&store, ROWS..ROWS + 2).unwrap(), 1);
+}
+
+/// Without the parity, a filter has to stand in for the tombstones, and it expires some new ids too.
+#[test]
+fn a_page_of_tombstones_is_restored_from_its_parity() {
+    for (parts, summaries) in [(&[2][..], 1), (&[2, 3], 2)] {
+        let device = Device::with(unstable::with_directory_entries(Options::new(), ROWS as u32));
+        let store = device.open();
+        device.clock.advance(400 * 24 * HOUR);
+        store.sweep(Ages::ByStoreTime).and_then(|_| store.close()).unwrap();
+        let of_part = |part: u8| {
+            let mut records = unstable::records(&device.disk).unwrap();
+            records.retain(|it| it.table == "directories" && it.key[8] == part);
+            records
+        };
+        let pages = parts.iter().flat_map(|&it| device.pages_with(1, &of_part(it)[0].value[..99]));
+        device.damage(&Vec::from_iter(pages), Damage::Noise);
+
+        let store = device.open();
+        assert!(!store.verify().unwrap().is_sound() && unstable::tick(&store).is_ok());
+        for number in 0..ROWS {
+            assert!(matches!(device.send(&store, number..number + 1), Err(Error::Expired)));
+        }
+        store.close().unwrap();
+        assert_eq!((of_part(0).len(), of_part(3).len()), (summaries, 1));
     }
 }

@@ -165,7 +165,12 @@ impl Device {
 
     fn new_sale(&mut self, is_opaque: bool) -> counterfoil::Result<u64> {
         let number = self.sales.len() as u64;
-        let key = if is_opaque { format!("sale-{number}") } else { self.boot()?.generate_key()? };
+        let key = if is_opaque {
+            format!("sale-{number}")
+        } else {
+            // The key keeps its date, and loses its random part so that the seed repeats.
+            format!("{}7000-8000-{number:012x}", &self.boot()?.generate_key()?[..14])
+        };
         self.sales.push((key, None));
         Ok(number)
     }

@@ -138,6 +138,10 @@ impl Shop {
 
     /// Damages a copy, and lives on with it. Any wrong answer is an error.
     pub fn lose(&self, blocks: &[u64], damage: Damage) -> Result<Cost> {
+        crate::without_panics(|| self.live_without(blocks, damage))
+    }
+
+    fn live_without(&self, blocks: &[u64], damage: Damage) -> Result<Cost> {
         let (mut disk, clock) = (Handle::to(self.disk.world().clone()), ManualClock::new(self.now));
         blocks.iter().for_each(|&block| disk.world().damage(block, damage));
         let store = unstable::open_on(&options(&clock), disk.clone()).context("the open")?;

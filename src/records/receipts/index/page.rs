@@ -130,6 +130,16 @@ pub(super) fn encode(entries: &[Entry]) -> Vec<Vec<u8>> {
     split(entries).into_iter().map(|page| encode_runs(page, coding)).collect()
 }
 
+/// The XOR of some pages' bodies, each padded with zeros. It is always full, so that it never shares
+/// one of redb's pages with any of them.
+pub(super) fn parity(pages: &[Vec<u8>]) -> Vec<u8> {
+    let mut parity = vec![0; PAGE_BYTES];
+    for page in pages {
+        parity.iter_mut().zip(page).for_each(|(parity, byte)| *parity ^= byte);
+    }
+    parity
+}
+
 /// The body of one page with all of these entries, however long that makes it.
 pub(crate) fn encode_one(entries: &[Entry]) -> Vec<u8> {
     encode_runs(entries, Coding::of(entries))
@@ -169,7 +179,8 @@ impl<'a> Page<'a> {
         let (least_position, least_time) = (number_of(&head[1..7]), number_of(&head[7..]));
         let coding = Coding { width: head[0].into(), least_position, least_time };
         let mut page = Self { coding, runs: SmallVec::new() };
-        while !body.is_empty() {
+        // No run is empty, so zeros are the padding of a page that its parity has restored.
+        while body.iter().take(2).any(|&byte| byte != 0) {
             let run = body.split_off(..2)?;
             page.runs.push((run[0], body.split_off(..usize::from(run[1]) * page.entry_bytes())?));
         }

@@ -33,6 +33,8 @@ pub(crate) enum Part {
     Summary = 0,
     Filter = 1,
     Entries = 2,
+    /// Its page number is the number of pages of entries. Older formats wrote segments without it.
+    Parity = 3,
 }
 
 impl SegmentId {
@@ -183,7 +185,11 @@ pub(crate) fn encode(
     filter: &[u8],
     entries: &[Entry],
 ) -> Vec<Record> {
-    encode_parts(id, summary, filter, &page::encode(entries))
+    let pages = page::encode(entries);
+    let mut records = encode_parts(id, summary, filter, &pages);
+    let key = id.key(Part::Parity, pages.len());
+    records.push((key.to_vec(), frame::seal(TableId::Segments, &key, &page::parity(&pages))));
+    records
 }
 
 /// The records of a [shadow](Summary::is_shadow). Its one fence is its lowest hash, and its one

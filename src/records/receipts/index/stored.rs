@@ -3,10 +3,11 @@
 use std::ops::RangeInclusive;
 
 use super::page::{Entry, Page, Slot};
-use super::segment;
 use super::segment::{Part, Summary};
+use super::{page, segment};
 use crate::clock::StoreTime;
 use crate::error::Result;
+use crate::records::repair::unless_damaged;
 use crate::state::{IdHash, SegmentId, State};
 use crate::storage::{Records, SMALL, TableId, frame};
 
@@ -65,6 +66,36 @@ pub(crate) fn page(state: &State, id: SegmentId, page: usize) -> Result<Vec<Entr
     state.read(TableId::Segments).require(&key, |value| {
         Ok(Page::decode(&key, frame::open(TableId::Segments, &key, value)?)?.entries().collect())
     })
+}
+
+/// A segment's entries in any order, where a page that is lost is worked out from the others and their parity.
+/// Gives `None` if the parity or more than one page is lost.
+pub(crate) fn restored_entries(state: &State, id: SegmentId) -> Result<Option<Vec<Entry>>> {
+    let body = |part, number| {
+        let key = id.key(part, number);
+        let read = |value: &[u8]| Ok(frame::open(TableId::Segments, &key, value)?.to_vec());
+        unless_damaged(state.read(TableId::Segments).require(&key, read))
+    };
+    for count in 1..=page::most_pages(state.header.capacity()) {
+        let Some(parity) = body(Part::Parity, count)? else { continue };
+        let found = (0..count).filter_map(|number| body(Part::Entries, number).transpose());
+        let mut pages = found.collect::<Result<Vec<_>>>()?;
+        if pages.len() + 1 == count {
+            pages.push(page::parity(&[&pages[..], &[parity]].concat()));
+        }
+        let key = id.key(Part::Parity, count);
+        let decoded = pages.iter().map(|body| Page::decode(&key, body).ok());
+        let decoded = decoded.collect::<Option<Vec<_>>>().filter(|pages| pages.len() == count);
+        return Ok(decoded.map(|pages| pages.iter().flat_map(Page::entries).collect()));
+    }
+    Ok(None)
+}
+
+/// Whether a segment has a sound page of parity.
+pub(crate) fn has_parity(state: &State, id: SegmentId, summary: &Summary) -> Result<bool> {
+    let key = id.key(Part::Parity, summary.pages());
+    let check = |value: &[u8]| frame::open(TableId::Segments, &key, value).map(drop);
+    Ok(unless_damaged(state.read(TableId::Segments).require(&key, check))?.is_some())
 }
 
 /// All of a segment's entries, in order.

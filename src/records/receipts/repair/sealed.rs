@@ -39,7 +39,9 @@ pub(super) fn repair(repair: &mut RepairContext<'_>) -> Result<()> {
                 repair.note_damage(problem);
                 rebuild(repair, &[id], summary.span.clone(), Some(&summary))?;
             }
-            checked => checked?,
+            Err(error) => return Err(error),
+            Ok(()) if summary.is_shadow() || stored::has_parity(&repair.state, id, &summary)? => {}
+            Ok(()) => rebuild(repair, &[id], summary.span.clone(), Some(&summary))?,
         }
     }
     repair_between(repair, &unplaced, covered..sealed)
@@ -76,6 +78,25 @@ struct SegmentRemains {
 
 impl SegmentRemains {
     fn read(state: &State, id: SegmentId, summary: Option<&Summary>) -> Result<Self> {
+        let (filter, unexplained) = read_filter(state, id)?.unzip();
+        let (entries, unread) = match stored::restored_entries(state, id)? {
+            Some(entries) => (entries, None),
+            None => Self::read_pages(state, id, summary)?,
+        };
+        Ok(Self { entries, unread, filter, unexplained: unexplained.unwrap_or_default() })
+    }
+
+    /// The entries on the pages that can be read, and the hashes that the others may have had.
+    fn read_pages(
+        state: &State,
+        id: SegmentId,
+        summary: Option<&Summary>,
+    ) -> Result<(Vec<Entry>, Option<RangeInclusive<IdHash>>)> {
+        if let Some(shadow) = summary.filter(|summary| summary.is_shadow())
+            && let Some(hashes) = unless_damaged(stored::shadowed(state, id, shadow))?
+        {
+            return Ok((Vec::new(), Some(hashes)));
+        }
         let (mut entries, mut unread) = (Vec::new(), None::<RangeInclusive<IdHash>>);
         let most_pages = page::most_pages(state.header.capacity());
         // With no summary the number of pages is unknown, so try all that a segment may have.
@@ -98,8 +119,7 @@ impl SegmentRemains {
         {
             unread = Some(IdHash::MIN..=IdHash::MAX);
         }
-        let (filter, unexplained) = read_filter(state, id)?.unzip();
-        Ok(Self { entries, unread, filter, unexplained: unexplained.unwrap_or_default() })
+        Ok((entries, unread))
     }
 
     /// Accounts for the filter's bits that a surviving id has set.

@@ -28,14 +28,18 @@ const FINDABLE: [TableId; 3] = [TableId::Meta, TableId::Log, TableId::Segments];
 
 /// Mends a file, and describes each damaged page. It fails without writing if redb's header or the
 /// meta table is damaged. A sound file is left untouched, unless redb would refuse it or has to
-/// recover it.
-pub(crate) fn mend(disk: &Arc<dyn Disk>) -> Result<Vec<String>> {
+/// recover it. `may_write` is asked once all has been read.
+pub(crate) fn mend(
+    disk: &Arc<dyn Disk>,
+    may_write: impl FnOnce() -> io::Result<()>,
+) -> Result<Vec<String>> {
     let pages = Pages::new(&**disk)?;
     let header = RedbHeader::read(pages.disk)?;
     header.check_not_newer(false)?;
     let (slot, mut survey) =
         survey::last_whole(pages, &header)?.ok_or_else(|| Error::damaged(HEADER_IS_LOST))?;
     let restored = restore(pages, header.whole_commit(), &mut survey)?;
+    may_write()?;
     if survey.gaps.iter().any(|gap| gap.is_in(TableId::Meta)) {
         return Err(Error::damaged(survey.problems.join("; ")));
     }

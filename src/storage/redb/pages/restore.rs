@@ -3,6 +3,8 @@
 //! The pages under a lost branch, or under a lost list of tables, are **orphans**: redb's map has
 //! them in use, and no tree leads to them. The meta table and the losses have second copies too.
 //! Nothing is taken from either source unless the table's digest then comes out right.
+//! Orphans can be told from stale pages only if the last commit has saved the map, as all do but
+//! those of a compaction in place.
 
 use std::collections::BTreeMap;
 use std::io;
