@@ -13,7 +13,7 @@ use async_nats::jetstream::consumer::pull;
 use async_nats::jetstream::{self, Message, stream};
 use clap::Parser;
 use counterfoil::{
-    Decision, Error, Operation, OperationId, Options, Outcome, RawBytes, Store, Table, Transaction,
+    Decision, Error, Operation, OperationId, Outcome, RawBytes, Store, Table, Transaction,
 };
 use futures_util::StreamExt;
 

@@ -140,7 +140,7 @@ fn planted(
 fn a_lost_directory_entry() {
     // The last entry is a run by itself: a head of two bytes, the rest of its hash, and its slot.
     let cut = |page: &mut Vec<u8>| page.truncate(page.len() - (2 + 11 + 1));
-    let (finding, problems) = planted(|record| record.table == "directories", cut);
+    let (finding, problems) = planted(|it| it.table == "directories" && it.key[8] == 2, cut);
     assert!(finding.contains("was recorded, and its status is NotSeen"), "{finding}");
     assert_eq!(problems, ["directory 0 does not agree with its summary or its filter"]);
 }

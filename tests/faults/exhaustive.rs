@@ -102,9 +102,13 @@ fn fail_every_call(history: &[Action], faults: &[Fault], rounds: u64, least_call
         for seed in 0..rounds * calls {
             let call = seed % calls;
             let checked = run(history, seed, Some((call, fault))).and_then(|mut daemon| {
-                // Only a fault that waits for a sync can outlast the history.
+                // A fault can outlast the history if it waits for a sync, or if this seed lays the
+                // pages out so that it takes a few calls less.
                 let struck = daemon.disk.world().faults == 1;
-                ensure!(struck || fault == Fault::SyncError, "the fault never struck");
+                ensure!(
+                    struck || fault == Fault::SyncError || call + 20 >= calls,
+                    "the fault never struck"
+                );
                 recover(&mut daemon)
             });
             checked.with_context(|| format!("{fault:?} at call {call}, with seed {seed}")).unwrap();

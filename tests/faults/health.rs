@@ -213,6 +213,7 @@ fn it_does_not_wait_for_a_compaction() {
     let volume = Gated(MemoryVolume::default(), gate.clone());
     let store = unstable::open_on(&options().0, volume).unwrap();
     send(&store, 0).unwrap();
+    unstable::tick(&store).unwrap();
     let (is_syncing, release) = hold_next_sync(&gate);
     let health = std::thread::scope(|threads| {
         threads.spawn(|| store.compact(counterfoil::Compaction::InPlace).unwrap());

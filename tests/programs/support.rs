@@ -36,7 +36,9 @@ static EXAMPLES: LazyLock<PathBuf> = LazyLock::new(|| {
         cargo.env_remove(name);
     }
     let messages = Ran::of(&mut cargo).succeeded().lines();
-    let is_example = |message: &&Value| message["target"]["kind"][0] == "example";
+    let is_example = |message: &&Value| {
+        message["target"]["kind"][0] == "example" && message["executable"].is_string()
+    };
     let example = messages.iter().find(is_example).unwrap()["executable"].as_str().unwrap();
     PathBuf::from(example).parent().unwrap().into()
 });

@@ -1,4 +1,4 @@
-//! `counterfoil salvage`.
+//! `counterfoil salvage` and `counterfoil accept-loss`.
 
 use std::fs;
 use std::ops::Range;
@@ -66,6 +66,23 @@ fn ids_that_are_lost_without_trace_need_consent() {
     place.run("counterfoil salvage shop.db new.db").ended(2, "already exists");
     place.run("counterfoil salvage input other.db").ended(2, "not a Counterfoil store");
     place.run("counterfoil salvage missing other.db").ended(2, "no such store");
+}
+
+#[test]
+fn one_command_accepts_a_loss_in_place() {
+    let place = Place::new();
+    place.apply(additions(0..2000)).succeeded();
+    lose(&place, |file| [blocks_with(file, 1000), second_traces(file)].concat());
+    place.apply(additions(2000..2001));
+    assert_eq!(place.total("shop.db"), 2000);
+
+    let accepted =
+        place.run("counterfoil accept-loss shop.db --json").succeeded().lines().remove(0);
+    assert!((1..=256).contains(&accepted["untraced_ids"]["count"].as_u64().unwrap()));
+    place.apply(additions(2000..2001)).succeeded();
+    assert_eq!(place.total("shop.db"), 2001);
+    let again = place.run("counterfoil accept-loss shop.db").succeeded();
+    assert!(again.stderr.contains("there is no loss to accept"), "{}", again.stderr);
 }
 
 #[test]

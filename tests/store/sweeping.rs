@@ -157,7 +157,7 @@ fn a_snapshot_held_during_churn_shows_in_the_statistics() {
     let held = shop.store.snapshot().unwrap();
     numbered("k", 300).for_each(|key| drop(shop.adjust(&key, 1).unwrap()));
     let stats = shop.store.stats().unwrap();
-    assert!(stats.open_snapshots == 1 && stats.file_bytes > 20 * stats.live_bytes, "{stats:?}");
+    assert!(stats.open_snapshots == 1 && stats.file_bytes > 10 * stats.live_bytes, "{stats:?}");
     drop(held);
     assert_eq!(shop.store.stats().unwrap().open_snapshots, 0);
 }

@@ -165,10 +165,10 @@ mod real_files {
     use std::io::ErrorKind;
     use std::path::Path;
 
-    use counterfoil::{Compaction, Condition, ManualClock, Options, Store};
+    use counterfoil::{Compaction, Condition, Store};
 
     use super::*;
-    use crate::support::{PRESENT, adjust};
+    use crate::support::adjust;
 
     fn add(store: &Store, key: &str) -> Result<bool> {
         Ok(store.execute(adjustment(key, 1), |tx| adjust(tx, 1))?.is_replay())

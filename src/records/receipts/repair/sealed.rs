@@ -80,8 +80,10 @@ impl SegmentRemains {
     fn read(state: &State, id: SegmentId, summary: Option<&Summary>) -> Result<Self> {
         let (filter, unexplained) = read_filter(state, id)?.unzip();
         let (entries, unread) = match stored::restored_entries(state, id)? {
-            Some(entries) => (entries, None),
-            None => Self::read_pages(state, id, summary)?,
+            Some(entries) if summary.is_none_or(|it| it.entries as usize == entries.len()) => {
+                (entries, None)
+            }
+            _ => Self::read_pages(state, id, summary)?,
         };
         Ok(Self { entries, unread, filter, unexplained: unexplained.unwrap_or_default() })
     }
