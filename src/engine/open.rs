@@ -23,18 +23,25 @@ use crate::model::id::random;
 use crate::state::{Header, Manifest};
 use crate::storage::{Database, Edits, TableId, Volume};
 
-/// How often an open is tried while the disk keeps failing.
+/// How often an open is tried while the disk keeps failing in the same place.
 const TRIES: usize = 3;
+/// A run of bad blocks shows one at a time, and this many tries use up the spares.
+const MOST_TRIES: usize = 64;
 
 /// Builds an engine on the volume. No other thread can use it until this returns.
 pub(crate) fn open(volume: &Arc<dyn Volume>, config: &Config) -> Result<Engine> {
     config.validate()?;
-    let mut retries = 1..TRIES;
+    let bad_blocks = || Some(volume.open(false).ok()??.bad_blocks()?.seen());
+    let (mut retries, mut all_retries, mut seen) = (1..TRIES, 1..MOST_TRIES, 0);
     loop {
         match open_once(volume, config) {
             Err(error) if error.is_out_of_room() => return Err(Error::Full),
-            Err(Error::Io(_) | Error::Recovering(_) | Error::OutcomeUnknown(_))
-                if retries.next().is_some() => {}
+            Err(error @ (Error::Io(_) | Error::Recovering(_) | Error::OutcomeUnknown(_))) => {
+                if let Some(more) = bad_blocks().filter(|&count| count > seen) {
+                    (retries, seen) = (0..TRIES, more);
+                }
+                retries.next().and(all_retries.next()).ok_or(error)?;
+            }
             opened => return opened,
         }
     }

@@ -22,11 +22,18 @@ struct Known {
     unsynced: Vec<Range<u64>>,
     /// The last sync that was to write them has failed.
     suspect: BTreeSet<u64>,
+    /// They have failed at any time.
+    seen: BTreeSet<u64>,
 }
 
 impl BadBlocks {
     pub(crate) fn any_failing(&self) -> bool {
         !lock(&self.0).failing.is_empty()
+    }
+
+    /// How many blocks have ever failed.
+    pub(crate) fn seen(&self) -> usize {
+        lock(&self.0).seen.len()
     }
 
     pub(super) fn failing(&self) -> BTreeSet<u64> {
@@ -38,7 +45,9 @@ impl BadBlocks {
     }
 
     pub(super) fn note_failing(&self, block: u64) {
-        lock(&self.0).failing.insert(block);
+        let mut known = lock(&self.0);
+        known.failing.insert(block);
+        known.seen.insert(block);
     }
 
     pub(super) fn note_zeroed(&self, block: u64) {
@@ -65,9 +74,10 @@ impl BadBlocks {
     pub(super) fn watch_sync(&self, sync: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         let written = std::mem::take(&mut lock(&self.0).unsynced).into_iter().flatten();
         let synced = sync();
-        let Known { failing, suspect, .. } = &mut *lock(&self.0);
+        let Known { failing, suspect, seen, .. } = &mut *lock(&self.0);
         if synced.as_ref().is_err_and(|error| !is_out_of_room(error)) {
             let written = BTreeSet::from_iter(written);
+            seen.extend(&written);
             failing.extend(written.into_iter().filter(|&block| !suspect.insert(block)));
         } else if !suspect.is_empty() {
             written.for_each(|block| _ = suspect.remove(&block));

@@ -30,9 +30,11 @@ pub(crate) fn mend(file: &OpenedFile) -> Result<Vec<String>> {
     let _lock = file.lock_unless_kept()?;
     // Mending adds a few pages, for which a full disk has only the reserved space.
     file.disk().drop_ballast();
-    // Bad blocks are found and renewed first. One that fails only later stops the mending.
-    Roots::read(Layout::open(file, true)?.pages.disk)?.problems()?;
+    // A disk that takes no writes fails here, before the whole file is read.
     let mut problems = renew_bad_blocks(file.disk())?;
+    // The other bad blocks are found and renewed next. One that fails only later stops the mending.
+    Roots::read(Layout::open(file, true)?.pages.disk)?.problems()?;
+    problems.extend(renew_bad_blocks(file.disk())?);
     let is_steady = || if has_bad_blocks(file.disk()) { Err(unsteady()) } else { Ok(()) };
     problems.extend(mend::mend(&Layout::open(file, true)?.pages.disk, is_steady)?);
     Ok(problems)

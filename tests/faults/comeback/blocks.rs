@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
+use counterfoil::Error;
 use counterfoil::testing::Damage;
 use fastrand::Rng;
 
@@ -41,10 +42,12 @@ fn judge(shop: &Shop, shape: Shape, block: u64, damage: Damage) -> Result<&'stat
         (_, 1.., _) => "a page of rows",
         (_, _, 1..) => "a page of effects",
         _ if *has_new_epoch => {
-            // It was the marker, or the block after the last one written.
+            // It was the marker, or the block after the last one written. An open that meets a
+            // dead block fails like a crash, and is tried again.
             let last = shop.last_blocks.last().unwrap();
             ensure!(
-                shape.left != Left::Closed && (1..=2).contains(&block.wrapping_sub(*last)),
+                (shape.left != Left::Closed || damage == Damage::Dead)
+                    && (1..=2).contains(&block.wrapping_sub(*last)),
                 "a needless epoch"
             );
             "nothing, but a new epoch"
@@ -136,7 +139,16 @@ fn pairs_and_runs_of_blocks() {
                     _ => "nothing",
                 })
             });
+            // Without a superblock that can be written, the file looks like one on a read-only disk.
+            let is_read_only =
+                *damage == Damage::Frozen && [0, 1].iter().all(|it| blocks.contains(it));
             judged
+                .or_else(|error| match error.downcast_ref() {
+                    Some(Error::Io(_)) if is_read_only => {
+                        Ok("refused as a disk that takes no writes")
+                    }
+                    _ => Err(error),
+                })
                 .map(|ending| (*name, ending))
                 .map_err(|error| format!("{shape:?}, {damage:?} at {blocks:?}: {error:#}"))
         });
@@ -147,7 +159,7 @@ fn pairs_and_runs_of_blocks() {
             }
         }
     }
-    println!("several blocks have cost: {endings:#?}");
+    println!("several blocks have cost: {endings:?}");
     assert!(
         failures.is_empty(),
         "{} cases broke the promise:\n{}",

@@ -310,30 +310,47 @@ fn a_disk_that_is_full_for_a_moment_during_a_checkpoint_wedges_nothing() {
 }
 
 #[test]
-fn an_outage_at_any_moment_of_a_repair_costs_nothing() {
-    let device = Device::new();
-    device.damage(&device.pages_with(2, b"notes\0"), Damage::Zeros);
-    let repair = |outage: Range<u64>| {
-        let (disk, clock) = (Handle::to(device.disk.world().clone()), ManualClock::new(START));
-        let store = unstable::open_on(&device.options.clone().clock(clock.clone()), disk.clone());
-        let store = store.unwrap();
-        assert!(matches!(rows(&store), Err(Error::Damaged(_))));
-        let start = disk.world().calls;
-        disk.world().outage = start + outage.start..start + outage.end;
-        let _fails_in_an_outage = unstable::tick(&store);
-        let calls = disk.world().calls - start;
-        disk.world().outage = 0..0;
-        for _ in 0..3 {
-            clock.advance(HOUR);
-            let _finds_what_is_left = (store.verify(), unstable::tick(&store));
+fn an_outage_at_any_moment_of_a_repair_costs_nothing_more() {
+    for (kind, text) in [(2, &b"notes\0"[..]), (1, b"note 01500")] {
+        let device = Device::new();
+        device.damage(&device.pages_with(kind, text), Damage::Zeros);
+        let (calls, rows_left) = repair_through_an_outage(&device, 0..0);
+        assert_eq!(rows_left == ROWS as usize, kind == 2);
+        for start in (0..calls).step_by(crate::scale(37, 1)) {
+            for outage in [start..start + 20, start..start + 150] {
+                let repair = || Ok(repair_through_an_outage(&device, outage.clone()).1);
+                assert_eq!(crate::without_panics(repair).ok(), Some(rows_left), "{outage:?}");
+            }
         }
-        assert_eq!(rows(&store).unwrap(), ROWS as usize, "{outage:?}");
-        assert_eq!(device.send(&store, 0..ROWS + 1).unwrap(), 1, "{outage:?}");
-        calls
-    };
-    for start in (0..repair(0..0)).step_by(crate::scale(23, 1)) {
-        [20, 150].into_iter().for_each(|calls| _ = repair(start..start + calls));
     }
+}
+
+/// Has a copy of a damaged store repair itself. Returns the calls that this took, and how many rows
+/// are left.
+fn repair_through_an_outage(device: &Device, outage: Range<u64>) -> (u64, usize) {
+    let (disk, clock) = (Handle::to(device.disk.world().clone()), ManualClock::new(START));
+    let options = device.options.clone().clock(clock.clone());
+    let store = unstable::open_on(&options, disk.clone()).unwrap();
+    assert!(matches!(rows(&store), Err(Error::Damaged(_))));
+    let start = disk.world().calls;
+    disk.world().outage = start + outage.start..start + outage.end;
+    let _fails_in_an_outage = unstable::tick(&store);
+    let calls = disk.world().calls - start;
+    disk.world().outage = 0..0;
+    for _ in 0..3 {
+        clock.advance(HOUR);
+        let _finds_what_is_left = (store.verify(), unstable::tick(&store));
+    }
+    assert_eq!(device.send(&store, 0..ROWS + 1).unwrap(), 1, "{outage:?}");
+    let snapshot = store.snapshot().unwrap();
+    let is_left = |&number: &u64| match snapshot.get(NOTES, number) {
+        Err(Error::Damaged(_)) => false,
+        row => {
+            assert_eq!(row.unwrap(), Some(note(number)), "{outage:?}");
+            true
+        }
+    };
+    (calls, (0..ROWS).filter(is_left).count())
 }
 
 #[test]

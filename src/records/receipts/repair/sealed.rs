@@ -136,7 +136,7 @@ impl SegmentRemains {
 }
 
 /// A segment's filter twice: with all bits set in its lost pages, so that it still holds every id,
-/// and with none set there. Returns `None` if too little is left to tell ids apart.
+/// and with none set there. Returns `None` if so much is lost that it would expire many new ids.
 fn read_filter(state: &State, id: SegmentId) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
     let bytes = segment::filter_bits(state.header.capacity()) / 8;
     let (mut widened, mut known, mut lost) = (vec![u8::MAX; bytes], vec![0; bytes], 0);
@@ -150,7 +150,7 @@ fn read_filter(state: &State, id: SegmentId) -> Result<Option<(Vec<u8>, Vec<u8>)
             _ => lost += known.len(),
         }
     }
-    Ok((2 * lost <= bytes).then_some((widened, known)))
+    Ok((8 * lost <= bytes).then_some((widened, known)))
 }
 
 /// One stretch of the log, as its new segments are written.

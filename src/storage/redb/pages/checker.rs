@@ -56,14 +56,21 @@ impl PageChecker {
         if pages.size < PAGE_BYTES {
             return Ok(());
         }
-        let Some(&(_, commit)) = RedbHeader::read(disk)?.commits().first() else { return Ok(()) };
-        let list = Tree::read(pages, commit.tables(), ANY_WIDTHS)?.unwrap_or_default();
+        let header = RedbHeader::read(disk)?;
+        let Some(&(_, commit)) = header.commits().first() else { return Ok(()) };
+        let (list, own) =
+            (Tree::read(pages, commit.tables(), ANY_WIDTHS)?, system_tables(pages, commit)?);
+        // The roots have just been checked, and only a commit of one phase can be torn.
+        if header.is_two_phase() && (list.is_none() || own.is_none()) {
+            return Err(io::Error::other("the disk has failed some reads during the open"));
+        }
+        let list = list.unwrap_or_default();
         let tables = list.records.iter().map(|(_, stored)| Definition::decode(stored));
         let roots =
             tables.filter(|table| table.widths == ANY_WIDTHS).filter_map(|table| table.root);
         self.expect(roots.chain(commit.tables()));
         // redb's own pages have other layouts, so each is known by all of its bytes.
-        for (_, table) in system_tables(pages, commit)?.unwrap_or_default() {
+        for (_, table) in own.unwrap_or_default() {
             for page in table.pages {
                 let bytes = pages.read(page.offset(), page.length())?.unwrap_or_default();
                 self.note_write(page.offset(), &bytes);
@@ -79,6 +86,8 @@ impl PageChecker {
             .get(&(index / CHUNK_PAGES))
             .map_or(0, |chunk| chunk[(index % CHUNK_PAGES) as usize]);
         let is_sound = |page: &[u8]| match known & 3 {
+            // A failed read gives zeros, which may also be what `start` has learned.
+            _ if index > 0 && page.first() == Some(&0) => false,
             FROM_PARENT => node::checksum(page, ANY_WIDTHS)
                 .is_some_and(|checksum| tagged(checksum as u64, FROM_PARENT) == known),
             FROM_WRITE => tagged(xxh3_64(page), FROM_WRITE) == known,

@@ -28,10 +28,10 @@ const FINDABLE: [TableId; 3] = [TableId::Meta, TableId::Log, TableId::Segments];
 
 /// Mends a file, and describes each damaged page. It fails without writing if redb's header or the
 /// meta table is damaged. A sound file is left untouched, unless redb would refuse it or has to
-/// recover it. `may_write` is asked once all has been read.
+/// recover it. `may_commit` is asked once all has been read.
 pub(crate) fn mend(
     disk: &Arc<dyn Disk>,
-    may_write: impl FnOnce() -> io::Result<()>,
+    may_commit: impl FnOnce() -> io::Result<()>,
 ) -> Result<Vec<String>> {
     let pages = Pages::new(&**disk)?;
     let header = RedbHeader::read(pages.disk)?;
@@ -39,7 +39,7 @@ pub(crate) fn mend(
     let (slot, mut survey) =
         survey::last_whole(pages, &header)?.ok_or_else(|| Error::damaged(HEADER_IS_LOST))?;
     let restored = restore(pages, header.whole_commit(), &mut survey)?;
-    may_write()?;
+
     if survey.gaps.iter().any(|gap| gap.is_in(TableId::Meta)) {
         return Err(Error::damaged(survey.problems.join("; ")));
     }
@@ -54,7 +54,7 @@ pub(crate) fn mend(
     let is_accepted =
         || header.is_clean() && header.fits(pages.size) && roots::check(pages.disk).is_ok();
     if !survey.problems.is_empty() || !is_accepted() {
-        rebuild(pages, header, slot, &survey, &restored)?;
+        rebuild(pages, header, slot, &survey, &restored, may_commit)?;
     }
     Ok(survey.problems)
 }
@@ -67,7 +67,7 @@ pub(crate) fn mend_by_any_means(disk: &Arc<dyn Disk>, rank: Rank) -> Result<(Vec
     header.check_not_newer(false)?;
     if let Some((slot, mut survey)) = survey::last_whole(pages, &header)? {
         let restored = restore(pages, header.whole_commit(), &mut survey)?;
-        rebuild(pages, header, slot, &survey, &restored)?;
+        rebuild(pages, header, slot, &survey, &restored, || Ok(()))?;
         return Ok((survey.problems, false));
     }
     let (mut survey, furthest) = newest_commit(pages, rank)?;
@@ -75,7 +75,7 @@ pub(crate) fn mend_by_any_means(disk: &Arc<dyn Disk>, rank: Rank) -> Result<(Vec
     survey.problems.insert(0, HEADER_IS_LOST.to_owned());
     let restored = restore(pages, None, &mut survey)?;
     let header = RedbHeader::with_only(Slot::new(None, 0, 0), pages.size);
-    rebuild(pages, header, 0, &survey, &restored)?;
+    rebuild(pages, header, 0, &survey, &restored, || Ok(()))?;
     Ok((survey.problems, is_outdated))
 }
 
@@ -172,6 +172,7 @@ fn rebuild(
     slot: usize,
     survey: &Survey,
     restored: &BTreeMap<TableId, Restored>,
+    may_commit: impl FnOnce() -> io::Result<()>,
 ) -> Result<()> {
     let (disk, mut out, mut tables) = (pages.disk, Appender::new(pages), survey.tables.clone());
     // Keep the gaps of an interrupted repair. Their trees are already mended, so this survey cannot
@@ -208,6 +209,7 @@ fn rebuild(
         put(FOUND, found_leaves(pages, &survey.reached, &gaps, &mut out)?);
     }
     let list = TreeBuilder::of_records(&Vec::from_iter(tables), &mut out)?;
+    may_commit()?;
     // The new pages must be durable before any header points at them.
     sync_or_drop_cache(disk)?;
 
