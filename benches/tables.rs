@@ -1,9 +1,12 @@
-//! How popping rows and migrating them grow with their number. Give `pop` or `migrate`, and a number of rows.
+//! How work on tables grows with its size. Give `pop`, `migrate`, `ranges` or `tables`, and a number
+//! of rows, ranges or tables.
 
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use counterfoil::{Migration, Operation, OperationId, Options, Outcome, Store, Table, Transaction};
+use counterfoil::{
+    Keys, Migration, Operation, OperationId, Options, Outcome, Store, Table, Transaction,
+};
 
 const OLD: Table<u32, String> = Table::new("rows");
 const NEW: Table<(u8, u64), String> = Table::new("rows");
@@ -29,8 +32,40 @@ fn timed(what: &str, rows: u32, run: impl FnOnce() -> Result<()>) -> Result<()> 
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let peak =
         status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or("unknown").trim();
-    println!("{what}, {rows} rows: {:.3} s; peak memory {peak}", start.elapsed().as_secs_f64());
+    println!("{what}, {rows}: {:.3} s; peak memory {peak}", start.elapsed().as_secs_f64());
     Ok(())
+}
+
+/// Trims the readings of each meter twice, the second time in the middle of the first.
+fn remove_ranges(store: &Store, meters: u32) -> Result<()> {
+    const READINGS: Table<(u32, u8), u8> = Table::new("readings");
+    for time in [1, 3, 9] {
+        store.write(|tx| {
+            Ok((0..meters).try_for_each(|meter| tx.put(READINGS, (meter, time), &0))?)
+        })?;
+    }
+    timed("removing ranges twice", meters, || {
+        for (start, end) in [(0, 8), (2, 4)] {
+            let keys = |meter| Keys::all().at_least((meter, start)).below((meter, end));
+            store.write(|tx| {
+                Ok((0..meters).try_for_each(|meter| tx.remove_range(READINGS, keys(meter)))?)
+            })?;
+        }
+        ensure!(store.snapshot()?.range(READINGS, ..).count() == meters as usize);
+        Ok(store.close()?)
+    })
+}
+
+fn make_tables(store: &Store, tables: u32) -> Result<()> {
+    timed("making a table in each operation", tables, || {
+        for name in (0..tables).map(|number| &*format!("table {number}").leak()) {
+            let operation = Operation::new(OperationId::new("tables", name)?, "make", ());
+            store.execute(operation, |tx| {
+                Ok(Outcome::Accepted(tx.put(Table::<u8, u8>::new(name), 0, &0)?))
+            })?;
+        }
+        Ok(store.close()?)
+    })
 }
 
 fn main() -> Result<()> {
@@ -42,6 +77,11 @@ fn main() -> Result<()> {
     let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     let path = directory.path().join("store");
     let store = Store::open(&path)?;
+    match &*job {
+        "ranges" => return remove_ranges(&store, rows),
+        "tables" => return make_tables(&store, rows),
+        _ => {}
+    }
     fill(&store, rows)?;
 
     if job == "migrate" {

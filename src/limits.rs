@@ -9,6 +9,10 @@ pub(crate) const MAX_BYTES: usize = 256 * MIB;
 /// The most that the limit on depth may be set to, since nested values are walked by recursion.
 const MAX_DEPTH: usize = 512;
 
+/// The levels that options and newtypes may add to a value's depth. They leave no trace in its
+/// encoding, but take as much of the stack.
+pub(crate) const WRAPPER_DEPTH: usize = 512;
+
 /// Bounds on input. What passes one is refused with [`Error::TooLarge`], and nothing is stored.
 ///
 /// No limit on bytes may be set above 256 MiB, nor the depth above 512.
@@ -29,11 +33,16 @@ pub struct Limits {
     pub result_bytes: usize,
     /// The encoded size of a receipt's detail. Default: 2 MiB, so that it can hold the payload.
     pub detail_bytes: usize,
-    /// How deep a payload may nest. Default: 128.
+    /// How deep a payload's lists, maps and structs may nest. Options and newtypes may add 512
+    /// levels. Default: 128.
     pub depth: usize,
     /// The operations in one call, and the dependencies of one operation. Default: 10,000.
     pub batch_operations: usize,
-    /// The keys, values and effects that one handler writes, added up. Default: 16 MiB.
+    /// The ids and details of one batch, and likewise its answers. Once the answers have reached it,
+    /// the rest of the batch is refused and can be sent again. Default: 256 MiB.
+    pub batch_bytes: usize,
+    /// The keys, values and effects that one handler writes, with 128 bytes for each write or
+    /// removal. Default: 16 MiB.
     pub write_bytes: usize,
     /// The asynchronous operations that may wait before callers get [`Error::Overloaded`].
     /// Blocking callers wait instead. Default: 16,384.
@@ -51,6 +60,7 @@ impl Default for Limits {
             detail_bytes: 2 * MIB,
             depth: 128,
             batch_operations: 10_000,
+            batch_bytes: MAX_BYTES,
             write_bytes: 16 * MIB,
             queued_operations: 16_384,
             queued_bytes: 64 * MIB,

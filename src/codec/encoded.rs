@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::cbor;
-use super::cbor::{Bytes, Form};
+use super::cbor::{Bytes, Form, write};
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::limits::MAX_BYTES;
@@ -75,7 +75,7 @@ impl Encoded {
         // which an ordinary read gives what a readable one does, which is what JSON would give. The
         // bytes are sorted for the comparison, because hash maps and sets come in any order.
         let contents = |value: &T| {
-            let mut bytes = cbor::write(value, Form::Readable, limit).ok()?.0;
+            let mut bytes = write(what, value, Form::Readable, limit).ok()?.0;
             bytes.sort_unstable();
             Some(bytes)
         };
@@ -113,20 +113,4 @@ impl fmt::Debug for Encoded {
 /// As [`Encoded::decode`], for borrowed bytes.
 pub(crate) fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     cbor::read(bytes)
-}
-
-/// Encodes a value, and also returns whether any part of it has two forms.
-fn write(
-    what: &'static str,
-    value: &impl Serialize,
-    form: Form,
-    limit: usize,
-) -> Result<(Bytes, bool)> {
-    cbor::write(value, form, limit).map_err(|error| match error {
-        // The output is in memory, and fails only at the limit.
-        ciborium::ser::Error::Io(_) => Error::TooLarge { what, limit, unit: "bytes" },
-        ciborium::ser::Error::Value(reason) => {
-            Error::invalid("value", format!("{what} cannot be encoded: {reason}"))
-        }
-    })
 }

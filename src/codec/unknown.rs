@@ -240,7 +240,7 @@ fn follow(old: &[u64], new: &[u64]) -> Vec<Place> {
 
 /// Reads a value as a `V`, and writes that.
 fn through<V: Serialize + DeserializeOwned>(bytes: &[u8]) -> Option<cbor::Bytes> {
-    Some(cbor::write(&cbor::read::<V>(bytes).ok()?, Form::Readable, MAX_BYTES).ok()?.0)
+    Some(cbor::write("a row", &cbor::read::<V>(bytes).ok()?, Form::Readable, MAX_BYTES).ok()?.0)
 }
 
 fn parse(bytes: &[u8]) -> Option<Value> {

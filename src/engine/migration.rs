@@ -65,10 +65,7 @@ impl Migration {
                 return Err(Error::invalid("table", format_args!("{to:?} has rows already")).into());
             }
             let tables = &mut tx.schema_mut().tables;
-            match tables.get(from).cloned() {
-                Some(shape) => tables.insert(to.to_owned(), shape),
-                None => tables.remove(to),
-            };
+            tables.set(to, tables.get(from).cloned());
             Ok(())
         };
         let (old, new) = (span::prefix_of(from), span::prefix_of(to));
@@ -87,7 +84,7 @@ impl Migration {
     /// another form of key.
     pub fn forget_shape(self, table: &'static str) -> Self {
         self.run(move |tx| {
-            tx.schema_mut().tables.remove(table);
+            tx.schema_mut().tables.set(table, None);
             Ok(())
         })
     }

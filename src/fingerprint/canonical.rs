@@ -144,6 +144,16 @@ impl<'a> Canonical<'a> {
         Ok(())
     }
 
+    /// Bounds the nesting of containers, options and newtypes together.
+    pub fn check_levels(&self, levels: usize) -> Result<()> {
+        limits::check(
+            "the payload's nesting depth",
+            levels,
+            self.limits.depth + limits::WRAPPER_DEPTH,
+            "levels",
+        )
+    }
+
     fn open(&mut self, tag: u8) -> Result<Open> {
         self.depth += 1;
         limits::check("the payload's nesting depth", self.depth, self.limits.depth, "levels")?;

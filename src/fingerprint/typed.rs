@@ -59,20 +59,24 @@ struct Value<'a, 'l> {
     /// The names of its type, and of the type that holds it.
     type_name: &'static str,
     parent: &'static str,
+    /// How many values of any kind hold this one.
+    levels: usize,
 }
 
 impl<'a, 'l> Value<'a, 'l> {
     fn new(out: &'a mut Canonical<'l>) -> Self {
-        Self { out, hint: Hint::Plain, type_name: "", parent: "" }
+        Self { out, hint: Hint::Plain, type_name: "", parent: "", levels: 0 }
     }
 
     /// Writes a value that this one holds.
     fn nested<T: Serialize + ?Sized>(&mut self, value: &T, hint: Hint) -> Result {
+        self.out.check_levels(self.levels)?;
         value.serialize(Value {
             out: self.out,
             hint,
             type_name: type_name::<T>(),
             parent: self.type_name,
+            levels: self.levels + 1,
         })
     }
 

@@ -65,10 +65,13 @@ pub(crate) fn prepare(
     let check =
         |count| limits::check("a batch", count, shared.limits.batch_operations, "operations");
     check(operations.size_hint().0)?;
-    let mut prepared = Vec::with_capacity(operations.size_hint().0);
+    let (mut prepared, mut bytes) = (Vec::with_capacity(operations.size_hint().0), 0_usize);
     for operation in operations {
         check(prepared.len() + 1)?;
-        prepared.push(shared.prepare(operation));
+        let operation = shared.prepare(operation);
+        bytes = bytes.saturating_add(operation.as_ref().map_or(0, Prepared::heap_bytes));
+        limits::check("a batch", bytes, shared.limits.batch_bytes, "bytes")?;
+        prepared.push(operation);
     }
     Ok(prepared)
 }
@@ -81,9 +84,17 @@ pub(crate) fn apply(
     mismatches: &mut Mismatches,
     handler: BatchHandler<'_>,
 ) -> Vec<Provisional<Reply>> {
-    let apply = |(position, operation)| match operation {
-        Ok(operation) => engine.execute(operation, mismatches, &mut |tx| handler(position, tx)),
-        Err(error) => Provisional::refused(error),
+    let (limit, mut bytes) = (engine.writer.shared.limits.batch_bytes, 0_usize);
+    let apply = |(position, operation)| {
+        let answer = match limits::check("a batch's answers", bytes, limit, "bytes").and(operation)
+        {
+            Ok(operation) => engine.execute(operation, mismatches, &mut |tx| handler(position, tx)),
+            Err(error) => Provisional::refused(error),
+        };
+        bytes = bytes.saturating_add(answer.peek().map_or(0, |Reply { receipt, .. }| {
+            receipt.outcome.size() + receipt.intent.bytes_with_detail(receipt.detail.as_ref())
+        }));
+        answer
     };
     operations.into_iter().enumerate().map(apply).collect()
 }

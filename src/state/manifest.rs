@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use bincode::{Decode, Encode};
 
-use super::schema;
 use super::schema::Schema;
 use super::seq::Seq;
 use crate::clock::timestamp::millis;
@@ -102,15 +101,15 @@ impl Manifest {
         self.policy = policy;
     }
 
-    /// Adds the edits that store this manifest, with its schema unless that is empty.
+    /// Adds the edits that store this manifest, with all of its schema.
     pub fn add_edits(&self, edits: &mut Edits) {
-        self.add_edits_since(&Arc::default(), edits);
+        self.add_edits_since(None, edits);
     }
 
-    /// As [`add_edits`](Self::add_edits), but leaves out the schema if it equals the `stored` one.
-    pub fn add_edits_since(&self, stored: &Arc<Schema>, edits: &mut Edits) {
-        if self.schema != *stored {
-            edits.put(TableId::Meta, self.schema.to_record());
+    /// As [`add_edits`](Self::add_edits), with only what has changed in the `stored` schema.
+    pub fn add_edits_since(&self, stored: Option<&Arc<Schema>>, edits: &mut Edits) {
+        if stored.is_none_or(|stored| !Arc::ptr_eq(stored, &self.schema)) {
+            self.schema.add_edits(stored.map(Arc::as_ref), edits);
         }
         let expiry =
             self.policy.unknown_outcomes_expire_after().map(|age| millis(age).unsigned_abs());
@@ -122,8 +121,7 @@ impl Manifest {
         edits.put(TableId::Meta, self.encode());
     }
 
-    /// Reads the manifest from its three records, of which the calendar and the schema may be
-    /// absent.
+    /// Reads the manifest from its records, of which the calendar and the schema may be absent.
     pub fn load(tables: &Tables) -> Result<Self> {
         let manifest = tables.read(TableId::Meta).require(KEY, Self::decode)?;
         let decode =
@@ -133,11 +131,8 @@ impl Manifest {
         if !clock_state.iter().all(ClockState::is_well_formed) {
             return Err(frame::malformed(TableId::Meta, CALENDAR_KEY));
         }
-        let schema = Arc::new(
-            tables.read(TableId::Meta).get(schema::KEY, Schema::decode)?.unwrap_or_default(),
-        );
         Ok(Self {
-            schema,
+            schema: Arc::new(Schema::load(tables)?),
             policy: manifest
                 .policy
                 .with_vouched_date_required(is_required)

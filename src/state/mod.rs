@@ -7,10 +7,12 @@ mod losses;
 pub(crate) mod manifest;
 pub(crate) mod schema;
 mod seq;
+mod shapes;
 
 pub(crate) use self::durable::State;
 pub(crate) use self::header::{Header, IdHash, Prehashed, Spelled};
 pub(crate) use self::losses::{Losses, UntracedRange};
 pub(crate) use self::manifest::{Head, Manifest, SegmentId};
-pub(crate) use self::schema::{MigrationCursor, Schema, Shape};
+pub(crate) use self::schema::{MigrationCursor, Schema};
 pub(crate) use self::seq::Seq;
+pub(crate) use self::shapes::Shape;

@@ -244,8 +244,7 @@ impl Reader<'_> {
         let show = |entry: &OverlayEntry, visit: Visit<'_>| {
             entry.value().map_or(Ok(Scan::Continue), |value| visit(entry.key(), value))
         };
-        let mut uncleared = layer.uncleared(keys);
-        while let Some(range) = from.take(&mut uncleared) {
+        for range in layer.uncleared(keys, from) {
             let merge = &mut |key: &[u8], value: &[u8]| {
                 // Visit the journal's entries up to this key first. One with the same key replaces
                 // or removes redb's record.

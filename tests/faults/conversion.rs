@@ -63,7 +63,10 @@ impl Conversion {
             Err(Error::Refused { reason: Refusal::NoRoom { .. }, .. })
                 if fault == Fault::DiskFull =>
             {
-                ensure!(self.is_untouched(disk), "a file that was refused has changed");
+                ensure!(
+                    !self.old.is_copied() || self.is_untouched(disk),
+                    "a file that was refused has changed"
+                );
             }
             Err(error) => bail!("the open gave {error:?}"),
         }
@@ -80,6 +83,8 @@ impl Conversion {
         let (options, clock) = options();
         let store = unstable::open_on(&options, disk.clone()).context("the next open")?;
         let recovery = store.recovery();
+        let was_old =
+            if self.old.is_copied() { was_old } else { recovery.converted_from.is_some() };
         ensure!(recovery.converted_from == was_old.then_some(self.old.format), "{recovery:?}");
         ensure!(was_old || recovery.repair.is_none(), "the new file was not whole: {recovery:?}");
         ensure!(disk.world().draft_count() == 0, "a draft is left");
@@ -122,6 +127,15 @@ impl Conversion {
         // The open gets past a single error by itself.
         let is_passing = matches!(fault, Fault::Error | Fault::SyncError);
         assert!(new > 0 && (old == 0) == is_passing);
+    }
+}
+
+#[test]
+fn every_fault_at_every_call_of_an_upgrade_in_place() {
+    for conversion in OldFile::WITH_JOURNAL.map(Conversion::of) {
+        for &fault in Fault::ALL {
+            conversion.fail_calls(fault, if fault == Fault::PowerCut { 1 } else { scale(3, 1) });
+        }
     }
 }
 

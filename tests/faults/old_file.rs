@@ -37,6 +37,14 @@ impl OldFile {
         Self { format: 2, name: "damaged-without-journal.redb" },
     ];
 
+    /// These are upgraded in place, and the others by a copy.
+    pub const WITH_JOURNAL: [Self; 2] =
+        [Self { format: 2, name: "closed.redb" }, Self { format: 2, name: "crashed.redb" }];
+
+    pub fn is_copied(self) -> bool {
+        self.format == 1 || self.name.contains("without-journal")
+    }
+
     pub fn sound() -> impl Iterator<Item = Self> {
         Self::CLOSED.into_iter().chain(Self::CRASHED)
     }

@@ -1,7 +1,7 @@
 //! Input past a limit is refused, and nothing is stored.
 
 use counterfoil::{Error, JsonText, Limits, Operation, Options, Outcome, RawBytes, Table};
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::support::{Shop, adjust, adjustment, assert_matches, id};
 
@@ -54,6 +54,67 @@ fn nesting_is_bounded() {
         Err(Error::TooLarge { limit: 128, .. })
     );
     assert!(!of(128).unwrap().is_replay());
+}
+
+#[test]
+fn options_and_newtypes_nest_within_a_bound_too() {
+    #[derive(Serialize, Deserialize)]
+    struct Node(Option<Box<Node>>);
+    const NODES: Table<u8, Node> = Table::new("nodes");
+    // Dropping such a chain would overflow the stack by itself.
+    let chain = |length| -> &Node {
+        Box::leak((0..length).fold(Box::new(Node(None)), |next, _| Box::new(Node(Some(next)))))
+    };
+    let (shop, deep) = (Shop::new(), chain(100_000));
+    let too_deep = [
+        shop.execute(Operation::new(id("a"), "k", deep), 1).map(drop),
+        shop.execute(adjustment("a", 1).detail(deep), 1).map(drop),
+        shop.store.write(|tx| Ok(tx.put(NODES, 0, deep)?)),
+    ];
+    for answer in too_deep {
+        assert_matches!(answer, Err(Error::TooLarge { unit: "levels", .. }));
+    }
+    assert!(!shop.execute(Operation::new(id("a"), "k", chain(250)), 1).unwrap().is_replay());
+    shop.store.write(|tx| Ok(tx.put(NODES, 0, chain(250))?)).unwrap();
+}
+
+#[test]
+fn removals_without_end_are_stopped_within_the_memory_of_the_limit() {
+    let (shop, mut removed) = (Shop::new(), 0_usize);
+    let answer = shop.store.write(|tx| {
+        for key in 0.. {
+            tx.remove(Table::<u32, ()>::new("t"), key)?;
+            removed += 1;
+        }
+        Ok(())
+    });
+    assert_matches!(answer, Err(Error::TooLarge { what: "what one operation writes", .. }));
+    assert_eq!(removed, (16 << 20) / (128 + "t\0".len() + size_of::<u32>()));
+}
+
+#[test]
+fn a_batch_is_bounded_in_the_bytes_that_it_brings_and_that_it_is_answered_with() {
+    let (shop, mut made) = (shop(|limits| limits.batch_bytes = 1_000_000), 0);
+    let large = "x".repeat(200_000);
+    let detailed = (0..10_000).map(|n| adjustment(&n.to_string(), 1).detail(&large));
+    let answer =
+        shop.store.execute_batch(detailed.inspect(|_| made += 1), |_, tx| shop.handle(tx, 1));
+    assert_matches!(answer, Err(Error::TooLarge { what: "a batch", unit: "bytes", .. }));
+    assert_eq!((made, shop.runs()), (5, 0));
+
+    let send = |numbers: std::ops::Range<u32>| {
+        let operations = numbers.map(|n| Operation::new(id(&n.to_string()), "k", ()));
+        shop.store.execute_batch(operations, |_, _| Ok(Outcome::Accepted(large.clone()))).unwrap()
+    };
+    for _first_and_replayed in 0..2 {
+        let answers = send(0..8);
+        assert!(answers[..5].iter().all(Result::is_ok));
+        for answer in &answers[5..] {
+            assert_matches!(answer, Err(Error::TooLarge { what: "a batch's answers", .. }));
+        }
+    }
+    assert!(send(5..8).iter().all(|answer| !answer.as_ref().unwrap().is_replay()));
+    assert_eq!(shop.receipts(), 8);
 }
 
 #[test]

@@ -172,7 +172,7 @@ fn bad_forms_keys_and_values_are_refused_and_store_nothing() {
 #[test]
 fn the_limits_hold_for_values_that_come_encoded() {
     let mut limits = Limits::default();
-    (limits.result_bytes, limits.detail_bytes, limits.write_bytes) = (50, 50, 50);
+    (limits.result_bytes, limits.detail_bytes, limits.write_bytes) = (50, 50, 128 + 50);
     let store = raw::Store::open_in_memory(&Options::new().limits(limits)).unwrap();
     let large = cbor("x".repeat(50));
     let answer = store.execute(operation("a", "1"), &mut |_| Ok(Outcome::Accepted(large.clone())));

@@ -37,6 +37,9 @@ struct Arguments {
     /// Samples of each result
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
+    /// Add this many milliseconds to each sync, as slow flash does
+    #[arg(long, value_name = "MS")]
+    sync_delay: Option<f64>,
     /// Where the stores and charts go; it should be on the disk that you care about
     #[arg(long, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/target"))]
     out: PathBuf,
@@ -80,7 +83,7 @@ fn main() -> Result<()> {
                 std::fs::create_dir(&directory)?;
                 let mut task =
                     Task { engine, scenario, directory, workload: Workload::Fill, applied: 0 };
-                in_own_process(&mut task, Workload::Fill)?;
+                in_own_process(&mut task, Workload::Fill, None)?;
                 subjects.push(Subject { task, rows });
             }
         }
@@ -93,9 +96,9 @@ fn main() -> Result<()> {
             for Subject { task, rows } in &mut subjects {
                 for (_, samples) in rows.iter_mut().filter(|row| row.0 == workload) {
                     if workload == Workload::OpenAfterKill {
-                        in_own_process(task, Workload::Die)?;
+                        in_own_process(task, Workload::Die, None)?;
                     }
-                    samples.push(in_own_process(task, workload)?);
+                    samples.push(in_own_process(task, workload, arguments.sync_delay)?);
                 }
             }
         }
@@ -113,9 +116,13 @@ fn main() -> Result<()> {
 }
 
 /// So that peak memory and bytes written are one engine's alone.
-fn in_own_process(task: &mut Task, workload: Workload) -> Result<Sample> {
+fn in_own_process(task: &mut Task, workload: Workload, sync_delay: Option<f64>) -> Result<Sample> {
     task.workload = workload;
     let mut child = Command::new(std::env::current_exe()?);
+    if let Some(millis) = sync_delay {
+        child.env("LD_PRELOAD", env!("SLOW_SYNC_LIBRARY"));
+        child.env("SYNC_DELAY_MICROS", format!("{:.0}", millis * 1e3));
+    }
     let output =
         child.arg("--task").arg(serde_json::to_string(task)?).stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "{} failed at {workload:?}", task.engine);

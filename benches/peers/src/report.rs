@@ -22,6 +22,7 @@ pub struct Row {
     p50_us: f64,
     p99_us: f64,
     p999_us: f64,
+    cpu_us_per_op: f64,
     written_bytes_per_op: f64,
     disk_bytes_per_receipt: f64,
     peak_memory_bytes: f64,
@@ -47,6 +48,7 @@ impl Row {
             p50_us: median(&|it| it.call_micros[0]),
             p99_us: median(&|it| it.call_micros[1]),
             p999_us: median(&|it| it.call_micros[2]),
+            cpu_us_per_op: median(&|it| it.processor_seconds * 1e6 / it.operations as f64),
             written_bytes_per_op: median(&|it| it.written_bytes as f64 / it.operations as f64),
             disk_bytes_per_receipt: median(&|it| {
                 it.disk_bytes as f64 / task.scenario.window().unwrap_or(it.applied) as f64
@@ -65,6 +67,7 @@ pub fn name(scenario: Scenario, workload: Workload) -> String {
     let name = match workload {
         Workload::Batch(size) => format!("batch-{size}"),
         Workload::Effect => "single-effect".to_owned(),
+        Workload::ReplayRecent => "replay-recent".to_owned(),
         Workload::Callers => "callers-64".to_owned(),
         Workload::OpenAfterKill => "open-after-kill".to_owned(),
         other => format!("{other:?}").to_lowercase(),
@@ -94,6 +97,7 @@ pub fn for_people(rows: &[Row], out: &Path) -> Result<()> {
         "p50 ms",
         "p99 ms",
         "p99.9 ms",
+        "CPU µs/op",
         "Written B/op",
         "Disk B/receipt",
         "Peak MiB",
@@ -112,6 +116,7 @@ pub fn for_people(rows: &[Row], out: &Path) -> Result<()> {
                 cells.extend(
                     [it.p50_us, it.p99_us, it.p999_us].map(|micros| format!("{:.3}", micros / 1e3)),
                 );
+                cells.push(format!("{:.1}", it.cpu_us_per_op));
                 let peak = it.peak_memory_bytes / f64::from(1 << 20);
                 cells.extend(
                     [it.written_bytes_per_op, it.disk_bytes_per_receipt, peak]
@@ -135,7 +140,7 @@ pub fn for_people(rows: &[Row], out: &Path) -> Result<()> {
 /// One panel of bars for each workload, each on its own scale.
 fn chart(path: &Path, rows: &[&Row]) -> Result<()> {
     const FONT: (&str, u32) = ("sans-serif", 16);
-    const PANEL_HEIGHT: u32 = 198;
+    const PANEL_HEIGHT: u32 = 220;
     let workloads: Vec<_> = rows.chunk_by(|a, b| a.order == b.order).collect();
     let lines = workloads.len().div_ceil(2);
     let root = SVGBackend::new(path, (960, 40 + PANEL_HEIGHT * lines as u32)).into_drawing_area();
@@ -154,7 +159,7 @@ fn chart(path: &Path, rows: &[&Row]) -> Result<()> {
             let end = 170 + (row.ops_per_s / fastest * 240.0) as i32;
             let colour = match row.engine {
                 Name::Counterfoil => RGBColor(0, 114, 178),
-                Name::Ceiling => RGBColor(220, 220, 220),
+                Name::Bound | Name::Ceiling => RGBColor(220, 220, 220),
                 _ => RGBColor(140, 140, 140),
             };
             panel.draw(&Text::new(row.engine.to_string(), (16, y + 2), FONT))?;

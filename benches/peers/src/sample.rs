@@ -13,6 +13,8 @@ use crate::engines::{Engine, Name};
 use crate::job::{self, Op, Scenario};
 
 const CALLERS: usize = 64;
+/// How many of the newest ids count as recent.
+const RECENT: u64 = 10_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Workload {
@@ -22,6 +24,7 @@ pub enum Workload {
     Batch(u64),
     Callers,
     Replay,
+    ReplayRecent,
     Open,
     OpenAfterKill,
     Fill,
@@ -30,23 +33,24 @@ pub enum Workload {
 }
 
 impl Workload {
-    pub const MEASURED: [Self; 8] = [
+    pub const MEASURED: [Self; 9] = [
         Self::Single,
         Self::Effect,
         Self::Batch(64),
         Self::Batch(256),
         Self::Callers,
         Self::Replay,
+        Self::ReplayRecent,
         Self::Open,
         Self::OpenAfterKill,
     ];
 
     pub fn of(scenario: Scenario, engine: Name) -> Vec<Self> {
         match (scenario, engine) {
-            (Scenario::Million, Name::Ceiling) => {
+            (Scenario::Million, Name::Bound | Name::Ceiling) => {
                 vec![Self::Single, Self::Batch(64), Self::Batch(256)]
             }
-            (_, Name::Ceiling) => Vec::new(),
+            (_, Name::Bound | Name::Ceiling) => Vec::new(),
             (Scenario::Million, Name::Counterfoil) => Self::MEASURED.to_vec(),
             (Scenario::Million, _) => {
                 Self::MEASURED.into_iter().filter(|&it| it != Self::Effect).collect()
@@ -74,6 +78,8 @@ pub struct Sample {
     pub applied: u64,
     pub operations: u64,
     pub seconds: f64,
+    /// The processor time of all threads, in the kernel too.
+    pub processor_seconds: f64,
     /// The time of one call at the median, the 99th percentile and the 99.9th.
     pub call_micros: [f64; 3],
     pub written_bytes: u64,
@@ -90,6 +96,10 @@ struct Driver<'a> {
 pub fn take(task: &Task) -> Result<Sample> {
     let opening = Instant::now();
     let engine = task.engine.open(&task.directory, task.scenario, task.applied)?;
+    if matches!(task.workload, Workload::Open | Workload::OpenAfterKill) {
+        let first = task.scenario.operation(task.applied / 2);
+        ensure!(engine.replay(&first)?, "a retry was not replayed");
+    }
     let opened = opening.elapsed();
     let driver = Driver { engine: &*engine, scenario: task.scenario, next: task.applied.into() };
 
@@ -100,16 +110,18 @@ pub fn take(task: &Task) -> Result<Sample> {
         Workload::Single | Workload::Effect => (4096, 200),
         // These fill a log twenty times as fast.
         _ if task.scenario == Scenario::LargeResults => (16_384, 2048),
-        Workload::Replay => (100_000, 50_000),
+        Workload::Replay | Workload::ReplayRecent => (100_000, 50_000),
         Workload::Batch(_) | Workload::Callers => (task.engine.sample_operations(), 2048),
     };
     driver.run(task.workload, warm_up)?;
     let (written, started) = (device_bytes(&task.directory)?, Instant::now());
+    let processor = processor_seconds();
     let calls = driver.run(task.workload, operations)?;
     let mut sample = Sample {
         applied: driver.next.load(Relaxed),
         operations: operations.max(1),
         seconds: if operations == 0 { opened } else { started.elapsed() }.as_secs_f64(),
+        processor_seconds: processor_seconds() - processor,
         call_micros: [0.5, 0.99, 0.999]
             .map(|quantile| calls.value_at_quantile(quantile) as f64 / 1000.0),
         written_bytes: 0,
@@ -191,9 +203,11 @@ impl Driver<'_> {
                     );
                 }
             }
-            Workload::Replay => {
+            Workload::Replay | Workload::ReplayRecent => {
+                let end = self.next.load(Relaxed);
+                let start = if workload == Workload::Replay { 0 } else { end - RECENT };
                 for _ in 0..operations {
-                    let op = self.scenario.operation(random.u64(..self.next.load(Relaxed)));
+                    let op = self.scenario.operation(random.u64(start..end));
                     ensure!(
                         timed(&mut calls, || self.engine.replay(&op))?,
                         "a retry was not replayed"
@@ -227,6 +241,11 @@ fn timed<T>(calls: &mut Histogram<u64>, call: impl FnOnce() -> Result<T>) -> Res
     let answer = call()?;
     calls.record(started.elapsed().as_nanos() as u64)?;
     Ok(answer)
+}
+
+fn processor_seconds() -> f64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
 fn figure(file: &str, name: &str) -> Result<u64> {

@@ -9,11 +9,12 @@ mod de;
 mod numbers;
 mod ser;
 
-use std::cell::Cell;
 use std::io;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use crate::error::Error;
 
 /// Many values are a number or two. This keeps those off the heap, and is no larger than a vector.
 pub(super) type Bytes = smallvec::SmallVec<[u8; 16]>;
@@ -24,15 +25,27 @@ pub(super) enum Form {
     Readable,
 }
 
-/// Encodes a value in `form`, and also returns whether any part of it has two forms.
+/// Encodes a value in `form`, and also returns whether any part of it has two forms. `what` names
+/// it in an error.
 pub(super) fn write(
+    what: &'static str,
     value: &(impl Serialize + ?Sized),
     form: Form,
     limit: usize,
-) -> Result<(Bytes, bool), ciborium::ser::Error<io::Error>> {
-    let (mut sink, seen) = (Bounded { bytes: Bytes::new(), limit }, Cell::new(false));
-    ciborium::into_writer(&ser::Context::new(form, &seen).around(value), &mut sink)?;
-    Ok((numbers::unwrapped(&sink.bytes).map_or(sink.bytes, Bytes::from), seen.get()))
+) -> Result<(Bytes, bool), Error> {
+    let (mut sink, seen) = (Bounded { bytes: Bytes::new(), limit }, ser::Seen::default());
+    let written = ciborium::into_writer(&ser::Context::new(form, &seen).around(value), &mut sink);
+    written.map_err(|error| match error {
+        _ if seen.is_too_deep.get() => {
+            Error::TooLarge { what, limit: ser::MAX_LEVELS, unit: "levels" }
+        }
+        // The output is in memory, and fails only at the limit.
+        ciborium::ser::Error::Io(_) => Error::TooLarge { what, limit, unit: "bytes" },
+        ciborium::ser::Error::Value(reason) => {
+            Error::invalid("value", format!("{what} cannot be encoded: {reason}"))
+        }
+    })?;
+    Ok((numbers::unwrapped(&sink.bytes).map_or(sink.bytes, Bytes::from), seen.has_two_forms.get()))
 }
 
 /// Reads a value of either form. If neither reads, the error is the compact form's.

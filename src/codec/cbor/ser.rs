@@ -6,17 +6,30 @@ use serde::ser;
 use serde::ser::{Serialize, Serializer};
 
 use super::Form;
+use crate::limits::WRAPPER_DEPTH;
+
+/// A reader takes 256 levels of containers, and options and newtypes may come on top.
+pub(super) const MAX_LEVELS: usize = 256 + WRAPPER_DEPTH;
+
+/// What writing a value has shown.
+#[derive(Default)]
+pub(super) struct Seen {
+    /// A part of it has asked which form to take.
+    pub has_two_forms: Cell<bool>,
+    pub is_too_deep: Cell<bool>,
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
     form: Form,
-    /// Set once a part of the value has asked which form to take.
-    seen: &'a Cell<bool>,
+    seen: &'a Seen,
+    /// How many values of any kind hold this one.
+    levels: usize,
 }
 
 impl<'a> Context<'a> {
-    pub fn new(form: Form, seen: &'a Cell<bool>) -> Self {
-        Self { form, seen }
+    pub fn new(form: Form, seen: &'a Seen) -> Self {
+        Self { form, seen, levels: 0 }
     }
 
     pub fn around<T>(self, inner: T) -> Adapted<'a, T> {
@@ -32,7 +45,12 @@ pub(super) struct Adapted<'a, T> {
 
 impl<T: Serialize> Serialize for Adapted<'_, T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.inner.serialize(self.context.around(serializer))
+        let context = Context { levels: self.context.levels + 1, ..self.context };
+        if context.levels > MAX_LEVELS {
+            context.seen.is_too_deep.set(true);
+            return Err(ser::Error::custom("it nests too deeply"));
+        }
+        self.inner.serialize(context.around(serializer))
     }
 }
 
@@ -94,7 +112,7 @@ impl<'a, S: Serializer> Serializer for Adapted<'a, S> {
     }
 
     fn is_human_readable(&self) -> bool {
-        self.context.seen.set(true);
+        self.context.seen.has_two_forms.set(true);
         self.context.form == Form::Readable
     }
 }

@@ -167,7 +167,7 @@ impl Committer {
         if let Some(manifest) = manifest {
             let mut manifest = Manifest { head: state.head, ..manifest };
             self.shared.clocks.save_into(&mut manifest);
-            manifest.add_edits_since(&before.manifest.schema, &mut edits);
+            manifest.add_edits_since(Some(&before.manifest.schema), &mut edits);
             state.manifest = Arc::new(manifest);
         }
 

@@ -49,6 +49,8 @@ pub(crate) struct Written {
     pub lane_counts: BTreeMap<String, u32>,
     pub schema: Option<Arc<Schema>>,
     pub bytes: usize,
+    /// How many rows, ranges and effects those bytes are of.
+    pub count: usize,
     /// The bytes that the writes free. This is worked out only when the store is full.
     pub freed_bytes: usize,
 }

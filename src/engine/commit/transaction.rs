@@ -26,6 +26,10 @@ use crate::sync::lock;
 /// its pin.
 const EFFECT_OVERHEAD_BYTES: usize = 64;
 
+/// About the memory that a handler's write takes beyond its bytes: its place in a map, and its
+/// allocations.
+const WRITE_OVERHEAD_BYTES: usize = 128;
+
 /// Tables whose names start with this are the library's own.
 const RESERVED: &str = "counterfoil.";
 
@@ -227,13 +231,11 @@ impl<'a> Transaction<'a> {
 
     /// Counts a write against the limit.
     fn charge(&mut self, bytes: usize) -> Result<()> {
-        self.written.bytes = self.written.bytes.saturating_add(bytes);
-        self.must(limits::check(
-            "what one operation writes",
-            self.written.bytes,
-            self.limits.write_bytes,
-            "bytes",
-        ))
+        let Written { bytes: all_bytes, count, .. } = &mut *self.written;
+        (*all_bytes, *count) = (all_bytes.saturating_add(bytes), count.saturating_add(1));
+        let memory = all_bytes.saturating_add(count.saturating_mul(WRITE_OVERHEAD_BYTES));
+        let limit = self.limits.write_bytes;
+        self.must(limits::check("what one operation writes", memory, limit, "bytes"))
     }
 
     /// Checks that this release of the application may change the rows under `keys`.
@@ -267,7 +269,7 @@ impl<'a> Transaction<'a> {
         if !table.is_reserved && !self.schema().tables.get(table.name).is_some_and(is_noted) {
             let shape =
                 Shape { key_form: table.key_form().to_owned(), row_version: table.version.max(1) };
-            self.schema_mut().tables.insert(table.name.to_owned(), shape);
+            self.schema_mut().tables.set(table.name, Some(shape));
         }
     }
 

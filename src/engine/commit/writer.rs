@@ -47,6 +47,11 @@ impl<A> Provisional<A> {
         Self { answer: Err(error), ticket: None }
     }
 
+    /// The answer as it will be if the commit succeeds. It must not be passed on.
+    pub fn peek(&self) -> Option<&A> {
+        self.answer.as_ref().ok()
+    }
+
     /// Waits for the commit, whose error takes the place of the answer. The caller must have
     /// released the writer lock, or the group would never be committed.
     pub fn wait(self) -> Result<A> {

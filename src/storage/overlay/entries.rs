@@ -136,11 +136,16 @@ impl Entries {
     }
 
     pub fn remove(&mut self, keys: Keys<'_>) {
-        // Empty chunks are removed only afterwards, so that the indices stay valid.
-        for (chunk, span) in self.spans(keys).collect::<Vec<_>>() {
-            self.0[chunk].edit(|entries| drop(entries.drain(span)));
+        // The chunks that go whole lie side by side, and are removed together.
+        let mut emptied = 0..0;
+        for (chunk, span) in self.spans(keys).rev().collect::<Vec<_>>() {
+            if span.len() == self.0[chunk].entries.len() {
+                emptied = chunk..emptied.end.max(chunk + 1);
+            } else {
+                self.0[chunk].edit(|entries| drop(entries.drain(span)));
+            }
         }
-        self.0.retain(|chunk| !chunk.entries.is_empty());
+        self.0.drain(emptied);
     }
 
     pub fn range<'a>(

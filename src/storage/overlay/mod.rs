@@ -3,16 +3,16 @@
 //! An overlay is a value: a clone is cheap and never changes, which is what isolates snapshots.
 //! Its entries point into the journal's records, so it takes about as much memory as they do.
 
+mod cleared;
 pub(crate) mod entries;
 
-use std::ops::Bound;
 use std::ops::Bound::{Excluded, Included};
 use std::sync::Arc;
 
+use self::cleared::Cleared;
 use self::entries::{Entries, OverlayEntry};
 use super::edits::{Edits, EncodedEdit, RECORD_OVERHEAD, Verb};
-use super::table::{EVERY_KEY, Keys, Records, TableId, is_within};
-use crate::codec::StoredKey;
+use super::table::{EVERY_KEY, End, Keys, Records, TableId};
 use crate::error::{Error, Result};
 
 /// One layer of changes for each table that the journal has touched.
@@ -80,18 +80,8 @@ impl Overlay {
 #[derive(Clone, Default)]
 pub(in crate::storage) struct Layer {
     entries: Entries,
-    /// The ranges in which redb's records are deleted. They ascend and do not overlap. An entry
-    /// inside one was written after it, and so takes precedence.
-    cleared: Arc<Vec<Cleared>>,
-}
-
-/// A deleted range of keys, from `start` up to but not including `end`.
-#[derive(Clone)]
-struct Cleared {
-    start: StoredKey,
-    end: StoredKey,
-    /// The number of the latest record that cleared it.
-    number: u64,
+    /// An entry inside a cleared range was written after it, and so takes precedence.
+    cleared: Cleared,
 }
 
 impl Layer {
@@ -109,30 +99,19 @@ impl Layer {
     }
 
     pub fn is_cleared(&self, key: &[u8]) -> bool {
-        let next = self.cleared.partition_point(|range| &range.end[..] <= key);
-        self.cleared.get(next).is_some_and(|range| &range.start[..] <= key)
+        self.cleared.around(key).is_some()
     }
 
     pub fn cleared(&self) -> impl Iterator<Item = Keys<'_>> {
-        self.cleared.iter().map(|range| (Included(&range.start[..]), Excluded(&range.end[..])))
+        self.cleared.iter().map(|(start, end, _)| (Included(start), Excluded(end)))
     }
 
-    /// The parts of `keys` that no cleared range covers, in order. Only there must redb be read.
-    pub fn uncleared<'a>(&'a self, keys: Keys<'a>) -> impl DoubleEndedIterator<Item = Keys<'a>> {
-        let later =
-            &self.cleared[self.cleared.partition_point(|range| is_before(&range.end, keys.0))..];
-        let within = &later
-            [..later.partition_point(|range| is_within((Bound::Unbounded, keys.1), &range.start))];
-        // There is one part before each cleared range, and one after the last.
-        (0..=within.len()).filter_map(move |at| {
-            let start =
-                at.checked_sub(1).map_or(keys.0, |before| Included(&within[before].end[..]));
-            match within.get(at) {
-                Some(next) => {
-                    (!is_before(&next.start, start)).then_some((start, Excluded(&next.start[..])))
-                }
-                None => Some((start, keys.1)),
-            }
+    /// The parts of `keys` that no cleared range covers, from one end. Only there must redb be read.
+    pub fn uncleared<'a>(&'a self, keys: Keys<'a>, from: End) -> impl Iterator<Item = Keys<'a>> {
+        self.cleared.gaps(keys, from).filter(|keys| match *keys {
+            (Included(start), Included(end)) => start <= end,
+            (Included(start) | Excluded(start), Included(end) | Excluded(end)) => start < end,
+            _ => true,
         })
     }
 
@@ -146,21 +125,7 @@ impl Layer {
             return;
         }
         self.entries.remove((Included(start), Excluded(end)));
-        let all = Arc::make_mut(&mut self.cleared);
-        let overlapping = all.partition_point(|range| &range.end[..] <= start)
-            ..all.partition_point(|range| &range.start[..] < end);
-        let (first, last) = (all[overlapping.clone()].first(), all[overlapping.clone()].last());
-        // The parts of older ranges that stick out keep their own record numbers. Merging them into
-        // the new range would keep them past their checkpoint, and they would then hide later
-        // writes that had reached redb.
-        let below = first.filter(|range| &range.start[..] < start);
-        let above = last.filter(|range| &range.end[..] > end);
-        let pieces = [
-            below.map(|range| Cleared { end: start.into(), ..range.clone() }),
-            Some(Cleared { start: start.into(), end: end.into(), number }),
-            above.map(|range| Cleared { start: end.into(), ..range.clone() }),
-        ];
-        all.splice(overlapping, pieces.into_iter().flatten());
+        self.cleared.add(start, end, number);
     }
 
     /// The changes made by the records after `number`, or `None` if there are none.
@@ -168,14 +133,12 @@ impl Layer {
         let mut entries = Entries::default();
         let newer = self.entries(EVERY_KEY).filter(|entry| entry.number > number);
         newer.for_each(|entry| entries.push(entry.clone()));
-        let cleared =
-            Vec::from_iter(self.cleared.iter().filter(|range| range.number > number).cloned());
-        (!entries.is_empty() || !cleared.is_empty())
-            .then(|| Self { entries, cleared: Arc::new(cleared) })
+        let cleared = self.cleared.after(number);
+        (!entries.is_empty() || !cleared.is_empty()).then_some(Self { entries, cleared })
     }
 
     pub fn add_clears(&self, table: TableId, edits: &mut Edits) {
-        for Cleared { start, end, .. } in self.cleared.iter() {
+        for (start, end, _) in self.cleared.iter() {
             edits.clear(table, start.to_vec()..end.to_vec());
         }
     }
@@ -194,9 +157,4 @@ impl Layer {
         edits.fill(table, fills);
         edits.put_all(table, puts);
     }
-}
-
-/// Whether `key` is no later than the start of a range.
-fn is_before(key: &[u8], start: Bound<&[u8]>) -> bool {
-    matches!(start, Included(start) | Excluded(start) if key <= start)
 }

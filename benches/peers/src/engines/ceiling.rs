@@ -15,31 +15,43 @@ const OPERATION_BYTES: usize = 165;
 const BLOCK_BYTES: usize = 4096;
 const FILE_BYTES: usize = 4 << 20;
 
-pub struct Ceiling {
+/// A file whose blocks are written in turn, over and over.
+pub struct Ring {
     file: File,
-    next: Mutex<usize>,
+    next: usize,
 }
 
-impl Ceiling {
-    pub fn open(directory: &Path) -> Result<Self> {
+impl Ring {
+    pub fn create(directory: &Path) -> Result<Self> {
         let file = File::create(directory.join("ring"))?;
         for at in (0..FILE_BYTES).step_by(BLOCK_BYTES) {
             file.write_all_at(&[1; BLOCK_BYTES], at as u64)?;
         }
         file.sync_all()?;
-        Ok(Self { file, next: Mutex::new(0) })
+        Ok(Self { file, next: 0 })
+    }
+
+    /// Pads a record to whole blocks, and writes and syncs it.
+    pub fn append(&mut self, record: &mut Vec<u8>) -> Result<()> {
+        record.resize(record.len().next_multiple_of(BLOCK_BYTES), 0);
+        let at = if self.next + record.len() > FILE_BYTES { 0 } else { self.next };
+        self.file.write_all_at(record, at as u64)?;
+        self.next = at + record.len();
+        Ok(self.file.sync_data()?)
+    }
+}
+
+pub struct Ceiling(Mutex<Ring>);
+
+impl Ceiling {
+    pub fn open(directory: &Path) -> Result<Self> {
+        Ring::create(directory).map(|ring| Self(Mutex::new(ring)))
     }
 }
 
 impl Engine for Ceiling {
     fn execute_batch(&self, ops: &[Op]) -> Result<u64> {
-        let bytes = vec![7; (ops.len() * OPERATION_BYTES).next_multiple_of(BLOCK_BYTES)];
-        let mut next = self.next.lock().unwrap();
-        let at = if *next + bytes.len() > FILE_BYTES { 0 } else { *next };
-        self.file.write_all_at(&bytes, at as u64)?;
-        self.file.sync_data()?;
-        *next = at + bytes.len();
-        Ok(0)
+        self.0.lock().unwrap().append(&mut vec![7; ops.len() * OPERATION_BYTES]).map(|()| 0)
     }
 
     fn fill(&self, _: Vec<Op>) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The engines, behind one interface.
 
+mod bound;
 mod by_hand;
 mod ceiling;
 mod counterfoil;
@@ -28,19 +29,28 @@ pub enum Name {
     Sqlite,
     Lmdb,
     Fjall,
+    /// The job in memory, and one synced record for each commit
+    Bound,
     /// A bare write and sync, and none of the job
     Ceiling,
 }
 
 impl Name {
-    pub const ALL: [Self; 6] =
-        [Self::Counterfoil, Self::Redb, Self::Sqlite, Self::Lmdb, Self::Fjall, Self::Ceiling];
+    pub const ALL: [Self; 7] = [
+        Self::Counterfoil,
+        Self::Redb,
+        Self::Sqlite,
+        Self::Lmdb,
+        Self::Fjall,
+        Self::Bound,
+        Self::Ceiling,
+    ];
 
     /// How many operations a sample of grouped commits has: enough for several checkpoints or
     /// flushes. Counterfoil seals its index once in 32,768, and each sample pays its share.
     pub fn sample_operations(self) -> u64 {
         match self {
-            Self::Counterfoil | Self::Fjall | Self::Ceiling => 6 * 32_768,
+            Self::Counterfoil | Self::Fjall | Self::Bound | Self::Ceiling => 6 * 32_768,
             Self::Redb | Self::Sqlite | Self::Lmdb => 32_768,
         }
     }
@@ -51,7 +61,7 @@ impl Name {
             Self::Counterfoil => 172,
             Self::Sqlite => 22,
             Self::Fjall => 800,
-            Self::Redb | Self::Lmdb | Self::Ceiling => 1,
+            Self::Redb | Self::Lmdb | Self::Bound | Self::Ceiling => 1,
         }
     }
 
@@ -67,6 +77,7 @@ impl Name {
             Self::Sqlite => ByHand::boxed(sqlite::Sqlite::open(directory)?, scenario, applied),
             Self::Lmdb => ByHand::boxed(lmdb::Lmdb::open(directory)?, scenario, applied),
             Self::Fjall => ByHand::boxed(fjall::Fjall::open(directory)?, scenario, applied),
+            Self::Bound => Box::new(bound::Bound::open(directory, scenario, applied)?),
             Self::Ceiling => Box::new(ceiling::Ceiling::open(directory)?),
         })
     }
