@@ -1,6 +1,7 @@
 //! The ids of the receipts that no segment holds yet.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 use crate::error::Result;
@@ -15,8 +16,9 @@ pub(crate) struct Tail {
     start: Seq,
     /// The hash at each position from `start`.
     hashes: Vec<IdHash>,
-    /// An id that was forgotten and ran again is here twice; the map has the later one.
-    offsets: HashMap<IdHash, u32, Prehashed>,
+    /// The low 32 bits of each id's position. An id that was forgotten and ran again is in the tail
+    /// twice, and the map has the later one.
+    positions: HashMap<IdHash, u32, Prehashed>,
     /// The marks of dated keys that are waiting for the horizon.
     waiting: Vec<Mark>,
 }
@@ -27,7 +29,7 @@ impl Tail {
         let mut tail = Self {
             start: span.start,
             hashes: Vec::new(),
-            offsets: HashMap::default(),
+            positions: HashMap::default(),
             waiting: Vec::new(),
         };
         let marks = marks::in_span(state, span.clone())?;
@@ -54,11 +56,13 @@ impl Tail {
     }
 
     pub fn find(&self, hash: IdHash) -> Option<Seq> {
-        self.offsets.get(&hash).map(|&offset| self.start.plus(offset as usize))
+        self.positions
+            .get(&hash)
+            .map(|low| self.start.plus(low.wrapping_sub(self.start.0 as u32) as usize))
     }
 
     pub fn push(&mut self, hash: IdHash) {
-        self.offsets.insert(hash, self.hashes.len() as u32);
+        self.positions.insert(hash, self.end().0 as u32);
         self.hashes.push(hash);
     }
 
@@ -74,12 +78,15 @@ impl Tail {
         if sealed == self.start {
             return;
         }
-        self.hashes.drain(..(sealed.0 - self.start.0) as usize);
+        let count = (sealed.0 - self.start.0) as usize;
+        for (hash, position) in self.hashes.drain(..count).zip(self.start.0..) {
+            if let Entry::Occupied(latest) = self.positions.entry(hash)
+                && *latest.get() == position as u32
+            {
+                latest.remove();
+            }
+        }
         self.start = sealed;
-        // Offsets count from `start`, so all of them change. For an id that is here twice, the
-        // later position is inserted last and wins.
-        self.offsets.clear();
-        self.offsets.extend(self.hashes.iter().copied().zip(0..));
         self.waiting.retain(|mark| mark.seq >= sealed);
     }
 

@@ -36,7 +36,9 @@ pub(super) fn find_the_end(repair: &mut RepairContext<'_>, noted: Seq) -> Result
     let last = last.map(|(key, _)| Seq::from_key(&key)).transpose()?;
     let traced = tail_ids::all(state)?.last_key_value().map(|(&seq, _)| seq);
     let end = last.max(traced).map_or(noted, |seq| noted.max(seq.next()));
-    if end >= Seq::LIMIT || advance_head(state, manifest, end)? > MOST_POSITIONS {
+    // A tail is sealed at twice a segment's size at the latest, so far fewer than this can be lost.
+    let most_lost = MOST_POSITIONS.min(128 * state.header.capacity() as u64 + 8192);
+    if end >= Seq::LIMIT || advance_head(state, manifest, end)? > most_lost {
         return Err(Error::damaged("the end of the log cannot be found"));
     }
     // The clocks were read from the older manifest, and must not be behind any receipt.
