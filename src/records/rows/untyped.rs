@@ -75,7 +75,7 @@ pub(crate) fn tables(state: &State) -> Result<Vec<TableInfo>> {
         // Keys start with the table's name, so each table's rows come together.
         if tables.last().is_none_or(|last| last.name != name) {
             let key_form =
-                state.manifest.schema.tables.get(&*name).map(|shape| shape.key_form.clone());
+                state.manifest.schema.tables.get(&name).map(|shape| shape.key_form.clone());
             tables.push(TableInfo { name: name.into_owned(), key_form, rows: Usage::default() });
         }
         tables
