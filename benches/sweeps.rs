@@ -86,7 +86,7 @@ fn main() {
     if let Some(path) = arguments.weigh {
         let resident = || process_figure("status", "RssAnon:").unwrap_or(0) * 1024;
         let before = resident();
-        let _store = Options::new().access(Access::ReadOnly).cache_bytes(0).open(path).unwrap();
+        let _store = Options::new().access(Access::ReadOnly).memory_bytes(0).open(path).unwrap();
         return print!("{}", resident() - before);
     }
     steady(support::scratch_directory().path());

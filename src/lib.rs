@@ -72,6 +72,7 @@ mod task;
 mod error;
 
 mod limits;
+mod memory;
 
 mod codec;
 

@@ -11,6 +11,7 @@ use crate::clock::{Clock, Now, SystemClock};
 use crate::error::{Error, Refusal, Result};
 use crate::limits::Limits;
 use crate::model::{OnProgress, Policy};
+use crate::records::receipts::index::router;
 use crate::records::receipts::packing::PACKER;
 use crate::state::{Header, Manifest};
 use crate::storage::Settings;
@@ -54,7 +55,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             access: Access::default(),
-            settings: Settings::new(PACKER),
+            settings: Settings { derive: Some(router::upkeep::plan), ..Settings::new(PACKER) },
             explains: false,
             limits: Limits::default(),
             clock: Arc::new(SystemClock),

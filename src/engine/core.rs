@@ -258,13 +258,13 @@ impl Engine {
         }
         self.budget.review_if_full(&mut self.writer);
         self.scheduler.erase_if_due(&mut self.writer);
-        self.scheduler.scrubber.step_if_due(&self.writer);
+        self.scheduler.scrub_if_due(&self.writer);
         // This is `|` and not `||`, so that the sweep gets its step even while claims are expiring.
         self.expire_claims_if_due()
             | run_upkeep(&mut self.writer, |writer| {
                 let more = self.scheduler.sweep(writer, 1)?;
                 save_time(writer, SAVE_TIME_WHEN_IDLE)?;
-                Ok(more)
+                Ok(more || self.scheduler.sweeper.catalog.is_partial)
             })
     }
 

@@ -59,7 +59,7 @@ fn open_once(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<Engine>
         !database.was_closed || database.recovery.replayed_commits > 0,
         database.recovery.converted_from.is_some(),
     );
-    let scrubber = Scrubber::new(config.settings.runner, &view.state);
+    let scrubber = Scrubber::new(&view.state);
     let recoverer = Recoverer::new(shared_volume.clone(), config);
     let shared = Arc::new(Shared::new(
         ConditionCell::new(&database),
@@ -91,6 +91,7 @@ fn open_once(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<Engine>
             Sweeper::new(config.archive.clone(), config.settings.runner),
             eraser,
             scrubber,
+            config.settings,
         ),
         budget: Budget::of(&shared)?,
     };
@@ -112,7 +113,7 @@ fn open_once(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<Engine>
         engine.scheduler.sweep(writer, STEPS_IN_A_ROW)
     });
     engine.scheduler.erase_if_due(&mut engine.writer);
-    engine.scheduler.scrubber.step_if_due(&engine.writer);
+    engine.scheduler.scrub_if_due(&engine.writer);
     engine.recover_if_due();
     Ok(engine)
 }

@@ -38,7 +38,7 @@ struct Format1(BtreeSnapshot);
 pub(super) fn tables(stored: BtreeSnapshot, pages: PageFile) -> Result<Tables> {
     let tables = Tables::new(Arc::new(Format1(stored)), pages);
     let (state, mut edits) = (Log::load_state(tables.clone())?, Edits::default());
-    let tail = Tail::load(&state)?;
+    let tail = Tail::from_log(&state)?;
     tail_ids::add(tail.span().start, tail.hashes(), &mut edits);
     for claim in claims::record::all(state.clone()) {
         let claim = claim?;

@@ -11,6 +11,7 @@ use crate::engine::config::{Access, Config};
 use crate::engine::upkeep::scheduler::Sweeping;
 use crate::error::{BoxError, Result};
 use crate::limits::Limits;
+use crate::memory::Memory;
 use crate::model::{Policy, Progress, Receipt};
 use crate::task::Runner;
 
@@ -21,7 +22,7 @@ use crate::task::Runner;
 ///
 /// # let directory = tempfile::tempdir()?;
 /// # let path = directory.path().join("shop.db");
-/// let store = Options::new().cache_bytes(8 << 20).open(path)?;
+/// let store = Options::new().memory_bytes(8 << 20).open(path)?;
 /// # Ok::<(), counterfoil::Error>(())
 /// ```
 #[derive(Clone, Default)]
@@ -40,14 +41,18 @@ impl Options {
         self
     }
 
-    /// Sets the size of the page cache. Default: 32 MiB.
-    pub fn cache_bytes(mut self, bytes: usize) -> Self {
-        self.0.settings.cache_bytes = bytes;
+    /// Sets the memory budget, which covers the caches, the index, the journal's commits and the
+    /// store's buffers, however many ids and threads there are. Default: 32 MiB.
+    ///
+    /// A smaller budget costs only speed. Below 8 MiB little more is saved, since some buffers have a
+    /// fixed size. The values that calls pass in and get back come on top, within their [`Limits`].
+    pub fn memory_bytes(mut self, bytes: usize) -> Self {
+        self.0.settings.memory = Memory(bytes);
         self
     }
 
-    /// Sets the size of the journal, from 32 KiB to 256 MiB. The store takes about twice as much
-    /// memory for it. Default: 4 MiB, or for a copy the size that its source has.
+    /// Sets the size of the journal, from 32 KiB to 256 MiB. Default: 4 MiB, or for a copy the size
+    /// that its source has.
     ///
     /// It applies whenever a file is made, so a store that exists gets it from a
     /// [rewrite](crate::Compaction::Rewrite).

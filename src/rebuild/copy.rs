@@ -56,6 +56,8 @@ impl<'a> Source<'a> {
                             .try_for_each(|(key, value)| visit(table, key, value))?;
                     }
                 }
+                // The routes may lead to segments that the repair replaces or never finds.
+                Self::Mended(_) if table == TableId::Routes => {}
                 Self::Sound(state) => state.each_record(table, |key, value| {
                     frame::open(table, key, value)?;
                     visit(table, key, value)
@@ -110,7 +112,7 @@ pub(super) fn copy_then<T>(
     // An old file has no journal, so its copy gets the default size unless the settings name one.
     let own_journal = Some(source.tables().journal_bytes()).filter(|&bytes| bytes > 0);
     let journal_bytes = settings.journal_bytes.or(own_journal);
-    let settings = Settings { cache_bytes: 2 * COMMIT_BYTES, journal_bytes, ..settings };
+    let settings = Settings { journal_bytes, ..settings };
     Database::build(to, header.encode().1, settings, |database| {
         let mut edits = Edits::default();
         source.each_record(|table, key, value| {

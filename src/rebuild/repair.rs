@@ -33,7 +33,8 @@ pub(crate) fn repair_in_place(
     // Mending stores the gaps, and `finish` removes them. After a crash in between, the next open
     // finds them and repeats the repair.
     let damage = mending::mend(file)?;
-    let mut database = Database::open(file, Settings { check_pages: false, ..settings })?;
+    let mut database =
+        Database::open(file, Settings { check_pages: false, derive: None, ..settings })?;
     database.upgrade()?;
     let (header, manifest) = header_and_manifest(&database.tables()?)?;
     let mut repair = begin(&mut database, header, manifest, clocks, settings)?;

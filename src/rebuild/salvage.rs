@@ -147,7 +147,8 @@ fn discard_unapplied_commits(
                 | TableId::Losses
                 | TableId::Gaps
                 | TableId::Refusals
-                | TableId::MetaCopies,
+                | TableId::MetaCopies
+                | TableId::Routes,
                 _,
             ) => {}
         }

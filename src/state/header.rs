@@ -132,6 +132,11 @@ impl IdHash {
     pub const MIN: Self = Self([0; 12]);
     pub const MAX: Self = Self([u8::MAX; 12]);
 
+    /// The first 32 bits, which are all that the router and the screen know.
+    pub fn prefix(self) -> u32 {
+        (self.as_number() >> 64) as u32
+    }
+
     pub fn as_number(self) -> u128 {
         let mut wide = [0; 16];
         wide[4..].copy_from_slice(&self.0);

@@ -24,7 +24,7 @@ pub(crate) const KEY: &[u8] = b"checkpoint";
 const CALENDAR_KEY: &[u8] = b"calendar";
 
 /// Names a segment of the index. It is never reused.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 pub(crate) struct SegmentId(pub u64);
 
 /// The end of the log.

@@ -18,7 +18,7 @@ use super::redb::btree::Btree;
 use super::redb::pages::allocation::Allocation;
 use super::redb::pages::header::RedbHeader;
 use super::redb::pages::roots;
-use super::settings::Settings;
+use super::settings::{Pace, Settings};
 use super::superblock::FORMAT_VERSION;
 use super::superblock::{DEFAULT_JOURNAL_BYTES, RingShape};
 use super::table::Scan;
@@ -152,7 +152,8 @@ impl Database {
         fill: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         // Nobody waits for these commits, so their checkpoints need no thread of their own.
-        let settings = Settings { check_pages: false, runner: Runner::Deferred, ..settings };
+        let deriving = Settings { check_pages: false, runner: Runner::Deferred, ..settings };
+        let settings = Settings { derive: None, ..deriving };
         let journal_bytes = settings.journal_bytes.unwrap_or(DEFAULT_JOURNAL_BYTES);
         let Layout { pages, ring, .. } = Layout::create(file.clone(), journal_bytes, store_header)?;
         let btree = Btree::open(&pages, settings)?;
@@ -161,6 +162,8 @@ impl Database {
         // A store that is being built has no recovery to wait for.
         let filled = fill(&mut database).map_err(Error::into_cause)?;
         database.checkpoint()?;
+        database.journal()?.0.set_settings(deriving);
+        database.finish_deriving()?;
         database.close().map(|()| filled)
     }
 
@@ -233,7 +236,7 @@ impl Database {
         journal.upgrade(btree, is_raised, || Ok(partition.raise_version()?))?;
         btree.pages.file.hold_ballast();
         self.version = FORMAT_VERSION;
-        Ok(())
+        self.journal().and_then(|(journal, btree)| journal.derive(btree, Pace::CatchUp))
     }
 
     /// The number of the journal's last durable record, if this is or was a writer.
@@ -365,6 +368,11 @@ impl Database {
     /// Empties the journal into redb.
     pub fn checkpoint(&mut self) -> Result<()> {
         self.journal().and_then(|(journal, btree)| journal.checkpoint(btree))
+    }
+
+    /// Does all the work on derived records that the last checkpoint has left.
+    pub fn finish_deriving(&mut self) -> Result<()> {
+        self.journal().and_then(|(journal, btree)| journal.derive(btree, Pace::Finish))
     }
 
     /// Waits until nothing is writing to the file.

@@ -75,6 +75,15 @@ impl Edits {
         self.push_run(table, records, Edit::PutAll);
     }
 
+    /// Adds edits that apply after these.
+    pub(super) fn extend(&mut self, later: Self) {
+        self.bytes += later.bytes;
+        later
+            .tables
+            .into_iter()
+            .for_each(|(table, edits)| self.tables.entry(table).or_default().extend(edits));
+    }
+
     pub fn is_empty(&self) -> bool {
         self.tables.is_empty()
     }

@@ -19,8 +19,13 @@ pub(crate) const LARGE: usize = 2 * MAX_BYTES + SMALL;
 /// Frames `body` as the value to store under `key`.
 pub(crate) fn seal(table: TableId, key: &[u8], body: &[u8]) -> Vec<u8> {
     let mut value = Vec::with_capacity(body.len() + FRAME_BYTES);
-    append_with(&mut value, table, key, |value| value.extend_from_slice(body));
+    append(&mut value, table, key, body);
     value
+}
+
+/// As [`seal`], onto the end of `out`.
+pub(crate) fn append(out: &mut Vec<u8>, table: TableId, key: &[u8], body: &[u8]) {
+    append_with(out, table, key, |out| out.extend_from_slice(body));
 }
 
 /// Encodes `body` and frames it. `size_hint` only sizes the buffer.
@@ -83,11 +88,6 @@ pub(crate) fn open<'a>(table: TableId, key: &[u8], value: &'a [u8]) -> Result<&'
 /// Whether the checksum matches. Unlike [`open`], it builds no error and accepts any version.
 pub(crate) fn is_sound(table: TableId, key: &[u8], value: &[u8]) -> bool {
     value.split_last_chunk().is_some_and(|(framed, stored)| *stored == checksum(table, key, framed))
-}
-
-/// The body of a value that may be damaged.
-pub(crate) fn unchecked_body(value: &[u8]) -> &[u8] {
-    value.get(1..value.len().saturating_sub(4)).unwrap_or_default()
 }
 
 /// Checks and decodes a value with an optional last field, which is not stored when it has its

@@ -10,6 +10,7 @@ mod base;
 mod copies;
 mod damage;
 mod database;
+mod derived;
 pub(crate) mod disk;
 pub(crate) mod edits;
 pub(crate) mod frame;
@@ -51,7 +52,7 @@ pub(crate) use self::redb::pages::header::REDB_MAGIC;
 pub(crate) use self::redb::pages::mend::{Rank, Recency};
 pub(crate) use self::redb::pages::survey::Roots;
 pub(crate) use self::redb::snapshot::BtreeSnapshot;
-pub(crate) use self::settings::Settings;
+pub(crate) use self::settings::{Pace, Settings};
 pub(crate) use self::superblock::DEFAULT_JOURNAL_BYTES;
 pub use self::superblock::FORMAT_VERSION;
 pub(crate) use self::table::{

@@ -36,10 +36,12 @@ pub(crate) enum TableId {
     Refusals = 13,
     /// A second copy of the meta table and of the losses: see [`copies`](super::copies).
     MetaCopies = 14,
+    /// Which segment has an id. It is [derived](super::derived) from the segments.
+    Routes = 15,
 }
 
 impl TableId {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::Meta,
         Self::Log,
         Self::Segments,
@@ -55,6 +57,7 @@ impl TableId {
         Self::Gaps,
         Self::Refusals,
         Self::MetaCopies,
+        Self::Routes,
     ];
 
     /// Whether the table is created only when it gets its first record.
@@ -81,6 +84,7 @@ impl TableId {
             Self::Gaps => "counterfoil.gaps",
             Self::Refusals => "counterfoil.refusals",
             Self::MetaCopies => "counterfoil.meta",
+            Self::Routes => "counterfoil.routes",
         }
     }
 }

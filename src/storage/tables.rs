@@ -42,7 +42,7 @@ impl Tables {
     /// These tables as they would be after `edits`, which are applied only in memory.
     pub fn with_edits(mut self, edits: &Edits) -> Result<Self> {
         // The edits belong to no journal record, and no checkpoint will ever drop them.
-        self.overlay.apply(u64::MAX, &edits.encode().into()).map(|()| self)
+        self.overlay.apply(u64::MAX, &edits.encode().into()).map(|_| self)
     }
 
     /// The size of the file's journal.
@@ -101,6 +101,22 @@ impl Tables {
 
     pub fn read(&self, table: TableId) -> Reader<'_> {
         Reader { base: &*self.base, layer: self.overlay.layer(table), table }
+    }
+
+    /// What `load` makes of one table. The first such value is kept for as long as redb's snapshot is.
+    pub fn memoized<T: Send + Sync + 'static>(
+        &self,
+        table: TableId,
+        load: impl FnOnce(Reader<'_>) -> Result<T>,
+    ) -> Result<Arc<T>> {
+        let reader = self.read(table);
+        let memo = reader.layer.is_none().then_some(&self.base.stored().memo);
+        match memo.and_then(|memo| memo.get()?.clone().downcast().ok()) {
+            Some(known) => Ok(known),
+            None => load(reader).map(Arc::new).inspect(|loaded| {
+                memo.inspect(|memo| _ = memo.set(loaded.clone()));
+            }),
+        }
     }
 
     /// The count and size of the receipts. It starts from the stored totals, and reads only what

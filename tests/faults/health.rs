@@ -60,7 +60,7 @@ fn a_read_or_a_write_that_fails_once_is_only_tried_again() {
     (0..200).try_for_each(|key| send(&store, key)).unwrap();
     store.close().unwrap();
 
-    let store = disk.open(&options.cache_bytes(0)).unwrap();
+    let store = disk.open(&options.memory_bytes(0)).unwrap();
     disk.fail_after(0, Fault::Error);
     assert_eq!(store.snapshot().unwrap().scopes().unwrap().len(), 1);
     send(&store, 200).unwrap();

@@ -22,7 +22,7 @@ impl Simulation {
         let mut random = Rng::with_seed(seed);
         let mut daemon = Daemon::new(seed, random.u32(4..24));
         // With no cache to speak of, redb writes pages before their commit and reads them again.
-        daemon.options = daemon.options.cache_bytes(random.choice([0, 1 << 20]).unwrap());
+        daemon.options = daemon.options.memory_bytes(random.choice([0, 1 << 20]).unwrap());
         daemon.options = daemon.options.explain_refusals(seed % 2 == 1);
         daemon.disk.world().lie = lie;
         Self { daemon, random, sent: Vec::new() }

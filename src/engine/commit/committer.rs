@@ -425,9 +425,7 @@ pub(super) fn check_commit(before: &State, after: &State, index: &IndexChange, p
 /// Checks the indexes in memory once they have followed a commit.
 pub(super) fn check_view(view: &View) {
     assert_eq!(view.index.tail.span(), view.state.tail_span(), "the tail has every unsealed id");
-    let listed = &view.state.manifest.segments;
-    assert!(
-        view.index.segments.iter().all(|segment| listed.contains(&segment.id)),
-        "the index has no segment that the manifest has dropped"
-    );
+    let mut listed = view.state.manifest.segments.clone();
+    listed.sort_unstable();
+    assert_eq!(view.index.segments(), listed, "the index has the manifest's segments");
 }

@@ -19,10 +19,11 @@ use crate::clock::{Now, Timestamp};
 use crate::error::{Error, Result, catch_panic};
 use crate::fingerprint::Prepared;
 use crate::model::{Reply, Space};
+use crate::records::receipts::index::screen::Screen;
 use crate::state::{IdHash, Manifest};
 use crate::storage::Volume;
 use crate::storage::{Database, Disk, OpenedFile};
-use crate::sync::lock;
+use crate::sync::{lock, write};
 
 /// How often a group may pass to the next caller. Calls that add nothing to it, such as replays,
 /// could otherwise put off its commit for ever.
@@ -327,6 +328,16 @@ impl Flushed<'_> {
         } else {
             self.committer.with_checkpoint(Database::checkpoint)
         }
+    }
+
+    /// See [`Database::finish_deriving`].
+    pub fn finish_deriving(&mut self) -> Result<()> {
+        self.committer.with_checkpoint(Database::finish_deriving)
+    }
+
+    /// Gives the index another screen, and returns the one that it had.
+    pub fn replace_screen(&mut self, screen: Option<Screen>) -> Option<Screen> {
+        replace(&mut write(&self.shared.view).as_mut()?.index.screen, screen)
     }
 
     /// See [`Database::repeat_last`].

@@ -5,5 +5,6 @@ pub(crate) mod budget;
 pub(crate) mod compaction;
 pub(crate) mod erasure;
 pub(crate) mod scheduler;
+pub(crate) mod screening;
 pub(crate) mod scrub;
 pub(crate) mod sweep;

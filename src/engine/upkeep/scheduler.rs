@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::erasure::Eraser;
+use super::screening::Screener;
 use super::scrub::Scrubber;
 use super::sweep::Sweeper;
 use crate::clock::Now;
@@ -18,7 +19,8 @@ use crate::records::receipts::retention::ageing::{Ageing, STEP_RECEIPTS, Step};
 use crate::records::receipts::retention::rebuild::Effort;
 use crate::records::receipts::retention::stage::{Ages, Evaluator};
 use crate::state::{Manifest, State};
-use crate::task::{Runner, Task};
+use crate::storage::Settings;
+use crate::task::{Helper, Runner, Task};
 
 /// One step for this many new receipts, so that sweeps can go twice as fast as writes.
 const RECEIPTS_PER_STEP: u64 = STEP_RECEIPTS as u64 / 2;
@@ -48,6 +50,9 @@ pub(crate) struct Scheduler {
     pub sweeper: Sweeper,
     pub eraser: Eraser,
     pub scrubber: Scrubber,
+    screener: Screener,
+    /// Does the long reads of those two, so that no sweep step waits behind one.
+    reader: Helper,
     sweeping: Sweeping,
     /// The part of [`WriteTotals::sweep_work`] that steps have been taken for.
     work_done: u64,
@@ -59,11 +64,19 @@ pub(crate) struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(sweeping: Sweeping, sweeper: Sweeper, eraser: Eraser, scrubber: Scrubber) -> Self {
+    pub fn new(
+        sweeping: Sweeping,
+        sweeper: Sweeper,
+        eraser: Eraser,
+        scrubber: Scrubber,
+        settings: Settings,
+    ) -> Self {
         Self {
             sweeper,
             eraser,
             scrubber,
+            screener: Screener::new(settings.memory.screen()),
+            reader: Helper::new(settings.runner),
             sweeping,
             work_done: 0,
             groups_seen: 0,
@@ -83,10 +96,11 @@ impl Scheduler {
         if std::mem::replace(&mut self.groups_seen, groups) == groups {
             return false;
         }
-        let can_seal = writer.with_view(|view| Ok(self.sweeper.prepare_seal(view)));
+        let has_index_work = writer
+            .with_view(|view| Ok(self.sweeper.prepare_seal(view) || self.screener.is_due(view)));
         let steps = (sweep_work - self.work_done) / RECEIPTS_PER_STEP;
         let now = writer.shared.now().store;
-        can_seal.unwrap_or(false)
+        has_index_work.unwrap_or(false)
             || self.eraser.is_due(now)
             || self.scrubber.is_due(now)
             || match (steps, &self.lookahead) {
@@ -107,9 +121,14 @@ impl Scheduler {
     fn look_ahead(&mut self, writer: &Writer) -> Result<bool> {
         let (state, now) = (writer.with_view(|view| Ok(view.state.clone()))?, writer.shared.now());
         if self.catching_up || ageing::is_overdue(Evaluator::new(&state, now, Ages::ByStoreTime))? {
-            let (runner, wants_detail) = (self.sweeper.runner, self.sweeper.wants_detail(&state));
-            self.lookahead =
-                Some(Lookahead::start(runner, state, writer.totals(), now, wants_detail));
+            let wants_detail = self.sweeper.wants_detail(&state);
+            self.lookahead = Some(Lookahead::start(
+                &mut self.sweeper.helper,
+                state,
+                writer.totals(),
+                now,
+                wants_detail,
+            ));
         }
         Ok(self.lookahead.is_some())
     }
@@ -119,12 +138,14 @@ impl Scheduler {
         self.release_snapshots();
         self.catching_up = true;
         self.sweeper.reset();
+        self.screener.reset();
     }
 
-    /// Lets go of the snapshots that a step is being planned from, and that is being scrubbed.
+    /// Lets go of the snapshots that a step is being planned from, and that are being read.
     pub fn release_snapshots(&mut self) {
         self.lookahead = None;
         self.scrubber.wait();
+        self.screener.wait();
     }
 
     /// Seals a full tail and takes the sweep steps that are owed. The writer lock is held
@@ -145,7 +166,12 @@ impl Scheduler {
             self.sweep(writer, steps)
         });
         self.erase_if_due(writer);
-        self.scrubber.step_if_due(writer);
+        run_upkeep(writer, |writer| self.screener.step(writer, &mut self.reader).map(|()| false));
+        self.scrub_if_due(writer);
+    }
+
+    pub fn scrub_if_due(&mut self, writer: &Writer) {
+        self.scrubber.step_if_due(writer, &mut self.reader);
     }
 
     pub fn erase_if_due(&mut self, writer: &mut Writer) {
@@ -262,7 +288,7 @@ struct Lookahead {
 
 impl Lookahead {
     pub fn start(
-        runner: Runner,
+        helper: &mut Helper,
         state: State,
         totals: WriteTotals,
         now: Now,
@@ -276,12 +302,12 @@ impl Lookahead {
             let more = ageing.advance_cursors(state.head.next)?;
             Ok((ageing.finish()?, more))
         };
-        let task = match runner {
-            Runner::Thread => Task::start(runner, plan),
+        let task = match helper.runner {
+            Runner::Thread => helper.start(plan),
             // Plan at once, or the task would hold its snapshot for as long as the store is idle.
             Runner::Deferred => {
                 let planned = plan();
-                Task::start(runner, move || planned)
+                Task::deferred(move || planned)
             }
         };
         Self { task, manifest, conflicts: totals.conflicts }

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::clock::StoreTime;
 use crate::engine::commit::writer::Writer;
 use crate::state::State;
-use crate::task::{Runner, Task};
+use crate::task::{Helper, Runner, Task};
 
 /// A store that stays open is read once in this much of its time.
 const PERIOD: Duration = Duration::from_secs(14 * 24 * 60 * 60);
@@ -26,7 +26,6 @@ const SLICE_BYTES: [f64; 2] = [(1 << 20) as f64, (4 << 20) as f64];
 const PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Scrubber {
-    runner: Runner,
     /// Where the next slice starts, as a fraction of each table.
     start: f64,
     /// The share of the store that was due at `counted_at`.
@@ -39,11 +38,11 @@ pub(crate) struct Scrubber {
 
 impl Scrubber {
     /// The time for which the store was closed counts too.
-    pub fn new(runner: Runner, state: &State) -> Self {
+    pub fn new(state: &State) -> Self {
         let saved = state.manifest.saved_time.time;
         let scattered = xxh3_64_with_seed(&saved.0.to_le_bytes(), state.head.next.0);
         let start = f64::from(scattered as u32) / 2_f64.powi(32);
-        Self { runner, start, owed: 0.0, counted_at: saved, boot_share_at: None, running: None }
+        Self { start, owed: 0.0, counted_at: saved, boot_share_at: None, running: None }
     }
 
     /// Notes when the store was opened.
@@ -65,7 +64,7 @@ impl Scrubber {
 
     /// Reads the next slice if it is due, on a thread of its own if the store has those. Damage
     /// raises the alarm, as it does for any read.
-    pub fn step_if_due(&mut self, writer: &Writer) {
+    pub fn step_if_due(&mut self, writer: &Writer, helper: &mut Helper) {
         let now = writer.shared.now().store;
         if !self.is_due(now) || writer.check_writable().is_err() {
             return;
@@ -83,8 +82,8 @@ impl Scrubber {
         let (tables, end) = (state.tables, start + share);
         let slices = [start..end, 0.0..end - 1.0].into_iter().filter(|slice| !slice.is_empty());
         let read = move || drop(slices.into_iter().try_for_each(|slice| tables.scrub(slice)));
-        match self.runner {
-            Runner::Thread => self.running = Some(Task::start(Runner::Thread, read)),
+        match helper.runner {
+            Runner::Thread => self.running = Some(helper.start(read)),
             Runner::Deferred => read(),
         }
     }

@@ -10,31 +10,35 @@ use crate::error::{BoxError, Error, Result, catch_panic};
 use crate::model::{Progress, Receipt, SweepReport};
 use crate::records::receipts::log::Log;
 use crate::records::receipts::retention::ageing::{Ageing, Step};
+use crate::records::receipts::retention::catalog::Catalog;
 use crate::records::receipts::retention::rebuild;
 use crate::records::receipts::retention::rebuild::{Effort, SortedTail};
 use crate::records::receipts::retention::stage::{Ages, Evaluator};
-use crate::state::{SegmentId, Seq, State};
-use crate::task::{Runner, Task};
+use crate::state::{Seq, State};
+use crate::task::{Helper, Runner, Task};
+
+/// What one step of a sweep that runs by itself may read of the catalog.
+const CATALOG_PAGES: usize = 16;
 
 pub(crate) type Archive = Arc<dyn Fn(&[Receipt]) -> Result<(), BoxError> + Send + Sync>;
 
 /// Plans and commits single steps, for the scheduler and for a [`FullSweep`].
 pub(crate) struct Sweeper {
     archive: Option<Archive>,
-    /// The segments that rebuilds pass over until the next recovery.
-    pub damaged_segments: Vec<SegmentId>,
-    pub runner: Runner,
+    pub catalog: Catalog,
+    /// Sorts the tail and plans steps.
+    pub helper: Helper,
     /// The sort of a full tail, which runs beside the commits.
     sorting: Option<Task<SortedTail>>,
 }
 
 impl Sweeper {
     pub fn new(archive: Option<Archive>, runner: Runner) -> Self {
-        Self { archive, damaged_segments: Vec::new(), runner, sorting: None }
+        Self { archive, catalog: Catalog::default(), helper: Helper::new(runner), sorting: None }
     }
 
     pub fn reset(&mut self) {
-        (self.sorting, self.damaged_segments) = (None, Vec::new());
+        (self.sorting, self.catalog) = (None, Catalog::default());
     }
 
     /// Starts to sort a full tail beside the commits, and returns whether it is time to seal it.
@@ -44,8 +48,9 @@ impl Sweeper {
             (0, _) => false,
             (1, None) if view.state.tables.journal_bytes() > 0 => {
                 let (start, hashes) = (tail.span().start, tail.hashes()[..capacity].to_vec());
+                let (id, header) = (view.state.manifest.next_segment, view.state.header);
                 self.sorting =
-                    Some(Task::start(self.runner, move || SortedTail::new(start, &hashes)));
+                    Some(self.helper.start(move || SortedTail::new(id, start, &hashes, &header)));
                 false
             }
             (1, Some(sorting)) => !sorting.is_running(),
@@ -73,8 +78,13 @@ impl Sweeper {
     ) -> Result<Option<Step>> {
         let sorted = self.sorting.take().map(Task::finish);
         writer.with_view(|view| {
+            match effort {
+                Effort::SealOnly => {}
+                Effort::Thrifty => self.catalog.follow(&view.state, CATALOG_PAGES)?,
+                Effort::Thorough => self.catalog.follow(&view.state, usize::MAX)?,
+            }
             let evaluator = Evaluator::new(&view.state, now, ages);
-            rebuild::plan(evaluator, &view.index, effort, sorted, &mut self.damaged_segments)
+            rebuild::plan(evaluator, &view.index, effort, sorted, &mut self.catalog)
         })
     }
 
@@ -99,7 +109,7 @@ impl Sweeper {
 
     /// Commits a step, if there is one, after the archive has taken the detail that it drops.
     pub fn commit_step(
-        &self,
+        &mut self,
         writer: &mut Flushed<'_>,
         step: Option<Step>,
     ) -> Result<Option<SweepReport>> {
@@ -117,8 +127,11 @@ impl Sweeper {
                 archive(&step.losing_detail).map_err(|error| Error::Application(error.into()))
             })?;
         }
-        let report = step.report;
-        writer.commit(step).map(|()| Some(report))
+        let (report, marked) =
+            (step.report, Vec::from_iter(step.index.marked.iter().map(|it| it.seq)));
+        writer.commit(step)?;
+        marked.into_iter().for_each(|seq| self.catalog.note_mark(seq));
+        Ok(Some(report))
     }
 }
 
@@ -199,7 +212,8 @@ impl FullSweep {
         } else if !more {
             // The pages of what the sweep removed become free only at a checkpoint.
             writer.checkpoint()?;
-            self.report.damaged += sweeper.damaged_segments.len() as u64;
+            writer.finish_deriving()?;
+            self.report.damaged += sweeper.catalog.damaged;
         }
         Ok(more)
     }

@@ -14,7 +14,7 @@ use crate::state::{IdHash, Seq, State};
 use crate::storage::{Record, SMALL, TableId, frame};
 
 /// The positions in one block, chosen so that a block of tombstones fills one page.
-const BLOCK: u64 = 256;
+pub(crate) const BLOCK: u64 = 256;
 
 /// What is left of a retired receipt. The order of the cases is part of the stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]

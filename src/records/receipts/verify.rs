@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::index::page::Slot;
 use super::index::segment::Summary;
 use super::index::tail::Tail;
-use super::index::{segment, stored, tail_ids};
+use super::index::{router, segment, stored, tail_ids};
 use super::links::Link;
 use super::log::Log;
 use super::pins::Pin;
@@ -73,11 +73,12 @@ pub(super) fn check(state: &State, found: &mut Verification) -> Result<()> {
         }))?;
     }
     found.note(check_unindexed(state, covered..state.manifest.sealed))?;
+    found.note(router::check::check(state))?;
     found.check_table(state, TableId::TailIds, |key, value| {
         tail_ids::decode(key, value).map(drop)
     })?;
     // Loading the tail checks that each of its positions has a receipt or a mark.
-    found.note(Tail::load(state).and_then(|tail| check_tail_ids(state, &tail)))
+    found.note(Tail::from_log(state).and_then(|tail| check_tail_ids(state, &tail)))
 }
 
 /// Checks that each id in the tail has its second trace.
@@ -163,7 +164,8 @@ pub(super) fn check_segment(state: &State, id: SegmentId, summary: &Summary) -> 
     let latest_recorded = summary.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
     let consistent = entries.is_sorted_by(|a, b| a.hash < b.hash)
         && Summary::of_pages(summary.span.clone(), &pages, latest_recorded) == *summary
-        && segment::filter_of(&entries, state.header.capacity()) == stored::filter(state, id)?;
+        && (!summary.has_filter()
+            || segment::filter_of(&entries, state.header.capacity()) == stored::filter(state, id)?);
     ensure(consistent, || {
         format!("directory {} does not agree with its summary or its filter", id.0)
     })?;

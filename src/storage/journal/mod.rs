@@ -23,17 +23,18 @@ use self::replay::{Ending, Replayed};
 use self::ring::Ring;
 use self::sectors::blocks_for;
 use super::base::Unpacked;
+use super::derived;
 use super::edits::Edits;
 use super::overlay::Overlay;
 use super::packed::PACKED_TABLE;
 use super::redb::btree::Btree;
-use super::settings::Settings;
+use super::settings::{Pace, Settings};
 use super::superblock::RingShape;
 use super::tables::Tables;
 use super::volume::Disk;
 use crate::error::{Error, Result};
 use crate::sync::lock;
-use crate::task::{Runner, Task};
+use crate::task::{Helper, Task};
 
 /// The blocks kept free after each record, for the marker that may have to follow it.
 const MARKER_BLOCKS: u64 = 1;
@@ -55,11 +56,22 @@ pub(super) struct Journal {
     last: Option<Record>,
     /// Commits may be missing from the end, and nothing but the ring's damage says so yet.
     has_lost_end: bool,
-    /// The checkpoint that is being written, and the position that it will reach.
-    running: Option<(Position, Task<Result<()>>)>,
+    /// The checkpoint that is being written.
+    running: Option<Checkpoint>,
+    helper: Helper,
+    /// About the memory of the overlay's commits. It also counts those that later ones have replaced.
+    overlay_bytes: usize,
     /// The checkpoint at open has failed, so none is started automatically until an explicit one
     /// succeeds.
     pub is_stalled: bool,
+}
+
+/// The writing of the overlay into redb.
+struct Checkpoint {
+    /// The position that it will reach.
+    position: Position,
+    overlay_bytes: usize,
+    task: Task<Result<()>>,
 }
 
 /// A commit that later ones can be planned on, but that is not on the disk yet.
@@ -119,11 +131,14 @@ impl Journal {
             checkpointed: replayed.checkpointed,
             base: Some(Unpacked::new(replayed.base, settings.packer)),
             running: None,
+            helper: Helper::new(settings.runner),
+            overlay_bytes: replayed.records.iter().map(|record| record.bytes.len()).sum(),
             is_stalled: !may_checkpoint,
         };
         if may_checkpoint {
             journal.checkpoint(btree)?;
             journal.note_lost_end(btree)?;
+            journal.derive(btree, Pace::CatchUp)?;
         } else if !end.is_format_2() {
             journal.settle_in_place(last)?;
         }
@@ -198,20 +213,26 @@ impl Journal {
 
         // Collect a checkpoint that has finished, but wait for a running one only if the ring is
         // full.
-        let is_running = self.running.as_ref().is_some_and(|(_, task)| task.is_running());
-        if !is_running || self.free_blocks() < needed(&record) {
+        let memory = self.settings.memory.overlay();
+        let is_full = |journal: &Self| {
+            journal.free_blocks() < needed(&record) || journal.overlay_bytes >= memory
+        };
+        if is_full(self) || !self.running.as_ref().is_some_and(|it| it.task.is_running()) {
             self.finish_checkpoint().map_err(checkpoint_error)?;
         }
-        if self.free_blocks() < needed(&record) {
+        let is_half_full = self.free_blocks() <= half || self.overlay_bytes >= memory / 2;
+        if self.is_stalled {
+            // Only an explicit checkpoint may be tried, and the record has been found to fit.
+        } else if is_full(self) {
             self.checkpoint(btree).map_err(checkpoint_error)?;
-        } else if self.free_blocks() <= half && self.running.is_none() && !self.is_stalled {
+        } else if is_half_full && self.running.is_none() {
             // Starting at half leaves the other half for the commits that arrive meanwhile. The
             // checkpoint begins before this record is appended, so it holds only synced records.
-            self.start_checkpoint(btree, self.settings.runner);
+            self.start_checkpoint(btree, Helper::start);
         }
 
         let (edits, record) = (Arc::from(&record[..]), self.append(&record));
-        self.overlay.apply(record.number(), &edits)?;
+        self.overlay_bytes += self.overlay.apply(record.number(), &edits)?;
         Ok(Unsynced { ring: self.ring.clone(), record, is_oversized: false })
     }
 
@@ -240,7 +261,7 @@ impl Journal {
     pub fn checkpoint(&mut self, btree: &Arc<Btree>) -> Result<()> {
         self.finish_checkpoint()?;
         if !self.is_empty() {
-            self.start_checkpoint(btree, Runner::Deferred);
+            self.start_checkpoint(btree, |_, write| Task::deferred(write));
         }
         self.finish_checkpoint().inspect(|()| self.is_stalled = false)
     }
@@ -272,6 +293,24 @@ impl Journal {
         Ok(())
     }
 
+    /// Works on the derived records, as of the last checkpoint.
+    pub fn derive(&mut self, btree: &Btree, pace: Pace) -> Result<()> {
+        self.finish_checkpoint()?;
+        self.base = None;
+        derived::work_off(btree, self.settings_to_derive(), self.ring.shape, pace)
+    }
+
+    /// Starts to derive records, once those that they follow from are in order.
+    pub fn set_settings(&mut self, settings: Settings) {
+        self.settings = settings;
+    }
+
+    /// A file of format 2 gets no table that its release would not know, and a stalled one has no room.
+    fn settings_to_derive(&self) -> Settings {
+        let derive = self.settings.derive.filter(|_| !self.is_format_2() && !self.is_stalled);
+        Settings { derive, ..self.settings }
+    }
+
     /// Commits the position of the last checkpoint once more, which lets redb free the pages that
     /// earlier commits have replaced. The page that this replaces stays, so a salvage still finds a
     /// spare copy of the store's own records after the free pages have been erased.
@@ -283,10 +322,13 @@ impl Journal {
 
     /// Waits for the checkpoint that is being written, if there is one, and frees its blocks.
     pub fn finish_checkpoint(&mut self) -> Result<()> {
-        let Some((position, task)) = self.running.take() else { return Ok(()) };
+        let Some(Checkpoint { position, overlay_bytes, task }) = self.running.take() else {
+            return Ok(());
+        };
         // On failure the overlay and `checkpointed` stay as they are, so no block is reused.
         task.finish()?;
         self.overlay.drop_through(position.number);
+        self.overlay_bytes -= overlay_bytes;
         // The old snapshot lacks what has just left the overlay, so it must go too.
         (self.checkpointed, self.base) = (position, None);
         Ok(())
@@ -312,11 +354,25 @@ impl Journal {
 
     /// Starts writing the overlay into redb. The position is stored in the same transaction, so
     /// after a crash replay starts exactly where redb's contents end.
-    fn start_checkpoint(&mut self, btree: &Arc<Btree>, runner: Runner) {
+    fn start_checkpoint(
+        &mut self,
+        btree: &Arc<Btree>,
+        start: fn(&mut Helper, Box<dyn FnOnce() -> Result<()> + Send>) -> Task<Result<()>>,
+    ) {
         let (btree, overlay, position) = (btree.clone(), self.overlay.clone(), self.end);
-        let packer = self.settings.packer;
-        let write = move || btree.commit(packer, &overlay.to_edits(), position.to_edits());
-        self.running = Some((position, Task::start(runner, write)));
+        let (settings, ring, overlay_bytes) =
+            (self.settings_to_derive(), self.ring.shape, self.overlay_bytes);
+        let write = move || {
+            let (edits, share) = (overlay.to_edits(), Pace::Share { journal_bytes: overlay_bytes });
+            let mut extra = derived::plan(&btree, settings, (overlay, ring), share)?;
+            extra.extend(position.to_edits());
+            btree.commit(settings.packer, &edits, extra)?;
+            drop(edits);
+            // If this takes long, the ring fills up and the callers wait, as they must.
+            derived::work_off(&btree, settings, ring, Pace::CatchUp)
+        };
+        let task = start(&mut self.helper, Box::new(write));
+        self.running = Some(Checkpoint { position, overlay_bytes, task });
     }
 
     /// Writes a commit that is too large for the ring straight to redb. It uses up a record number

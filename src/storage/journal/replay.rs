@@ -130,7 +130,7 @@ impl Replayed {
         let mut overlay = Overlay::default();
         self.records
             .iter()
-            .try_for_each(|record| overlay.apply(record.number(), &record.edits()))?;
+            .try_for_each(|record| overlay.apply(record.number(), &record.edits()).map(drop))?;
         Ok(overlay)
     }
 

@@ -25,21 +25,22 @@ impl Overlay {
         self.0[table as usize].as_deref()
     }
 
-    /// Applies the [encoded edits](Edits::encode) of the record with this number.
-    pub fn apply(&mut self, number: u64, encoded: &Arc<[u8]>) -> Result<()> {
+    /// Applies the [encoded edits](Edits::encode) of the record with this number, and returns about
+    /// the memory that they take.
+    pub fn apply(&mut self, number: u64, encoded: &Arc<[u8]>) -> Result<usize> {
         let malformed =
             || Error::damaged(format_args!("commit {number} in the journal is malformed"));
-        let mut at = 0;
+        let (mut at, mut memory) = (0, encoded.len());
         while at < encoded.len() {
             let edit = EncodedEdit::decode(encoded, at).ok_or_else(malformed)?;
-            at = edit.value.end;
+            (at, memory) = (edit.value.end, memory + size_of::<OverlayEntry>());
             let layer = Arc::make_mut(self.0[edit.table as usize].get_or_insert_default());
             match edit.verb {
                 Verb::Clear => layer.clear(&encoded[edit.key], &encoded[edit.value], number),
                 _ => layer.insert(OverlayEntry::new(encoded.clone(), &edit, number)),
             }
         }
-        Ok(())
+        Ok(memory)
     }
 
     /// Drops the changes of the records up to this number, which a checkpoint has written to redb.

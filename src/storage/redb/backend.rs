@@ -111,7 +111,7 @@ impl StorageBackend for Backend {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof && offset > 0 => out.fill(0),
             read => self.alarm_on_error(read)?,
         }
-        match self.control.checker.check(offset, out) {
+        match self.alarm_on_error(self.control.checker.check(&*self.disk, offset, out))? {
             Checked::Sound => {}
             Checked::Damaged if self.control.expects_torn_pages.load(SeqCst) => out.fill(0),
             Checked::Corrected => self.alarms.damage.raise(),

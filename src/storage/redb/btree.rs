@@ -15,6 +15,7 @@ use super::pages::survey::Roots;
 use super::snapshot::{BtreeSnapshot, FOUND};
 use super::transaction::{Transaction, definition};
 use crate::error::{Error, Result};
+use crate::memory::Memory;
 use crate::storage::copies::Digests;
 use crate::storage::edits::Edits;
 use crate::storage::packed::block::BlockKey;
@@ -25,10 +26,6 @@ use crate::storage::settings::Settings;
 use crate::storage::table::{EVERY_KEY, End, Scan, TableId};
 use crate::storage::totals::{Tally, Total as _, Totals};
 use crate::storage::volume::{CAN_SHARE_FILES, sync_or_drop_cache};
-
-/// redb's own cache serves only its write transactions, and gets one part in this many of the
-/// memory for pages.
-const CACHE_PARTS: usize = 4;
 
 enum Handle {
     Writable(redb::Database),
@@ -43,11 +40,12 @@ pub(crate) struct Btree {
     reader: Arc<PageReader>,
     pub(in crate::storage) control: Arc<Control>,
     pub pages: PageFile,
+    memory: Memory,
 }
 
 fn builder(pages: &PageFile, settings: Settings) -> Builder {
     let mut builder = Builder::new();
-    builder.set_cache_size(settings.cache_bytes / CACHE_PARTS);
+    builder.set_cache_size(settings.memory.redb());
     // This mode lets readers in other processes open the file beside the writer.
     if is_shared(pages) {
         builder.set_concurrency_mode(ConcurrencyMode::SingleWriter);
@@ -102,9 +100,14 @@ impl Btree {
         control: Arc<Control>,
         settings: Settings,
     ) -> Result<Self> {
-        let cache_bytes = settings.cache_bytes - settings.cache_bytes / CACHE_PARTS;
-        let reader = Arc::new(PageReader::new(pages.clone(), cache_bytes));
-        let btree = Self { handle: Some(handle), reader, control, pages: pages.clone() };
+        let reader = Arc::new(PageReader::new(pages.clone(), settings.memory.pages()));
+        let btree = Self {
+            handle: Some(handle),
+            reader,
+            control,
+            pages: pages.clone(),
+            memory: settings.memory,
+        };
         if settings.check_pages {
             btree.check_pages()?;
         }
@@ -243,6 +246,8 @@ impl Btree {
     /// after a crash reads few pages.
     fn write(&self, edit: impl FnOnce(&mut Transaction) -> Result<(), redb::Error>) -> Result<()> {
         let Some(Handle::Writable(database)) = &self.handle else { return Err(Error::ReadOnly) };
+        let trimmed = self.control.checker.trim(&*self.pages.disk, self.memory.checksums());
+        trimmed.inspect_err(|_| self.pages.alarms.failure.raise())?;
         guarded(|| {
             let mut transaction = database.begin_write()?;
             transaction.set_two_phase_commit(true);

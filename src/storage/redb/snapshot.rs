@@ -1,7 +1,8 @@
 //! Reads the records of one redb commit, as they are stored.
 
+use std::any::Any;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use redb::ReadTransaction;
 
@@ -23,6 +24,8 @@ pub(crate) struct BtreeSnapshot {
     list: TableList,
     /// The entries in `list` of the store's tables.
     tables: [Option<Definition>; TableId::ALL.len()],
+    /// See [`Tables::memoized`](crate::storage::Tables::memoized).
+    pub(in crate::storage) memo: OnceLock<Arc<dyn Any + Send + Sync>>,
     /// Keeps redb, in any process, from reusing the pages.
     _pin: ReadTransaction,
 }
@@ -32,7 +35,7 @@ impl BtreeSnapshot {
     /// it is of an earlier one, since redb frees pages in the order of their commits.
     pub(super) fn new(pin: ReadTransaction, reader: Arc<PageReader>, list: TableList) -> Self {
         let tables = TableId::ALL.map(|table| list.get(table.name().as_bytes()).copied());
-        Self { reader, list, tables, _pin: pin }
+        Self { reader, list, tables, memo: OnceLock::new(), _pin: pin }
     }
 
     pub fn has(&self, table_id: TableId) -> bool {

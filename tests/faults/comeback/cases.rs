@@ -277,7 +277,7 @@ fn damage_on_a_full_disk_is_repaired_as_soon_as_there_is_room() {
 fn a_disk_that_is_full_for_a_moment_during_a_checkpoint_wedges_nothing() {
     for seed in 0..crate::scale(12, 200) {
         let mut device = Device::new();
-        device.options = device.options.clone().sweeping(Sweeping::Never).cache_bytes(64 << 10);
+        device.options = device.options.clone().sweeping(Sweeping::Never).memory_bytes(256 << 10);
         let (store, mut random) = (device.open(), fastrand::Rng::with_seed(seed));
         let send = |number: u64| {
             store.execute(Operation::new(id(&format!("new-{number}")), "read", ()), |tx| {

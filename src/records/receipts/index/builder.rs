@@ -7,7 +7,7 @@ use super::segment;
 use super::segment::Summary;
 use crate::clock::StoreTime;
 use crate::state::{Header, IdHash, Manifest, SegmentId, Seq};
-use crate::storage::{Edits, Records, TableId};
+use crate::storage::{Edits, TableId};
 
 /// Cuts a stream of entries into full segments. Imports and repairs use it.
 pub(crate) struct SegmentBuilder {
@@ -53,12 +53,8 @@ impl SegmentBuilder {
         }
         entries.sort_by_key(|entry| entry.hash);
         let summary = Summary::of(span, &entries, self.latest_recorded);
-        let (id, filter) =
-            (self.next_id(manifest), segment::filter_of(&entries, self.header.capacity()));
-        edits.fill(
-            TableId::Segments,
-            Records::from_iter(segment::encode(id, &summary, &filter, &entries)),
-        );
+        let id = self.next_id(manifest);
+        edits.fill(TableId::Segments, segment::encode(id, &summary, &entries, &self.header));
     }
 
     /// Writes a [shadow](Summary::is_shadow) after the segments that have been sealed.
@@ -71,7 +67,7 @@ impl SegmentBuilder {
     ) {
         let records =
             segment::encode_shadow(self.next_id(manifest), self.span.start, hashes, filter);
-        edits.fill(TableId::Segments, Records::from_iter(records));
+        edits.fill(TableId::Segments, records);
     }
 
     fn next_id(&mut self, manifest: &mut Manifest) -> SegmentId {

@@ -1,4 +1,4 @@
-//! A segment: the ids of one stretch of the log, sorted by hash, with a filter. It is written
+//! A segment: the ids of one stretch of the log, sorted by hash. It is written
 //! once and never changed; a rewrite gets a new id, so that no stale page can pass for its own.
 
 use std::fmt::Debug;
@@ -11,14 +11,14 @@ use super::page::{Entry, PAGE_BYTES, Slot};
 use crate::clock::StoreTime;
 use crate::error::Result;
 use crate::state::{Header, IdHash, SegmentId, Seq};
-use crate::storage::{Record, SMALL, TableId, frame};
+use crate::storage::{BLOCK_BYTES, Records, SMALL, TableId, frame};
 
 /// With eight probes, one id in 24,000 is a false hit in a full segment.
 const FILTER_BITS_PER_ENTRY: usize = 24;
-pub(crate) const FILTER_PROBES: usize = 8;
+const FILTER_PROBES: usize = 8;
 
-/// What one entry of a full segment takes on disk, with its share of the filter.
-pub(crate) const BYTES_PER_ENTRY: u64 = 16;
+/// What one entry of a full segment takes on disk, with its route and its share of any filter.
+pub(crate) const BYTES_PER_ENTRY: u64 = 17;
 
 /// The times that mark a summary as a [shadow](Summary::is_shadow).
 const NEVER_FORGOTTEN: DatedTombstones = DatedTombstones {
@@ -31,6 +31,7 @@ const NEVER_FORGOTTEN: DatedTombstones = DatedTombstones {
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Part {
     Summary = 0,
+    /// A Bloom filter, which is the second trace of tombstones: see [`Summary::has_filter`].
     Filter = 1,
     Entries = 2,
     /// Its page number is the number of pages of entries. Older formats wrote segments without it.
@@ -66,7 +67,7 @@ pub(crate) struct DatedTombstones {
     pub latest_recorded: StoreTime,
 }
 
-/// The part of a segment that is kept in memory, beside its filter.
+/// What a segment holds, and on which page.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Summary {
     /// The stretch of the log that the entries came from. Imported tombstones come from none.
@@ -130,6 +131,12 @@ impl Summary {
         self.dated == Some(NEVER_FORGOTTEN)
     }
 
+    /// Whether the segment must have a filter. An entry that points into the log has its second trace
+    /// there, so only older formats wrote a filter for a segment of those alone.
+    pub fn has_filter(&self) -> bool {
+        self.in_log < self.entries
+    }
+
     /// The hashes that a page may have.
     pub fn hashes_on(&self, page: usize) -> RangeInclusive<IdHash> {
         self.fences[page]..=self.fences.get(page + 1).copied().unwrap_or(IdHash::MAX)
@@ -178,17 +185,18 @@ pub(crate) fn filter_of(entries: &[Entry], capacity: usize) -> Vec<u8> {
     filter
 }
 
-/// All of a segment's records, in the order of their keys.
+/// The records of a segment of sorted entries, in the order of their keys.
 pub(crate) fn encode(
     id: SegmentId,
     summary: &Summary,
-    filter: &[u8],
     entries: &[Entry],
-) -> Vec<Record> {
+    header: &Header,
+) -> Records {
     let pages = page::encode(entries);
-    let mut records = encode_parts(id, summary, filter, &pages);
-    let key = id.key(Part::Parity, pages.len());
-    records.push((key.to_vec(), frame::seal(TableId::Segments, &key, &page::parity(&pages))));
+    let filter =
+        if summary.has_filter() { filter_of(entries, header.capacity()) } else { Vec::new() };
+    let mut records = encode_parts(id, summary, &filter, &pages);
+    push(&mut records, id.key(Part::Parity, pages.len()), &page::parity(&pages));
     records
 }
 
@@ -199,7 +207,7 @@ pub(crate) fn encode_shadow(
     at: Seq,
     hashes: RangeInclusive<IdHash>,
     filter: &[u8],
-) -> Vec<Record> {
+) -> Records {
     let summary = Summary {
         span: at..at,
         entries: 1,
@@ -210,19 +218,20 @@ pub(crate) fn encode_shadow(
     encode_parts(id, &summary, filter, &[hashes.end().0.to_vec()])
 }
 
-fn encode_parts(id: SegmentId, summary: &Summary, filter: &[u8], pages: &[Vec<u8>]) -> Vec<Record> {
-    let record = |part, page, body: &[u8]| {
-        let key = id.key(part, page);
-        (key.to_vec(), frame::seal(TableId::Segments, &key, body))
-    };
-    let key = id.key(Part::Summary, 0);
-    let mut records =
-        vec![(key.to_vec(), frame::seal_encoded(TableId::Segments, &key, 2048, summary))];
-    records.extend(
-        filter.chunks(PAGE_BYTES).enumerate().map(|(page, bits)| record(Part::Filter, page, bits)),
-    );
+fn encode_parts(id: SegmentId, summary: &Summary, filter: &[u8], pages: &[Vec<u8>]) -> Records {
+    let count = 2 + filter.len().div_ceil(PAGE_BYTES) + pages.len();
+    let (mut records, key) =
+        (Records::with_capacity(count, count * BLOCK_BYTES), id.key(Part::Summary, 0));
+    records.push_with(&key, |out| frame::append_encoded(out, TableId::Segments, &key, summary));
+    for (page, bits) in filter.chunks(PAGE_BYTES).enumerate() {
+        push(&mut records, id.key(Part::Filter, page), bits);
+    }
     for (page, entries) in pages.iter().enumerate() {
-        records.push(record(Part::Entries, page, entries));
+        push(&mut records, id.key(Part::Entries, page), entries);
     }
     records
+}
+
+fn push(records: &mut Records, key: [u8; 11], body: &[u8]) {
+    records.push_with(&key, |out| frame::append(out, TableId::Segments, &key, body));
 }

@@ -39,25 +39,36 @@ pub(crate) fn filter_page(state: &State, id: SegmentId, page: usize) -> Result<V
     state.read(TableId::Segments).require(&key, read)
 }
 
-/// Searches one page of entries. The page's checksum is skipped if `is_confirmed` has other proof
-/// of the slot that was found.
+/// Searches one page of entries.
 pub(crate) fn find(
     state: &State,
     id: SegmentId,
     page: usize,
     hash: IdHash,
-    is_confirmed: impl FnOnce(Slot) -> bool,
 ) -> Result<Option<Slot>> {
     let key = id.key(Part::Entries, page);
     state.read(TableId::Segments).require(&key, |value| {
-        let page = Page::decode(&key, frame::unchecked_body(value));
-        let found = page.map(|page| page.find(hash));
-        // A miss is always checked, since a damaged page could otherwise hide an id.
-        if !found.as_ref().is_ok_and(|slot| slot.is_some_and(is_confirmed)) {
-            frame::open(TableId::Segments, &key, value)?;
-        }
-        found
+        Ok(Page::decode(&key, frame::open(TableId::Segments, &key, value)?)?.find(hash))
     })
+}
+
+/// Whether a [shadow](Summary::is_shadow) may stand for `hash`.
+pub(crate) fn is_shadowed(
+    state: &State,
+    id: SegmentId,
+    summary: &Summary,
+    hash: IdHash,
+) -> Result<bool> {
+    if !shadowed(state, id, summary)?.contains(&hash) {
+        return Ok(false);
+    }
+    for bit in segment::probes(hash, segment::filter_bits(state.header.capacity())) {
+        let bits = filter_page(state, id, bit / 8 / page::PAGE_BYTES)?;
+        if bits.get(bit / 8 % page::PAGE_BYTES).is_some_and(|byte| byte >> (bit % 8) & 1 == 0) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// The entries on one page.
@@ -122,13 +133,12 @@ pub(crate) fn shadowed(
 pub(crate) fn repacked(state: &State, id: SegmentId) -> Result<Records> {
     let old = summary(state, id)?;
     if old.is_shadow() {
-        let records = segment::encode_shadow(
+        return Ok(segment::encode_shadow(
             id,
             old.span.start,
             shadowed(state, id, &old)?,
             &filter(state, id)?,
-        );
-        return Ok(Records::from_iter(records));
+        ));
     }
     let entries = entries(state, id, &old)?;
     // Fresh pages get fresh checksums and a fresh summary, which would hide this loss for good.
@@ -141,5 +151,5 @@ pub(crate) fn repacked(state: &State, id: SegmentId) -> Result<Records> {
     }
     let latest_recorded = old.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
     let new = Summary::of(old.span, &entries, latest_recorded);
-    Ok(Records::from_iter(segment::encode(id, &new, &filter(state, id)?, &entries)))
+    Ok(segment::encode(id, &new, &entries, &state.header))
 }

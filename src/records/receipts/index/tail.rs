@@ -4,14 +4,15 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ops::Range;
 
+use super::tail_ids;
 use crate::error::Result;
 use crate::records::receipts::log::Log;
 use crate::records::receipts::marks;
 use crate::records::receipts::marks::{Fate, Mark};
 use crate::state::{IdHash, Prehashed, Seq, State};
+use crate::storage::{ALL, TableId};
 
-/// The ids at the positions after the last segment. It is rebuilt from the log and its marks at
-/// every open.
+/// The ids at the positions after the last segment.
 pub(crate) struct Tail {
     start: Seq,
     /// The hash at each position from `start`.
@@ -24,17 +25,45 @@ pub(crate) struct Tail {
 }
 
 impl Tail {
+    /// Reads the ids from their second traces, which take a fifth of the pages that their receipts do.
     pub fn load(state: &State) -> Result<Self> {
+        let (span, (mut tail, _)) = (state.tail_span(), Self::with_marks(state)?);
+        state.read(TableId::TailIds).each(ALL, |key, value| {
+            let (start, hashes) = tail_ids::decode(key, value)?;
+            for (seq, hash) in (start.0..).map(Seq).zip(hashes) {
+                if seq == tail.end() && seq < span.end {
+                    tail.push(hash);
+                }
+            }
+            Ok(())
+        })?;
+        // A position that is missing here is an id that would run again.
+        if tail.end() == span.end {
+            Ok(tail)
+        } else {
+            Err(Log::damage(tail.end(), "has lost the second trace of its id"))
+        }
+    }
+
+    /// An empty tail that knows the marks in its span, and those marks.
+    fn with_marks(state: &State) -> Result<(Self, Vec<Mark>)> {
         let span = state.tail_span();
+        // Growing step by step would cost an open more than the ids themselves do.
+        let ids = (span.end.0 - span.start.0).min(state.header.capacity() as u64) as usize;
         let mut tail = Self {
             start: span.start,
-            hashes: Vec::new(),
-            positions: HashMap::default(),
+            hashes: Vec::with_capacity(ids),
+            positions: HashMap::with_capacity_and_hasher(ids, Prehashed::default()),
             waiting: Vec::new(),
         };
-        let marks = marks::in_span(state, span.clone())?;
+        let marks = marks::in_span(state, span)?;
         marks.iter().for_each(|mark| tail.note(mark));
+        Ok((tail, marks))
+    }
 
+    /// Reads the ids from the log and its marks.
+    pub fn from_log(state: &State) -> Result<Self> {
+        let (span, (mut tail, marks)) = (state.tail_span(), Self::with_marks(state)?);
         let mut marks = marks.into_iter().peekable();
         // Each position has a receipt or a mark. Before each receipt, take the marks that precede
         // it.

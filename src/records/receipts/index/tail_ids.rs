@@ -1,4 +1,4 @@
-//! A second trace of the ids in the tail, which only verification and repair rely on. A sealed id
+//! A second trace of the ids in the tail, which is also what an open reads them from. A sealed id
 //! is in two places, its receipt and its segment. Without this table an unsealed id would be in
 //! one, and a single damaged page could take all that is known of it.
 

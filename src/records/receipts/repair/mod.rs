@@ -10,12 +10,13 @@ mod reviews;
 mod sealed;
 pub(crate) mod unsealed;
 
-use super::index::tail_ids;
+use super::index::router::runs::Router;
+use super::index::{router, tail_ids};
 use super::links::Link;
 use super::marks;
 use super::pins::Pin;
 use crate::error::Result;
-use crate::records::repair::RepairContext;
+use crate::records::repair::{RepairContext, unless_damaged};
 use crate::storage::TableId;
 
 pub(super) fn run(repair: &mut RepairContext<'_>) -> Result<()> {
@@ -31,6 +32,11 @@ pub(super) fn run(repair: &mut RepairContext<'_>) -> Result<()> {
     unsealed::find_the_end(repair, counted_end)?;
     sealed::repair(repair)?;
     sealed::remove_unlisted(repair)?;
+    // The router follows from the segments, so the checkpoints after the repair can make it again.
+    let has_gaps = repair.gaps_in(TableId::Routes).next().is_some();
+    if has_gaps || unless_damaged(router::check::check(&repair.state))?.is_none() {
+        Router::clear(&mut repair.edits);
+    }
     unsealed::repair(repair)?;
     // Links and pins are judged against the log, so they wait until it is repaired.
     reviews::repair(repair)?;

@@ -6,18 +6,19 @@ use std::fmt::Debug;
 use std::ops::Range;
 
 use super::ageing::Step;
+use super::catalog::{Catalog, Segment};
 use super::stage::Evaluator;
 use crate::clock::{Ranges, StoreTime, Timestamp};
 use crate::error::{Error, Result};
 use crate::records::receipts::index::lookup::Index;
 use crate::records::receipts::index::page::{Entry, Slot};
 use crate::records::receipts::index::segment::Summary;
-use crate::records::receipts::index::segments::Segment;
+
 use crate::records::receipts::index::{segment, stored};
 use crate::records::receipts::log::Log;
 use crate::records::receipts::marks;
 use crate::records::receipts::marks::{Fate, Mark};
-use crate::state::{IdHash, Manifest, SegmentId, Seq, State};
+use crate::state::{Header, IdHash, Manifest, SegmentId, Seq, State};
 use crate::storage::{Records, TableId};
 
 /// How much a rewrite must gain to be worth its writes.
@@ -32,40 +33,57 @@ pub(crate) enum Effort {
 }
 
 /// Where the entries of the new segment come from.
-enum Source<'a> {
+enum Source {
     Tail,
-    Segments(Vec<&'a Segment>),
+    /// Neighbours, by their places in the catalog.
+    Segments(Range<usize>),
 }
 
-/// A full tail's sorted entries and their filter. They are most of the work of sealing it, and are
-/// made beside the commits.
+/// A new segment, ready to be committed.
+struct Written {
+    id: SegmentId,
+    records: Records,
+    prefixes: Vec<u32>,
+}
+
+impl Written {
+    /// Encodes sorted entries, unless there are none.
+    fn new(id: SegmentId, summary: &Summary, entries: &[Entry], header: &Header) -> Option<Self> {
+        (!entries.is_empty()).then(|| Self {
+            id,
+            records: segment::encode(id, summary, entries, header),
+            prefixes: entries.iter().map(|entry| entry.hash.prefix()).collect(),
+        })
+    }
+}
+
+/// A full tail as a segment. That is nearly all the work of sealing it, and is done beside the commits.
 pub(crate) struct SortedTail {
     span: Range<Seq>,
-    entries: Vec<Entry>,
-    filter: Vec<u8>,
+    written: Option<Written>,
 }
 
 impl SortedTail {
-    pub fn new(start: Seq, hashes: &[IdHash]) -> Self {
+    pub fn new(id: SegmentId, start: Seq, hashes: &[IdHash], header: &Header) -> Self {
         let mut entries = Vec::from_iter(entries_from(start, hashes));
         entries.sort_unstable_by_key(|entry| entry.hash);
-        let filter = segment::filter_of(&entries, hashes.len());
-        Self { span: start..start.plus(hashes.len()), entries, filter }
+        let span = start..start.plus(hashes.len());
+        let summary = Summary::of(span.clone(), &entries, StoreTime(i64::MIN));
+        Self { span, written: Written::new(id, &summary, &entries, header) }
     }
 
-    /// Plans the seal. Gives `None` if the tail has been sealed meanwhile, or if a sweep has
-    /// reached it, since its marks must then be folded in.
+    /// Plans the seal. Gives `None` if any segment has been written meanwhile, or if a sweep has
+    /// reached the tail, since its marks must then be folded in.
     fn seal(self, state: &State) -> Result<Option<Step>> {
-        let Self { span, entries, filter } = self;
-        if span.start != state.manifest.sealed || !marks::in_span(state, span.clone())?.is_empty() {
+        let Self { span, written } = self;
+        if span.start != state.manifest.sealed
+            || written.as_ref().is_some_and(|written| written.id != state.manifest.next_segment)
+            || !marks::in_span(state, span.clone())?.is_empty()
+        {
             return Ok(None);
         }
-        let mut manifest = Manifest { sealed: span.end, ..(*state.manifest).clone() };
-        let (mut step, summary) =
-            (Step::default(), Summary::of(span, &entries, StoreTime(i64::MIN)));
-        replace_segments(&mut manifest, &mut step, summary, &entries, filter);
-        step.manifest = Some(manifest);
-        Ok(Some(step))
+        let manifest = Manifest { sealed: span.end, ..(*state.manifest).clone() };
+        Ok(Some(replace_segments(manifest, Step::default(), written)))
     }
 }
 
@@ -76,22 +94,23 @@ fn entries_from(start: Seq, hashes: &[IdHash]) -> impl ExactSizeIterator<Item = 
 }
 
 /// Plans the most pressing rebuild, if any is worth the effort. A segment that turns out to be
-/// damaged is added to `damaged` and left as it is, so that it holds up no other.
+/// damaged is left as it is, and passed over from then on.
 pub(crate) fn plan(
     evaluator: Evaluator<'_>,
     index: &Index,
     effort: Effort,
     sorted: Option<SortedTail>,
-    damaged: &mut Vec<SegmentId>,
+    catalog: &mut Catalog,
 ) -> Result<Option<Step>> {
     if let Some(step) = sorted.map_or(Ok(None), |sorted| sorted.seal(evaluator.state))? {
         return Ok(Some(step));
     }
-    while let Some(source) = choose(evaluator, index, effort, damaged) {
-        match (rebuild(evaluator, index, &source), source) {
-            (Err(Error::Damaged(_)), Source::Segments(sources)) => {
+    while let Some(source) = choose(evaluator, index, effort, &catalog.segments) {
+        match (rebuild(evaluator, index, &source, &catalog.segments), source) {
+            (Err(Error::Damaged(_)), Source::Segments(places)) => {
                 evaluator.state.tables.alarms().damage.raise();
-                damaged.extend(sources.iter().map(|segment| segment.id));
+                catalog.damaged += places.len() as u64;
+                catalog.segments[places].iter_mut().for_each(|it| it.is_passed_over = true);
             }
             (step, _) => return step.map(Some),
         }
@@ -101,12 +120,12 @@ pub(crate) fn plan(
 
 /// Picks what to rebuild: the tail first, then a segment that is worth folding, then a pair to
 /// merge.
-fn choose<'a>(
+fn choose(
     evaluator: Evaluator<'_>,
-    index: &'a Index,
+    index: &Index,
     effort: Effort,
-    damaged: &[SegmentId],
-) -> Option<Source<'a>> {
+    segments: &[Segment],
+) -> Option<Source> {
     let capacity = evaluator.state.header.capacity();
     if index.tail.hashes().len() >= capacity {
         return Some(Source::Tail);
@@ -119,49 +138,46 @@ fn choose<'a>(
     if index.tail.waiting().iter().any(can_forget) {
         return Some(Source::Tail);
     }
-    let segments = index.segments.iter();
-    let is_sound =
-        |segment: &Segment| !damaged.contains(&segment.id) && !segment.summary.is_shadow();
-    if let Some(segment) = segments
-        .clone()
-        .find(|segment| is_sound(segment) && is_worth_folding(evaluator, segment, effort))
-    {
-        return Some(Source::Segments(vec![segment]));
+    let folds =
+        |segment: &Segment| !segment.is_passed_over && is_worth_folding(evaluator, segment, effort);
+    if let Some(at) = segments.iter().position(folds) {
+        return Some(Source::Segments(at..at + 1));
     }
     // A merged segment has one recorded time for all its dated tombstones, that of the youngest.
     // Merging young ones again and again could put off forgetting the old ones for ever.
-    let mergeable = |(a, b): &(&Segment, &Segment)| {
-        (a.summary.entries + b.summary.entries) as usize <= capacity
-            && [a, b]
-                .iter()
-                .all(|segment| is_sound(segment) && !evaluator.are_young(segment.summary.dated))
+    let mergeable = |pair: &[Segment]| {
+        (pair[0].entries + pair[1].entries) as usize <= capacity
+            && pair.iter().all(|it| !it.is_passed_over && !evaluator.are_young(it.dated))
     };
-    let (a, b) = segments.clone().zip(segments.skip(1)).find(mergeable)?;
-    Some(Source::Segments(vec![a, b]))
+    segments.windows(2).position(mergeable).map(|at| Source::Segments(at..at + 2))
 }
 
 /// Whether rewriting this segment alone gains enough.
 fn is_worth_folding(evaluator: Evaluator<'_>, segment: &Segment, effort: Effort) -> bool {
-    let Segment { summary, marks, .. } = segment;
+    let Segment { span, entries, in_log, dated, marks, .. } = segment;
     let thorough = effort == Effort::Thorough;
     // If the median issue time can be forgotten, about half of the dated tombstones can.
-    let forgets = summary.dated.is_some_and(|dated| {
+    let forgets = dated.is_some_and(|dated| {
         evaluator.can_forget(dated.median_issued, dated.latest_recorded)
             || (thorough && evaluator.can_forget(dated.earliest_issued, dated.latest_recorded))
     });
     let being_swept = || {
         let mut cursors = evaluator.state.manifest.cursors.iter();
-        cursors.any(|cursor| summary.span.start < cursor.next && cursor.next < summary.span.end)
+        cursors.any(|cursor| span.start < cursor.next && cursor.next < span.end)
     };
     // Fold once every receipt is retired, or once a sixteenth of the entries are marked. In the
     // second case wait while a cursor is within the segment, since more marks are on their way.
-    let has_enough_marks =
-        || *marks >= summary.in_log || (marks * 16 >= summary.entries && !being_swept());
+    let has_enough_marks = || marks >= in_log || (marks * 16 >= *entries && !being_swept());
     forgets || (*marks > 0 && (thorough || has_enough_marks()))
 }
 
 /// Plans one commit that writes the new segment, and drops the old ones and their marks.
-fn rebuild(evaluator: Evaluator<'_>, index: &Index, source: &Source<'_>) -> Result<Step> {
+fn rebuild(
+    evaluator: Evaluator<'_>,
+    index: &Index,
+    source: &Source,
+    segments: &[Segment],
+) -> Result<Step> {
     let state = evaluator.state;
     let mut manifest = (*state.manifest).clone();
     let mut step = Step::default();
@@ -178,8 +194,10 @@ fn rebuild(evaluator: Evaluator<'_>, index: &Index, source: &Source<'_>) -> Resu
             manifest.sealed = span.end;
             span
         }
-        Source::Segments(old) => {
-            for Segment { id, summary, .. } in old {
+        Source::Segments(places) => {
+            let old = &segments[places.clone()];
+            for Segment { id, .. } in old {
+                let summary = &stored::summary(state, *id)?;
                 let recorded =
                     summary.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
                 let entries = stored::entries(state, *id, summary)?.into_iter();
@@ -188,7 +206,7 @@ fn rebuild(evaluator: Evaluator<'_>, index: &Index, source: &Source<'_>) -> Resu
                 step.index.dropped.push(*id);
                 step.edits.freed_bytes += u64::from(summary.entries) * segment::BYTES_PER_ENTRY;
             }
-            old[0].summary.span.start..old[old.len() - 1].summary.span.end
+            old[0].span.start..old[old.len() - 1].span.end
         }
     };
     drop_marks(state, &span, &mut step)?;
@@ -197,36 +215,24 @@ fn rebuild(evaluator: Evaluator<'_>, index: &Index, source: &Source<'_>) -> Resu
     step.report.tombstones_forgotten = folding.forget(evaluator, &mut manifest.horizon);
     let (entries, latest_recorded) = folding.into_sorted();
     let summary = Summary::of(span, &entries, latest_recorded);
-    let filter = segment::filter_of(&entries, state.header.capacity());
-    replace_segments(&mut manifest, &mut step, summary, &entries, filter);
-    step.manifest = Some(manifest);
-    Ok(step)
+    let written = Written::new(manifest.next_segment, &summary, &entries, &state.header);
+    Ok(replace_segments(manifest, step, written))
 }
 
-/// Puts a segment of `entries`, if there are any, where the dropped ones were, or else last.
-fn replace_segments(
-    manifest: &mut Manifest,
-    step: &mut Step,
-    summary: Summary,
-    entries: &[Entry],
-    filter: Vec<u8>,
-) {
+/// Ends a step by putting the new segment, if there is one, where the dropped ones were, or else last.
+fn replace_segments(mut manifest: Manifest, mut step: Step, written: Option<Written>) -> Step {
     let is_dropped = |id: &_| step.index.dropped.contains(id);
     // Count from the end how many segments follow the dropped ones, which the removal leaves
     // unchanged.
     let later = manifest.segments.iter().rev().position(is_dropped).unwrap_or(0);
     manifest.segments.retain(|id| !is_dropped(id));
-    if entries.is_empty() {
-        return;
+    if let Some(Written { id, records, prefixes }) = written {
+        manifest.next_segment = id.next();
+        manifest.segments.insert(manifest.segments.len() - later, id);
+        step.edits.fill(TableId::Segments, records);
+        step.index.written = Some((id, prefixes));
     }
-    let id = manifest.next_segment;
-    manifest.next_segment = id.next();
-    manifest.segments.insert(manifest.segments.len() - later, id);
-    step.edits.fill(
-        TableId::Segments,
-        Records::from_iter(segment::encode(id, &summary, &filter, entries)),
-    );
-    step.index.written = Some((Segment { id, summary, marks: 0 }, filter));
+    Step { manifest: Some(manifest), ..step }
 }
 
 /// Removes the marks in `span`. The blocks at its two ends may also hold its neighbours' marks.

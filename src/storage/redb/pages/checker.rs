@@ -3,24 +3,27 @@
 //!
 //! redb reads pages only to change them, and this keeps it from building on a damaged or stale page, and from giving one a fresh checksum.
 //! A page's expected checksum comes from its parent, or from what this process wrote there.
+//! Once too many are known they are all forgotten, and looked up in the trees when they are needed.
 
 use std::collections::HashMap;
 use std::io;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::allocation::system_tables;
 use super::header::RedbHeader;
 use super::node;
-use super::node::{ANY_WIDTHS, Node, PAGE_BYTES, Pointer};
-use super::tree::{Definition, Pages, Tree};
+use super::node::{ANY_WIDTHS, Node, PAGE_BYTES, Page, Pointer};
+use super::tree::{Definition, MAX_DEPTH, Pages, Tree};
 use crate::storage::damage;
 use crate::storage::volume::Disk;
 use crate::sync::lock;
 
 /// Expected checksums are allocated for this many neighbouring pages at a time.
-const CHUNK_PAGES: u64 = 512;
+const CHUNK_PAGES: u64 = 32;
 
 /// The two low bits of an expected checksum say where it came from. Zero means that none is known.
 const FROM_PARENT: u64 = 1;
@@ -41,10 +44,18 @@ pub(in crate::storage) enum Checked {
 pub(in crate::storage) struct PageChecker {
     /// The tagged checksums, by the number of their chunk.
     known: Mutex<HashMap<u64, Vec<u64>>>,
+    /// redb may have a branch in its cache whose children are not known any more.
+    has_forgotten: AtomicBool,
 }
 
 fn tagged(checksum: u64, tag: u64) -> u64 {
     checksum & !3 | tag
+}
+
+/// The roots of the store's tables in a list of tables.
+fn roots_in(list: &Tree) -> impl Iterator<Item = Pointer> {
+    let tables = list.records.iter().map(|(_, stored)| Definition::decode(stored));
+    tables.filter(|table| table.widths == ANY_WIDTHS).filter_map(|table| table.root)
 }
 
 impl PageChecker {
@@ -64,11 +75,7 @@ impl PageChecker {
         if header.is_two_phase() && (list.is_none() || own.is_none()) {
             return Err(io::Error::other("the disk has failed some reads during the open"));
         }
-        let list = list.unwrap_or_default();
-        let tables = list.records.iter().map(|(_, stored)| Definition::decode(stored));
-        let roots =
-            tables.filter(|table| table.widths == ANY_WIDTHS).filter_map(|table| table.root);
-        self.expect(roots.chain(commit.tables()));
+        self.expect(roots_in(&list.unwrap_or_default()).chain(commit.tables()));
         // redb's own pages have other layouts, so each is known by all of its bytes.
         for (_, table) in own.unwrap_or_default() {
             for page in table.pages {
@@ -79,34 +86,81 @@ impl PageChecker {
         Ok(())
     }
 
-    /// Checks a page that was read at `offset`, and corrects a flipped bit in place.
-    pub fn check(&self, offset: u64, page: &mut [u8]) -> Checked {
+    /// Forgets all but the roots if the checksums take more than `bytes`. No write transaction may be
+    /// open.
+    pub fn trim(&self, disk: &dyn Disk, bytes: usize) -> io::Result<()> {
+        if lock(&self.known).len() * (CHUNK_PAGES as usize * size_of::<u64>()) <= bytes {
+            return Ok(());
+        }
+        self.has_forgotten.store(true, SeqCst);
+        lock(&self.known).clear();
+        self.start(disk)
+    }
+
+    fn expected(&self, offset: u64) -> u64 {
         let index = offset / PAGE_BYTES;
-        let known = lock(&self.known)
-            .get(&(index / CHUNK_PAGES))
-            .map_or(0, |chunk| chunk[(index % CHUNK_PAGES) as usize]);
+        let chunks = lock(&self.known);
+        chunks.get(&(index / CHUNK_PAGES)).map_or(0, |chunk| chunk[(index % CHUNK_PAGES) as usize])
+    }
+
+    /// Learns the checksum of a page whose parent has not been read since the last trim. It has not been
+    /// written since either, so if it is sound, its first key leads to it in one of the last commit's
+    /// trees.
+    fn look_up(&self, disk: &dyn Disk, offset: u64, page: &[u8]) -> io::Result<()> {
+        if !Page::is_well_formed(page) {
+            return Ok(());
+        }
+        let (pages, key) = (Pages::new(disk)?, Page::new(page).key(0));
+        let root = RedbHeader::read(disk)?.last_commit().tables();
+        let list = Tree::read(pages, root, ANY_WIDTHS)?.unwrap_or_default();
+        for mut pointer in roots_in(&list).chain(root) {
+            for _ in 0..MAX_DEPTH {
+                let bytes = pages.read(pointer.offset(), pointer.length())?.unwrap_or_default();
+                let is_sound = node::checksum(&bytes, ANY_WIDTHS) == Some(pointer.checksum);
+                if !is_sound || !Page::is_well_formed(&bytes) || node::is_leaf(&bytes) {
+                    break;
+                }
+                let branch = Page::new(&bytes);
+                pointer = branch.child(branch.keys_where(|found| found < key));
+                if pointer.offset() == offset {
+                    self.expect((0..=branch.keys()).map(|at| branch.child(at)));
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks a page that was read from `disk` at `offset`, and corrects a flipped bit in place.
+    pub fn check(&self, disk: &dyn Disk, offset: u64, page: &mut [u8]) -> io::Result<Checked> {
+        let is_page = offset >= PAGE_BYTES;
+        let must_be_known = is_page && self.has_forgotten.load(SeqCst);
+        if must_be_known && self.expected(offset) == 0 {
+            self.look_up(disk, offset, page)?;
+        }
+        let known = self.expected(offset);
         let is_sound = |page: &[u8]| match known & 3 {
             // A failed read gives zeros, which may also be what `start` has learned.
-            _ if index > 0 && page.first() == Some(&0) => false,
+            _ if is_page && page.first() == Some(&0) => false,
             FROM_PARENT => node::checksum(page, ANY_WIDTHS)
                 .is_some_and(|checksum| tagged(checksum as u64, FROM_PARENT) == known),
             FROM_WRITE => tagged(xxh3_64(page), FROM_WRITE) == known,
-            _ => true,
+            _ => !must_be_known,
         };
         let checked = match is_sound(page) {
             true => Checked::Sound,
             false if damage::correct_flipped_bit(page, is_sound) => Checked::Corrected,
-            false => return Checked::Damaged,
+            false => return Ok(Checked::Damaged),
         };
         // Learn the children's checksums from a verified branch. That is not needed for a branch
-        // that this process wrote, whose children were already known.
+        // that this process wrote, whose children are known or can be looked up.
         if known & 3 == FROM_PARENT
             && !node::is_leaf(page)
             && let Some(Node::Branch { children, .. }) = Node::decode(page, ANY_WIDTHS)
         {
             self.expect(children);
         }
-        checked
+        Ok(checked)
     }
 
     /// Remembers what was written to a page, so that a lost write is caught when it is read back.

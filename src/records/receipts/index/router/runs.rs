@@ -1,0 +1,223 @@
+//! The router's list of runs, and the search through them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bincode::{Decode, Encode};
+use smallvec::SmallVec;
+
+use super::page;
+use super::page::{PREFIXES, Page, Route};
+use crate::error::Result;
+use crate::state::{SegmentId, Seq};
+use crate::storage::{Edits, SMALL, TableId, Tables, frame};
+
+/// The key of the list, which comes before those of all pages.
+const KEY: &[u8] = &[0];
+/// A page's key has six bytes for the number of its run.
+const RUN_LIMIT: u64 = 1 << 47;
+
+/// A segment that a run has routes to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Encode, Decode)]
+pub(super) struct Member {
+    pub segment: SegmentId,
+    pub entries: u32,
+    /// If it is set, the segment has one address for each position in the log from here on.
+    /// Otherwise it has a single one.
+    pub start: Option<Seq>,
+    /// Where its addresses end. They start where the member's before it do.
+    pub end: u32,
+}
+
+/// Sorted routes to some segments.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
+pub(super) struct Run {
+    /// It is never reused.
+    pub id: u64,
+    /// In the order of their ids. One that has left the manifest is **dead**, and so are its routes.
+    pub members: Vec<Member>,
+}
+
+/// Where a route leads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Lead {
+    pub segment: SegmentId,
+    /// Where the receipt is, if the entry is of one.
+    pub position: Option<Seq>,
+}
+
+impl Run {
+    /// A run of members, each with the number of its addresses.
+    pub fn new(id: u64, members: impl IntoIterator<Item = (Member, u32)>) -> Self {
+        let placed = members.into_iter().scan(0, |end, (member, addresses)| {
+            *end += addresses;
+            Some(Member { end: *end, ..member })
+        });
+        Self { id, members: placed.collect() }
+    }
+
+    pub fn addresses(&self) -> u32 {
+        self.members.last().map_or(0, |last| last.end)
+    }
+
+    /// Each member, with its addresses.
+    pub fn placed(&self) -> impl Iterator<Item = (Member, Range<u32>)> {
+        let starts = [0].into_iter().chain(self.members.iter().map(|member| member.end));
+        self.members.iter().zip(starts).map(|(&member, start)| (member, start..member.end))
+    }
+
+    pub fn lead(&self, address: u32) -> Result<Lead> {
+        let at = self.members.partition_point(|member| member.end <= address);
+        let member = self.members.get(at).ok_or_else(malformed)?;
+        let offset = address - at.checked_sub(1).map_or(0, |before| self.members[before].end);
+        let position = member.start.map(|start| start.plus(offset as usize));
+        Ok(Lead { segment: member.segment, position })
+    }
+
+    /// Replaces `routes` with those from `first` to the end of its page, and returns that end.
+    pub fn read_from(&self, tables: &Tables, first: u32, routes: &mut Vec<Route>) -> Result<u64> {
+        routes.clear();
+        let end = Page::read(tables.read(TableId::Routes), self.id, first, |page| {
+            page.decode_onto(routes).map(|()| page.end)
+        })?;
+        routes.drain(..page::count_below(routes, first.into()));
+        Ok(end)
+    }
+
+    fn is_well_formed(&self, router: &Router) -> bool {
+        let is_placed = |(member, addresses): (Member, Range<u32>)| {
+            !addresses.is_empty() && member.segment < router.end && member.start < Some(Seq::LIMIT)
+        };
+        self.id < router.next_run
+            && !self.members.is_empty()
+            && self.members.is_sorted_by(|a, b| a.segment < b.segment)
+            && self.placed().all(is_placed)
+    }
+}
+
+/// A run, which may still be being merged from others.
+#[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
+pub(super) struct Level {
+    pub run: Run,
+    /// While there are any, they have the routes from `merged` on, and `run` has the earlier ones.
+    pub sources: Vec<Run>,
+    pub merged: u32,
+}
+
+impl Level {
+    pub fn whole(run: Run) -> Self {
+        Self { run, sources: Vec::new(), merged: 0 }
+    }
+
+    pub fn is_merging(&self) -> bool {
+        !self.sources.is_empty()
+    }
+
+    /// Its runs, each with the prefixes that it answers for.
+    fn parts(&self) -> impl Iterator<Item = (&Run, Range<u64>)> {
+        let end = if self.is_merging() { self.merged.into() } else { PREFIXES };
+        let sources = self.sources.iter().map(move |source| (source, end..PREFIXES));
+        [(&self.run, 0..end)].into_iter().chain(sources)
+    }
+}
+
+/// All runs, as one snapshot has them.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Router {
+    /// The oldest first, which is usually the largest. Later ones have later segments.
+    pub(super) levels: Vec<Level>,
+    pub(super) next_run: u64,
+    /// Every segment before this one is a member of a run, or is one of the `shadows`.
+    pub end: SegmentId,
+    /// These have no entries to route.
+    pub shadows: Vec<SegmentId>,
+}
+
+impl Router {
+    pub fn of(tables: &Tables) -> Result<Arc<Self>> {
+        tables.memoized(TableId::Routes, |routes| {
+            let decode =
+                |value: &[u8]| frame::open_decoded::<_, SMALL>(TableId::Routes, KEY, value);
+            let router: Self = routes.get(KEY, decode)?.unwrap_or_default();
+            let mut runs = router.levels.iter().flat_map(Level::parts);
+            let is_sound =
+                router.next_run < RUN_LIMIT && runs.all(|(run, _)| run.is_well_formed(&router));
+            drop(runs);
+            is_sound.then_some(router).ok_or_else(malformed)
+        })
+    }
+
+    pub(super) fn add_edits(&self, edits: &mut Edits) {
+        let value = frame::seal_encoded(TableId::Routes, KEY, 1024, self);
+        edits.put(TableId::Routes, (KEY.to_vec(), value));
+    }
+
+    /// Drops the whole router, which the next checkpoints build again.
+    pub fn clear(edits: &mut Edits) {
+        edits.clear(TableId::Routes, KEY.to_vec()..vec![u8::MAX]);
+    }
+
+    /// Passes each lead for `prefix` to `follow`, until that finds something. It leaves out the runs
+    /// that have no segment before `end`.
+    pub fn find_map<T>(
+        &self,
+        tables: &Tables,
+        prefix: u32,
+        end: SegmentId,
+        mut follow: impl FnMut(Lead) -> Option<T>,
+    ) -> Result<Option<T>> {
+        for (run, prefixes) in self.levels.iter().flat_map(Level::parts) {
+            if run.members[0].segment < end && prefixes.contains(&prefix.into()) {
+                let leads = Page::read(tables.read(TableId::Routes), run.id, prefix, |page| {
+                    page.find(prefix).map(|address| run.lead(address)).collect()
+                });
+                let leads: SmallVec<[Lead; 2]> = leads?;
+                if let Some(found) = leads.into_iter().find_map(&mut follow) {
+                    return Ok(Some(found));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// The first segment of each level and about the number of its routes, the newest first.
+    pub fn sizes(&self) -> impl Iterator<Item = (SegmentId, u64)> {
+        self.levels.iter().rev().map(|Level { run, .. }| {
+            (run.members[0].segment, run.members.iter().map(|it| u64::from(it.entries)).sum())
+        })
+    }
+
+    /// Visits the prefix of every route in the levels that start at `start` or later.
+    pub fn each_prefix(
+        &self,
+        tables: &Tables,
+        start: SegmentId,
+        mut visit: impl FnMut(u32),
+    ) -> Result<()> {
+        self.each_page(tables, start, |_, routes| {
+            routes.iter().for_each(|&route| visit(page::prefix_of(route)));
+            Ok(())
+        })
+    }
+
+    pub(super) fn each_page(
+        &self,
+        tables: &Tables,
+        start: SegmentId,
+        mut visit: impl FnMut(&Run, &[Route]) -> Result<()>,
+    ) -> Result<()> {
+        let levels = self.levels.iter().filter(|level| level.run.members[0].segment >= start);
+        let mut routes = Vec::new();
+        for (run, mut prefixes) in levels.flat_map(Level::parts) {
+            while !prefixes.is_empty() {
+                prefixes.start = run.read_from(tables, prefixes.start as u32, &mut routes)?;
+                visit(run, &routes)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn malformed() -> crate::error::Error {
+    frame::malformed(TableId::Routes, KEY)
+}
