@@ -8,12 +8,16 @@ use crate::error::{Error, Refusal, Result};
 use crate::model::Recovery;
 use crate::storage::overlay::Overlay;
 use crate::storage::redb::btree::Btree;
+use crate::storage::redb::pages::roots;
 use crate::storage::redb::snapshot::BtreeSnapshot;
 use crate::storage::superblock::{RING_OFFSET, RingShape};
 use crate::storage::volume::{BLOCK_BYTES, Disk};
 
 /// How often a reader starts again because a writer has overtaken it or been replaced.
 const READER_TRIES: usize = 64;
+
+/// How many blocks after the checkpoint show that the ring of a closed file is empty.
+const PROBED_BLOCKS: u32 = 4;
 
 /// A salvage works out no more keys than this in order to reach the ring's records.
 const MAX_SKIPPED_KEYS: u64 = 1 << 20;
@@ -58,12 +62,34 @@ impl Replayed {
         answered: Option<u64>,
         was_closed: bool,
     ) -> Result<Self> {
+        if was_closed
+            && answered.is_none()
+            && let Some(empty) = Self::of_closed(ring, btree)?
+        {
+            return Ok(empty);
+        }
         let replayed = Self::scan(ring, btree)?.against(answered);
         match replayed.ending {
             Ending::Hole => Err(replayed.damage()),
             _ if was_closed && answered.is_none() => Ok(Self { ending: Ending::Whole, ..replayed }),
             _ => Ok(replayed),
         }
+    }
+
+    /// The empty journal of a file that is marked as closed, without reading all of its ring. It is
+    /// `None` if the blocks where the next record would lie give any cause to doubt that mark.
+    fn of_closed(ring: RingShape, btree: &Btree) -> Result<Option<Self>> {
+        let base = btree.snapshot()?;
+        let (end, mut block) = (Position::load(&base)?, [0; BLOCK_BYTES]);
+        for index in 0..PROBED_BLOCKS {
+            let offset = RING_OFFSET + u64::from(end.slot(index, ring)) * BLOCK_BYTES as u64;
+            btree.pages.file.read(offset, &mut block)?;
+            let found = sectors::decode(&block, ring.salt, u64::MAX).slots[0];
+            if end.is_format_2() || found.damaged > 0 || found.highest > end.number {
+                return Ok(None);
+            }
+        }
+        Ok(Some(Self::empty(base, end)))
     }
 
     /// Settles whether the end is lost, if the number of the last `answered` record is known.
@@ -82,6 +108,11 @@ impl Replayed {
     /// Returns `None` if the last record may not be durable, which only a writer's recovery can
     /// settle.
     pub fn read_durable(ring: RingShape, btree: &Btree) -> Result<Option<Self>> {
+        if roots::is_closed(&*btree.pages.disk)?
+            && let Some(empty) = Self::of_closed(ring, btree)?
+        {
+            return Ok(Some(empty));
+        }
         let (file, mut hole_after) = (&*btree.pages.file, None);
         let signals = Signals::new(file.lockable())?;
         for _ in 0..READER_TRIES {

@@ -7,6 +7,7 @@
 
 pub(crate) mod allocation;
 mod builder;
+mod cache;
 pub(crate) mod checker;
 pub(crate) mod header;
 pub(crate) mod loose;

@@ -11,11 +11,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use quick_cache::Weighter;
-use quick_cache::sync::Cache;
-
+use super::cache::PageCache;
 use super::header::RedbHeader;
-use super::node::{ANY_WIDTHS, PAGE_BYTES, Page, Pointer, checksum};
+use super::node::{ANY_WIDTHS, Page, Pointer, checksum};
 use super::tree::{Definition, MAX_DEPTH};
 use crate::error::{Error, Result};
 use crate::storage::damage;
@@ -29,25 +27,14 @@ pub(in crate::storage) type TableList = BTreeMap<Vec<u8>, Definition>;
 /// The reader of one open database, which its snapshots share.
 pub(in crate::storage) struct PageReader {
     pages: PageFile,
-    /// A page's checksum is part of its key, so no write can make an entry stale.
-    cache: Cache<Pointer, Arc<[u8]>, ByLength>,
+    cache: PageCache,
     is_closed: AtomicBool,
     owner: Owner,
 }
 
-#[derive(Clone)]
-struct ByLength;
-
-impl Weighter<Pointer, Arc<[u8]>> for ByLength {
-    fn weight(&self, _: &Pointer, page: &Arc<[u8]>) -> u64 {
-        page.len() as u64
-    }
-}
-
 impl PageReader {
     pub fn new(pages: PageFile, cache_bytes: usize) -> Self {
-        let cache =
-            Cache::with_weighter(cache_bytes / PAGE_BYTES as usize, cache_bytes as u64, ByLength);
+        let cache = PageCache::new(cache_bytes);
         Self { pages, cache, is_closed: AtomicBool::default(), owner: Owner::this_process() }
     }
 
@@ -188,7 +175,7 @@ impl PageReader {
     }
 
     fn page(&self, pointer: Pointer, depth: usize) -> Result<Arc<[u8]>> {
-        match self.cache.get(&pointer).filter(|_| depth < MAX_DEPTH) {
+        match self.cache.get(pointer).filter(|_| depth < MAX_DEPTH) {
             Some(page) => Ok(page),
             None => {
                 self.load(pointer, depth).inspect(|page| self.cache.insert(pointer, page.clone()))
@@ -229,7 +216,7 @@ impl PageReader {
         if length > 1 << 20 && offset.saturating_add(length) > disk.size()? {
             return Ok(Arc::default());
         }
-        let mut page = Arc::<[u8]>::from_iter(std::iter::repeat_n(0, length as usize));
+        let mut page = self.cache.buffer(length as usize);
         match disk.read(offset, Arc::make_mut(&mut page)) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(Arc::default()),
             read => read.map(|()| page),
