@@ -32,6 +32,11 @@ impl Memory {
         (self.0 / 32 * 5).max(1 << 20)
     }
 
+    /// The newest receipts.
+    pub fn recent(self) -> usize {
+        self.0 / 32 * 3
+    }
+
     /// The index's Bloom filter.
     pub fn screen(self) -> usize {
         self.0 / 16 * 5

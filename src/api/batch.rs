@@ -96,7 +96,9 @@ pub(super) fn untyped<'a, T>(
     operations: impl IntoIterator<Item = Operation<'a, T>>,
     types: &mut Vec<ResultType<T>>,
 ) -> impl Iterator<Item = raw::Operation<'a>> {
-    operations.into_iter().map(|operation| {
+    let operations = operations.into_iter();
+    types.reserve(operations.size_hint().0.min(4096));
+    operations.map(|operation| {
         types.push(operation.result_type);
         operation.raw
     })

@@ -14,6 +14,10 @@ const ESCAPE: u8 = 1;
 /// sorts before any that it is a prefix of. Inside, 0 is written as 1 1 and 1 as 1 2, which keeps
 /// their order.
 pub(crate) fn write_escaped(bytes: &[u8], stored: &mut StoredKey) {
+    if bytes.iter().all(|&byte| byte > ESCAPE) {
+        stored.extend_from_slice(bytes);
+        return stored.push(END);
+    }
     for run in bytes.split_inclusive(|&byte| byte <= ESCAPE) {
         stored.extend_from_slice(run);
         if let Some(last @ (END | ESCAPE)) = run.last().copied() {

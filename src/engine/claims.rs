@@ -263,18 +263,11 @@ impl Execution<'_> {
         claim: Claim,
         decided: (Outcome<Encoded>, Written),
     ) -> Result<Reply> {
-        let mut operation = Prepared {
-            intent: claim.intent,
-            older_versions: Vec::new(),
-            ambiguity: None,
-            after: Vec::new(),
-            detail: claim.detail,
-            result_version: claim.result_version,
-        };
+        let mut operation = Prepared::new(claim.intent, claim.detail, claim.result_version);
         // The work is done, so a link that has broken meanwhile is no ground to reject it.
         let (targets, _) = self.follow_links(&operation)?;
         // But a review that another operation has resolved is not resolved again.
-        operation.intent.resolves.take_if(|_| targets.resolves.is_none());
+        operation.receipt.intent.resolves.take_if(|_| targets.resolves.is_none());
         self.conclude(operation, hash, &targets, decided, claim.has_reserved)
     }
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use sha2::{Digest, Sha256};
+use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
 use crate::limits;
@@ -56,7 +57,7 @@ pub(super) struct Canonical<'a> {
     /// Set if the meaning of some part of the payload cannot be known.
     pub ambiguity: Option<Error>,
     /// The items of every open container that will be sorted, the innermost last.
-    items: Vec<Item>,
+    items: SmallVec<[Item; 4]>,
     depth: usize,
     size: usize,
     limits: &'a Limits,
@@ -70,7 +71,7 @@ impl<'a> Canonical<'a> {
             field: 0..0,
             ambiguity: None,
             bytes: Vec::with_capacity(192),
-            items: Vec::new(),
+            items: SmallVec::new(),
             depth: 0,
             size: 0,
             limits,
@@ -230,8 +231,15 @@ pub(super) fn write_integer(out: &mut Vec<u8>, negative: bool, magnitude: u128) 
     if magnitude == 0 {
         return out.extend_from_slice(b"#0e0;");
     }
-    out.extend_from_slice(if negative { b"#-" } else { b"#" });
-    out.extend_from_slice(itoa::Buffer::new().format(magnitude).as_bytes());
+    out.push(b'#');
+    out.extend(negative.then_some(b'-'));
+    // Dividing numbers of 128 bits is slow, and few are that large.
+    let mut digits = itoa::Buffer::new();
+    let digits = match u64::try_from(magnitude) {
+        Ok(small) => digits.format(small),
+        Err(_) => digits.format(magnitude),
+    };
+    out.extend_from_slice(digits.as_bytes());
     finish(out, 0);
 }
 
@@ -239,6 +247,9 @@ pub(super) fn write_integer(out: &mut Vec<u8>, negative: bool, magnitude: u128) 
 fn finish(out: &mut Vec<u8>, mut exponent: i128) {
     while out.pop_if(|digit| *digit == b'0').is_some() {
         exponent += 1;
+    }
+    if exponent == 0 {
+        return out.extend_from_slice(b"e0;");
     }
     out.push(b'e');
     out.extend_from_slice(itoa::Buffer::new().format(exponent).as_bytes());

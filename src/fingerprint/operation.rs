@@ -2,18 +2,23 @@
 //! hashed.
 
 use std::fmt;
+use std::ops::Deref;
 
 use serde::Serialize;
 
 use super::canonical::{Canonical, Edition, NULL, STRING};
 use super::payload::{JsonText, RawBytes};
 use super::{outline, typed};
+use crate::clock::{StoreTime, Timestamp};
 use crate::codec::Encoded;
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::limits::Limits;
 use crate::model::id::check_name;
-use crate::model::{Difference, Fingerprint, Intent, Issue, OperationId, Outline, Rules, key};
+use crate::model::{
+    Difference, Epoch, Fingerprint, Intent, Issue, OperationId, Outcome, Outline, Receipt,
+    Revision, Rules, key,
+};
 
 /// The first byte of what is hashed.
 const CANONICAL_VERSION: u8 = 1;
@@ -213,24 +218,23 @@ impl<'a> Operation<'a> {
             }
         });
         let detail = detail.transpose()?;
+        let intent = Intent {
+            // Whether a key's date is read depends on the policy, so the lookup does that.
+            issue: Issue::Unknown,
+            id: self.id,
+            kind: self.kind,
+            payload_version: self.payload_version,
+            fingerprint,
+            rules,
+            resolves: self.resolves,
+            corrects: self.corrects,
+            outline,
+        };
         Ok(Prepared {
             older_versions,
             ambiguity: ambiguity.map(Box::new),
-            detail,
-            intent: Intent {
-                // Whether a key's date is read depends on the policy, so the lookup does that.
-                issue: Issue::Unknown,
-                id: self.id,
-                kind: self.kind,
-                payload_version: self.payload_version,
-                fingerprint,
-                rules,
-                resolves: self.resolves,
-                corrects: self.corrects,
-                outline,
-            },
             after: self.after,
-            result_version: self.result_version,
+            ..Prepared::new(intent, detail, self.result_version)
         })
     }
 }
@@ -261,16 +265,25 @@ impl<V: Serialize + Send> Erased for V {
 
 /// A valid operation that borrows nothing.
 pub(crate) struct Prepared {
-    /// It has no issue time until a store has looked it up.
-    pub intent: Intent,
+    /// The receipt that it will get, of which it lends the intent, the detail and the result's version.
+    /// The other fields and the issue time are set as it runs. So those parts are never moved.
+    pub receipt: Box<Receipt>,
+    /// The hash of its id, with the salt of the store that has worked that out.
+    pub hashed: Option<([u8; 16], [u8; 12])>,
     /// The other fingerprints that a stored record of the same intent may have.
     pub older_versions: Vec<HashedIntent>,
     /// Why the payload's meaning cannot be known, if it cannot. An older release took such a
     /// payload, so it is refused only if it matches no record.
     pub ambiguity: Option<Box<Error>>,
     pub after: Vec<String>,
-    pub detail: Option<Encoded>,
-    pub result_version: u32,
+}
+
+impl Deref for Prepared {
+    type Target = Receipt;
+
+    fn deref(&self) -> &Receipt {
+        &self.receipt
+    }
 }
 
 /// The fingerprint and outline of an intent under one version of its payload.
@@ -282,6 +295,29 @@ pub(crate) struct HashedIntent {
 }
 
 impl Prepared {
+    /// An operation with one fingerprint and no dependencies.
+    #[inline]
+    pub fn new(intent: Intent, detail: Option<Encoded>, result_version: u32) -> Self {
+        let receipt = Box::new(Receipt {
+            intent,
+            epoch: Epoch([0; 8]),
+            store_revision: Revision::default(),
+            recorded_at: Timestamp::from_unix_millis(0),
+            store_time: StoreTime(0),
+            result_version,
+            outcome: Outcome::Accepted(Encoded(Default::default())),
+            detail,
+            compact: false,
+        });
+        Self {
+            receipt,
+            hashed: None,
+            older_versions: Vec::new(),
+            ambiguity: None,
+            after: Vec::new(),
+        }
+    }
+
     /// About how much heap memory it holds, which counts against the limit on queued bytes.
     pub fn heap_bytes(&self) -> usize {
         let Intent { id, kind, resolves, corrects, outline, .. } = &self.intent;

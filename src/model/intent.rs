@@ -27,7 +27,8 @@ pub(crate) struct Intent {
 impl Intent {
     /// The scope and the canonical key of the review that it resolves.
     pub fn review(&self) -> Option<(String, String)> {
-        Some((self.id.scope().to_owned(), key::canonical(self.resolves.as_ref()?).into_owned()))
+        let review = self.resolves.as_ref()?;
+        Some((self.id.scope().to_owned(), key::canonical(review).into_owned()))
     }
 
     /// The size of its outline and of the detail that goes with it.

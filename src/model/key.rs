@@ -27,13 +27,26 @@ fn uuid_in(key: &str) -> Option<Uuid> {
 /// The spelling under which a key is recorded. A UUID is hyphenated and in lower case, and any
 /// other key is itself.
 pub(crate) fn canonical(key: &str) -> Cow<'_, str> {
-    let is_canonical =
-        key.len() == Hyphenated::LENGTH && !key.bytes().any(|byte| byte.is_ascii_uppercase());
     // A key of that length and case needs no parsing: it is unchanged whether or not it is a UUID.
-    match (!is_canonical).then(|| uuid_in(key)).flatten() {
+    match (!has_canonical_shape(key)).then(|| uuid_in(key)).flatten() {
         Some(uuid) => uuid.hyphenated().encode_lower(&mut Uuid::encode_buffer()).to_owned().into(),
         None => key.into(),
     }
+}
+
+/// Whether a key has the length of a hyphenated UUID, and no capital letter.
+pub(crate) fn has_canonical_shape(key: &str) -> bool {
+    // With no early exit, this is a few vector instructions.
+    let has_capital = |key: &[u8; Hyphenated::LENGTH]| {
+        key.iter().fold(false, |has, byte| has | byte.is_ascii_uppercase())
+    };
+    key.as_bytes().try_into().is_ok_and(|key| !has_capital(key))
+}
+
+/// As [`uuid_in`], but it does not parse the usual spelling if the digit of its version rules out a date.
+fn dated_uuid_in(key: &str) -> Option<Uuid> {
+    let is_undated = key.len() == Hyphenated::LENGTH && key.as_bytes()[14] != b'7';
+    (!is_undated).then(|| uuid_in(key)).flatten()
 }
 
 /// Whether two spellings are the same key.
@@ -76,14 +89,14 @@ fn spellings<const N: usize>(
 /// The date in a key that a store has generated or, if `trusts_any`, in any UUIDv7 with hyphens.
 /// Without them, 32 hex digits are too often a hash.
 pub(crate) fn date_in(key: &str, trusts_any: bool) -> Option<Timestamp> {
-    let uuid = uuid_in(key)?;
+    let uuid = dated_uuid_in(key)?;
     let is_trusted = || (trusts_any && key.len() != Simple::LENGTH) || with_check(uuid) == uuid;
     date_of(uuid).filter(|_| is_trusted())
 }
 
 /// The date that a key holds if it is a UUIDv7, however it is spelled.
 pub(crate) fn apparent_date_in(key: &str) -> Option<Timestamp> {
-    uuid_in(key).and_then(date_of)
+    dated_uuid_in(key).and_then(date_of)
 }
 
 fn date_of(uuid: Uuid) -> Option<Timestamp> {

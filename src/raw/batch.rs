@@ -80,10 +80,11 @@ pub(crate) fn prepare(
 /// answers.
 pub(crate) fn apply(
     engine: &mut Engine,
-    operations: Vec<Result<Prepared>>,
+    mut operations: Vec<Result<Prepared>>,
     mismatches: &mut Mismatches,
     handler: BatchHandler<'_>,
 ) -> Vec<Provisional<Reply>> {
+    engine.writer.prefetch(operations.iter_mut().flatten());
     let (limit, mut bytes) = (engine.writer.shared.limits.batch_bytes, 0_usize);
     let apply = |(position, operation)| {
         let answer = match limits::check("a batch's answers", bytes, limit, "bytes").and(operation)

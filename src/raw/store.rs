@@ -142,9 +142,9 @@ impl Store {
     pub fn execute(&self, operation: Operation<'_>, handler: Handler<'_>) -> Result<Reply> {
         let Worker { shared, lock, .. } = &**self.worker()?;
         // The operation is checked and fingerprinted on this thread, before any lock is taken.
-        shared.answer(shared.prepare(operation).and_then(|operation| {
+        shared.answer(shared.prepare(operation).and_then(|mut operation| {
             // An id with a durable record is answered without waiting for the writer.
-            if let Some(answer) = lookup::answer_if_recorded(shared, &operation) {
+            if let Some(answer) = lookup::answer_if_recorded(shared, &mut operation) {
                 return answer;
             }
             // `Engine::execute` runs the handler and adds the receipt to the pending group. The

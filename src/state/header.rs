@@ -8,6 +8,7 @@ use siphasher::sip128::{Hasher128, SipHasher24};
 use smallvec::{SmallVec, smallvec};
 
 use crate::error::{Error, Refusal, Result};
+use crate::fingerprint::Prepared;
 use crate::model::OperationId;
 use crate::model::key;
 use crate::storage::{FORMAT_VERSION, Record, SMALL, TableId, frame};
@@ -92,6 +93,15 @@ impl Header {
         key.former.map(Cow::Borrowed).into_iter().chain(key::likely_spellings(key.key)).collect()
     }
 
+    /// Hashes an operation's id ahead of its lookups, if it has only one spelling to look for.
+    pub fn prehash(&self, operation: &mut Prepared) -> Option<IdHash> {
+        let id = &operation.intent.id;
+        let is_only = !self.is_inherited && matches!(key::canonical(id.key()), Cow::Borrowed(_));
+        let hash = is_only.then(|| self.hash(id))?;
+        operation.hashed = Some((self.salt, hash.0));
+        Some(hash)
+    }
+
     pub fn hash_parts(&self, scope: &str, key: &str) -> IdHash {
         let mut hasher = SipHasher24::new_with_key(&self.salt);
         // The length keeps ("ab", "c") apart from ("a", "bc"). A valid scope's length fits in a
@@ -110,17 +120,30 @@ pub(crate) struct Spelled<'a> {
     pub scope: &'a str,
     pub key: &'a str,
     former: Option<&'a str>,
+    /// See [`Prepared::hashed`].
+    hashed: Option<&'a ([u8; 16], [u8; 12])>,
 }
 
 impl<'a> Spelled<'a> {
     pub fn new(scope: &'a str, key: &'a str) -> Self {
-        Self { scope, key, former: None }
+        Self { scope, key, former: None, hashed: None }
+    }
+
+    /// Its hash, if that is [known](Header::prehash). A rebuild may have changed the salt since.
+    pub fn known_hash(self, header: &Header) -> Option<IdHash> {
+        self.hashed.filter(|(salt, _)| *salt == header.salt).map(|&(_, hash)| IdHash(hash))
     }
 }
 
 impl<'a> From<&'a OperationId> for Spelled<'a> {
     fn from(id: &'a OperationId) -> Self {
-        Self { scope: id.scope(), key: id.key(), former: id.former_key.as_deref() }
+        Self { former: id.former_key.as_deref(), ..Self::new(id.scope(), id.key()) }
+    }
+}
+
+impl<'a> From<&'a Prepared> for Spelled<'a> {
+    fn from(operation: &'a Prepared) -> Self {
+        Self { hashed: operation.hashed.as_ref(), ..(&operation.intent.id).into() }
     }
 }
 

@@ -18,6 +18,11 @@ pub(crate) trait Base: Send + Sync {
     /// The transaction underneath.
     fn stored(&self) -> &BtreeSnapshot;
 
+    /// Whether that transaction has the log in blocks.
+    fn is_packed(&self) -> bool {
+        false
+    }
+
     /// Calls `read` with the value under `key`, if there is one.
     fn get(
         &self,
@@ -55,6 +60,10 @@ impl Unpacked {
 impl Base for Unpacked {
     fn stored(&self) -> &BtreeSnapshot {
         &self.stored
+    }
+
+    fn is_packed(&self) -> bool {
+        true
     }
 
     fn get(

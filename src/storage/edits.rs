@@ -75,6 +75,14 @@ impl Edits {
         self.push_run(table, records, Edit::PutAll);
     }
 
+    /// Takes out the records of a table whose last edit is a fill.
+    pub fn take_fill(&mut self, table: TableId) -> Option<Records> {
+        match self.tables.get_mut(&table)?.last_mut()? {
+            Edit::Fill(records) => Some(std::mem::take(records)),
+            _ => None,
+        }
+    }
+
     /// Adds edits that apply after these.
     pub(super) fn extend(&mut self, later: Self) {
         self.bytes += later.bytes;
@@ -110,7 +118,9 @@ impl Edits {
         let mut out = Vec::with_capacity(self.bytes + 256);
         for &table in self.tables.keys() {
             self.each_in(table, |verb, key, value| {
-                frame::encode_onto(&mut out, &((table as u8) << 2 | verb as u8, key, value));
+                out.push((table as u8) << 2 | verb as u8);
+                frame::encode_bytes(&mut out, key);
+                frame::encode_bytes(&mut out, value);
             });
         }
         out
@@ -185,7 +195,10 @@ impl EncodedEdit {
     pub fn decode(encoded: &[u8], at: usize) -> Option<Self> {
         let field = |at: usize| {
             let rest = encoded.get(at..)?;
-            let (length, read) = bincode::decode_from_slice(rest, config::standard()).ok()?;
+            let (length, read) = match *rest.first()? {
+                short @ ..frame::ONE_BYTE_NUMBERS => (short.into(), 1),
+                _ => bincode::decode_from_slice(rest, config::standard()).ok()?,
+            };
             let end = (at + read).checked_add(length).filter(|&end| end <= encoded.len())?;
             Some(at + read..end)
         };

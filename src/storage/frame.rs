@@ -1,6 +1,8 @@
 //! The frame around every stored value: a version byte, the body, and a CRC-32 that also covers
 //! the table and the key, so that a sound value in the wrong place is damage too.
 
+use std::sync::LazyLock;
+
 use bincode::{BorrowDecode, Encode, config};
 
 use super::table::{KeySpan, TableId, position_near};
@@ -10,6 +12,9 @@ use crate::limits::MAX_BYTES;
 const VERSION: u8 = 1;
 /// What a frame adds to its body: the version byte and the checksum.
 const FRAME_BYTES: usize = 5;
+
+/// bincode writes a smaller number as one byte.
+pub(crate) const ONE_BYTE_NUMBERS: u8 = 251;
 
 /// The most that decoding one of the store's own small records may allocate.
 pub(crate) const SMALL: usize = 8 << 20;
@@ -51,13 +56,26 @@ pub(crate) fn encode_onto(out: &mut Vec<u8>, body: &impl Encode) {
     let _infallible = bincode::encode_into_writer(body, Append(out), config::standard());
 }
 
+/// As [`encode_onto`], but quicker for the short slices that most are.
+#[inline]
+pub(crate) fn encode_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    match u8::try_from(bytes.len()) {
+        Ok(short @ ..ONE_BYTE_NUMBERS) => out.push(short),
+        _ => encode_onto(out, &bytes.len()),
+    }
+    out.extend_from_slice(bytes);
+}
+
 /// Unlike bincode's adapter for `io::Write`, this compiles down to a copy.
 struct Append<'a>(&'a mut Vec<u8>);
 
 impl bincode::enc::write::Writer for Append<'_> {
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> Result<(), bincode::error::EncodeError> {
-        self.0.extend_from_slice(bytes);
+        match bytes {
+            &[byte] => self.0.push(byte),
+            _ => self.0.extend_from_slice(bytes),
+        }
         Ok(())
     }
 }
@@ -88,6 +106,11 @@ pub(crate) fn open<'a>(table: TableId, key: &[u8], value: &'a [u8]) -> Result<&'
 /// Whether the checksum matches. Unlike [`open`], it builds no error and accepts any version.
 pub(crate) fn is_sound(table: TableId, key: &[u8], value: &[u8]) -> bool {
     value.split_last_chunk().is_some_and(|(framed, stored)| *stored == checksum(table, key, framed))
+}
+
+/// The body of a value that may be damaged.
+pub(crate) fn unchecked_body(value: &[u8]) -> &[u8] {
+    value.get(1..value.len().saturating_sub(4)).unwrap_or_default()
 }
 
 /// Checks and decodes a value with an optional last field, which is not stored when it has its
@@ -156,9 +179,17 @@ pub(crate) fn describe_span(table: TableId, KeySpan { start, end }: &KeySpan) ->
 }
 
 fn checksum(table: TableId, key: &[u8], framed: &[u8]) -> [u8; 4] {
-    let mut crc = crc32fast::Hasher::new();
-    crc.update(&[table as u8]);
-    crc.update(key);
-    crc.update(framed);
+    /// Choosing the instructions for this processor costs as much as a short value's checksum does.
+    static EMPTY: LazyLock<crc32fast::Hasher> = LazyLock::new(crc32fast::Hasher::new);
+    // Each update has a fixed cost too, so a short record is put together first.
+    let (mut crc, mut short) = (EMPTY.clone(), [table as u8; 192]);
+    match short.get_mut(..1 + key.len() + framed.len()) {
+        Some(record) => {
+            record[1..][..key.len()].copy_from_slice(key);
+            record[1 + key.len()..].copy_from_slice(framed);
+            crc.update(record);
+        }
+        None => [&[table as u8], key, framed].into_iter().for_each(|part| crc.update(part)),
+    }
     crc.finalize().to_le_bytes()
 }

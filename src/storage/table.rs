@@ -139,6 +139,13 @@ impl Records {
         self.bounds.is_empty()
     }
 
+    /// About the memory that it holds.
+    pub fn memory(&self) -> usize {
+        size_of::<Self>()
+            + self.bytes.capacity()
+            + size_of::<[usize; 3]>() * (self.bounds.capacity() + 2)
+    }
+
     /// The size of all keys and values.
     pub fn bytes(&self) -> usize {
         self.bytes.len()

@@ -9,7 +9,8 @@ use super::edits::Edits;
 use super::frame;
 use super::overlay::entries::OverlayEntry;
 use super::overlay::{Layer, Overlay};
-use super::packed::Packer;
+use super::packed::block::BlockKey;
+use super::packed::{PACKED_TABLE, Packer, block};
 use super::redb::backend::PageFile;
 use super::redb::pages::allocation::Allocation;
 use super::redb::pages::survey::Roots;
@@ -17,6 +18,7 @@ use super::superblock::RingShape;
 use super::table::{ALL, EVERY_KEY, End, Keys, Record, Scan, TableId, Visit, position_near};
 use super::totals::{LogTally, Tally, Total};
 use crate::error::Result;
+use crate::memory::Memory;
 use crate::model::Space;
 
 /// The tables as one commit left them.
@@ -101,6 +103,37 @@ impl Tables {
 
     pub fn read(&self, table: TableId) -> Reader<'_> {
         Reader { base: &*self.base, layer: self.overlay.layer(table), table }
+    }
+
+    /// The memory budget that the file was opened with.
+    pub fn memory(&self) -> Memory {
+        self.base.stored().memory()
+    }
+
+    /// Passes `read` the first position and the rows of the block that has the log's `position`, which
+    /// saves unpacking the record. `None` says only that this short cut is closed: the record may be in
+    /// the journal, or damaged.
+    pub fn in_block<T>(
+        &self,
+        position: u64,
+        mut read: impl FnMut(u64, &[u8]) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let (key, mut found) = (position.to_be_bytes(), None);
+        let is_newer =
+            self.overlay.layer(PACKED_TABLE).is_some_and(|layer| layer.get(&key).is_some());
+        if self.base.is_packed() && !is_newer {
+            self.base.stored().walk(
+                PACKED_TABLE,
+                borrowed(&(key..)),
+                End::First,
+                &mut |key, value| {
+                    let key = BlockKey::decode(key)?;
+                    found = block::rows(key, value).and_then(|rows| read(key.first, &rows));
+                    Ok(Scan::Stop)
+                },
+            )?;
+        }
+        Ok(found)
     }
 
     /// What `load` makes of one table. The first such value is kept for as long as redb's snapshot is.

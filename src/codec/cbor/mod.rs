@@ -85,11 +85,21 @@ struct Bounded {
 
 impl io::Write for Bounded {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if bytes.len() > self.limit - self.bytes.len() {
-            return Err(io::ErrorKind::FileTooLarge.into());
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match bytes {
+            _ if bytes.len() > self.limit - self.bytes.len() => {
+                return Err(io::ErrorKind::FileTooLarge.into());
+            }
+            // Each head of an item comes as one byte, and then as the rest, which is usually empty.
+            [] => {}
+            &[byte] => self.bytes.push(byte),
+            _ => self.bytes.extend_from_slice(bytes),
         }
-        self.bytes.extend_from_slice(bytes);
-        Ok(bytes.len())
+        Ok(())
     }
 
     fn flush(&mut self) -> io::Result<()> {

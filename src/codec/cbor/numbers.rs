@@ -6,7 +6,12 @@ use ciborium::Value;
 const WRAPPER: &str = "$serde_json::private::Number";
 
 /// The value with plain numbers, or `None` if there is nothing to unwrap.
+#[inline]
 pub(super) fn unwrapped(bytes: &[u8]) -> Option<Vec<u8>> {
+    if bytes.len() < WRAPPER.len() { None } else { unwrapped_long(bytes) }
+}
+
+fn unwrapped_long(bytes: &[u8]) -> Option<Vec<u8>> {
     // Every value passes through here, so the quick search for one byte comes first.
     if !bytes.contains(&b'$')
         || !bytes.windows(WRAPPER.len()).any(|window| window == WRAPPER.as_bytes())

@@ -152,7 +152,7 @@ impl Committer {
     /// state.
     fn stage_plan(&self, plan: Plan, before: &State, totals: &mut WriteTotals) -> Result<Staged> {
         let mut state = before.clone();
-        let Plan { purpose, mut edits, manifest, index, claims, woken_lanes, losing_outline } =
+        let Plan { purpose, mut edits, manifest, mut index, claims, woken_lanes, losing_outline } =
             plan;
         let began = self.shared.clocks.source.elapsed();
         if let Purpose::Group { head, last_recorded_at, .. } = purpose {
@@ -205,6 +205,7 @@ impl Committer {
             self.shared.clocks.follow(&state);
         }
         let receipts = index.appended.len();
+        index.receipts = (receipts > 0).then(|| edits.take_fill(Log::TABLE)).flatten();
         if let Some(view) = &mut *write(&self.shared.view) {
             let is_durable = unsynced.as_ref().map(|(_, is_durable)| is_durable.clone());
             view.advance(state, index, claims, is_durable);

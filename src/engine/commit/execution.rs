@@ -16,9 +16,7 @@ use crate::events::event;
 use crate::fingerprint::Prepared;
 use crate::limits;
 use crate::limits::Limits;
-use crate::model::{
-    DatedKeys, Intent, Issue, Outcome, Receipt, Rejection, Reply, Revision, Verdict,
-};
+use crate::model::{DatedKeys, Intent, Issue, Outcome, Rejection, Reply, Revision, Verdict};
 use crate::records::receipts::log::USUAL_RECEIPT_BYTES;
 use crate::state::Spelled;
 use crate::state::{IdHash, State};
@@ -173,17 +171,11 @@ impl<'a> Execution<'a> {
         } else if targets.resolves.is_none() {
             self.room.check_writes(state, self.group, &mut written, receipt_bytes)?;
         }
-        let receipt = Box::new(Receipt {
-            intent: operation.intent,
-            epoch: state.manifest.epoch,
-            store_revision: if takes_revision { revision.next() } else { revision },
-            recorded_at: self.now.wall,
-            store_time: self.now.store,
-            result_version: operation.result_version,
-            outcome,
-            detail: operation.detail,
-            compact: false,
-        });
+        let mut receipt = operation.receipt;
+        receipt.epoch = state.manifest.epoch;
+        receipt.store_revision = if takes_revision { revision.next() } else { revision };
+        (receipt.recorded_at, receipt.store_time) = (self.now.wall, self.now.store);
+        receipt.outcome = outcome;
         // A tracing subscriber may panic, so the event is sent before the group changes.
         event!(debug, id = ?receipt.id(), kind = ?receipt.kind(), outcome = %receipt.outcome.verdict(), "first seen");
         let accepted = is_accepted.then(|| (std::mem::take(&mut written), targets));

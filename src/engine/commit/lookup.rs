@@ -39,7 +39,7 @@ pub(super) fn decide(
         Found::Receipt(_, receipt) if operation.matches(&receipt.intent) => {
             let window = policy.keep_for(&receipt.intent.kind, receipt.outcome.verdict()).window();
             let age = ReplayAge { age: now.store.since(receipt.store_time), window };
-            Ok(Some(Reply { receipt: Box::new(receipt), epoch: manifest.epoch, replay: Some(age) }))
+            Ok(Some(Reply { receipt, epoch: manifest.epoch, replay: Some(age) }))
         }
         Found::Claim(claim) if operation.matches(&claim.intent) => {
             Err(if claim.at(now.store).is_processing() {
@@ -202,10 +202,13 @@ pub(super) fn check_dependencies(
 
 /// Answers an id that has a durable record, without the writer lock. `None` sends the caller on to
 /// `Engine::execute`.
-pub(crate) fn answer_if_recorded(shared: &Shared, operation: &Prepared) -> Option<Result<Reply>> {
-    let id = &operation.intent.id;
+pub(crate) fn answer_if_recorded(
+    shared: &Shared,
+    operation: &mut Prepared,
+) -> Option<Result<Reply>> {
     let replay = shared.with_view(|view| {
-        match view.find(id)? {
+        view.state.header.prehash(operation);
+        match view.find(&*operation)? {
             // It may be in a pending group, so only the writer can say that it is new or too old.
             Found::Nothing => Ok(None),
             found => decide(found, operation, view.state, shared, shared.now()),
@@ -216,7 +219,7 @@ pub(crate) fn answer_if_recorded(shared: &Shared, operation: &Prepared) -> Optio
     if replay.is_err() && shared.condition.trouble().is_some() {
         return None;
     }
-    report(id, replay.as_ref().map(Option::as_ref));
+    report(&operation.intent.id, replay.as_ref().map(Option::as_ref));
     replay.transpose()
 }
 
@@ -265,7 +268,11 @@ pub(crate) fn status(shared: &Shared, id: &OperationId) -> Result<Status> {
                     links.iter().find(|link| link.resolves).map(|link| link.by.clone());
                 let corrected_by =
                     links.into_iter().filter(|link| link.corrects).map(|link| link.by).collect();
-                Status::Recorded(Box::new(Evidence { receipt, resolved_by, corrected_by }))
+                Status::Recorded(Box::new(Evidence {
+                    receipt: *receipt,
+                    resolved_by,
+                    corrected_by,
+                }))
             }
             Found::Claim(claim) => match Box::new(claim.at(shared.now().store)) {
                 claim if claim.is_processing() => Status::Processing(claim),

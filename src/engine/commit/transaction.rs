@@ -197,9 +197,17 @@ impl<'a> Transaction<'a> {
         key: StoredKey,
         value: Option<&Encoded>,
     ) -> Result<()> {
-        self.must(self.check_change(table, || key.clone()..span::after(&key)))?;
+        // Nearly every write is to a table whose shape is noted just as the writer has it.
+        let is_as_noted = self.schema().tables.get(table.name).is_some_and(|shape| {
+            shape.key_form.as_bytes() == &table.key_form[..] && shape.row_version == table.version
+        });
+        if !is_as_noted || table.name.starts_with(RESERVED) {
+            self.must(self.check_change(table, || key.clone()..span::after(&key)))?;
+        }
         let stored = value.map(|value| {
-            self.note_shape(table);
+            if !is_as_noted {
+                self.note_shape(table);
+            }
             let row = record::Stored {
                 revision: self.revision,
                 version: table.version,

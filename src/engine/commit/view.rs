@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crate::clock::StoreTime;
 use crate::error::Result;
-use crate::model::{OperationId, key};
+use crate::model::key;
 use crate::model::{Outcome, Receipt, Rejection};
 use crate::records::claims::claim::Claim;
 use crate::records::claims::index::{ClaimIndex, ClaimWrites};
@@ -17,19 +17,15 @@ use crate::state::{Header, Spelled};
 use crate::state::{IdHash, Seq, State};
 
 /// What the store holds for an id.
-#[expect(
-    clippy::large_enum_variant,
-    reason = "it is matched at once, and a box would cost every replay"
-)]
 pub(crate) enum Found {
-    Receipt(Seq, Receipt),
+    Receipt(Seq, Box<Receipt>),
     Claim(Box<Claim>),
     Tombstone,
     Nothing,
 }
 
 impl Found {
-    pub fn of_receipt(seq: Seq, receipt: Receipt) -> Self {
+    pub fn of_receipt(seq: Seq, receipt: Box<Receipt>) -> Self {
         match &receipt.outcome {
             // This receipt stands for a claim whose outcome was never learned. The work may have
             // been done, so a retry must be told "expired" and not "rejected".
@@ -69,6 +65,9 @@ pub(super) fn locate<'a>(
     id: Spelled<'a>,
     find: impl Fn(&str, IdHash) -> Result<Found>,
 ) -> Result<Located<'a>> {
+    if let Some(hash) = id.known_hash(header) {
+        return Ok(Located { key: id.key.into(), hash, found: find(id.key, hash)? });
+    }
     let mut unseen = None;
     for key in header.spellings(id) {
         let hash = header.hash_parts(id.scope, &key);
@@ -113,9 +112,10 @@ pub(crate) struct DurableView<'a> {
 }
 
 impl DurableView<'_> {
-    pub fn find(self, id: &OperationId) -> Result<Found> {
-        let find = |key: &str, hash| self.find_spelling(id.scope(), key, hash);
-        Ok(locate(&self.state.header, id.into(), find)?.found)
+    pub fn find<'a>(self, id: impl Into<Spelled<'a>>) -> Result<Found> {
+        let id = id.into();
+        let find = |key: &str, hash| self.find_spelling(id.scope, key, hash);
+        Ok(locate(&self.state.header, id, find)?.found)
     }
 
     fn find_spelling(self, scope: &str, key: &str, hash: IdHash) -> Result<Found> {

@@ -108,15 +108,14 @@ impl Writer {
         now: Now,
     ) -> Result<(IdHash, Option<Reply>)> {
         let found = self.shared.with_latest(|view| {
-            let Located { key, hash, found } =
-                self.group.find(view, (&operation.intent.id).into())?;
+            let Located { key, hash, found } = self.group.find(view, (&*operation).into())?;
             let respelled = (key != operation.intent.id.key()).then(|| key.into_owned());
             let decided = decide(found, operation, &view.state, &self.shared, now);
             // The date is read first, since a hash would look dated once it is given hyphens.
             let reads_dates = view.state.manifest.policy.reads_dates();
-            operation.intent.issue = operation.intent.id.issue(reads_dates);
+            operation.receipt.intent.issue = operation.intent.id.issue(reads_dates);
             if let Some(key) = respelled {
-                operation.intent.id.respell(&key);
+                operation.receipt.intent.id.respell(&key);
             }
             if matches!(decided, Err(Error::Mismatch)) {
                 // Later operations in the batch that depend on this id must not take its stored
@@ -127,6 +126,16 @@ impl Writer {
         });
         report(&operation.intent.id, found.as_ref().map(|(_, replay)| replay.as_ref()));
         found
+    }
+
+    /// Hashes the ids of a batch and then touches what their lookups will, so that the cache misses
+    /// overlap.
+    pub fn prefetch<'a>(&self, operations: impl Iterator<Item = &'a mut Prepared>) {
+        let _each_lookup_meets_it_too = self.with_view(|view| {
+            let hashes = Vec::from_iter(operations.filter_map(|it| view.state.header.prehash(it)));
+            hashes.into_iter().for_each(|hash| view.index.prefetch(hash));
+            Ok(())
+        });
     }
 
     /// Lets `act` add to the group of a writable store. Its answer must then go through

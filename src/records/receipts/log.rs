@@ -4,6 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::packing;
 use super::packing::PACKER;
 use super::record::{LostReceipt, ReceiptRef};
 use crate::clock::Timestamp;
@@ -32,6 +33,10 @@ pub(crate) struct LogEntry<'a> {
 impl<'a> LogEntry<'a> {
     pub fn new(key: &[u8], stored: &'a [u8]) -> Result<Self> {
         Ok(Self { seq: Seq::from_key(key)?, stored })
+    }
+
+    pub fn at(seq: Seq, stored: &'a [u8]) -> Self {
+        Self { seq, stored }
     }
 
     /// Decodes the receipt. A [lost](LostReceipt) one fails as damage, with a message that says so.
@@ -137,6 +142,12 @@ impl Log<'_> {
         self.0.read(Self::TABLE).get(&seq.key(), |stored| read(LogEntry { seq, stored }))
     }
 
+    /// The receipt at `seq` if it is sound and in a block, from which it is decoded just once. Otherwise
+    /// only [`read`](Self::read) can tell what is there.
+    pub fn get_packed(self, seq: Seq) -> Result<Option<Box<Receipt>>> {
+        self.0.tables.in_block(seq.0, |first, rows| packing::find(rows, first, seq))
+    }
+
     /// The receipt at `seq`, unless it has left the log or is [lost](LostReceipt).
     pub fn get(self, seq: Seq) -> Result<Option<Receipt>> {
         Ok(self
@@ -155,7 +166,10 @@ impl Log<'_> {
         span: Range<Seq>,
         read: impl FnOnce(LogEntry<'_>) -> T,
     ) -> Result<Option<T>> {
-        let first = self.0.read(Self::TABLE).end(span.start.key()..span.end.key(), End::First)?;
+        // A search of a range unpacks a whole block, and the first position usually has a receipt.
+        let from = |end: Seq| self.0.read(Self::TABLE).end(span.start.key()..end.key(), End::First);
+        let first = from(span.end.min(span.start.next()))?
+            .map_or_else(|| from(span.end), |it| Ok(Some(it)))?;
         first.map(|(key, value)| LogEntry::new(&key, &value).map(read)).transpose()
     }
 
@@ -219,9 +233,9 @@ impl Appended {
     }
 
     /// The receipt that was pushed after `at` others.
-    pub fn get(&self, at: usize) -> Result<(Seq, Receipt)> {
+    pub fn get(&self, at: usize) -> Result<(Seq, Box<Receipt>)> {
         let (key, value) = self.0.get(at);
-        LogEntry::new(key, value).and_then(|entry| Ok((entry.seq, entry.to_receipt()?)))
+        LogEntry::new(key, value).and_then(|entry| Ok((entry.seq, Box::new(entry.to_receipt()?))))
     }
 
     pub fn count(&self) -> usize {
@@ -269,6 +283,11 @@ impl Rewrite {
             self.survivors.push_with(&seq.key(), |out| receipt.append_to(out, seq));
         }
         self.survivors_in_changed = self.survivors.len();
+    }
+
+    /// The end of the positions that it changes.
+    pub fn end(&self) -> Seq {
+        self.changed.as_ref().map_or(Seq(0), |changed| changed.end)
     }
 
     pub fn into_edits(mut self, edits: &mut Edits) {

@@ -5,14 +5,13 @@ use std::ops::RangeInclusive;
 
 use bincode::{BorrowDecode, config};
 use uuid::Uuid;
-use uuid::fmt::Hyphenated;
 
 use super::record::{IntentRef, ReceiptRef, StoredIssue};
 use crate::clock::Timestamp;
 use crate::model::MAX_NAME_BYTES;
-use crate::model::{Issue, Rules};
+use crate::model::{Issue, Receipt, Rules, key};
 use crate::state::Seq;
-use crate::storage::frame::encode_onto;
+use crate::storage::frame::{ONE_BYTE_NUMBERS, encode_onto};
 use crate::storage::{LARGE, Numbered, PackedRows, Packer, Records};
 
 /// The functions through which storage packs the log, without knowing a receipt's bytes.
@@ -29,9 +28,6 @@ const HAS_LINKS: u8 = 1 << 5;
 const HAS_ISSUE: u8 = 1 << 6;
 const KEY_IS_UUID: u8 = 1 << 7;
 
-/// bincode writes a smaller number as one byte.
-const ONE_BYTE_NUMBERS: usize = 251;
-
 /// What a row is compared with.
 #[derive(Default)]
 struct Previous<'a> {
@@ -47,9 +43,7 @@ struct Previous<'a> {
 /// The key as a UUID, if it is hyphenated and in lower case. Only that form comes back exactly from
 /// the 16 bytes.
 fn as_uuid(key: &str) -> Option<Uuid> {
-    let is_canonical =
-        key.len() == Hyphenated::LENGTH && !key.bytes().any(|byte| byte.is_ascii_uppercase());
-    is_canonical.then(|| Uuid::try_parse(key).ok()).flatten()
+    key::has_canonical_shape(key).then(|| Uuid::try_parse(key).ok()).flatten()
 }
 
 /// Moves an issue time by `by`. It wraps, so the opposite shift restores any value.
@@ -155,9 +149,10 @@ fn pack_receipt<'a>(
     }
     out.extend(intent.fingerprint);
     encode_onto(out, &(&receipt.outcome, &receipt.detail));
-    match out.len() - start - 1 {
-        short @ ..ONE_BYTE_NUMBERS => out[start] = short as u8,
-        long => {
+    let long = out.len() - start - 1;
+    match u8::try_from(long) {
+        Ok(short @ ..ONE_BYTE_NUMBERS) => out[start] = short,
+        _ => {
             let mut length = Vec::new();
             encode_onto(&mut length, &long);
             out.splice(start..=start, length);
@@ -178,24 +173,64 @@ fn take<'a, T: BorrowDecode<'a, ()>>(rows: &mut &'a [u8]) -> Option<T> {
 /// As [`take`], but quicker for the small numbers that most rows have.
 #[inline]
 fn take_number(rows: &mut &[u8]) -> Option<u64> {
-    if usize::from(*rows.first()?) < ONE_BYTE_NUMBERS {
+    if *rows.first()? < ONE_BYTE_NUMBERS {
         return rows.split_off_first().map(|&small| small.into());
     }
     take(rows)
 }
 
-/// Appends the `wanted` rows to `out` as single records. `first` is the block's first position.
-/// Gives `None` if the rows are malformed.
-fn unpack(
+/// Undoes bincode's zigzag encoding, which maps 0, -1, 1, -2 to 0, 1, 2, 3.
+fn signed(zigzag: u64) -> i64 {
+    (zigzag >> 1 ^ (zigzag & 1).wrapping_neg()).cast_signed()
+}
+
+/// What a row holds.
+enum Row<'r, 'a> {
+    Receipt(&'r ReceiptRef<'a>),
+    Raw(&'a [u8]),
+}
+
+/// Appends the `wanted` rows to `out` as single records, each with a fresh frame. `first` is the
+/// block's first position. Gives `None` if the rows are malformed.
+fn unpack(rows: &[u8], first: u64, wanted: RangeInclusive<u64>, out: &mut Records) -> Option<()> {
+    each_row(rows, first, wanted, |seq, row| match row {
+        Row::Receipt(receipt) => out.push_with(&seq.key(), |out| receipt.append_to(out, seq)),
+        Row::Raw(value) => out.push(&seq.key(), value),
+    })
+}
+
+/// The sound receipt at `seq`, if the block has one.
+pub(super) fn find(rows: &[u8], first: u64, seq: Seq) -> Option<Box<Receipt>> {
+    let mut found = None;
+    each_row(rows, first, seq.0..=seq.0, |_, row| {
+        if let Row::Receipt(receipt) = row {
+            found = receipt.to_receipt(seq).ok().map(Box::new);
+        }
+    })?;
+    found
+}
+
+fn each_row(
     mut rows: &[u8],
     first: u64,
     wanted: RangeInclusive<u64>,
-    out: &mut Records,
+    mut visit: impl FnMut(Seq, Row<'_, '_>),
 ) -> Option<()> {
     let (rows, mut previous, mut next) = (&mut rows, Previous::default(), first);
     // A block has at most 256 rows. Rows share their scope and kind, so without this bound and
     // those on the names, a small malformed block could unpack to a vast size.
     for _ in 0..=u8::MAX {
+        // A search passes over many rows, of which most differ in three small numbers alone.
+        while next < *wanted.start()
+            && let &[flags, revision, time, offset, length, ref rest @ ..] = *rows
+            && flags & !KEY_IS_UUID == 0
+            && revision.max(time).max(offset).max(length) < ONE_BYTE_NUMBERS
+        {
+            for (number, step) in previous.numbers.iter_mut().zip([revision, time, offset]) {
+                *number = number.wrapping_add(signed(step.into()));
+            }
+            (*rows, next) = (rest.get(length.into()..)?, next + 1);
+        }
         let Some(&flags) = rows.split_off_first() else { break };
         let has = |flag: u8| flags & flag != 0;
         let position = next.checked_add(if has(HAS_GAP) { take(rows)? } else { 0 })?;
@@ -206,7 +241,7 @@ fn unpack(
         let (seq, is_wanted) = (Seq(position), position >= *wanted.start());
         if has(IS_RAW) {
             let value: &[u8] = take(rows)?;
-            is_wanted.then(|| out.push(&seq.key(), value));
+            is_wanted.then(|| visit(seq, Row::Raw(value)));
             continue;
         }
         // These fields are read even from a row that is not wanted, since later rows build on them.
@@ -221,10 +256,7 @@ fn unpack(
             previous.epoch = take(rows)?;
         }
         for number in &mut previous.numbers {
-            // Undo bincode's zigzag encoding, which maps 0, -1, 1, -2 to 0, 1, 2, 3.
-            let zigzag = take_number(rows)?;
-            *number =
-                number.wrapping_add((zigzag >> 1 ^ (zigzag & 1).wrapping_neg()).cast_signed());
+            *number = number.wrapping_add(signed(take_number(rows)?));
         }
         let length = usize::try_from(take_number(rows)?).ok()?;
         let rest = &mut rows.split_off(..length)?;
@@ -269,8 +301,7 @@ fn unpack(
             outcome,
             detail,
         };
-        // This gives the record a fresh frame. A row has no checksum of its own.
-        out.push_with(&seq.key(), |out| receipt.append_to(out, seq));
+        visit(seq, Row::Receipt(&receipt));
     }
     rows.is_empty().then_some(())
 }

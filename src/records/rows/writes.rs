@@ -91,7 +91,9 @@ impl Writes {
             edits.freed_bytes += start.len() as u64;
             edits.clear(TableId::Rows, start.into_vec()..end.into_vec());
         }
-        let mut rows = Records::default();
+        let bytes =
+            self.rows.iter().map(|(key, stored)| key.len() + stored.as_ref().map_or(0, Vec::len));
+        let mut rows = Records::with_capacity(self.rows.len(), bytes.sum());
         for (key, stored) in self.rows {
             match stored {
                 Some(stored) => rows.push(&key, &stored),

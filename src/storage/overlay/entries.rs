@@ -4,6 +4,7 @@
 use std::cmp::Ordering;
 use std::ops::{Bound, Range};
 use std::sync::Arc;
+use std::vec::Drain;
 
 use crate::error::Result;
 use crate::storage::edits::{EncodedEdit, Verb};
@@ -52,6 +53,15 @@ impl OverlayEntry {
         (self.verb != Verb::Remove).then(|| &self.record[value])
     }
 
+    /// The size of its key and value.
+    pub fn bytes(&self) -> usize {
+        self.key.len() + self.value.len()
+    }
+
+    pub fn precedes(&self, other: &Self) -> bool {
+        self.prefix < other.prefix || self.compare(other.prefix, other.key()).is_lt()
+    }
+
     fn compare(&self, prefix: u128, key: &[u8]) -> Ordering {
         self.prefix.cmp(&prefix).then_with(|| match self.key.len() {
             // Both keys fit in their prefixes, which are equal, so they differ only in trailing
@@ -89,6 +99,12 @@ impl Chunk {
     }
 }
 
+fn chunks_of(mut entries: Drain<'_, OverlayEntry>, size: usize) -> Vec<Chunk> {
+    (0..entries.len().div_ceil(size))
+        .map(|_| Chunk::new(entries.by_ref().take(size).collect()))
+        .collect()
+}
+
 /// The index of a chunk, and an index in it or just past its end.
 type Place = (usize, usize);
 
@@ -101,38 +117,54 @@ impl Entries {
         self.search(key).ok().map(|(chunk, at)| &self.0[chunk].entries[at])
     }
 
-    pub fn insert(&mut self, entry: OverlayEntry) {
-        // New receipts always come last, and appending them needs no search or split.
-        let last = self.0.last().and_then(|chunk| chunk.entries.last());
-        if last.is_none_or(|last| last.compare(entry.prefix, entry.key()).is_lt()) {
-            return self.push(entry);
-        }
-        match self.search_with(entry.prefix, entry.key()) {
-            Ok((chunk, at)) => self.0[chunk].edit(|entries| entries[at] = entry),
-            Err((chunk, at)) => {
-                let upper = self.0[chunk].edit(|entries| {
-                    entries.insert(at, entry);
-                    (entries.len() > CHUNK_ENTRIES).then(|| entries.split_off(CHUNK_ENTRIES / 2))
-                });
-                if let Some(upper) = upper {
-                    self.0.insert(chunk + 1, Chunk::new(upper));
+    /// Takes all entries of `run`, whose keys ascend. Each replaces any that has its key.
+    pub fn merge(&mut self, run: &mut Vec<OverlayEntry>) {
+        // Going backwards, a chunk's share is always the end of the run.
+        while let Some(last) = run.last() {
+            let Some(at) =
+                self.chunk_of(last.prefix, last.key()).or((!self.0.is_empty()).then_some(0))
+            else {
+                return self.0.extend(chunks_of(run.drain(..), CHUNK_ENTRIES));
+            };
+            let is_last = at + 1 == self.0.len();
+            let chunk = &mut self.0[at];
+            let earlier = run.iter().rposition(|entry| at > 0 && entry.precedes(&chunk.entries[0]));
+            let share = run.drain(earlier.map_or(0, |earlier| earlier + 1)..);
+            let overflow = chunk.edit(|entries| {
+                let mut place = 0;
+                for entry in share {
+                    place += entries[place..].iter().take_while(|old| old.precedes(&entry)).count();
+                    match entries.get_mut(place) {
+                        Some(old) if !entry.precedes(old) => *old = entry,
+                        _ => entries.insert(place, entry),
+                    }
+                    place += 1;
                 }
-            }
+                // New receipts always come last, so the last chunk is cut into full ones.
+                let size = if is_last { CHUNK_ENTRIES } else { CHUNK_ENTRIES * 3 / 4 };
+                let later =
+                    (entries.len() > CHUNK_ENTRIES).then(|| chunks_of(entries.drain(size..), size));
+                entries.shrink_to(CHUNK_ENTRIES);
+                later.unwrap_or_default()
+            });
+            self.0.splice(at + 1..at + 1, overflow);
         }
     }
 
-    /// Adds an entry that comes after all the others.
-    pub fn push(&mut self, entry: OverlayEntry) {
-        match self.0.last_mut() {
-            Some(chunk) if chunk.entries.len() < CHUNK_ENTRIES => {
-                chunk.edit(|entries| entries.push(entry))
-            }
-            _ => {
-                let mut chunk = Vec::with_capacity(CHUNK_ENTRIES);
-                chunk.push(entry);
-                self.0.push(Chunk::new(chunk));
+    /// The entries of the records after `number`. It shares the chunks that have no others.
+    pub fn after(&self, number: u64) -> Self {
+        let is_newer = |entry: &&OverlayEntry| entry.number > number;
+        let (mut chunks, mut loose) = (Vec::new(), Vec::new());
+        for chunk in &self.0 {
+            if chunk.entries.iter().all(|entry| is_newer(&entry)) {
+                chunks.extend(chunks_of(loose.drain(..), CHUNK_ENTRIES));
+                chunks.push(chunk.clone());
+            } else {
+                loose.extend(chunk.entries.iter().filter(is_newer).cloned());
             }
         }
+        chunks.extend(chunks_of(loose.drain(..), CHUNK_ENTRIES));
+        Self(chunks)
     }
 
     pub fn remove(&mut self, keys: Keys<'_>) {
@@ -182,13 +214,31 @@ impl Entries {
 
     /// Where `key` is, or else where it would go.
     fn search(&self, key: &[u8]) -> Result<Place, Place> {
-        self.search_with(prefix_of(key), key)
+        let prefix = prefix_of(key);
+        let Some(chunk) = self.chunk_of(prefix, key) else { return Err((0, 0)) };
+        let entries = &self.0[chunk].entries[..];
+        let at = partition(entries, |it| it.prefix, prefix, |it| it.compare(prefix, key).is_lt());
+        let is_there = entries.get(at).is_some_and(|entry| entry.compare(prefix, key).is_eq());
+        if is_there { Ok((chunk, at)) } else { Err((chunk, at)) }
     }
 
-    fn search_with(&self, prefix: u128, key: &[u8]) -> Result<Place, Place> {
-        let after = self.0.partition_point(|chunk| chunk.starts_by(prefix, key));
-        let Some(chunk) = after.checked_sub(1) else { return Err((0, 0)) };
-        let found = self.0[chunk].entries.binary_search_by(|entry| entry.compare(prefix, key));
-        found.map(|at| (chunk, at)).map_err(|at| (chunk, at))
+    /// The last chunk that starts at `key` or before it.
+    fn chunk_of(&self, prefix: u128, key: &[u8]) -> Option<usize> {
+        partition(&self.0, |it| it.prefix, prefix, |it| it.starts_by(prefix, key)).checked_sub(1)
+    }
+}
+
+/// How many items are before a key with this prefix. The prefixes alone nearly always tell, and are
+/// searched without a branch to mispredict.
+fn partition<T>(
+    items: &[T],
+    prefix_of: impl Fn(&T) -> u128,
+    prefix: u128,
+    is_before: impl Fn(&T) -> bool,
+) -> usize {
+    let lower = items.partition_point(|item| prefix_of(item) < prefix);
+    match items.get(lower) {
+        Some(item) if is_before(item) => lower + 1 + items[lower + 1..].partition_point(is_before),
+        _ => lower,
     }
 }

@@ -31,16 +31,37 @@ impl Overlay {
         let malformed =
             || Error::damaged(format_args!("commit {number} in the journal is malformed"));
         let (mut at, mut memory) = (0, encoded.len());
+        // Most edits come in runs of ascending keys, each of which is merged into its layer at once.
+        let (mut table, mut run) = (TableId::Meta, Vec::<OverlayEntry>::new());
         while at < encoded.len() {
             let edit = EncodedEdit::decode(encoded, at).ok_or_else(malformed)?;
             (at, memory) = (edit.value.end, memory + size_of::<OverlayEntry>());
-            let layer = Arc::make_mut(self.0[edit.table as usize].get_or_insert_default());
-            match edit.verb {
-                Verb::Clear => layer.clear(&encoded[edit.key], &encoded[edit.value], number),
-                _ => layer.insert(OverlayEntry::new(encoded.clone(), &edit, number)),
+            let entry = OverlayEntry::new(encoded.clone(), &edit, number);
+            let is_clear = edit.verb == Verb::Clear;
+            if is_clear
+                || edit.table != table
+                || run.last().is_some_and(|last| !last.precedes(&entry))
+            {
+                self.merge(std::mem::replace(&mut table, edit.table), &mut run);
+            }
+            if is_clear {
+                self.layer_mut(table).clear(&encoded[edit.key], &encoded[edit.value], number);
+            } else {
+                run.push(entry);
             }
         }
+        self.merge(table, &mut run);
         Ok(memory)
+    }
+
+    fn merge(&mut self, table: TableId, run: &mut Vec<OverlayEntry>) {
+        if !run.is_empty() {
+            self.layer_mut(table).entries.merge(run);
+        }
+    }
+
+    fn layer_mut(&mut self, table: TableId) -> &mut Layer {
+        Arc::make_mut(self.0[table as usize].get_or_insert_default())
     }
 
     /// Drops the changes of the records up to this number, which a checkpoint has written to redb.
@@ -116,10 +137,6 @@ impl Layer {
         })
     }
 
-    pub fn insert(&mut self, entry: OverlayEntry) {
-        self.entries.insert(entry);
-    }
-
     /// Deletes a range of keys, on behalf of the record with this number.
     pub fn clear(&mut self, start: &[u8], end: &[u8], number: u64) {
         if start >= end {
@@ -131,9 +148,7 @@ impl Layer {
 
     /// The changes made by the records after `number`, or `None` if there are none.
     pub fn after(&self, number: u64) -> Option<Self> {
-        let mut entries = Entries::default();
-        let newer = self.entries(EVERY_KEY).filter(|entry| entry.number > number);
-        newer.for_each(|entry| entries.push(entry.clone()));
+        let entries = self.entries.after(number);
         let cleared = self.cleared.after(number);
         (!entries.is_empty() || !cleared.is_empty()).then_some(Self { entries, cleared })
     }
@@ -147,7 +162,13 @@ impl Layer {
     pub fn add_edits(&self, table: TableId, edits: &mut Edits) {
         // The clears come first, because an entry inside a cleared range is newer than it.
         self.add_clears(table, edits);
-        let (mut puts, mut fills) = (Records::default(), Records::default());
+        let sized = |verb| {
+            let entries = self.entries(EVERY_KEY).filter(|entry| entry.verb == verb);
+            let (count, bytes) =
+                entries.fold((0, 0), |(count, bytes), entry| (count + 1, bytes + entry.bytes()));
+            Records::with_capacity(count, bytes)
+        };
+        let (mut puts, mut fills) = (sized(Verb::Put), sized(Verb::Fill));
         for entry in self.entries(EVERY_KEY) {
             match entry.value() {
                 Some(value) if entry.verb == Verb::Fill => fills.push(entry.key(), value),

@@ -28,6 +28,10 @@ const WELL_FILLED: f64 = 0.9;
 /// decompressing many pages of others.
 const MIN_RATIO: f64 = 0.25;
 
+/// See [`pack`].
+const SHORT_ROW_BYTES: usize = 80;
+const RETRY_EVERY: usize = 8;
+
 // The compression methods, as stored in a block's first byte.
 const PLAIN: u8 = 0;
 const LZ4: u8 = 1;
@@ -81,13 +85,8 @@ pub(in crate::storage) fn tally(key: BlockKey, value: &[u8]) -> LogTally {
     }
 }
 
-/// The records of a block that lie in `wanted`, or `None` if it is damaged.
-pub(crate) fn try_unpack(
-    packer: Packer,
-    key: BlockKey,
-    value: &[u8],
-    wanted: RangeInclusive<u64>,
-) -> Option<Records> {
+/// The rows of a block, or `None` if it is damaged.
+pub(in crate::storage) fn rows(key: BlockKey, value: &[u8]) -> Option<Cow<'_, [u8]>> {
     let (method, [length, ..], stored) = open(key, value)?;
     let length = usize::try_from(length).ok()?;
     let rows = match method {
@@ -99,6 +98,17 @@ pub(crate) fn try_unpack(
         }
         _ => return None,
     };
+    (rows.len() == length).then_some(rows)
+}
+
+/// The records of a block that lie in `wanted`, or `None` if it is damaged.
+pub(crate) fn try_unpack(
+    packer: Packer,
+    key: BlockKey,
+    value: &[u8],
+    wanted: RangeInclusive<u64>,
+) -> Option<Records> {
+    let rows = rows(key, value)?;
     let is_whole = wanted.contains(&key.first) && wanted.contains(&key.last);
     let expected = if is_whole { key.count.into() } else { 1 };
     let mut records = Records::with_capacity(expected, expected * 256);
@@ -106,7 +116,7 @@ pub(crate) fn try_unpack(
     // The key can be checked against the records only if all of them were unpacked.
     let agrees = records.len() == usize::from(key.count)
         && records.get(records.len() - 1).0 == key.last.to_be_bytes();
-    (rows.len() == length && (agrees || !is_whole)).then_some(records)
+    (agrees || !is_whole).then_some(records)
 }
 
 /// As [`try_unpack`]. The records of a damaged block come back empty, so each of them fails its own
@@ -133,8 +143,10 @@ pub(crate) fn pack(packer: Packer, mut records: &[Numbered<'_>], total: &mut Log
     // How well the last block compressed, which is a good guess for the next.
     let (mut blocks, mut ratio) = (Records::default(), 1.0);
     while !records.is_empty() {
+        // Short receipts are mostly hashes, so after a block that did not compress few are tried.
+        let compresses = ratio < 1.0 || blocks.len() % RETRY_EVERY == 0;
         let (tally, body) =
-            next_block(packer, &records[..records.len().min(MAX_RECORDS)], &mut ratio);
+            next_block(packer, &records[..records.len().min(MAX_RECORDS)], compresses, &mut ratio);
         let count = tally.all.count as usize;
         total.add(tally);
         let key = BlockKey { last: records[count - 1].0, first: records[0].0, count: count as u16 };
@@ -148,19 +160,25 @@ pub(crate) fn pack(packer: Packer, mut records: &[Numbered<'_>], total: &mut Log
 ///
 /// The compressed size is not known in advance, so the block is sized by the guess in `ratio`, and
 /// packed again if that was wrong. `ratio` is left as the guess for the next block.
-fn next_block(packer: Packer, records: &[Numbered<'_>], ratio: &mut f64) -> (LogTally, Vec<u8>) {
+fn next_block(
+    packer: Packer,
+    records: &[Numbered<'_>],
+    compresses: bool,
+    ratio: &mut f64,
+) -> (LogTally, Vec<u8>) {
     let mut may_grow = true;
     loop {
         let (rows, count, room) = choose_size(packer, records, *ratio);
         let (tally, rows) = (rows.tallies[count - 1], &rows.bytes[..rows.ends[count - 1]]);
-        let compressed = lz4_flex::block::compress(rows);
+        let compresses = compresses || rows.len() > count * SHORT_ROW_BYTES;
+        let compressed = compresses.then(|| lz4_flex::block::compress(rows));
         // A small gain is not worth decompressing for at each read.
-        let is_worth_it = compressed.len() < rows.len() - rows.len() / 8;
-        let (method, stored) = if is_worth_it { (LZ4, &compressed[..]) } else { (PLAIN, rows) };
+        let compressed = compressed.filter(|it| it.len() < rows.len() - rows.len() / 8);
+        let (method, stored) = compressed.as_ref().map_or((PLAIN, rows), |it| (LZ4, it));
 
         let guessed = *ratio;
         // Aim 1.5% low, so that a slightly worse ratio next time does not overflow the pages.
-        let margin = if is_worth_it { 1.015 } else { 1.0 };
+        let margin = if method == LZ4 { 1.015 } else { 1.0 };
         *ratio = (stored.len() as f64 / rows.len() as f64 * margin).max(MIN_RATIO);
         if stored.len() > room && count > 1 {
             // The block overflows. Raising the guess by at least 1% on each try, and never growing

@@ -1,12 +1,11 @@
 //! Turns edits of single records into edits of blocks.
 
-use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::ops::Range;
 
 use super::block::BlockKey;
 use super::read::WalkBlocks;
-use super::{PACKED_TABLE, Packer, block};
+use super::{Numbered, PACKED_TABLE, Packer, block};
 use crate::error::Result;
 use crate::storage::edits::{Edits, Verb};
 use crate::storage::table::{End, Records, Scan, position_near};
@@ -23,7 +22,8 @@ const MERGE_DISTANCE: u64 = 256;
 #[derive(Default)]
 struct Changes<'a> {
     cleared: Vec<Range<u64>>,
-    records: BTreeMap<u64, &'a [u8]>,
+    /// In order, and one for each position.
+    records: Vec<Numbered<'a>>,
 }
 
 impl<'a> Changes<'a> {
@@ -33,24 +33,33 @@ impl<'a> Changes<'a> {
             let start = position_near(key);
             let end = match verb {
                 Verb::Put | Verb::Fill => {
-                    changes.records.insert(start, value);
-                    return;
+                    if changes.records.last().is_none_or(|&(last, _)| last < start) {
+                        return changes.records.push((start, value));
+                    }
+                    let replaced = changes.places(start..start.saturating_add(1));
+                    return drop(changes.records.splice(replaced, [(start, value)]));
                 }
                 Verb::Remove => start.saturating_add(1),
                 Verb::Clear => position_near(value).max(start),
             };
             // A deletion cancels the earlier puts in its range.
-            let mut later = changes.records.split_off(&start);
-            changes.records.append(&mut later.split_off(&end));
+            changes.records.drain(changes.places(start..end));
             changes.cleared.push(start..end);
         });
         changes.cleared = merged(changes.cleared, 0);
         changes
     }
 
+    /// Where the records of these positions are.
+    fn places(&self, positions: Range<u64>) -> Range<usize> {
+        let place = |position| self.records.partition_point(|&(at, _)| at < position);
+        place(positions.start)..place(positions.end)
+    }
+
     /// The ranges of the log that have to be packed again.
     fn spans(&self) -> Vec<Range<u64>> {
-        let records = self.records.keys().map(|&at| at..at.saturating_add(1));
+        let runs = self.records.chunk_by(|a, b| a.0 + 1 == b.0);
+        let records = runs.map(|run| run[0].0..run[run.len() - 1].0.saturating_add(1));
         merged(records.chain(self.cleared.clone()).collect(), MERGE_DISTANCE)
     }
 
@@ -136,9 +145,10 @@ pub(in crate::storage) fn repack(
         total.subtract(*old_tally);
         let old = old_records.iter().flat_map(Records::iter);
         let old = old.map(|(key, value)| (position_near(key), value));
-        let kept =
-            old.filter(|&(at, _)| !changes.clears(at, at) && !changes.records.contains_key(&at));
-        let new = changes.records.range(positions.clone()).map(|(&at, &value)| (at, value));
+        let kept = old.filter(|&(at, _)| {
+            !changes.clears(at, at) && changes.places(at..at.saturating_add(1)).is_empty()
+        });
+        let new = changes.records[changes.places(positions.clone())].iter().copied();
         let mut records = Vec::from_iter(kept.chain(new));
         records.sort_by_key(|&(at, _)| at);
         records.dedup_by_key(|&mut (at, _)| at);

@@ -15,7 +15,7 @@ use super::pages::survey::Roots;
 use super::snapshot::{BtreeSnapshot, FOUND};
 use super::transaction::{Transaction, definition};
 use crate::error::{Error, Result};
-use crate::memory::Memory;
+
 use crate::storage::copies::Digests;
 use crate::storage::edits::Edits;
 use crate::storage::packed::block::BlockKey;
@@ -40,7 +40,6 @@ pub(crate) struct Btree {
     reader: Arc<PageReader>,
     pub(in crate::storage) control: Arc<Control>,
     pub pages: PageFile,
-    memory: Memory,
 }
 
 fn builder(pages: &PageFile, settings: Settings) -> Builder {
@@ -100,14 +99,8 @@ impl Btree {
         control: Arc<Control>,
         settings: Settings,
     ) -> Result<Self> {
-        let reader = Arc::new(PageReader::new(pages.clone(), settings.memory.pages()));
-        let btree = Self {
-            handle: Some(handle),
-            reader,
-            control,
-            pages: pages.clone(),
-            memory: settings.memory,
-        };
+        let reader = Arc::new(PageReader::new(pages.clone(), settings.memory));
+        let btree = Self { handle: Some(handle), reader, control, pages: pages.clone() };
         if settings.check_pages {
             btree.check_pages()?;
         }
@@ -246,7 +239,7 @@ impl Btree {
     /// after a crash reads few pages.
     fn write(&self, edit: impl FnOnce(&mut Transaction) -> Result<(), redb::Error>) -> Result<()> {
         let Some(Handle::Writable(database)) = &self.handle else { return Err(Error::ReadOnly) };
-        let trimmed = self.control.checker.trim(&*self.pages.disk, self.memory.checksums());
+        let trimmed = self.control.checker.trim(&*self.pages.disk, self.reader.memory.checksums());
         trimmed.inspect_err(|_| self.pages.alarms.failure.raise())?;
         guarded(|| {
             let mut transaction = database.begin_write()?;

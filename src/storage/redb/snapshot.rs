@@ -10,6 +10,7 @@ use super::pages::reader::{PageReader, TableList};
 use super::pages::tree::Definition;
 use crate::codec::StoredKey;
 use crate::error::{Error, Result};
+use crate::memory::Memory;
 use crate::storage::frame;
 use crate::storage::table::{EVERY_KEY, Each, End, Keys, Scan, TableId, Visit, is_within};
 use crate::storage::totals::{TOTALS_KEY, Totals};
@@ -36,6 +37,10 @@ impl BtreeSnapshot {
     pub(super) fn new(pin: ReadTransaction, reader: Arc<PageReader>, list: TableList) -> Self {
         let tables = TableId::ALL.map(|table| list.get(table.name().as_bytes()).copied());
         Self { reader, list, tables, memo: OnceLock::new(), _pin: pin }
+    }
+
+    pub fn memory(&self) -> Memory {
+        self.reader.memory
     }
 
     pub fn has(&self, table_id: TableId) -> bool {

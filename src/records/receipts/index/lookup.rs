@@ -1,24 +1,24 @@
 //! The part of the index that is in memory, and the search that starts there.
 
+use std::hint::black_box;
+
 use super::page::Slot;
+use super::recent::Recent;
 use super::router::runs::{Lead, Router};
 use super::screen::Screen;
 use super::stored;
 use super::tail::Tail;
 use crate::error::{Error, Result};
 use crate::model::Receipt;
-use crate::records::receipts::log::Log;
+use crate::records::receipts::log::{Log, LogEntry};
 use crate::records::receipts::marks;
 use crate::records::receipts::marks::{Fate, Mark};
 use crate::state::{IdHash, SegmentId, Seq, State};
+use crate::storage::Records;
 
 /// What is left of an id that has had a receipt.
-#[expect(
-    clippy::large_enum_variant,
-    reason = "it is matched at once, and a box would cost every replay"
-)]
 pub(crate) enum Recorded {
-    Receipt(Seq, Receipt),
+    Receipt(Seq, Box<Receipt>),
     Tombstone,
 }
 
@@ -26,15 +26,22 @@ pub(crate) enum Recorded {
 #[derive(Default)]
 pub(crate) struct IndexChange {
     pub appended: Vec<IdHash>,
+    /// The receipts of those ids, once the journal has a copy.
+    pub receipts: Option<Records>,
     pub marked: Vec<Mark>,
+    /// The end of the positions that a sweep has changed.
+    pub swept: Seq,
     pub dropped: Vec<SegmentId>,
-    /// A new segment, with the prefixes of its hashes.
-    pub written: Option<(SegmentId, Vec<u32>)>,
+    /// A new segment, with the prefix and the position of each id. A tombstone has [`Seq::LIMIT`].
+    pub written: Option<(SegmentId, Vec<(u32, Seq)>)>,
 }
 
 impl IndexChange {
     pub fn only_appends(&self) -> bool {
-        self.marked.is_empty() && self.dropped.is_empty() && self.written.is_none()
+        self.swept == Seq(0)
+            && self.marked.is_empty()
+            && self.dropped.is_empty()
+            && self.written.is_none()
     }
 }
 
@@ -42,6 +49,7 @@ impl IndexChange {
 pub(crate) struct Index {
     pub tail: Tail,
     pub screen: Option<Screen>,
+    recent: Recent,
     /// The manifest's segments, in the order of their ids.
     live: Vec<SegmentId>,
 }
@@ -58,7 +66,8 @@ impl Index {
     pub fn load(state: &State) -> Result<Self> {
         let mut live = state.manifest.segments.clone();
         live.sort_unstable();
-        Ok(Self { tail: Tail::load(state)?, screen: None, live })
+        let recent = Recent::new(state.tables.memory().recent());
+        Ok(Self { tail: Tail::load(state)?, screen: None, recent, live })
     }
 
     pub fn segments(&self) -> &[SegmentId] {
@@ -83,13 +92,21 @@ impl Index {
         // that group's id is also earlier in the tail, it was forgotten there, or it could not have
         // run.
         if let Some(seq) = self.tail.find(hash).filter(|&seq| seq < state.head.next) {
-            return follow(state, seq, id);
+            return match self.recent.get(seq) {
+                Some(entry) => confirm(entry, id).map(Some),
+                None => follow(state, seq, id),
+            };
         }
         if self.live.is_empty() {
             return Ok(None);
         }
         // The segments that the screen covers have been ruled out, if it is still here after this.
         let screen = self.screen.as_ref().filter(|screen| !screen.may_have(hash.prefix()));
+        if screen.is_none()
+            && let Some(Ok(found)) = self.recent.guess(hash).map(|entry| confirm(entry, id))
+        {
+            return Ok(Some(found));
+        }
         let router = Router::of(&state.tables);
         let routed = router.and_then(|router| {
             let end = screen.map_or(router.end, |screen| screen.start);
@@ -133,9 +150,20 @@ impl Index {
         self.live.binary_search(segment).is_ok()
     }
 
+    /// Brings what [`find`](Self::find) will first look at into the processor's cache. The misses of many
+    /// such calls in a row overlap.
+    pub fn prefetch(&self, hash: IdHash) {
+        black_box((
+            self.tail.find(hash),
+            self.screen.as_ref().map(|it| it.may_have(hash.prefix())),
+        ));
+    }
+
     /// Follows a commit, after which the segments cover the log up to `sealed`.
     pub fn apply(&mut self, change: IndexChange, sealed: Seq) {
         // Append first and advance last: the commit may also mark or seal positions in the tail.
+        change.receipts.into_iter().for_each(|it| self.recent.push(self.tail.span().end, it));
+        self.recent.advance(change.swept);
         change.appended.into_iter().for_each(|hash| self.tail.push(hash));
         change
             .marked
@@ -145,11 +173,14 @@ impl Index {
         if !change.dropped.is_empty() {
             self.live.retain(|id| !change.dropped.contains(id));
         }
-        if let Some((id, prefixes)) = change.written {
+        if let Some((id, ids)) = change.written {
             debug_assert!(self.live.last() < Some(&id), "a new segment has the highest id");
             self.live.push(id);
             if let Some(screen) = &mut self.screen {
-                prefixes.into_iter().for_each(|prefix| screen.add(prefix));
+                ids.iter().for_each(|&(prefix, _)| screen.add(prefix));
+            }
+            if sealed != self.tail.span().start {
+                self.recent.note_sealed(ids);
             }
         }
         self.tail.advance(sealed);
@@ -188,29 +219,34 @@ fn search<'a>(
 
 /// Follows an index entry into the log, where the id's own receipt or mark has to be. Gives `None`
 /// if the mark says that the id is forgotten.
-fn follow(
-    state: &State,
-    seq: Seq,
-    Sought { scope, key, hash }: Sought<'_>,
-) -> Result<Option<Recorded>> {
-    let found = Log(state).read(seq, |entry| {
-        if entry.lost().is_some_and(|lost| lost.is_expired && lost.hash == hash) {
-            return Ok(Recorded::Tombstone);
-        }
-        // A lost receipt that is not expired fails here as damage, so its id does not run again.
-        let receipt = entry.to_receipt()?;
-        let is_named = (receipt.id().scope(), receipt.id().key()) == (scope, key);
-        Log::ensure(is_named, seq, "is not the one that the index names")?;
-        Ok(Recorded::Receipt(seq, receipt))
-    })?;
+fn follow(state: &State, seq: Seq, id: Sought<'_>) -> Result<Option<Recorded>> {
+    let found = match Log(state).get_packed(seq)? {
+        Some(receipt) => Some(confirm_receipt(seq, receipt, id)?),
+        None => Log(state).read(seq, |entry| confirm(entry, id))?,
+    };
     if found.is_some() {
         return Ok(found);
     }
     // The receipt has left the log. With no mark either, this is damage and never a miss.
     let marks = marks::in_block(state, marks::block_of(seq))?;
-    match marks.iter().find(|mark| (mark.seq, mark.hash) == (seq, hash)).map(|mark| mark.fate) {
+    match marks.iter().find(|mark| (mark.seq, mark.hash) == (seq, id.hash)).map(|mark| mark.fate) {
         Some(Fate::Tombstone | Fate::DatedTombstone { .. }) => Ok(Some(Recorded::Tombstone)),
         Some(Fate::Forgotten) => Ok(None),
         None => Err(Log::damage(seq, "is missing")),
     }
+}
+
+/// Fails unless an entry of the log is this id's.
+fn confirm(entry: LogEntry<'_>, id: Sought<'_>) -> Result<Recorded> {
+    if entry.lost().is_some_and(|lost| lost.is_expired && lost.hash == id.hash) {
+        return Ok(Recorded::Tombstone);
+    }
+    // A lost receipt that is not expired fails here as damage, so its id does not run again.
+    confirm_receipt(entry.seq, Box::new(entry.to_receipt()?), id)
+}
+
+fn confirm_receipt(seq: Seq, receipt: Box<Receipt>, id: Sought<'_>) -> Result<Recorded> {
+    let is_named = (receipt.id().scope(), receipt.id().key()) == (id.scope, id.key);
+    Log::ensure(is_named, seq, "is not the one that the index names")?;
+    Ok(Recorded::Receipt(seq, receipt))
 }

@@ -8,6 +8,7 @@
 pub(crate) mod builder;
 pub(crate) mod lookup;
 pub(crate) mod page;
+mod recent;
 pub(crate) mod router;
 pub(crate) mod screen;
 pub(crate) mod segment;

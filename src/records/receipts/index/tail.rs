@@ -108,11 +108,20 @@ impl Tail {
             return;
         }
         let count = (sealed.0 - self.start.0) as usize;
-        for (hash, position) in self.hashes.drain(..count).zip(self.start.0..) {
-            if let Entry::Occupied(latest) = self.positions.entry(hash)
-                && *latest.get() == position as u32
-            {
-                latest.remove();
+
+        // This takes the time of the sealed ids or of those that are left, whichever are fewer.
+        if self.hashes.len() < 2 * count {
+            self.hashes.drain(..count);
+            self.positions.clear();
+            self.positions
+                .extend(self.hashes.iter().copied().zip((sealed.0..).map(|at| at as u32)));
+        } else {
+            for (hash, position) in self.hashes.drain(..count).zip(self.start.0..) {
+                if let Entry::Occupied(latest) = self.positions.entry(hash)
+                    && *latest.get() == position as u32
+                {
+                    latest.remove();
+                }
             }
         }
         self.start = sealed;

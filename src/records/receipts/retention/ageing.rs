@@ -161,6 +161,7 @@ impl<'a> Ageing<'a> {
             }
             Ok(Scan::Continue)
         })?;
+        self.step.index.swept = self.step.index.swept.max(rewrite.end());
         rewrite.into_edits(&mut self.step.edits);
         Ok(reached)
     }

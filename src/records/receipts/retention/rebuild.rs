@@ -43,16 +43,18 @@ enum Source {
 struct Written {
     id: SegmentId,
     records: Records,
-    prefixes: Vec<u32>,
+    ids: Vec<(u32, Seq)>,
 }
 
 impl Written {
     /// Encodes sorted entries, unless there are none.
     fn new(id: SegmentId, summary: &Summary, entries: &[Entry], header: &Header) -> Option<Self> {
+        let position =
+            |entry: &Entry| if let Slot::Log(seq) = entry.slot { seq } else { Seq::LIMIT };
         (!entries.is_empty()).then(|| Self {
             id,
             records: segment::encode(id, summary, entries, header),
-            prefixes: entries.iter().map(|entry| entry.hash.prefix()).collect(),
+            ids: entries.iter().map(|entry| (entry.hash.prefix(), position(entry))).collect(),
         })
     }
 }
@@ -226,11 +228,11 @@ fn replace_segments(mut manifest: Manifest, mut step: Step, written: Option<Writ
     // unchanged.
     let later = manifest.segments.iter().rev().position(is_dropped).unwrap_or(0);
     manifest.segments.retain(|id| !is_dropped(id));
-    if let Some(Written { id, records, prefixes }) = written {
+    if let Some(Written { id, records, ids }) = written {
         manifest.next_segment = id.next();
         manifest.segments.insert(manifest.segments.len() - later, id);
         step.edits.fill(TableId::Segments, records);
-        step.index.written = Some((id, prefixes));
+        step.index.written = Some((id, ids));
     }
     Step { manifest: Some(manifest), ..step }
 }

@@ -16,6 +16,7 @@ use super::header::RedbHeader;
 use super::node::{ANY_WIDTHS, Page, Pointer, checksum};
 use super::tree::{Definition, MAX_DEPTH};
 use crate::error::{Error, Result};
+use crate::memory::Memory;
 use crate::storage::damage;
 use crate::storage::redb::backend::PageFile;
 use crate::storage::table::{EVERY_KEY, End, Keys, Scan, Visit};
@@ -27,15 +28,22 @@ pub(in crate::storage) type TableList = BTreeMap<Vec<u8>, Definition>;
 /// The reader of one open database, which its snapshots share.
 pub(in crate::storage) struct PageReader {
     pages: PageFile,
+    pub memory: Memory,
     cache: PageCache,
     is_closed: AtomicBool,
     owner: Owner,
 }
 
 impl PageReader {
-    pub fn new(pages: PageFile, cache_bytes: usize) -> Self {
-        let cache = PageCache::new(cache_bytes);
-        Self { pages, cache, is_closed: AtomicBool::default(), owner: Owner::this_process() }
+    pub fn new(pages: PageFile, memory: Memory) -> Self {
+        let cache = PageCache::new(memory.pages());
+        Self {
+            pages,
+            memory,
+            cache,
+            is_closed: AtomicBool::default(),
+            owner: Owner::this_process(),
+        }
     }
 
     /// Fails all later reads, since nothing keeps their pages from being reused any more.
@@ -76,9 +84,9 @@ impl PageReader {
             let page = Page::new(&bytes);
             let at = page.keys_where(|found| found < key);
             if page.is_leaf() {
-                return (at < page.keys() && page.key(at) == key)
-                    .then(|| read(page.value(at)))
-                    .transpose();
+                let found = (at < page.keys() && page.key(at) == key).then(|| read(page.value(at)));
+                self.cache.release(bytes);
+                return found.transpose();
             }
             (next, depth) = (Some(page.child(at)), depth + 1);
         }
@@ -119,17 +127,18 @@ impl PageReader {
             Unbounded => page.keys(),
         };
         let mut places = start..end + usize::from(!page.is_leaf());
-        while let Some(at) = from.take(&mut places) {
-            let scan = if page.is_leaf() {
+        let mut scan = Scan::Continue;
+        while scan == Scan::Continue
+            && let Some(at) = from.take(&mut places)
+        {
+            scan = if page.is_leaf() {
                 visit(page.key(at), page.value(at))?
             } else {
                 self.walk_from(page.child(at), depth + 1, keys, from, visit)?
             };
-            if scan == Scan::Stop {
-                return Ok(Scan::Stop);
-            }
         }
-        Ok(Scan::Continue)
+        self.cache.release(bytes);
+        Ok(scan)
     }
 
     /// The size of a table's pages.
@@ -177,9 +186,7 @@ impl PageReader {
     fn page(&self, pointer: Pointer, depth: usize) -> Result<Arc<[u8]>> {
         match self.cache.get(pointer).filter(|_| depth < MAX_DEPTH) {
             Some(page) => Ok(page),
-            None => {
-                self.load(pointer, depth).inspect(|page| self.cache.insert(pointer, page.clone()))
-            }
+            None => self.load(pointer, depth).inspect(|page| self.cache.offer(pointer, page)),
         }
     }
 

@@ -54,20 +54,24 @@ pub(super) struct Page<'a> {
 
 impl<'a> Page<'a> {
     /// Passes the page of `run` that covers `prefix` to `read`. Each page says where it starts, so one
-    /// that is missing is damage and never a miss.
+    /// that is missing is damage and never a miss. Its checksum is spared if the result `is_proven` by
+    /// other means.
     pub fn read<T>(
         routes: Reader<'_>,
-        run: u64,
-        prefix: u32,
+        (run, prefix): (u64, u32),
         read: impl FnOnce(&Page<'_>) -> Result<T>,
+        is_proven: impl Fn(&T) -> bool,
     ) -> Result<T> {
         let (wanted, mut read, mut found) = (key(run, prefix.into()), Some(read), None);
         routes.scan(wanted.., |key, value| {
             let last = key.strip_prefix(&wanted[..6]).and_then(|last| last.try_into().ok());
-            let body = frame::open(TableId::Routes, key, value)?;
+            let body = frame::unchecked_body(value);
             let page = last.and_then(|last| Page::parse(u32::from_be_bytes(last), body));
             if let Some(page) = page.filter(|page| page.first <= prefix) {
                 found = read.take().map(|read| read(&page)).transpose()?;
+            }
+            if !found.as_ref().is_some_and(&is_proven) {
+                frame::open(TableId::Routes, key, value)?;
             }
             Ok(Scan::Stop)
         })?;

@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bincode::{Decode, Encode};
-use smallvec::SmallVec;
 
 use super::page;
 use super::page::{PREFIXES, Page, Route};
@@ -77,9 +76,8 @@ impl Run {
     /// Replaces `routes` with those from `first` to the end of its page, and returns that end.
     pub fn read_from(&self, tables: &Tables, first: u32, routes: &mut Vec<Route>) -> Result<u64> {
         routes.clear();
-        let end = Page::read(tables.read(TableId::Routes), self.id, first, |page| {
-            page.decode_onto(routes).map(|()| page.end)
-        })?;
+        let decode = |page: &Page<'_>| page.decode_onto(routes).map(|()| page.end);
+        let end = Page::read(tables.read(TableId::Routes), (self.id, first), decode, |_| false)?;
         routes.drain(..page::count_below(routes, first.into()));
         Ok(end)
     }
@@ -168,11 +166,13 @@ impl Router {
     ) -> Result<Option<T>> {
         for (run, prefixes) in self.levels.iter().flat_map(Level::parts) {
             if run.members[0].segment < end && prefixes.contains(&prefix.into()) {
-                let leads = Page::read(tables.read(TableId::Routes), run.id, prefix, |page| {
-                    page.find(prefix).map(|address| run.lead(address)).collect()
-                });
-                let leads: SmallVec<[Lead; 2]> = leads?;
-                if let Some(found) = leads.into_iter().find_map(&mut follow) {
+                let search = |page: &Page<'_>| {
+                    let mut leads = page.find(prefix).map(|address| run.lead(address));
+                    leads.find_map(|lead| lead.map(&mut follow).transpose()).transpose()
+                };
+                let routes = tables.read(TableId::Routes);
+                if let Some(found) = Page::read(routes, (run.id, prefix), search, Option::is_some)?
+                {
                     return Ok(Some(found));
                 }
             }
