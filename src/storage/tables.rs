@@ -118,22 +118,25 @@ impl Tables {
         position: u64,
         mut read: impl FnMut(u64, &[u8]) -> Option<T>,
     ) -> Result<Option<T>> {
-        let (key, mut found) = (position.to_be_bytes(), None);
+        let (key, stored) = (position.to_be_bytes(), self.base.stored());
         let is_newer =
             self.overlay.layer(PACKED_TABLE).is_some_and(|layer| layer.get(&key).is_some());
-        if self.base.is_packed() && !is_newer {
-            self.base.stored().walk(
-                PACKED_TABLE,
-                borrowed(&(key..)),
-                End::First,
-                &mut |key, value| {
-                    let key = BlockKey::decode(key)?;
-                    found = block::rows(key, value).and_then(|rows| read(key.first, &rows));
-                    Ok(Scan::Stop)
-                },
-            )?;
+        if is_newer || !self.base.is_packed() {
+            return Ok(None);
         }
-        Ok(found)
+        // The outer option says whether this is the block.
+        let mut open = |key: &[u8], value: &[u8]| {
+            let key = BlockKey::decode(key).ok().filter(|key| key.first <= position)?;
+            Some(block::rows(key, value).and_then(|rows| read(key.first, &rows)))
+        };
+        let mut found = stored.guess(PACKED_TABLE, (&key, block::KEY_BYTES), &mut open)?;
+        if found.is_none() {
+            stored.walk(PACKED_TABLE, borrowed(&(key..)), End::First, &mut |key, value| {
+                found = open(key, value);
+                Ok(Scan::Stop)
+            })?;
+        }
+        Ok(found.flatten())
     }
 
     /// What `load` makes of one table. The first such value is kept for as long as redb's snapshot is.

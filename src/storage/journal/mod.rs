@@ -31,13 +31,16 @@ use super::redb::btree::Btree;
 use super::settings::{Pace, Settings};
 use super::superblock::RingShape;
 use super::tables::Tables;
-use super::volume::Disk;
+use super::volume::{BLOCK_BYTES, Disk};
 use crate::error::{Error, Result};
 use crate::sync::lock;
 use crate::task::{Helper, Task};
 
 /// The blocks kept free after each record, for the marker that may have to follow it.
 const MARKER_BLOCKS: u64 = 1;
+
+/// A checkpoint beside the commits syncs its pages in pieces, each as large as this many of them.
+const COMMITS_IN_A_PIECE: usize = 12;
 
 /// The writer's side of the journal.
 pub(super) struct Journal {
@@ -228,7 +231,14 @@ impl Journal {
         } else if is_half_full && self.running.is_none() {
             // Starting at half leaves the other half for the commits that arrive meanwhile. The
             // checkpoint begins before this record is appended, so it holds only synced records.
-            self.start_checkpoint(btree, Helper::start);
+            let (records, blocks) = (
+                self.end.number - self.checkpointed.number,
+                self.end.blocks - self.checkpointed.blocks,
+            );
+            let piece_bytes = (blocks / records.max(1)) as usize * COMMITS_IN_A_PIECE * BLOCK_BYTES;
+            let (btree, write) = (btree.clone(), self.plan_checkpoint(btree));
+            let task = self.helper.start(move || btree.in_pieces(piece_bytes, write));
+            self.note_running(task);
         }
 
         let (edits, record) = (Arc::from(&record[..]), self.append(&record));
@@ -261,7 +271,7 @@ impl Journal {
     pub fn checkpoint(&mut self, btree: &Arc<Btree>) -> Result<()> {
         self.finish_checkpoint()?;
         if !self.is_empty() {
-            self.start_checkpoint(btree, |_, write| Task::deferred(write));
+            self.note_running(Task::deferred(self.plan_checkpoint(btree)));
         }
         self.finish_checkpoint().inspect(|()| self.is_stalled = false)
     }
@@ -352,17 +362,13 @@ impl Journal {
         self.base = None;
     }
 
-    /// Starts writing the overlay into redb. The position is stored in the same transaction, so
+    /// The work of writing the overlay into redb. The position is stored in the same transaction, so
     /// after a crash replay starts exactly where redb's contents end.
-    fn start_checkpoint(
-        &mut self,
-        btree: &Arc<Btree>,
-        start: fn(&mut Helper, Box<dyn FnOnce() -> Result<()> + Send>) -> Task<Result<()>>,
-    ) {
+    fn plan_checkpoint(&self, btree: &Arc<Btree>) -> impl FnOnce() -> Result<()> + Send + use<> {
         let (btree, overlay, position) = (btree.clone(), self.overlay.clone(), self.end);
         let (settings, ring, overlay_bytes) =
             (self.settings_to_derive(), self.ring.shape, self.overlay_bytes);
-        let write = move || {
+        move || {
             let (edits, share) = (overlay.to_edits(), Pace::Share { journal_bytes: overlay_bytes });
             let mut extra = derived::plan(&btree, settings, (overlay, ring), share)?;
             extra.extend(position.to_edits());
@@ -370,9 +376,12 @@ impl Journal {
             drop(edits);
             // If this takes long, the ring fills up and the callers wait, as they must.
             derived::work_off(&btree, settings, ring, Pace::CatchUp)
-        };
-        let task = start(&mut self.helper, Box::new(write));
-        self.running = Some(Checkpoint { position, overlay_bytes, task });
+        }
+    }
+
+    fn note_running(&mut self, task: Task<Result<()>>) {
+        self.running =
+            Some(Checkpoint { position: self.end, overlay_bytes: self.overlay_bytes, task });
     }
 
     /// Writes a commit that is too large for the ring straight to redb. It uses up a record number

@@ -12,7 +12,7 @@ use crate::storage::table::Records;
 use crate::storage::totals::{LogTally, Tally, Total as _};
 use crate::storage::volume::BLOCK_BYTES;
 
-const KEY_BYTES: usize = 18;
+pub(in crate::storage) const KEY_BYTES: usize = 18;
 const MAX_RECORDS: usize = 256;
 /// What a block's page holds besides the rows: redb's 12 bytes in a leaf of one record, the key,
 /// the frame's 5 bytes, the compression method, and the numbers of the head.

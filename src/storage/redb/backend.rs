@@ -61,6 +61,10 @@ pub(in crate::storage) struct Control {
     pub expects_torn_pages: AtomicBool,
     /// Nothing more is written, so the file stays as a crash would leave it.
     pub is_abandoned: AtomicBool,
+    /// Unless it is 0, redb's writes are synced each time that they reach this size. A commit's sync
+    /// flushes the whole file, and would otherwise carry all that a checkpoint has written.
+    pub piece_bytes: AtomicUsize,
+    unsynced_bytes: AtomicUsize,
 }
 
 impl Backend {
@@ -136,7 +140,15 @@ impl StorageBackend for Backend {
         }
         recent.push(offset..offset.saturating_add(data.len() as u64));
         checker.note_write(offset, data);
-        self.alarm_on_error(self.disk.write(offset, data))
+        self.alarm_on_error(self.disk.write(offset, data))?;
+        drop(recent);
+        let unsynced =
+            self.control.unsynced_bytes.fetch_add(data.len(), SeqCst).saturating_add(data.len());
+        if (1..=unsynced).contains(&self.control.piece_bytes.load(SeqCst)) {
+            self.sync_data()
+        } else {
+            Ok(())
+        }
     }
 
     fn set_len(&self, len: u64) -> Result<()> {
@@ -146,6 +158,7 @@ impl StorageBackend for Backend {
 
     fn sync_data(&self) -> Result<()> {
         self.check_not_abandoned()?;
+        self.control.unsynced_bytes.store(0, SeqCst);
         self.alarm_on_error(sync_or_drop_cache(&*self.disk))
     }
 

@@ -180,6 +180,14 @@ impl Btree {
         })
     }
 
+    /// Runs `write` with its pages synced in pieces: see [`Control::piece_bytes`].
+    pub(in crate::storage) fn in_pieces<T>(&self, bytes: usize, write: impl FnOnce() -> T) -> T {
+        self.control.piece_bytes.store(bytes, SeqCst);
+        let written = write();
+        self.control.piece_bytes.store(0, SeqCst);
+        written
+    }
+
     /// Commits an empty transaction, which makes redb free the pages that no snapshot needs and
     /// save its map of free pages.
     pub(in crate::storage) fn record_allocation(&self) -> Result<()> {

@@ -76,6 +76,16 @@ impl BtreeSnapshot {
         self.reader.get(self.table(table_id)?, key, read)
     }
 
+    /// See [`PageReader::guess`].
+    pub fn guess<T>(
+        &self,
+        table_id: TableId,
+        key: (&[u8], usize),
+        read: impl FnOnce(&[u8], &[u8]) -> Option<T>,
+    ) -> Result<Option<T>> {
+        self.reader.guess(self.table(table_id)?, key, read)
+    }
+
     /// Visits the records under `keys`, in order from one end. A key that is out of order or out of
     /// range is reported as damage, so a caller that resumes after the last key cannot loop
     /// forever.

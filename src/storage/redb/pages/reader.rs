@@ -93,6 +93,42 @@ impl PageReader {
         Ok(None)
     }
 
+    /// Passes `read` a record that is probably the first at or after `key`, in a table whose keys all
+    /// have `key_bytes` and whose leaves mostly hold one record.
+    ///
+    /// redb separates two leaves by a prefix of the later one's key. So a walk from a key that lies
+    /// between two records first reads the earlier leaf in vain, which this does not.
+    pub fn guess<T>(
+        &self,
+        table: Definition,
+        (key, key_bytes): (&[u8], usize),
+        read: impl FnOnce(&[u8], &[u8]) -> Option<T>,
+    ) -> Result<Option<T>> {
+        self.check_open()?;
+        let Some(root) = table.root else { return Ok(None) };
+        let mut bytes = self.page(root, 0)?;
+        for depth in 1..MAX_DEPTH {
+            let page = Page::new(&bytes);
+            let at = page.keys_where(|found| found < key);
+            if page.is_leaf() {
+                let found = (at < page.keys()).then(|| read(page.key(at), page.value(at)));
+                self.cache.release(bytes);
+                return Ok(found.flatten());
+            }
+            // Branches are in the cache, so a child that is not is taken for a leaf.
+            let is_on_the_way = |child: &Arc<[u8]>| {
+                let child = Page::new(child);
+                !child.is_leaf() || child.key(child.keys() - 1) >= key
+            };
+            let is_shortened = at < page.keys() && page.key(at).len() < key_bytes;
+            bytes = match self.cache.get(page.child(at)).filter(is_on_the_way) {
+                Some(child) => child,
+                None => self.page(page.child(at + usize::from(is_shortened)), depth)?,
+            };
+        }
+        Ok(None)
+    }
+
     /// Visits the records under `keys`, in the order of the tree from one end.
     pub fn walk(
         &self,

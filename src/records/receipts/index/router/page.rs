@@ -4,11 +4,12 @@
 //! buckets' sizes are written in unary, which takes about two bits a route.
 
 use crate::error::Result;
-use crate::storage::{Reader, Records, Scan, TableId, frame};
+use crate::records::receipts::index::page::number_of;
+use crate::storage::{End, Reader, Records, Scan, TableId, frame};
 
 /// With its key, its frame and redb's own bytes, this much fills one page of 4 KiB.
-const PAGE_BYTES: usize = 4069;
-/// The first prefix, the number of routes, and the widths of the low bits and of an address.
+const PAGE_BYTES: usize = 4068;
+/// The last prefix, the number of routes, and the widths of the low bits and of an address.
 const HEAD_BYTES: usize = 10;
 /// The number of prefixes, which is where the last page ends.
 pub(super) const PREFIXES: u64 = 1 << 32;
@@ -33,15 +34,37 @@ pub(super) fn count_below(routes: &[Route], end: u64) -> usize {
     routes.partition_point(|&route| route >> 32 < end)
 }
 
-/// The key of the page of a run that ends with `last`. For [`PREFIXES`], it follows all of them.
-pub(super) fn key(run: u64, last: u64) -> [u8; 10] {
-    let number = (u128::from(run) << 32) + u128::from(last);
-    std::array::from_fn(|at| number.to_be_bytes()[6 + at])
+/// Makes the keys of one run's pages: its number, and the first prefix of each.
+#[derive(Clone, Copy)]
+pub(super) struct PageKeys {
+    pub run: u64,
+    /// redb's branches keep a key only up to the first byte in which it differs from the one before,
+    /// and a lookup that falls into the part cut off reads two pages. This shift of the prefixes makes
+    /// that rarest, by having neighbours differ by about twelve in some byte.
+    pub shift: u8,
+}
+
+impl PageKeys {
+    pub fn new(run: u64, routes: u64) -> Self {
+        let prefixes_on_a_page = 1000 * PREFIXES / routes.max(1);
+        Self { run, shift: (3_u32.wrapping_sub(prefixes_on_a_page.max(1).ilog2()) % 8) as u8 }
+    }
+
+    /// For [`PREFIXES`], it follows the keys of all pages.
+    pub fn key(self, first: u64) -> [u8; 11] {
+        let number = u128::from(self.run) << 40 | u128::from(first) << (self.shift % 8);
+        std::array::from_fn(|at| number.to_be_bytes()[5 + at])
+    }
+
+    fn first_in(self, key: &[u8]) -> Option<u32> {
+        let first = (number_of(key.get(6..)?) >> (self.shift % 8)).try_into().ok()?;
+        (self.key(u64::from(first)) == key).then_some(first)
+    }
 }
 
 /// A page, which covers the prefixes from `first` up to `end`.
 pub(super) struct Page<'a> {
-    first: u32,
+    pub first: u32,
     pub end: u64,
     count: usize,
     low_bits: u32,
@@ -53,21 +76,20 @@ pub(super) struct Page<'a> {
 }
 
 impl<'a> Page<'a> {
-    /// Passes the page of `run` that covers `prefix` to `read`. Each page says where it starts, so one
+    /// Passes the page of `run` that covers `prefix` to `read`. Each page says where it ends, so one
     /// that is missing is damage and never a miss. Its checksum is spared if the result `is_proven` by
     /// other means.
     pub fn read<T>(
         routes: Reader<'_>,
-        (run, prefix): (u64, u32),
+        (keys, prefix): (PageKeys, u32),
         read: impl FnOnce(&Page<'_>) -> Result<T>,
         is_proven: impl Fn(&T) -> bool,
     ) -> Result<T> {
-        let (wanted, mut read, mut found) = (key(run, prefix.into()), Some(read), None);
-        routes.scan(wanted.., |key, value| {
-            let last = key.strip_prefix(&wanted[..6]).and_then(|last| last.try_into().ok());
+        let (wanted, mut read, mut found) = (keys.key(prefix.into()), Some(read), None);
+        routes.scan_from(..=wanted, End::Last, |key, value| {
             let body = frame::unchecked_body(value);
-            let page = last.and_then(|last| Page::parse(u32::from_be_bytes(last), body));
-            if let Some(page) = page.filter(|page| page.first <= prefix) {
+            let page = keys.first_in(key).and_then(|first| Page::parse(first, body));
+            if let Some(page) = page.filter(|page| u64::from(prefix) < page.end) {
                 found = read.take().map(|read| read(&page)).transpose()?;
             }
             if !found.as_ref().is_some_and(&is_proven) {
@@ -78,15 +100,15 @@ impl<'a> Page<'a> {
         found.ok_or_else(|| frame::damage(TableId::Routes, &wanted, "is missing"))
     }
 
-    fn parse(last: u32, body: &'a [u8]) -> Option<Self> {
+    fn parse(first: u32, body: &'a [u8]) -> Option<Self> {
         let (&[a, b, c, d, e, f, g, h, low_bits, address_bits], rest) = body.split_first_chunk()?;
         let count = u32::from_le_bytes([e, f, g, h]) as usize;
         let bits = count.checked_mul(usize::from(low_bits) + usize::from(address_bits))?;
         let (fields, buckets) = rest.split_at_checked(bits.div_ceil(8))?;
         let is_sound = low_bits < 32 && address_bits <= 32 && count / 8 <= buckets.len();
         is_sound.then_some(Self {
-            first: u32::from_le_bytes([a, b, c, d]),
-            end: u64::from(last) + 1,
+            first,
+            end: u64::from(u32::from_le_bytes([a, b, c, d])) + 1,
             count,
             low_bits: low_bits.into(),
             address_bits: address_bits.into(),
@@ -175,7 +197,7 @@ fn bits_at(bytes: &[u8], at: usize, width: u32) -> u64 {
 
 /// Cuts sorted routes into full pages.
 pub(super) struct PageWriter {
-    run: u64,
+    keys: PageKeys,
     address_bits: u32,
     /// Stores with small segments get small pages, so that their tests meet runs of many.
     most_routes: usize,
@@ -186,10 +208,10 @@ pub(super) struct PageWriter {
 }
 
 impl PageWriter {
-    pub fn new(run: u64, addresses: u32, first: u32, most_routes: usize) -> Self {
+    pub fn new(keys: PageKeys, addresses: u32, first: u32, most_routes: usize) -> Self {
         let address_bits = u32::BITS - addresses.saturating_sub(1).leading_zeros();
         let (pending, pages) = Default::default();
-        Self { run, address_bits, most_routes, first, pending, pages }
+        Self { keys, address_bits, most_routes, first, pending, pages }
     }
 
     /// Adds routes that follow all earlier ones. They must be all the routes of their prefixes.
@@ -244,7 +266,7 @@ impl PageWriter {
         debug_assert!(routes.is_sorted() && count_below(routes, end) == routes.len());
         let (low_bits, length) = self.layout(routes);
         let mut body = Vec::with_capacity(length + 8);
-        body.extend([self.first, routes.len() as u32].map(u32::to_le_bytes).as_flattened());
+        body.extend([(end - 1) as u32, routes.len() as u32].map(u32::to_le_bytes).as_flattened());
         body.extend([low_bits as u8, self.address_bits as u8]);
         let offset = |route| u64::from(prefix_of(route) - self.first);
 
@@ -267,7 +289,7 @@ impl PageWriter {
             let bit = number + (offset(route) >> low_bits) as usize;
             body[buckets_at + bit / 8] |= 1 << (bit % 8);
         }
-        let key = key(self.run, end - 1);
+        let key = self.keys.key(self.first.into());
         self.pages.push_with(&key, |out| frame::append(out, TableId::Routes, &key, &body));
         self.first = end as u32;
     }
@@ -287,13 +309,13 @@ mod tests {
             let mut make = |_| route(random.u32(prefixes.clone()), random.u32(..addresses));
             let mut routes = Vec::from_iter((0..count).map(&mut make));
             routes.sort_unstable();
-            let mut writer = PageWriter::new(5, addresses, 0, usize::MAX);
+            let keys = PageKeys::new(5, count);
+            let mut writer = PageWriter::new(keys, addresses, 0, usize::MAX);
             routes.chunk_by(|a, b| a >> 40 == b >> 40).for_each(|routes| writer.add(routes));
             let (pages, mut decoded, mut first) = (writer.finish(PREFIXES), Vec::new(), 0);
             for (key, value) in pages.iter() {
                 let body = frame::open(TableId::Routes, key, value).unwrap();
-                let page =
-                    Page::parse(u32::from_be_bytes(*key.last_chunk().unwrap()), body).unwrap();
+                let page = Page::parse(keys.first_in(key).unwrap(), body).unwrap();
                 assert_eq!(u64::from(page.first), std::mem::replace(&mut first, page.end));
                 if count >= 20_000 && page.end < PREFIXES {
                     assert!((PAGE_BYTES - 30..=PAGE_BYTES).contains(&body.len()));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bincode::{Decode, Encode};
 
 use super::page;
-use super::page::{PREFIXES, Page, Route};
+use super::page::{PREFIXES, Page, PageKeys, Route};
 use crate::error::Result;
 use crate::state::{SegmentId, Seq};
 use crate::storage::{Edits, SMALL, TableId, Tables, frame};
@@ -33,6 +33,8 @@ pub(super) struct Member {
 pub(super) struct Run {
     /// It is never reused.
     pub id: u64,
+    /// See [`PageKeys::shift`].
+    shift: u8,
     /// In the order of their ids. One that has left the manifest is **dead**, and so are its routes.
     pub members: Vec<Member>,
 }
@@ -52,7 +54,13 @@ impl Run {
             *end += addresses;
             Some(Member { end: *end, ..member })
         });
-        Self { id, members: placed.collect() }
+        let members: Vec<Member> = placed.collect();
+        let routes = members.iter().map(|member| u64::from(member.entries)).sum();
+        Self { id, shift: PageKeys::new(id, routes).shift, members }
+    }
+
+    pub fn keys(&self) -> PageKeys {
+        PageKeys { run: self.id, shift: self.shift }
     }
 
     pub fn addresses(&self) -> u32 {
@@ -73,13 +81,20 @@ impl Run {
         Ok(Lead { segment: member.segment, position })
     }
 
-    /// Replaces `routes` with those from `first` to the end of its page, and returns that end.
-    pub fn read_from(&self, tables: &Tables, first: u32, routes: &mut Vec<Route>) -> Result<u64> {
+    /// Replaces `routes` with those from `first` to the end of its page, and returns that page's prefixes.
+    pub fn read_from(
+        &self,
+        tables: &Tables,
+        first: u32,
+        routes: &mut Vec<Route>,
+    ) -> Result<Range<u64>> {
         routes.clear();
-        let decode = |page: &Page<'_>| page.decode_onto(routes).map(|()| page.end);
-        let end = Page::read(tables.read(TableId::Routes), (self.id, first), decode, |_| false)?;
+        let decode =
+            |page: &Page<'_>| page.decode_onto(routes).map(|()| page.first.into()..page.end);
+        let prefixes =
+            Page::read(tables.read(TableId::Routes), (self.keys(), first), decode, |_| false)?;
         routes.drain(..page::count_below(routes, first.into()));
-        Ok(end)
+        Ok(prefixes)
     }
 
     fn is_well_formed(&self, router: &Router) -> bool {
@@ -171,7 +186,8 @@ impl Router {
                     leads.find_map(|lead| lead.map(&mut follow).transpose()).transpose()
                 };
                 let routes = tables.read(TableId::Routes);
-                if let Some(found) = Page::read(routes, (run.id, prefix), search, Option::is_some)?
+                if let Some(found) =
+                    Page::read(routes, (run.keys(), prefix), search, Option::is_some)?
                 {
                     return Ok(Some(found));
                 }
@@ -210,7 +226,7 @@ impl Router {
         let mut routes = Vec::new();
         for (run, mut prefixes) in levels.flat_map(Level::parts) {
             while !prefixes.is_empty() {
-                prefixes.start = run.read_from(tables, prefixes.start as u32, &mut routes)?;
+                prefixes.start = run.read_from(tables, prefixes.start as u32, &mut routes)?.end;
                 visit(run, &routes)?;
             }
         }

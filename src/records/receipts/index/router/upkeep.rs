@@ -178,7 +178,7 @@ impl Router {
             routes.extend(routes_to(state, &member, addresses.start)?);
         }
         routes.sort();
-        let mut writer = PageWriter::new(run.id, run.addresses(), 0, state.header.capacity());
+        let mut writer = PageWriter::new(run.keys(), run.addresses(), 0, state.header.capacity());
         writer.add(&routes);
         edits.fill(TableId::Routes, writer.finish(PREFIXES));
         self.levels.push(Level::whole(run));
