@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use counterfoil::{Access, Ages, Clock, DatedKeys, Keep, ManualClock, Options, Store};
+use counterfoil::{Ages, Clock, DatedKeys, Keep, ManualClock, Options, Store};
 use hdrhistogram::Histogram;
 use support::{START, apply, process_figure};
 
@@ -21,7 +21,7 @@ struct Arguments {
     /// How many tombstones to measure
     #[arg(long, default_value_t = 10_000_000)]
     tombstones: u64,
-    /// Print the memory that opening this store takes, in a process that has done nothing else
+    /// Print the peak memory of a process that opens this store and writes to it
     #[arg(long, hide = true)]
     weigh: Option<PathBuf>,
     #[arg(long, hide = true)]
@@ -84,10 +84,9 @@ impl Load {
 fn main() {
     let arguments = Arguments::parse();
     if let Some(path) = arguments.weigh {
-        let resident = || process_figure("status", "RssAnon:").unwrap_or(0) * 1024;
-        let before = resident();
-        let _store = Options::new().access(Access::ReadOnly).memory_bytes(0).open(path).unwrap();
-        return print!("{}", resident() - before);
+        let store = Store::open(path).unwrap();
+        (0..4096).for_each(|batch| apply(&store, u64::MAX / 2 + batch * GROUP, GROUP, None));
+        return print!("{}", process_figure("status", "VmHWM:").unwrap_or(0) >> 10);
     }
     steady(support::scratch_directory().path());
     backlog(support::scratch_directory().path());
@@ -136,11 +135,10 @@ fn tombstones(path: &Path, count: u64) {
         .arg(path)
         .output()
         .unwrap();
-    let memory: f64 = String::from_utf8(weighed.stdout).unwrap().parse().unwrap();
-    let count = stats.tombstones.count as f64;
+    let (memory, count) =
+        (String::from_utf8(weighed.stdout).unwrap(), stats.tombstones.count as f64);
     println!(
-        "{count} tombstones: {:.1} bytes of the file's blocks and {:.2} of memory each",
-        space.disk_bytes as f64 / count,
-        memory / count
+        "{count} tombstones: {:.1} bytes of the file's blocks each, and a peak of {memory} MiB beside new work",
+        space.disk_bytes as f64 / count
     );
 }

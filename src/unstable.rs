@@ -12,6 +12,8 @@ pub use crate::codec::{Sealed, StoredKey};
 use crate::error::{Error, Result};
 use crate::model::{LostIds, Receipt, Repair};
 use crate::raw::options::Options;
+pub use crate::records::receipts::index::router::runs::IndexShape;
+use crate::records::receipts::index::router::runs::Router;
 use crate::records::receipts::packing::PACKER;
 use crate::records::receipts::record;
 use crate::state::Seq;
@@ -61,6 +63,12 @@ pub fn with_seed(mut options: Options, seed: u64) -> Options {
 #[must_use]
 pub fn waiting_callers(store: &Store) -> usize {
     store.raw().waiting_callers()
+}
+
+/// How far the index's router has come.
+pub fn index_shape(store: &Store) -> Result<IndexShape> {
+    let state = store.raw().shared().state()?;
+    Ok(Router::of(&state.tables)?.shape(&state.manifest.segments))
 }
 
 /// Does what the store's own thread does each second.

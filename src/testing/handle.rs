@@ -77,7 +77,8 @@ impl Disk for Handle {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
-        let world = self.enter(Call::Read)?;
+        let mut world = self.enter(Call::Read)?;
+        world.read_bytes += out.len();
         let is_cached = offset as usize + out.len() <= RING.start;
         succeeds(!world.fails_reads && (is_cached || !world.outage.contains(&world.calls)))?;
         let bytes = world.files[self.file]

@@ -41,6 +41,7 @@ pub struct World {
     pub fails_reads: bool,
     /// The calls during which the device is gone. Reads of a file's first blocks come from the cache.
     pub outage: Range<u64>,
+    pub read_bytes: usize,
     pub written_bytes: usize,
     pub syncs: u64,
     pub calls: u64,
@@ -66,6 +67,7 @@ impl World {
             fails_syncs: false,
             fails_reads: false,
             outage: 0..0,
+            read_bytes: 0,
             written_bytes: 0,
             syncs: 0,
             calls: 0,

@@ -121,7 +121,7 @@ fn a_cache_that_outlives_a_failed_sync() {
 fn planted(
     pick: impl Fn(&RawRecord) -> bool,
     edit: impl FnOnce(&mut Vec<u8>),
-) -> (String, Vec<String>) {
+) -> (Option<String>, Vec<String>) {
     let mut daemon = Daemon::new(0, 4);
     for action in [accepted(&["a", "b", "c", "d", "e"]), Action::Close] {
         assert!(daemon.act(&action).unwrap());
@@ -132,7 +132,7 @@ fn planted(
     record.value = unstable::with_checksum(record.table, &record.key, &record.value).unwrap();
     unstable::put_record(&daemon.disk, record).unwrap();
 
-    let finding = daemon.open().unwrap_err().to_string();
+    let finding = daemon.open().err().map(|finding| finding.to_string());
     (finding, daemon.store.unwrap().verify().unwrap().problems)
 }
 
@@ -140,30 +140,36 @@ fn planted(
 fn a_lost_directory_entry() {
     // The last entry is a run by itself: a head of two bytes, the rest of its hash, and its slot.
     let cut = |page: &mut Vec<u8>| page.truncate(page.len() - (2 + 11 + 1));
+    // Its route leads straight to the receipt, so only verification can notice.
     let (finding, problems) = planted(|it| it.table == "directories" && it.key[8] == 2, cut);
-    assert!(finding.contains("was recorded, and its status is NotSeen"), "{finding}");
-    assert_eq!(problems, ["directory 0 does not agree with its summary or its filter"]);
+    assert_eq!(finding, None);
+    assert_eq!(problems[0], "directory 0 does not agree with its summary or its filter");
 }
 
 #[test]
-fn a_filter_that_has_lost_its_bits() {
+fn a_route_that_leads_astray() {
+    // After the frame's byte and the head come the address and the low bits of the first route.
+    let bend = |page: &mut Vec<u8>| page[1 + 10 + 1] ^= 1;
     let (finding, problems) =
-        planted(|it| it.table == "directories" && it.key[8] == 1, |bits| bits[1..].fill(0));
-    assert!(finding.contains("was recorded, and its status is NotSeen"), "{finding}");
-    assert_eq!(problems.len(), 1);
+        planted(|it| it.table == "counterfoil.routes" && it.key.len() > 1, bend);
+    assert!(
+        finding.as_ref().is_some_and(|it| it.contains("was recorded, and its status is NotSeen")),
+        "{finding:?}"
+    );
+    assert_eq!(problems, ["directory 0 does not agree with its routes"]);
 }
 
 #[test]
 fn a_second_effect() {
     let (finding, _) = planted(|it| it.table == "rows", |row| *row.last_mut().unwrap() = b'a');
-    assert_eq!(finding, "a has two effects");
+    assert_eq!(finding.unwrap(), "a has two effects");
 }
 
 #[test]
 fn a_changed_result() {
     let (finding, _) =
         planted(|it| it.table == "log", |receipt| *receipt.iter_mut().nth_back(7).unwrap() = 9);
-    assert_eq!(finding, "the receipt of e has changed");
+    assert_eq!(finding.unwrap(), "the receipt of e has changed");
 }
 
 #[test]

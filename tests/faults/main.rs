@@ -18,6 +18,7 @@ mod journal;
 #[cfg(feature = "ledger")]
 mod ledger;
 mod machine;
+mod merges;
 mod old_file;
 mod outside_work;
 #[cfg(all(feature = "cli", target_os = "linux"))]

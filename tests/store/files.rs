@@ -233,19 +233,24 @@ fn block_of(position: u64) -> Vec<u8> {
 
 #[test]
 fn a_record_that_has_vanished_is_noticed_and_its_id_never_runs_again() {
-    let filter = vec![0, 0, 0, 0, 0, 0, 0, 1, 1, 0, 0];
-    // An open reads the tail and the filters. A sealed receipt is missed once its id is looked up.
+    let (summary, routes) = (vec![0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0], vec![0]);
+    // An open reads the ids of the tail and the first summaries. A receipt is missed once its id is
+    // looked up, and without a list of runs the segments are simply routed again.
     let lost = [
-        ("log", block_of(17), true, 19),
+        ("log", block_of(17), false, 19),
         ("log", block_of(3), false, 19),
-        ("directories", filter, true, 20),
+        ("counterfoil.tail", 17_u64.to_be_bytes().to_vec(), true, 20),
+        ("directories", summary, true, 20),
+        ("counterfoil.routes", routes, false, 20),
     ];
     for (table, key, is_noticed_at_open, replays) in lost {
         let (_directory, path) = place();
         twenty(&path);
         tamper(&path, table, |table| assert!(table.remove(&key[..]).unwrap().is_some()));
         let store = Store::open(&path).unwrap();
-        assert_eq!(store.recovery().repair.is_some(), is_noticed_at_open, "{key:?}");
+        let is_repaired =
+            store.recovery().repair.is_some() || store.counters().last_repair.is_some();
+        assert_eq!(is_repaired, is_noticed_at_open, "{key:?}");
         let answers = Vec::from_iter(numbered("k", 20).map(|key| add(&store, &key)));
         assert!(answers.iter().all(|answer| matches!(answer, Ok(true) | Err(Error::Damaged(_)))));
         assert_eq!(answers.iter().flatten().count(), replays);
@@ -345,7 +350,8 @@ fn a_page_of_the_index_that_cannot_be_read_is_built_again() {
             assert!(was.unwrap().is_some());
         });
         let store = Store::open(&path).unwrap();
-        assert_matches!(add(&store, "k-3"), Err(Error::Damaged(_)));
+        // Its route leads straight to the receipt.
+        assert!(add(&store, "k-3").unwrap());
         assert!(!store.verify().unwrap().is_sound() && add(&store, "k-3").unwrap());
         assert!(store.counters().last_repair.is_some() && store.verify().unwrap().is_sound());
     }

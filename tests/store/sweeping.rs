@@ -104,9 +104,9 @@ fn directories_left_sparse_by_pins_are_merged() {
     }
     shop.age(30 * DAY);
     let stats = shop.store.stats().unwrap();
-    // Forty filters alone would take 30 KiB.
+    // Forty segments would take a page of parity each.
     assert_eq!((stats.full.count, stats.forgotten), (40, 10_200));
-    assert!(stats.live_bytes <= 36 << 10, "{stats:?}");
+    assert!(stats.live_bytes <= 40 << 10, "{stats:?}");
     assert!(shop.review("review-17").unwrap().is_replay());
 }
 

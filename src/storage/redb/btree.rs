@@ -26,6 +26,7 @@ use crate::storage::settings::Settings;
 use crate::storage::table::{EVERY_KEY, End, Scan, TableId};
 use crate::storage::totals::{Tally, Total as _, Totals};
 use crate::storage::volume::{CAN_SHARE_FILES, sync_or_drop_cache};
+use crate::sync::lock;
 
 enum Handle {
     Writable(redb::Database),
@@ -247,7 +248,9 @@ impl Btree {
     /// after a crash reads few pages.
     fn write(&self, edit: impl FnOnce(&mut Transaction) -> Result<(), redb::Error>) -> Result<()> {
         let Some(Handle::Writable(database)) = &self.handle else { return Err(Error::ReadOnly) };
-        let trimmed = self.control.checker.trim(&*self.pages.disk, self.reader.memory.checksums());
+        let Control { checker, recent_writes, .. } = &*self.control;
+        let trimmed =
+            checker.trim(&*self.pages.disk, self.reader.memory.checksums(), &lock(recent_writes));
         trimmed.inspect_err(|_| self.pages.alarms.failure.raise())?;
         guarded(|| {
             let mut transaction = database.begin_write()?;

@@ -7,6 +7,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -87,13 +88,16 @@ impl PageChecker {
     }
 
     /// Forgets all but the roots if the checksums take more than `bytes`. No write transaction may be
-    /// open.
-    pub fn trim(&self, disk: &dyn Disk, bytes: usize) -> io::Result<()> {
+    /// open. The `recent` writes stay known, since redb makes some after a commit and outside its trees.
+    pub fn trim(&self, disk: &dyn Disk, bytes: usize, recent: &[Range<u64>]) -> io::Result<()> {
         if lock(&self.known).len() * (CHUNK_PAGES as usize * size_of::<u64>()) <= bytes {
             return Ok(());
         }
         self.has_forgotten.store(true, SeqCst);
+        let kept =
+            Vec::from_iter(recent.iter().map(|write| (write.start, self.expected(write.start))));
         lock(&self.known).clear();
+        self.set(kept);
         self.start(disk)
     }
 

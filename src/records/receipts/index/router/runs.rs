@@ -67,6 +67,12 @@ impl Run {
         self.members.last().map_or(0, |last| last.end)
     }
 
+    /// The number of its routes to the segments that meet a condition.
+    pub fn routes(&self, counts: impl Fn(&SegmentId) -> bool) -> u64 {
+        let members = self.members.iter().filter(|member| counts(&member.segment));
+        members.map(|member| u64::from(member.entries)).sum()
+    }
+
     /// Each member, with its addresses.
     pub fn placed(&self) -> impl Iterator<Item = (Member, Range<u32>)> {
         let starts = [0].into_iter().chain(self.members.iter().map(|member| member.end));
@@ -146,6 +152,17 @@ pub(crate) struct Router {
     pub shadows: Vec<SegmentId>,
 }
 
+/// How far the router has come.
+#[derive(Debug, Clone, Copy)]
+pub struct IndexShape {
+    /// The most runs that a lookup reads.
+    pub runs: usize,
+    /// The routes in the merges that are under way.
+    pub merging_routes: u64,
+    /// The segments that it does not cover yet.
+    pub unrouted: usize,
+}
+
 impl Router {
     pub fn of(tables: &Tables) -> Result<Arc<Self>> {
         tables.memoized(TableId::Routes, |routes| {
@@ -196,11 +213,21 @@ impl Router {
         Ok(None)
     }
 
+    pub fn shape(&self, live: &[SegmentId]) -> IndexShape {
+        let merging = self.levels.iter().filter(|level| level.is_merging());
+        IndexShape {
+            runs: self.levels.iter().map(|level| level.sources.len().max(1)).sum(),
+            merging_routes: merging.map(|level| level.run.routes(|_| true)).sum(),
+            unrouted: live.iter().filter(|&&id| id >= self.end).count(),
+        }
+    }
+
     /// The first segment of each level and about the number of its routes, the newest first.
     pub fn sizes(&self) -> impl Iterator<Item = (SegmentId, u64)> {
-        self.levels.iter().rev().map(|Level { run, .. }| {
-            (run.members[0].segment, run.members.iter().map(|it| u64::from(it.entries)).sum())
-        })
+        self.levels
+            .iter()
+            .rev()
+            .map(|Level { run, .. }| (run.members[0].segment, run.routes(|_| true)))
     }
 
     /// Visits the prefix of every route in the levels that start at `start` or later.

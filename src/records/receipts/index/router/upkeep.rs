@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::merge;
 use super::page;
 use super::page::{PREFIXES, PageWriter};
-use super::runs::{Level, Member, Router, Run};
+use super::runs::{IndexShape, Level, Member, Router, Run};
 use crate::error::Result;
 use crate::records::receipts::index::page::{Entry, Slot};
 use crate::records::receipts::index::segment::Summary;
@@ -34,13 +34,11 @@ pub(crate) fn plan(tables: &Tables, pace: Pace) -> Result<Edits> {
     let (state, before) = (State::as_of_manifest(tables.clone())?, Router::of(tables)?);
     let (live, capacity) =
         (BTreeSet::from_iter(state.manifest.segments.clone()), state.header.capacity());
-    let runs = before.levels.iter().map(|level| level.sources.len().max(1)).sum::<usize>();
+    let IndexShape { runs, unrouted, .. } = before.shape(&state.manifest.segments);
     let budget = match pace {
         // A route takes about four bytes, so this writes about as much as the journal has.
         Pace::Share { journal_bytes } => (journal_bytes / 4).clamp(capacity, 16 * capacity),
-        Pace::CatchUp
-            if runs <= MOST_RUNS && live.range(before.end..).nth(MOST_UNROUTED).is_none() =>
-        {
+        Pace::CatchUp if runs <= MOST_RUNS && unrouted <= MOST_UNROUTED => {
             return Ok(edits);
         }
         Pace::CatchUp | Pace::Finish => MOST_ROUTES,
@@ -87,14 +85,6 @@ pub(super) fn routes_to(
 ) -> Result<Vec<page::Route>> {
     let entries = stored::entries(state, member.segment, &stored::summary(state, member.segment)?)?;
     Ok(entries.iter().map(|entry| route_of(entry, member, first_address)).collect())
-}
-
-impl Run {
-    /// The number of its routes to the segments that meet a condition.
-    fn routes(&self, counts: impl Fn(&SegmentId) -> bool) -> u64 {
-        let members = self.members.iter().filter(|member| counts(&member.segment));
-        members.map(|member| u64::from(member.entries)).sum()
-    }
 }
 
 impl Router {
