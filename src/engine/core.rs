@@ -249,6 +249,11 @@ impl Engine {
         Ok(more)
     }
 
+    /// See [`Scheduler::end_wait`].
+    pub fn upkeep_after_commits(&mut self) {
+        self.scheduler.end_wait(&mut self.writer);
+    }
+
     /// Takes one step on the store's own thread, and says whether there may be more.
     pub fn upkeep_when_idle(&mut self) -> bool {
         // If the disk cannot report its free space, `end_stall` would retry the checkpoint at every

@@ -34,7 +34,12 @@ pub(crate) struct WriterLock {
     /// Present while the holder closes a group, and opened when it releases the lock. Waiters sleep
     /// on this, which wakes them all at once. The mutex would wake them one at a time.
     gate: Mutex<Option<Arc<OnceLock<()>>>>,
+    delegate: Delegate,
 }
+
+/// Asks the store's own thread to do the upkeep that is due, and says whether it will. That keeps the
+/// work off the callers, and its large buffers out of the allocator's arenas for their threads.
+pub(crate) type Delegate = Box<dyn Fn() -> bool + Send + Sync>;
 
 /// The threads that would deadlock if they called the store: the one that holds the lock, and the
 /// one that is syncing a group.
@@ -45,8 +50,7 @@ struct ActiveThreads {
 }
 
 impl WriterLock {
-    pub fn new(engine: Engine) -> Self {
-        Self {
+    pub fn new(engine: Engine, delegate: Delegate) -> Self { Self { delegate,
             engine: Mutex::new(engine),
             waiting: AtomicUsize::new(0),
             active: Mutex::default(),
@@ -215,7 +219,7 @@ impl Drop for WriterGuard<'_> {
                 self.closed = Some(SyncDuty(self.lock, writer.close_group()));
             }
         }
-        if scheduler.is_due(writer) {
+        if scheduler.is_due(writer) && !(scheduler.may_wait(writer) && (self.lock.delegate)()) {
             // Upkeep plans from the durable state and would wait for the group's sync, which is
             // this thread's to do. So sync it here, with the lock still held.
             if let Some(duty) = self.closed.take() {

@@ -1,10 +1,10 @@
-//! The store's own threads. They run asynchronous operations, and do its upkeep while it is idle.
+//! The store's own threads. They run asynchronous operations, and do its upkeep.
 //!
 //! There is one at first. A second starts when calls arrive while that one is busy, so that one can
 //! run handlers while the other syncs.
 
-use std::mem::take;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::mem::{replace, take};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::thread;
 use std::thread::{JoinHandle, ThreadId};
 use std::time::{Duration, Instant};
@@ -64,7 +64,9 @@ struct Queue {
     busy: usize,
     /// A thread is waiting for the writer lock in order to take `jobs`, so no other need try.
     is_claimed: bool,
-    asleep: usize,
+    /// Commits have made upkeep due, which the first thread is to do.
+has_upkeep: bool,
+asleep: usize,
     thread_ids: Vec<ThreadId>,
 }
 
@@ -93,12 +95,22 @@ impl Worker {
     pub fn new(engine: Engine, idling: Idling) -> Result<Arc<Self>> {
         let shared = engine.writer.shared.clone();
         let (queue, woken, threads) = Default::default();
-        let worker =
-            Arc::new(Self { shared, lock: WriterLock::new(engine), idling, queue, woken, threads });
+        let worker = Arc::new_cyclic(|worker: &Weak<Self>| {
+            let worker = worker.clone();
+            let delegate = move || idling == Idling::Sweeps && worker.upgrade().is_some_and(|it| it.ask_for_upkeep());
+            Self { shared, lock: WriterLock::new(engine, Box::new(delegate)), idling, queue, woken, threads }
+        });
         if idling != Idling::Nothing {
             worker.start(&mut lock(&worker.queue))?;
         }
         Ok(worker)
+    }
+
+    fn ask_for_upkeep(&self) -> bool {
+        if !replace(&mut lock(&self.queue).has_upkeep, true) {
+            self.woken.notify_all();
+        }
+        !self.shared.condition.is_closing()
     }
 
     /// Queues a job, or fails at once if the store is closing or the queue is full.
@@ -178,9 +190,12 @@ impl Worker {
         let mut commits = 0;
         // A repeat is due a tick or more after its commit, so a commit need not wake this thread.
         let repeat_due = || self.shared.repeat_due().filter(|_| idling != Idling::Nothing);
-        while let Some(has_jobs) = self.wait(next_tick.into_iter().chain(repeat_due()).min()) {
+        while let Some(has_jobs) = self.wait(idling, next_tick.into_iter().chain(repeat_due()).min()) {
             if has_jobs {
                 self.run_jobs();
+            }
+            if idling == Idling::Sweeps && take(&mut lock(&self.queue).has_upkeep) {
+                let _never_reentrant = self.lock.acquire().map(|mut engine| engine.upkeep_after_commits());
             }
             let started = Instant::now();
             if repeat_due().is_some_and(|due| started >= due) {
@@ -189,7 +204,7 @@ impl Worker {
             if next_tick.is_some_and(|due| started >= due) {
                 let more = idling == Idling::Sweeps
                     && self.lock.acquire().is_ok_and(|mut engine| engine.upkeep_when_idle());
-                let before = std::mem::replace(&mut commits, self.shared.counters().commits);
+                let before = replace(&mut commits, self.shared.counters().commits);
                 let busy = commits != before || self.lock.is_contended();
                 let rest = if busy { started.elapsed() * REST_PER_STEP } else { Duration::ZERO };
                 next_tick = Some(Instant::now() + if more { rest.min(TICK) } else { TICK });
@@ -199,10 +214,11 @@ impl Worker {
 
     /// Says whether there are jobs for this thread, which there may not be at `deadline`. Returns
     /// `None` once the store is closed and there are no more.
-    fn wait(&self, deadline: Option<Instant>) -> Option<bool> {
+    fn wait(&self, idling: Idling, deadline: Option<Instant>) -> Option<bool> {
         let has_jobs = |queue: &Queue| !queue.jobs.is_empty() && !queue.is_claimed;
         let mut queue = lock(&self.queue);
-        if !has_jobs(&queue) && !self.shared.condition.is_closing() {
+        let has_upkeep = queue.has_upkeep && idling == Idling::Sweeps;
+if !has_jobs(&queue) && !has_upkeep && !self.shared.condition.is_closing() {
             let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
             queue.asleep += 1;
             let woken = self.woken.wait_timeout(queue, deadline.map_or(Duration::MAX, left));

@@ -30,11 +30,15 @@ pub(crate) const STEPS_IN_A_ROW: u64 = 16;
 /// planning.
 const LOOKAHEAD_STEPS: u64 = 2;
 
+/// Upkeep that has waited for the store's own thread through this many groups or receipts falls to a
+/// caller.
+const MOST_WAITED: (u64, u64) = (64, 4096);
+
 /// When a store sweeps by itself.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Sweeping {
-    /// When it opens, between commits, and on a thread of its own while it is idle.
+    /// When it opens, and on a thread of its own: between commits, and while the store is idle.
     #[default]
     Always,
     /// When it opens and between commits. Nothing depends on real time, so runs are repeatable:
@@ -58,7 +62,9 @@ pub(crate) struct Scheduler {
     work_done: u64,
     /// The count of groups when upkeep was last considered.
     groups_seen: u64,
-    /// The last step left work behind, so the next need not wait for anything to be overdue.
+    /// The counts of groups and of sweep work since which upkeep has been waiting.
+waiting_since: Option<(u64, u64)>,
+/// The last step left work behind, so the next need not wait for anything to be overdue.
     pub catching_up: bool,
     lookahead: Option<Lookahead>,
 }
@@ -79,7 +85,7 @@ impl Scheduler {
             reader: Helper::new(settings.runner),
             sweeping,
             work_done: 0,
-            groups_seen: 0,
+            groups_seen: 0, waiting_since: None,
             catching_up: true,
             lookahead: None,
         }
@@ -115,6 +121,20 @@ impl Scheduler {
                 // Writes are getting ahead of the sweep, so the caller waits for it.
                 _ => true,
             }
+    }
+
+    /// Whether upkeep that is due may still be left to the store's own thread.
+    pub fn may_wait(&mut self, writer: &Writer) -> bool {
+        let WriteTotals { groups, sweep_work, .. } = writer.totals();
+        let since = *self.waiting_since.get_or_insert((groups, sweep_work));
+        groups - since.0 < MOST_WAITED.0 && sweep_work - since.1 < MOST_WAITED.1
+    }
+
+    /// Does the upkeep that has been left to the store's own thread, unless a caller has meanwhile.
+    pub fn end_wait(&mut self, writer: &mut Writer) {
+        if self.waiting_since.is_some() {
+            self.after_commits(writer);
+        }
     }
 
     /// Starts to plan a step if any is due, and returns whether one is being planned.
@@ -153,8 +173,7 @@ impl Scheduler {
     pub fn after_commits(&mut self, writer: &mut Writer) {
         writer.flush();
         let WriteTotals { groups, sweep_work, .. } = writer.totals();
-        self.groups_seen = groups;
-        let steps = (sweep_work - self.work_done) / RECEIPTS_PER_STEP;
+        (self.groups_seen, self.waiting_since) = (groups, None); let steps = (sweep_work - self.work_done) / RECEIPTS_PER_STEP;
         self.work_done += steps * RECEIPTS_PER_STEP;
         run_upkeep(writer, |writer| {
             // A caller that has waited for a seal does not wait for a step as well. The step stays

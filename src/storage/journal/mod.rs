@@ -241,7 +241,8 @@ impl Journal {
             self.note_running(task);
         }
 
-        let (edits, record) = (Arc::from(&record[..]), self.append(&record));
+        let edits = Arc::<[u8]>::from(record);
+let record = self.append(&edits);
         self.overlay_bytes += self.overlay.apply(record.number(), &edits)?;
         Ok(Unsynced { ring: self.ring.clone(), record, is_oversized: false })
     }

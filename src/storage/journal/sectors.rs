@@ -7,6 +7,7 @@
 //! next record repeats it. A larger record is followed by a whole block of parity.
 
 use std::collections::BTreeMap;
+use std::io::Write as _;
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -65,37 +66,35 @@ pub(super) fn record(at: Position, edits: &[u8], repeated: Option<Arc<[u8]>>) ->
 /// its label.
 pub(super) fn encode(record: &Record, salt: u64) -> Vec<u8> {
     let repeated = record.repeated.as_deref();
-    let payload = [
+    let head = [
         &record.checksum.to_le_bytes()[..],
         &(record.bytes.len() as u32).to_le_bytes(),
         &record.at.checksum.to_le_bytes(),
         &repeated.map_or(NOT_REPEATED, |bytes| bytes.len() as u32).to_le_bytes(),
-        &record.bytes,
-        repeated.unwrap_or_default(),
     ]
     .concat();
-    let tag = xxh3_64(&payload[..PAYLOAD_HEAD_BYTES]) as u32;
-    encode_payload(
-        Label { number: record.number(), tag, blocks: record.blocks as u16 },
-        &payload,
-        salt,
-    )
+    let label = Label { number: record.number(), tag: xxh3_64(&head) as u32, blocks: record.blocks as u16 };
+    encode_payload(label, [&head, &record.bytes, repeated.unwrap_or_default()], salt)
 }
 
 /// A block that holds no record.
 pub(super) fn unused_block(salt: u64) -> Vec<u8> {
-    encode_payload(Label { blocks: 1, ..Label::default() }, &[], salt)
+    encode_payload(Label { blocks: 1, ..Label::default() }, [&[]; 3], salt)
 }
 
-fn encode_payload(label: Label, payload: &[u8], salt: u64) -> Vec<u8> {
+fn encode_payload(label: Label, mut payload: [&[u8]; 3], salt: u64) -> Vec<u8> {
     let mut bytes = vec![0; usize::from(label.blocks) * BLOCK_BYTES];
     let sectors = bytes.as_chunks_mut::<SECTOR_BYTES>().0;
     let (data, parity) = sectors.split_at_mut(label.sectors().0);
-    debug_assert!(payload.len() <= data.len() * BODY_BYTES, "the payload fits its blocks");
-    for (place, (sector, body)) in data.iter_mut().zip(payload.chunks(BODY_BYTES)).enumerate() {
-        sector[HEAD_BYTES..][..body.len()].copy_from_slice(body);
-        xor_into(&mut parity[place % parity.len()][HEAD_BYTES..], body);
+    for (place, sector) in data.iter_mut().enumerate() {
+        let mut room = &mut sector[HEAD_BYTES..];
+        for part in &mut payload {
+            // A write to a slice takes what fits, and cannot fail.
+            *part = &part[room.write(part).unwrap_or(0)..];
+        }
+        xor_into(&mut parity[place % parity.len()][HEAD_BYTES..], &sector[HEAD_BYTES..]);
     }
+    debug_assert!(payload.iter().all(|part| part.is_empty()), "the payload fits its blocks");
     for (place, sector) in sectors.iter_mut().enumerate() {
         sector[8..16].copy_from_slice(&label.number.to_le_bytes());
         sector[16..20].copy_from_slice(&label.tag.to_le_bytes());

@@ -214,6 +214,12 @@ impl PageWriter {
         Self { keys, address_bits, most_routes, first, pending, pages }
     }
 
+    /// Makes room for the pages of about so many routes, since growing would take twice the memory.
+    pub fn reserve(mut self, routes: usize) -> Self {
+        self.pages = Records::with_capacity(routes / 800 + 4, routes / 2 * 9 + 4 * PAGE_BYTES);
+        self
+    }
+
     /// Adds routes that follow all earlier ones. They must be all the routes of their prefixes.
     pub fn add(&mut self, routes: &[Route]) {
         let mut pending = std::mem::take(&mut self.pending);
