@@ -38,6 +38,7 @@ impl Memory {
     }
 
     /// The index's Bloom filter.
-    pub fn screen(self) -> usize { self.0 / 4
+    pub fn screen(self) -> usize {
+        self.0 / 4
     }
 }

@@ -50,7 +50,9 @@ struct ActiveThreads {
 }
 
 impl WriterLock {
-    pub fn new(engine: Engine, delegate: Delegate) -> Self { Self { delegate,
+    pub fn new(engine: Engine, delegate: Delegate) -> Self {
+        Self {
+            delegate,
             engine: Mutex::new(engine),
             waiting: AtomicUsize::new(0),
             active: Mutex::default(),

@@ -65,8 +65,8 @@ struct Queue {
     /// A thread is waiting for the writer lock in order to take `jobs`, so no other need try.
     is_claimed: bool,
     /// Commits have made upkeep due, which the first thread is to do.
-has_upkeep: bool,
-asleep: usize,
+    has_upkeep: bool,
+    asleep: usize,
     thread_ids: Vec<ThreadId>,
 }
 
@@ -97,8 +97,17 @@ impl Worker {
         let (queue, woken, threads) = Default::default();
         let worker = Arc::new_cyclic(|worker: &Weak<Self>| {
             let worker = worker.clone();
-            let delegate = move || idling == Idling::Sweeps && worker.upgrade().is_some_and(|it| it.ask_for_upkeep());
-            Self { shared, lock: WriterLock::new(engine, Box::new(delegate)), idling, queue, woken, threads }
+            let delegate = move || {
+                idling == Idling::Sweeps && worker.upgrade().is_some_and(|it| it.ask_for_upkeep())
+            };
+            Self {
+                shared,
+                lock: WriterLock::new(engine, Box::new(delegate)),
+                idling,
+                queue,
+                woken,
+                threads,
+            }
         });
         if idling != Idling::Nothing {
             worker.start(&mut lock(&worker.queue))?;
@@ -190,12 +199,15 @@ impl Worker {
         let mut commits = 0;
         // A repeat is due a tick or more after its commit, so a commit need not wake this thread.
         let repeat_due = || self.shared.repeat_due().filter(|_| idling != Idling::Nothing);
-        while let Some(has_jobs) = self.wait(idling, next_tick.into_iter().chain(repeat_due()).min()) {
+        while let Some(has_jobs) =
+            self.wait(idling, next_tick.into_iter().chain(repeat_due()).min())
+        {
             if has_jobs {
                 self.run_jobs();
             }
             if idling == Idling::Sweeps && take(&mut lock(&self.queue).has_upkeep) {
-                let _never_reentrant = self.lock.acquire().map(|mut engine| engine.upkeep_after_commits());
+                let _never_reentrant =
+                    self.lock.acquire().map(|mut engine| engine.upkeep_after_commits());
             }
             let started = Instant::now();
             if repeat_due().is_some_and(|due| started >= due) {
@@ -218,7 +230,7 @@ impl Worker {
         let has_jobs = |queue: &Queue| !queue.jobs.is_empty() && !queue.is_claimed;
         let mut queue = lock(&self.queue);
         let has_upkeep = queue.has_upkeep && idling == Idling::Sweeps;
-if !has_jobs(&queue) && !has_upkeep && !self.shared.condition.is_closing() {
+        if !has_jobs(&queue) && !has_upkeep && !self.shared.condition.is_closing() {
             let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
             queue.asleep += 1;
             let woken = self.woken.wait_timeout(queue, deadline.map_or(Duration::MAX, left));

@@ -139,6 +139,11 @@ impl Records {
         self.bounds.is_empty()
     }
 
+    pub fn shrink_to_fit(&mut self) {
+        self.bytes.shrink_to_fit();
+        self.bounds.shrink_to_fit();
+    }
+
     /// About the memory that it holds.
     pub fn memory(&self) -> usize {
         size_of::<Self>()

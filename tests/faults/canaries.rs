@@ -148,8 +148,8 @@ fn a_lost_directory_entry() {
 
 #[test]
 fn a_route_that_leads_astray() {
-    // After the frame's byte and the head come the address and the low bits of the first route.
-    let bend = |page: &mut Vec<u8>| page[1 + 10 + 1] ^= 1;
+    // The page ends with the low bits of its last route's prefix.
+    let bend = |page: &mut Vec<u8>| *page.iter_mut().nth_back(1).unwrap() ^= 1;
     let (finding, problems) =
         planted(|it| it.table == "counterfoil.routes" && it.key.len() > 1, bend);
     assert!(

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use hdrhistogram::Histogram;
+
 use serde::{Deserialize, Serialize};
 
-use crate::engines::{Engine, Name};
+use crate::engines::{Calls, Engine, Name};
 use crate::job::{self, Op, Scenario};
 
 const CALLERS: usize = 64;
@@ -116,14 +116,13 @@ pub fn take(task: &Task) -> Result<Sample> {
     driver.run(task.workload, warm_up)?;
     let (written, started) = (device_bytes(&task.directory)?, Instant::now());
     let processor = processor_seconds();
-    let calls = driver.run(task.workload, operations)?;
+    let mut calls = driver.run(task.workload, operations)?;
     let mut sample = Sample {
         applied: driver.next.load(Relaxed),
         operations: operations.max(1),
         seconds: if operations == 0 { opened } else { started.elapsed() }.as_secs_f64(),
         processor_seconds: processor_seconds() - processor,
-        call_micros: [0.5, 0.99, 0.999]
-            .map(|quantile| calls.value_at_quantile(quantile) as f64 / 1000.0),
+        call_micros: [0.5, 0.99, 0.999].map(|quantile| micros_at(&mut calls, quantile)),
         written_bytes: 0,
         peak_memory_bytes: figure("status", "VmHWM:")? * 1024,
         disk_bytes: 0,
@@ -156,8 +155,8 @@ pub fn take(task: &Task) -> Result<Sample> {
 }
 
 impl Driver<'_> {
-    fn run(&self, workload: Workload, operations: u64) -> Result<Histogram<u64>> {
-        let mut calls = Histogram::new(3)?;
+    fn run(&self, workload: Workload, operations: u64) -> Result<Calls> {
+        let mut calls = Calls::new();
         let mut random = fastrand::Rng::with_seed(self.next.load(Relaxed) + operations);
         match workload {
             Workload::Open | Workload::OpenAfterKill => {}
@@ -167,18 +166,15 @@ impl Driver<'_> {
                 }
             }
             Workload::Die => return self.run(Workload::Batch(64), operations),
-            Workload::Effect => self
-                .one_at_a_time(operations, &mut calls, |op| self.engine.execute_with_effect(op))?,
+            Workload::Effect => {
+                calls = self.one_at_a_time(operations, |op| self.engine.execute_with_effect(op))?
+            }
             Workload::Single => {
-                self.one_at_a_time(operations, &mut calls, |op| self.engine.execute(op))?
+                calls = self.one_at_a_time(operations, |op| self.engine.execute(op))?
             }
             Workload::Callers => {
                 let callers = self.engine.with_callers(&|execute| {
-                    let caller = || {
-                        let mut calls = Histogram::new(3)?;
-                        self.one_at_a_time(operations / CALLERS as u64, &mut calls, execute)
-                            .map(|()| calls)
-                    };
+                    let caller = || self.one_at_a_time(operations / CALLERS as u64, execute);
                     std::thread::scope(|scope| {
                         [(); CALLERS]
                             .map(|()| scope.spawn(caller))
@@ -186,7 +182,9 @@ impl Driver<'_> {
                             .into()
                     })
                 });
-                callers.into_iter().try_for_each(|theirs| anyhow::Ok(calls.add(theirs?)?))?;
+                for theirs in callers {
+                    calls.extend(theirs?);
+                }
             }
             Workload::Batch(size) => {
                 let retries = if self.scenario == Scenario::Mixed { size / 5 } else { 0 };
@@ -218,16 +216,13 @@ impl Driver<'_> {
         Ok(calls)
     }
 
-    fn one_at_a_time(
-        &self,
-        operations: u64,
-        calls: &mut Histogram<u64>,
-        execute: impl Fn(&Op) -> Result<()>,
-    ) -> Result<()> {
-        (0..operations).try_for_each(|_| {
+    fn one_at_a_time(&self, operations: u64, execute: impl Fn(&Op) -> Result<()>) -> Result<Calls> {
+        let mut calls = Calls::with_capacity(operations as usize);
+        for _ in 0..operations {
             let op = self.scenario.operation(self.next.fetch_add(1, Relaxed));
-            timed(calls, || execute(&op))
-        })
+            timed(&mut calls, || execute(&op))?;
+        }
+        Ok(calls)
     }
 
     fn new_operations(&self, count: u64) -> Vec<Op> {
@@ -236,11 +231,17 @@ impl Driver<'_> {
     }
 }
 
-fn timed<T>(calls: &mut Histogram<u64>, call: impl FnOnce() -> Result<T>) -> Result<T> {
+fn timed<T>(calls: &mut Calls, call: impl FnOnce() -> Result<T>) -> Result<T> {
     let started = Instant::now();
     let answer = call()?;
-    calls.record(started.elapsed().as_nanos() as u64)?;
+    calls.push(started.elapsed().as_secs_f32());
     Ok(answer)
+}
+
+fn micros_at(calls: &mut Calls, quantile: f64) -> f64 {
+    let rank = (quantile * calls.len() as f64).ceil() as usize;
+    rank.checked_sub(1)
+        .map_or(0.0, |at| f64::from(*calls.select_nth_unstable_by(at, f32::total_cmp).1) * 1e6)
 }
 
 fn processor_seconds() -> f64 {

@@ -63,8 +63,8 @@ pub(crate) struct Scheduler {
     /// The count of groups when upkeep was last considered.
     groups_seen: u64,
     /// The counts of groups and of sweep work since which upkeep has been waiting.
-waiting_since: Option<(u64, u64)>,
-/// The last step left work behind, so the next need not wait for anything to be overdue.
+    waiting_since: Option<(u64, u64)>,
+    /// The last step left work behind, so the next need not wait for anything to be overdue.
     pub catching_up: bool,
     lookahead: Option<Lookahead>,
 }
@@ -85,7 +85,8 @@ impl Scheduler {
             reader: Helper::new(settings.runner),
             sweeping,
             work_done: 0,
-            groups_seen: 0, waiting_since: None,
+            groups_seen: 0,
+            waiting_since: None,
             catching_up: true,
             lookahead: None,
         }
@@ -173,7 +174,8 @@ impl Scheduler {
     pub fn after_commits(&mut self, writer: &mut Writer) {
         writer.flush();
         let WriteTotals { groups, sweep_work, .. } = writer.totals();
-        (self.groups_seen, self.waiting_since) = (groups, None); let steps = (sweep_work - self.work_done) / RECEIPTS_PER_STEP;
+        (self.groups_seen, self.waiting_since) = (groups, None);
+        let steps = (sweep_work - self.work_done) / RECEIPTS_PER_STEP;
         self.work_done += steps * RECEIPTS_PER_STEP;
         run_upkeep(writer, |writer| {
             // A caller that has waited for a seal does not wait for a step as well. The step stays

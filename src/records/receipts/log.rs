@@ -62,6 +62,10 @@ impl<'a> LogEntry<'a> {
         self.lost().map_or_else(of_receipt, |lost| Ok(lost.hash))
     }
 
+    pub fn stored(self) -> &'a [u8] {
+        self.stored
+    }
+
     /// The size of the encoded receipt.
     pub fn encoded_bytes(self) -> usize {
         self.stored.len()

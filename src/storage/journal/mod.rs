@@ -242,7 +242,7 @@ impl Journal {
         }
 
         let edits = Arc::<[u8]>::from(record);
-let record = self.append(&edits);
+        let record = self.append(&edits);
         self.overlay_bytes += self.overlay.apply(record.number(), &edits)?;
         Ok(Unsynced { ring: self.ring.clone(), record, is_oversized: false })
     }

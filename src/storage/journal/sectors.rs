@@ -73,7 +73,8 @@ pub(super) fn encode(record: &Record, salt: u64) -> Vec<u8> {
         &repeated.map_or(NOT_REPEATED, |bytes| bytes.len() as u32).to_le_bytes(),
     ]
     .concat();
-    let label = Label { number: record.number(), tag: xxh3_64(&head) as u32, blocks: record.blocks as u16 };
+    let label =
+        Label { number: record.number(), tag: xxh3_64(&head) as u32, blocks: record.blocks as u16 };
     encode_payload(label, [&head, &record.bytes, repeated.unwrap_or_default()], salt)
 }
 

@@ -142,14 +142,19 @@ fn put(table: &mut RawTable<'_>, (key, value): (&[u8], &[u8]), sums: &mut Sums<'
     Ok(())
 }
 
+/// A cursor keeps a copy of what it has been given, so it is closed after this much.
+const CURSOR_BYTES: usize = 128 << 10;
+
 /// Inserts ascending records through a cursor, which avoids a search for each and leaves the pages
 /// full.
 fn fill(table: &mut RawTable<'_>, records: &Records, sums: &mut Sums<'_>) -> Result<()> {
     let mut at = 0;
     while at < records.len() {
         let (start, mut cursor) = (at, table.lower_bound_mut(Bound::Included(records.get(at).0))?);
-        while at < records.len() {
+        let mut bytes = 0;
+        while at < records.len() && bytes < CURSOR_BYTES {
             let (key, value) = records.get(at);
+            bytes += value.len();
             match cursor.insert_before(key, value) {
                 Ok(()) => sums.add(key, value),
                 // An existing record is in the way, so seek again from this key.

@@ -5,9 +5,8 @@ use std::sync::Mutex;
 use std::sync::mpsc::{SyncSender, channel, sync_channel};
 
 use anyhow::{Result, ensure};
-use hdrhistogram::Histogram;
 
-use super::{Callers, Engine};
+use super::{Callers, Calls, Engine};
 use crate::job::{ITEMS, Op, Scenario};
 
 pub trait Peer: Send + 'static {
@@ -96,7 +95,7 @@ impl<P: Peer> Engine for ByHand<P> {
         ops.chunks(50_000).try_for_each(|ops| self.execute_batch(ops).map(drop))
     }
 
-    fn with_callers(&self, callers: Callers<'_>) -> Vec<Result<Histogram<u64>>> {
+    fn with_callers(&self, callers: Callers<'_>) -> Vec<Result<Calls>> {
         let (queue, queued) = channel::<(Op, SyncSender<()>)>();
         std::thread::scope(|scope| {
             scope.spawn(move || {

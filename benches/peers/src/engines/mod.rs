@@ -14,7 +14,6 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
-use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
 use self::by_hand::ByHand;
@@ -91,8 +90,10 @@ impl fmt::Display for Name {
 
 /// Executes one new operation, from any thread.
 pub type Execute<'a> = &'a (dyn Fn(&Op) -> Result<()> + Sync);
+/// The seconds that each call has taken. A histogram for each of many callers would outweigh some stores.
+pub type Calls = Vec<f32>;
 /// Runs many callers to their end, and returns each one's timings.
-pub type Callers<'a> = &'a dyn Fn(Execute<'_>) -> Vec<Result<Histogram<u64>>>;
+pub type Callers<'a> = &'a dyn Fn(Execute<'_>) -> Vec<Result<Calls>>;
 
 pub trait Engine: Sync {
     /// Claims and applies each operation in one synced commit, and counts the replays.
@@ -124,7 +125,7 @@ pub trait Engine: Sync {
         Ok(())
     }
 
-    fn with_callers(&self, callers: Callers<'_>) -> Vec<Result<Histogram<u64>>> {
+    fn with_callers(&self, callers: Callers<'_>) -> Vec<Result<Calls>> {
         callers(&|op| self.execute(op))
     }
 }

@@ -92,10 +92,7 @@ impl Index {
         // that group's id is also earlier in the tail, it was forgotten there, or it could not have
         // run.
         if let Some(seq) = self.tail.find(hash).filter(|&seq| seq < state.head.next) {
-            return match self.recent.get(seq) {
-                Some(entry) => confirm(entry, id).map(Some),
-                None => follow(state, seq, id),
-            };
+            return self.follow(state, seq, id);
         }
         if self.live.is_empty() {
             return Ok(None);
@@ -103,7 +100,10 @@ impl Index {
         // The segments that the screen covers have been ruled out, if it is still here after this.
         let screen = self.screen.as_ref().filter(|screen| !screen.may_have(hash.prefix()));
         if screen.is_none()
-            && let Some(Ok(found)) = self.recent.guess(hash).map(|entry| confirm(entry, id))
+            && let Some(Ok(found)) = self
+                .recent
+                .guess(hash)
+                .and_then(|seq| self.recent.get(seq, |entry| confirm(entry, id)))
         {
             return Ok(Some(found));
         }
@@ -140,9 +140,20 @@ impl Index {
         // A receipt or a mark with this id proves the lead right, which spares the segment's pages.
         // An error is dropped, since the lead may be another id's. If it is not, the segment has the
         // same position, and the error comes again.
-        match lead.position.and_then(|seq| follow(state, seq, id).ok().flatten()) {
+        match lead.position.and_then(|seq| self.follow(state, seq, id).ok().flatten()) {
             Some(found) => Ok(Some(found)),
             None => search(state, [&lead.segment], id),
+        }
+    }
+
+    /// As [`follow`], through the newest receipts.
+    fn follow(&self, state: &State, seq: Seq, id: Sought<'_>) -> Result<Option<Recorded>> {
+        match self.recent.get(seq, |entry| confirm(entry, id)) {
+            Some(confirmed) => confirmed.map(Some),
+            None => follow(state, seq, id).inspect(|_| {
+                // A neighbour that cannot be read fails only its own retries.
+                let _raises_its_alarm = self.recent.fill_around(state, seq);
+            }),
         }
     }
 

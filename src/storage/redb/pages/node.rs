@@ -1,6 +1,7 @@
 //! One page of a tree: a leaf of records, or a branch that points at other pages.
 
 use std::borrow::Cow;
+use std::hint::black_box;
 use std::iter::repeat_n;
 
 use xxhash_rust::xxh3::xxh3_128;
@@ -197,6 +198,11 @@ impl<'a> Page<'a> {
 
     /// How many keys at the start meet a condition, which none after them may meet.
     pub fn keys_where(self, is_before: impl Fn(&[u8]) -> bool) -> usize {
+        // A search would wait for one cache miss after another. These loads wait for them all at once.
+        if !self.is_leaf() {
+            let searched = &self.bytes[self.ends..self.end_of(self.keys - 1)];
+            black_box(searched.iter().step_by(64).take(32).fold(0, |all, byte| all | byte));
+        }
         let (mut low, mut high) = (0, self.keys);
         while low < high {
             let middle = low.midpoint(high);

@@ -20,7 +20,8 @@ pub(super) fn step(
     let Level { run, sources, merged } = level;
     let mut cursors =
         Vec::from_iter(sources.iter().map(|source| Cursor::new(source, run, *merged)));
-    let mut writer = PageWriter::new(run.keys(), run.addresses(), *merged, page_routes).reserve(budget.min(run.routes(|_| true) as usize));
+    let mut writer = PageWriter::new(run.keys(), run.addresses(), *merged, page_routes)
+        .reserve(budget.min(run.routes(|_| true) as usize));
     let (mut end, mut read, mut batch) = (u64::from(*merged), 0, Vec::new());
     loop {
         for cursor in cursors.iter_mut().filter(|cursor| cursor.page.end == end) {

@@ -69,10 +69,10 @@ pub(super) struct Page<'a> {
     count: usize,
     low_bits: u32,
     address_bits: u32,
-    /// The low bits and the address of each route.
-    fields: &'a [u8],
     /// A one for each route, and a zero after each bucket.
     buckets: &'a [u8],
+    /// The low bits and the address of each route.
+    fields: &'a [u8],
 }
 
 impl<'a> Page<'a> {
@@ -104,7 +104,7 @@ impl<'a> Page<'a> {
         let (&[a, b, c, d, e, f, g, h, low_bits, address_bits], rest) = body.split_first_chunk()?;
         let count = u32::from_le_bytes([e, f, g, h]) as usize;
         let bits = count.checked_mul(usize::from(low_bits) + usize::from(address_bits))?;
-        let (fields, buckets) = rest.split_at_checked(bits.div_ceil(8))?;
+        let (buckets, fields) = rest.split_at(rest.len().checked_sub(bits.div_ceil(8))?);
         let is_sound = low_bits < 32 && address_bits <= 32 && count / 8 <= buckets.len();
         is_sound.then_some(Self {
             first,
@@ -276,6 +276,13 @@ impl PageWriter {
         body.extend([low_bits as u8, self.address_bits as u8]);
         let offset = |route| u64::from(prefix_of(route) - self.first);
 
+        let fields = routes.len() * (low_bits + self.address_bits) as usize;
+        body.resize(length - fields.div_ceil(8), 0);
+        for (number, &route) in routes.iter().enumerate() {
+            let bit = number + (offset(route) >> low_bits) as usize;
+            body[HEAD_BYTES + bit / 8] |= 1 << (bit % 8);
+        }
+
         let (mut held, mut held_bits) = (0_u128, 0);
         for &route in routes {
             let low = offset(route) & mask(low_bits);
@@ -289,12 +296,6 @@ impl PageWriter {
         }
         body.extend(&held.to_le_bytes()[..held_bits.div_ceil(8) as usize]);
 
-        let buckets_at = body.len();
-        body.resize(length, 0);
-        for (number, &route) in routes.iter().enumerate() {
-            let bit = number + (offset(route) >> low_bits) as usize;
-            body[buckets_at + bit / 8] |= 1 << (bit % 8);
-        }
         let key = self.keys.key(self.first.into());
         self.pages.push_with(&key, |out| frame::append(out, TableId::Routes, &key, &body));
         self.first = end as u32;

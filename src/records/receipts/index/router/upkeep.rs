@@ -17,8 +17,8 @@ use crate::storage::{Edits, Pace, TableId, Tables};
 /// once an eighth of it is dead. So the oldest run has most of the routes, and the screen can cover
 /// the others.
 const RATIO: u64 = 8;
-/// The most routes that a step merges, and half as many that it makes. Each takes about 2 MiB.
-const MOST_ROUTES: usize = 1 << 19;
+/// The most routes that a step merges, and half as many that it makes. Each takes about 1 MiB.
+const MOST_ROUTES: usize = 1 << 18;
 /// With more segments outside the router, or more runs, lookups are slow enough to wait for upkeep.
 const MOST_UNROUTED: usize = 8;
 const MOST_RUNS: usize = 24;
@@ -36,8 +36,8 @@ pub(crate) fn plan(tables: &Tables, pace: Pace) -> Result<Edits> {
         (BTreeSet::from_iter(state.manifest.segments.clone()), state.header.capacity());
     let IndexShape { runs, unrouted, .. } = before.shape(&state.manifest.segments);
     let budget = match pace {
-        // A route takes about four bytes, so this writes about as much as the journal has.
-        Pace::Share { journal_bytes } => (journal_bytes / 4).clamp(capacity, 16 * capacity),
+        // A route takes about four bytes, so this writes about half as much as the journal has.
+        Pace::Share { journal_bytes } => (journal_bytes / 8).clamp(capacity, 8 * capacity),
         Pace::CatchUp if runs <= MOST_RUNS && unrouted <= MOST_UNROUTED => {
             return Ok(edits);
         }
