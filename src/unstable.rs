@@ -71,6 +71,11 @@ pub fn index_shape(store: &Store) -> Result<IndexShape> {
     Ok(Router::of(&state.tables)?.shape(&state.manifest.segments))
 }
 
+/// Does any upkeep that commits have left to the store's own thread, or waits for it.
+pub fn finish_upkeep(store: &Store) -> Result<()> {
+    store.raw().finish_upkeep()
+}
+
 /// Does what the store's own thread does each second.
 pub fn tick(store: &Store) -> Result<()> {
     store.raw().tick()

@@ -270,6 +270,10 @@ impl Store {
         self.0.worker.lock.waiting()
     }
 
+    pub(crate) fn finish_upkeep(&self) -> Result<()> {
+        self.worker()?.lock.acquire().map(|mut engine| engine.upkeep_after_commits())
+    }
+
     /// Does what the store's own thread does after a second of quiet.
     pub(crate) fn tick(&self) -> Result<()> {
         let mut engine = self.worker()?.lock.acquire()?;

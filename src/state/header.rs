@@ -160,6 +160,16 @@ impl IdHash {
         (self.as_number() >> 64) as u32
     }
 
+    /// The hash of a tombstone that stands for every id with this prefix. A repair writes one for an
+    /// entry of which only its route is left.
+    pub fn wildcard(prefix: u32) -> Self {
+        Self(std::array::from_fn(|at| prefix.to_be_bytes().get(at).copied().unwrap_or(u8::MAX)))
+    }
+
+    pub fn is_wildcard(self) -> bool {
+        self == Self::wildcard(self.prefix())
+    }
+
     pub fn as_number(self) -> u128 {
         let mut wide = [0; 16];
         wide[4..].copy_from_slice(&self.0);

@@ -163,7 +163,7 @@ impl Database {
         let filled = fill(&mut database).map_err(Error::into_cause)?;
         database.checkpoint()?;
         database.journal()?.0.set_settings(deriving);
-        database.finish_deriving()?;
+        while database.derive(Pace::Finish)? {}
         database.close().map(|()| filled)
     }
 
@@ -236,7 +236,8 @@ impl Database {
         journal.upgrade(btree, is_raised, || Ok(partition.raise_version()?))?;
         btree.pages.file.hold_ballast();
         self.version = FORMAT_VERSION;
-        self.journal().and_then(|(journal, btree)| journal.derive(btree, Pace::CatchUp))
+        while self.derive(Pace::CatchUp)? {}
+        Ok(())
     }
 
     /// The number of the journal's last durable record, if this is or was a writer.
@@ -370,9 +371,9 @@ impl Database {
         self.journal().and_then(|(journal, btree)| journal.checkpoint(btree))
     }
 
-    /// Does all the work on derived records that the last checkpoint has left.
-    pub fn finish_deriving(&mut self) -> Result<()> {
-        self.journal().and_then(|(journal, btree)| journal.derive(btree, Pace::Finish))
+    /// See [`Journal::derive`].
+    pub fn derive(&mut self, pace: Pace) -> Result<bool> {
+        self.journal().and_then(|(journal, btree)| journal.derive(btree, pace))
     }
 
     /// Waits until nothing is writing to the file.

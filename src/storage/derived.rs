@@ -36,19 +36,12 @@ pub(super) fn plan(
     }
 }
 
-/// Commits steps for as long as `pace` calls for any. redb must have a whole number of commits, and
-/// nothing else may be writing to it.
-pub(super) fn work_off(
-    btree: &Btree,
-    settings: Settings,
-    ring: RingShape,
-    pace: Pace,
-) -> Result<()> {
-    loop {
-        let edits = plan(btree, settings, (Overlay::default(), ring), pace)?;
-        if edits.is_empty() {
-            return Ok(());
-        }
+/// Commits the step that `pace` calls for, and says whether there was one. redb must have a whole number
+/// of commits, and nothing else may be writing to it.
+pub(super) fn step(btree: &Btree, settings: Settings, ring: RingShape, pace: Pace) -> Result<bool> {
+    let edits = plan(btree, settings, (Overlay::default(), ring), pace)?;
+    if !edits.is_empty() {
         btree.commit(settings.packer, &edits, Edits::default())?;
     }
+    Ok(!edits.is_empty())
 }

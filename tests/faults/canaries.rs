@@ -143,7 +143,7 @@ fn a_lost_directory_entry() {
     // Its route leads straight to the receipt, so only verification can notice.
     let (finding, problems) = planted(|it| it.table == "directories" && it.key[8] == 2, cut);
     assert_eq!(finding, None);
-    assert_eq!(problems[0], "directory 0 does not agree with its summary or its filter");
+    assert_eq!(problems[0], "directory 0 does not agree with its summary");
 }
 
 #[test]

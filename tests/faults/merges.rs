@@ -179,6 +179,32 @@ fn a_block_of_the_index_that_is_lost_during_a_merge_costs_nothing() {
 }
 
 #[test]
+fn tombstones_that_lose_their_whole_segment_stay_expired_by_their_routes() {
+    let till = Till::merging().unwrap();
+    till.store.close().unwrap();
+    let records = unstable::records(&Handle::to(till.disk.world().clone())).unwrap();
+    // The oldest segments were rewritten as tombstones, and have the lowest ids.
+    let mut keys = records.iter().filter(|it| it.table == "directories").map(|it| &it.key);
+    let (segment, bytes) = (keys.next().unwrap()[..8].to_vec(), till.disk.world().bytes());
+    let blocks = bytes.chunks(BLOCK).zip(0..).filter(|(block, _)| {
+        block.starts_with(&[1, 0, 1, 0, 23, 0, 0, 0]) && block[12..20] == segment
+    });
+    let blocks = Vec::from_iter(blocks.map(|(_, number)| number));
+    assert!(blocks.len() >= 3, "{blocks:?}");
+    let harm = |disk: &Handle| blocks.iter().for_each(|&it| disk.world().damage(it, Damage::Noise));
+    let till = till.rebooted(harm).unwrap();
+    till.store.verify().unwrap();
+    till.check_retries(1).unwrap();
+    assert!(till.store.health().loss.is_none());
+    #[cfg(feature = "export")]
+    {
+        let refused = till.store.export(std::io::sink()).unwrap_err().to_string();
+        assert!(refused.contains("only a trace is left of some tombstones"), "{refused}");
+    }
+    till.live_on().unwrap();
+}
+
+#[test]
 fn a_recent_retry_reads_no_page_and_an_old_one_about_one() {
     let till = Till::with_receipts(200 * SEGMENT).unwrap();
     assert_eq!(till.pages_for(till.next - SEGMENT..till.next, 1), 0.0);

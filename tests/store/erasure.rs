@@ -83,7 +83,10 @@ fn it_is_gone_within_a_day_of_running_whether_the_store_is_idle_busy_or_keeps_cr
         for hour in 0..24 {
             shop.clock.advance(HOUR);
             match life {
-                "busy" => drop(shop.adjust(&hour.to_string(), 1).unwrap()),
+                "busy" => shop
+                    .adjust(&hour.to_string(), 1)
+                    .and_then(|_| unstable::finish_upkeep(&shop.store))
+                    .unwrap(),
                 "crashing" => shop = shop.restored_from(shop.volume.bytes()),
                 _ => unstable::tick(&shop.store).unwrap(),
             }

@@ -353,7 +353,7 @@ fn a_page_of_the_index_that_cannot_be_read_is_built_again() {
         // Its route leads straight to the receipt.
         assert!(add(&store, "k-3").unwrap());
         assert!(!store.verify().unwrap().is_sound() && add(&store, "k-3").unwrap());
-        assert!(store.counters().last_repair.is_some() && store.verify().unwrap().is_sound());
+        assert!(store.verify().unwrap().is_sound() && store.counters().last_repair.is_some());
     }
 }
 
@@ -435,6 +435,8 @@ fn compaction_shrinks_the_file_and_a_rewrite_leaves_no_dropped_detail() {
         assert!(fs::metadata(&path).unwrap().len() < before / 4);
         assert!(how == Compaction::InPlace || !holds_detail(&path));
         assert_eq!((add(&store, "k-7").unwrap(), add(&store, "new").unwrap()), (true, false));
+        // The store's own thread has nothing to write after this.
+        unstable::finish_upkeep(&store).and_then(|()| unstable::tick(&store)).unwrap();
         assert_matches!(refusal(&path), Refusal::Locked);
 
         drop(store);

@@ -22,7 +22,7 @@ use crate::model::{Reply, Space};
 use crate::records::receipts::index::screen::Screen;
 use crate::state::{IdHash, Manifest};
 use crate::storage::Volume;
-use crate::storage::{Database, Disk, OpenedFile};
+use crate::storage::{Database, Disk, OpenedFile, Pace};
 use crate::sync::{lock, write};
 
 /// How often a group may pass to the next caller. Calls that add nothing to it, such as replays,
@@ -339,9 +339,12 @@ impl Flushed<'_> {
         }
     }
 
-    /// See [`Database::finish_deriving`].
-    pub fn finish_deriving(&mut self) -> Result<()> {
-        self.committer.with_checkpoint(Database::finish_deriving)
+    /// Takes a step of the work that the router has left, and says whether there was one.
+    pub fn tidy_router(&mut self) -> Result<bool> {
+        let mut has_stepped = false;
+        self.committer
+            .with_checkpoint(|database| database.derive(Pace::Finish).map(|it| has_stepped = it))?;
+        Ok(has_stepped)
     }
 
     /// Gives the index another screen, and returns the one that it had.

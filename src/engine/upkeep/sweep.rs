@@ -48,9 +48,8 @@ impl Sweeper {
             (0, _) => false,
             (1, None) if view.state.tables.journal_bytes() > 0 => {
                 let (start, hashes) = (tail.span().start, tail.hashes()[..capacity].to_vec());
-                let (id, header) = (view.state.manifest.next_segment, view.state.header);
-                self.sorting =
-                    Some(self.helper.start(move || SortedTail::new(id, start, &hashes, &header)));
+                let id = view.state.manifest.next_segment;
+                self.sorting = Some(self.helper.start(move || SortedTail::new(id, start, &hashes)));
                 false
             }
             (1, Some(sorting)) => !sorting.is_running(),
@@ -212,7 +211,10 @@ impl FullSweep {
         } else if !more {
             // The pages of what the sweep removed become free only at a checkpoint.
             writer.checkpoint()?;
-            writer.finish_deriving()?;
+            // Nor does a rewritten segment free its old routes until they are merged away.
+            if writer.tidy_router()? {
+                return Ok(true);
+            }
             self.report.damaged += sweeper.catalog.damaged;
         }
         Ok(more)

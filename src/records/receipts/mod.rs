@@ -59,10 +59,10 @@ pub(crate) fn may_have_vanished(state: &State, id: &OperationId) -> Result<bool>
     let (mut may, hash) = (!state.losses.untraced_ids.is_empty(), state.header.hash(id));
     for &segment in &state.manifest.segments {
         let summary = stored::summary(state, segment)?;
-        let find = |page| stored::find(state, segment, page, hash);
         may = may
             || summary.is_shadow()
-            || summary.page_of(hash).map_or(Ok(None), find)? == Some(Slot::Tombstone);
+            || stored::is_shadowed(state, segment, &summary, hash)?
+            || stored::find(state, segment, &summary, hash)? == Some(Slot::Tombstone);
     }
     Ok(may)
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::index::page::Slot;
 use super::index::segment::Summary;
 use super::index::tail::Tail;
-use super::index::{router, segment, stored, tail_ids};
+use super::index::{router, stored, tail_ids};
 use super::links::Link;
 use super::log::Log;
 use super::pins::Pin;
@@ -151,7 +151,7 @@ fn check_unindexed(state: &State, span: Range<Seq>) -> Result<()> {
     })
 }
 
-/// Checks a segment against its summary and its filter, and its entries against the log and the
+/// Checks a segment against its summary, and its entries against the log and the
 /// marks.
 pub(super) fn check_segment(state: &State, id: SegmentId, summary: &Summary) -> Result<()> {
     if summary.is_shadow() {
@@ -163,12 +163,8 @@ pub(super) fn check_segment(state: &State, id: SegmentId, summary: &Summary) -> 
     let entries = pages.concat();
     let latest_recorded = summary.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
     let consistent = entries.is_sorted_by(|a, b| a.hash < b.hash)
-        && Summary::of_pages(summary.span.clone(), &pages, latest_recorded) == *summary
-        && (!summary.has_filter()
-            || segment::filter_of(&entries, state.header.capacity()) == stored::filter(state, id)?);
-    ensure(consistent, || {
-        format!("directory {} does not agree with its summary or its filter", id.0)
-    })?;
+        && Summary::of_pages(summary.span.clone(), &pages, latest_recorded) == *summary;
+    ensure(consistent, || format!("directory {} does not agree with its summary", id.0))?;
 
     let in_log = entries.iter().filter_map(|entry| match entry.slot {
         Slot::Log(seq) => Some((seq, entry.hash)),

@@ -141,7 +141,7 @@ impl Journal {
         if may_checkpoint {
             journal.checkpoint(btree)?;
             journal.note_lost_end(btree)?;
-            journal.derive(btree, Pace::CatchUp)?;
+            while journal.derive(btree, Pace::CatchUp)? {}
         } else if !end.is_format_2() {
             journal.settle_in_place(last)?;
         }
@@ -304,11 +304,11 @@ impl Journal {
         Ok(())
     }
 
-    /// Works on the derived records, as of the last checkpoint.
-    pub fn derive(&mut self, btree: &Btree, pace: Pace) -> Result<()> {
+    /// Takes a step of the work on derived records, and says whether there was one.
+    pub fn derive(&mut self, btree: &Btree, pace: Pace) -> Result<bool> {
         self.finish_checkpoint()?;
         self.base = None;
-        derived::work_off(btree, self.settings_to_derive(), self.ring.shape, pace)
+        derived::step(btree, self.settings_to_derive(), self.ring.shape, pace)
     }
 
     /// Starts to derive records, once those that they follow from are in order.
@@ -376,7 +376,8 @@ impl Journal {
             btree.commit(settings.packer, &edits, extra)?;
             drop(edits);
             // If this takes long, the ring fills up and the callers wait, as they must.
-            derived::work_off(&btree, settings, ring, Pace::CatchUp)
+            while derived::step(&btree, settings, ring, Pace::CatchUp)? {}
+            Ok(())
         }
     }
 

@@ -48,15 +48,17 @@ pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
 fn tombstones(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
     for &id in &state.manifest.segments {
         let summary = stored::summary(state, id)?;
-        if summary.is_shadow() {
-            return Err(Error::damaged(
-                "only a filter is left of some tombstones, which an export cannot hold; take a backup",
-            ));
-        }
+        let entries =
+            (!summary.is_shadow()).then(|| stored::entries(state, id, &summary)).transpose()?;
+        let entries =
+            entries.filter(|entries| entries.iter().all(|entry| !entry.hash.is_wildcard()));
+        let entries = entries.ok_or_else(|| {
+            Error::damaged("only a trace is left of some tombstones, which an export cannot hold; take a backup")
+        })?;
         // A segment keeps one time for all of its dated tombstones, so each is exported with that.
         let recorded_by =
             summary.dated.map_or(state.manifest.saved_time.time, |dated| dated.latest_recorded);
-        for entry in stored::entries(state, id, &summary)? {
+        for entry in entries {
             let dated = match entry.slot {
                 // This entry leads to a receipt or to a mark, and each of those is written from
                 // there.

@@ -54,7 +54,7 @@ impl SegmentBuilder {
         entries.sort_by_key(|entry| entry.hash);
         let summary = Summary::of(span, &entries, self.latest_recorded);
         let id = self.next_id(manifest);
-        edits.fill(TableId::Segments, segment::encode(id, &summary, &entries, &self.header));
+        edits.fill(TableId::Segments, segment::encode(id, &summary, &entries));
     }
 
     /// Writes a [shadow](Summary::is_shadow) after the segments that have been sealed.

@@ -1,5 +1,6 @@
 //! The part of the index that is in memory, and the search that starts there.
 
+use std::cell::Cell;
 use std::hint::black_box;
 
 use super::page::Slot;
@@ -60,6 +61,9 @@ struct Sought<'a> {
     scope: &'a str,
     key: &'a str,
     hash: IdHash,
+    /// Set if it may be one of the tombstones that damage has taken. Such a hit may be false, so it
+    /// decides only if the id is found nowhere.
+    is_shadowed: &'a Cell<bool>,
 }
 
 impl Index {
@@ -87,7 +91,13 @@ impl Index {
         key: &str,
         hash: IdHash,
     ) -> Result<Option<Recorded>> {
-        let id = Sought { scope, key, hash };
+        let is_shadowed = &Cell::new(false);
+        let found = self.find_entry(state, Sought { scope, key, hash, is_shadowed })?;
+        Ok(found.or(is_shadowed.get().then_some(Recorded::Tombstone)))
+    }
+
+    fn find_entry(&self, state: &State, id: Sought<'_>) -> Result<Option<Recorded>> {
+        let hash = id.hash;
         // The tail may be one group ahead of `state`, so a position past the head is ignored. If
         // that group's id is also earlier in the tail, it was forgotten there, or it could not have
         // run.
@@ -204,16 +214,10 @@ fn search<'a>(
     segments: impl IntoIterator<Item = &'a SegmentId>,
     id: Sought<'_>,
 ) -> Result<Option<Recorded>> {
-    let mut is_shadowed = false;
     for &segment in segments {
         let summary = stored::summary(state, segment)?;
-        // A shadow has only a filter, whose hit may be false. It decides only if no segment has the id.
-        if summary.is_shadow() {
-            is_shadowed |= stored::is_shadowed(state, segment, &summary, id.hash)?;
-            continue;
-        }
-        let Some(page) = summary.page_of(id.hash) else { continue };
-        match stored::find(state, segment, page, id.hash)? {
+        let slot = (!summary.is_shadow()).then(|| stored::find(state, segment, &summary, id.hash));
+        match slot.transpose()?.flatten() {
             Some(Slot::Log(seq)) => match follow(state, seq, id)? {
                 // The id was forgotten here. It may have run again, and so be in another segment.
                 None => {}
@@ -222,10 +226,13 @@ fn search<'a>(
             Some(Slot::Tombstone | Slot::DatedTombstone(_)) => {
                 return Ok(Some(Recorded::Tombstone));
             }
+            None if stored::is_shadowed(state, segment, &summary, id.hash)? => {
+                id.is_shadowed.set(true)
+            }
             None => {}
         }
     }
-    Ok(is_shadowed.then_some(Recorded::Tombstone))
+    Ok(None)
 }
 
 /// Follows an index entry into the log, where the id's own receipt or mark has to be. Gives `None`

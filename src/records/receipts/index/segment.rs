@@ -17,8 +17,8 @@ use crate::storage::{BLOCK_BYTES, Records, SMALL, TableId, frame};
 const FILTER_BITS_PER_ENTRY: usize = 24;
 const FILTER_PROBES: usize = 8;
 
-/// What one entry of a full segment takes on disk, with its route and its share of any filter.
-pub(crate) const BYTES_PER_ENTRY: u64 = 17;
+/// About what an entry takes on disk with its route: a little more for a receipt, and less for a tombstone.
+pub(crate) const BYTES_PER_ENTRY: u64 = 16;
 
 /// The times that mark a summary as a [shadow](Summary::is_shadow).
 const NEVER_FORGOTTEN: DatedTombstones = DatedTombstones {
@@ -31,7 +31,7 @@ const NEVER_FORGOTTEN: DatedTombstones = DatedTombstones {
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Part {
     Summary = 0,
-    /// A Bloom filter, which is the second trace of tombstones: see [`Summary::has_filter`].
+    /// A Bloom filter. Older formats gave every segment one, and now only a shadow gets it.
     Filter = 1,
     Entries = 2,
     /// Its page number is the number of pages of entries. Older formats wrote segments without it.
@@ -124,17 +124,11 @@ impl Summary {
         if sound { Ok(summary) } else { Err(frame::malformed(TableId::Segments, &key)) }
     }
 
-    /// Whether this is a **shadow**: the filter of tombstones that damage has taken, and the range
+    /// Whether this is a **shadow**: the filter of tombstones that damage has taken from a file of an older format, and the range
     /// of their hashes. An id that it may hold and that is found nowhere else is expired. Its times
     /// are the latest possible, so that it never looks old enough to merge or to forget.
     pub fn is_shadow(&self) -> bool {
         self.dated == Some(NEVER_FORGOTTEN)
-    }
-
-    /// Whether the segment must have a filter. An entry that points into the log has its second trace
-    /// there, so only older formats wrote a filter for a segment of those alone.
-    pub fn has_filter(&self) -> bool {
-        self.in_log < self.entries
     }
 
     /// The hashes that a page may have.
@@ -173,29 +167,11 @@ pub(crate) fn probes(hash: IdHash, bits: usize) -> [usize; FILTER_PROBES] {
     })
 }
 
-/// The Bloom filter of these entries, in a store whose segments hold up to `capacity`.
-pub(crate) fn filter_of(entries: &[Entry], capacity: usize) -> Vec<u8> {
-    let bits = filter_bits(capacity);
-    let mut filter = vec![0; bits / 8];
-    for entry in entries {
-        for bit in probes(entry.hash, bits) {
-            filter[bit / 8] |= 1 << (bit % 8);
-        }
-    }
-    filter
-}
-
 /// The records of a segment of sorted entries, in the order of their keys.
-pub(crate) fn encode(
-    id: SegmentId,
-    summary: &Summary,
-    entries: &[Entry],
-    header: &Header,
-) -> Records {
+pub(crate) fn encode(id: SegmentId, summary: &Summary, entries: &[Entry]) -> Records {
     let pages = page::encode(entries);
-    let filter =
-        if summary.has_filter() { filter_of(entries, header.capacity()) } else { Vec::new() };
-    let mut records = encode_parts(id, summary, &filter, &pages);
+
+    let mut records = encode_parts(id, summary, &[], &pages);
     push(&mut records, id.key(Part::Parity, pages.len()), &page::parity(&pages));
     records
 }

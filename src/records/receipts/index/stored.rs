@@ -39,26 +39,35 @@ pub(crate) fn filter_page(state: &State, id: SegmentId, page: usize) -> Result<V
     state.read(TableId::Segments).require(&key, read)
 }
 
-/// Searches one page of entries.
+/// Searches a segment's entries.
 pub(crate) fn find(
     state: &State,
     id: SegmentId,
-    page: usize,
+    summary: &Summary,
     hash: IdHash,
 ) -> Result<Option<Slot>> {
-    let key = id.key(Part::Entries, page);
+    let Some(key) = summary.page_of(hash).map(|page| id.key(Part::Entries, page)) else {
+        return Ok(None);
+    };
     state.read(TableId::Segments).require(&key, |value| {
         Ok(Page::decode(&key, frame::open(TableId::Segments, &key, value)?)?.find(hash))
     })
 }
 
-/// Whether a [shadow](Summary::is_shadow) may stand for `hash`.
+/// Whether the segment may stand for a lost tombstone with this hash, as a [shadow](Summary::is_shadow)
+/// or by a [wildcard](IdHash::wildcard).
 pub(crate) fn is_shadowed(
     state: &State,
     id: SegmentId,
     summary: &Summary,
     hash: IdHash,
 ) -> Result<bool> {
+    if !summary.is_shadow() {
+        let has_tombstones = summary.in_log < summary.entries;
+        return Ok(
+            has_tombstones && find(state, id, summary, IdHash::wildcard(hash.prefix()))?.is_some()
+        );
+    }
     if !shadowed(state, id, summary)?.contains(&hash) {
         return Ok(false);
     }
@@ -151,5 +160,5 @@ pub(crate) fn repacked(state: &State, id: SegmentId) -> Result<Records> {
     }
     let latest_recorded = old.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
     let new = Summary::of(old.span, &entries, latest_recorded);
-    Ok(segment::encode(id, &new, &entries, &state.header))
+    Ok(segment::encode(id, &new, &entries))
 }

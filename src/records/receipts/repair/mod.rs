@@ -1,12 +1,13 @@
 //! Repairs the log, its index, and the links and pins.
 //!
 //! An id is safe while any trace of it is left: its receipt, its mark, its entry in a segment or
-//! its second trace in the tail. Where none is, a segment's filter may still cover it. Failing
+//! its second trace in the tail. Where none is, its route or an old segment's filter may still cover it. Failing
 //! that, it is recorded as lost without trace.
 
 mod found;
 mod lost;
 mod reviews;
+mod routes;
 mod sealed;
 pub(crate) mod unsealed;
 

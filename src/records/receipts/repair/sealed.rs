@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::{Range, RangeInclusive};
 
 use super::lost::LostReceiptWriter;
+use super::routes::LostRoutes;
 use crate::clock::Origin;
 use crate::error::{Error, Result};
 use crate::records::receipts::index::builder::SegmentBuilder;
@@ -157,6 +158,8 @@ fn read_filter(state: &State, id: SegmentId) -> Result<Option<(Vec<u8>, Vec<u8>)
 struct Rebuild {
     state: State,
     remains: Vec<SegmentRemains>,
+    /// Set if pages are lost, and the router knows what they held.
+    routes: Option<LostRoutes>,
     /// The positions that the surviving entries point to.
     in_log: BTreeMap<Seq, IdHash>,
     /// The ids that the surviving entries have as tombstones.
@@ -181,6 +184,7 @@ fn rebuild(
             .iter()
             .map(|&id| SegmentRemains::read(&state, id, summary))
             .collect::<Result<_>>()?,
+        routes: None,
         in_log: BTreeMap::new(),
         tombstones: HashSet::default(),
         builder: SegmentBuilder::new(state.header, span.start),
@@ -188,6 +192,9 @@ fn rebuild(
         entries: 0,
         state,
     };
+    if rebuild.remains.iter().any(|remains| remains.unread.is_some()) {
+        rebuild.routes = LostRoutes::read(repair.damaged(), old)?;
+    }
     let dated = summary.filter(|summary| !summary.is_shadow()).and_then(|summary| summary.dated);
     // If the time is lost, take the present, so that no dated tombstone is forgotten too soon.
     rebuild.builder.latest_recorded = dated.map_or(repair.now.store, |dated| dated.latest_recorded);
@@ -213,8 +220,16 @@ fn rebuild(
         rebuild.add_positions(start..next, repair)?;
         repair.commit_if_large()?;
     }
+    let wildcards = rebuild.routes.take().map(LostRoutes::into_wildcards);
+    for &hash in wildcards.iter().flatten() {
+        if !rebuild.tombstones.contains(&hash) {
+            rebuild.add(Entry { hash, slot: Slot::Tombstone }, repair);
+        }
+    }
     rebuild.builder.seal(span.end, &mut repair.manifest, &mut repair.edits);
-    rebuild.account_for_the_rest(span, summary, repair);
+    if wildcards.is_none() {
+        rebuild.account_for_the_rest(span, summary, repair);
+    }
 
     // Swap the old segments for the new ones in one commit.
     old.iter().for_each(|id| repair.edits.clear(TableId::Segments, id.keys()));
@@ -228,6 +243,7 @@ fn rebuild(
 impl Rebuild {
     fn add(&mut self, entry: Entry, repair: &mut RepairContext<'_>) {
         self.remains.iter_mut().for_each(|remains| remains.note(entry.hash));
+        self.routes.iter_mut().for_each(|routes| routes.note(entry));
         self.builder.add(entry, &mut repair.manifest, &mut repair.edits);
         self.entries += 1;
     }
@@ -296,7 +312,7 @@ impl Rebuild {
         Ok(())
     }
 
-    /// Deals with the ids that were only on lost pages. If their filter survives, it becomes a
+    /// Deals with the ids that were only on lost pages and have no routes. If their filter survives, it becomes a
     /// shadow. If not, their range of hashes is recorded as lost without trace.
     fn account_for_the_rest(
         &mut self,

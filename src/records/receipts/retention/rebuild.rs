@@ -18,7 +18,7 @@ use crate::records::receipts::index::{segment, stored};
 use crate::records::receipts::log::Log;
 use crate::records::receipts::marks;
 use crate::records::receipts::marks::{Fate, Mark};
-use crate::state::{Header, IdHash, Manifest, SegmentId, Seq, State};
+use crate::state::{IdHash, Manifest, SegmentId, Seq, State};
 use crate::storage::{Records, TableId};
 
 /// How much a rewrite must gain to be worth its writes.
@@ -48,12 +48,12 @@ struct Written {
 
 impl Written {
     /// Encodes sorted entries, unless there are none.
-    fn new(id: SegmentId, summary: &Summary, entries: &[Entry], header: &Header) -> Option<Self> {
+    fn new(id: SegmentId, summary: &Summary, entries: &[Entry]) -> Option<Self> {
         let position =
             |entry: &Entry| if let Slot::Log(seq) = entry.slot { seq } else { Seq::LIMIT };
         (!entries.is_empty()).then(|| Self {
             id,
-            records: segment::encode(id, summary, entries, header),
+            records: segment::encode(id, summary, entries),
             ids: entries.iter().map(|entry| (entry.hash.prefix(), position(entry))).collect(),
         })
     }
@@ -66,12 +66,12 @@ pub(crate) struct SortedTail {
 }
 
 impl SortedTail {
-    pub fn new(id: SegmentId, start: Seq, hashes: &[IdHash], header: &Header) -> Self {
+    pub fn new(id: SegmentId, start: Seq, hashes: &[IdHash]) -> Self {
         let mut entries = Vec::from_iter(entries_from(start, hashes));
         entries.sort_unstable_by_key(|entry| entry.hash);
         let span = start..start.plus(hashes.len());
         let summary = Summary::of(span.clone(), &entries, StoreTime(i64::MIN));
-        Self { span, written: Written::new(id, &summary, &entries, header) }
+        Self { span, written: Written::new(id, &summary, &entries) }
     }
 
     /// Plans the seal. Gives `None` if any segment has been written meanwhile, or if a sweep has
@@ -217,7 +217,7 @@ fn rebuild(
     step.report.tombstones_forgotten = folding.forget(evaluator, &mut manifest.horizon);
     let (entries, latest_recorded) = folding.into_sorted();
     let summary = Summary::of(span, &entries, latest_recorded);
-    let written = Written::new(manifest.next_segment, &summary, &entries, &state.header);
+    let written = Written::new(manifest.next_segment, &summary, &entries);
     Ok(replace_segments(manifest, step, written))
 }
 

@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 use crate::memory::Memory;
 use crate::storage::damage;
 use crate::storage::redb::backend::PageFile;
-use crate::storage::table::{EVERY_KEY, End, Keys, Scan, Visit};
+use crate::storage::table::{EVERY_KEY, End, Keys, Scan, Visit, position_near};
 use crate::sync::Owner;
 
 /// The tables of one commit, by name.
@@ -93,8 +93,9 @@ impl PageReader {
         Ok(None)
     }
 
-    /// Passes `read` a record that is probably the first at or after `key`, in a table whose keys all
-    /// have `key_bytes` and whose leaves mostly hold one record.
+    /// Passes `read` a record that is probably the first at or after `key`, which is a number of eight bytes.
+    /// It is for a table whose keys all have `key_bytes` and whose leaves mostly hold one record. The
+    /// caller must know that this is the process that opened the file.
     ///
     /// redb separates two leaves by a prefix of the later one's key. So a walk from a key that lies
     /// between two records first reads the earlier leaf in vain, which this does not.
@@ -121,10 +122,17 @@ impl PageReader {
                 !child.is_leaf() || child.key(child.keys() - 1) >= key
             };
             let is_shortened = at < page.keys() && page.key(at).len() < key_bytes;
-            bytes = match self.cache.get(page.child(at)).filter(is_on_the_way) {
-                Some(child) => child,
-                None => self.page(page.child(at + usize::from(is_shortened)), depth)?,
+            // Where the key before is cut shorter still, this child's own lies about halfway between
+            // those of its neighbours.
+            let number = |at| position_near(page.key(at));
+            let may_be_earlier = || {
+                at >= 2
+                    && page.key(at - 1).len() < key.len()
+                    && position_near(key) <= number(at - 2).midpoint(number(at))
             };
+            let guessed = page.child(at + usize::from(is_shortened && !may_be_earlier()));
+            let cached = self.cache.get(page.child(at)).filter(is_on_the_way);
+            bytes = cached.map_or_else(|| self.cached_or(guessed, depth, || Ok(())), Ok)?;
         }
         Ok(None)
     }
@@ -220,18 +228,28 @@ impl PageReader {
     }
 
     fn page(&self, pointer: Pointer, depth: usize) -> Result<Arc<[u8]>> {
+        // The parent knows nothing of a snapshot that a child has inherited, and reuses its pages.
+        let check_owner = || if self.owner.is_this_process() { Ok(()) } else { Err(Error::Forked) };
+        self.cached_or(pointer, depth, check_owner)
+    }
+
+    /// Loads a page that is not in the cache, once `check` has allowed that.
+    fn cached_or(
+        &self,
+        pointer: Pointer,
+        depth: usize,
+        check: impl Fn() -> Result<()>,
+    ) -> Result<Arc<[u8]>> {
         match self.cache.get(pointer).filter(|_| depth < MAX_DEPTH) {
             Some(page) => Ok(page),
-            None => self.load(pointer, depth).inspect(|page| self.cache.offer(pointer, page)),
+            None => check()
+                .and_then(|()| self.load(pointer, depth))
+                .inspect(|page| self.cache.offer(pointer, page)),
         }
     }
 
     /// Reads a page from the file, and checks it.
     fn load(&self, pointer: Pointer, depth: usize) -> Result<Arc<[u8]>> {
-        // The parent knows nothing of a snapshot that a child has inherited, and reuses its pages.
-        if !self.owner.is_this_process() {
-            return Err(Error::Forked);
-        }
         self.check_open()?;
         let mut page = self.read(pointer).map_err(|error| self.failed(error))?;
         let is_sound = |page: &[u8]| checksum(page, ANY_WIDTHS) == Some(pointer.checksum);

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::page;
 use super::page::Route;
 use super::runs::{Router, Run};
-use super::upkeep::routes_to;
+use super::upkeep::routes_of;
 use crate::error::{Error, Result};
 use crate::records::receipts::index::stored;
 use crate::state::{SegmentId, State};
@@ -28,7 +28,7 @@ pub(crate) fn check(state: &State) -> Result<()> {
     for run in router.levels.iter().map(|level| &level.run) {
         for (member, addresses) in run.placed() {
             let Some(mut sum) = sums.remove(&member.segment) else { continue };
-            for route in routes_to(state, &member, addresses.start)? {
+            for route in routes_of(state, &member, addresses.start)? {
                 sum = sum.wrapping_sub(share_of(run, route)?.1);
             }
             ensure(sum == 0, member.segment)?;

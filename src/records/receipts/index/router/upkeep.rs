@@ -78,7 +78,7 @@ fn member_of(segment: SegmentId, summary: &Summary) -> (Member, u32) {
 }
 
 /// The routes that a run has to one of its members, in order.
-pub(super) fn routes_to(
+pub(super) fn routes_of(
     state: &State,
     member: &Member,
     first_address: u32,
@@ -165,7 +165,7 @@ impl Router {
         }
         let (run, mut routes) = (self.new_run(members), Vec::new());
         for (member, addresses) in run.placed() {
-            routes.extend(routes_to(state, &member, addresses.start)?);
+            routes.extend(routes_of(state, &member, addresses.start)?);
         }
         routes.sort();
         let mut writer = PageWriter::new(run.keys(), run.addresses(), 0, state.header.capacity());
