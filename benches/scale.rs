@@ -3,7 +3,8 @@
 
 mod support;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
@@ -11,68 +12,130 @@ use counterfoil::{Operation, OperationId, Outcome, RawBytes, Store};
 use support::{Adjust, apply, operation, process_figure};
 
 const MILLION: u64 = 1_000_000;
-const GROUP: u64 = 64;
-/// A whole number of seals, so that each store pays its share.
-const TURN: u64 = 32_768;
 
 #[derive(Parser)]
 struct Arguments {
     /// How many receipts the large store gets; each takes about 80 bytes of disk
     #[arg(long, default_value_t = 10 * MILLION)]
     receipts: u64,
+    /// How many of them share a commit
+    #[arg(long, default_value_t = 64)]
+    per_commit: u64,
+    /// Keep the large store in this file, and go on from what it has
+    #[arg(long)]
+    keep: Option<PathBuf>,
     #[arg(long, hide = true)]
     bench: bool,
 }
 
-fn main() {
-    let (receipts, directory) = (Arguments::parse().receipts, support::scratch_directory());
-    let path = directory.path().join("large");
-    let large = filled(&path, receipts);
-    println!(
-        "{receipts} receipts: {:.1} bytes of disk each, and a peak of {} MiB of memory",
-        large.space().unwrap().disk_bytes as f64 / receipts as f64,
-        process_figure("status", "VmHWM:").unwrap_or(0) >> 10
-    );
-
-    let small = filled(&directory.path().join("small"), MILLION);
-    let mut busy = [Duration::ZERO; 2];
-    for turn in 0..16 {
-        for ((store, first), busy) in
-            [(&large, receipts), (&small, MILLION)].into_iter().zip(&mut busy)
-        {
-            let (first, started) = (first + turn * TURN, Instant::now());
-            (first..first + TURN)
-                .step_by(GROUP as usize)
-                .for_each(|it| apply(store, it, GROUP, None));
-            *busy += started.elapsed();
-        }
-    }
-    let [large_rate, small_rate] = busy.map(|busy| (16 * TURN) as f64 / busy.as_secs_f64());
-    println!(
-        "{GROUP} a commit: {large_rate:.0} a second, {:.2} times that of a million",
-        large_rate / small_rate
-    );
-
-    drop(large);
-    let started = Instant::now();
-    let large = Store::open(&path).unwrap();
-    println!("opening: {:.0?}", started.elapsed());
-    let (started, mut random) = (Instant::now(), fastrand::Rng::with_seed(1));
-    for number in (0..20_000).map(|_| random.u64(..receipts)) {
-        let reply =
-            large.execute(operation(number, None), |tx| Adjust::numbered(number).handle(tx));
-        assert!(reply.unwrap().is_replay());
-    }
-    println!("a replay: {:.0?}", started.elapsed() / 20_000);
-    large_results(&directory.path().join("results"));
+/// What some operations have cost.
+#[derive(Default, Clone, Copy)]
+struct Cost {
+    operations: u64,
+    busy: Duration,
+    device_bytes: u64,
 }
 
-fn filled(path: &Path, receipts: u64) -> Store {
-    let store = Store::open(path).unwrap();
-    (0..receipts)
-        .step_by(4096)
-        .for_each(|first| apply(&store, first, 4096.min(receipts - first), None));
-    store
+impl Cost {
+    /// Runs this many new operations, in commits of `group`.
+    fn add(&mut self, store: &Store, operations: u64, group: u64) {
+        let (first, bytes, started) = (receipts_in(store), device_bytes(), Instant::now());
+        for done in (0..operations).step_by(group as usize) {
+            apply(store, first + done, group.min(operations - done), None);
+        }
+        self.busy += started.elapsed();
+        self.device_bytes += device_bytes() - bytes;
+        self.operations += operations;
+    }
+
+    fn rate(self) -> f64 {
+        self.operations as f64 / self.busy.as_secs_f64()
+    }
+
+    fn bytes(self) -> u64 {
+        self.device_bytes / self.operations.max(1)
+    }
+}
+
+fn receipts_in(store: &Store) -> u64 {
+    store.snapshot().unwrap().revision().get()
+}
+
+/// All that the block device of the scratch directory has written, or 0 if Linux does not say.
+fn device_bytes() -> u64 {
+    let device = Command::new("stat").args(["-c", "%Hd:%Ld", env!("CARGO_TARGET_TMPDIR")]).output();
+    let counts = device.ok().and_then(|device| {
+        let device = String::from_utf8(device.stdout).ok()?;
+        std::fs::read_to_string(format!("/sys/dev/block/{}/stat", device.trim())).ok()
+    });
+    counts.and_then(|counts| counts.split_whitespace().nth(6)?.parse().ok()).unwrap_or(0) * 512
+}
+
+fn peak_mebibytes() -> u64 {
+    process_figure("status", "VmHWM:").unwrap_or(0) >> 10
+}
+
+fn main() {
+    let (Arguments { receipts, per_commit, keep, .. }, directory) =
+        (Arguments::parse(), support::scratch_directory());
+    let paths = [keep.unwrap_or(directory.path().join("large")), directory.path().join("small")];
+    let large = Store::open(&paths[0]).unwrap();
+    // A tenth of the store is about one round of its largest merge.
+    for end in (1..=10).map(|tenth| receipts / 10 * tenth) {
+        let (mut cost, missing) = (Cost::default(), end.saturating_sub(receipts_in(&large)));
+        cost.add(&large, missing, per_commit);
+        println!(
+            "to {end}: {:.0} a second, {} bytes at the device, a peak of {} MiB",
+            cost.rate(),
+            cost.bytes(),
+            peak_mebibytes()
+        );
+    }
+    let disk_bytes = large.space().unwrap().disk_bytes as f64;
+    println!("{:.1} bytes of disk a receipt", disk_bytes / receipts_in(&large) as f64);
+
+    let stores = [large, Store::open(&paths[1]).unwrap()];
+    Cost::default().add(&stores[1], MILLION, 1024);
+    // A turn of batches is a whole number of seals, so that each store pays its share.
+    for (group, turn) in [(1, 1024), (64, 32_768)] {
+        let mut costs = [Cost::default(); 2];
+        for _ in 0..32 {
+            costs.iter_mut().zip(&stores).for_each(|(cost, store)| cost.add(store, turn, group));
+        }
+        let [large, small] = costs;
+        println!(
+            "{group} a commit: {:.0} a second, {:.2} times that of a million; {} bytes at the device, and {} there",
+            large.rate(),
+            large.rate() / small.rate(),
+            large.bytes(),
+            small.bytes()
+        );
+    }
+    drop(stores);
+
+    let mut random = fastrand::Rng::with_seed(1);
+    for (path, receipts) in paths.iter().zip([receipts, MILLION]) {
+        let mut replay = |store: &Store| {
+            let number = random.u64(..receipts);
+            let reply =
+                store.execute(operation(number, None), |tx| Adjust::numbered(number).handle(tx));
+            assert!(reply.unwrap().is_replay());
+        };
+        let mut opens = [(); 9].map(|()| {
+            let (started, store) = (Instant::now(), Store::open(path).unwrap());
+            replay(&store);
+            started.elapsed()
+        });
+        opens.sort();
+        let (store, started) = (Store::open(path).unwrap(), Instant::now());
+        (0..100_000).for_each(|_| replay(&store));
+        println!(
+            "{receipts}: {:.1?} to the first answer, and {:.1?} a replay",
+            opens[4],
+            started.elapsed() / 100_000
+        );
+    }
+    large_results(&directory.path().join("results"));
 }
 
 fn large_results(path: &Path) {

@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 use ciborium::Value;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use twox_hash::XxHash3_64;
 
 use super::cbor::{self, Form};
 use super::encoded::Encoded;
@@ -269,15 +269,15 @@ fn agree(a: &Value, b: &Value) -> bool {
 
 /// A hash that leaves out the order of entries and of elements, which hashed collections do not keep.
 fn digest(value: &Value) -> u64 {
-    let mixed = |tag: u64, hash: u64| xxh3_64_with_seed(&hash.to_le_bytes(), tag);
+    let mixed = |tag: u64, hash: u64| XxHash3_64::oneshot_with_seed(tag, &hash.to_le_bytes());
     match value {
         Value::Map(entries) => {
             let entries = entries.iter().map(|(key, value)| mixed(digest(key), digest(value)));
             mixed(1, entries.fold(0, u64::wrapping_add))
         }
         Value::Array(elements) => mixed(2, elements.iter().map(digest).fold(0, u64::wrapping_add)),
-        Value::Text(text) => xxh3_64_with_seed(text.as_bytes(), 3),
-        other => xxh3_64(&write(other).unwrap_or_default()),
+        Value::Text(text) => XxHash3_64::oneshot_with_seed(3, text.as_bytes()),
+        other => XxHash3_64::oneshot(&write(other).unwrap_or_default()),
     }
 }
 
@@ -285,7 +285,7 @@ fn digest(value: &Value) -> u64 {
 fn digest_of_names(value: &Value, path: u64) -> u64 {
     match value {
         Value::Map(entries) => entries.iter().fold(0, |sum, (key, value)| {
-            let path = xxh3_64_with_seed(&digest(key).to_le_bytes(), path);
+            let path = XxHash3_64::oneshot_with_seed(path, &digest(key).to_le_bytes());
             sum.wrapping_add(path).wrapping_add(digest_of_names(value, path))
         }),
         Value::Array(elements) => {

@@ -5,9 +5,9 @@
 
 use std::borrow::Cow;
 
+use twox_hash::XxHash3_64;
 use uuid::fmt::{Hyphenated, Simple};
 use uuid::{Builder, Uuid, Variant, Version};
-use xxhash_rust::xxh3::xxh3_64;
 
 use crate::clock::Timestamp;
 
@@ -110,7 +110,7 @@ fn date_of(uuid: Uuid) -> Option<Timestamp> {
 fn with_check(uuid: Uuid) -> Uuid {
     let mut bytes = uuid.into_bytes();
     let (checked, check) = bytes.split_at_mut(16 - CHECK_BYTES);
-    check.copy_from_slice(&xxh3_64(checked).to_be_bytes()[..CHECK_BYTES]);
+    check.copy_from_slice(&XxHash3_64::oneshot(checked).to_be_bytes()[..CHECK_BYTES]);
     Uuid::from_bytes(bytes)
 }
 

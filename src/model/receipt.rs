@@ -62,7 +62,8 @@ impl Epoch {
     /// The epoch that follows this one when work has been lost. It is random unless a simulation has
     /// given a seed.
     pub(crate) fn after_loss(self, seed: Option<u64>) -> crate::error::Result<Self> {
-        let seeded = |seed| Ok(xxhash_rust::xxh3::xxh3_64_with_seed(&self.0, seed).to_be_bytes());
+        let seeded =
+            |seed| Ok(twox_hash::XxHash3_64::oneshot_with_seed(seed, &self.0).to_be_bytes());
         seed.map_or_else(super::id::random, seeded).map(Self)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::mem::take;
 use std::time::Duration;
 
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use crate::model::Backoff;
 
@@ -106,7 +106,7 @@ impl FailureHistory {
 impl DeliveryHistory {
     /// Whether the lane delivered recently, and has not since kept failing while others delivered.
     pub fn trusts(&self, lane: &str) -> bool {
-        let hash = xxh3_64(lane.as_bytes());
+        let hash = XxHash3_64::oneshot(lane.as_bytes());
         self.delivered.iter().any(|lanes| lanes.contains(&hash))
     }
 
@@ -116,7 +116,7 @@ impl DeliveryHistory {
         if self.delivered[0].len() >= REMEMBERED_LANES {
             self.delivered[1] = take(&mut self.delivered[0]);
         }
-        self.delivered[0].insert(xxh3_64(lane.as_bytes()));
+        self.delivered[0].insert(XxHash3_64::oneshot(lane.as_bytes()));
     }
 
     pub fn note_failure(&mut self, lane: &str, effect: &mut FailureHistory, may_be_refusal: bool) {
@@ -133,7 +133,9 @@ impl DeliveryHistory {
             // unless one of those had failed too, which shows that the receiver is flaky.
             let is_steady = self.counters.recoveries == earlier.recoveries;
             effect.strikes = if is_steady { effect.strikes + u32::from(may_be_refusal) } else { 0 };
-            self.delivered.iter_mut().for_each(|lanes| _ = lanes.remove(&xxh3_64(lane.as_bytes())));
+            self.delivered
+                .iter_mut()
+                .for_each(|lanes| _ = lanes.remove(&XxHash3_64::oneshot(lane.as_bytes())));
         }
     }
 }

@@ -166,6 +166,7 @@ impl IdHash {
         Self(std::array::from_fn(|at| prefix.to_be_bytes().get(at).copied().unwrap_or(u8::MAX)))
     }
 
+    #[cfg(feature = "export")]
     pub fn is_wildcard(self) -> bool {
         self == Self::wildcard(self.prefix())
     }

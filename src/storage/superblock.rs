@@ -5,7 +5,7 @@ use std::io;
 use std::ops::{Range, RangeInclusive};
 
 use bincode::config;
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::redb::pages::header::REDB_HEADER_BYTES;
 use super::volume::{BLOCK_BYTES, Disk, SECTOR_BYTES, sync_or_drop_cache};
@@ -110,7 +110,7 @@ impl Superblock {
         let blocks = self.ring_blocks;
         // The smallest rings have no block to spare.
         let spares = if blocks < 16 { 0 } else { (blocks / 64).clamp(1, MAX_SPARES) };
-        RingShape { blocks, spares, salt: xxh3_64(&self.store_header) }
+        RingShape { blocks, spares, salt: XxHash3_64::oneshot(&self.store_header) }
     }
 
     /// Returns the newer of the sound copies, and which one that is.
@@ -182,7 +182,7 @@ impl Superblock {
         );
         bincode::encode_into_slice(fields, &mut block[VERSION.end..CHECKSUM], config::standard())
             .map_err(io::Error::other)?;
-        let checksum = xxh3_64(&block[..CHECKSUM]);
+        let checksum = XxHash3_64::oneshot(&block[..CHECKSUM]);
         block[CHECKSUM..SECTOR_BYTES].copy_from_slice(&checksum.to_le_bytes());
         file.write(copy * BLOCK_BYTES as u64, &block)
     }
@@ -190,7 +190,7 @@ impl Superblock {
     /// Returns `None` if the copy is damaged, and fails if a newer release wrote it.
     fn decode(sector: &[u8]) -> Result<Option<Self>> {
         let (body, checksum) = sector.split_at(CHECKSUM);
-        if !body.starts_with(MAGIC) || xxh3_64(body).to_le_bytes() != checksum {
+        if !body.starts_with(MAGIC) || XxHash3_64::oneshot(body).to_le_bytes() != checksum {
             return Ok(None);
         }
         // The version is read only after the checksum has matched, so damage is never reported as a

@@ -193,7 +193,8 @@ fn tombstones_that_lose_their_whole_segment_stay_expired_by_their_routes() {
     assert!(blocks.len() >= 3, "{blocks:?}");
     let harm = |disk: &Handle| blocks.iter().for_each(|&it| disk.world().damage(it, Damage::Noise));
     let till = till.rebooted(harm).unwrap();
-    till.store.verify().unwrap();
+    // The store repairs whatever this finds, if its open has not.
+    let _problems = till.store.verify().unwrap();
     till.check_retries(1).unwrap();
     assert!(till.store.health().loss.is_none());
     #[cfg(feature = "export")]

@@ -35,7 +35,7 @@ fn options() -> Options {
 fn edit_superblock(file: &mut [u8], copy: usize, edit: impl FnOnce(&mut [u8])) {
     let (sector, checksum) = file[copy * BLOCK_BYTES..][..512].split_at_mut(504);
     edit(sector);
-    checksum.copy_from_slice(&xxhash_rust::xxh3::xxh3_64(sector).to_le_bytes());
+    checksum.copy_from_slice(&twox_hash::XxHash3_64::oneshot(sector).to_le_bytes());
 }
 
 /// Changes a closed store behind its back. redb is given its header and its pages as a plain file, and what it

@@ -113,5 +113,5 @@ fn a_generated_key_ends_in_its_check() {
     let key =
         uuid::Uuid::parse_str(&Shop::new().store.generate_key().unwrap()).unwrap().into_bytes();
     assert_eq!(hex::encode(&key[..6]), "01a3185c5000");
-    assert_eq!(key[13..], xxhash_rust::xxh3::xxh3_64(&key[..13]).to_be_bytes()[..3]);
+    assert_eq!(key[13..], twox_hash::XxHash3_64::oneshot(&key[..13]).to_be_bytes()[..3]);
 }

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 use crate::clock::StoreTime;
 use crate::engine::commit::writer::Writer;
@@ -40,7 +40,7 @@ impl Scrubber {
     /// The time for which the store was closed counts too.
     pub fn new(state: &State) -> Self {
         let saved = state.manifest.saved_time.time;
-        let scattered = xxh3_64_with_seed(&saved.0.to_le_bytes(), state.head.next.0);
+        let scattered = XxHash3_64::oneshot_with_seed(state.head.next.0, &saved.0.to_le_bytes());
         let start = f64::from(scattered as u32) / 2_f64.powi(32);
         Self { start, owed: 0.0, counted_at: saved, boot_share_at: None, running: None }
     }

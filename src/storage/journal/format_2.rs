@@ -1,7 +1,7 @@
 //! Reads a ring as format 2 laid it out, with one checksum for each block and no redundancy. Such a
 //! ring is never written to: see [`Journal::upgrade`](super::Journal::upgrade).
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 use super::record::{Contents, SlotState, Trace};
 use super::sectors::SECTORS_PER_BLOCK;
@@ -32,7 +32,8 @@ impl<'a> Block<'a> {
             u64::from_le_bytes(*checksum),
             u32::from_le_bytes(*length),
         );
-        let is_sound = *stored == xxh3_64_with_seed(covered, salt ^ slot as u64).to_le_bytes();
+        let is_sound =
+            *stored == XxHash3_64::oneshot_with_seed(salt ^ slot as u64, covered).to_le_bytes();
         is_sound.then(|| Self { label, index: u32::from_le_bytes(*index), body })
     }
 }

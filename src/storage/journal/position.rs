@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 use super::cipher::RecordKey;
 use crate::error::Result;
@@ -88,7 +88,7 @@ impl Position {
     /// The checksum of `record`, if it is written here. It covers its predecessor's, which chains
     /// the records together.
     pub(super) fn checksum_of(self, record: &[u8]) -> u64 {
-        xxh3_64_with_seed(record, self.checksum)
+        XxHash3_64::oneshot_with_seed(self.checksum, record)
     }
 
     /// Where the block at `index` of the next record lies.

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::io::Write as _;
 use std::sync::Arc;
 
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use twox_hash::XxHash3_64;
 
 use super::position::Position;
 use super::record::{Contents, Record, SlotState, Trace};
@@ -73,8 +73,11 @@ pub(super) fn encode(record: &Record, salt: u64) -> Vec<u8> {
         &repeated.map_or(NOT_REPEATED, |bytes| bytes.len() as u32).to_le_bytes(),
     ]
     .concat();
-    let label =
-        Label { number: record.number(), tag: xxh3_64(&head) as u32, blocks: record.blocks as u16 };
+    let label = Label {
+        number: record.number(),
+        tag: XxHash3_64::oneshot(&head) as u32,
+        blocks: record.blocks as u16,
+    };
     encode_payload(label, [&head, &record.bytes, repeated.unwrap_or_default()], salt)
 }
 
@@ -111,7 +114,7 @@ fn encode_payload(label: Label, mut payload: [&[u8]; 3], salt: u64) -> Vec<u8> {
 /// that the disk has misplaced is still found.
 fn seal(sector: &[u8; SECTOR_BYTES], salt: u64, place: usize) -> [u8; SEAL_BYTES] {
     let seed = salt ^ (place % SECTORS_PER_BLOCK) as u64;
-    xxh3_64_with_seed(&sector[SEAL_BYTES..], seed).to_le_bytes()
+    XxHash3_64::oneshot_with_seed(seed, &sector[SEAL_BYTES..]).to_le_bytes()
 }
 
 fn xor_into(out: &mut [u8], bytes: &[u8]) {

@@ -3,7 +3,7 @@
 
 use std::io;
 
-use xxhash_rust::xxh3::xxh3_128;
+use twox_hash::XxHash3_128;
 
 use super::node::{ANY_WIDTHS, Node, PAGE_BYTES, Pointer, RecordRef};
 use super::tree::{Definition, Pages};
@@ -28,7 +28,7 @@ impl<'a> Appender<'a> {
     pub fn append(&mut self, node: &Node<'_>) -> io::Result<Pointer> {
         let mut page = node.encode();
         let (checksum, length) =
-            (xxh3_128(&page), (page.len() as u64).next_power_of_two().max(PAGE_BYTES));
+            (XxHash3_128::oneshot(&page), (page.len() as u64).next_power_of_two().max(PAGE_BYTES));
         // redb's buddy allocator aligns a page to its own size, counting from after the header's
         // page.
         let offset = PAGE_BYTES + (self.size - PAGE_BYTES).next_multiple_of(length);

@@ -12,7 +12,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::allocation::system_tables;
 use super::header::RedbHeader;
@@ -148,7 +148,7 @@ impl PageChecker {
             _ if is_page && page.first() == Some(&0) => false,
             FROM_PARENT => node::checksum(page, ANY_WIDTHS)
                 .is_some_and(|checksum| tagged(checksum as u64, FROM_PARENT) == known),
-            FROM_WRITE => tagged(xxh3_64(page), FROM_WRITE) == known,
+            FROM_WRITE => tagged(XxHash3_64::oneshot(page), FROM_WRITE) == known,
             _ => !must_be_known,
         };
         let checked = match is_sound(page) {
@@ -170,7 +170,7 @@ impl PageChecker {
     /// Remembers what was written to a page, so that a lost write is caught when it is read back.
     pub fn note_write(&self, offset: u64, page: &[u8]) {
         if offset >= PAGE_BYTES {
-            self.set([(offset, tagged(xxh3_64(page), FROM_WRITE))]);
+            self.set([(offset, tagged(XxHash3_64::oneshot(page), FROM_WRITE))]);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use xxhash_rust::xxh3::xxh3_128;
+use twox_hash::XxHash3_128;
 
 use super::node::{PAGE_BYTES, Pointer, REGION_PAGES};
 use super::number;
@@ -69,7 +69,7 @@ impl Slot {
 
     /// Fills in the slot's checksum.
     fn sealed(mut self) -> Self {
-        let checksum = xxh3_128(&self.0[..SLOT_CHECKSUM]);
+        let checksum = XxHash3_128::oneshot(&self.0[..SLOT_CHECKSUM]);
         self.0[SLOT_CHECKSUM..].copy_from_slice(&checksum.to_le_bytes());
         self
     }
@@ -79,7 +79,7 @@ impl Slot {
     }
 
     fn has_checksum(bytes: &[u8]) -> bool {
-        xxh3_128(&bytes[..SLOT_CHECKSUM]).to_le_bytes() == bytes[SLOT_CHECKSUM..]
+        XxHash3_128::oneshot(&bytes[..SLOT_CHECKSUM]).to_le_bytes() == bytes[SLOT_CHECKSUM..]
     }
 }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::hint::black_box;
 use std::iter::repeat_n;
 
-use xxhash_rust::xxh3::xxh3_128;
+use twox_hash::XxHash3_128;
 
 use super::{number, offset_at};
 use crate::storage::frame;
@@ -132,7 +132,7 @@ pub(super) fn used_bytes(page: &[u8], widths: Widths) -> Option<usize> {
 
 /// The checksum that a page's parent holds.
 pub(super) fn checksum(page: &[u8], widths: Widths) -> Option<u128> {
-    page.get(..used_bytes(page, widths)?).map(xxh3_128)
+    page.get(..used_bytes(page, widths)?).map(XxHash3_128::oneshot)
 }
 
 pub(super) fn is_leaf(page: &[u8]) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 use super::page;
 use super::page::Route;
@@ -43,7 +43,10 @@ pub(crate) fn check(state: &State) -> Result<()> {
 fn share_of(run: &Run, route: Route) -> Result<(SegmentId, u64)> {
     let lead = run.lead(page::address_of(route))?;
     let position = lead.position.map_or(u64::MAX, |seq| seq.0);
-    Ok((lead.segment, xxh3_64_with_seed(&page::prefix_of(route).to_le_bytes(), position)))
+    Ok((
+        lead.segment,
+        XxHash3_64::oneshot_with_seed(position, &page::prefix_of(route).to_le_bytes()),
+    ))
 }
 
 fn ensure(holds: bool, SegmentId(id): SegmentId) -> Result<()> {
