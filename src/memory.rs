@@ -14,12 +14,12 @@ impl Default for Memory {
 impl Memory {
     /// The cache of pages that snapshots read through.
     pub fn pages(self) -> usize {
-        self.0 / 16 * 5
+        self.0 / 4
     }
 
     /// redb's own cache, which serves only checkpoints.
     pub fn redb(self) -> usize {
-        self.0 / 16
+        self.0 / 32
     }
 
     /// The checksums that redb's pages are expected to have.
@@ -29,7 +29,7 @@ impl Memory {
 
     /// The commits that are only in the journal. A checkpoint starts at half of this.
     pub fn overlay(self) -> usize {
-        (self.0 / 8).max(1 << 20)
+        (self.0 / 64 * 7).max(1 << 20)
     }
 
     /// The newest receipts.
@@ -39,6 +39,6 @@ impl Memory {
 
     /// The index's Bloom filter.
     pub fn screen(self) -> usize {
-        self.0 / 4
+        self.0 / 32 * 5
     }
 }

@@ -49,7 +49,7 @@ impl Sweeper {
             (1, None) if view.state.tables.journal_bytes() > 0 => {
                 let (start, hashes) = (tail.span().start, tail.hashes()[..capacity].to_vec());
                 let id = view.state.manifest.next_segment;
-                self.sorting = Some(self.helper.start(move || SortedTail::new(id, start, &hashes)));
+                self.sorting = Some(self.helper.start(move || SortedTail::new(id, start, hashes)));
                 false
             }
             (1, Some(sorting)) => !sorting.is_running(),

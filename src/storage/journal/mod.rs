@@ -370,9 +370,12 @@ impl Journal {
         let (settings, ring, overlay_bytes) =
             (self.settings_to_derive(), self.ring.shape, self.overlay_bytes);
         move || {
-            let (edits, share) = (overlay.to_edits(), Pace::Share { journal_bytes: overlay_bytes });
-            let mut extra = derived::plan(&btree, settings, (overlay, ring), share)?;
+            let share = Pace::Share { journal_bytes: overlay_bytes };
+            let mut extra = derived::plan(&btree, settings, (overlay.clone(), ring), share)?;
             extra.extend(position.to_edits());
+            // This copy is made last, once the buffers of that plan have been freed.
+            let edits = overlay.to_edits();
+            drop(overlay);
             btree.commit(settings.packer, &edits, extra)?;
             drop(edits);
             // If this takes long, the ring fills up and the callers wait, as they must.

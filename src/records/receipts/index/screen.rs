@@ -8,16 +8,19 @@ use crate::state::{SegmentId, State};
 
 /// A screen starts with this many bits for each id, if it may. One new id in 500 then passes it.
 const BITS_AT_MOST: u64 = 24;
-/// It leaves out the oldest runs until it has this many.
-const BITS_AT_LEAST: u64 = 8;
-/// It is built again once later segments have left it with this many, when one id in 20 passes.
-const BITS_WHEN_FULL: u64 = 7;
+/// It leaves out the oldest runs until it has this many, when one new id in five passes.
+const BITS_AT_LEAST: u64 = 4;
+/// With fewer than this, it is built again each time that it has grown by a quarter. That makes it
+/// larger if it may be, and drops the ids that have been forgotten or merged into an older run.
+const BITS_WHEN_FULL: u64 = 8;
 
 /// All of an id's bits are in one word, so a lookup costs one cache miss. The words are in the order of
 /// the prefixes, so a sorted run fills them from end to end.
 pub(crate) struct Screen {
     words: Vec<u64>,
     ids: u64,
+    /// How many of them it was built with.
+    first_ids: u64,
     /// It has the ids of every segment from this one on, except for the `shadows`.
     pub start: SegmentId,
     shadows: Vec<SegmentId>,
@@ -49,8 +52,14 @@ impl Screen {
         let bits = if is_partial { room } else { room.min(ids.max(capacity) * BITS_AT_MOST) };
         words.clear();
         words.resize(bits.div_ceil(64).max(1) as usize, 0);
-        let mut screen =
-            Self { words, ids: 0, start, shadows: Vec::new(), end: start.max(router.end) };
+        let mut screen = Self {
+            words,
+            ids: 0,
+            first_ids: ids,
+            start,
+            shadows: Vec::new(),
+            end: start.max(router.end),
+        };
         router.each_prefix(&state.tables, start, |prefix| screen.add(prefix))?;
         screen.catch_up(state).map(|()| screen)
     }
@@ -87,6 +96,7 @@ impl Screen {
 
     pub fn is_full(&self) -> bool {
         self.ids * BITS_WHEN_FULL > 64 * self.words.len() as u64
+            && self.ids > self.first_ids + self.first_ids / 4
     }
 
     pub fn into_words(self) -> Vec<u64> {

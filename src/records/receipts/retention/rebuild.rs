@@ -66,10 +66,11 @@ pub(crate) struct SortedTail {
 }
 
 impl SortedTail {
-    pub fn new(id: SegmentId, start: Seq, hashes: &[IdHash]) -> Self {
-        let mut entries = Vec::from_iter(entries_from(start, hashes));
+    pub fn new(id: SegmentId, start: Seq, hashes: Vec<IdHash>) -> Self {
+        let mut entries = Vec::from_iter(entries_from(start, &hashes));
+        drop(hashes);
         entries.sort_unstable_by_key(|entry| entry.hash);
-        let span = start..start.plus(hashes.len());
+        let span = start..start.plus(entries.len());
         let summary = Summary::of(span.clone(), &entries, StoreTime(i64::MIN));
         Self { span, written: Written::new(id, &summary, &entries) }
     }
