@@ -21,9 +21,12 @@ struct Arguments {
     /// How many tombstones to measure
     #[arg(long, default_value_t = 10_000_000)]
     tombstones: u64,
-    /// Print the peak memory of a process that opens this store and writes to it
+    /// Open this store and work on it, in a process that has done nothing else
     #[arg(long, hide = true)]
     weigh: Option<PathBuf>,
+    /// The memory budget for that
+    #[arg(long, hide = true, default_value_t = 32)]
+    mebibytes: usize,
     #[arg(long, hide = true)]
     bench: bool,
 }
@@ -84,9 +87,7 @@ impl Load {
 fn main() {
     let arguments = Arguments::parse();
     if let Some(path) = arguments.weigh {
-        let store = Store::open(path).unwrap();
-        (0..4096).for_each(|batch| apply(&store, u64::MAX / 2 + batch * GROUP, GROUP, None));
-        return print!("{}", process_figure("status", "VmHWM:").unwrap_or(0) >> 10);
+        return weigh(&path, arguments.mebibytes);
     }
     steady(support::scratch_directory().path());
     backlog(support::scratch_directory().path());
@@ -130,15 +131,42 @@ fn tombstones(path: &Path, count: u64) {
     load.store.sweep(Ages::ByStoreTime).unwrap();
     let (stats, space) = (load.store.stats().unwrap(), load.store.space().unwrap());
     drop(load);
-    let weighed = std::process::Command::new(std::env::current_exe().unwrap())
-        .arg("--weigh")
-        .arg(path)
-        .output()
-        .unwrap();
-    let (memory, count) =
-        (String::from_utf8(weighed.stdout).unwrap(), stats.tombstones.count as f64);
+    let count = stats.tombstones.count as f64;
     println!(
-        "{count} tombstones: {:.1} bytes of the file's blocks each, and a peak of {memory} MiB beside new work",
+        "{count} tombstones: {:.1} bytes of the file's blocks each",
         space.disk_bytes as f64 / count
+    );
+    for mebibytes in ["32", "8"] {
+        let mut weigher = std::process::Command::new(std::env::current_exe().unwrap());
+        assert!(
+            weigher
+                .args(["--mebibytes", mebibytes, "--weigh"])
+                .arg(path)
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+}
+
+fn weigh(path: &Path, mebibytes: usize) {
+    const OPERATIONS: u64 = 1 << 18;
+    let (started, peak) =
+        (Instant::now(), || process_figure("status", "VmHWM:").unwrap_or(0) >> 10);
+    let store = Options::new().memory_bytes(mebibytes << 20).open(path).unwrap();
+    let (opened, first) = (started.elapsed(), store.snapshot().unwrap().revision().get());
+    (0..OPERATIONS / GROUP).for_each(|batch| apply(&store, first + batch * GROUP, GROUP, None));
+    let alone = peak();
+    std::thread::scope(|scope| {
+        for caller in 0..64 {
+            let (store, numbers) = (&store, first + OPERATIONS + caller..first + 2 * OPERATIONS);
+            scope.spawn(move || {
+                numbers.step_by(64).for_each(|number| apply(store, number, 1, None))
+            });
+        }
+    });
+    println!(
+        "  with a budget of {mebibytes} MiB: {opened:.1?} to open, a peak of {alone} MiB in batches, and of {} with 64 threads",
+        peak()
     );
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::error::Result;
 use crate::records::receipts::index::page::{Entry, Slot};
-use crate::records::receipts::index::router::runs::Router;
+use crate::records::receipts::index::router::runs::{Lead, Router};
 use crate::records::repair::unless_damaged;
 use crate::state::{IdHash, SegmentId, Seq};
 use crate::storage::Tables;
@@ -17,10 +17,10 @@ impl LostRoutes {
     /// `None` unless the router has all routes to all of the segments.
     pub fn read(tables: &Tables, segments: &[SegmentId]) -> Result<Option<Self>> {
         let routes = Router::of(tables).and_then(|router| router.routes_to(tables, segments));
-        let numbered = |routes: Vec<_>| {
-            routes.into_iter().zip(0..).map(|((prefix, seq), at)| (prefix, seq, at))
-        };
-        Ok(unless_damaged(routes)?.flatten().map(|routes| Self(numbered(routes).collect())))
+        let number = |((prefix, lead), at): ((u32, Lead), usize)| (prefix, lead.position, at);
+        Ok(unless_damaged(routes)?
+            .flatten()
+            .map(|routes| Self(routes.into_iter().zip(0..).map(number).collect())))
     }
 
     /// Takes out the route of an entry that has been found.

@@ -243,12 +243,12 @@ impl Router {
         })
     }
 
-    /// The prefix and the position of each route to these segments, unless it does not cover them all.
+    /// The prefix and the lead of each route to these segments, unless it does not cover them all.
     pub fn routes_to(
         &self,
         tables: &Tables,
         segments: &[SegmentId],
-    ) -> Result<Option<Vec<(u32, Option<Seq>)>>> {
+    ) -> Result<Option<Vec<(u32, Lead)>>> {
         let level_of = |segment: &SegmentId| {
             let has = |level: &&Level| level.run.members.iter().any(|it| it.segment == *segment);
             self.levels.iter().find(has).map(|level| level.run.members[0].segment)
@@ -257,9 +257,9 @@ impl Router {
         let mut found = Vec::new();
         self.each_page(tables, start, |run, routes| {
             routes.iter().try_for_each(|&route| {
-                let Lead { segment, position } = run.lead(page::address_of(route))?;
+                let lead = run.lead(page::address_of(route))?;
                 found.extend(
-                    segments.contains(&segment).then_some((page::prefix_of(route), position)),
+                    segments.contains(&lead.segment).then_some((page::prefix_of(route), lead)),
                 );
                 Ok(())
             })
