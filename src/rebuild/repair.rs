@@ -104,6 +104,7 @@ pub(super) fn begin<'a>(
         losses: Losses::default(),
         source: None,
         is_salvage: false,
+        trusts_routes: true,
         seed: settings.seed,
         report: Repair::default(),
     };

@@ -49,6 +49,7 @@ pub(crate) fn salvage(
         }
         let mut repair = repair::begin(database, header, manifest, clocks, settings)?;
         (repair.is_salvage, repair.source) = (lost_ids.is_some(), Some(tables.clone()));
+        repair.trusts_routes = has_own_records;
         repair.report.damage.clone_from(&remains.problems);
         if !has_own_records {
             // A stale schema may predate the first write without a receipt. Assume that there was

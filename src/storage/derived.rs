@@ -20,8 +20,11 @@ pub(super) fn plan(
     (overlay, ring): (Overlay, RingShape),
     pace: Pace,
 ) -> Result<Edits> {
+    // A share is written in one commit with the overlay, which must not fail for its sake.
+    let beside =
+        if let Pace::Share { journal_bytes } = pace { 2 * journal_bytes as u64 } else { 0 };
     let fits = |edits: &Edits| {
-        let needed = edits.most_growth() + SPARE_BYTES;
+        let needed = edits.most_growth() + beside + SPARE_BYTES;
         edits.is_empty() || btree.pages.file.free_bytes().is_none_or(|free| free >= needed)
     };
     let Some(derive) = settings.derive else { return Ok(Edits::default()) };

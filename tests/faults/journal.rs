@@ -140,6 +140,21 @@ fn damage_to_the_ring_of_a_closed_store_starts_no_epoch_then_or_later() {
     assert_eq!(epoch(&daemon.open().unwrap()), before);
 }
 
+/// An open after a clean close reads only the first few blocks.
+#[test]
+fn damage_far_ahead_in_the_ring_of_a_closed_store_starts_no_epoch_when_commits_reach_it() {
+    for sent in 8..24 {
+        let mut daemon = with_ring(0, 64);
+        send_each(&mut daemon, 0..3);
+        let before = epoch(&daemon.open().unwrap());
+        assert!(daemon.act(&Action::Close).unwrap());
+        (18..65).for_each(|block| daemon.disk.world().damage(block, Damage::Noise));
+        send_each(&mut daemon, 0..sent);
+        daemon.kill();
+        assert_eq!(epoch(&daemon.open().unwrap()), before, "after {sent} operations");
+    }
+}
+
 /// The disk loses the last commit without a trace, but the store remembers having answered it.
 #[test]
 fn a_running_store_notices_that_its_journal_has_gone_back() {

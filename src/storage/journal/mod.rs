@@ -14,6 +14,7 @@ mod sectors;
 pub(crate) mod signals;
 pub(crate) mod testing;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use self::cipher::RecordKey;
@@ -59,6 +60,8 @@ pub(super) struct Journal {
     last: Option<Record>,
     /// Commits may be missing from the end, and nothing but the ring's damage says so yet.
     has_lost_end: bool,
+    /// The blocks of the first lap that have not been looked at for damage, counted as in a position.
+    unread: Range<u64>,
     /// The checkpoint that is being written.
     running: Option<Checkpoint>,
     helper: Helper,
@@ -131,6 +134,8 @@ impl Journal {
             end,
             last: None,
             has_lost_end: replayed.ending == Ending::MaybeLost,
+            unread: end.blocks
+                ..end.blocks + u64::from(replayed.is_probed) * u64::from(shape.slots()),
             checkpointed: replayed.checkpointed,
             base: Some(Unpacked::new(replayed.base, settings.packer)),
             running: None,
@@ -241,10 +246,25 @@ impl Journal {
             self.note_running(task);
         }
 
+        self.renew_ahead(needed(&record))?;
         let edits = Arc::<[u8]>::from(record);
         let record = self.append(&edits);
         self.overlay_bytes += self.overlay.apply(record.number(), &edits)?;
         Ok(Unsynced { ring: self.ring.clone(), record, is_oversized: false })
+    }
+
+    /// Clears any damage in the next `blocks` and in the one after them, where a crash would make it
+    /// look like a lost commit.
+    fn renew_ahead(&mut self, blocks: u64) -> Result<()> {
+        let reach = (self.end.blocks + (blocks + 1).min(self.free_blocks())).min(self.unread.end);
+        let ahead = self.unread.start.max(self.end.blocks)..reach;
+        let slots = ahead.map(|at| self.end.slot((at - self.end.blocks) as u32, self.ring.shape));
+        let damaged = Vec::from_iter(slots.filter(|&slot| self.ring.is_damaged(slot)));
+        if !damaged.is_empty() {
+            self.ring.clear(damaged).map_err(|error| checkpoint_error(error.into()))?;
+        }
+        self.unread.start = self.unread.start.max(reach);
+        Ok(())
     }
 
     /// Writes a marker after the last commit, which must be durable. That proves it to readers, and
@@ -395,6 +415,7 @@ impl Journal {
     fn commit_oversized(&mut self, btree: &Arc<Btree>, edits: &Edits) -> Result<Unsynced> {
         // Earlier commits must reach redb first, or the overlay would hide this newer one.
         self.checkpoint(btree).map_err(checkpoint_error)?;
+        self.renew_ahead(MARKER_BLOCKS)?;
         (self.end, self.last) = (self.end.skip(), None);
         let before = btree.switches();
         btree.commit(self.settings.packer, edits, self.end.to_edits()).map_err(|error| {

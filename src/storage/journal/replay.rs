@@ -43,13 +43,15 @@ pub(in crate::storage) struct Replayed {
     pub ending: Ending,
     /// The blocks that are damaged, or that hold part of a later record than the last.
     pub spoiled: Vec<u32>,
+    /// Only a few blocks have been read, so others may be damaged too.
+    pub is_probed: bool,
 }
 
 impl Replayed {
     /// A journal that has no record after this position.
     pub fn empty(base: BtreeSnapshot, checkpointed: Position) -> Self {
         let (records, spoiled) = Default::default();
-        Self { base, checkpointed, records, ending: Ending::Whole, spoiled }
+        Self { base, checkpointed, records, ending: Ending::Whole, spoiled, is_probed: false }
     }
 
     /// Replays for the writer, which has the file to itself, so a hole can only be damage.
@@ -89,7 +91,7 @@ impl Replayed {
                 return Ok(None);
             }
         }
-        Ok(Some(Self::empty(base, end)))
+        Ok(Some(Self { is_probed: true, ..Self::empty(base, end) }))
     }
 
     /// Settles whether the end is lost, if the number of the last `answered` record is known.

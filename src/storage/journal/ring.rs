@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use super::record::Record;
+use super::record::{Record, SlotState};
 use super::sectors;
 use super::signals::Signals;
 use crate::error::{Error, Result, is_out_of_room};
@@ -70,11 +70,18 @@ impl Ring {
     /// Whether a block is sure to hold no part of a record. A write goes in order, so if its first
     /// block has nothing, no other has.
     fn lacks(&self, number: u64, slot: u32) -> bool {
+        self.read_sound(slot).is_some_and(|found| found.highest < number)
+    }
+
+    pub fn is_damaged(&self, slot: u32) -> bool {
+        self.read_sound(slot).is_none()
+    }
+
+    fn read_sound(&self, slot: u32) -> Option<SlotState> {
         let mut block = [0; BLOCK_BYTES];
-        self.file.read(offset_of(slot), &mut block).is_ok() && {
-            let found = sectors::decode(&block, self.shape.salt, u64::MAX).slots[0];
-            found.damaged == 0 && found.highest < number
-        }
+        self.file.read(offset_of(slot), &mut block).ok()?;
+        let found = sectors::decode(&block, self.shape.salt, u64::MAX).slots[0];
+        (found.damaged == 0).then_some(found)
     }
 }
 

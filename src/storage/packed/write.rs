@@ -58,7 +58,7 @@ impl<'a> Changes<'a> {
 
     /// The ranges of the log that have to be packed again.
     fn spans(&self) -> Vec<Range<u64>> {
-        let runs = self.records.chunk_by(|a, b| a.0 + 1 == b.0);
+        let runs = self.records.chunk_by(|a, b| a.0.checked_add(1) == Some(b.0));
         let records = runs.map(|run| run[0].0..run[run.len() - 1].0.saturating_add(1));
         merged(records.chain(self.cleared.clone()).collect(), MERGE_DISTANCE)
     }

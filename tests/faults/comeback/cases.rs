@@ -392,10 +392,10 @@ fn a_marker_that_a_full_disk_leaves_last_is_repeated_like_any_record() {
     assert_eq!(device.send(&store, ROWS..ROWS + 2).unwrap(), 1);
 }
 
-/// Without the parity, a filter has to stand in for the tombstones, and it expires some new ids too.
+/// Without the parity, their routes have to stand in for the tombstones, and those are only 32 bits of each hash.
 #[test]
 fn a_page_of_tombstones_is_restored_from_its_parity() {
-    for (parts, summaries) in [(&[2][..], 1), (&[2, 3], 2)] {
+    for (parts, is_restored) in [(&[2][..], true), (&[2, 3], false)] {
         let device = Device::with(unstable::with_directory_entries(Options::new(), ROWS as u32));
         let store = device.open();
         device.clock.advance(400 * 24 * HOUR);
@@ -405,6 +405,7 @@ fn a_page_of_tombstones_is_restored_from_its_parity() {
             records.retain(|it| it.table == "directories" && it.key[8] == part);
             records
         };
+        let entries = of_part(2)[0].value[..2000].to_vec();
         let pages = parts.iter().flat_map(|&it| device.pages_with(1, &of_part(it)[0].value[..99]));
         device.damage(&Vec::from_iter(pages), Damage::Noise);
 
@@ -414,6 +415,7 @@ fn a_page_of_tombstones_is_restored_from_its_parity() {
             assert!(matches!(device.send(&store, number..number + 1), Err(Error::Expired)));
         }
         store.close().unwrap();
-        assert_eq!((of_part(0).len(), of_part(3).len()), (summaries, 1));
+        assert_eq!((of_part(0).len(), of_part(3).len()), (1, 1));
+        assert_eq!(of_part(2)[0].value.starts_with(&entries), is_restored);
     }
 }

@@ -192,7 +192,7 @@ fn rebuild(
         entries: 0,
         state,
     };
-    if rebuild.remains.iter().any(|remains| remains.unread.is_some()) {
+    if repair.trusts_routes && rebuild.remains.iter().any(|remains| remains.unread.is_some()) {
         rebuild.routes = LostRoutes::read(repair.damaged(), old)?;
     }
     let dated = summary.filter(|summary| !summary.is_shadow()).and_then(|summary| summary.dated);
