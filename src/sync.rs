@@ -27,15 +27,16 @@ pub(crate) fn write<T>(lock: &RwLock<T>) -> RwLockWriteGuard<'_, T> {
 
 /// The process that made something. The child of a `fork` inherits open files and their locks, but
 /// none of the threads, so it must neither use nor close what its parent made.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Owner(u32);
+#[derive(Debug, Clone)]
+pub(crate) struct Owner(forkguard::Guard);
 
 impl Owner {
     pub fn this_process() -> Self {
-        Self(std::process::id())
+        Self(forkguard::new())
     }
 
-    pub fn is_this_process(self) -> bool {
-        self.0 == std::process::id()
+    pub fn is_this_process(&self) -> bool {
+        // A guard reports each fork once, so a copy is asked.
+        !self.0.clone().detected_fork()
     }
 }

@@ -120,7 +120,7 @@ impl Relay {
         })?;
         let owner = Owner::this_process();
         Ok(RunningRelay {
-            _stop: StopOnDrop(inbox, owner),
+            _stop: StopOnDrop(inbox, owner.clone()),
             thread: JoinOnDrop(Some(thread), owner),
         })
     }

@@ -94,8 +94,7 @@ impl PageReader {
     }
 
     /// Passes `read` a record that is probably the first at or after `key`, which is a number of eight bytes.
-    /// It is for a table whose keys all have `key_bytes` and whose leaves mostly hold one record. The
-    /// caller must know that this is the process that opened the file.
+    /// It is for a table whose keys all have `key_bytes` and whose leaves mostly hold one record.
     ///
     /// redb separates two leaves by a prefix of the later one's key. So a walk from a key that lies
     /// between two records first reads the earlier leaf in vain, which this does not.
@@ -132,7 +131,7 @@ impl PageReader {
             };
             let guessed = page.child(at + usize::from(is_shortened && !may_be_earlier()));
             let cached = self.cache.get(page.child(at)).filter(is_on_the_way);
-            bytes = cached.map_or_else(|| self.cached_or(guessed, depth, || Ok(())), Ok)?;
+            bytes = cached.map_or_else(|| self.page(guessed, depth), Ok)?;
         }
         Ok(None)
     }
@@ -228,29 +227,19 @@ impl PageReader {
     }
 
     fn page(&self, pointer: Pointer, depth: usize) -> Result<Arc<[u8]>> {
-        // The parent knows nothing of a snapshot that a child has inherited, and reuses its pages.
-        let check_owner = || if self.owner.is_this_process() { Ok(()) } else { Err(Error::Forked) };
-        self.cached_or(pointer, depth, check_owner)
-    }
-
-    /// Loads a page that is not in the cache, once `check` has allowed that.
-    fn cached_or(
-        &self,
-        pointer: Pointer,
-        depth: usize,
-        check: impl Fn() -> Result<()>,
-    ) -> Result<Arc<[u8]>> {
         match self.cache.get(pointer).filter(|_| depth < MAX_DEPTH) {
             Some(page) => Ok(page),
-            None => check()
-                .and_then(|()| self.load(pointer, depth))
-                .inspect(|page| self.cache.offer(pointer, page)),
+            None => self.load(pointer, depth).inspect(|page| self.cache.offer(pointer, page)),
         }
     }
 
     /// Reads a page from the file, and checks it.
     fn load(&self, pointer: Pointer, depth: usize) -> Result<Arc<[u8]>> {
         self.check_open()?;
+        // The parent knows nothing of a snapshot that a child has inherited, and reuses its pages.
+        if !self.owner.is_this_process() {
+            return Err(Error::Forked);
+        }
         let mut page = self.read(pointer).map_err(|error| self.failed(error))?;
         let is_sound = |page: &[u8]| checksum(page, ANY_WIDTHS) == Some(pointer.checksum);
         let is_whole = is_sound(&page);
