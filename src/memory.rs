@@ -14,7 +14,7 @@ impl Default for Memory {
 impl Memory {
     /// The cache of pages that snapshots read through.
     pub fn pages(self) -> usize {
-        self.0 / 4
+        self.0 / 16 * 3
     }
 
     /// redb's own cache, which serves only checkpoints.
