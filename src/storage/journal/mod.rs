@@ -228,13 +228,15 @@ impl Journal {
         if is_full(self) || !self.running.as_ref().is_some_and(|it| it.task.is_running()) {
             self.finish_checkpoint().map_err(checkpoint_error)?;
         }
-        let is_half_full = self.free_blocks() <= half || self.overlay_bytes >= memory / 2;
+        // Small commits fill the ring long before they fill memory, and then take little time to write.
+        // So they go a little further, which spreads a checkpoint's fixed pages over more of them.
+        let is_due = self.free_blocks() <= half * 3 / 4 || self.overlay_bytes >= memory / 2;
         if self.is_stalled {
             // Only an explicit checkpoint may be tried, and the record has been found to fit.
         } else if is_full(self) {
             self.checkpoint(btree).map_err(checkpoint_error)?;
-        } else if is_half_full && self.running.is_none() {
-            // Starting at half leaves the other half for the commits that arrive meanwhile. The
+        } else if is_due && self.running.is_none() {
+            // Starting early leaves the rest for the commits that arrive meanwhile. The
             // checkpoint begins before this record is appended, so it holds only synced records.
             let (records, blocks) = (
                 self.end.number - self.checkpointed.number,
