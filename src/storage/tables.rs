@@ -1,5 +1,6 @@
 //! Reads from one snapshot of the store: a redb transaction, with the journal's commits over it.
 
+use std::ops::Bound::{Excluded, Included};
 use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
@@ -297,6 +298,17 @@ impl Reader<'_> {
             entry.value().map_or(Ok(Scan::Continue), |value| visit(entry.key(), value))
         };
         for range in layer.uncleared(keys, from) {
+            // The entries before this range come first. Otherwise a scan that stops at one of them would
+            // pass every range in which redb has nothing.
+            if let Included(edge) | Excluded(edge) =
+                if from == End::First { range.0 } else { range.1 }
+            {
+                while let Some(entry) = newer.next_if(|entry| from.meets_first(entry.key(), edge)) {
+                    if show(entry, visit)? == Scan::Stop {
+                        return Ok(Scan::Stop);
+                    }
+                }
+            }
             let merge = &mut |key: &[u8], value: &[u8]| {
                 // Visit the journal's entries up to this key first. One with the same key replaces
                 // or removes redb's record.
