@@ -212,7 +212,8 @@ fn a_recent_retry_reads_no_page_and_an_old_one_about_one() {
     // The first rounds bring the router into the cache.
     let rounds = [0, 1, 2].map(|round| till.pages_for(round * 20..190 * SEGMENT, 61));
     assert!((0.5..1.25).contains(&rounds[2]), "{rounds:?}");
-    assert!(till.shape().runs <= 8, "{:?}", till.shape());
+    // The largest merge is under way here, and its sources still count as runs.
+    assert!(till.shape().runs <= 12, "{:?}", till.shape());
 }
 
 #[test]
