@@ -2,8 +2,9 @@
 
 mod support;
 
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -21,6 +22,9 @@ struct Arguments {
     /// How many effects to queue
     #[arg(long, default_value_t = 1_000_000)]
     effects: u64,
+    /// Only compare single effects with batches, through a slow receiver
+    #[arg(long)]
+    batches: bool,
     #[arg(long, hide = true)]
     bench: bool,
 }
@@ -40,7 +44,15 @@ impl Receiver {
 }
 
 fn main() -> Result<()> {
-    let Arguments { effects, .. } = Arguments::parse();
+    let Arguments { effects, batches, .. } = Arguments::parse();
+    if batches {
+        let (singly, together) = (drain_slowly(1)?, drain_slowly(500)?);
+        println!(
+            "{singly:.0} a second singly, and {together:.0} in batches of 500: {:.0} times",
+            together / singly
+        );
+        return Ok(());
+    }
     println!(
         "| Receiver | Lanes | Queued/s | Processor while down | Drained/s | Peak MiB |\n|---|---|---|---|---|---|"
     );
@@ -64,6 +76,42 @@ fn main() -> Result<()> {
         Ok(sink)
     })?;
     [0, effects / 10].into_iter().try_for_each(measure_beside_parked)
+}
+
+/// The rate at which 100,000 effects in 1,000 lanes drain through a receiver that takes 20 ms a request.
+fn drain_slowly(size: usize) -> Result<f64> {
+    const EFFECTS: u64 = 100_000;
+    let directory = support::scratch_directory();
+    let store = Store::open(directory.path().join("store"))?;
+    for first in (0..EFFECTS).step_by(1000) {
+        store.execute_batch((first..first + 1000).map(|it| operation(it, None)), |lane, tx| {
+            tx.emit(&lane.to_string(), [(first / 1000) as u8; 100])?;
+            Adjust::numbered(first).handle(tx)
+        })?;
+    }
+    let next = Arc::new(Mutex::new(HashMap::<String, u8>::new()));
+    let taken = next.clone();
+    let take = move |effects: &[Effect]| {
+        std::thread::sleep(Duration::from_millis(20));
+        for effect in effects {
+            let mut taken = taken.lock().unwrap();
+            let next = taken.entry(effect.lane().to_owned()).or_default();
+            *next += u8::from(effect.body()[0] == *next);
+        }
+        Ok(vec![Ok(()); effects.len()])
+    };
+    let (relay, started) = (Relay::new(&store), Instant::now());
+    let relay = match size {
+        1 => relay.spawn(move |effect: &Effect| take(std::slice::from_ref(effect)).map(drop))?,
+        _ => relay.spawn_batches(size, take)?,
+    };
+    while store.effect_count()? > 0 {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let rate = EFFECTS as f64 / started.elapsed().as_secs_f64();
+    let in_order = next.lock().unwrap().values().map(|&count| u64::from(count)).sum::<u64>();
+    ensure!(in_order == EFFECTS, "only {in_order} came in order");
+    Ok(relay.stop().map(|()| rate)?)
 }
 
 /// Delivers 80 effects a second.

@@ -111,8 +111,8 @@ pub mod testing;
 pub mod unstable;
 
 pub use api::{
-    Answers, Batch, Begun, Decision, HeldClaim, Keys, Migration, Operation, Pending, Reply, Row,
-    Rows, Snapshot, Store, Table, Transaction,
+    Answers, Batch, Begun, Decision, HeldClaim, Keys, Migration, NewRows, Operation, Pending,
+    Reply, Row, Rows, Snapshot, Store, Table, Transaction,
 };
 pub use clock::{Clock, ClockReport, DateDoubt, ManualClock, Timestamp};
 pub use codec::{AsKey, Encoded, KeyPart, KeyPrefix, TableKey};
@@ -123,7 +123,7 @@ pub use engine::config::Access;
 pub use engine::upkeep::compaction::Compaction;
 pub use engine::upkeep::scheduler::Sweeping;
 pub use error::code::ErrorCode;
-pub use error::{Blocked, BoxError, Error, Refusal, Result, Retry, UntracedIds};
+pub use error::{Blocked, BoxError, Error, FailedClaim, Refusal, Result, Retry, UntracedIds};
 pub use fingerprint::{JsonText, RawBytes, unordered};
 pub use limits::Limits;
 pub use model::{
@@ -131,9 +131,11 @@ pub use model::{
     LostRows, OperationId, Outcome, Policy, Progress, Receipt, Recovery, Rejection, Repair,
     ReplayAge, ResultType, Review, Revision, Space, Stats, SweepReport, Usage, Verdict,
 };
+pub use raw::concerns::Concern;
 pub use raw::health::Health;
 pub use raw::options::Options;
 pub use raw::transfer::Overwrite;
+pub use records::changes::record::Change;
 pub use records::claims::claim::{Claim, FencingToken, Lease, Settlement};
 pub use records::kind::Verification;
 pub use records::outbox::effect::{Effect, EffectId};
@@ -143,7 +145,9 @@ pub use records::refusals::record::{RefusedAs, RefusedRetry};
 pub use records::rows::table::UntypedRow;
 pub use records::rows::untyped::TableInfo;
 pub use relay::handle::{Relay, RunningRelay};
-pub use relay::sink::{AsyncSink, Failure, FailureKind, Sink};
+pub use relay::sink::{
+    AsyncBatchSink, AsyncSink, BatchOutcome, BatchSink, Failure, FailureKind, Sink,
+};
 pub use storage::FORMAT_VERSION;
 
 #[cfg(doctest)]

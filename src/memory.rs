@@ -37,6 +37,11 @@ impl Memory {
         self.0 / 16
     }
 
+    /// The rows that a replacement sorts at a time. Their buffers grow by doubling, so they may take twice this.
+    pub fn sorting(self) -> usize {
+        self.0 / 16
+    }
+
     /// The index's Bloom filter.
     pub fn screen(self) -> usize {
         self.0 / 32 * 5

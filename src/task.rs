@@ -19,6 +19,7 @@ pub(crate) enum Runner {
 }
 
 type Work<T> = Box<dyn FnOnce() -> T + Send>;
+pub(crate) type Waiter = Work<()>;
 type Outcome<T> = OnceLock<Mutex<Option<thread::Result<T>>>>;
 
 /// Runs tasks in turn on one thread, which starts with the first of them and sleeps between them.
@@ -81,6 +82,12 @@ impl<T: Send + 'static> Task<T> {
     /// Whether [`finish`](Self::finish) would wait for another thread.
     pub fn is_running(&self) -> bool {
         self.outcome.as_ref().is_some_and(|outcome| outcome.get().is_none())
+    }
+
+    /// Something that waits until the task no longer [runs](Self::is_running), on any thread.
+    pub fn waiter(&self) -> Waiter {
+        let outcome = self.outcome.clone();
+        Box::new(move || outcome.iter().for_each(|outcome| _ = outcome.wait()))
     }
 
     /// Returns the result, or goes on with the task's panic.

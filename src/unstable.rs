@@ -11,6 +11,8 @@ use crate::clock::Timestamp;
 pub use crate::codec::{Sealed, StoredKey};
 use crate::error::{Error, Result};
 use crate::model::{LostIds, Receipt, Repair};
+use crate::raw::control::Request;
+use crate::raw::control::wire::{self, Asking};
 use crate::raw::options::Options;
 pub use crate::records::receipts::index::router::runs::IndexShape;
 use crate::records::receipts::index::router::runs::Router;
@@ -175,4 +177,14 @@ fn table_id(table: &str) -> Result<TableId> {
 #[must_use]
 pub fn is_stale(store: &Store, issued: Timestamp, window: Duration) -> bool {
     store.raw().is_stale(issued, window)
+}
+
+/// The message in which the tool would send `request` to a running program.
+pub fn encode_request(request: Request, user_name: &str) -> Result<Vec<u8>> {
+    wire::encode(&Asking { nonce: [7; 16], user_name: user_name.to_owned(), request })
+}
+
+/// The request and the user's name in such a message, or `None` if these bytes are only its start.
+pub fn decode_request(bytes: &[u8]) -> Result<Option<(Request, String)>> {
+    Ok(wire::decode(bytes)?.map(|Asking { request, user_name, .. }| (request, user_name)))
 }

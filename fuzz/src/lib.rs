@@ -6,6 +6,7 @@ pub mod journal;
 pub mod json;
 pub mod receipt;
 pub mod records;
+pub mod request;
 mod sample;
 mod usage;
 #[cfg(test)]
@@ -18,13 +19,14 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 6] = [
+pub const TARGETS: [Target; 7] = [
     Target { name: "block", check: block::check, seeds: block::seeds },
     Target { name: "journal", check: journal::check, seeds: journal::seeds },
     Target { name: "history", check: history::check, seeds: history::seeds },
     Target { name: "json", check: json::check, seeds: json::seeds },
     Target { name: "receipt", check: receipt::check, seeds: receipt::seeds },
     Target { name: "records", check: records::check, seeds: records::seeds },
+    Target { name: "request", check: request::check, seeds: request::seeds },
 ];
 
 #[test]

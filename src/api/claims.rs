@@ -254,8 +254,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// It stops at the first failure of the handler or of a commit. What was settled before that
-    /// stands.
+    /// [`NotSettled`](crate::Error::NotSettled), once all others are settled, names the claims for which
+    /// the handler has failed. A failure of the store stops it, and what was settled before that stands.
     pub fn settle_all<T: Serialize + DeserializeOwned>(
         &self,
         result_type: ResultType<T>,

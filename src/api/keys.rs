@@ -78,8 +78,8 @@ impl<K: TableKey> Keys<K> {
     }
 
     /// The range of stored keys that these are in `table`.
-    pub(crate) fn in_table(&self, table: &str) -> Span {
-        let Span { start, end } = span::of_table(table);
+    pub(crate) fn in_table(&self, table: &crate::raw::Table<'_>) -> Span {
+        let Span { start, end } = table.all_keys();
         let stored = |key: &StoredKey| start.iter().chain(key).copied().collect();
         stored(&self.start)..self.end.as_ref().map_or(end, stored)
     }

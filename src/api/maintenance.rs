@@ -17,8 +17,9 @@ use crate::error::Result;
 use crate::model::{Loss, LostRows, Policy, Revision, Space, Stats, SweepReport};
 use crate::raw::health::Health;
 use crate::raw::transfer::Overwrite;
+use crate::records::changes::record::Change;
 use crate::records::kind::Verification;
-use crate::records::outbox::effect::Effect;
+use crate::records::outbox::effect::{Effect, EffectId};
 use crate::records::receipts::retention::stage::Ages;
 use crate::records::refusals::record::RefusedRetry;
 
@@ -215,6 +216,34 @@ impl Store {
         lane: &str,
     ) -> Result<impl Iterator<Item = Result<Effect>> + Send + use<>> {
         self.0.effects(lane)
+    }
+
+    /// The effects that are parked, from one snapshot. It reads the whole outbox, and ends after an error.
+    ///
+    /// # Errors
+    ///
+    /// As [`lanes`](Self::lanes).
+    pub fn parked_effects(&self) -> Result<impl Iterator<Item = Result<Effect>> + Send + use<>> {
+        self.0.parked_effects()
+    }
+
+    /// The effect with this id, if it is still in the outbox. It may read the whole outbox.
+    ///
+    /// # Errors
+    ///
+    /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
+    pub fn effect(&self, id: EffectId) -> Result<Option<Effect>> {
+        self.0.effect(id)
+    }
+
+    /// The last 1,000 changes that operators have asked for through the `counterfoil` tool, the newest
+    /// first.
+    ///
+    /// # Errors
+    ///
+    /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io).
+    pub fn changes(&self) -> Result<Vec<Change>> {
+        self.0.changes()
     }
 
     /// Takes effects out of the outbox in one commit, because they were delivered or are given

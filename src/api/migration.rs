@@ -11,7 +11,6 @@ use crate::codec::TableKey;
 use crate::engine::migration::Migration as Steps;
 use crate::error::BoxError;
 use crate::raw::options::Options;
-use crate::records::rows::span;
 
 /// Where a table's rows wait while they are rewritten under its own name.
 const WAITING: &str = "counterfoil.migrating";
@@ -68,7 +67,7 @@ impl Migration {
         table: Table<K, V>,
         visit: impl Fn(&mut Transaction<'_>, K, V) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Self {
-        Self(self.0.step(span::of_table(table.name), move |tx, keys| {
+        Self(self.0.step(Some(table.name), move |tx, keys| {
             match table.take_first(tx.layers(), keys)? {
                 Some((key, value)) => {
                     visit(&mut Transaction(tx.reborrow()), key, value).map(|()| true)
@@ -97,7 +96,7 @@ impl Migration {
         if from.name == to.name {
             self.0 = self
                 .0
-                .run(move |tx| Ok(tx.layers().check_key_form(&from.raw())?))
+                .run(move |tx| Ok(tx.layers().check_key_form(&from.raw(tx.layers()))?))
                 .move_rows(from.name, WAITING);
             from = from.renamed(WAITING);
         }
@@ -106,9 +105,9 @@ impl Migration {
         let moved = self.each_row(from, move |tx, key, value| {
             tx.remove(from, &key)?;
             let Some((key, value)) = convert(key, value)? else { return Ok(()) };
-            let stored = to.stored_key(&key);
+            let (raw, stored) = to.locate(tx.0.layers(), &key);
             if tx.0.layers().get(&stored, |_| Ok(()))?.is_some() {
-                return Err(format!("{} would be overwritten", to.raw().describe(&stored)).into());
+                return Err(format!("{} would be overwritten", raw.describe(&stored)).into());
             }
             Ok(tx.put(to, key, &value)?)
         });

@@ -7,7 +7,6 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::keys::Keys;
-use crate::codec::key::read_escaped;
 use crate::codec::unknown::{self, UnknownFields, Untraceable};
 use crate::codec::{AsKey, Encoded, SEALED, StoredKey, TableKey, encoded};
 use crate::error::{BoxError, Error, Result};
@@ -16,6 +15,7 @@ use crate::raw;
 use crate::records::rows::layers::Layers;
 use crate::records::rows::span::Span;
 use crate::records::rows::{record, span};
+use crate::state::Place;
 use crate::storage::End;
 
 /// Names a table of the application's state, with keys `K` and values `V`.
@@ -80,33 +80,50 @@ impl<K: TableKey, V> Table<K, V> {
     }
 
     /// The same table on bytes.
-    pub(super) fn raw(self) -> raw::Table<'static> {
+    pub(super) fn unplaced(self) -> raw::Table<'static> {
         let Self { name, version, is_reserved, .. } = self;
         let mut key_form = StoredKey::new();
         K::write_form(&mut key_form, SEALED);
-        raw::Table { name, key_form, version, is_reserved }
+        raw::Table { name, key_form, version, is_reserved, place: Place::default() }
     }
 
-    pub(super) fn stored_key(self, key: &impl AsKey<K>) -> StoredKey {
-        let mut stored = span::prefix_of(self.name);
-        key.write(&mut stored, SEALED);
-        stored
+    /// The table without its types, and with the place that it has in `layers`.
+    pub(super) fn raw(self, layers: Layers<'_>) -> raw::Table<'static> {
+        layers.locate(self.unplaced())
+    }
+
+    /// That, and the stored key of one of its rows.
+    pub(super) fn locate(
+        self,
+        layers: Layers<'_>,
+        key: &impl AsKey<K>,
+    ) -> (raw::Table<'static>, StoredKey) {
+        let raw = self.raw(layers);
+        let key = with_key(raw.prefix(), key);
+        (raw, key)
     }
 
     pub(super) fn scan(self, layers: Layers<'_>, keys: Keys<K>) -> Rows<'_, K, V> {
-        Rows { raw: raw::Rows::new(layers, self.raw(), keys.in_table(self.name)), table: self }
+        let raw = self.raw(layers);
+        let keys = keys.in_table(&raw);
+        Rows { raw: raw::Rows::new(layers, raw, keys), table: self }
     }
+}
+
+pub(super) fn with_key<K: TableKey>(mut prefix: StoredKey, key: &impl AsKey<K>) -> StoredKey {
+    key.write(&mut prefix, SEALED);
+    prefix
 }
 
 impl<K: TableKey, V: DeserializeOwned> Table<K, V> {
     pub(super) fn row(self, layers: Layers<'_>, key: &impl AsKey<K>) -> Result<Option<Row<V>>> {
-        let (raw, key) = (self.raw(), self.stored_key(key));
+        let (raw, key) = self.locate(layers, key);
         layers.row(&raw, &key, |stored| self.read_row(&raw, &key, stored))
     }
 
     /// Reads the first row under `keys`, and narrows them past it.
     pub(super) fn take_first(self, layers: Layers<'_>, keys: &mut Span) -> Result<Option<(K, V)>> {
-        let raw = self.raw();
+        let raw = self.raw(layers);
         layers.record_fault(layers.check_key_form(&raw).and_then(|()| {
             let Some((key, stored)) = layers.take(keys, End::First)? else { return Ok(None) };
             self.read_entry(&raw, &key, &stored).map(|(key, row)| Some((key, row.value)))
@@ -115,9 +132,9 @@ impl<K: TableKey, V: DeserializeOwned> Table<K, V> {
 
     /// Decodes a row together with its key.
     fn read_entry(self, raw: &raw::Table<'_>, key: &[u8], stored: &[u8]) -> Result<(K, Row<V>)> {
-        let mut rest = key;
+        let mut rest = span::past_table(key);
         // A stored key is the table's name followed by the key, with nothing left over.
-        let typed = read_escaped(&mut rest).and_then(|_name| K::read(&mut rest, SEALED));
+        let typed = K::read(&mut rest, SEALED);
         let typed = typed.filter(|_| rest.is_empty()).ok_or_else(|| raw.foreign_key(key))?;
         Ok((typed, self.read_row(raw, key, stored)?))
     }
@@ -157,7 +174,7 @@ impl<K: TableKey, V: Serialize + DeserializeOwned> Table<K, V> {
         unknown.carry_into(value).map_err(|Untraceable(field)| {
             Error::Newer(format!(
                 "{} has the unknown field {field:?} in an element of a list, which this write both changes and moves; to drop that field, raise the table's version",
-                self.raw().describe(key)
+                self.unplaced().describe(key)
             ))
         })
     }
@@ -219,13 +236,13 @@ impl<K, V> fmt::Debug for Rows<'_, K, V> {
 impl LostRows {
     /// Whether the row under `key` lies in the range.
     pub fn contains<K: TableKey, V>(&self, table: Table<K, V>, key: impl AsKey<K>) -> bool {
-        self.to_span().contains(&table.stored_key(&key))
+        self.to_span().contains(&with_key(self.prefix_of(table.name), &key))
     }
 
     /// Whether any row of `table` may lie in the range.
     #[must_use]
     pub fn touches<K: TableKey, V>(&self, table: Table<K, V>) -> bool {
-        let keys = span::of_table(table.name);
+        let keys = span::starting_with(self.prefix_of(table.name));
         self.start[..] < keys.end[..] && self.to_span().reaches_past(&keys.start)
     }
 }

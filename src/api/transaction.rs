@@ -106,9 +106,9 @@ impl Transaction<'_> {
     ) -> Result<()> {
         let (value, _) =
             self.0.must(Encoded::round_trip("a row", value, self.0.limits.write_bytes))?;
-        let key = table.stored_key(&key);
+        let (raw, key) = table.locate(self.0.layers(), &key);
         let value = self.0.must(table.with_unknown_fields(self.0.layers(), &key, value))?;
-        self.0.set(&table.raw(), key, Some(&value))
+        self.0.set(&raw, key, Some(&value))
     }
 
     /// Removes the row under `key`, if there is one.
@@ -117,7 +117,8 @@ impl Transaction<'_> {
     ///
     /// As [`put`](Self::put).
     pub fn remove<K: TableKey, V>(&mut self, table: Table<K, V>, key: impl AsKey<K>) -> Result<()> {
-        self.0.set(&table.raw(), table.stored_key(&key), None)
+        let (raw, key) = table.locate(self.0.layers(), &key);
+        self.0.set(&raw, key, None)
     }
 
     /// Removes all rows under `keys`. However many they are, it counts as one small write.
@@ -130,7 +131,8 @@ impl Transaction<'_> {
         table: Table<K, V>,
         keys: Keys<K>,
     ) -> Result<()> {
-        self.0.clear(&table.raw(), keys.in_table(table.name))
+        let raw = table.raw(self.0.layers());
+        self.0.clear(&raw, keys.in_table(&raw))
     }
 
     /// Calls `visit` for each row under `keys`, in order, and lets it write. A row that it adds
@@ -156,7 +158,7 @@ impl Transaction<'_> {
         keys: Keys<K>,
         mut visit: impl FnMut(&mut Self, K, V) -> Result<(), BoxError>,
     ) -> Result<(), BoxError> {
-        let mut left = keys.in_table(table.name);
+        let mut left = keys.in_table(&table.raw(self.0.layers()));
         while let Some((key, value)) = table.take_first(self.0.layers(), &mut left)? {
             visit(self, key, value)?;
         }
@@ -207,7 +209,7 @@ impl Transaction<'_> {
         table: Table<K, V>,
         key: impl AsKey<K>,
     ) -> Result<Option<Encoded>> {
-        let (raw, key) = (table.raw(), table.stored_key(&key));
+        let (raw, key) = table.locate(self.0.layers(), &key);
         self.0
             .layers()
             .row(&raw, &key, |stored| Ok(Encoded(raw.open_row(&key, stored)?.value.into())))

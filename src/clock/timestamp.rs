@@ -9,7 +9,9 @@ pub(crate) const EARLIEST_PLAUSIBLE: Timestamp = Timestamp::from_unix_millis(1_5
 pub(crate) const CLIENTS_AHEAD_BY: Duration = Duration::from_secs(60 * 60);
 
 /// A reading of a wall clock, in milliseconds since 1970.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, bincode::Encode, bincode::Decode,
+)]
 pub struct Timestamp(i64);
 
 impl Timestamp {

@@ -8,7 +8,7 @@ use crate::clock::Timestamp;
 pub type StoredKey = smallvec::SmallVec<[u8; 40]>;
 
 pub(crate) const END: u8 = 0;
-const ESCAPE: u8 = 1;
+pub(crate) const ESCAPE: u8 = 1;
 
 /// Writes bytes followed by `END`, which sorts first and occurs nowhere else, so that a string
 /// sorts before any that it is a prefix of. Inside, 0 is written as 1 1 and 1 as 1 2, which keeps

@@ -266,6 +266,7 @@ impl Engine {
         self.scheduler.scrub_if_due(&self.writer);
         // This is `|` and not `||`, so that the sweep gets its step even while claims are expiring.
         self.expire_claims_if_due()
+            | self.clear_debris()
             | run_upkeep(&mut self.writer, |writer| {
                 let more = self.scheduler.sweep(writer, 1)?;
                 save_time(writer, SAVE_TIME_WHEN_IDLE)?;

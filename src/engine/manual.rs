@@ -1,6 +1,8 @@
 //! Small changes that are commits of their own: vouching for the date, lifting dates, confirming or
-//! parking effects, and accepting losses. They are allowed even when the disk budget is used up.
+//! parking effects, accepting losses, and recording what an operator has asked for.
+//! They are allowed even when the disk budget is used up.
 
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
 use super::commit::group::{Plan, Purpose};
@@ -8,6 +10,8 @@ use super::core::Engine;
 use crate::clock::{DateDoubt, Timestamp};
 use crate::error::{Error, Result};
 use crate::model::{Loss, LostRows};
+use crate::records::changes;
+use crate::records::changes::record::Change;
 use crate::records::outbox::effect::Effect;
 use crate::records::outbox::lanes;
 use crate::state::{Losses, State};
@@ -56,7 +60,8 @@ impl Engine {
     }
 
     /// Ends every refusal that a loss has caused, and drops the effects that have lost their bodies.
-    pub fn accept_loss(&mut self) -> Result<Option<Loss>> {
+    /// It returns the loss and the number of those effects.
+    pub fn accept_loss(&mut self) -> Result<(Option<Loss>, u64)> {
         let (mut writer, mut plan) = (self.writer.flush(), Plan::default());
         writer.check_writable()?;
         let state = writer.shared.state()?;
@@ -66,11 +71,20 @@ impl Engine {
             losses.untraced_ids.iter_mut().for_each(|doubt| doubt.is_accepted = true);
             losses.add_edits(&mut plan.edits);
         }
-        for effect in lanes::lost(&state)? {
+        for effect in lanes::matching(state.clone(), Effect::is_lost) {
+            let effect = effect?;
             crate::records::outbox::edits::remove(&state, &effect, &mut plan.edits);
+            plan.parked -= i64::from(effect.parked.is_some());
         }
         drop(state);
-        if plan.edits.is_empty() { Ok(loss) } else { writer.commit(plan).map(|()| loss) }
+        let accepted = (loss, plan.parked.unsigned_abs());
+        if plan.edits.is_empty() { Ok(accepted) } else { writer.commit(plan).map(|()| accepted) }
+    }
+
+    pub fn record_change(&mut self, change: &Change) -> Result<()> {
+        let mut plan = Plan::default();
+        changes::record::add_edits(change, &mut plan.edits);
+        self.writer.flush().commit(plan)
     }
 
     pub fn confirm_effects(&mut self, effects: &[Effect]) -> Result<()> {
@@ -78,6 +92,7 @@ impl Engine {
         self.change_effects(effects, |state, effect, plan| {
             plan.purpose = Purpose::Routine;
             crate::records::outbox::edits::remove(state, &effect, &mut plan.edits);
+            plan.parked -= i64::from(effect.parked.is_some());
             let had_failed = lock(&shared.attempts)
                 .as_mut()
                 .is_some_and(|attempts| attempts.forget_effect(&effect));
@@ -88,16 +103,15 @@ impl Engine {
         })
     }
 
-    /// Parks an effect for `reason`, or without one lets it be delivered again.
-    pub fn set_parked(&mut self, effect: &Effect, reason: Option<&str>) -> Result<()> {
-        if effect.is_lost && reason.is_none() {
-            return Err(Error::damaged("the effect has lost its body, and can only be dropped"));
-        }
-        self.change_effects(std::slice::from_ref(effect), |_, mut effect, plan| {
+    /// Parks effects for `reason`, or without one lets them be delivered again.
+    pub fn set_parked(&mut self, effects: &[Effect], reason: Option<&str>) -> Result<()> {
+        effects.iter().filter(|_| reason.is_none()).try_for_each(Effect::check_can_be_retried)?;
+        self.change_effects(effects, |_, mut effect, plan| {
             // This is the stored effect, which may have lost its body since the caller read it.
             if effect.is_lost {
                 return;
             }
+            plan.parked += i64::from(reason.is_some()) - i64::from(effect.parked.is_some());
             crate::records::outbox::edits::set_parked(&mut effect, reason, &mut plan.edits);
             plan.woken_lanes.extend(reason.is_none().then_some(effect.lane));
         })
@@ -112,7 +126,8 @@ impl Engine {
         let mut writer = self.writer.flush();
         writer.check_writable()?;
         let (state, mut plan) = (writer.shared.state()?, Plan::default());
-        for effect in effects {
+        let mut seen = HashSet::new();
+        for effect in effects.iter().filter(|effect| seen.insert((effect.id, effect.order))) {
             let stored = lanes::get(&state, &effect.lane, effect.order)?;
             // An effect from another store, or from before a restore, may name a position that a
             // different effect has here.

@@ -6,8 +6,8 @@ use super::core::{Engine, Work};
 use super::migration::Migration;
 use crate::error::{BoxError, Error, Result};
 use crate::model::{OnProgress, Progress};
-use crate::records::rows::span::Span;
-use crate::state::MigrationCursor;
+use crate::records::rows::span::{self, Span};
+use crate::state::{MigrationCursor, Schema};
 use crate::storage::TableId;
 
 /// A commit of a migration ends at this many rows or bytes, which bounds its memory.
@@ -46,7 +46,7 @@ impl Engine {
             // Count a step's rows once, as it starts or resumes, and only if progress is reported.
             if progress.is_some() && (rows_in_all.is_none() || cursor.next_key.is_empty()) {
                 let mut rows = 0;
-                state.read(TableId::Rows).each(keys_left(migration, &cursor), |_, _| {
+                state.read(TableId::Rows).each(keys_left(migration, &cursor, schema), |_, _| {
                     rows += 1;
                     Ok(())
                 })?;
@@ -75,9 +75,10 @@ impl Engine {
 }
 
 /// The keys that the bookmarked step has yet to visit.
-fn keys_left(migration: &Migration, cursor: &MigrationCursor) -> Span {
+fn keys_left(migration: &Migration, cursor: &MigrationCursor, schema: &Schema) -> Span {
+    let table = migration.steps.get(cursor.step as usize).and_then(|step| step.table);
     let Span { start, end } =
-        migration.steps.get(cursor.step as usize).map(|step| step.keys.clone()).unwrap_or_default();
+        table.map(|name| span::of_table(name, schema.tables.place(name).side)).unwrap_or_default();
     start.max(cursor.next_key[..].into()).min(end.clone())..end
 }
 
@@ -88,7 +89,7 @@ fn advance(
     tx: &mut Transaction<'_>,
 ) -> Result<u64, BoxError> {
     let Migration { version, name, steps, .. } = migration;
-    let (mut keys, mut rows, mut has_more) = (keys_left(migration, cursor), 0, false);
+    let (mut keys, mut rows, mut has_more) = (keys_left(migration, cursor, tx.schema()), 0, false);
     while let Some(step) = steps
         .get(cursor.step as usize)
         .filter(|_| rows < ROWS_IN_A_COMMIT && tx.written.bytes < BYTES_IN_A_COMMIT)

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::commit::transaction::{Transaction, check_table_name};
-use crate::codec::StoredKey;
 use crate::error::{BoxError, Error, Result};
 use crate::records::rows::span::Span;
 use crate::records::rows::{record, span};
@@ -15,8 +14,8 @@ type Advance = dyn Fn(&mut Transaction<'_>, &mut Span) -> Outcome<bool> + Send +
 
 #[derive(Clone)]
 pub(crate) struct Step {
-    /// The rows that it goes through.
-    pub keys: Span,
+    /// The table whose rows it goes through, if any.
+    pub table: Option<&'static str>,
     pub advance: Arc<Advance>,
 }
 
@@ -40,7 +39,7 @@ impl Migration {
         self,
         write: impl Fn(&mut Transaction<'_>) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Self {
-        self.step(Span::default(), move |tx, _| write(tx).map(|()| false))
+        self.step(None, move |tx, _| write(tx).map(|()| false))
     }
 
     pub fn rename_table(self, from: &'static str, to: &'static str) -> Self {
@@ -50,7 +49,8 @@ impl Migration {
     pub fn drop_table(self, table: &'static str) -> Self {
         self.run(move |tx| {
             check_table_name(table)?;
-            tx.written.rows.clear(span::of_table(table));
+            let keys = tx.keys_of(table);
+            tx.written.rows.clear(keys);
             Ok(())
         })
         .forget_shape(table)
@@ -61,23 +61,25 @@ impl Migration {
     pub fn move_rows(self, from: &'static str, to: &'static str) -> Self {
         let prepare = move |tx: &mut Transaction<'_>| {
             check_table_name(from)?;
-            if tx.layers().find(&mut span::of_table(to), End::First)?.is_some() {
+            if tx.layers().find(&mut tx.keys_of(to), End::First)?.is_some() {
                 return Err(Error::invalid("table", format_args!("{to:?} has rows already")).into());
             }
             let tables = &mut tx.schema_mut().tables;
             tables.set(to, tables.get(from).cloned());
             Ok(())
         };
-        let (old, new) = (span::prefix_of(from), span::prefix_of(to));
         let move_row = move |tx: &mut Transaction<'_>, keys: &mut Span| {
             let Some((key, stored)) = tx.layers().take(keys, End::First)? else { return Ok(false) };
-            let moved: StoredKey = new.iter().chain(&key[old.len()..]).copied().collect();
+            let mut moved = tx.keys_of(to).start;
+            moved.extend_from_slice(span::past_table(&key));
+            let row =
+                tx.must(record::decode(&key, &stored))?.in_place(tx.schema().tables.place(from));
             // A record's checksum covers its key, so it cannot be moved as it is.
-            let stored = record::encode(&moved, tx.must(record::decode(&key, &stored))?);
+            let stored = record::encode(&moved, row);
             tx.write(moved, Some(stored)).and_then(|()| tx.write(key, None))?;
             Ok(true)
         };
-        self.run(prepare).step(span::of_table(from), move_row).forget_shape(from)
+        self.run(prepare).step(Some(from), move_row).forget_shape(from)
     }
 
     /// Adds a step that removes a table's shape from the schema, so that its name can be used with
@@ -92,10 +94,10 @@ impl Migration {
     /// Adds a step that calls `advance` until it returns false, over as many commits as that takes.
     pub fn step(
         mut self,
-        keys: Span,
+        table: Option<&'static str>,
         advance: impl Fn(&mut Transaction<'_>, &mut Span) -> Outcome<bool> + Send + Sync + 'static,
     ) -> Self {
-        self.steps.push(Step { keys, advance: Arc::new(advance) });
+        self.steps.push(Step { table, advance: Arc::new(advance) });
         self
     }
 }

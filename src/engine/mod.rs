@@ -2,7 +2,7 @@
 //!
 //! [`commit`] is the path of an operation to the disk, and [`upkeep`] is the work that the store
 //! does on itself. [`core`] joins the two in the `Engine`, to which [`claims`], [`settling`],
-//! [`manual`] and [`migrate`] add their calls. [`open`] and [`load`] build an engine, and
+//! [`manual`], [`replace`] and [`migrate`] add their calls. [`open`] and [`load`] build an engine, and
 //! [`recovery`] reopens its file after a failure. Both climb the [`ladder`] if the file is damaged,
 //! and [`resume`] follows if that has lost commits.
 //!
@@ -21,6 +21,7 @@ pub(crate) mod migrate;
 pub(crate) mod migration;
 pub(crate) mod open;
 pub(crate) mod recovery;
+pub(crate) mod replace;
 mod resume;
 pub(crate) mod settling;
 pub(crate) mod threads;

@@ -12,16 +12,18 @@ use super::ladder::Loaded;
 use super::load;
 use super::recovery::Recoverer;
 use super::upkeep::budget::Budget;
+use super::upkeep::compaction::Compaction;
 use super::upkeep::erasure::Eraser;
 use super::upkeep::scheduler::{STEPS_IN_A_ROW, Scheduler, run_upkeep};
 use super::upkeep::scrub::Scrubber;
 use super::upkeep::sweep::Sweeper;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, catch_panic};
 use crate::events::event;
-use crate::model::Epoch;
 use crate::model::id::random;
+use crate::model::{Epoch, Policy};
 use crate::state::{Header, Manifest};
-use crate::storage::{Database, Edits, TableId, Volume};
+use crate::storage::superblock::journal_bytes_within;
+use crate::storage::{Database, Edits, Settings, TableId, Volume};
 
 /// How often an open is tried while the disk keeps failing in the same place.
 const TRIES: usize = 3;
@@ -105,6 +107,7 @@ fn open_once(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<Engine>
     if let Some(update) = &config.update_policy {
         engine.update_policy(&**update)?;
     }
+    while engine.scheduler.sweeps() && engine.clear_debris() {}
     engine.migrate(config.migrations.as_deref().unwrap_or_default(), config.progress.as_ref())?;
     // Catch up on a bounded amount of upkeep. A failure here does not fail the open, and any damage
     // that it meets is repaired just below.
@@ -115,7 +118,21 @@ fn open_once(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<Engine>
     engine.scheduler.erase_if_due(&mut engine.writer);
     engine.scheduler.scrub_if_due(&engine.writer);
     engine.recover_if_due();
+    shrink_journal(&mut engine, volume, config);
     Ok(engine)
+}
+
+/// Rewrites a store whose journal is far too large for the disk budget that it has been given since it
+/// was made. Such a budget is small, so that is quick, and no snapshot is open yet.
+fn shrink_journal(engine: &mut Engine, volume: &dyn Volume, config: &Config) {
+    let is_oversized = engine.writer.shared.state().is_ok_and(|state| {
+        let (wanted, own) = (state.manifest.policy.disk_budget(), state.tables.journal_bytes());
+        journal_bytes_within(wanted).is_some_and(|wanted| 2 * wanted <= own)
+    });
+    if is_oversized && config.settings.journal_bytes.is_none() && engine.scheduler.sweeps() {
+        let _tried_again_at_the_next_open =
+            engine.compact(volume, config.settings, Compaction::Rewrite, None);
+    }
 }
 
 /// Builds an empty store under another name and then moves it into place, so that a crash leaves
@@ -134,10 +151,20 @@ fn create(volume: &dyn Volume, config: &Config) -> Result<()> {
     let mut manifest = Manifest::new(Epoch(epoch), config.clock.wall());
     manifest.set_policy(config.initial_policy.clone());
     manifest.add_edits(&mut edits);
+    // The open makes this change again, and reports its failure then.
+    let update = |update: &Arc<dyn Fn(Policy) -> Policy + Send + Sync>| {
+        catch_panic(|| Ok(update(manifest.policy.clone()))).ok()
+    };
+    let policy = config.update_policy.as_ref().and_then(update).unwrap_or(manifest.policy);
+    let journal_bytes =
+        config.settings.journal_bytes.or(journal_bytes_within(policy.disk_budget()));
     let draft = volume.draft()?;
-    Database::build(draft.disk(), header.encode().1, config.settings, |database| {
-        database.commit(&edits)
-    })?;
+    Database::build(
+        draft.disk(),
+        header.encode().1,
+        Settings { journal_bytes, ..config.settings },
+        |database| database.commit(&edits),
+    )?;
     match draft.publish(false) {
         // Another process has created the store meanwhile, and the caller opens that one.
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),

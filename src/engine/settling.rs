@@ -8,8 +8,8 @@ use super::commit::transaction::{Settle, no_effects};
 use super::commit::writer::Provisional;
 use super::core::{Engine, Walk, Work};
 use crate::codec::Encoded;
-use crate::error::Result;
-use crate::model::{Outcome, Rejection};
+use crate::error::{Error, Result};
+use crate::model::{OperationId, Outcome, Rejection};
 use crate::records::claims::claim::{Claim, LeaseState, Settlement};
 use crate::records::claims::record;
 use crate::state::IdHash;
@@ -23,7 +23,7 @@ const BEGUN_PER_PAGE: u32 = PAGE_CLAIMS as u32 / 4;
 const WALKS_PER_AGE: u32 = 8;
 
 /// For each claim that was looked at, whether it was settled.
-pub(crate) type Page = Vec<Provisional<bool>>;
+pub(crate) type Page = Vec<(OperationId, Provisional<bool>)>;
 
 impl Engine {
     /// Asks `handler` about each unknown outcome in the next page of claims.
@@ -113,8 +113,8 @@ impl Engine {
             .ok()?
     }
 
-    /// Calls `act` on each wanted claim in the next page whose outcome is unknown, and stops at the
-    /// first failure.
+    /// Calls `act` on each wanted claim in the next page whose outcome is unknown, and stops if
+    /// the store fails.
     fn visit_page(
         &mut self,
         walk: &mut Walk,
@@ -126,17 +126,16 @@ impl Engine {
         for claim in record::after(state.clone(), walk.last).take(PAGE_CLAIMS) {
             let claim = claim?;
             (walk.last, count) = (Some(state.header.hash(claim.id())), count + 1);
-            hashes.extend(walk.last.filter(|_| is_wanted(&claim)));
+            hashes.extend(walk.last.filter(|_| is_wanted(&claim)).map(|it| (it, claim.intent.id)));
         }
         walk.is_over = count < PAGE_CLAIMS;
         // One of the steps below may run a repair, which would close this snapshot.
         drop(state);
 
         let mut page = Page::new();
-        for hash in hashes {
-            // It starts as true, so that a panic in `act` also ends the page.
-            let mut has_failed = true;
-            page.push(self.provisionally(|engine, now| {
+        for (hash, id) in hashes {
+            let mut has_failed = false;
+            let answer = self.provisionally(|engine, now| {
                 let settled = engine.stage(Work::Finishing, now, |execution| {
                     let is_unknown = |claim: &Claim| {
                         claim.is_open()
@@ -150,9 +149,10 @@ impl Engine {
                         .filter(|claim| is_unknown(claim) && is_wanted(claim));
                     claim.map_or(Ok(false), |claim| act(execution, hash, claim))
                 });
-                has_failed = settled.is_err();
+                has_failed = settled.as_ref().is_err_and(Error::is_of_the_store);
                 settled
-            }));
+            });
+            page.push((id, answer));
             if has_failed {
                 break;
             }

@@ -18,7 +18,9 @@ use crate::limits::Limits;
 use crate::sync::lock;
 
 /// How often an idle store looks for work that has fallen due.
-const TICK: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_secs(60);
+/// How soon it looks again while it has work left, or is recovering.
+const SOON: Duration = Duration::from_secs(1);
 /// While callers are active, the thread pauses after a step of upkeep for this many times as long
 /// as the step took.
 const REST_PER_STEP: u32 = 16;
@@ -30,6 +32,19 @@ const MAX_THREADS: usize = 2;
 pub(crate) type Job = Box<dyn FnOnce(&mut Engine) -> Completion + Send>;
 /// Waits for the job's commit and sends its answer.
 pub(crate) type Completion = Box<dyn FnOnce(&Shared)>;
+
+/// Where requests from other processes arrive. The first thread sleeps here, so that they need no
+/// thread of their own until there is one.
+pub(crate) trait Door: Send + Sync {
+    /// Waits until `timeout`, a [wake-up](Self::wake) or a request, which it starts to serve.
+    fn sleep(self: Arc<Self>, timeout: Duration);
+
+    /// Ends the sleep, or else the next one.
+    fn wake(&self);
+
+    /// Takes no more requests.
+    fn close(&self);
+}
 
 /// What jobs count for against the limits on the queue.
 #[derive(Default, Clone, Copy)]
@@ -66,7 +81,11 @@ struct Queue {
     is_claimed: bool,
     /// Commits have made upkeep due, which the first thread is to do.
     has_upkeep: bool,
+    /// The first thread is to look at its deadlines again.
+    has_news: bool,
+    /// The threads that wait on the condition variable, and whether the first is at the door instead.
     asleep: usize,
+    is_at_door: bool,
     thread_ids: Vec<ThreadId>,
 }
 
@@ -87,16 +106,20 @@ pub(crate) struct Worker {
     idling: Idling,
     queue: Mutex<Queue>,
     woken: Condvar,
+    door: Option<Arc<dyn Door>>,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl Worker {
     /// The thread starts now if it has anything to do while idle, and otherwise with the first job.
-    pub fn new(engine: Engine, idling: Idling) -> Result<Arc<Self>> {
+    pub fn new(engine: Engine, idling: Idling, door: Option<Arc<dyn Door>>) -> Result<Arc<Self>> {
         let shared = engine.writer.shared.clone();
         let (queue, woken, threads) = Default::default();
         let worker = Arc::new_cyclic(|worker: &Weak<Self>| {
-            let worker = worker.clone();
+            let (worker, sleeper) = (worker.clone(), worker.clone());
+            let wake =
+                move || sleeper.upgrade().iter().for_each(|it| it.wake_first(&mut lock(&it.queue)));
+            shared.wake_thread.get_or_init(|| Box::new(wake));
             let delegate = move || {
                 idling == Idling::Sweeps && worker.upgrade().is_some_and(|it| it.ask_for_upkeep())
             };
@@ -106,6 +129,7 @@ impl Worker {
                 idling,
                 queue,
                 woken,
+                door,
                 threads,
             }
         });
@@ -116,10 +140,20 @@ impl Worker {
     }
 
     fn ask_for_upkeep(&self) -> bool {
-        if !replace(&mut lock(&self.queue).has_upkeep, true) {
-            self.woken.notify_all();
+        let mut queue = lock(&self.queue);
+        if !replace(&mut queue.has_upkeep, true) {
+            self.wake_first(&mut queue);
         }
         !self.shared.condition.is_closing()
+    }
+
+    fn wake_first(&self, queue: &mut Queue) {
+        queue.has_news = true;
+        match &self.door {
+            Some(door) if take(&mut queue.is_at_door) => door.wake(),
+            Some(_) => {}
+            None => self.woken.notify_all(),
+        }
     }
 
     /// Queues a job, or fails at once if the store is closing or the queue is full.
@@ -148,6 +182,8 @@ impl Worker {
         // If there are jobs already, the call that queued the first has woken a thread.
         if queue.jobs.is_empty() && queue.asleep > 0 {
             self.woken.notify_one();
+        } else if queue.jobs.is_empty() && queue.is_at_door {
+            self.wake_first(&mut queue);
         }
         queue.queued = queue.queued.plus(load);
         queue.jobs.push(job);
@@ -158,11 +194,13 @@ impl Worker {
     /// on one of the threads, which cannot wait: then this returns false, and the file closes when
     /// they end.
     pub fn stop(&self) -> bool {
-        let queue = lock(&self.queue);
+        self.door.iter().for_each(|door| door.close());
+        let mut queue = lock(&self.queue);
         // The queue is locked, so no thread can go to sleep between its check of the condition and
         // this wake-up.
         self.shared.condition.begin_closing();
         self.woken.notify_all();
+        self.wake_first(&mut queue);
         if queue.thread_ids.contains(&thread::current().id()) {
             return false;
         }
@@ -195,9 +233,8 @@ impl Worker {
 
     /// The loop of one of the store's threads.
     fn run(&self, idling: Idling) {
-        let mut next_tick = (idling != Idling::Nothing).then(|| Instant::now() + TICK);
-        let mut commits = 0;
-        // A repeat is due a tick or more after its commit, so a commit need not wake this thread.
+        let mut next_tick = (idling == Idling::Sweeps).then(|| Instant::now() + SOON);
+        let (mut commits, mut pause_while_full) = (0, SOON);
         let repeat_due = || self.shared.repeat_due().filter(|_| idling != Idling::Nothing);
         while let Some(has_jobs) =
             self.wait(idling, next_tick.into_iter().chain(repeat_due()).min())
@@ -213,13 +250,26 @@ impl Worker {
             if repeat_due().is_some_and(|due| started >= due) {
                 let _never_reentrant = self.lock.acquire().map(|mut engine| engine.repeat_last());
             }
-            if next_tick.is_some_and(|due| started >= due) {
-                let more = idling == Idling::Sweeps
-                    && self.lock.acquire().is_ok_and(|mut engine| engine.upkeep_when_idle());
+            let Some(next_tick) = &mut next_tick else { continue };
+            if started >= *next_tick {
+                let (more, is_behind) = self.lock.acquire().map_or((false, false), |mut engine| {
+                    (engine.upkeep_when_idle(), engine.scheduler.scrubber.is_behind())
+                });
                 let before = replace(&mut commits, self.shared.counters().commits);
                 let busy = commits != before || self.lock.is_contended();
                 let rest = if busy { started.elapsed() * REST_PER_STEP } else { Duration::ZERO };
-                next_tick = Some(Instant::now() + if more { rest.min(TICK) } else { TICK });
+                let pause = if is_behind { SOON } else { TICK };
+                *next_tick = Instant::now() + if more { rest.min(SOON) } else { pause };
+                pause_while_full = TICK.min(pause_while_full * 2);
+            }
+            if self.shared.condition.trouble().is_some() {
+                *next_tick = (Instant::now() + SOON).min(*next_tick);
+            }
+            // Room that is made soon is noticed soon, and a store that stays full is as quiet as any.
+            if self.shared.condition.is_full() {
+                *next_tick = (Instant::now() + pause_while_full).min(*next_tick);
+            } else {
+                pause_while_full = SOON;
             }
         }
     }
@@ -229,13 +279,24 @@ impl Worker {
     fn wait(&self, idling: Idling, deadline: Option<Instant>) -> Option<bool> {
         let has_jobs = |queue: &Queue| !queue.jobs.is_empty() && !queue.is_claimed;
         let mut queue = lock(&self.queue);
-        let has_upkeep = queue.has_upkeep && idling == Idling::Sweeps;
-        if !has_jobs(&queue) && !has_upkeep && !self.shared.condition.is_closing() {
+        let is_first = idling != Idling::Nothing;
+        let has_news = |queue: &mut Queue| is_first && take(&mut queue.has_news);
+        if !has_news(&mut queue) && !has_jobs(&queue) && !self.shared.condition.is_closing() {
             let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
-            queue.asleep += 1;
-            let woken = self.woken.wait_timeout(queue, deadline.map_or(Duration::MAX, left));
-            queue = woken.unwrap_or_else(PoisonError::into_inner).0;
-            queue.asleep -= 1;
+            let timeout = deadline.map_or(Duration::MAX, left);
+            if let Some(door) = self.door.clone().filter(|_| is_first) {
+                queue.is_at_door = true;
+                drop(queue);
+                door.sleep(timeout);
+                queue = lock(&self.queue);
+                queue.is_at_door = false;
+            } else {
+                queue.asleep += 1;
+                let woken = self.woken.wait_timeout(queue, timeout);
+                queue = woken.unwrap_or_else(PoisonError::into_inner).0;
+                queue.asleep -= 1;
+            }
+            has_news(&mut queue);
         }
         let has_jobs = has_jobs(&queue);
         queue.is_claimed |= has_jobs;

@@ -20,6 +20,8 @@ pub enum ErrorCode {
     Superseded = 5,
     /// [`Error::NotAttempted`].
     NotAttempted = 6,
+    /// [`Error::NotSettled`].
+    NotSettled = 7,
     /// [`Error::Invalid`].
     Invalid = 10,
     /// [`Error::TooLarge`].
@@ -87,6 +89,7 @@ impl Error {
             Self::Unsettled => ErrorCode::Unsettled,
             Self::Superseded => ErrorCode::Superseded,
             Self::NotAttempted { .. } => ErrorCode::NotAttempted,
+            Self::NotSettled { .. } => ErrorCode::NotSettled,
             Self::Invalid { .. } => ErrorCode::Invalid,
             Self::TooLarge { .. } => ErrorCode::TooLarge,
             Self::Application(_) => ErrorCode::Application,

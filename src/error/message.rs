@@ -6,7 +6,7 @@
 use std::error::Error as StdError;
 use std::fmt;
 
-use super::{Error, Refusal};
+use super::{Error, FailedClaim, Refusal};
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -24,6 +24,12 @@ impl fmt::Display for Error {
             ),
             Self::NotAttempted { blocked_by, reason } => {
                 write!(f, "not attempted: it depends on {blocked_by:?}, which is {reason}")
+            }
+            Self::NotSettled { settled, failed, claims } => {
+                write!(f, "claims settled: {settled}; not settled: {failed}")?;
+                claims.iter().try_for_each(|FailedClaim { scope, key, error }| {
+                    write!(f, "; {key:?} in {scope:?}: {error}")
+                })
             }
             Self::Invalid { what, reason } => write!(f, "invalid {what}: {reason}"),
             Self::TooLarge { what, limit, unit } => {

@@ -43,6 +43,18 @@ pub enum Error {
     /// The claim has been completed, released, settled or taken over since it was read.
     Superseded,
 
+    /// [`settle_all`](crate::Store::settle_all) has settled every claim that it could, and these it could
+    /// not. They are as they were.
+    #[non_exhaustive]
+    NotSettled {
+        /// How many claims it has settled.
+        settled: u64,
+        /// How many it could not.
+        failed: u64,
+        /// The first 100 of those.
+        claims: Vec<FailedClaim>,
+    },
+
     /// An operation that this one depends on has not been accepted, or a claim is resolving the same
     /// review.
     #[non_exhaustive]
@@ -139,6 +151,18 @@ pub enum Error {
     },
 }
 
+/// A claim that was [not settled](Error::NotSettled).
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct FailedClaim {
+    /// The scope of its operation.
+    pub scope: String,
+    /// The key of its operation.
+    pub key: String,
+    /// Why it was not.
+    pub error: Error,
+}
+
 /// Why a file could not be used as a store.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -180,7 +204,7 @@ pub enum Refusal {
 
 /// Ids that had a receipt, a tombstone or a claim, and that the store can no longer tell from new
 /// ones.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 #[non_exhaustive]
 pub struct UntracedIds {
     /// About how many there are. It is zero if nothing is left that counts them.
@@ -264,6 +288,7 @@ impl Error {
             | Self::Io(_)
             | Self::Newer(_)
             | Self::Processing
+            | Self::NotSettled { .. }
             | Self::Application(_)
             | Self::Panicked(_)
             | Self::Full
@@ -289,6 +314,22 @@ impl Error {
             | Self::Damaged(_)
             | Self::Refused { .. } => Retry::Never,
         }
+    }
+
+    /// Whether it is the store that has failed, so that other work would fail too.
+    pub(crate) fn is_of_the_store(&self) -> bool {
+        use Error::{Closed, Forked, Full, Halted, Io, OutcomeUnknown, ReadOnly, Recovering};
+        matches!(
+            self,
+            Closed
+                | Forked
+                | Full
+                | Halted(_)
+                | Io(_)
+                | OutcomeUnknown(_)
+                | ReadOnly
+                | Recovering(_)
+        )
     }
 
     pub(crate) fn invalid(what: &'static str, reason: impl Display) -> Self {

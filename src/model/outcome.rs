@@ -96,7 +96,9 @@ impl Outcome<Encoded> {
 }
 
 /// An [`Outcome`] without its contents.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, bincode::Encode, bincode::Decode,
+)]
 pub enum Verdict {
     /// See [`Outcome::Accepted`].
     Accepted,

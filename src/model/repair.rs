@@ -71,6 +71,8 @@ pub enum LostIds {
 pub struct LostRows {
     pub(crate) start: Vec<u8>,
     pub(crate) end: Option<Vec<u8>>,
+    /// The tables whose rows were on their second side when this was made.
+    pub(crate) on_second_side: Vec<String>,
 }
 
 /// An effect whose body is gone.

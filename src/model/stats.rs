@@ -98,7 +98,7 @@ pub struct Space {
 }
 
 /// What a sweep did, or would do.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 #[non_exhaustive]
 pub struct SweepReport {
     /// Receipts made compact.

@@ -6,9 +6,9 @@ use super::store::Store;
 use crate::engine::commit::transaction::{Handler, Reserve, Settle, Write};
 use crate::engine::core::{Engine, Walk};
 use crate::engine::settling::Page;
-use crate::error::Result;
+use crate::error::{Error, FailedClaim, Result};
 use crate::fingerprint::Operation;
-use crate::model::Reply;
+use crate::model::{MAX_PROBLEMS, Reply};
 use crate::records::claims::claim::{Begun, Claim, HeldClaim, Lease};
 
 impl Store {
@@ -82,12 +82,23 @@ impl Store {
         mut visit: impl FnMut(&mut Engine, &mut Walk) -> Result<Page>,
     ) -> Result<u64> {
         let (lock, mut walk, mut settled) = (&self.worker()?.lock, Walk::default(), 0);
+        let (mut failed, mut claims) = (0, Vec::new());
         while !walk.is_over {
             let page = visit(&mut *lock.acquire()?, &mut walk)?;
-            settled +=
-                page.into_iter().map(|answer| answer.wait().map(u64::from)).sum::<Result<u64>>()?;
+            for (id, answer) in page {
+                match answer.wait() {
+                    Ok(is_settled) => settled += u64::from(is_settled),
+                    Err(error) if error.is_of_the_store() => return Err(error),
+                    Err(error) => {
+                        let (scope, key) = (id.scope().to_owned(), id.key().to_owned());
+                        claims.push(FailedClaim { scope, key, error });
+                        claims.truncate(MAX_PROBLEMS);
+                        failed += 1;
+                    }
+                }
+            }
             lock.give_way();
         }
-        Ok(settled)
+        if failed == 0 { Ok(settled) } else { Err(Error::NotSettled { settled, failed, claims }) }
     }
 }

@@ -31,11 +31,15 @@ pub struct Health {
     pub space: Option<Space>,
     /// The [disk budget](crate::Policy::with_disk_budget), if there is one.
     pub disk_budget: Option<u64>,
+    /// The room that is left on its filesystem.
+    pub free_bytes: Option<u64>,
     /// Its clocks, and its doubts of the date.
     pub clock: ClockReport,
     /// How long the oldest effect in the outbox has waited, by the store's time. It is zero if
     /// there is none.
     pub oldest_effect_age: Option<Duration>,
+    /// The effects that are parked.
+    pub parked_effects: Option<u64>,
     /// The claims whose outcome is unknown.
     pub unknown_outcomes: Option<u64>,
     /// How long its commits have taken since it was opened, each up to the end of its sync.
@@ -62,7 +66,9 @@ impl Store {
             space: None,
             disk_budget: shared.clocks.manifest().policy.disk_budget(),
             clock: shared.clocks.report(),
+            free_bytes: None,
             oldest_effect_age: None,
+            parked_effects: None,
             unknown_outcomes: None,
             commit_latency: lock(&shared.commit_latency).clone(),
             queue_depth: worker.queued_operations() + worker.lock.waiting(),
@@ -77,6 +83,7 @@ impl Store {
             (_, Condition::Running) if health.loss.is_some() => Condition::Limited,
             (_, condition) => condition,
         };
+        shared.wake_if_troubled();
         health.has_seen_damage |= health.error.as_ref().is_some_and(is_damage);
         health
     }
@@ -85,7 +92,7 @@ impl Store {
 /// Fills in the fields that have to be read from the file.
 fn read(shared: &Shared, health: &mut Health) -> Result<()> {
     let now = shared.now().store;
-    shared.try_with_view(|view| {
+    let state = shared.try_with_view(|view| {
         let state = view.state;
         health.unknown_outcomes = Some(view.unknown_outcomes(now));
         health.loss = state.losses.unaccepted();
@@ -99,8 +106,11 @@ fn read(shared: &Shared, health: &mut Health) -> Result<()> {
         let oldest = lanes::oldest(state)?;
         health.oldest_effect_age =
             Some(oldest.map_or(Duration::ZERO, |emitted| now.since(emitted)));
-        Ok(())
-    })
+        Ok(state.clone())
+    })?;
+    // The first count may take long, so it holds no lock.
+    health.free_bytes = state.tables.disk().free_bytes();
+    lanes::parked_count(&state).map(|count| health.parked_effects = Some(count))
 }
 
 fn is_damage(error: &Error) -> bool {

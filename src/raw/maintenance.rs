@@ -38,6 +38,9 @@ impl Store {
         // Claims come first, since one that expires leaves a receipt for the sweep to age.
         self.walk_claims(Engine::expire_page)?;
         let lock = &self.worker()?.lock;
+        while lock.acquire()?.clear_debris() {
+            lock.give_way();
+        }
         let mut sweep = FullSweep::begin(&lock.acquire()?.writer.flush(), ages)?;
         // The lock is taken for each step, and is free while progress is reported.
         while lock.acquire()?.continue_sweep(&mut sweep)? {
@@ -133,12 +136,18 @@ impl Store {
 
     /// As [`Store::lost_rows`](crate::Store::lost_rows).
     pub fn lost_rows(&self) -> Result<Vec<LostRows>> {
-        Ok(self.snapshot()?.state.losses.rows.iter().map(LostRows::from).collect())
+        let state = self.snapshot()?.state;
+        Ok(state
+            .losses
+            .rows
+            .iter()
+            .map(|span| LostRows::new(span, &state.manifest.schema))
+            .collect())
     }
 
     /// As [`Store::accept_loss`](crate::Store::accept_loss).
     pub fn accept_loss(&self) -> Result<Option<Loss>> {
-        self.worker()?.lock.acquire()?.accept_loss()
+        Ok(self.worker()?.lock.acquire()?.accept_loss()?.0)
     }
 
     /// As [`Store::clear_lost_rows`](crate::Store::clear_lost_rows).

@@ -25,15 +25,20 @@
 
 pub(crate) mod batch;
 mod claims;
+pub(crate) mod concerns;
+pub mod control;
 pub(crate) mod health;
 pub(crate) mod maintenance;
+mod open;
 pub(crate) mod options;
 pub(crate) mod outbox;
+mod replace;
 pub(crate) mod snapshot;
 pub(crate) mod store;
 pub(crate) mod transfer;
 
 pub use self::batch::{Batch, BatchHandler};
+pub use self::replace::{Fill, NewRows};
 pub use self::snapshot::Snapshot;
 pub use self::store::Store;
 pub use crate::engine::commit::transaction::{Handler, Reserve, Settle, Transaction, Write};

@@ -52,7 +52,7 @@ impl Options {
     }
 
     /// Sets the size of the journal, from 32 KiB to 256 MiB. Default: 4 MiB, or for a copy the size
-    /// that its source has.
+    /// that its source has; and at most an eighth of the [disk budget](Policy::with_disk_budget), down to 64 KiB.
     ///
     /// It applies whenever a file is made, so a store that exists gets it from a
     /// [rewrite](crate::Compaction::Rewrite).
@@ -77,6 +77,16 @@ impl Options {
     /// dropped with it. The store also notes its latest [refusals](Store::refusals).
     pub fn explain_refusals(mut self, explain: bool) -> Self {
         self.0.explains = explain;
+        self
+    }
+
+    /// Sets whether the `counterfoil` tool may ask this program to change the store, such as to retry an
+    /// effect or settle a claim. Default: on.
+    ///
+    /// Only a process that may write the store's file is served. It asks through a Unix socket beside that
+    /// file, which is there on Linux, unless the store is read-only or [has no thread](Sweeping::BetweenCommits).
+    pub fn control_socket(mut self, listen: bool) -> Self {
+        self.0.has_control_socket = listen;
         self
     }
 

@@ -1,5 +1,6 @@
 //! The outbox on the handle, and the feed through which a [`Relay`](crate::Relay) reads it.
 
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use crate::engine::commit::shared::Shared;
 use crate::engine::core::Work;
 use crate::error::{Error, Result};
 use crate::records::outbox::attempts::{Attempts, SAVED_KEY, Saved, saved_table};
-use crate::records::outbox::effect::{Effect, Order};
+use crate::records::outbox::effect::{Effect, EffectId, Order};
 use crate::records::outbox::lanes;
 use crate::records::outbox::lanes::LaneCursor;
 use crate::records::receipts::log::Log;
@@ -39,6 +40,17 @@ impl Store {
             .map(move |effect| effect.map(&annotate)))
     }
 
+    /// As [`Store::parked_effects`](crate::Store::parked_effects).
+    pub fn parked_effects(&self) -> Result<impl Iterator<Item = Result<Effect>> + Send + use<>> {
+        Ok(lanes::matching(self.snapshot()?.state, |effect| effect.parked.is_some()))
+    }
+
+    /// As [`Store::effect`](crate::Store::effect).
+    pub fn effect(&self, id: EffectId) -> Result<Option<Effect>> {
+        let found = lanes::matching(self.snapshot()?.state, |effect| effect.id == id).next();
+        Ok(found.transpose()?.map(self.annotator()?))
+    }
+
     /// As [`Store::confirm_effects`](crate::Store::confirm_effects).
     pub fn confirm_effects(&self, effects: &[Effect]) -> Result<()> {
         self.worker()?.lock.acquire()?.confirm_effects(effects)
@@ -46,12 +58,12 @@ impl Store {
 
     /// As [`Store::park_effect`](crate::Store::park_effect).
     pub fn park_effect(&self, effect: &Effect, reason: &str) -> Result<()> {
-        self.worker()?.lock.acquire()?.set_parked(effect, Some(reason))
+        self.worker()?.lock.acquire()?.set_parked(slice::from_ref(effect), Some(reason))
     }
 
     /// As [`Store::retry_effect`](crate::Store::retry_effect).
     pub fn retry_effect(&self, effect: &Effect) -> Result<()> {
-        self.worker()?.lock.acquire()?.set_parked(effect, None)
+        self.worker()?.lock.acquire()?.set_parked(slice::from_ref(effect), None)
     }
 
     /// Adds its attempts to an effect: those of the running relay, or else the saved ones.

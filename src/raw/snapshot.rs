@@ -53,7 +53,7 @@ impl Snapshot {
     /// The rows under `keys`, in order, from either end. It fails if the keys do not have the
     /// table's form.
     pub fn scan<'s>(&'s self, table: &Table<'s>, keys: Keys<'_>) -> Result<Rows<'s>> {
-        Ok(Rows::new(self.layers(), table.clone(), table.span(keys)?))
+        Rows::untyped(self.layers(), table, keys)
     }
 
     pub(crate) fn layers(&self) -> Layers<'_> {

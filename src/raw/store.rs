@@ -1,13 +1,10 @@
-//! The handle on bytes: opening a store, executing operations, asking about them, and the store's
-//! date.
+//! The handle on bytes: executing operations, asking about them, and the store's date.
 
 use std::fmt;
 use std::ops::RangeInclusive;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::options::Options;
 use super::snapshot::Snapshot;
 use crate::clock::{ClockReport, Timestamp};
 use crate::engine::commit::counters::Counters;
@@ -16,20 +13,15 @@ use crate::engine::commit::lookup::{Mismatches, Status};
 use crate::engine::commit::shared::Shared;
 use crate::engine::commit::transaction::{Handler, Write};
 use crate::engine::commit::writer::Provisional;
-use crate::engine::config::{Access, Config};
 use crate::engine::core::{Engine, Work};
-use crate::engine::open::open;
-use crate::engine::threads::{Idling, Worker};
-use crate::engine::upkeep::scheduler::Sweeping;
+use crate::engine::threads::Worker;
 use crate::error::{Error, Result};
 use crate::fingerprint::Operation;
 use crate::limits::Limits;
 use crate::model::{Difference, OnProgress, OperationId, Recovery, Reply};
 use crate::rebuild::inspect::with_progress;
 use crate::records::refusals::record::RefusedRetry;
-use crate::storage::{
-    Database, Disk, FileVolume, MemoryVolume, Metered, Retrying, Settings, Volume, Written,
-};
+use crate::storage::{Disk, Settings, Volume, Written};
 use crate::sync::Owner;
 use crate::sync::lock;
 
@@ -38,20 +30,22 @@ use crate::sync::lock;
 /// Each method has the rules and the errors of the typed [`Store`](crate::Store)'s method of the
 /// same name.
 #[derive(Clone)]
-pub struct Store(pub(super) Arc<Open>);
+pub struct Store(
+    pub(super) Arc<Open>,
+    #[expect(dead_code, reason = "it is only dropped")] Option<Arc<CloseOnDrop>>,
+);
 
-/// What the clones of a handle share. The store's threads hold only the `Worker`, so dropping the
-/// last handle drops this and stops them.
+/// What the clones of a handle share.
 pub(super) struct Open {
     pub worker: Arc<Worker>,
-    owner: Owner,
+    pub owner: Owner,
     pub volume: Arc<dyn Volume>,
     pub settings: Settings,
     pub format: u32,
-    recovery: Recovery,
+    pub recovery: Recovery,
     pub is_read_only: bool,
     #[cfg(feature = "http-server")]
-    is_inherited: bool,
+    pub is_inherited: bool,
     /// Each snapshot holds a clone, so the reference count says how many are open.
     pub snapshots: Arc<()>,
     /// The bytes written to the file since the open.
@@ -59,81 +53,32 @@ pub(super) struct Open {
     pub progress: Option<OnProgress>,
 }
 
-impl Drop for Open {
+/// Only the application's handles hold this, so dropping the last of them stops the store's threads.
+struct CloseOnDrop(Arc<Open>);
+
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
+        let Open { owner, worker, .. } = &*self.0;
         // Closing would write to the file and release the locks, which are still the parent's.
-        if !self.owner.is_this_process() {
-            return std::mem::forget(self.worker.clone());
+        if !owner.is_this_process() {
+            return std::mem::forget(worker.clone());
         }
         // On one of the store's own threads `stop` cannot wait, and the `Worker` closes the file
         // when it is dropped.
-        let _nobody_to_tell = self.worker.stop().then(|| self.worker.close());
+        let _nobody_to_tell = worker.stop().then(|| worker.close());
     }
 }
 
 impl Store {
-    /// Opens the store at `path`, as [`Options::open`] does.
-    pub fn open(path: &Path, options: &Options) -> Result<Self> {
-        let volume = FileVolume::new(path).map_err(Error::from);
-        volume
-            .and_then(|volume| Self::on(Arc::new(volume), &options.0))
-            .map_err(|error| error.opening(path))
+    /// The application's first handle.
+    pub(super) fn owning(open: Arc<Open>) -> Self {
+        Self(open.clone(), Some(Arc::new(CloseOnDrop(open))))
     }
 
-    /// Makes a store that lives in memory, for tests.
-    pub fn open_in_memory(options: &Options) -> Result<Self> {
-        let mut config = options.0.clone();
-        // A test makes many stores, and should not wait for a large journal in each.
-        config.settings.journal_bytes.get_or_insert(256 << 10);
-        Self::on(Arc::new(MemoryVolume::default()), &config)
-    }
-
-    /// As [`Options::open_copy_in_memory`].
-    pub fn open_copy_in_memory(&self, options: &Options) -> Result<Self> {
-        let mut engine = self.worker()?.lock.acquire()?;
-        engine.writer.check_writable()?;
-        // Wait for a running checkpoint. With the writer lock held, nothing then changes the file
-        // while it is copied.
-        engine.writer.flush().with_file(Database::quiesce)?;
-        let disk = engine.writer.disk();
-        let mut bytes = vec![0; usize::try_from(disk.size()?).map_err(std::io::Error::other)?];
-        disk.read(0, &mut bytes)?;
-        drop(engine);
-        Self::on(Arc::new(MemoryVolume::holding(bytes)), &options.0)
-    }
-
-    /// Opens a store on any volume.
-    pub(crate) fn on(volume: Arc<dyn Volume>, config: &Config) -> Result<Self> {
-        let written = Written::default();
-        let volume: Arc<dyn Volume> = Arc::new(Retrying::new(volume));
-        let volume: Arc<dyn Volume> = Arc::new(Metered(volume, written.clone()));
-        let engine = open(&volume, config)?;
-        let (recovery, format) = (engine.recovery.clone(), engine.format);
-        let read_only = config.access == Access::ReadOnly;
-        #[cfg(feature = "http-server")]
-        let is_inherited = engine.is_inherited;
-        let idling = match config.sweeping {
-            Sweeping::Always if !read_only => Idling::Sweeps,
-            // A simulation depends on real time only if it asks for that.
-            Sweeping::Never if !read_only && config.settings.seed.is_none() => Idling::Repeats,
-            _ => Idling::Nothing,
-        };
-        let worker = Worker::new(engine, idling)?;
-        let progress = config.progress.clone();
-        Ok(Self(Arc::new(Open {
-            #[cfg(feature = "http-server")]
-            is_inherited,
-            worker,
-            owner: Owner::this_process(),
-            volume,
-            settings: config.settings,
-            format,
-            recovery,
-            is_read_only: read_only,
-            snapshots: Arc::default(),
-            written,
-            progress,
-        })))
+    /// A handle that does not keep the store open.
+    #[cfg(target_os = "linux")]
+    pub(super) fn borrowing(open: Arc<Open>) -> Self {
+        Self(open, None)
     }
 
     /// Runs `handler` if the operation's id is new, and commits its receipt together with its
@@ -309,7 +254,8 @@ impl Store {
                 drop(lock.acquire()?);
                 read(shared)
             }
-            read => read,
+            // An earlier snapshot may have met damage, which an idle store would be slow to notice.
+            read => read.inspect(|_| shared.wake_if_troubled()),
         }
     }
 

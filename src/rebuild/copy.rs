@@ -11,6 +11,7 @@ use crate::records::receipts::packing::PACKER;
 use crate::records::receipts::rewinds::ClockRewinds;
 use crate::state::{Header, Manifest, Seq, State};
 use crate::storage::packed::block;
+use crate::storage::superblock::journal_bytes_within;
 use crate::storage::table::position_near;
 use crate::storage::{
     ALL, BLOCK_BYTES, DEFAULT_JOURNAL_BYTES, Database, Disk, Edits, LogTally, RECORD_OVERHEAD,
@@ -85,6 +86,10 @@ pub(crate) fn copy(
     settings: Settings,
 ) -> Result<()> {
     check_nothing_foreign(&state.tables)?;
+    let own = state.tables.journal_bytes();
+    let smaller =
+        journal_bytes_within(manifest.policy.disk_budget()).filter(|&it| it < own || own == 0);
+    let settings = Settings { journal_bytes: settings.journal_bytes.or(smaller), ..settings };
     copy_then(Source::Sound(state), state.header, to, settings, |database| {
         let mut rewinds = ClockRewinds::load(state)?;
         // A store from format 1 has not recorded its clock rewinds, so scan the log for them. The

@@ -10,7 +10,7 @@ use crate::records::receipts::log::Log;
 use crate::records::receipts::marks;
 use crate::records::receipts::repair::unsealed::advance_head;
 use crate::records::repair::{RepairContext, unless_damaged};
-use crate::state::{Header, Manifest, Schema, SegmentId, Seq, Shape, header, manifest, schema};
+use crate::state::{Header, Manifest, Noted, Schema, SegmentId, Seq, header, manifest, schema};
 use crate::storage::{ALL, Database, Edits, End, Recency, Record, TableId, Tables, totals};
 
 /// The [`Rank`](crate::storage::redb::pages::mend::Rank) of the current format. redb counts the log
@@ -87,18 +87,20 @@ pub(super) fn old_manifest(tables: &Tables) -> Result<Option<Manifest>> {
             .filter(|found| progress(found) > progress(&schema))
             .into_iter()
             .for_each(|found| schema = found);
-        shapes.extend(Shape::decode(key, value).ok().flatten());
+        shapes.extend(Noted::decode(key, value).ok().flatten());
         let found = Manifest::decode(value).ok().filter(|_| key == manifest::KEY);
         newest = newest.take().into_iter().chain(found).max_by_key(recency);
         Ok(())
     })?;
     // Of a table's shapes the one with the latest rows is set last, unless the current one is left.
-    shapes.sort_by_key(|(_, shape)| shape.row_version);
+    shapes.sort_by_key(|(_, Noted { shape, place })| {
+        (place.replaced_at, shape.as_ref().map(|shape| shape.row_version))
+    });
     tables.read(TableId::Meta).each(ALL, |key, value| {
-        shapes.extend(Shape::decode(key, value).ok().flatten());
+        shapes.extend(Noted::decode(key, value).ok().flatten());
         Ok(())
     })?;
-    shapes.into_iter().for_each(|(name, shape)| schema.tables.set(&name, Some(shape)));
+    shapes.into_iter().for_each(|(name, noted)| schema.tables.note(&name, noted));
     Ok(newest.map(|manifest| Manifest { schema: Arc::new(schema), ..manifest }))
 }
 

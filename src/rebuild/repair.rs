@@ -96,6 +96,7 @@ pub(super) fn begin<'a>(
             head: manifest.head,
             losses: Arc::default(),
             last_recorded_at: None,
+            parked: Default::default(),
             meter: None,
         },
         database,
@@ -104,7 +105,7 @@ pub(super) fn begin<'a>(
         losses: Losses::default(),
         source: None,
         is_salvage: false,
-        trusts_routes: true,
+        has_own_records: true,
         seed: settings.seed,
         report: Repair::default(),
     };

@@ -49,7 +49,7 @@ pub(crate) fn salvage(
         }
         let mut repair = repair::begin(database, header, manifest, clocks, settings)?;
         (repair.is_salvage, repair.source) = (lost_ids.is_some(), Some(tables.clone()));
-        repair.trusts_routes = has_own_records;
+        repair.has_own_records = has_own_records;
         repair.report.damage.clone_from(&remains.problems);
         if !has_own_records {
             // A stale schema may predate the first write without a receipt. Assume that there was
@@ -149,7 +149,8 @@ fn discard_unapplied_commits(
                 | TableId::Gaps
                 | TableId::Refusals
                 | TableId::MetaCopies
-                | TableId::Routes,
+                | TableId::Routes
+                | TableId::Changes,
                 _,
             ) => {}
         }
@@ -182,9 +183,10 @@ fn discard_unapplied_commits(
 /// Marks the ids that are lost without trace as accepted, or fails if the caller does not allow
 /// that.
 fn accept_losses(repair: &mut RepairContext<'_>, lost_ids: LostIds) -> Result<()> {
-    let RepairContext { report, losses, .. } = repair;
+    let RepairContext { report, losses, manifest, .. } = repair;
     report.untraced_ids = None;
-    report.lost_rows = losses.rows.iter().map(LostRows::from).collect();
+    report.lost_rows =
+        losses.rows.iter().map(|span| LostRows::new(span, &manifest.schema)).collect();
     let mut doubts =
         Vec::from_iter(losses.untraced_ids.iter_mut().filter(|doubt| !doubt.is_accepted));
     // A loss with a count also has the best estimate of when it began, so report the uncounted ones

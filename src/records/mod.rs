@@ -19,6 +19,7 @@
 //! 8. Describe it in `docs/format.md` and `docs/export.md`. A release that lacks the table cannot
 //!    replay its edits, so it needs a new `FORMAT_VERSION`, unless that one is yet to be released.
 
+pub(crate) mod changes;
 pub(crate) mod claims;
 pub(crate) mod kind;
 #[cfg(feature = "export")]
@@ -29,6 +30,7 @@ pub(crate) mod refusals;
 pub(crate) mod repair;
 pub(crate) mod rows;
 
+use self::changes::ChangeRecords;
 use self::claims::ClaimRecords;
 use self::kind::RecordKind;
 use self::outbox::OutboxRecords;
@@ -38,5 +40,5 @@ use self::rows::RowRecords;
 
 /// Every kind, in the order of an export and of a repair. Receipts come first, since the repairs of
 /// rows and of the outbox rely on the repaired head and log.
-pub(crate) const KINDS: [&dyn RecordKind; 5] =
-    [&ReceiptRecords, &RowRecords, &OutboxRecords, &ClaimRecords, &RefusalRecords];
+pub(crate) const KINDS: [&dyn RecordKind; 6] =
+    [&ReceiptRecords, &RowRecords, &OutboxRecords, &ClaimRecords, &RefusalRecords, &ChangeRecords];

@@ -32,9 +32,8 @@ pub(crate) struct RepairContext<'a> {
     /// A salvage settles each loss at once: lost receipts expire and lost effects are removed. A
     /// repair leaves those to ageing and to an operator.
     pub is_salvage: bool,
-    /// The router's segments are those of the manifest. Without a current manifest, a repair may give a
-    /// new segment the id of a dead one that the router still lists.
-    pub trusts_routes: bool,
+    /// The header and the manifest are the current ones, and not older ones or stand-ins.
+    pub has_own_records: bool,
     /// See [`Settings::seed`](crate::storage::Settings::seed).
     pub seed: Option<u64>,
     pub report: Repair,

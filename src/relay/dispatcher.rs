@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::schedule::Schedule;
 use super::sink::{Failure, FailureKind};
-use super::worker::{Batch, Inbox, Report, Worker};
+use super::worker::{Batch, Inbox, Job, Share};
 use crate::error::{Error, Result, Retry, catch_panic};
 use crate::model::Backoff;
 use crate::raw::outbox::OutboxFeed;
@@ -17,8 +17,7 @@ use crate::records::outbox::effect::{Effect, Order};
 use crate::records::outbox::lanes::LaneCursor;
 use crate::records::repair::unless_damaged;
 
-/// A batch ends once it has this many effects, or this many bytes of bodies.
-const BATCH_EFFECTS: usize = 64;
+/// A batch ends once it has this many bytes of bodies.
 const BATCH_BYTES: usize = 256 << 10;
 /// Deliveries are confirmed in one commit, once there are this many or the first has waited this
 /// long. A crash before that commit only causes them to be delivered again.
@@ -40,6 +39,11 @@ type OnFailure = Arc<dyn Fn(&Effect, &Failure) + Send + Sync>;
 #[derive(Clone)]
 pub(super) struct Settings {
     pub concurrency: usize,
+    /// The most effects in a batch, and the most of those from one lane.
+    pub batch_effects: usize,
+    pub lane_effects: usize,
+    /// Whether a batch may have several lanes.
+    pub mixes_lanes: bool,
     pub backoff: Backoff,
     pub on_failure: Option<OnFailure>,
     pub max_attempts: Option<u32>,
@@ -93,8 +97,10 @@ impl Dispatcher {
     }
 
     /// Runs until the store fails, or until the relay is stopped and every worker has reported.
-    pub fn run(mut self, workers: &[Worker]) -> Result<()> {
-        let mut idle: Vec<_> = (0..workers.len()).collect();
+    /// `send` hands a job to the worker that its batch names.
+    pub fn run(mut self, mut send: impl FnMut(Job)) -> Result<()> {
+        // The worker that was last busy is the next, so no more are ever started than are needed at once.
+        let mut idle = Vec::from_iter((0..self.settings.concurrency).rev());
         loop {
             self.with_retries(|| self.feed.check_running())?;
             // A commit that failed may turn out to be durable after a recovery. No wake-up was sent
@@ -105,13 +111,13 @@ impl Dispatcher {
             }
             let is_stopping = self.inbox.is_stopping();
             // Wait for every worker first, so that the last commit confirms all that was delivered.
-            if is_stopping && idle.len() == workers.len() {
+            if is_stopping && idle.len() == self.settings.concurrency {
                 return self.confirm().map(|()| self.save_attempts());
             }
             self.advance_scan()?;
             while let Some(&worker) = idle.last().filter(|_| !is_stopping) {
                 let Some(batch) = self.next_batch(worker)? else { break };
-                workers[worker](batch);
+                send(Job { inbox: self.inbox.clone(), batch });
                 idle.pop();
             }
             if self.unconfirmed.len() >= CONFIRM_EFFECTS
@@ -143,18 +149,29 @@ impl Dispatcher {
                 }
                 self.schedule.wake(&lane);
             }
-            for report in events.reports {
-                idle.push(report.worker);
-                self.handle_report(report)?;
+            for batch in events.reports {
+                idle.push(batch.worker);
+                self.handle_report(batch)?;
             }
         }
     }
 
-    /// Reads a batch from the next lane that is due, or returns `None` if no lane is.
+    /// Reads a batch from the next lanes that are due, or returns `None` if no lane is.
     fn next_batch(&mut self, worker: usize) -> Result<Option<Batch>> {
-        while !self.inbox.is_stopping() {
-            let Some(lane) = self.schedule.take(self.started.elapsed()) else { break };
-            let effects = self.read_unless_damaged(|| self.read(&lane))?;
+        let (mut batch, mut bytes) = (Batch { worker, ..Batch::default() }, 0);
+        while !self.inbox.is_stopping() && bytes < BATCH_BYTES {
+            let leader = batch.shares.first().map(|share| &*share.lane);
+            let most = leader.map_or(usize::MAX, |leader| self.most_effects(leader));
+            let lane = match leader {
+                None => self.schedule.take(self.started.elapsed()),
+                Some(leader) if self.settings.mixes_lanes && batch.effects.len() < most => {
+                    self.schedule.take_beside(leader)
+                }
+                Some(_) => None,
+            };
+            let Some(lane) = lane else { break };
+            let room = (self.most_effects(&lane) - batch.effects.len(), BATCH_BYTES - bytes);
+            let effects = self.read_unless_damaged(|| self.read(&lane, room))?;
             // The lane is drained, parked or damaged. It leaves the schedule until a commit or a
             // scan brings it back.
             if effects.is_empty() {
@@ -162,19 +179,16 @@ impl Dispatcher {
                 self.forget_attempts(&lane);
                 continue;
             }
-            let report = Some(Report {
-                worker,
-                lane: lane.to_string(),
-                delivered: Vec::new(),
-                failed: None,
-            });
-            return Ok(Some(Batch {
-                inbox: self.inbox.clone(),
-                effects: effects.into_iter(),
-                report,
-            }));
+            bytes += effects.iter().map(|effect| effect.body.len()).sum::<usize>();
+            batch.shares.push(Share { lane, effects: effects.len(), delivered: 0, failure: None });
+            batch.effects.extend(effects);
         }
-        Ok(None)
+        Ok(Some(batch).filter(|batch| !batch.effects.is_empty()))
+    }
+
+    /// The size of the largest batch that this lane may be in.
+    fn most_effects(&self, lane: &str) -> usize {
+        self.schedule.most_effects(lane).unwrap_or(self.settings.batch_effects)
     }
 
     /// When to start or continue the scan, or `None` if it is not needed or must wait for room.
@@ -209,8 +223,8 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Reads the lane's next undelivered effects, and stops before a parked one.
-    fn read(&self, lane: &str) -> Result<Vec<Effect>> {
+    /// Reads the lane's next undelivered effects, up to a number and a size. It stops before a parked one.
+    fn read(&self, lane: &str, (most, most_bytes): (usize, usize)) -> Result<Vec<Effect>> {
         let (mut effects, mut bytes) = (Vec::new(), 0);
         self.feed.read_lane(lane, self.last_delivered.get(lane).copied(), |effect| {
             // One that has lost its body can never be delivered, and stays only to show that.
@@ -219,20 +233,51 @@ impl Dispatcher {
             }
             bytes += effect.body.len();
             effects.push(effect);
-            effects.len() < BATCH_EFFECTS && bytes < BATCH_BYTES
+            effects.len() < most.min(self.settings.lane_effects) && bytes < most_bytes
         })?;
         Ok(self.feed.attempts(|attempts| {
             effects.into_iter().map(|effect| attempts.annotate(effect)).collect()
         }))
     }
 
-    /// Records how a worker's batch ended, and parks the effect that failed if it is time to.
-    fn handle_report(&mut self, Report { lane, delivered, failed, .. }: Report) -> Result<()> {
+    /// Records how a worker's batch ended.
+    fn handle_report(&mut self, Batch { effects, shares, failure, .. }: Batch) -> Result<()> {
+        let (count, mut effects) = (effects.len(), effects.into_iter());
+        let with_effects =
+            |share: Share| (Vec::from_iter(effects.by_ref().take(share.effects)), share);
+        let mut shares = Vec::from_iter(shares.into_iter().map(with_effects));
+        // The request has failed, and nothing says for which of its effects.
+        if let Some(failure) =
+            failure.as_ref().filter(|it| count > 1 && it.kind != FailureKind::Unreachable)
+        {
+            let lanes = shares.iter().map(|(_, share)| &*share.lane);
+            self.schedule.split(lanes, count.div_ceil(2), failure, self.started.elapsed());
+            for mut effect in shares.into_iter().filter_map(|(own, _)| own.into_iter().next()) {
+                self.note_failure(&mut effect, failure, false);
+                self.tell(&effect, failure);
+            }
+            return Ok(());
+        }
+        // Deliveries come last, since they show that the receiver is up whatever else has failed.
+        shares.sort_by_key(|(_, share)| share.failure.is_none());
+        shares.into_iter().try_for_each(|(mut own, share)| {
+            let next = own.drain(share.delivered..).next();
+            self.end_share(&share.lane, own, next.zip(share.failure.or_else(|| failure.clone())))
+        })
+    }
+
+    /// Takes back one lane, and parks the effect that failed if it is time to.
+    fn end_share(
+        &mut self,
+        lane: &str,
+        delivered: Vec<Effect>,
+        failed: Option<(Effect, Failure)>,
+    ) -> Result<()> {
         let now = self.started.elapsed();
         if let Some(last) = delivered.last() {
-            self.schedule.note_delivery(&lane);
-            self.forget_attempts(&lane);
-            self.last_delivered.insert(lane.clone(), last.order);
+            self.schedule.note_delivery(lane);
+            self.forget_attempts(lane);
+            self.last_delivered.insert(lane.to_owned(), last.order);
             self.confirm_by.get_or_insert(now + CONFIRM_AFTER);
             // Confirming does not need the bodies, so free them while the effects wait.
             self.unconfirmed
@@ -241,31 +286,39 @@ impl Dispatcher {
         let Some((mut effect, failure)) = failed else {
             // The lane may hold more than this batch, and wake-ups were ignored while it was in
             // flight. Queue it again; the next read shows whether it is empty.
-            self.schedule.finish(&lane);
-            self.schedule.wake(&lane);
+            self.schedule.finish(lane);
+            self.schedule.wake(lane);
             return Ok(());
         };
-        self.feed.attempts(|attempts| attempts.note_failure(&mut effect, &failure.reason));
-        self.save_by.get_or_insert(now + self.save_after);
-        let reason = match self.schedule.fail(&lane, &failure, now) {
+        self.note_failure(&mut effect, &failure, true);
+        let reason = match self.schedule.fail(lane, &failure, now) {
             true => Some(failure.reason.clone()),
             false => self.limit_passed(&effect, &failure)?,
         };
         if let Some(reason) = reason {
-            self.schedule.end_pause(&lane);
+            self.schedule.end_pause(lane);
             // Confirm the earlier effects before parking this one. A parked effect must be the
             // first of its lane, even after a crash between the two commits.
             self.confirm()?;
             self.with_retries(|| self.store.park_effect(&effect, &reason))?;
-            self.forget_attempts(&lane);
+            self.forget_attempts(lane);
             effect.parked = Some(reason);
         }
+        self.tell(&effect, &failure);
+        Ok(())
+    }
+
+    fn note_failure(&mut self, effect: &mut Effect, failure: &Failure, is_its_own: bool) {
+        self.feed.attempts(|attempts| attempts.note_failure(effect, &failure.reason, is_its_own));
+        self.save_by.get_or_insert(self.started.elapsed() + self.save_after);
+    }
+
+    fn tell(&self, effect: &Effect, failure: &Failure) {
         // A panic in the application's callback must not end the relay.
         let _contained = catch_panic(|| {
-            self.settings.on_failure.iter().for_each(|tell| tell(&effect, &failure));
+            self.settings.on_failure.iter().for_each(|tell| tell(effect, failure));
             Ok(())
         });
-        Ok(())
     }
 
     /// The reason to park an effect that is past a limit on attempts or age.

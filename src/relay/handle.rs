@@ -9,8 +9,8 @@ use std::{fmt, thread};
 use futures_util::future::{Either, join_all, select};
 
 use super::dispatcher::{Dispatcher, Settings};
-use super::sink::{AsyncSink, Failure, Sink};
-use super::worker::{Batch, Inbox, Worker, deliver_batches};
+use super::sink::{AsyncBatchSink, AsyncSink, BatchSink, Failure, Sink};
+use super::worker::{Blocking, Courier, Inbox, Job, OneByOne, Together, deliver_jobs};
 use crate::api::Store;
 use crate::error::{Error, Result};
 use crate::model::Backoff;
@@ -19,6 +19,9 @@ use crate::records::outbox::effect::Effect;
 use crate::sync::Owner;
 
 const MAX_CONCURRENCY: usize = 1024;
+const MAX_BATCH_EFFECTS: usize = 4096;
+/// How many effects of a lane are read at a time for a sink that takes them one by one.
+const READ_EFFECTS: usize = 64;
 
 /// Delivers a store's [effects](crate::Transaction::emit) at least once, in commit order within
 /// each lane. It wakes when a commit adds one. A store has one relay at a time.
@@ -52,6 +55,9 @@ impl Relay {
     pub fn new(store: &Store) -> Self {
         let settings = Settings {
             concurrency: 8,
+            batch_effects: 1,
+            lane_effects: 1,
+            mixes_lanes: false,
             backoff: Backoff::default(),
             on_failure: None,
             max_attempts: None,
@@ -60,12 +66,20 @@ impl Relay {
         Self { store: store.raw().clone(), settings }
     }
 
-    /// Sets how many lanes are delivered at once, from 1 to 1,024. Default: 8.
+    /// Sets how many calls of the sink run at once, from 1 to 1,024. Default: 8.
     pub fn concurrency(self, lanes: usize) -> Self {
         Self {
             settings: Settings { concurrency: lanes.clamp(1, MAX_CONCURRENCY), ..self.settings },
             ..self
         }
+    }
+
+    /// Sets how many effects of one lane a [batch](Self::spawn_batches) may have. Default: 1.
+    ///
+    /// More than one is for a receiver that goes through a request in order, and takes nothing more of a
+    /// lane once it has failed one of its effects. One that takes all of a request or none will do.
+    pub fn effects_per_lane(self, effects: usize) -> Self {
+        Self { settings: Settings { lane_effects: effects.max(1), ..self.settings }, ..self }
     }
 
     /// Sets the waits between attempts. They pass in real time, whatever the store's clock.
@@ -97,6 +111,44 @@ impl Relay {
     ///
     /// [`Error::Invalid`] if the store has a relay running; [`Error::ReadOnly`]; [`Error::Io`].
     pub fn spawn(self, sink: impl Sink) -> Result<RunningRelay> {
+        self.one_by_one().spawn_with(OneByOne(Blocking(sink)))
+    }
+
+    /// As [`spawn`](Self::spawn), for a receiver that takes up to `size` effects in one request.
+    ///
+    /// A batch has what is waiting, and is never held back to fill it. It has 4,096 effects at most, and
+    /// ends with the one that brings its bodies to 256 KiB.
+    ///
+    /// ```
+    /// use counterfoil::{Effect, Relay, Store};
+    ///
+    /// # let store = Store::open_in_memory()?;
+    /// let relay = Relay::new(&store).spawn_batches(500, |effects: &[Effect]| {
+    ///     // Send them in one request, and answer for each.
+    ///     Ok(vec![Ok(()); effects.len()])
+    /// })?;
+    /// # Ok::<(), counterfoil::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`spawn`](Self::spawn).
+    pub fn spawn_batches(self, size: usize, sink: impl BatchSink) -> Result<RunningRelay> {
+        self.together(size).spawn_with(Together(Blocking(sink)))
+    }
+
+    fn one_by_one(mut self) -> Self {
+        (self.settings.batch_effects, self.settings.lane_effects) = (READ_EFFECTS, READ_EFFECTS);
+        self
+    }
+
+    fn together(mut self, size: usize) -> Self {
+        self.settings.batch_effects = size.clamp(1, MAX_BATCH_EFFECTS);
+        self.settings.mixes_lanes = true;
+        self
+    }
+
+    fn spawn_with(self, courier: impl Courier + Send + 'static) -> Result<RunningRelay> {
         // Subscribe on the caller's thread, so that a second relay is refused by this call.
         let dispatcher = Dispatcher::new(self.store, self.settings.clone())?;
         let inbox = dispatcher.inbox.clone();
@@ -104,18 +156,21 @@ impl Relay {
             // The workers borrow the sink. They end when their senders are dropped, after the
             // dispatcher returns, and the scope waits for them.
             thread::scope(|scope| {
-                let start_worker = |_| {
-                    let ((sender, batches), sink) = (mpsc::channel::<Batch>(), &sink);
-                    let deliver =
-                        move || batches.iter().for_each(|batch| batch.deliver_blocking(sink));
-                    named_thread().spawn_scoped(scope, deliver)?;
-                    Ok(Box::new(move |batch| drop(sender.send(batch))) as Worker)
+                let (courier, mut workers) = (&courier, vec![None; self.settings.concurrency]);
+                let start_worker = || {
+                    let (sender, jobs) = mpsc::channel();
+                    let deliver = move || jobs.iter().for_each(|job| courier.deliver_now(job));
+                    named_thread().spawn_scoped(scope, deliver).ok().map(|_| sender)
                 };
-                dispatcher.run(
-                    &(0..self.settings.concurrency)
-                        .map(start_worker)
-                        .collect::<Result<Vec<_>>>()?,
-                )
+                dispatcher.run(|job| {
+                    let worker = &mut workers[job.batch.worker];
+                    *worker = worker.take().or_else(start_worker);
+                    match worker {
+                        Some(sender) => drop(sender.send(job)),
+                        // The system has no thread to spare.
+                        None => courier.deliver_now(job),
+                    }
+                })
             })
         })?;
         let owner = Owner::this_process();
@@ -133,19 +188,41 @@ impl Relay {
     ///
     /// As [`spawn`](Self::spawn) and [`RunningRelay::stop`].
     pub async fn run(self, sink: impl AsyncSink, shutdown: impl Future<Output = ()>) -> Result<()> {
+        self.one_by_one().run_with(OneByOne(sink), shutdown).await
+    }
+
+    /// As [`run`](Self::run), with the batches of [`spawn_batches`](Self::spawn_batches).
+    ///
+    /// # Errors
+    ///
+    /// As [`run`](Self::run).
+    pub async fn run_batches(
+        self,
+        size: usize,
+        sink: impl AsyncBatchSink,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<()> {
+        self.together(size).run_with(Together(sink), shutdown).await
+    }
+
+    async fn run_with(
+        self,
+        courier: impl Courier,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<()> {
         let dispatcher = Dispatcher::new(self.store, self.settings.clone())?;
         // Dropping this future stops the dispatcher's thread too.
         let stop = StopOnDrop(dispatcher.inbox.clone(), Owner::this_process());
         let (workers, working): (Vec<_>, Vec<_>) = (0..self.settings.concurrency)
             .map(|_| {
-                let (sender, batches) = futures_channel::mpsc::unbounded::<Batch>();
-                let worker: Worker = Box::new(move |batch| drop(sender.unbounded_send(batch)));
-                (worker, deliver_batches(batches, &sink))
+                let (sender, jobs) = futures_channel::mpsc::unbounded();
+                (sender, deliver_jobs(jobs, &courier))
             })
             .unzip();
         let (report, ended) = futures_channel::oneshot::channel();
         // The dispatcher blocks on commits, so it stays off the caller's runtime.
-        named_thread().spawn(move || report.send(dispatcher.run(&workers)))?;
+        let send = move |job: Job| drop(workers[job.batch.worker].unbounded_send(job));
+        named_thread().spawn(move || report.send(dispatcher.run(send)))?;
 
         // The workers end when the dispatcher does. After a shutdown they must still be polled,
         // since the dispatcher waits for their reports.

@@ -14,6 +14,8 @@ const FREE_FAILURES: u32 = 64;
 const STEP: Duration = Duration::from_millis(5);
 /// A failure with a `retry_after` counts as this many, and uses up the free ones.
 const RETRY_AFTER_WEIGHT: u32 = 10;
+/// The longest pause between first attempts of the newest lanes.
+const NEWEST_PAUSE: Duration = Duration::from_secs(1);
 /// Failing lanes share one pause. It is divided by the number of whole groups of this many lanes,
 /// up to `MAX_SHARES`.
 const LANES_PER_SHARE: usize = 10;
@@ -51,6 +53,16 @@ impl Throttle {
         // were in flight together count as one failure, so the pause doubles only once.
         self.failures = self.failures.saturating_add((now >= until).into());
         self.closed_until = Some(until.max(now + pause(self.failures)));
+    }
+
+    pub fn is_closed(self) -> bool {
+        self.closed_until.is_some()
+    }
+
+    /// Lengthens the pause by a fixed step, but never past [`NEWEST_PAUSE`].
+    pub fn space_out(&mut self, backoff: Backoff, is_asked: bool, now: Duration) {
+        self.failures = if is_asked { u32::MAX } else { self.failures.saturating_add(1) };
+        self.closed_until = Some(now + (STEP * self.failures).min(NEWEST_PAUSE).min(backoff.cap()));
     }
 
     /// Lengthens the pause by a fixed step, after a lane has failed for the first time.

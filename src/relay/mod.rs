@@ -1,7 +1,7 @@
 //! Delivers the outbox.
 //!
 //! One thread, the `dispatcher`, does all the reading, committing and waiting. It asks `schedule`
-//! which lane is next, and hands a batch of that lane's effects to a `worker`, which is a thread or
+//! which lanes are next, and hands a batch of their effects to a `worker`, which is a thread or
 //! a future that calls the `sink`. The schedule uses `health` to tell an outage from a bad message.
 
 mod dispatcher;

@@ -15,6 +15,8 @@ use crate::model::Backoff;
 
 /// The most new lanes that a class queues. A scan of the outbox finds the others later.
 pub(super) const MAX_READY: usize = 4096;
+/// This many lanes that commits have last woken get their first attempt ahead of all that are older.
+const MAX_NEWEST: usize = 16;
 /// The memory for lanes that have failed. Those that do not fit are left for a later scan.
 const MAX_FAILING_BYTES: usize = 4 << 20;
 /// Roughly the memory that a lane takes, apart from its name.
@@ -31,6 +33,9 @@ const RANKED_FAILURES: u32 = 3;
 enum Class {
     /// It delivered recently.
     Trusted,
+    /// It is among the last that commits have added to. These are few, so they can be tried promptly
+    /// whatever else fails, and no number of bad lanes comes before a new one.
+    Newest,
     /// A commit has added to it.
     Woken,
     /// A scan of the outbox found it.
@@ -45,8 +50,15 @@ enum Class {
 }
 
 impl Class {
-    const ALL: [Self; 6] =
-        [Self::Trusted, Self::Woken, Self::Found, Self::Stalled, Self::Suspect, Self::Deferred];
+    const ALL: [Self; 7] = [
+        Self::Trusted,
+        Self::Newest,
+        Self::Woken,
+        Self::Found,
+        Self::Stalled,
+        Self::Suspect,
+        Self::Deferred,
+    ];
 
     fn has_failed(self) -> bool {
         matches!(self, Self::Stalled | Self::Suspect | Self::Deferred)
@@ -59,12 +71,40 @@ struct Queue {
     /// Ordered by number of failures and then by serial number, so the oldest of those that have
     /// failed least comes first.
     ready: BTreeSet<(u32, u64, Arc<str>)>,
-    /// How many lanes of this class are with a worker.
+    /// How many workers have lanes of this class.
     in_flight: usize,
     throttle: Throttle,
     /// Whether to take from the back. It flips at each failure, since bad lanes often come in a
     /// row.
     takes_newest: bool,
+}
+
+impl Queue {
+    fn next(&self) -> Option<&(u32, u64, Arc<str>)> {
+        if self.takes_newest { self.ready.last() } else { self.ready.first() }
+    }
+
+    fn pop(&mut self) -> Option<Arc<str>> {
+        let next = if self.takes_newest { self.ready.pop_last() } else { self.ready.pop_first() };
+        next.map(|(_, _, lane)| lane)
+    }
+
+    /// Slows the queue down after an ambiguous failure of a request that was made for its `class`.
+    fn note_failure(&mut self, class: Class, backoff: Backoff, is_asked: bool, now: Duration) {
+        match class {
+            // Lanes that are known to fail back off exponentially.
+            _ if class.has_failed() => self.throttle.back_off_among(self.ready.len(), backoff, now),
+            Class::Newest => {
+                self.throttle.space_out(backoff, is_asked, now);
+                self.takes_newest = true;
+            }
+            // These slow down gently, since a healthy lane may be queued behind many bad ones.
+            _ => {
+                self.throttle.slow_down(backoff, is_asked, now);
+                self.takes_newest ^= true;
+            }
+        }
+    }
 }
 
 /// A lane that is ready, in flight or paused.
@@ -73,6 +113,10 @@ struct Lane {
     failures: u32,
     failure_history: FailureHistory,
     paused_until: Option<Duration>,
+    /// It is the first lane of a batch that is in flight, and stands for that batch's worker.
+    is_leader: bool,
+    /// The size of the largest batch that it may be in, since a larger one has failed as a whole.
+    most_effects: Option<usize>,
 }
 
 /// The state of all lanes that the relay has in memory. Times are durations since the relay
@@ -135,7 +179,7 @@ impl Schedule {
     /// Notes that a lane may have something to deliver.
     pub fn wake(&mut self, lane: &str) {
         if !self.lanes.contains_key(lane) {
-            self.offer(lane, Class::Woken);
+            self.offer(lane, Class::Newest);
         }
     }
 
@@ -159,10 +203,27 @@ impl Schedule {
             .into_iter()
             .find(|&turn| self.opens_at(Class::ALL[turn]).is_some_and(|at| at <= now))?;
         let queue = &mut self.queues[self.turn];
-        let next =
-            if queue.takes_newest { queue.ready.pop_last() } else { queue.ready.pop_first() };
+        // These do not wait for one another's answers, so each attempt starts the pause again.
+        if Class::ALL[self.turn] == Class::Newest && queue.throttle.is_closed() {
+            queue.throttle.space_out(self.backoff, false, now);
+        }
+        let name = queue.pop()?;
+        self.lanes.get_mut(&name)?.is_leader = true;
         queue.in_flight += 1;
-        next.map(|(_, _, lane)| lane)
+        Some(name)
+    }
+
+    /// Another lane for the batch that `leader` was taken for. Only lanes that have fared alike share
+    /// a request, so that a bad one fails no healthy ones twice.
+    pub fn take_beside(&mut self, leader: &str) -> Option<Arc<str>> {
+        let leader = self.lanes.get(leader)?;
+        let queue = &mut self.queues[leader.class as usize];
+        let is_alike = self.lanes.get(&queue.next()?.2)?.most_effects == leader.most_effects;
+        is_alike.then(|| queue.pop())?
+    }
+
+    pub fn most_effects(&self, lane: &str) -> Option<usize> {
+        self.lanes.get(lane)?.most_effects
     }
 
     /// The earliest time at which [`take`](Self::take) may return a lane, or `None` if that depends
@@ -186,8 +247,27 @@ impl Schedule {
 
     /// Takes back a lane whose batch ended without a failure.
     pub fn finish(&mut self, name: &str) {
-        if let Some(lane) = self.forget(name) {
-            self.queues[lane.class as usize].in_flight -= 1;
+        self.forget(name);
+    }
+
+    /// Takes back the lanes of a request that has failed as a whole. None is known to be at fault, so
+    /// each keeps its class, and is tried again in a batch of `most_effects`.
+    pub fn split<'a>(
+        &mut self,
+        names: impl Iterator<Item = &'a str>,
+        most_effects: usize,
+        failure: &Failure,
+        now: Duration,
+    ) {
+        self.unreachable = Throttle::default();
+        let until = now + self.backoff.wait(1, failure.retry_after);
+        for (at, name) in names.enumerate() {
+            let Some(lane) = self.forget(name) else { continue };
+            if at == 0 {
+                let (class, is_asked) = (lane.class, failure.retry_after.is_some());
+                self.queues[class as usize].note_failure(class, self.backoff, is_asked, now);
+            }
+            self.pause(name, Lane { most_effects: Some(most_effects), ..lane }, until, now);
         }
     }
 
@@ -195,7 +275,6 @@ impl Schedule {
     pub fn fail(&mut self, name: &str, failure: &Failure, now: Duration) -> bool {
         let Some(mut lane) = self.forget(name) else { return false };
         let (queue, asked) = (&mut self.queues[lane.class as usize], failure.retry_after);
-        queue.in_flight -= 1;
         if failure.kind == FailureKind::Unreachable {
             // The lane is not at fault, so it keeps its class and its count of failures, and waits
             // only for the throttle that all lanes share.
@@ -209,15 +288,8 @@ impl Schedule {
         lane.class = match failure.kind {
             FailureKind::Refused => return true,
             FailureKind::Ambiguous => {
-                // `queue` and `lane.class` are still those that the lane came from. Lanes that are
-                // known to fail back off exponentially. The others slow down gently, since a
-                // healthy lane may be queued behind many bad ones.
-                if lane.class.has_failed() {
-                    queue.throttle.back_off_among(queue.ready.len(), self.backoff, now);
-                } else {
-                    queue.throttle.slow_down(self.backoff, asked.is_some(), now);
-                    queue.takes_newest ^= true;
-                }
+                // `queue` and `lane.class` are still those that the lane came from.
+                queue.note_failure(lane.class, self.backoff, asked.is_some(), now);
                 self.history.note_failure(name, &mut lane.failure_history, failure.may_be_refusal);
                 if self.history.trusts(name) { Class::Stalled } else { Class::Suspect }
             }
@@ -248,7 +320,9 @@ impl Schedule {
     }
 
     fn forget(&mut self, name: &str) -> Option<Lane> {
-        let lane = self.lanes.remove(name)?;
+        let mut lane = self.lanes.remove(name)?;
+        self.queues[lane.class as usize].in_flight -=
+            usize::from(std::mem::take(&mut lane.is_leader));
         self.failing_bytes -= if lane.class.has_failed() { LANE_BYTES + name.len() } else { 0 };
         Some(lane)
     }
@@ -270,6 +344,8 @@ impl Schedule {
             failures: 0,
             failure_history: FailureHistory::default(),
             paused_until: None,
+            is_leader: false,
+            most_effects: None,
         };
         self.lanes.insert(name.clone(), lane);
         self.enqueue(name);
@@ -283,6 +359,23 @@ impl Schedule {
             self.serials,
             name,
         ));
+        let newest = &mut self.queues[Class::Newest as usize].ready;
+        if newest.len() > MAX_NEWEST
+            && let Some((_, _, oldest)) = newest.pop_first()
+        {
+            self.demote(oldest);
+        }
+    }
+
+    /// Moves a lane from among the newest to the other woken ones, or leaves it to a scan.
+    fn demote(&mut self, name: Arc<str>) {
+        if self.has_room(Class::Woken) {
+            self.lanes.get_mut(&name).into_iter().for_each(|lane| lane.class = Class::Woken);
+            self.enqueue(name);
+        } else {
+            self.forget(&name);
+            self.request_scan();
+        }
     }
 
     /// When a lane of this class may start, or `None` if it has none or must wait for one in
@@ -293,20 +386,25 @@ impl Schedule {
             classes.map(|class| self.queues[class as usize].in_flight).sum()
         };
         // A bad lane may hold its worker until the sink times out. So while any lane is failing,
-        // the failing lanes get at most half of the workers, and one worker is kept for trusted
-        // lanes.
+        // the failing lanes get at most half of the workers. One worker is kept for trusted lanes,
+        // and another for the newest.
         let has_worker = match class {
             Class::Trusted => true,
             _ if self.failing_bytes == 0 => true,
             _ if class.has_failed() && in_flight(Class::has_failed) >= self.workers.div_ceil(2) => {
                 false
             }
-            _ => in_flight(|class| class != Class::Trusted) < (self.workers - 1).max(1),
+            _ if in_flight(|class| class != Class::Trusted) >= (self.workers - 1).max(1) => false,
+            Class::Newest => true,
+            _ => {
+                in_flight(|class| !matches!(class, Class::Trusted | Class::Newest))
+                    < self.workers.saturating_sub(2).max(1)
+            }
         };
         let queue = &self.queues[class as usize];
         let own = queue
             .throttle
-            .opens_at(queue.in_flight)
+            .opens_at(if class == Class::Newest { 0 } else { queue.in_flight })
             .filter(|_| has_worker && !queue.ready.is_empty());
         Some(own?.max(self.unreachable.opens_at(in_flight(|_| true))?))
     }

@@ -268,19 +268,21 @@ fn a_healthy_lane_is_as_quick_beside_any_number_of_bad_ones() {
 }
 
 #[test]
-fn a_new_lane_does_not_wait_for_those_that_are_known_to_fail() {
-    for (poison, count) in [
-        (Status502, 20),
-        (Status502, 60),
-        (AsksForPause(3600), 1),
-        (Timeout, 20),
-        (Status409, 1000),
-    ] {
+fn a_new_lane_does_not_wait_behind_any_number_of_bad_ones() {
+    let cases = POISONS.into_iter().flat_map(|poison| [1, 20, 1000, 30_000].map(|it| (poison, it)));
+    for ((poison, count), arrival) in cases.flat_map(|it| [(it, 400 * QUICK), (it, 10 * MINUTE)]) {
         let mut world = World::new(1);
         world.add_poisoned(count, &[poison], Duration::ZERO);
-        world.add_healthy(1, 1, 10 * MINUTE..11 * MINUTE);
+        world.add_healthy(1, 1, arrival..arrival + QUICK);
         world.run_until(12 * MINUTE);
-        assert!(world.worst_delay_since(Duration::ZERO) <= 2 * QUICK, "{count} of {poison:?}");
+        // At first every worker may be waiting for an answer that never comes.
+        let most = match (arrival < MINUTE, poison) {
+            (true, Timeout) => TIMEOUT,
+            (true, _) => 202 * QUICK,
+            (false, _) => 2 * QUICK,
+        };
+        let delay = world.worst_delay_since(Duration::ZERO);
+        assert!(delay <= most, "{count} of {poison:?}, and one after {arrival:?}: {delay:?}");
     }
 }
 

@@ -43,6 +43,42 @@ impl<F: Fn(Effect) -> D + Sync, D: Future<Output = Result<(), Failure>> + Send> 
     }
 }
 
+/// What became of a batch: one answer for each of its effects, in their order, or one failure for all.
+pub type BatchOutcome = Result<Vec<Result<(), Failure>>, Failure>;
+
+/// Sends many effects in one request, blocking its thread. A closure will do.
+///
+/// A batch has [one effect of each lane](crate::Relay::effects_per_lane), so no answer can put a lane
+/// out of order. The rules of a [`Sink`] hold here too.
+pub trait BatchSink: Send + Sync + 'static {
+    /// Says of each effect whether the receiver has taken it for good.
+    ///
+    /// # Errors
+    ///
+    /// A [`Failure`] of the whole request. Unless the receiver is [unreachable](Failure::unreachable),
+    /// the relay then halves the batch until the effect that is at fault is alone, and parks no other. A
+    /// panic, or another number of answers than of effects, counts as [`Failure::later`].
+    fn deliver(&self, effects: &[Effect]) -> BatchOutcome;
+}
+
+impl<F: Fn(&[Effect]) -> BatchOutcome + Send + Sync + 'static> BatchSink for F {
+    fn deliver(&self, effects: &[Effect]) -> BatchOutcome {
+        self(effects)
+    }
+}
+
+/// As [`BatchSink`], on any async runtime. A closure from the effects to a future will do.
+pub trait AsyncBatchSink: Sync {
+    /// As [`BatchSink::deliver`].
+    fn deliver(&self, effects: &[Effect]) -> impl Future<Output = BatchOutcome> + Send;
+}
+
+impl<F: Fn(Vec<Effect>) -> D + Sync, D: Future<Output = BatchOutcome> + Send> AsyncBatchSink for F {
+    fn deliver(&self, effects: &[Effect]) -> impl Future<Output = BatchOutcome> + Send {
+        self(effects.to_vec())
+    }
+}
+
 /// Why an effect was not delivered, or may not have been. It displays as its reason, escaped.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{}", reason.escape_debug())]

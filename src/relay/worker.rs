@@ -13,83 +13,130 @@ use futures_channel::mpsc::UnboundedReceiver;
 use futures_util::{FutureExt, StreamExt};
 
 use super::schedule::MAX_READY;
-use super::sink::{AsyncSink, Failure, Sink};
+use super::sink::{AsyncBatchSink, AsyncSink, BatchOutcome, BatchSink, Failure, Sink};
 use crate::error::panic_message;
 use crate::records::outbox::effect::Effect;
 use crate::sync::lock;
 
-/// A worker ends its batch early after this long, so that deliveries to a slow receiver are
-/// confirmed promptly and other lanes get a turn. The rest of the batch is read again later.
+/// A worker that sends one effect at a time ends its batch after this long, so that deliveries to a
+/// slow receiver are confirmed promptly and other lanes get a turn. The rest is read again later.
 const BATCH_TIME: Duration = Duration::from_millis(50);
 
-/// The dispatcher's handle on one worker. Calling it sends the worker a batch.
-pub(super) type Worker = Box<dyn Fn(Batch) + Send>;
-
-/// Consecutive effects of one lane. A batch sends its report when it is dropped, so the dispatcher
-/// gets one even if the worker's future is cancelled.
+/// What one worker is given at a time, and what becomes of it.
+#[derive(Default)]
 pub(super) struct Batch {
-    pub inbox: Arc<Inbox>,
-    pub effects: std::vec::IntoIter<Effect>,
-    /// `None` only once `drop` has taken it.
-    pub report: Option<Report>,
+    pub worker: usize,
+    /// The effects of each share in turn.
+    pub effects: Vec<Effect>,
+    pub shares: Vec<Share>,
+    /// The failure of a request for all of the effects.
+    pub failure: Option<Failure>,
 }
 
-impl Batch {
-    /// Delivers the effects one at a time. It stops at the first failure, to keep the lane in
-    /// order.
-    pub async fn deliver(mut self, sink: &impl AsyncSink) {
-        let Self { inbox, effects, report: Some(report) } = &mut self else { return };
-        let started = Instant::now();
-        for effect in effects.take_while(|_| !inbox.is_stopping()) {
-            // The async block also catches a sink that panics before it has returned its future.
-            let sent = AssertUnwindSafe(async { sink.deliver(&effect).await }).catch_unwind().await;
-            let sent = sent.unwrap_or_else(|panic| {
-                Err(Failure::later(format_args!("the sink panicked: {}", panic_message(&*panic))))
-            });
-            match sent {
-                Ok(()) => report.delivered.push(effect),
-                Err(failure) => return report.failed = Some((effect, failure)),
-            }
-            if started.elapsed() >= BATCH_TIME {
+/// One lane's part of a batch.
+pub(super) struct Share {
+    pub lane: Arc<str>,
+    pub effects: usize,
+    /// How many of them were delivered, from the first.
+    pub delivered: usize,
+    /// The failure of the one after those.
+    pub failure: Option<Failure>,
+}
+
+/// A batch that is with a worker. It is reported when it is dropped, so the dispatcher hears of it
+/// even if the worker's future is cancelled.
+pub(super) struct Job {
+    pub inbox: Arc<Inbox>,
+    pub batch: Batch,
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.inbox.report(take(&mut self.batch));
+    }
+}
+
+/// A sink, with the way in which it is given a batch.
+pub(super) trait Courier: Sync {
+    fn deliver(&self, job: &mut Job) -> impl Future<Output = ()> + Send;
+
+    /// For a [`Blocking`] sink, which never returns `Pending`, so that one poll runs the whole job.
+    fn deliver_now(&self, mut job: Job) {
+        let _never_pending = self.deliver(&mut job).now_or_never();
+    }
+}
+
+/// Delivers the effects one at a time. It stops at a lane's first failure, to keep it in order.
+pub(super) struct OneByOne<S>(pub S);
+
+impl<S: AsyncSink> Courier for OneByOne<S> {
+    async fn deliver(&self, Job { inbox, batch }: &mut Job) {
+        let ([share], started) = (&mut batch.shares[..], Instant::now()) else {
+            unreachable!("such a sink is given one lane at a time")
+        };
+        for effect in batch.effects.iter().take_while(|_| !inbox.is_stopping()) {
+            share.failure = contain(async { self.0.deliver(effect).await }).await.err();
+            share.delivered += usize::from(share.failure.is_none());
+            if share.failure.is_some() || started.elapsed() >= BATCH_TIME {
                 return;
             }
         }
     }
+}
 
-    pub fn deliver_blocking(self, sink: &impl Sink) {
-        // A blocking sink never returns `Pending`, so one poll runs the whole batch.
-        let _never_pending = self.deliver(&Blocking(sink)).now_or_never();
+/// Delivers all of the effects in one call.
+pub(super) struct Together<S>(pub S);
+
+impl<S: AsyncBatchSink> Courier for Together<S> {
+    async fn deliver(&self, Job { batch, .. }: &mut Job) {
+        let count = batch.effects.len();
+        let answers = match contain(async { self.0.deliver(&batch.effects).await }).await {
+            Ok(answers) if answers.len() == count => answers,
+            Ok(answers) => {
+                let why = format!("the sink gave {} answers for {count} effects", answers.len());
+                return batch.failure = Some(Failure::later(why));
+            }
+            Err(failure) => return batch.failure = Some(failure),
+        };
+        let mut rest = &answers[..];
+        for share in &mut batch.shares {
+            let own;
+            (own, rest) = rest.split_at(share.effects);
+            // What follows a failure in its lane is sent again, whatever its answer.
+            share.delivered = own.iter().take_while(|answer| answer.is_ok()).count();
+            share.failure = own.get(share.delivered).and_then(|answer| answer.clone().err());
+        }
     }
+}
+
+/// Turns a sink's panic into a failure. The call must be inside `sending`, since a sink may panic before
+/// it has returned its future.
+async fn contain<T>(sending: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    AssertUnwindSafe(sending).catch_unwind().await.unwrap_or_else(|panic| {
+        Err(Failure::later(format_args!("the sink panicked: {}", panic_message(&*panic))))
+    })
 }
 
 /// The loop of an async worker. It ends when the dispatcher drops the sender.
-pub(super) async fn deliver_batches(mut batches: UnboundedReceiver<Batch>, sink: &impl AsyncSink) {
-    while let Some(batch) = batches.next().await {
-        batch.deliver(sink).await;
+pub(super) async fn deliver_jobs(mut jobs: UnboundedReceiver<Job>, courier: &impl Courier) {
+    while let Some(mut job) = jobs.next().await {
+        courier.deliver(&mut job).await;
     }
 }
 
-impl Drop for Batch {
-    fn drop(&mut self) {
-        self.report.take().into_iter().for_each(|report| self.inbox.report(report));
-    }
-}
+/// Adapts a blocking sink, so that it shares its delivery loop with the async one.
+pub(super) struct Blocking<S>(pub S);
 
-/// Adapts a blocking sink, so that both kinds of sink share one delivery loop.
-struct Blocking<'a, S>(&'a S);
-
-impl<S: Sink> AsyncSink for Blocking<'_, S> {
+impl<S: Sink> AsyncSink for Blocking<S> {
     async fn deliver(&self, effect: &Effect) -> Result<(), Failure> {
         self.0.deliver(effect)
     }
 }
 
-/// How a worker's batch ended.
-pub(super) struct Report {
-    pub worker: usize,
-    pub lane: String,
-    pub delivered: Vec<Effect>,
-    pub failed: Option<(Effect, Failure)>,
+impl<S: BatchSink> AsyncBatchSink for Blocking<S> {
+    async fn deliver(&self, effects: &[Effect]) -> BatchOutcome {
+        self.0.deliver(effects)
+    }
 }
 
 /// Everything that was posted since the dispatcher last collected its inbox.
@@ -99,7 +146,7 @@ pub(super) struct Events {
     pub lanes: BTreeSet<String>,
     /// Some lanes were left out to bound memory, so the dispatcher must scan for them.
     pub has_overflowed: bool,
-    pub reports: Vec<Report>,
+    pub reports: Vec<Batch>,
     has_news: bool,
 }
 
@@ -122,8 +169,8 @@ impl Inbox {
         });
     }
 
-    pub fn report(&self, report: Report) {
-        self.post(|events| events.reports.push(report));
+    pub fn report(&self, batch: Batch) {
+        self.post(|events| events.reports.push(batch));
     }
 
     pub fn stop(&self) {

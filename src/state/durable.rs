@@ -7,6 +7,7 @@ use super::header;
 use super::header::Header;
 use super::losses::Losses;
 use super::manifest::{Head, Manifest};
+use super::parked::ParkedCount;
 use super::seq::Seq;
 use crate::clock::Timestamp;
 use crate::error::{Error, Refusal, Result};
@@ -23,6 +24,7 @@ pub(crate) struct State {
     /// The time on the log's last receipt, or a later one if that is not known.
     pub last_recorded_at: Option<Timestamp>,
     pub losses: Arc<Losses>,
+    pub parked: ParkedCount,
     /// Reports progress for each receipt and row that a long read visits.
     pub meter: Option<Arc<Meter>>,
 }
@@ -49,6 +51,7 @@ impl State {
             head: manifest.head,
             manifest,
             last_recorded_at: None,
+            parked: ParkedCount::default(),
             meter: None,
         })
     }

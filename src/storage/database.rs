@@ -366,9 +366,21 @@ impl Database {
         self.stage(edits)?.sync()
     }
 
+    /// Closes a file that another has replaced. Nobody opens it again, so its snapshots stay valid.
+    pub fn retire(mut self) {
+        // Dropping the journal waits for a running checkpoint, which holds the other reference.
+        self.role = Role::Closed;
+        Arc::get_mut(&mut self.btree).into_iter().for_each(Btree::freeze);
+    }
+
     /// Empties the journal into redb.
     pub fn checkpoint(&mut self) -> Result<()> {
         self.journal().and_then(|(journal, btree)| journal.checkpoint(btree))
+    }
+
+    /// See [`Journal::drain`].
+    pub fn drain(&mut self) -> Result<Option<crate::task::Waiter>> {
+        self.journal().and_then(|(journal, btree)| journal.drain(btree))
     }
 
     /// See [`Journal::derive`].

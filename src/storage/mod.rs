@@ -24,6 +24,7 @@ pub(crate) mod packed;
 pub(crate) mod redb;
 pub(crate) mod renewal;
 mod settings;
+pub(crate) mod sorter;
 pub(crate) mod superblock;
 pub(crate) mod table;
 mod tables;

@@ -20,6 +20,12 @@ pub(in crate::storage) const RING_OFFSET: u64 = 2 * BLOCK_BYTES as u64;
 
 pub(crate) const DEFAULT_JOURNAL_BYTES: u64 = 4 << 20;
 
+/// The size of the journal that suits a disk budget, if that is less than the default.
+pub(crate) fn journal_bytes_within(disk_budget: Option<u64>) -> Option<u64> {
+    let bytes = (disk_budget? / 8).max(64 << 10).next_multiple_of(BLOCK_BYTES as u64);
+    (bytes < DEFAULT_JOURNAL_BYTES).then_some(bytes)
+}
+
 /// The allowed sizes of a ring: 32 KiB to 256 MiB.
 const RING_BLOCKS: RangeInclusive<u32> = 8..=65_536;
 

@@ -38,10 +38,12 @@ pub(crate) enum TableId {
     MetaCopies = 14,
     /// Which segment has an id. It is [derived](super::derived) from the segments.
     Routes = 15,
+    /// What operators have asked for.
+    Changes = 16,
 }
 
 impl TableId {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 17] = [
         Self::Meta,
         Self::Log,
         Self::Segments,
@@ -58,6 +60,7 @@ impl TableId {
         Self::Refusals,
         Self::MetaCopies,
         Self::Routes,
+        Self::Changes,
     ];
 
     /// Whether the table is created only when it gets its first record.
@@ -85,6 +88,7 @@ impl TableId {
             Self::Refusals => "counterfoil.refusals",
             Self::MetaCopies => "counterfoil.meta",
             Self::Routes => "counterfoil.routes",
+            Self::Changes => "counterfoil.changes",
         }
     }
 }

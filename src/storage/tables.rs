@@ -69,6 +69,11 @@ impl Tables {
         })
     }
 
+    /// The file that they are in.
+    pub fn disk(&self) -> &dyn super::Disk {
+        &*self.pages.file
+    }
+
     pub fn alarms(&self) -> &Arc<Alarms> {
         &self.pages.alarms
     }

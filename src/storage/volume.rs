@@ -117,6 +117,10 @@ pub trait Draft {
         Ok(self.disk())
     }
 
+    /// Takes the file's name away if it can stay open without one, so that not even a crash leaves it
+    /// behind. It cannot be published then.
+    fn remove_name(&self) {}
+
     /// Gives the file the volume's name, in one step. Unless it may `replace` a file of that
     /// name, it fails with [`io::ErrorKind::AlreadyExists`] if there is one.
     fn publish(self: Box<Self>, replace: bool) -> io::Result<()>;

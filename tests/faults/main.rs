@@ -3,6 +3,7 @@
 //! `FAULTS=full` runs the whole campaign instead of a quick share of it.
 
 mod auditor;
+mod backlog;
 mod canaries;
 mod clocks;
 mod comeback;
@@ -24,6 +25,7 @@ mod outside_work;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod readers;
 mod recovery;
+mod replacing;
 mod ring;
 mod shared_commits;
 mod simulation;

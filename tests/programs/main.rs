@@ -19,6 +19,8 @@ mod inventory;
 mod jetstream;
 #[cfg(feature = "http")]
 mod openapi;
+#[cfg(all(feature = "http", feature = "cli", target_os = "linux"))]
+mod operating;
 #[cfg(feature = "http")]
 mod proxies;
 #[cfg(all(feature = "http", feature = "cli"))]

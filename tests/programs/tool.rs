@@ -239,7 +239,7 @@ fn verify_names_what_is_damaged() {
 }
 
 #[test]
-fn a_running_daemon_can_be_read_and_not_written() {
+fn a_running_daemon_can_be_read_and_its_file_is_not_replaced() {
     let place = Place::new();
     let mut command = place.command("exec inventory apply shop.db -");
     let mut daemon =
@@ -272,14 +272,7 @@ fn a_running_daemon_can_be_read_and_not_written() {
 
 fn beside_a_daemon(place: &Place) {
     place.run("inventory apply other.db /dev/null").succeeded();
-    for writes in [
-        "sweep shop.db",
-        "compact shop.db",
-        "policy shop.db --dated-keys",
-        "restore other.db shop.db --force",
-    ] {
-        place.run(&format!("counterfoil {writes}")).ended(2, "Stop the program");
-    }
+    place.run("counterfoil restore other.db shop.db --force").ended(2, "Stop the program");
     for _ in 0..3 {
         for reads in [
             "stats shop.db",

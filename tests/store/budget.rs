@@ -79,3 +79,31 @@ fn a_full_store_recovers_once_compaction_has_packed_its_pages() {
     shop.store.compact(counterfoil::Compaction::Rewrite).unwrap();
     assert!(!add(refused).unwrap().is_replay());
 }
+
+#[test]
+fn the_journal_follows_a_small_budget() {
+    use counterfoil::{Options, Policy, Store};
+    let (directory, small) =
+        (tempfile::tempdir().unwrap(), |it: Policy| it.with_disk_budget(Some(2 << 20)));
+    let journal = |store: Store| store.space().unwrap().journal_bytes;
+    let open = |name: &str, options: Options| options.open(directory.path().join(name)).unwrap();
+    assert_eq!(
+        journal(open("initial", Options::new().initial_policy(small(Policy::default())))),
+        256 << 10
+    );
+    assert_eq!(journal(open("updated", Options::new().update_policy(small))), 256 << 10);
+    assert_eq!(
+        journal(open("given", Options::new().update_policy(small).journal_bytes(1 << 20))),
+        1 << 20
+    );
+
+    let sell = |store: &Store| {
+        store.execute(crate::support::adjustment("a", 1), |tx| crate::support::adjust(tx, 1))
+    };
+    let store = open("later", Options::new());
+    sell(&store).and_then(|_| store.update_policy(small)).unwrap();
+    assert_eq!(journal(store), 4 << 20);
+    let store = open("later", Options::new());
+    assert!(sell(&store).unwrap().is_replay());
+    assert_eq!(journal(store), 256 << 10);
+}

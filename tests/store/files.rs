@@ -10,7 +10,8 @@ use counterfoil::{
 use tempfile::TempDir;
 
 use crate::support::{
-    DAY, PRESENT, STOCK, adjust, adjustment, assert_matches, id, numbered, tamper_with_plain,
+    DAY, PRESENT, STOCK, adjust, adjustment, assert_matches, files_in, id, numbered,
+    tamper_with_plain,
 };
 
 const BLOCK_BYTES: usize = 4096;
@@ -78,7 +79,7 @@ fn a_new_store_is_private_and_leaves_nothing_beside_it() {
         .unwrap();
     let _store = Store::open(&path).unwrap();
     assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
-    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+    assert_eq!(files_in(directory.path()), 1);
 }
 
 #[test]
@@ -98,7 +99,7 @@ fn racing_creators_end_up_with_one_store() {
     );
     let store = Store::open(&path).unwrap();
     let firsts = opened.into_iter().chain([add(&store, "a")]).filter(|it| matches!(it, Ok(false)));
-    assert_eq!((firsts.count(), fs::read_dir(directory.path()).unwrap().count()), (1, 1));
+    assert_eq!((firsts.count(), files_in(directory.path())), (1, 1));
 }
 
 #[test]
@@ -166,7 +167,7 @@ fn a_store_without_a_journal_cannot_be_asked_for() {
     let ((directory, path), options) = (place(), Options::new().journal_bytes(0));
     assert_matches!(options.open(&path), Err(Error::Invalid { what: "journal size", .. }));
     assert_matches!(options.open_in_memory(), Err(Error::Invalid { what: "journal size", .. }));
-    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 0);
+    assert_eq!(files_in(directory.path()), 0);
 
     let old = include_bytes!("../fixtures/format-1/closed.redb");
     fs::write(&path, old).unwrap();
@@ -181,7 +182,7 @@ fn a_store_without_a_journal_cannot_be_asked_for() {
         assert_matches!(answer, Err(Error::Invalid { what: "journal size", .. }));
     }
     assert!(fs::read(&path).unwrap() == old);
-    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+    assert_eq!(files_in(directory.path()), 1);
 }
 
 #[test]
@@ -207,7 +208,7 @@ fn a_missing_store_is_created_only_if_that_is_allowed() {
     for unusable in [directory.path(), &path.join("nested.db")] {
         assert_matches!(Store::open(unusable), Err(Error::Refused { reason: Refusal::Io(_), .. }));
     }
-    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 0);
+    assert_eq!(files_in(directory.path()), 0);
 }
 
 /// Twenty receipts: sixteen in two directories, and four in the tail.
@@ -285,7 +286,7 @@ fn a_store_that_has_lost_its_own_records_is_rebuilt_and_refuses_what_may_have_ru
         );
         store.accept_loss().unwrap();
         assert!(!add(&store, "unseen").unwrap());
-        assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+        assert_eq!(files_in(directory.path()), 1);
     }
 }
 
@@ -442,8 +443,27 @@ fn compaction_shrinks_the_file_and_a_rewrite_leaves_no_dropped_detail() {
         drop(store);
         let store = options.verify_on_open(true).open(&path).unwrap();
         assert_eq!(store.snapshot().unwrap().get(STOCK, "bolt").unwrap(), Some(2001));
-        assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+        assert_eq!(files_in(directory.path()), 1);
     }
+}
+
+#[test]
+fn a_snapshot_goes_on_reading_after_a_rewrite() {
+    let directory = tempfile::tempdir().unwrap();
+    let (store, notes) =
+        (Store::open(directory.path().join("store")).unwrap(), counterfoil::Table::new("notes"));
+    let fill = |note: &str| {
+        store.replace_table(notes, |rows| {
+            Ok((0..5000_u32).try_for_each(|it| rows.put(it, &note.to_owned()))?)
+        })
+    };
+    fill("old").and_then(|_| store.verify()).map(drop).unwrap();
+    let snapshot = store.snapshot().unwrap();
+    store.compact(Compaction::Rewrite).and_then(|()| fill("new")).unwrap();
+    assert_eq!(
+        snapshot.range(notes, ..).filter(|row| row.as_ref().unwrap().1.value == "old").count(),
+        5000
+    );
 }
 
 #[test]

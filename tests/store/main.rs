@@ -5,6 +5,9 @@ mod blocks;
 mod budget;
 mod claims;
 mod clock;
+mod concerns;
+#[cfg(target_os = "linux")]
+mod control;
 mod dates;
 mod erasure;
 #[cfg(feature = "tracing")]
@@ -27,7 +30,9 @@ mod outbox;
 mod properties;
 mod raw;
 mod relay;
+mod relay_batches;
 mod releases;
+mod replacing;
 mod results;
 mod retention;
 mod rollbacks;

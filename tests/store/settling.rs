@@ -58,19 +58,24 @@ fn many_are_settled_in_a_few_commits_and_each_as_the_handler_says() {
 }
 
 #[test]
-fn a_handler_that_fails_stops_it_and_what_was_settled_stands() {
-    let (shop, mut calls) = (Shop::new(), 0);
-    leave_unknown(&shop, numbered("k", 10));
-    let settled = shop.store.settle_all(ResultType::default(), |_, _| {
-        calls += 1;
-        if calls > 3 {
-            Err("no".into())
-        } else {
-            Ok(Some(Settlement::Decided(Outcome::Accepted(0))))
-        }
+fn a_claim_that_cannot_be_settled_is_named_and_holds_up_no_other() {
+    let shop = Shop::new();
+    leave_unknown(&shop, numbered("k", 1500));
+    let settled = shop.store.settle_all(ResultType::default(), |claim, _| match claim.id().key() {
+        "k-7" => Err("the bank is closed".into()),
+        "k-8" => std::panic::resume_unwind(Box::new("no such account")),
+        _ => Ok(Some(Settlement::Decided(Outcome::Accepted(0)))),
     });
-    assert_matches!(settled, Err(Error::Application(_)));
-    assert_eq!((calls, claims(&shop), shop.receipts()), (4, 7, 3));
+    let Err(error @ Error::NotSettled { settled: 1498, failed: 2, claims: named, .. }) = &settled
+    else {
+        panic!("{settled:?}")
+    };
+    let why = |key| &named.iter().find(|claim| claim.key == key).unwrap().error;
+    assert_matches!((why("k-7"), why("k-8")), (Error::Application(_), Error::Panicked(_)));
+    assert!(
+        error.to_string().contains(r#""k-7" in "shop": the application's code failed: the bank"#)
+    );
+    assert_eq!((claims(&shop), shop.receipts()), (2, 1498));
 }
 
 #[test]

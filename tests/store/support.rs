@@ -250,6 +250,11 @@ pub fn tamper_with_plain(
     transaction.commit().unwrap();
 }
 
+/// How many files a directory has, without the socket of a store that is open.
+pub fn files_in(directory: &Path) -> usize {
+    directory.read_dir().unwrap().filter(|entry| entry.as_ref().unwrap().path().is_file()).count()
+}
+
 pub fn numbered(prefix: &str, count: u64) -> impl Iterator<Item = String> {
     (0..count).map(move |number| format!("{prefix}-{number}"))
 }

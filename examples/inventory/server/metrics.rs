@@ -110,6 +110,7 @@ pub fn text(health: &Health, counters: &Counters) -> String {
         "How long the oldest undelivered effect has waited.",
         oldest_effect,
     );
+    out.gauge("parked_effects", "Effects that wait for a person.", health.parked_effects);
     out.gauge("unknown_outcomes", "Claims that wait to be settled.", health.unknown_outcomes);
     out.gauge("queue_depth", "Operations that wait for the writer.", Some(health.queue_depth));
     out.histogram(

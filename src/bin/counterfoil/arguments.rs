@@ -6,10 +6,11 @@ use clap::{Parser, Subcommand};
 
 use crate::get::Get;
 use crate::transfer::Import;
-use crate::{claims, clock, history, outbox, policy, salvage, tables};
+use crate::{claims, clock, health, history, outbox, policy, salvage, tables};
 
 const EXAMPLES: &str = "\
 Examples:
+  counterfoil health shop.db                 Does anything wait for a person?
   counterfoil get shop.db shop-1 sale-1      Did this operation happen?
   counterfoil refusals shop.db               Why was a retry refused?
   counterfoil rows shop.db stock             What is in that table?
@@ -19,7 +20,9 @@ Examples:
   counterfoil backup shop.db monday.db
   counterfoil export shop.db | ssh new-device counterfoil import shop.db -
 
-Exit status: 0; 1 for a finding (damage, not found); 2 for a wrong call or an unusable store.";
+A command that changes a store is carried out by the program that has it open, if there is one.
+
+Exit status: 0; 1 for a finding (damage, a concern, not found); 2 for a wrong call or an unusable store.";
 
 /// Inspect, sweep, back up and move a Counterfoil store
 #[derive(Parser)]
@@ -34,6 +37,17 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Say whether the store is well, what waits for a person, and the command for each
+    #[command(after_help = health::EXAMPLES)]
+    Health {
+        /// The store's file
+        store: PathBuf,
+    },
+    /// List the changes that have been made with this tool, with who asked and when
+    Changes {
+        /// The store's file
+        store: PathBuf,
+    },
     /// Show what the store holds, what a sweep would free, and the state of its clock
     Stats {
         /// The store's file

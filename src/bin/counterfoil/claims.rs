@@ -3,13 +3,13 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
-use counterfoil::raw::Store;
-use counterfoil::{Claim, Encoded, OperationId, Outcome, Settlement, Status};
+use anyhow::Result;
+use counterfoil::raw::control::{self, Answer, Claims, Request};
+use counterfoil::{Claim, Encoded};
 use serde_json::{Value, json};
 
 use crate::refusals::RefusalsOfId;
-use crate::session::{Ending, NotFound, Session};
+use crate::session::{Ending, Session, remark, unexpected};
 use crate::text;
 
 /// The kind of the HTTP layer's operations. The tool can be built without that layer.
@@ -77,99 +77,73 @@ struct Finding {
 }
 
 impl Finding {
-    fn name(&self) -> &'static str {
-        match self {
-            Self { accepted: Some(_), .. } => "accepted",
-            Self { rejected: Some(_), .. } => "rejected",
-            Self { expired: true, .. } => "expired",
-            _ => "nothing-happened",
-        }
-    }
-
-    /// The outcome to record, or `None` for `--nothing-happened` and `--expired`.
-    fn outcome(&self) -> Result<Option<Outcome<Encoded>>> {
-        let rejection =
-            self.rejected.as_ref().map(|rule| Outcome::rejected(rule, ())).transpose()?;
-        let result = self.accepted.as_ref().map(Encoded::from_value).transpose()?;
-        Ok(result.map(Outcome::Accepted).or(rejection))
-    }
-
-    /// Refuses an outcome that the HTTP layer could not replay. The tool knows no other kind's type
-    /// of result.
-    fn ensure_fits(&self, claim: &Claim) -> Result<()> {
-        let status = self.accepted.as_ref().and_then(|result| result["status"].as_u64());
-        ensure!(
-            claim.kind() != HTTP_KIND
-                || self.outcome()?.is_none()
-                || matches!(status, Some(200..600)),
-            r#"this is an HTTP request, so give its response: --accepted '{{"status": 201, "body": "..."}}'"#
-        );
-        Ok(())
-    }
-
-    /// Settles the wanted claims, each with the result version that it was begun with, and counts
-    /// them.
-    fn record(&self, store: &Store, is_wanted: impl Fn(&Claim) -> bool) -> Result<u64> {
-        // Check them all first. Settling cannot be undone, and may take several commits.
-        for claim in store.claims()? {
-            let claim = claim?;
-            if is_wanted(&claim) {
-                self.ensure_fits(&claim)?;
+    fn request(&self, claims: Claims) -> Result<(Request, control::Finding)> {
+        let finding = match (&self.accepted, &self.rejected) {
+            (Some(result), _) => {
+                control::Finding::Accepted(Encoded::from_value(result)?.as_bytes().to_vec())
             }
-        }
-        let undecided =
-            if self.expired { Settlement::Expired } else { Settlement::NothingHappened };
-        let settlement = self.outcome()?.map_or(undecided, Settlement::Decided);
-        let count = store
-            .settle_all(None, &mut |claim, _| Ok(is_wanted(claim).then(|| settlement.clone())))?;
-        if self.outcome()?.is_some() {
-            let _nowhere_to_warn = writeln!(
-                std::io::stderr(),
-                "counterfoil: no handler ran, so the application's tables are as they were"
-            );
-        }
-        Ok(count)
+            (_, Some(rule)) => control::Finding::Rejected(rule.clone()),
+            _ if self.expired => control::Finding::Expired,
+            _ => control::Finding::NothingHappened,
+        };
+        // The HTTP layer could not replay any other outcome. The tool knows no other kind's type of result.
+        let status = self.accepted.as_ref().and_then(|result| result["status"].as_u64());
+        let unsuited = (self.is_decided() && !matches!(status, Some(200..600))).then(|| {
+            let why = r#"this is an HTTP request, so give its response: --accepted '{"status": 201, "body": "..."}'"#;
+            (HTTP_KIND.to_owned(), why.to_owned())
+        });
+        Ok((Request::Settle { claims, finding: finding.clone(), unsuited }, finding))
+    }
+
+    fn is_decided(&self) -> bool {
+        self.accepted.is_some() || self.rejected.is_some()
     }
 }
 
 pub fn run(session: &mut Session, Arguments { store, action }: &Arguments) -> Result<Ending> {
     match action {
         Some(Action::Settle { scope, key, finding }) => {
-            let (id, store) = (OperationId::new(scope, key)?, session.open_to_write(store)?);
-            let Status::OutcomeUnknown(claim) = store.status(&id)? else {
-                bail!(NotFound(format!(
-                    "{key:?} in {scope:?} has no claim whose outcome is unknown"
-                )));
-            };
-            ensure!(
-                !claim.has_reserved(),
-                "this claim has reserved state, which only the application can spend or return"
-            );
-            finding
-                .record(&store, |claim| (claim.id().scope(), claim.id().key()) == (scope, key))?;
-            store.close()?;
-            let settled = finding.name();
-            session
-                .summarise(&json!({ "settled": settled }), format_args!("settled: {settled}"))?;
+            settle(session, store, Claims::One { scope: scope.clone(), key: key.clone() }, finding)
         }
-        Some(Action::SettleAll { scope, kind, finding }) => {
-            let store = session.open_to_write(store)?;
-            let count = finding.record(&store, |claim| {
-                let fits = |filter: &Option<String>, name| {
-                    filter.as_deref().is_none_or(|wanted| wanted == name)
-                };
-                !claim.has_reserved() && fits(scope, claim.id().scope()) && fits(kind, claim.kind())
-            })?;
-            let (left, settled) = (store.claims()?.count(), finding.name());
-            store.close()?;
-            session.summarise(
-                &json!({ "settled": settled, "claims": count, "left": left }),
-                format_args!("settled {count} as {settled}; {left} left"),
-            )?;
+        Some(Action::SettleAll { scope, kind, finding }) => settle(
+            session,
+            store,
+            Claims::All { scope: scope.clone(), kind: kind.clone() },
+            finding,
+        ),
+        listing => {
+            let with_detail = matches!(listing, Some(Action::List { detail: true }));
+            list(session, store, with_detail).map(|()| Ending::Done)
         }
-        listing => list(session, store, matches!(listing, Some(Action::List { detail: true })))?,
     }
-    Ok(Ending::Done)
+}
+
+fn settle(session: &mut Session, store: &Path, claims: Claims, given: &Finding) -> Result<Ending> {
+    let is_one = matches!(claims, Claims::One { .. });
+    let (request, finding) = given.request(claims)?;
+    session.change(store, &request, |session, answer, read| {
+        let Answer::Settled { settled, failed, failures } = answer else {
+            return Err(unexpected(answer));
+        };
+        if given.is_decided() {
+            remark("no handler ran, so the application's tables are as they were");
+        }
+        let mut json = json!({ "settled": finding.to_string() });
+        if is_one {
+            return session.summarise(&json, format_args!("settled: {finding}")).map(|()| Ending::Done);
+        }
+        let left = read()?.claims()?.count();
+        (json["claims"], json["left"]) = (json!(settled), json!(left));
+        if *failed > 0 {
+            let failure = |(scope, key, why): &(String, String, String)| json!({ "scope": scope, "key": key, "why": why });
+            (json["failed"], json["failures"]) = (json!(failed), failures.iter().map(failure).collect());
+        }
+        for (scope, key, why) in failures {
+            remark(format_args!("{key:?} in {scope:?} is not settled: {why}"));
+        }
+        session.summarise(&json, format_args!("settled {settled} as {finding}; {left} left"))?;
+        Ok(if *failed == 0 { Ending::Done } else { Ending::Finding })
+    })
 }
 
 fn list(session: &mut Session, store: &Path, with_detail: bool) -> Result<()> {

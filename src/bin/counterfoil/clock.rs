@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use counterfoil::raw::control::Request;
 use counterfoil::{ClockReport, DateDoubt, Timestamp};
 use serde_json::{Value, json};
 
@@ -30,28 +31,30 @@ pub fn run(
     session: &mut Session,
     Arguments { store, vouch, lift, force }: &Arguments,
 ) -> Result<Ending> {
-    let store = if *vouch { session.open_to_write(store)? } else { session.open_to_read(store)? };
-    let blocked = store.clock()?.blocked_dates;
+    if !vouch {
+        let clock = session.open_to_read(store)?.clock()?;
+        return print(session, &clock);
+    }
     // Check before vouching, so that a refused call changes nothing.
-    ensure!(
-        !lift || *force || blocked.is_empty(),
-        "the store has forgotten or lost keys that were dated {}. Once those dates are lifted, a retry of \
-         such a key runs again. Nothing was changed; to go on, give --force",
-        Vec::from_iter(blocked.iter().map(text::span)).join(" and ")
-    );
-    // Vouch first, since the store lifts dates only under a date that is vouched for.
-    if *vouch {
-        store.vouch_for_date()?;
+    if *lift && !force {
+        let blocked = session.open_to_read(store)?.clock()?.blocked_dates;
+        ensure!(
+            blocked.is_empty(),
+            "the store has forgotten or lost keys that were dated {}. Once those dates are lifted, a retry of \
+             such a key runs again. Nothing was changed; to go on, give --force",
+            Vec::from_iter(blocked.iter().map(text::span)).join(" and ")
+        );
     }
-    if *lift {
-        blocked.into_iter().try_for_each(|dates| store.lift_dates(dates))?;
-    }
-    let clock = store.clock()?;
-    store.close()?;
+    session.change(store, &Request::Vouch { lift: *force }, |session, _, read| {
+        print(session, &read()?.clock()?)
+    })
+}
+
+fn print(session: &mut Session, clock: &ClockReport) -> Result<Ending> {
     if session.json {
-        session.print_json(&as_json(&clock))?
+        session.print_json(&as_json(clock))?
     } else {
-        session.print_fields(as_fields(&clock))?
+        session.print_fields(as_fields(clock))?
     }
     Ok(Ending::Done)
 }

@@ -1,9 +1,11 @@
 //! Inspects, sweeps, backs up and moves a Counterfoil store. It knows no application's types.
 
 mod arguments;
+mod changes;
 mod claims;
 mod clock;
 mod get;
+mod health;
 mod history;
 mod maintenance;
 mod outbox;
@@ -59,6 +61,8 @@ fn main() -> ExitCode {
 fn run(command: Command, mut session: Session) -> Result<Ending> {
     let session = &mut session;
     let ending = match command {
+        Command::Health { store } => health::run(session, &store),
+        Command::Changes { store } => changes::list(session, &store),
         Command::Stats { store } => stats::run(session, &store),
         Command::Get(arguments) => get::run(session, &arguments),
         Command::Refusals { store, scope } => refusals::list(session, &store, scope.as_deref()),
@@ -109,8 +113,9 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 fn advice(error: &anyhow::Error) -> &'static str {
     match error.downcast_ref() {
         Some(Error::Refused { reason: Refusal::Locked, .. }) => {
-            "\nStop the program that has it open, and try again. Commands that only read also work \
-             beside it, unless it is an earlier release that admits no readers."
+            "\nStop the program that has it open, and try again. A command that only reads or changes the \
+             store also works beside it, unless it is still starting, is an earlier release, or has turned \
+             its control socket off."
         }
         Some(Error::Refused { reason: Refusal::Exists, .. }) => {
             "\nChoose another name, or give --force to replace it."

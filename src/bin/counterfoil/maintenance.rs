@@ -4,10 +4,11 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
-use counterfoil::{Ages, Compaction, SweepReport, Verification};
+use counterfoil::raw::control::{Answer, Request};
+use counterfoil::{Ages, SweepReport, Verification};
 use serde_json::{Value, json};
 
-use crate::session::{Ending, Session};
+use crate::session::{Ending, Session, unexpected};
 use crate::text;
 
 pub fn verify(session: &mut Session, path: &Path) -> Result<Ending> {
@@ -29,15 +30,18 @@ pub fn sweep(
     dry_run: bool,
     trust_clock: bool,
 ) -> Result<Ending> {
-    let ages = if trust_clock { Ages::ByWallClock } else { Ages::ByStoreTime };
-    let report = if dry_run {
-        session.open_to_read(path)?.sweep_dry_run(ages)?
-    } else {
-        let store = session.open_to_write(path)?;
-        let report = store.sweep(ages)?;
-        store.close()?;
-        report
-    };
+    if dry_run {
+        let ages = if trust_clock { Ages::ByWallClock } else { Ages::ByStoreTime };
+        let report = session.open_to_read(path)?.sweep_dry_run(ages)?;
+        return print_sweep(session, report, dry_run);
+    }
+    session.change(path, &Request::Sweep { trust_clock }, |session, answer, _| match *answer {
+        Answer::Swept(report) => print_sweep(session, report, dry_run),
+        _ => Err(unexpected(answer)),
+    })
+}
+
+fn print_sweep(session: &mut Session, report: SweepReport, dry_run: bool) -> Result<Ending> {
     if session.json {
         let mut json = report_as_json(report);
         json["dry_run"] = dry_run.into();
@@ -84,12 +88,13 @@ pub fn report_as_text(report: SweepReport) -> String {
 }
 
 pub fn compact(session: &mut Session, path: &Path, in_place: bool) -> Result<Ending> {
-    let store = session.open_to_write(path)?;
-    let before = path.metadata()?.len();
-    store.compact(if in_place { Compaction::InPlace } else { Compaction::Rewrite })?;
-    store.close()?;
-    let after = path.metadata()?.len();
-    let sentence = format!("compacted from {} to {}", text::size(before), text::size(after));
-    session.summarise(&json!({ "bytes_before": before, "bytes_after": after }), sentence)?;
-    Ok(Ending::Done)
+    session.change(path, &Request::Compact { in_place }, |session, answer, _| {
+        let Answer::Compacted { bytes_before, bytes_after } = *answer else {
+            return Err(unexpected(answer));
+        };
+        let (before, after) = (text::size(bytes_before), text::size(bytes_after));
+        let json = json!({ "bytes_before": bytes_before, "bytes_after": bytes_after });
+        session.summarise(&json, format_args!("compacted from {before} to {after}"))?;
+        Ok(Ending::Done)
+    })
 }

@@ -3,12 +3,13 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use counterfoil::Effect;
+use anyhow::Result;
 use counterfoil::raw::Store;
+use counterfoil::raw::control::{Answer, Request};
+use counterfoil::{Effect, EffectId};
 use serde_json::json;
 
-use crate::session::{Ending, NotFound, Session};
+use crate::session::{Ending, NotFound, Session, unexpected};
 use crate::text;
 
 pub const EXAMPLES: &str = "\
@@ -48,6 +49,9 @@ enum Action {
 
 #[derive(clap::Args, Default)]
 struct List {
+    /// Only those with these ids
+    #[arg(conflicts_with = "parked")]
+    effects: Vec<String>,
     /// Only those that are parked
     #[arg(long)]
     parked: bool,
@@ -57,79 +61,45 @@ struct List {
 }
 
 pub fn run(session: &mut Session, Arguments { store, action }: &Arguments) -> Result<Ending> {
-    let (ids, drops) = match action {
+    let (request, done) = match action {
         None => return list(session, &session.open_to_read(store)?, &List::default()),
         Some(Action::List(which)) => return list(session, &session.open_to_read(store)?, which),
-        Some(Action::Retry { effects, .. }) => (effects, false),
-        Some(Action::Drop { effects }) => (effects, true),
+        Some(Action::Retry { all: true, .. }) => (Request::RetryAllEffects, "retried"),
+        Some(Action::Retry { effects, .. }) => (Request::RetryEffects(parse(effects)?), "retried"),
+        Some(Action::Drop { effects }) => (Request::DropEffects(parse(effects)?), "dropped"),
     };
-    let store = session.open_to_write(store)?;
-    let mut effects = if drops { named(&store, ids)? } else { parked(&store, ids)? };
-    // An effect whose body was lost to damage cannot be retried. `--all` skips it, so that it does
-    // not stop the others.
-    effects.retain(|effect| !(ids.is_empty() && effect.is_lost()));
-    let done = if drops {
-        // Dropping an effect is confirming it without a delivery.
-        store.confirm_effects(&effects).map(|()| "dropped")
-    } else {
-        effects.iter().try_for_each(|effect| store.retry_effect(effect)).map(|()| "retried")
-    }?;
-    store.close()?;
-    let count = effects.len();
-    session.summarise(&json!({ done: count }), format_args!("effects {done}: {count}"))?;
-    Ok(Ending::Done)
+    session.change(store, &request, |session, answer, _| {
+        let Answer::Effects(count) = answer else { return Err(unexpected(answer)) };
+        session.summarise(&json!({ done: count }), format_args!("effects {done}: {count}"))?;
+        Ok(Ending::Done)
+    })
 }
 
-fn has_id(effect: &Effect, id: &str) -> bool {
-    effect.id().to_string().eq_ignore_ascii_case(id)
+fn parse(ids: &[String]) -> Result<Vec<EffectId>, NotFound> {
+    ids.iter().map(|id| id.parse().map_err(|_| no_effect(id))).collect()
 }
 
-fn ensure_all_found(effects: &[Effect], ids: &[String], what: &str) -> Result<()> {
-    for id in ids {
-        ensure!(
-            effects.iter().any(|effect| has_id(effect, id)),
-            NotFound(format!("no {what} has the id {id:?}"))
-        );
-    }
-    Ok(())
-}
-
-/// The effects with these ids. It reads the whole outbox, and fails if any id is missing.
-fn named(store: &Store, ids: &[String]) -> Result<Vec<Effect>> {
-    let mut effects = Vec::new();
-    for first in store.lanes()? {
-        for effect in store.effects(first?.lane())? {
-            effects.extend(Some(effect?).filter(|effect| ids.iter().any(|id| has_id(effect, id))));
-        }
-    }
-    ensure_all_found(&effects, ids, "effect").map(|()| effects)
-}
-
-/// The parked effects with these ids, or all of them if there are no ids.
-fn parked(store: &Store, ids: &[String]) -> Result<Vec<Effect>> {
-    let is_named = |effect: &Effect| ids.is_empty() || ids.iter().any(|id| has_id(effect, id));
-    let is_wanted = |effect: &Effect| effect.parked().is_some() && is_named(effect);
-    // Only the first effect of a lane can be parked. Errors pass the filter, so that they are
-    // reported.
-    let effects = store.lanes()?.filter(|first| first.as_ref().map_or(true, is_wanted));
-    let effects = effects.collect::<counterfoil::Result<Vec<_>>>()?;
-    ensure_all_found(&effects, ids, "parked effect").map(|()| effects)
+fn no_effect(id: &str) -> NotFound {
+    NotFound(format!("no effect has the id {id:?}"))
 }
 
 /// Lists effects. They are printed as they are read, so the columns have fixed widths.
 fn list(session: &mut Session, store: &Store, which: &List) -> Result<Ending> {
+    let named = parse(&which.effects)?.into_iter().zip(&which.effects);
+    let named = named.map(|(id, given)| Ok(store.effect(id)?.ok_or_else(|| no_effect(given))?));
+    let named = named.collect::<Result<Vec<_>>>()?;
     if !session.json {
         print_row(session, ["EFFECT", "RECORDED AT", "LANE", "KEY", "STATE"])?;
     }
-    for first in store.lanes()? {
-        let first = first?;
-        if !which.parked {
-            store
-                .effects(first.lane())?
-                .try_for_each(|effect| print(session, &effect?, which.detail))?;
-        } else if first.parked().is_some() {
-            print(session, &first, which.detail)?;
-        }
+    let mut show = |effect: counterfoil::Result<Effect>| print(session, &effect?, which.detail);
+    if !named.is_empty() {
+        named.into_iter().map(Ok).try_for_each(show)?;
+    } else if which.parked {
+        store.parked_effects()?.try_for_each(show)?;
+    } else {
+        store
+            .lanes()?
+            .try_for_each(|first| store.effects(first?.lane())?.try_for_each(&mut show))?;
     }
     Ok(Ending::Done)
 }

@@ -4,10 +4,11 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use counterfoil::{DatedKeys, Keep, Policy, Verdict};
+use counterfoil::raw::control::{PolicyChange, Request};
+use counterfoil::{Policy, Verdict};
 use serde_json::{Value, json};
 
 use crate::session::{Ending, Session};
@@ -93,72 +94,31 @@ fn verdicts() -> impl TypedValueParser<Value = Verdict> {
 }
 
 impl Change {
-    /// The ages in the policy's rule for exactly this `--kind` and `--outcome`, if it has one.
-    fn rule(&self, policy: &Policy) -> Option<Keep> {
-        policy
-            .rules()
-            .find(|rule| (rule.0, rule.1) == (self.kind.as_deref(), self.outcome))
-            .map(|rule| rule.2)
-    }
-
-    /// The policy with the given flags applied, and everything else as it was.
-    fn apply(&self, policy: Policy) -> Policy {
-        let keep =
-            self.rule(&policy).unwrap_or(policy.keep()).with(self.keep_full, self.keep_compact);
-        // Dated keys cannot be turned off, so `--require-dated-keys false` only lowers `Required`
-        // to `On`.
-        let dated_keys = match self.require_dated_keys {
-            Some(true) => DatedKeys::Required,
-            Some(false) => policy.dated_keys().min(DatedKeys::On),
-            None => policy.dated_keys(),
-        };
-        let changed = (policy.clone())
-            .with_dated_keys(if self.dated_keys {
-                dated_keys.max(DatedKeys::On)
-            } else {
-                dated_keys
-            })
-            .with_disk_budget(self.disk_budget.map_or(policy.disk_budget(), |budget| budget.0))
-            .with_archive_required(self.require_archive.unwrap_or(policy.archive_required()))
-            .with_vouched_date_required(
-                self.require_vouched_date.unwrap_or(policy.vouched_date_required()),
-            )
-            .with_unknown_outcomes_expiring_after(
-                self.keep_unknown.or(policy.unknown_outcomes_expire_after()),
-            )
-            .with_late_retries_running_again(
-                self.late_retries_run_again.unwrap_or(policy.late_retries_run_again()),
-            );
-        let kind = self.kind.as_deref();
-        if self.remove_rule {
-            changed.without_rule(kind, self.outcome)
-        } else {
-            // With neither a kind nor an outcome, this sets the default ages.
-            changed.with_rule(kind, self.outcome, keep)
-        }
+    fn request(&self) -> Request {
+        let mut change = PolicyChange::default();
+        (change.keep_full, change.keep_compact) = (self.keep_full, self.keep_compact);
+        (change.kind, change.verdict) = (self.kind.clone(), self.outcome);
+        change.remove_rule = self.remove_rule;
+        (change.dated_keys, change.require_dated_keys) = (self.dated_keys, self.require_dated_keys);
+        change.disk_budget = self.disk_budget.map(|budget| budget.0);
+        change.require_archive = self.require_archive;
+        change.require_vouched_date = self.require_vouched_date;
+        change.keep_unknown = self.keep_unknown;
+        change.late_retries_run_again = self.late_retries_run_again;
+        Request::Policy(change)
     }
 }
 
 pub fn run(session: &mut Session, Arguments { store, change }: &Arguments) -> Result<Ending> {
-    // With no flags the store is only read, which also works beside a running daemon.
-    let policy = if *change == Change::default() {
-        session.open_to_read(store)?.policy()?
-    } else {
-        let store = session.open_to_write(store)?;
-        ensure!(
-            !change.remove_rule || change.rule(&store.policy()?).is_some(),
-            "there is no such rule"
-        );
-        let policy = store.update_policy(Box::new(|policy| change.apply(policy)))?;
-        store.close()?;
-        policy
+    let show = |session: &mut Session, policy: Policy| {
+        if session.json { session.print_json(&as_json(&policy)) } else { print(session, &policy) }
+            .map(|()| Ending::Done)
     };
-    if session.json {
-        session.print_json(&as_json(&policy))?
-    } else {
-        print(session, &policy)?
+    if *change == Change::default() {
+        let policy = session.open_to_read(store)?.policy()?;
+        return show(session, policy);
     }
-    Ok(Ending::Done)
+    session.change(store, &change.request(), |session, _, read| show(session, read()?.policy()?))
 }
 
 fn dated_keys(policy: &Policy) -> String {

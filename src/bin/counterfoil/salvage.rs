@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use counterfoil::raw::control::{Answer, Request};
 use counterfoil::{Error, LostIds, OperationId, Refusal, Repair, UntracedIds};
 use serde_json::{Value, json};
 
-use crate::session::{Ending, Session};
+use crate::session::{Ending, Session, unexpected};
 use crate::text;
 use crate::transfer::overwrite;
 
@@ -58,11 +59,13 @@ pub fn run(
 }
 
 pub fn accept_loss(session: &mut Session, path: &Path) -> Result<Ending> {
-    let store = session.open_to_write(path)?;
-    let (before, loss) = (store.effect_count()?, store.accept_loss()?);
-    let effects = before - store.effect_count()?;
-    store.close()?;
-    let (ids, ranges) = loss.map_or((None, 0), |loss| (loss.untraced_ids, loss.row_ranges));
+    session.change(path, &Request::AcceptLoss, |session, answer, _| print_accepted(session, answer))
+}
+
+fn print_accepted(session: &mut Session, answer: &Answer) -> Result<Ending> {
+    let Answer::LossAccepted { untraced_ids: ids, row_ranges: ranges, effects } = *answer else {
+        return Err(unexpected(answer));
+    };
     let parts = [
         ids.map(untraced_as_text),
         (ranges > 0).then(|| format!("{ranges} ranges of lost rows now read as absent")),

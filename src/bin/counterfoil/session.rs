@@ -4,9 +4,10 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, Seek, Write};
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use comfy_table::{Table, presets};
 use counterfoil::raw::Store;
+use counterfoil::raw::control::{self, Answer, ControlError, Request};
 use counterfoil::{Access, Options, Sweeping};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
@@ -18,7 +19,7 @@ use crate::text;
 /// How a command ended, if it did not fail. This decides the exit status.
 pub enum Ending {
     Done,
-    /// It found damage, or did not find what was asked for.
+    /// It found damage or something that waits for a person, or did not find what was asked for.
     Finding,
 }
 
@@ -27,6 +28,11 @@ pub enum Ending {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct NotFound(pub String);
+
+/// The error for an answer that is not of its request's kind.
+pub fn unexpected(answer: &Answer) -> anyhow::Error {
+    anyhow!("the store has given an unexpected answer: {answer}")
+}
 
 /// Buffered output beyond this size moves from memory to a temporary file.
 pub const SPOOL_BYTES: usize = 8 << 20;
@@ -54,23 +60,59 @@ impl Session {
         Self { json, progress, out: spool() }
     }
 
-    /// Options that never create a store, and never sweep one unasked.
+    /// Options that never create a store, never sweep one unasked, and take no requests.
     pub fn options(&self) -> Options {
         let bar = self.progress.clone();
-        Options::new().any_schema().access(Access::Existing).sweeping(Sweeping::Never).progress(
-            move |progress| {
+        Options::new()
+            .any_schema()
+            .access(Access::Existing)
+            .sweeping(Sweeping::Never)
+            .control_socket(false)
+            .progress(move |progress| {
                 bar.set_length(progress.total);
                 bar.set_position(progress.done);
-            },
-        )
+            })
     }
 
     pub fn open_to_read(&self, path: &Path) -> counterfoil::Result<Store> {
         Store::open(path, &self.options().access(Access::ReadOnly)).inspect(report_recovery)
     }
 
-    pub fn open_to_write(&self, path: &Path) -> counterfoil::Result<Store> {
-        Store::open(path, &self.options()).inspect(report_recovery)
+    /// Makes a change, or has the program that runs the store make it, and lets `report` say what came
+    /// of it. That is given a way to read the store as it is afterwards.
+    pub fn change(
+        &mut self,
+        path: &Path,
+        request: &Request,
+        report: impl FnOnce(
+            &mut Self,
+            &Answer,
+            &dyn Fn() -> counterfoil::Result<Store>,
+        ) -> Result<Ending>,
+    ) -> Result<Ending> {
+        // Under sudo every operator has the same user id.
+        let names = ["SUDO_USER", "USER", "LOGNAME"].into_iter().map(std::env::var);
+        let (name, options) = (names.flatten().next().unwrap_or_default(), self.options());
+        let submitted =
+            control::submit(path, &options, request, &name).map_err(|error| match error {
+                ControlError::Store(error) => anyhow!(error),
+                ControlError::NotFound(what) => anyhow!(NotFound(what)),
+                error => anyhow!(error),
+            })?;
+        submitted.store().inspect(|store| report_recovery(store));
+        if let Some(first) = submitted.first_asked_at.map(text::time) {
+            remark(format_args!(
+                "this was asked for at {first} too, and its answer was not shown. Here is that answer; \
+                 nothing has been done twice"
+            ));
+        }
+        let reopen = || Store::open(path, &options.clone().access(Access::ReadOnly));
+        let read = || submitted.store().cloned().map_or_else(reopen, Ok);
+        let ending = report(self, &submitted.answer, &read)?;
+        // A run that is killed before its answer is out must get the same one when it is repeated.
+        let shown = self.show();
+        submitted.acknowledge()?;
+        Ok(shown.map(|()| ending)?)
     }
 
     /// How much is waiting to be [shown](Self::show).

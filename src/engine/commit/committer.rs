@@ -152,8 +152,17 @@ impl Committer {
     /// state.
     fn stage_plan(&self, plan: Plan, before: &State, totals: &mut WriteTotals) -> Result<Staged> {
         let mut state = before.clone();
-        let Plan { purpose, mut edits, manifest, mut index, claims, woken_lanes, losing_outline } =
-            plan;
+        let Plan {
+            purpose,
+            mut edits,
+            manifest,
+            mut index,
+            claims,
+            woken_lanes,
+            parked,
+            losing_outline,
+        } = plan;
+        state.parked.change += parked;
         let began = self.shared.clocks.source.elapsed();
         if let Purpose::Group { head, last_recorded_at, .. } = purpose {
             state.head = head;
@@ -331,6 +340,7 @@ impl Committer {
             lock(&self.kept_locks).get_or_insert_with(|| KeptLocks::new(&database.opened));
             let _already_failing = catch_panic(|| database.close());
             drop(database);
+            self.shared.wake_if_troubled();
             emit_guarded(|| {
                 event!(warn, cause = %error, "recovering");
             });

@@ -32,7 +32,7 @@ pub enum Condition {
     Recovering,
     /// It has no room in its budget or on its disk. Retries still get their receipts. It finds out
     /// that it has room again at new work, a sweep or a compaction, or
-    /// [while idle](crate::Sweeping::Always).
+    /// within a minute [while idle](crate::Sweeping::Always).
     Full,
     /// Its file has been removed or replaced, or the disk has failed under a read-only store, and it
     /// must be reopened.

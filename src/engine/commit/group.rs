@@ -323,6 +323,8 @@ pub(crate) struct Plan {
     pub claims: ClaimWrites,
     /// The lanes that may have something new to deliver.
     pub woken_lanes: Vec<String>,
+    /// By how many it raises the number of parked effects, or lowers it.
+    pub parked: i64,
     /// The ids whose outlines the commit drops.
     pub losing_outline: Vec<OperationId>,
 }

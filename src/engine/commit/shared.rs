@@ -1,6 +1,6 @@
 //! What readers and the writer share.
 
-use std::sync::{Arc, Mutex, RwLock};
+use std::sync::{Arc, Mutex, OnceLock, RwLock};
 use std::time::{Duration, Instant};
 
 use super::clocks::Clocks;
@@ -36,6 +36,10 @@ pub(crate) struct Shared {
     pub commit_latency: Mutex<Latency>,
     /// When the last commit is to get its second copy, unless another commit brings that first.
     repeat_due: Mutex<Option<Instant>>,
+    /// Wakes the store's own thread, if it has one, to see what has fallen due.
+    pub wake_thread: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    /// Held by the one replacement of a table that may be loading or clearing rows.
+    pub replacing: Mutex<()>,
     /// Whether payloads are outlined and refusals noted.
     pub explains: bool,
     pub limits: Limits,
@@ -61,6 +65,8 @@ impl Shared {
             measured_space: Mutex::default(),
             commit_latency: Mutex::default(),
             repeat_due: Mutex::default(),
+            wake_thread: OnceLock::new(),
+            replacing: Mutex::default(),
             explains,
             view: RwLock::new(Some(view)),
             counters: Mutex::default(),
@@ -125,7 +131,18 @@ impl Shared {
     }
 
     pub fn set_repeat_due(&self, due: Option<Instant>) {
-        *lock(&self.repeat_due) = due;
+        let before = std::mem::replace(&mut *lock(&self.repeat_due), due);
+        // While one was due the thread has been waiting for that, and will then see the later time.
+        if before.is_none() && due.is_some() {
+            self.wake_thread.get().inspect(|wake| wake());
+        }
+    }
+
+    /// Has the store's own thread recover, if there is a failure or damage to recover from.
+    pub fn wake_if_troubled(&self) {
+        if self.condition.trouble().is_some() {
+            self.wake_thread.get().inspect(|wake| wake());
+        }
     }
 
     pub fn recoveries(&self) -> u64 {

@@ -18,7 +18,7 @@ use crate::records::rows::scan::Rows;
 use crate::records::rows::span::Span;
 use crate::records::rows::table::{Keys, Table, UntypedRow};
 use crate::records::rows::{record, span};
-use crate::state::{Schema, Shape, State};
+use crate::state::{Place, Schema, Shape, State};
 use crate::storage::End;
 use crate::sync::lock;
 
@@ -99,7 +99,7 @@ impl<'a> Transaction<'a> {
     ///
     /// [`Error::Invalid`] if the keys do not have the table's form.
     pub fn scan<'s>(&'s self, table: &Table<'s>, keys: Keys<'_>) -> Result<Rows<'s>> {
-        Ok(Rows::new(self.layers(), table.clone(), table.span(keys)?))
+        Rows::untyped(self.layers(), table, keys)
     }
 
     /// Sets the value under `key`.
@@ -109,6 +109,7 @@ impl<'a> Transaction<'a> {
     /// [`Error::Invalid`] if the key does not have the table's form; and as
     /// [`put`](crate::Transaction::put).
     pub fn put(&mut self, table: &Table<'_>, key: &[KeyPart], value: &Encoded) -> Result<()> {
+        let table = &self.layers().locate(table.clone());
         self.set(table, self.must(table.stored_key(key))?, Some(value))
     }
 
@@ -118,6 +119,7 @@ impl<'a> Transaction<'a> {
     ///
     /// As [`put`](Self::put).
     pub fn remove(&mut self, table: &Table<'_>, key: &[KeyPart]) -> Result<()> {
+        let table = &self.layers().locate(table.clone());
         self.set(table, self.must(table.stored_key(key))?, None)
     }
 
@@ -127,6 +129,7 @@ impl<'a> Transaction<'a> {
     ///
     /// As [`put`](Self::put).
     pub fn remove_range(&mut self, table: &Table<'_>, keys: Keys<'_>) -> Result<()> {
+        let table = &self.layers().locate(table.clone());
         self.clear(table, self.must(table.span(keys))?)
     }
 
@@ -226,6 +229,19 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
+    /// Checks that all of a table's rows may be replaced by this release's, and returns its place.
+    pub(crate) fn prepare_to_replace(&mut self, table: &Table<'_>) -> Result<Place> {
+        let table = &self.layers().locate(table.clone());
+        self.must(self.check_change(table, || table.all_keys()))?;
+        self.note_shape(table);
+        Ok(table.place)
+    }
+
+    /// All stored keys of the table with this name.
+    pub(crate) fn keys_of(&self, table: &str) -> Span {
+        span::of_table(table, self.schema().tables.place(table).side)
+    }
+
     /// Writes a record as it is, with no check of its table.
     pub(crate) fn write(&mut self, key: StoredKey, stored: Option<Vec<u8>>) -> Result<()> {
         self.charge(key.len() + stored.as_ref().map_or(0, Vec::len))?;
@@ -287,7 +303,7 @@ impl<'a> Transaction<'a> {
         Arc::make_mut(self.written.schema.insert(schema))
     }
 
-    fn schema(&self) -> &Arc<Schema> {
+    pub(crate) fn schema(&self) -> &Arc<Schema> {
         self.written.schema.as_ref().unwrap_or(self.group.schema(self.state))
     }
 

@@ -24,6 +24,7 @@ use crate::state::{IdHash, Manifest};
 use crate::storage::Volume;
 use crate::storage::{Database, Disk, OpenedFile, Pace};
 use crate::sync::{lock, write};
+use crate::task::Waiter;
 
 /// How often a group may pass to the next caller. Calls that add nothing to it, such as replays,
 /// could otherwise put off its commit for ever.
@@ -337,6 +338,13 @@ impl Flushed<'_> {
         } else {
             self.committer.with_checkpoint(Database::checkpoint)
         }
+    }
+
+    /// See [`Database::drain`].
+    pub fn drain(&mut self) -> Result<Option<Waiter>> {
+        let mut waiter = None;
+        self.committer.with_checkpoint(|database| database.drain().map(|it| waiter = it))?;
+        Ok(waiter)
     }
 
     /// Takes a step of the work that the router has left, and says whether there was one.

@@ -12,8 +12,8 @@ use crate::storage::{Database, OpenedFile, Settings, Volume};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Compaction {
-    /// Copies what is live into a new file, which then takes the old one's place. It needs room for the copy, and snapshots taken
-    /// before it are closed.
+    /// Copies what is live into a new file, which then takes the old one's place. It needs room for the copy. A snapshot from
+    /// before it goes on reading the old file, which keeps its space until then.
     #[default]
     Rewrite,
     /// Moves pages within the file, so it needs little room. No snapshot may be open.
@@ -52,7 +52,7 @@ pub(crate) fn compact(
             // The database is switched before the directory is synced. If that sync fails, the
             // recovery then reopens the file that has the name.
             writer.with_file(|database| {
-                *database = new;
+                std::mem::replace(database, new).retire();
                 Ok(volume.sync_name()?)
             })
         }

@@ -56,6 +56,11 @@ impl Scrubber {
             && !self.running.as_ref().is_some_and(Task::is_running)
     }
 
+    /// Whether another slice is due as soon as the pause has passed.
+    pub fn is_behind(&self) -> bool {
+        self.owed >= LEAST_SHARE
+    }
+
     fn owed_at(&self, now: StoreTime) -> f64 {
         let at_boot =
             if self.boot_share_at.is_some_and(|at| at <= now) { SHARE_AT_BOOT } else { 0.0 };

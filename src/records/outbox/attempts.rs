@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use super::effect::{Effect, Failures};
 use crate::codec::KeyPart;
 use crate::records::rows::table::Table;
-use crate::state::Seq;
+use crate::state::{Place, Seq};
 
 const MAX_ERROR_CHARS: usize = 250;
 /// Once the entries in memory take this much, failures in further lanes are not recorded.
@@ -29,6 +29,7 @@ pub(crate) fn saved_table() -> Table<'static> {
         key_form: b"u8"[..].into(),
         version: 1,
         is_reserved: true,
+        place: Place::default(),
     }
 }
 
@@ -85,12 +86,12 @@ impl Attempts {
         Effect { failures: failures.cloned(), ..effect }
     }
 
-    /// Counts one more failure than `effect` was read with.
-    pub fn note_failure(&mut self, effect: &mut Effect, error: &str) {
+    /// Notes an error, and counts one more failure than `effect` was read with if it `is_its_own`.
+    pub fn note_failure(&mut self, effect: &mut Effect, error: &str, is_its_own: bool) {
         let last_error = error.chars().take(MAX_ERROR_CHARS).collect();
         let failures = Failures {
             order: effect.order,
-            count: effect.attempts().saturating_add(1),
+            count: effect.attempts().saturating_add(is_its_own.into()),
             last_error,
         };
         effect.failures = Some(failures.clone());

@@ -21,8 +21,8 @@ const MAX_LANE_BYTES: usize = 1024;
 /// effects the operation had emitted in that lane before. So it is the same at every attempt to
 /// deliver it, and when a true retry runs again after a restore. It differs for other work under the
 /// same key, as on devices that started from one disk image.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct EffectId(Uuid);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, bincode::Encode, bincode::Decode)]
+pub struct EffectId([u8; 16]);
 
 impl EffectId {
     /// Neither the epoch nor the body may count, since a restore can change both for a true retry.
@@ -39,11 +39,11 @@ impl EffectId {
     }
 
     pub(super) fn from_bytes(bytes: [u8; 16]) -> Self {
-        Self(Uuid::from_bytes(bytes))
+        Self(bytes)
     }
 
     pub(super) fn to_bytes(self) -> [u8; 16] {
-        self.0.into_bytes()
+        self.0
     }
 
     fn hash_of(store_id: &[u8; 16], scope: &str, key: &str, number: u32) -> Sha256 {
@@ -58,13 +58,27 @@ impl EffectId {
 
     fn of(hash: Sha256) -> Self {
         let digest: [u8; 32] = hash.finalize().into();
-        Self(Builder::from_custom_bytes(std::array::from_fn(|at| digest[at])).into_uuid())
+        Self(
+            Builder::from_custom_bytes(std::array::from_fn(|at| digest[at]))
+                .into_uuid()
+                .into_bytes(),
+        )
     }
 }
 
 impl fmt::Display for EffectId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        Uuid::from_bytes(self.0).fmt(f)
+    }
+}
+
+/// Reads an id as it is displayed, in either case and with or without its hyphens.
+impl std::str::FromStr for EffectId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let invalid = |_| Error::invalid("effect id", format_args!("{text:?} is not a UUID"));
+        Uuid::try_parse(text.trim()).map(|id| Self(id.into_bytes())).map_err(invalid)
     }
 }
 
@@ -135,6 +149,11 @@ impl Effect {
     #[must_use]
     pub fn is_lost(&self) -> bool {
         self.is_lost
+    }
+
+    pub(crate) fn check_can_be_retried(&self) -> Result<()> {
+        let lost = || Error::damaged("the effect has lost its body, and can only be dropped");
+        if self.is_lost { Err(lost()) } else { Ok(()) }
     }
 
     /// Why it was parked, if it is.

@@ -7,7 +7,11 @@ use crate::error::{Result, until_error};
 use crate::records::receipts::log::{Log, LogEntry};
 use crate::records::receipts::pins::Pin;
 use crate::state::State;
+use crate::storage::table::key_after;
 use crate::storage::{ALL, End, Record, Scan, TableId};
+
+/// A page of effects ends at about this size.
+const PAGE_BYTES: usize = 256 << 10;
 
 /// How far a pass over all lanes has come. The default is its start.
 #[derive(Default)]
@@ -65,14 +69,49 @@ pub(crate) fn scan(
     })
 }
 
-/// The effects that have lost their bodies.
-pub(crate) fn lost(state: &State) -> Result<Vec<Effect>> {
-    let mut lost = Vec::new();
-    state.read(TableId::Outbox).each(ALL, |key, value| {
-        lost.extend(Some(record::decode(&state.header, key, value)?).filter(|it| it.is_lost));
-        Ok(())
-    })?;
-    Ok(lost)
+/// How many effects are parked. The first call after a load reads the whole outbox.
+pub(crate) fn parked_count(state: &State) -> Result<u64> {
+    state.parked.get_or_count(|| {
+        let mut count = 0;
+        state.read(TableId::Outbox).each(ALL, |key, value| {
+            record::is_parked(key, value).map(|is_parked| count += i64::from(is_parked))
+        })?;
+        Ok(count)
+    })
+}
+
+/// How far a pass over all effects has come. The default is its start.
+#[derive(Default)]
+pub(crate) struct EffectCursor(Vec<u8>);
+
+impl EffectCursor {
+    /// The next effects that are wanted, up to a number. It is empty only at the end.
+    pub fn next(
+        &mut self,
+        state: &State,
+        most: usize,
+        is_wanted: impl Fn(&Effect) -> bool,
+    ) -> Result<Vec<Effect>> {
+        let (mut found, mut bytes, start) = (Vec::new(), 0, self.0.clone());
+        state.read(TableId::Outbox).scan(start.., |key, value| {
+            let effect = record::decode(&state.header, key, value)?;
+            if is_wanted(&effect) {
+                (self.0, bytes) = (key_after(key), bytes + value.len());
+                found.push(effect);
+            }
+            Ok(if found.len() < most && bytes < PAGE_BYTES { Scan::Continue } else { Scan::Stop })
+        })?;
+        Ok(found)
+    }
+}
+
+/// The effects that are wanted, by lane and in order.
+pub(crate) fn matching(
+    state: State,
+    is_wanted: impl Fn(&Effect) -> bool,
+) -> impl Iterator<Item = Result<Effect>> {
+    let mut cursor = EffectCursor::default();
+    until_error(move || Ok(cursor.next(&state, 1, &is_wanted)?.pop()))
 }
 
 /// The first effect of each lane.

@@ -101,6 +101,11 @@ pub(super) fn decode_lane_and_parked(key: &[u8], value: &[u8]) -> Result<(String
     Ok((decode_key(key)?.0, stored.is_ok_and(holds_its_lane)))
 }
 
+pub(super) fn is_parked(key: &[u8], value: &[u8]) -> Result<bool> {
+    let (stored, _) = frame::open_extended::<Stored<'_>, Extension>(TableId::Outbox, key, value)?;
+    Ok(stored.parked.is_some())
+}
+
 pub(super) fn decode_key(key: &[u8]) -> Result<(String, Order)> {
     let mut rest = key;
     let lane = read_escaped(&mut rest).and_then(|lane| String::from_utf8(lane).ok());

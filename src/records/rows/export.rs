@@ -2,15 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::record;
 use super::record::Stored;
+use super::{record, sides, span};
 use crate::codec::StoredKey;
-use crate::codec::key::{read_escaped, write_escaped};
 use crate::error::Result;
 use crate::model::Revision;
 use crate::records::lines::{Base64, Import, LineWriter, ensure_in_order};
-use crate::state::State;
-use crate::storage::{TableId, frame};
+use crate::state::{Side, State};
+use crate::storage::TableId;
 
 /// A row as a line of an export. Its key is without the table's name, and version 1 is left out.
 #[derive(Serialize, Deserialize)]
@@ -25,12 +24,12 @@ pub(crate) struct RowLine {
 }
 
 pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
+    let mut live = sides::LiveRows::new(state);
     state.each_record(TableId::Rows, |key, stored| {
-        let (Stored { revision, version, value }, mut rest) = (record::decode(key, stored)?, key);
-        let table = read_escaped(&mut rest).and_then(|name| String::from_utf8(name).ok());
-        let table =
-            table.ok_or_else(|| frame::damage(TableId::Rows, key, "belongs to no table"))?;
-        let (key, value) = (Base64(rest.to_vec()), Base64(value.to_vec()));
+        let row = record::decode(key, stored)?;
+        let Some((table, place)) = live.table_of(key)? else { return Ok(()) };
+        let (Stored { revision, version, value }, table) = (row.in_place(place), table.to_owned());
+        let (key, value) = (Base64(span::past_table(key).to_vec()), Base64(value.to_vec()));
         out.write(
             "row",
             &RowLine {
@@ -47,8 +46,7 @@ pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
 impl RowLine {
     /// Adds the row to an import. `last` is the stored key of the row before.
     pub fn import(self, last: &mut Option<StoredKey>, import: &mut Import) -> Result<()> {
-        let mut key = StoredKey::new();
-        write_escaped(self.table.as_bytes(), &mut key);
+        let mut key = span::prefix_of(&self.table, Side::First);
         key.extend(self.key.0);
         let stored = record::encode(
             &key,

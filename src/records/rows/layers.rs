@@ -49,6 +49,11 @@ impl<'a> Layers<'a> {
         Self { state, schema, writes: writes.map(Some), notes: Some(notes) }
     }
 
+    /// The table with its place, which all of its stored keys depend on.
+    pub fn locate<'t>(self, table: Table<'t>) -> Table<'t> {
+        Table { place: self.schema.tables.place(table.name), ..table }
+    }
+
     /// Gives what `read` makes of the stored row under `key`. It fails if damage may have taken that row.
     pub fn row<T>(
         self,
@@ -68,6 +73,7 @@ impl<'a> Layers<'a> {
 
     /// As [`row`](Self::row), by the parts of its key.
     pub fn untyped_row(self, table: &Table<'_>, key: &[KeyPart]) -> Result<Option<UntypedRow>> {
+        let table = &self.locate(table.clone());
         let key = table.stored_key(key)?;
         self.row(table, &key, |stored| table.read_row(&key, stored))
     }
@@ -91,7 +97,7 @@ impl<'a> Layers<'a> {
         // nor its last key can be read in this form. One whose noted form differs is refused if it
         // has any row, so an empty table may change its form.
         for end in [End::First, End::Last] {
-            match self.find(&mut span::of_table(table.name), end)? {
+            match self.find(&mut table.all_keys(), end)? {
                 Some((key, _)) if noted.is_some() || table.read_key(&key).is_none() => {}
                 _ => return Ok(()),
             }

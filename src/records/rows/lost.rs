@@ -6,11 +6,11 @@ use super::span;
 use super::span::Span;
 use super::writes::Writes;
 use crate::codec::StoredKey;
-use crate::codec::key::END;
+use crate::codec::key::{END, ESCAPE};
 use crate::error::{Error, Result};
 use crate::model::LostRows;
 use crate::records::repair::RepairContext;
-use crate::state::Losses;
+use crate::state::{Losses, Schema, Side};
 use crate::storage::{Edits, KeySpan};
 
 /// Each change rewrites all ranges, so past this many a removal no longer splits one. Its keys then
@@ -19,7 +19,10 @@ const MAX_SPLIT_RANGES: usize = 256;
 
 /// Records ranges of rows as lost, in the report and in the store.
 pub(crate) fn add(repair: &mut RepairContext<'_>, spans: Vec<KeySpan>) {
-    repair.report.lost_rows.extend(spans.iter().map(LostRows::from));
+    repair
+        .report
+        .lost_rows
+        .extend(spans.iter().map(|span| LostRows::new(span, &repair.manifest.schema)));
     repair.losses.add_rows(spans);
 }
 
@@ -40,7 +43,8 @@ pub(super) fn check<'a>(
             let cleared = writes.cleared.around(first).map(|cleared| cleared.end);
             cleared.or_else(|| writes.get(first).map(|_| span::after(first)))
         };
-        let damaged = || Error::damaged(format_args!("{} are lost", LostRows::from(lost)));
+        let damaged =
+            || Error::damaged(format_args!("{} are lost", LostRows::new(lost, &Schema::default())));
         start = pending.clone().find_map(past_removal).ok_or_else(damaged)?;
     }
     Ok(())
@@ -65,13 +69,19 @@ pub(crate) fn forget_removed(losses: &Losses, writes: &Writes, edits: &mut Edits
     }
 }
 
-impl From<&KeySpan> for LostRows {
-    fn from(span: &KeySpan) -> Self {
-        Self { start: span.start.clone(), end: span.end.clone() }
-    }
-}
-
 impl LostRows {
+    pub(crate) fn new(span: &KeySpan, schema: &Schema) -> Self {
+        let moved = schema.tables.places().filter(|(_, place)| place.side == Side::Second);
+        let on_second_side = moved.map(|(name, _)| name.to_owned()).collect();
+        Self { start: span.start.clone(), end: span.end.clone(), on_second_side }
+    }
+
+    /// What the stored keys of a table's rows start with.
+    pub(crate) fn prefix_of(&self, table: &str) -> StoredKey {
+        let is_moved = self.on_second_side.iter().any(|name| name == table);
+        span::prefix_of(table, if is_moved { Side::Second } else { Side::First })
+    }
+
     pub(crate) fn to_span(&self) -> KeySpan {
         KeySpan { start: self.start.clone(), end: self.end.clone() }
     }
@@ -83,6 +93,7 @@ impl fmt::Display for LostRows {
         let show = |stored: &[u8]| {
             let (table, key) = stored
                 .split_at(stored.iter().position(|&byte| byte == END).unwrap_or(stored.len()));
+            let table = table.strip_suffix(&[ESCAPE]).unwrap_or(table);
             // Skip the byte that ends the table's name, show 80 bytes at most, and trim
             // terminators.
             let key = key.get(1..key.len().min(81)).unwrap_or_default();

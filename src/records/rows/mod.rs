@@ -6,6 +6,7 @@ pub(crate) mod layers;
 pub(crate) mod lost;
 pub(crate) mod record;
 pub(crate) mod scan;
+mod sides;
 pub(crate) mod span;
 pub(crate) mod table;
 pub(crate) mod untyped;
@@ -28,11 +29,12 @@ pub(crate) struct RowRecords;
 
 impl RecordKind for RowRecords {
     fn verify(&self, state: &State, found: &mut Verification) -> Result<()> {
+        let mut live = sides::LiveRows::new(state);
         found.rows = found.check_table(state, TableId::Rows, |key, stored| {
             if check(key, stored)? > state.head.revision {
                 Err(frame::damage(TableId::Rows, key, NOT_OURS))
             } else {
-                Ok(())
+                live.table_of(key).map(drop)
             }
         })?;
         Ok(())
@@ -41,6 +43,7 @@ impl RecordKind for RowRecords {
     fn repair(&self, repair: &mut RepairContext<'_>) -> Result<()> {
         let mut head = repair.manifest.head;
         repair.remove_damaged(TableId::Rows, |key, stored| {
+            span::table_of(key).ok_or_else(|| frame::damage(TableId::Rows, key, NOT_OURS))?;
             head.revision = head.revision.max(check(key, stored)?);
             Ok(())
         })?;
@@ -49,6 +52,7 @@ impl RecordKind for RowRecords {
         repair.manifest.head = head;
         let spans = Vec::from_iter(repair.gaps_in(TableId::Rows).map(|gap| gap.keys.clone()));
         lost::add(repair, spans);
+        sides::recover_places(repair)?;
         repair.commit()
     }
 

@@ -2,6 +2,7 @@
 
 use crate::error::Result;
 use crate::model::Revision;
+use crate::state::Place;
 use crate::storage::{TableId, frame};
 
 /// A row's record, which borrows its value.
@@ -9,6 +10,13 @@ pub(crate) struct Stored<'a> {
     pub revision: Revision,
     pub version: u32,
     pub value: &'a [u8],
+}
+
+impl Stored<'_> {
+    /// Gives a row that a replacement has loaded the revision of that replacement.
+    pub fn in_place(self, place: Place) -> Self {
+        Self { revision: self.revision.max(Revision::new(place.replaced_at)), ..self }
+    }
 }
 
 pub(crate) fn encode(key: &[u8], Stored { revision, version, value }: Stored<'_>) -> Vec<u8> {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::layers::Layers;
 use super::span::Span;
-use super::table::{Table, UntypedRow};
+use super::table::{Keys, Table, UntypedRow};
 use crate::error::{Error, Result};
 use crate::storage::End;
 
@@ -24,6 +24,11 @@ pub struct Rows<'a> {
 impl<'a> Rows<'a> {
     pub(crate) fn new(layers: Layers<'a>, table: Table<'a>, keys: Span) -> Self {
         Self { layers, table, left: keys, is_checked: false }
+    }
+
+    pub(crate) fn untyped(layers: Layers<'a>, table: &Table<'a>, keys: Keys<'_>) -> Result<Self> {
+        let table = layers.locate(table.clone());
+        table.span(keys).map(|keys| Self::new(layers, table, keys))
     }
 
     /// Takes the row at one end, and gives what `read` makes of its stored key and value.

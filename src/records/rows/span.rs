@@ -5,7 +5,8 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::ops::Range;
 
 use crate::codec::StoredKey;
-use crate::codec::key::write_escaped;
+use crate::codec::key::{END, ESCAPE, read_escaped, write_escaped};
+use crate::state::Side;
 
 pub(crate) type Span = Range<StoredKey>;
 
@@ -14,16 +15,37 @@ pub(crate) fn after(key: &[u8]) -> StoredKey {
     key.iter().copied().chain([0]).collect()
 }
 
-/// All tables share one tree, so a row's stored key starts with its table's name.
-pub(crate) fn prefix_of(table: &str) -> StoredKey {
+/// All tables share one tree, so a row's stored key starts with its table's name. On the second side an
+/// escape comes before the end of the name. No name has that, and it sorts right after the first side.
+pub(crate) fn prefix_of(table: &str, side: Side) -> StoredKey {
     let mut prefix = StoredKey::new();
     write_escaped(table.as_bytes(), &mut prefix);
+    if side == Side::Second {
+        prefix.insert(prefix.len() - 1, ESCAPE);
+    }
     prefix
 }
 
-/// All keys of one table.
-pub(crate) fn of_table(table: &str) -> Span {
-    starting_with(prefix_of(table))
+/// All keys on one side of a table.
+pub(crate) fn of_table(table: &str, side: Side) -> Span {
+    starting_with(prefix_of(table, side))
+}
+
+/// A stored key without its table's [prefix](prefix_of).
+pub(crate) fn past_table(key: &[u8]) -> &[u8] {
+    key.iter().position(|&byte| byte == END).map_or(&[], |end| &key[end + 1..])
+}
+
+/// The table and the side that a stored key is in.
+pub(crate) fn table_of(key: &[u8]) -> Option<(String, Side)> {
+    let name = &key[..key.iter().position(|&byte| byte == END)?];
+    let read =
+        |name: &[u8]| String::from_utf8(read_escaped(&mut &[name, &[END]].concat()[..])?).ok();
+    // A name may end in an escaped zero, whose last byte is an escape too.
+    match read(name) {
+        Some(name) => Some((name, Side::First)),
+        None => Some((read(name.strip_suffix(&[ESCAPE])?)?, Side::Second)),
+    }
 }
 
 /// The keys that start with `start`, which must begin with a table's whole prefix.

@@ -6,10 +6,10 @@ use std::ops::Bound;
 
 use super::span::Span;
 use super::{record, span};
-use crate::codec::key::read_escaped;
 use crate::codec::{Encoded, KeyPart, StoredKey, key_parts};
 use crate::error::{Error, Result};
 use crate::model::Revision;
+use crate::state::Place;
 
 /// A longer key is cut short in a message.
 const SHOWN_CHARACTERS: usize = 100;
@@ -24,6 +24,8 @@ pub struct Table<'a> {
     pub(crate) version: u32,
     /// It is one of the library's own tables, whose form of key is not checked.
     pub(crate) is_reserved: bool,
+    /// Where its rows are in the state that is being read. See [`Layers::locate`](super::layers::Layers::locate).
+    pub(crate) place: Place,
 }
 
 impl<'a> Table<'a> {
@@ -37,7 +39,8 @@ impl<'a> Table<'a> {
         if let Some(part) = key_form.split(',').find(|part| !key_parts::is_form(part)) {
             return Err(Error::invalid("form of key", format_args!("{part:?} is no kind of part")));
         }
-        Ok(Self { name, key_form: key_form.as_bytes().into(), version: 1, is_reserved: false })
+        let (key_form, place) = (key_form.as_bytes().into(), Place::default());
+        Ok(Self { name, key_form, version: 1, is_reserved: false, place })
     }
 
     /// Writes rows with this version. An older row is read as it is, with its own version, and a newer one gives
@@ -49,6 +52,15 @@ impl<'a> Table<'a> {
 
     pub(crate) fn key_form(&self) -> &str {
         std::str::from_utf8(&self.key_form).unwrap_or_default()
+    }
+
+    /// What all of its stored keys start with.
+    pub(crate) fn prefix(&self) -> StoredKey {
+        span::prefix_of(self.name, self.place.side)
+    }
+
+    pub(crate) fn all_keys(&self) -> Span {
+        span::starting_with(self.prefix())
     }
 
     /// Encodes a whole key. It fails if a part is missing, is extra or has the wrong type.
@@ -79,7 +91,7 @@ impl<'a> Table<'a> {
 
     /// Encodes the table's name and the first parts of a key.
     fn stored_prefix(&self, key: &[KeyPart]) -> Result<StoredKey> {
-        let (mut stored, mut forms) = (span::prefix_of(self.name), self.key_form().split(','));
+        let (mut stored, mut forms) = (self.prefix(), self.key_form().split(','));
         for (at, part) in key.iter().enumerate() {
             forms
                 .next()
@@ -100,13 +112,13 @@ impl<'a> Table<'a> {
     }
 
     /// The parts of a stored key, unless it has another form.
-    pub(crate) fn read_key(&self, mut stored: &[u8]) -> Option<Vec<KeyPart>> {
-        read_escaped(&mut stored).and_then(|_name| key_parts::read(self.key_form(), stored))
+    pub(crate) fn read_key(&self, stored: &[u8]) -> Option<Vec<KeyPart>> {
+        key_parts::read(self.key_form(), span::past_table(stored))
     }
 
     /// Decodes a row's record. It fails if a newer release of the application has written the row.
     pub(crate) fn open_row<'s>(&self, key: &[u8], stored: &'s [u8]) -> Result<record::Stored<'s>> {
-        let row = record::decode(key, stored)?;
+        let row = record::decode(key, stored)?.in_place(self.place);
         if row.version > self.version {
             return Err(Error::Newer(format!(
                 "{} has version {}, not {}",
@@ -130,9 +142,8 @@ impl<'a> Table<'a> {
     }
 
     /// Names a row for a message.
-    pub(crate) fn describe(&self, mut stored: &[u8]) -> String {
-        // Skip the table's name.
-        read_escaped(&mut stored);
+    pub(crate) fn describe(&self, stored: &[u8]) -> String {
+        let stored = span::past_table(stored);
         let key = String::from_iter(
             key_parts::show(self.key_form(), stored).chars().take(SHOWN_CHARACTERS),
         );

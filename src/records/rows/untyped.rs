@@ -2,12 +2,11 @@
 
 use super::layers::Layers;
 use super::table::UntypedRow;
-use super::{record, span};
-use crate::codec::key::read_escaped;
+use super::{record, sides, span};
 use crate::codec::{Encoded, StoredKey, key_parts};
 use crate::error::{Error, Result, until_error};
 use crate::model::Usage;
-use crate::state::State;
+use crate::state::{Side, State};
 use crate::storage::{ALL, End, TableId};
 
 /// A table's rows whose keys start with `prefix`, which gives their first parts as text.
@@ -17,14 +16,15 @@ pub(crate) fn rows<'a>(
     prefix: &[&str],
 ) -> Result<impl Iterator<Item = Result<UntypedRow>> + use<'a>> {
     let form = state.manifest.schema.tables.get(table).map(|shape| &*shape.key_form);
-    let name_bytes = span::prefix_of(table).len();
-    let mut keys = span::starting_with(stored_prefix(table, form, prefix)?);
+    let place = state.manifest.schema.tables.place(table);
+    let mut keys = span::starting_with(stored_prefix((table, place.side), form, prefix)?);
     Ok(until_error(move || {
         let Some((key, stored)) = Layers::durable(state).take(&mut keys, End::First)? else {
             return Ok(None);
         };
-        let record::Stored { revision, version, value } = record::decode(&key, &stored)?;
-        let key = key.get(name_bytes..).unwrap_or_default();
+        let record::Stored { revision, version, value } =
+            record::decode(&key, &stored)?.in_place(place);
+        let key = span::past_table(&key);
         let key = form
             .and_then(|form| key_parts::read(form, key))
             .unwrap_or_else(|| key_parts::guess(key));
@@ -33,8 +33,12 @@ pub(crate) fn rows<'a>(
 }
 
 /// Encodes the table's name and parts that are given as text.
-fn stored_prefix(table: &str, form: Option<&str>, prefix: &[&str]) -> Result<StoredKey> {
-    let (mut stored, mut forms) = (span::prefix_of(table), form.map(|form| form.split(',')));
+fn stored_prefix(
+    (table, side): (&str, Side),
+    form: Option<&str>,
+    prefix: &[&str],
+) -> Result<StoredKey> {
+    let (mut stored, mut forms) = (span::prefix_of(table, side), form.map(|form| form.split(',')));
     for (at, text) in prefix.iter().enumerate() {
         // With no noted form, every part is taken for a string.
         let part = forms.as_mut().map_or(Some("string"), Iterator::next);
@@ -69,14 +73,14 @@ pub struct TableInfo {
 /// Lists the tables that have rows. It reads every row.
 pub(crate) fn tables(state: &State) -> Result<Vec<TableInfo>> {
     let mut tables = Vec::<TableInfo>::new();
+    let mut live = sides::LiveRows::new(state);
     state.read(TableId::Rows).each(ALL, |key, stored| {
-        let name = read_escaped(&mut &key[..]).unwrap_or_default();
-        let name = String::from_utf8_lossy(&name);
+        let Some((name, _)) = live.table_of(key)? else { return Ok(()) };
         // Keys start with the table's name, so each table's rows come together.
         if tables.last().is_none_or(|last| last.name != name) {
             let key_form =
-                state.manifest.schema.tables.get(&name).map(|shape| shape.key_form.clone());
-            tables.push(TableInfo { name: name.into_owned(), key_form, rows: Usage::default() });
+                state.manifest.schema.tables.get(name).map(|shape| shape.key_form.clone());
+            tables.push(TableInfo { name: name.to_owned(), key_form, rows: Usage::default() });
         }
         tables
             .last_mut()

@@ -60,6 +60,11 @@ impl FileVolume {
         self.open(true)?.map(|file| FileLock::new(&*file, false)).transpose()
     }
 
+    /// The path with its links resolved.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     fn directory(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }
@@ -216,6 +221,11 @@ impl Draft for FileDraft {
         // Release the draft's lock, which redb would take for another program's.
         self.file.as_file().unlock()?;
         Ok(Arc::new(FileDisk::new(self.file.reopen()?, true)?))
+    }
+
+    #[cfg(unix)]
+    fn remove_name(&self) {
+        let _removed_when_dropped = fs::remove_file(self.file.path());
     }
 
     fn publish(self: Box<Self>, replace: bool) -> io::Result<()> {

@@ -82,6 +82,10 @@ impl Draft for Metered<Box<dyn Draft>> {
         self.0.open().map(|disk| self.metered(disk))
     }
 
+    fn remove_name(&self) {
+        self.0.remove_name();
+    }
+
     fn publish(self: Box<Self>, replace: bool) -> io::Result<()> {
         self.0.publish(replace)
     }

@@ -7,6 +7,8 @@ mod inode;
 pub(crate) mod memory;
 pub(crate) mod metered;
 pub(crate) mod opened;
+#[cfg(target_os = "linux")]
+pub(crate) mod proof;
 pub(crate) mod remapped;
 pub(crate) mod retrying;
 pub(crate) mod scratch;

@@ -10,7 +10,8 @@ use crate::error::{Error, Refusal, Result};
 use crate::storage::redb::os_file::OsFile;
 use crate::storage::volume::{Disk, Draft, Volume};
 
-/// The bytes that the journal locks to signal to readers. redb's own lock bytes start after these.
+/// The bytes that the journal locks to signal to readers, and others to [prove](super::proof) that
+/// they may write. redb's own lock bytes start after these.
 pub(in crate::storage) const SIGNAL_BYTES: Range<u64> = 1 << 61..1 << 62;
 
 /// Whether locks can be kept from one database to the next. On other systems an open file cannot

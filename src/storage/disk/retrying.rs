@@ -176,6 +176,10 @@ impl Draft for Retrying<Box<dyn Draft>> {
         self.0.open().map(|disk| self.retrying(disk))
     }
 
+    fn remove_name(&self) {
+        self.0.remove_name();
+    }
+
     fn publish(self: Box<Self>, replace: bool) -> io::Result<()> {
         self.0.publish(replace)
     }

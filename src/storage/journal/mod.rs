@@ -35,7 +35,7 @@ use super::tables::Tables;
 use super::volume::{BLOCK_BYTES, Disk};
 use crate::error::{Error, Result};
 use crate::sync::lock;
-use crate::task::{Helper, Task};
+use crate::task::{Helper, Task, Waiter};
 
 /// The blocks kept free after each record, for the marker that may have to follow it.
 const MARKER_BLOCKS: u64 = 1;
@@ -238,14 +238,7 @@ impl Journal {
         } else if is_due && self.running.is_none() {
             // Starting early leaves the rest for the commits that arrive meanwhile. The
             // checkpoint begins before this record is appended, so it holds only synced records.
-            let (records, blocks) = (
-                self.end.number - self.checkpointed.number,
-                self.end.blocks - self.checkpointed.blocks,
-            );
-            let piece_bytes = (blocks / records.max(1)) as usize * COMMITS_IN_A_PIECE * BLOCK_BYTES;
-            let (btree, write) = (btree.clone(), self.plan_checkpoint(btree));
-            let task = self.helper.start(move || btree.in_pieces(piece_bytes, write));
-            self.note_running(task);
+            self.start_checkpoint(btree);
         }
 
         self.renew_ahead(needed(&record))?;
@@ -253,6 +246,30 @@ impl Journal {
         let record = self.append(&edits);
         self.overlay_bytes += self.overlay.apply(record.number(), &edits)?;
         Ok(Unsynced { ring: self.ring.clone(), record, is_oversized: false })
+    }
+
+    /// Starts to write the overlay beside the commits. All of its records must be durable.
+    fn start_checkpoint(&mut self, btree: &Arc<Btree>) {
+        let (records, blocks) = (
+            self.end.number - self.checkpointed.number,
+            self.end.blocks - self.checkpointed.blocks,
+        );
+        let piece_bytes = (blocks / records.max(1)) as usize * COMMITS_IN_A_PIECE * BLOCK_BYTES;
+        let (btree, write) = (btree.clone(), self.plan_checkpoint(btree));
+        let task = self.helper.start(move || btree.in_pieces(piece_bytes, write));
+        self.note_running(task);
+    }
+
+    /// Starts a checkpoint unless one is running, and returns what waits for it. Bulk work that waits
+    /// so, without the writer lock, leaves the journal's room to the callers.
+    pub fn drain(&mut self, btree: &Arc<Btree>) -> Result<Option<Waiter>> {
+        if !self.running.as_ref().is_some_and(|it| it.task.is_running()) {
+            self.finish_checkpoint()?;
+            if !self.is_empty() && !self.is_stalled {
+                self.start_checkpoint(btree);
+            }
+        }
+        Ok(self.running.as_ref().map(|it| it.task.waiter()))
     }
 
     /// Clears any damage in the next `blocks` and in the one after them, where a crash would make it

@@ -284,6 +284,12 @@ impl Btree {
         })
     }
 
+    /// Ends all writing, and lets snapshots go on reading after the close.
+    pub fn freeze(&mut self) {
+        self.reader.freeze();
+        self.abandon();
+    }
+
     /// Releases the file without writing to it.
     pub fn abandon(&mut self) {
         self.control.is_abandoned.store(true, SeqCst);

@@ -192,7 +192,8 @@ fn rebuild(
         entries: 0,
         state,
     };
-    if repair.trusts_routes && rebuild.remains.iter().any(|remains| remains.unread.is_some()) {
+    // Under an older manifest, a segment may have the id of a dead one that the router still lists.
+    if repair.has_own_records && rebuild.remains.iter().any(|remains| remains.unread.is_some()) {
         rebuild.routes = LostRoutes::read(repair.damaged(), old)?;
     }
     let dated = summary.filter(|summary| !summary.is_shadow()).and_then(|summary| summary.dated);

@@ -31,6 +31,8 @@ pub(in crate::storage) struct PageReader {
     pub memory: Memory,
     cache: PageCache,
     is_closed: AtomicBool,
+    /// Nothing will write to the file again, so its snapshots outlive their database.
+    is_frozen: AtomicBool,
     owner: Owner,
 }
 
@@ -42,14 +44,19 @@ impl PageReader {
             memory,
             cache,
             is_closed: AtomicBool::default(),
+            is_frozen: AtomicBool::default(),
             owner: Owner::this_process(),
         }
     }
 
     /// Fails all later reads, since nothing keeps their pages from being reused any more.
     pub fn close(&self) {
-        self.is_closed.store(true, SeqCst);
+        self.is_closed.store(!self.is_frozen.load(SeqCst), SeqCst);
         self.cache.clear();
+    }
+
+    pub fn freeze(&self) {
+        self.is_frozen.store(true, SeqCst);
     }
 
     /// Reads the list of tables of the last commit. A reader beside a writer in another process
