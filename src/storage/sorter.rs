@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::frame;
 use super::table::{Record, Records};
-use super::volume::{Disk, Draft, Volume};
+use super::volume::{BLOCK_BYTES, Disk, Draft, Volume};
 use crate::error::Result;
 
 /// The unit in which a run is written, checked and read.
@@ -65,7 +65,10 @@ impl<'a> Sorter<'a> {
         let sources = start..self.runs.len();
         self.write_run(self.runs[start].0.saturating_add(1), merge(self.read_runs(start))?)?;
         let disk = self.disk()?;
-        Ok(self.runs.drain(sources).try_for_each(|(_, bytes)| disk.release(bytes).map(drop))?)
+        Ok(self
+            .runs
+            .drain(sources)
+            .try_for_each(|(_, bytes)| disk.release(blocks_of(&bytes)).map(drop))?)
     }
 
     /// All records, in the order of their keys.
@@ -92,7 +95,7 @@ impl<'a> Sorter<'a> {
         level: u8,
         records: impl Iterator<Item = Result<Record>>,
     ) -> Result<()> {
-        let (disk, start) = (self.disk()?, self.runs.last().map_or(0, |run| run.1.end));
+        let (disk, start) = (self.disk()?, self.runs.last().map_or(0, |run| blocks_of(&run.1).end));
         let (mut records, mut end, mut chunk) = (records.peekable(), start, vec![0; HEAD_BYTES]);
         let mut chunks = 0;
         while let Some((key, value)) = records.next().transpose()? {
@@ -127,6 +130,11 @@ impl<'a> Sorter<'a> {
         };
         self.runs[start..].iter().map(read).collect()
     }
+}
+
+/// A disk releases only whole blocks, so no two runs share one.
+fn blocks_of(run: &Range<u64>) -> Range<u64> {
+    run.start..run.end.next_multiple_of(BLOCK_BYTES as u64)
 }
 
 /// Ascending records. Equal keys come in the order in which they were added.

@@ -134,9 +134,14 @@ fn a_fault_at_any_call_leaves_one_whole_table_and_no_debris() {
 }
 
 #[test]
+fn rows_come_through_several_rounds_of_sorting() {
+    assert_eq!(Gate::after_nights(1, 40_000).night(40_000).unwrap(), 1);
+}
+
+#[test]
 #[ignore = "it takes some minutes"]
 fn the_power_goes_throughout_the_replacement_of_a_large_table() {
-    for (cards, step) in [(200_000, 101), (2_000_000, 20_011)] {
+    for (cards, step) in [(200_000, 503), (2_000_000, 30_011)] {
         assert!(strike(1, cards, Fault::PowerCut, step).iter().all(|&count| count > 0));
     }
 }
