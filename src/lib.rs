@@ -123,7 +123,7 @@ pub use engine::config::Access;
 pub use engine::upkeep::compaction::Compaction;
 pub use engine::upkeep::scheduler::Sweeping;
 pub use error::code::ErrorCode;
-pub use error::{Blocked, BoxError, Error, FailedClaim, Refusal, Result, Retry, UntracedIds};
+pub use error::{Blocked, BoxError, Error, FailedClaim, FileProblem, Result, Retry, UntracedIds};
 pub use fingerprint::{JsonText, RawBytes, unordered};
 pub use limits::Limits;
 pub use model::{

@@ -5,7 +5,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use counterfoil::{
-    Condition, Effect, Error, Operation, OperationId, Outcome, Refusal, Relay, Store,
+    Condition, Effect, Error, FileProblem, Operation, OperationId, Outcome, Relay, Store,
 };
 use fork::Fork;
 
@@ -47,7 +47,10 @@ fn the_childs_calls_fail_and_its_end_leaves_the_parents_store_alone() {
     fork::waitpid(child).unwrap();
     assert_eq!(std::fs::read_to_string(verdict).unwrap(), "true");
 
-    assert!(matches!(Store::open(&path), Err(Error::Refused { reason: Refusal::Locked, .. })));
+    assert!(matches!(
+        Store::open(&path),
+        Err(Error::UnusableFile { reason: FileProblem::Locked, .. })
+    ));
     assert!(!send(&store, "shared").unwrap());
     relay.stop().and_then(|()| store.close()).unwrap();
     let reopened = Store::open(&path).unwrap();

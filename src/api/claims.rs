@@ -139,7 +139,7 @@ impl Store {
     /// # Errors
     ///
     /// [`Superseded`](crate::Error::Superseded), with nothing changed;
-    /// [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
+    /// [`CommitUncertain`](crate::Error::CommitUncertain) if the commit fails.
     pub fn renew<T>(&self, held: &HeldClaim<T>, duration: Duration) -> Result<()> {
         self.0.renew(&held.raw, duration)
     }

@@ -66,7 +66,7 @@ impl Store {
     /// # Errors
     ///
     /// [`Invalid`](crate::Error::Invalid) if a window is zero or shorter than the time for which
-    /// detail is kept; [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
+    /// detail is kept; [`CommitUncertain`](crate::Error::CommitUncertain) if the commit fails.
     pub fn update_policy(&self, update: impl FnOnce(Policy) -> Policy) -> Result<Policy> {
         self.0.update_policy(Box::new(update))
     }
@@ -153,7 +153,7 @@ impl Store {
     /// # Errors
     ///
     /// [`Invalid`](crate::Error::Invalid) if the clock reads before 2020;
-    /// [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
+    /// [`CommitUncertain`](crate::Error::CommitUncertain) if the commit fails.
     pub fn vouch_for_date(&self) -> Result<()> {
         self.0.vouch_for_date()
     }
@@ -166,7 +166,7 @@ impl Store {
     /// # Errors
     ///
     /// [`Invalid`](crate::Error::Invalid) unless the date [is vouched for](ClockReport::is_vouched);
-    /// [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
+    /// [`CommitUncertain`](crate::Error::CommitUncertain) if the commit fails.
     pub fn lift_dates(&self, dates: RangeInclusive<Timestamp>) -> Result<()> {
         self.0.lift_dates(dates)
     }
@@ -246,16 +246,24 @@ impl Store {
         self.0.changes()
     }
 
-    /// Takes effects out of the outbox in one commit, because they were delivered or are given
-    /// up. One that is no longer there is passed over. This is allowed even when the
-    /// disk budget is used up.
+    /// Takes effects that the program has delivered itself out of the outbox, in one commit. One that is
+    /// no longer there is passed over. This is allowed even when the disk budget is used up.
     ///
     /// # Errors
     ///
     /// [`Damaged`](crate::Error::Damaged) or [`Io`](crate::Error::Io), with nothing changed;
-    /// [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
+    /// [`CommitUncertain`](crate::Error::CommitUncertain) if the commit fails.
     pub fn confirm_effects(&self, effects: &[Effect]) -> Result<()> {
         self.0.confirm_effects(effects)
+    }
+
+    /// Gives up an effect, which is then never delivered. The rest of its lane goes on.
+    ///
+    /// # Errors
+    ///
+    /// As [`confirm_effects`](Self::confirm_effects).
+    pub fn drop_effect(&self, effect: &Effect) -> Result<()> {
+        self.0.drop_effect(effect)
     }
 
     /// Holds back an effect, and so the rest of its lane. Up to 500 characters of the reason
@@ -306,7 +314,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
+    /// [`CommitUncertain`](crate::Error::CommitUncertain) if the commit fails.
     pub fn clear_lost_rows(&self, rows: &LostRows) -> Result<()> {
         self.0.clear_lost_rows(rows)
     }
@@ -319,7 +327,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the commit fails.
+    /// [`CommitUncertain`](crate::Error::CommitUncertain) if the commit fails.
     pub fn accept_loss(&self) -> Result<Option<Loss>> {
         self.0.accept_loss()
     }
@@ -332,7 +340,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Error::Refused`] if `to` exists or is in use; [`Error::Damaged`] if a record of this
+    /// [`Error::UnusableFile`] if `to` exists or is in use; [`Error::Damaged`] if a record of this
     /// store is; [`Error::Io`].
     pub fn backup(&self, to: impl AsRef<Path>, overwrite: Overwrite) -> Result<Revision> {
         self.0.backup(to.as_ref(), overwrite)

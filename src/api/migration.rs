@@ -138,7 +138,7 @@ impl Options {
     /// Gives all of the application's migrations, oldest first. Those that the store has not had
     /// are made as it opens, and each step reports its [progress](Self::progress). Default: none.
     ///
-    /// A store that has had a later one is [refused](crate::Refusal::NewerSchema), unless that is
+    /// A store that has had a later one is [refused](crate::FileProblem::NewerSchema), unless that is
     /// [compatible](Migration::compatible).
     pub fn migrations(mut self, migrations: impl IntoIterator<Item = Migration>) -> Self {
         self.0.migrations = Some(migrations.into_iter().map(|migration| migration.0).collect());

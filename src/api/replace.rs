@@ -68,7 +68,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// As [`write`](Self::write). After [`Error::OutcomeUnknown`] the table is the old one or the new, and
+    /// As [`write`](Self::write). After [`Error::CommitUncertain`] the table is the old one or the new, and
     /// after any other error it is the old one.
     pub fn replace_table<K: TableKey, V>(
         &self,

@@ -38,9 +38,9 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Error::Refused`] if the file is locked, newer, unreadable, no store, so damaged that it
+    /// [`Error::UnusableFile`] if the file is locked, newer, unreadable, no store, so damaged that it
     /// needs a [salvage](crate::Options::salvage), or of an older format with
-    /// [no room](crate::Refusal::NoRoom) to convert it. It is never replaced by an empty one.
+    /// [no room](crate::FileProblem::NoRoom) to convert it. It is never replaced by an empty one.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Options::new().open(path)
     }
@@ -87,7 +87,7 @@ impl Store {
     ///   handler needs.
     /// - [`Error::Damaged`], [`Error::Io`]: a record could not be read.
     ///
-    /// None of those stores anything. After [`Error::OutcomeUnknown`], either the receipt and
+    /// None of those stores anything. After [`Error::CommitUncertain`], either the receipt and
     /// the writes are both on disk or neither is: reopen and retry under the same id.
     pub fn execute<T: Serialize + DeserializeOwned>(
         &self,

@@ -8,7 +8,7 @@ use super::migration::Migration;
 use super::upkeep::scheduler::Sweeping;
 use super::upkeep::sweep::Archive;
 use crate::clock::{Clock, Now, SystemClock};
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, FileProblem, Result};
 use crate::limits::Limits;
 use crate::model::{OnProgress, Policy};
 use crate::records::receipts::index::router;
@@ -88,7 +88,7 @@ impl Config {
         let known = migrations.last().map_or(0, |last| last.version);
         match manifest.schema.requires.clone().filter(|(version, _)| *version > known) {
             Some((version, migration)) => {
-                Err(Error::refused(Refusal::NewerSchema { version, migration }))
+                Err(Error::unusable_file(FileProblem::NewerSchema { version, migration }))
             }
             None => Ok(()),
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::commit::view::View;
 use super::config::{Access, Config};
 use super::ladder::{self, Loaded, Rungs, eof_as_damage};
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, FileProblem, Result};
 use crate::legacy::convert::Converted;
 use crate::legacy::{convert, file as old_file};
 use crate::model::Repair;
@@ -115,7 +115,7 @@ fn upgrade_in_place(Loaded { mut database, view, format }: Loaded) -> Result<Loa
     database.upgrade().map_err(|error| match error.is_out_of_room() {
         true => {
             let free_bytes = database.disk().free_bytes().unwrap_or(0).min(needed_bytes - 1);
-            Error::refused(Refusal::NoRoom { needed_bytes, free_bytes })
+            Error::unusable_file(FileProblem::NoRoom { needed_bytes, free_bytes })
         }
         false => error,
     })?;
@@ -145,7 +145,7 @@ pub(crate) fn lock_and_read_remains(volume: &dyn Volume, settings: Settings) -> 
     let file = Scratch::over(source.clone())?;
     // Another process may have replaced the file between the open and the lock.
     if !volume.still_names(&*source)? {
-        return Err(Error::refused(Refusal::Locked));
+        return Err(Error::unusable_file(FileProblem::Locked));
     }
     read_remains(volume, file, settings)
 }
@@ -178,7 +178,7 @@ fn load_read_only(volume: &dyn Volume, config: &Config) -> Result<Loaded> {
         Err(damage @ Error::Damaged(_)) => {
             repair_a_stand_in(volume, config).map_err(|error| match error {
                 // The writer repairs the file, if it is damaged at all and was not merely changing.
-                Error::Refused { reason: Refusal::Locked, .. } => error,
+                Error::UnusableFile { reason: FileProblem::Locked, .. } => error,
                 _ => damage,
             })
         }
@@ -241,8 +241,8 @@ fn recover_for_reading(volume: &dyn Volume, settings: Settings) -> Result<Databa
     let closed = recovered.close();
     let reopened = Database::open_read_only(volume, settings)?;
     // If the file still needs recovery, either the close failed or another writer has got in.
-    let mut database =
-        reopened.ok_or_else(|| closed.err().unwrap_or(Error::refused(Refusal::Locked)))?;
+    let mut database = reopened
+        .ok_or_else(|| closed.err().unwrap_or(Error::unusable_file(FileProblem::Locked)))?;
     database.recovery = recovered.recovery.clone();
     Ok(database)
 }
@@ -288,5 +288,5 @@ fn load_view(state: State, settings: Settings) -> Result<View> {
 }
 
 fn open_file(volume: &dyn Volume) -> Result<Arc<dyn Disk>> {
-    volume.open(false)?.ok_or(Error::refused(Refusal::Missing))
+    volume.open(false)?.ok_or(Error::unusable_file(FileProblem::Missing))
 }

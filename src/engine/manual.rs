@@ -87,7 +87,7 @@ impl Engine {
         self.writer.flush().commit(plan)
     }
 
-    pub fn confirm_effects(&mut self, effects: &[Effect]) -> Result<()> {
+    pub fn remove_effects(&mut self, effects: &[Effect]) -> Result<()> {
         let shared = self.writer.shared.clone();
         self.change_effects(effects, |state, effect, plan| {
             plan.purpose = Purpose::Routine;

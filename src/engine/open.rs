@@ -38,7 +38,7 @@ pub(crate) fn open(volume: &Arc<dyn Volume>, config: &Config) -> Result<Engine> 
     loop {
         match open_once(volume, config) {
             Err(error) if error.is_out_of_room() => return Err(Error::Full),
-            Err(error @ (Error::Io(_) | Error::Recovering(_) | Error::OutcomeUnknown(_))) => {
+            Err(error @ (Error::Io(_) | Error::Recovering(_) | Error::CommitUncertain(_))) => {
                 if let Some(more) = bad_blocks().filter(|&count| count > seen) {
                     (retries, seen) = (0..TRIES, more);
                 }

@@ -11,7 +11,7 @@ use super::config::Config;
 use super::ladder::{self, Loaded, Rungs};
 use super::load::read_remains;
 use super::upkeep::scheduler::Scheduler;
-use crate::error::{Error, Refusal, Result, catch_panic};
+use crate::error::{Error, FileProblem, Result, catch_panic};
 use crate::model::{Backoff, Repair};
 use crate::rebuild::repair::repair_in_place;
 use crate::storage::volume::{check_still_named, has_bad_blocks};
@@ -177,7 +177,7 @@ impl Recoverer {
 /// How long a store that works waits to repair its file, after a repair has failed with this error.
 fn wait_after(error: &Error) -> Duration {
     match error {
-        Error::Refused { reason: Refusal::Locked, .. } => WAIT_FOR_READERS,
+        Error::UnusableFile { reason: FileProblem::Locked, .. } => WAIT_FOR_READERS,
         Error::Io(_) if !error.is_out_of_room() => WAIT_FOR_READERS,
         _ => REPAIR_AGAIN_AFTER,
     }

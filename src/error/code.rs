@@ -1,6 +1,6 @@
 //! Errors as numbers.
 
-use super::{Error, Refusal};
+use super::{Error, FileProblem};
 
 /// The kind of an [`Error`] as a number, for other languages and for logs. No number is ever
 /// changed or reused, and none is zero.
@@ -52,29 +52,29 @@ pub enum ErrorCode {
     Halted = 26,
     /// [`Error::Recovering`].
     Recovering = 27,
-    /// [`Error::OutcomeUnknown`].
-    OutcomeUnknown = 28,
+    /// [`Error::CommitUncertain`].
+    CommitUncertain = 28,
     /// [`Error::Forked`].
     Forked = 29,
-    /// [`Error::Io`], or [`Refusal::Io`] at open.
+    /// [`Error::Io`], or [`FileProblem::Io`] at open.
     Io = 30,
-    /// [`Error::Damaged`], or [`Refusal::Damaged`] at open.
+    /// [`Error::Damaged`], or [`FileProblem::Damaged`] at open.
     Damaged = 31,
-    /// [`Refusal::Missing`].
+    /// [`FileProblem::Missing`].
     Missing = 40,
-    /// [`Refusal::NotAStore`].
+    /// [`FileProblem::NotAStore`].
     NotAStore = 41,
-    /// [`Refusal::NewerFormat`].
+    /// [`FileProblem::NewerFormat`].
     NewerFormat = 42,
-    /// [`Refusal::NewerSchema`].
+    /// [`FileProblem::NewerSchema`].
     NewerSchema = 43,
-    /// [`Refusal::Exists`].
+    /// [`FileProblem::Exists`].
     Exists = 44,
-    /// [`Refusal::Locked`].
+    /// [`FileProblem::Locked`].
     Locked = 45,
-    /// [`Refusal::LostIds`].
+    /// [`FileProblem::LostIds`].
     LostIds = 46,
-    /// [`Refusal::NoRoom`].
+    /// [`FileProblem::NoRoom`].
     NoRoom = 47,
 }
 
@@ -106,20 +106,20 @@ impl Error {
             Self::Forked => ErrorCode::Forked,
             Self::Halted(_) => ErrorCode::Halted,
             Self::Recovering(_) => ErrorCode::Recovering,
-            Self::OutcomeUnknown(_) => ErrorCode::OutcomeUnknown,
+            Self::CommitUncertain(_) => ErrorCode::CommitUncertain,
             Self::Io(_) => ErrorCode::Io,
             Self::Damaged(_) => ErrorCode::Damaged,
-            Self::Refused { reason, .. } => match reason {
-                Refusal::Missing => ErrorCode::Missing,
-                Refusal::NotAStore => ErrorCode::NotAStore,
-                Refusal::NewerFormat(_) => ErrorCode::NewerFormat,
-                Refusal::NewerSchema { .. } => ErrorCode::NewerSchema,
-                Refusal::Exists => ErrorCode::Exists,
-                Refusal::Locked => ErrorCode::Locked,
-                Refusal::LostIds(_) => ErrorCode::LostIds,
-                Refusal::NoRoom { .. } => ErrorCode::NoRoom,
-                Refusal::Io(_) => ErrorCode::Io,
-                Refusal::Damaged(_) => ErrorCode::Damaged,
+            Self::UnusableFile { reason, .. } => match reason {
+                FileProblem::Missing => ErrorCode::Missing,
+                FileProblem::NotAStore => ErrorCode::NotAStore,
+                FileProblem::NewerFormat(_) => ErrorCode::NewerFormat,
+                FileProblem::NewerSchema { .. } => ErrorCode::NewerSchema,
+                FileProblem::Exists => ErrorCode::Exists,
+                FileProblem::Locked => ErrorCode::Locked,
+                FileProblem::LostIds(_) => ErrorCode::LostIds,
+                FileProblem::NoRoom { .. } => ErrorCode::NoRoom,
+                FileProblem::Io(_) => ErrorCode::Io,
+                FileProblem::Damaged(_) => ErrorCode::Damaged,
             },
         }
     }

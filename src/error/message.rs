@@ -6,7 +6,7 @@
 use std::error::Error as StdError;
 use std::fmt;
 
-use super::{Error, FailedClaim, Refusal};
+use super::{Error, FailedClaim, FileProblem};
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -66,17 +66,17 @@ impl fmt::Display for Error {
             Self::Recovering(cause) => {
                 write!(f, "the store is recovering; retry in a moment: {cause}")
             }
-            Self::OutcomeUnknown(cause) => {
+            Self::CommitUncertain(cause) => {
                 let first = if matches!(**cause, Self::Recovering(_)) {
                     ""
                 } else {
                     "reopen the store and "
                 };
-                write!(f, "outcome unknown ({first}retry under the same id): {cause}")
+                write!(f, "the commit may or may not be on disk ({first}retry under the same id): {cause}")
             }
             Self::Io(cause) => write!(f, "I/O error: {cause}"),
             Self::Damaged(what) => write!(f, "the store is damaged: {what}"),
-            Self::Refused { path, reason } => write!(f, "cannot use {path:?}: {reason}"),
+            Self::UnusableFile { path, reason } => write!(f, "cannot use {path:?}: {reason}"),
         }
     }
 }
@@ -85,17 +85,17 @@ impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         match self {
             Self::Application(cause) => Some(&**cause),
-            Self::Halted(cause) | Self::Recovering(cause) | Self::OutcomeUnknown(cause) => {
+            Self::Halted(cause) | Self::Recovering(cause) | Self::CommitUncertain(cause) => {
                 Some(&**cause)
             }
             Self::Io(cause) => Some(&**cause),
-            Self::Refused { reason, .. } => Some(reason),
+            Self::UnusableFile { reason, .. } => Some(reason),
             _ => None,
         }
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for FileProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Missing => f.write_str("there is no such store"),
@@ -123,7 +123,7 @@ impl fmt::Display for Refusal {
     }
 }
 
-impl StdError for Refusal {
+impl StdError for FileProblem {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         if let Self::Io(cause) = self { Some(&**cause) } else { None }
     }

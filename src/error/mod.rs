@@ -21,7 +21,7 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// Why a call gave no receipt.
 ///
 /// The call that failed changed no state and left no receipt, except after
-/// [`Error::OutcomeUnknown`]. A message is whole, with its cause, and escapes any text that came from
+/// [`Error::CommitUncertain`]. A message is whole, with its cause, and escapes any text that came from
 /// a caller. [`source`](std::error::Error::source) gives that cause as a value.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -133,7 +133,7 @@ pub enum Error {
 
     /// The commit failed with this error, and may be on disk all the same, whole. Retry under the
     /// same id. The store [recovers](Self::Recovering) by itself, unless it has [halted](Self::Halted).
-    OutcomeUnknown(Arc<Error>),
+    CommitUncertain(Arc<Error>),
 
     /// The operating system reported an error.
     Io(Arc<io::Error>),
@@ -143,11 +143,11 @@ pub enum Error {
 
     /// A file could not be used as a store. It keeps its contents.
     #[non_exhaustive]
-    Refused {
+    UnusableFile {
         /// The file.
         path: PathBuf,
         /// What is wrong with it.
-        reason: Refusal,
+        reason: FileProblem,
     },
 }
 
@@ -166,7 +166,7 @@ pub struct FailedClaim {
 /// Why a file could not be used as a store.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
-pub enum Refusal {
+pub enum FileProblem {
     /// There is no such file, and the options forbid creating it.
     Missing,
     /// The file is empty or belongs to another program.
@@ -282,7 +282,7 @@ impl Error {
             {
                 Retry::Never
             }
-            Self::OutcomeUnknown(cause) if matches!(**cause, Self::Recovering(_)) => Retry::Later,
+            Self::CommitUncertain(cause) if matches!(**cause, Self::Recovering(_)) => Retry::Later,
             Self::NotAttempted { reason: Blocked::NotSeen, .. }
             | Self::Recovering(_)
             | Self::Io(_)
@@ -295,11 +295,11 @@ impl Error {
             | Self::HeldBySnapshot
             | Self::Overloaded
             | Self::Busy
-            | Self::Refused {
-                reason: Refusal::Locked | Refusal::NoRoom { .. } | Refusal::Io(_),
+            | Self::UnusableFile {
+                reason: FileProblem::Locked | FileProblem::NoRoom { .. } | FileProblem::Io(_),
                 ..
             } => Retry::Later,
-            Self::Closed | Self::Halted(_) | Self::OutcomeUnknown(_) => Retry::AfterReopen,
+            Self::Closed | Self::Halted(_) | Self::CommitUncertain(_) => Retry::AfterReopen,
             Self::Mismatch
             | Self::Expired
             | Self::Unsettled
@@ -312,13 +312,13 @@ impl Error {
             | Self::ReadOnly
             | Self::Forked
             | Self::Damaged(_)
-            | Self::Refused { .. } => Retry::Never,
+            | Self::UnusableFile { .. } => Retry::Never,
         }
     }
 
     /// Whether it is the store that has failed, so that other work would fail too.
     pub(crate) fn is_of_the_store(&self) -> bool {
-        use Error::{Closed, Forked, Full, Halted, Io, OutcomeUnknown, ReadOnly, Recovering};
+        use Error::{Closed, CommitUncertain, Forked, Full, Halted, Io, ReadOnly, Recovering};
         matches!(
             self,
             Closed
@@ -326,7 +326,7 @@ impl Error {
                 | Full
                 | Halted(_)
                 | Io(_)
-                | OutcomeUnknown(_)
+                | CommitUncertain(_)
                 | ReadOnly
                 | Recovering(_)
         )
@@ -340,9 +340,9 @@ impl Error {
         Self::Damaged(what.to_string())
     }
 
-    /// A refusal from a level that does not know the path. [`Error::opening`] adds it.
-    pub(crate) fn refused(reason: Refusal) -> Self {
-        Self::Refused { path: PathBuf::new(), reason }
+    /// A problem from a level that does not know the path. [`Error::opening`] adds it.
+    pub(crate) fn unusable_file(reason: FileProblem) -> Self {
+        Self::UnusableFile { path: PathBuf::new(), reason }
     }
 
     /// What a store is recovering from, for a place that has no recovery to wait for.
@@ -358,12 +358,12 @@ impl Error {
     /// Restates a failure to open `path` so that it names the file.
     pub(crate) fn opening(self, path: &Path) -> Self {
         let reason = match self {
-            Self::Refused { reason, .. } => reason,
-            Self::Damaged(what) => Refusal::Damaged(what),
-            Self::Io(error) => Refusal::Io(error),
+            Self::UnusableFile { reason, .. } => reason,
+            Self::Damaged(what) => FileProblem::Damaged(what),
+            Self::Io(error) => FileProblem::Io(error),
             other => return other,
         };
-        Self::Refused { path: path.to_owned(), reason }
+        Self::UnusableFile { path: path.to_owned(), reason }
     }
 }
 

@@ -125,7 +125,7 @@ impl TryFrom<Error> for Answer {
             Error::Invalid { .. } | Error::TooLarge { .. } => Self::Invalid(error.to_string()),
             Error::NotAttempted { blocked_by, reason } => Self::NotAttempted(blocked_by, reason),
             Error::Full | Error::HeldBySnapshot | Error::Overloaded => Self::Unavailable,
-            Error::Processing | Error::Unsettled | Error::Newer(_) | Error::OutcomeUnknown(_) => {
+            Error::Processing | Error::Unsettled | Error::Newer(_) | Error::CommitUncertain(_) => {
                 Self::Unknown
             }
             _ => return Err(error),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::file;
 use super::file::OldFile;
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, FileProblem, Result};
 use crate::model::{OnProgress, Repair};
 use crate::rebuild::copy::Source;
 use crate::rebuild::inspect::{ensure_sound, with_progress};
@@ -37,7 +37,7 @@ pub(crate) fn convert(
     accept: &dyn Fn(&Manifest) -> Result<()>,
 ) -> Result<Option<Converted>> {
     // The file is opened for writing only because an exclusive lock needs that.
-    let old = volume.open(true)?.ok_or(Error::refused(Refusal::Missing))?;
+    let old = volume.open(true)?.ok_or(Error::unusable_file(FileProblem::Missing))?;
     if !file::is_old(&*old)? {
         return Ok(None);
     }
@@ -47,7 +47,7 @@ pub(crate) fn convert(
     // Another process may have converted the file between our open and our lock, and committed to
     // the new file since. Converting the old one again would discard those commits.
     if !volume.still_names(&*old)? {
-        return Err(Error::refused(Refusal::Locked));
+        return Err(Error::unusable_file(FileProblem::Locked));
     }
     // Recovery and mending both write. `Scratch` keeps those writes in memory.
     let old = Arc::new(Scratch::locked(old, lock)?);
@@ -132,8 +132,9 @@ fn write_draft<T>(
     // space.
     let draft = volume.draft()?;
     let free = draft.disk().free_bytes();
-    let no_room =
-        |needed_bytes, free_bytes| Error::refused(Refusal::NoRoom { needed_bytes, free_bytes });
+    let no_room = |needed_bytes, free_bytes| {
+        Error::unusable_file(FileProblem::NoRoom { needed_bytes, free_bytes })
+    };
     // An exact estimate takes a pass over the store. Skip it if twice the old file would fit.
     let plenty = copy::bytes_with_pages(2 * old.size()?, settings);
     if let Some(free_bytes) = free.filter(|&free| free < plenty) {

@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::format_1;
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, FileProblem, Result};
 use crate::rebuild::lost_meta;
 use crate::records::receipts::packing::PACKER;
 use crate::records::repair::unless_damaged;
@@ -48,7 +48,7 @@ pub(crate) fn open(file: Arc<dyn Disk>, settings: Settings) -> Result<OldFile> {
     let opened = match Btree::open_read_only(&pages(file.clone()), settings) {
         // The shared lock of another reader of a crashed file looks like a writer's to redb. Taking
         // that same lock below tells the two apart.
-        Err(Error::Refused { reason: Refusal::Locked, .. }) => None,
+        Err(Error::UnusableFile { reason: FileProblem::Locked, .. }) => None,
         opened => opened?,
     };
     let btree = match opened {
@@ -61,7 +61,7 @@ pub(crate) fn open(file: Arc<dyn Disk>, settings: Settings) -> Result<OldFile> {
     };
     let stored = btree.snapshot()?;
     if !stored.has(TableId::Meta) {
-        return Err(Error::refused(Refusal::NotAStore));
+        return Err(Error::unusable_file(FileProblem::NotAStore));
     }
     let missing = || frame::damage(TableId::Meta, header::KEY, "is missing");
     let (format, _) =

@@ -58,7 +58,7 @@ impl Repair {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum LostIds {
-    /// Fail with [`Refusal::LostIds`](crate::Refusal::LostIds).
+    /// Fail with [`FileProblem::LostIds`](crate::FileProblem::LostIds).
     #[default]
     Refuse,
     /// **Gives up the guarantee** for those ids: a retry under an opaque key runs again. A dated

@@ -11,7 +11,7 @@ use crate::engine::core::Engine;
 use crate::engine::load;
 use crate::engine::upkeep::compaction::Compaction;
 use crate::engine::upkeep::sweep::FullSweep;
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, FileProblem, Result};
 use crate::model::{Loss, LostIds, LostRows, Policy, Repair, Space, Stats, SweepReport};
 use crate::rebuild::inspect;
 use crate::rebuild::inspect::with_progress;
@@ -106,7 +106,7 @@ impl Store {
             // redb's own pages stay in place only while nothing writes. `Locked` means that a
             // writer in another process may have moved them, which is no sign of damage.
             match engine.writer.verify_roots() {
-                Err(Error::Refused { reason: Refusal::Locked, .. }) => {}
+                Err(Error::UnusableFile { reason: FileProblem::Locked, .. }) => {}
                 checked => found.note(checked)?,
             }
             let state = engine.writer.shared.state()?;
@@ -161,7 +161,7 @@ impl Options {
     ///
     /// # Errors
     ///
-    /// [`Error::Refused`] if the file is missing, locked, newer, unreadable or no store.
+    /// [`Error::UnusableFile`] if the file is missing, locked, newer, unreadable or no store.
     pub fn verify(&self, path: impl AsRef<Path>) -> Result<Verification> {
         let (path, mut options) = (
             path.as_ref(),
@@ -169,7 +169,7 @@ impl Options {
         );
         options.0.update_policy = None;
         let problem = match Store::open(path, &options) {
-            Err(Error::Refused { reason: Refusal::Damaged(problem), .. }) => problem,
+            Err(Error::UnusableFile { reason: FileProblem::Damaged(problem), .. }) => problem,
             store => return store?.verify(),
         };
         // The store does not open. Report why, together with any damaged pages that can still be
@@ -193,7 +193,7 @@ impl Options {
     ///
     /// # Errors
     ///
-    /// [`Error::Refused`]: with [`Refusal::LostIds`] unless those are accepted; or if `from` is
+    /// [`Error::UnusableFile`]: with [`FileProblem::LostIds`] unless those are accepted; or if `from` is
     /// missing, in use or no store, or `to` exists or is in use. Then `to` is as it was.
     pub fn salvage(
         &self,

@@ -53,7 +53,12 @@ impl Store {
 
     /// As [`Store::confirm_effects`](crate::Store::confirm_effects).
     pub fn confirm_effects(&self, effects: &[Effect]) -> Result<()> {
-        self.worker()?.lock.acquire()?.confirm_effects(effects)
+        self.worker()?.lock.acquire()?.remove_effects(effects)
+    }
+
+    /// As [`Store::drop_effect`](crate::Store::drop_effect).
+    pub fn drop_effect(&self, effect: &Effect) -> Result<()> {
+        self.worker()?.lock.acquire()?.remove_effects(slice::from_ref(effect))
     }
 
     /// As [`Store::park_effect`](crate::Store::park_effect).

@@ -108,7 +108,7 @@ impl Store {
                 let loaded = pace.run(memory, |it| it.load_spare_rows(take(&mut commit), epoch));
                 // Whether or not these rows are durable, the table is the old one.
                 loaded.map_err(|error| match error {
-                    Error::OutcomeUnknown(cause) => Error::clone(&cause),
+                    Error::CommitUncertain(cause) => Error::clone(&cause),
                     error => error,
                 })?;
             }

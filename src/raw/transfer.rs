@@ -8,7 +8,7 @@ use super::store::Store;
 use crate::clock::Origin;
 use crate::engine::config::Access;
 use crate::engine::load;
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, FileProblem, Result};
 use crate::model::id::random;
 use crate::model::{Epoch, Revision};
 use crate::rebuild::copy::copy;
@@ -19,7 +19,7 @@ use crate::storage::{Draft, FileVolume, Volume};
 /// replaced.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Overwrite {
-    /// Fail with [`Refusal::Exists`].
+    /// Fail with [`FileProblem::Exists`].
     #[default]
     Never,
     /// Replace it, once the new file is whole.
@@ -94,7 +94,7 @@ impl Options {
     ///
     /// # Errors
     ///
-    /// [`Error::Refused`] if `from` cannot be opened or is damaged, or `to` exists or is in use;
+    /// [`Error::UnusableFile`] if `from` cannot be opened or is damaged, or `to` exists or is in use;
     /// [`Error::Io`]. Then `to` is as it was.
     pub fn restore(
         &self,
@@ -127,8 +127,8 @@ impl Options {
     ///
     /// # Errors
     ///
-    /// [`Error::Refused`] if the store cannot be opened, is in use or needs a salvage, or with
-    /// [`Refusal::NoRoom`]; [`Error::Invalid`] if its file has a redb table of somebody else's.
+    /// [`Error::UnusableFile`] if the store cannot be opened, is in use or needs a salvage, or with
+    /// [`FileProblem::NoRoom`]; [`Error::Invalid`] if its file has a redb table of somebody else's.
     /// After an error or a crash the path leads to the old file, unchanged, or to the whole new
     /// one.
     pub fn upgrade(&self, path: impl AsRef<Path>) -> Result<bool> {
@@ -148,7 +148,7 @@ impl Options {
     /// # Errors
     ///
     /// [`Error::Invalid`], with the line and the cause, if the export is cut short or has been
-    /// edited; [`Error::Refused`] if `to` exists or is in use; [`Error::Io`]. Then `to` is as it was.
+    /// edited; [`Error::UnusableFile`] if `to` exists or is in use; [`Error::Io`]. Then `to` is as it was.
     #[cfg(feature = "export")]
     pub fn import(
         &self,
@@ -180,15 +180,15 @@ pub(super) fn write_file(
     overwrite: Overwrite,
     build: impl FnOnce(&dyn Volume) -> Result<Box<dyn Draft>>,
 ) -> Result<()> {
-    let refused = |reason| Error::Refused { path: path.to_owned(), reason };
+    let refused = |reason| Error::UnusableFile { path: path.to_owned(), reason };
     let named = |error: io::Error| match error.kind() {
-        io::ErrorKind::AlreadyExists => refused(Refusal::Exists),
+        io::ErrorKind::AlreadyExists => refused(FileProblem::Exists),
         _ => Error::from(error).opening(path),
     };
     let volume = FileVolume::for_output(path).map_err(named)?;
     // This only saves building a file in vain. The check that counts is in `publish`.
     if overwrite == Overwrite::Never && path.symlink_metadata().is_ok() {
-        return Err(refused(Refusal::Exists));
+        return Err(refused(FileProblem::Exists));
     }
     // The lock is held to the end, so that no process opens a file that is about to be replaced.
     let lock = volume.lock().map_err(|error| error.opening(path))?;

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, FileProblem, Result};
 use crate::model::id::random;
 use crate::records::receipts::index::stored;
 use crate::records::receipts::log::Log;
@@ -60,7 +60,7 @@ pub(super) fn new_header(tables: &Tables) -> Result<Header> {
         Ok(())
     })?;
     if !has_receipts && tables.read(TableId::Rows).count()? == 0 {
-        return Err(Error::refused(Refusal::NotAStore));
+        return Err(Error::unusable_file(FileProblem::NotAStore));
     }
     Header::new(random()?, random()?, Header::DEFAULT_SEGMENT_ENTRIES)
 }

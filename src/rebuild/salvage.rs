@@ -9,7 +9,7 @@ use super::inspect::ensure_sound;
 use super::repair::ReadClocks;
 use super::{lost_meta, repair};
 use crate::clock::{Clock, Origin};
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, FileProblem, Result};
 use crate::model::id::random;
 use crate::model::{Epoch, LostIds, LostRows, Repair};
 use crate::records::receipts::index::tail_ids;
@@ -199,7 +199,9 @@ fn accept_losses(repair: &mut RepairContext<'_>, lost_ids: LostIds) -> Result<()
         doubt.is_accepted = true;
     }
     match report.untraced_ids {
-        Some(ids) if lost_ids == LostIds::Refuse => Err(Error::refused(Refusal::LostIds(ids))),
+        Some(ids) if lost_ids == LostIds::Refuse => {
+            Err(Error::unusable_file(FileProblem::LostIds(ids)))
+        }
         _ => Ok(()),
     }
 }

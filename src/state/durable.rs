@@ -10,7 +10,7 @@ use super::manifest::{Head, Manifest};
 use super::parked::ParkedCount;
 use super::seq::Seq;
 use crate::clock::Timestamp;
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, FileProblem, Result};
 use crate::model::Meter;
 use crate::storage::{ALL, Reader, TableId, Tables};
 
@@ -34,7 +34,7 @@ impl State {
     /// appended to the log, so the caller must bring `head` up to date from its last receipt.
     pub fn as_of_manifest(tables: Tables) -> Result<Self> {
         if !tables.has_meta() {
-            return Err(Error::refused(Refusal::NotAStore));
+            return Err(Error::unusable_file(FileProblem::NotAStore));
         }
         let header = tables.read(TableId::Meta).require(header::KEY, Header::decode)?;
         // Gaps mean that pages were mended but the records not yet repaired. Lost records would

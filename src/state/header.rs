@@ -7,7 +7,7 @@ use std::hash::{BuildHasherDefault, Hash, Hasher};
 use siphasher::sip128::{Hasher128, SipHasher24};
 use smallvec::{SmallVec, smallvec};
 
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, FileProblem, Result};
 use crate::fingerprint::Prepared;
 use crate::model::OperationId;
 use crate::model::key;
@@ -65,7 +65,7 @@ impl Header {
         let version =
             version.map(u32::from_be_bytes).filter(|&version| version > 0).ok_or_else(malformed)?;
         if version > FORMAT_VERSION {
-            return Err(Error::refused(Refusal::NewerFormat(version)));
+            return Err(Error::unusable_file(FileProblem::NewerFormat(version)));
         }
         let (_, store_id, salt, segment_entries): ([u8; 4], _, _, _) =
             frame::open_decoded::<_, SMALL>(TableId::Meta, KEY, value)?;

@@ -25,7 +25,7 @@ use super::table::Scan;
 use super::tables::Tables;
 use super::volume::erase;
 use super::volume::{Disk, Volume, has_bad_blocks, sync_or_drop_cache};
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, FileProblem, Result};
 use crate::model::Recovery;
 use crate::sync::lock;
 use crate::task::Runner;
@@ -109,7 +109,7 @@ impl Database {
     /// One attempt to open the file for writing. See [`Journal::recover`] for `may_checkpoint`.
     fn recover(volume: &dyn Volume, settings: Settings, may_checkpoint: bool) -> Result<Self> {
         let layout = Layout::open(volume, true)?;
-        let apart = volume.open_apart()?.ok_or(Error::refused(Refusal::Missing))?;
+        let apart = volume.open_apart()?.ok_or(Error::unusable_file(FileProblem::Missing))?;
         let journal_file = layout.remap(apart.clone());
         let Layout { file, pages, ring, version, partition, .. } = layout;
         // A killed process may have left the file's last writes, or even its name, unsynced.
@@ -123,7 +123,7 @@ impl Database {
         // A compaction may have replaced the file between our open and our lock. Commits to the old
         // file would then be lost.
         if !volume.still_names(&*journal_file)? || !volume.still_names(&*pages.file)? {
-            return Err(Error::refused(Refusal::Locked));
+            return Err(Error::unusable_file(FileProblem::Locked));
         }
         let replayed = Replayed::read(ring, &btree, settings.answered, was_closed)?;
         let mut database =
@@ -451,7 +451,7 @@ fn check_roots(pages: &PageFile) -> Result<()> {
         && (Signals::new(pages.file.lockable())?.has_writer()?
             || RedbHeader::read(&*pages.disk)? != before)
     {
-        return Err(Error::refused(Refusal::Locked));
+        return Err(Error::unusable_file(FileProblem::Locked));
     }
     checked
 }

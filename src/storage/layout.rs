@@ -17,7 +17,7 @@ use super::superblock::FORMAT_VERSION;
 use super::superblock::{RING_OFFSET, RingShape, Superblock, ring_blocks};
 use super::volume::sync_or_drop_cache;
 use super::volume::{BLOCK_BYTES, Disk, Volume};
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, FileProblem, Result};
 use crate::sync::lock;
 
 /// The size of redb's first page, which holds only its header and so is not stored.
@@ -47,11 +47,11 @@ impl Layout {
 
     /// Finds the layout of a volume's file.
     pub fn open(volume: &dyn Volume, writable: bool) -> Result<Self> {
-        let file = volume.open(writable)?.ok_or(Error::refused(Refusal::Missing))?;
+        let file = volume.open(writable)?.ok_or(Error::unusable_file(FileProblem::Missing))?;
         let superblock = match Superblock::read_latest(&*file) {
             // A store whose first blocks were overwritten has no magic number. If it still has our
             // records, report damage, which a salvage can deal with.
-            Err(Error::Refused { reason: Refusal::NotAStore, .. })
+            Err(Error::UnusableFile { reason: FileProblem::NotAStore, .. })
                 if loose::has_records(&*file)? && !Superblock::is_embedded(&*file)? =>
             {
                 return Err(Error::damaged("the start of the file is lost"));
@@ -78,7 +78,7 @@ impl Layout {
     pub fn restore(file: Arc<dyn Disk>, header_key: &[u8]) -> Result<Option<Self>> {
         let superblock = match Superblock::read_latest(&*file) {
             Ok((_, superblock)) => superblock,
-            Err(Error::Damaged(_) | Error::Refused { reason: Refusal::NotAStore, .. }) => {
+            Err(Error::Damaged(_) | Error::UnusableFile { reason: FileProblem::NotAStore, .. }) => {
                 let shift = loose::shift_of_pages(&*file)?.unwrap_or(0);
                 // The shift is two superblocks plus the ring, less redb's first page, which is not
                 // stored. That makes it one block more than the ring.

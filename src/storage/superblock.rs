@@ -9,7 +9,7 @@ use twox_hash::XxHash3_64;
 
 use super::redb::pages::header::REDB_HEADER_BYTES;
 use super::volume::{BLOCK_BYTES, Disk, SECTOR_BYTES, sync_or_drop_cache};
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, FileProblem, Result};
 
 /// The version of the stored format that this release writes. It converts older files, and refuses
 /// newer ones.
@@ -147,7 +147,7 @@ impl Superblock {
             if sectors.iter().any(|sector| sector.starts_with(MAGIC)) {
                 Error::damaged("both copies of the superblock fail their checksums")
             } else {
-                Error::refused(Refusal::NotAStore)
+                Error::unusable_file(FileProblem::NotAStore)
             }
         })
     }
@@ -203,7 +203,7 @@ impl Superblock {
         // newer format.
         let version = body[VERSION].iter().fold(0, |version, &byte| version << 8 | u32::from(byte));
         if version > FORMAT_VERSION {
-            return Err(Error::refused(Refusal::NewerFormat(version)));
+            return Err(Error::unusable_file(FileProblem::NewerFormat(version)));
         }
         let limited = config::standard().with_limit::<SECTOR_BYTES>();
         let decoded = bincode::decode_from_slice(&body[VERSION.end..], limited).ok();

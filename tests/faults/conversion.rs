@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use counterfoil::testing::Fault;
 use counterfoil::unstable::{self, Handle};
-use counterfoil::{Access, Clock, Error, ManualClock, Options, Refusal, Store};
+use counterfoil::{Access, Clock, Error, FileProblem, ManualClock, Options, Store};
 
 use crate::daemon::{HOUR, dated_key, is_from_the_disk};
 use crate::machine::disk_holding;
@@ -60,7 +60,7 @@ impl Conversion {
         match &opened {
             Ok(_) => {}
             Err(error) if has_struck && is_from_the_disk(error) => {}
-            Err(Error::Refused { reason: Refusal::NoRoom { .. }, .. })
+            Err(Error::UnusableFile { reason: FileProblem::NoRoom { .. }, .. })
                 if fault == Fault::DiskFull =>
             {
                 ensure!(
@@ -248,8 +248,10 @@ fn without_room_nothing_changes_and_the_room_that_is_asked_for_is_enough() {
         let needed_with = |free| {
             disk.world().set_free_bytes(Some(free));
             let error = open(&disk).unwrap_err();
-            let Error::Refused { reason: Refusal::NoRoom { needed_bytes, free_bytes, .. }, .. } =
-                error
+            let Error::UnusableFile {
+                reason: FileProblem::NoRoom { needed_bytes, free_bytes, .. },
+                ..
+            } = error
             else {
                 panic!("{old:?}: {error:?}")
             };
@@ -272,7 +274,8 @@ fn a_conversion_that_was_killed_leaves_its_room_to_the_next() {
     let conversion = Conversion::of(OldFile::CLOSED[0]);
     let mut disk = disk_holding(0, &conversion.bytes);
     disk.world().set_free_bytes(Some(0));
-    let Err(Error::Refused { reason: Refusal::NoRoom { needed_bytes, .. }, .. }) = open(&disk)
+    let Err(Error::UnusableFile { reason: FileProblem::NoRoom { needed_bytes, .. }, .. }) =
+        open(&disk)
     else {
         panic!("it found room")
     };

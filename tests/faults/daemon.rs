@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use counterfoil::unstable::Handle;
 use counterfoil::{
-    Ages, Compaction, DatedKeys, Error, Keep, ManualClock, Operation, Options, Outcome, Refusal,
-    Store, Sweeping, Timestamp, Transaction, Verdict, unstable,
+    Ages, Compaction, DatedKeys, Error, FileProblem, Keep, ManualClock, Operation, Options,
+    Outcome, Store, Sweeping, Timestamp, Transaction, Verdict, unstable,
 };
 
 use crate::auditor::{Auditor, EFFECTS, SHORTEST_WINDOW, id};
@@ -249,8 +249,8 @@ impl Daemon {
 /// No fault of an honest disk may ever look like damage.
 pub fn is_from_the_disk(error: &Error) -> bool {
     match error {
-        Error::OutcomeUnknown(cause) | Error::Recovering(cause) => is_from_the_disk(cause),
-        Error::Io(_) | Error::Full | Error::Refused { reason: Refusal::Io(_), .. } => true,
+        Error::CommitUncertain(cause) | Error::Recovering(cause) => is_from_the_disk(cause),
+        Error::Io(_) | Error::Full | Error::UnusableFile { reason: FileProblem::Io(_), .. } => true,
         _ => false,
     }
 }

@@ -100,7 +100,7 @@ fn the_next_group_runs_during_a_sync_and_fails_with_it() {
         });
         match (block_on(completed), answer) {
             (Ok(_), Ok(reply)) if !fails => assert_eq!(reply.outcome(), &Outcome::Accepted(2)),
-            (Err(Error::OutcomeUnknown(_)), Err(Error::Recovering(_))) if fails => {}
+            (Err(Error::CommitUncertain(_)), Err(Error::Recovering(_))) if fails => {}
             other => panic!("{other:?}"),
         }
         store.close().unwrap();
@@ -131,7 +131,7 @@ fn a_replay_of_a_receipt_whose_sync_fails_meanwhile_is_not_given() {
         });
         assert_eq!(has_looked_up.recv(), Ok(1));
         release.send(()).unwrap();
-        assert!(matches!(block_on(first), Err(Error::OutcomeUnknown(_))));
-        assert!(matches!(retry.join().unwrap().unwrap()[0], Err(Error::OutcomeUnknown(_))));
+        assert!(matches!(block_on(first), Err(Error::CommitUncertain(_))));
+        assert!(matches!(retry.join().unwrap().unwrap()[0], Err(Error::CommitUncertain(_))));
     });
 }

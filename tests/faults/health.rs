@@ -36,7 +36,7 @@ fn a_failing_disk_shows_as_recovering() {
     send(&store, 0).unwrap();
     store.execute(operation(0).payload_version(2), |_| panic!()).unwrap_err();
     disk.fail_syncs(true);
-    assert!(matches!(send(&store, 1), Err(Error::OutcomeUnknown(_))));
+    assert!(matches!(send(&store, 1), Err(Error::CommitUncertain(_))));
     let health = store.health();
     assert_eq!(
         (health.condition, health.unknown_outcomes, health.error.is_some()),

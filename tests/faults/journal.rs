@@ -166,7 +166,7 @@ fn a_running_store_notices_that_its_journal_has_gone_back() {
     daemon.disk.world().damage((place_of_commit(3, 64).start / BLOCK) as u64, Damage::Dead);
     let request = Request::new("next", Verdict::Accepted);
     let send = || store.execute(request.operation(), |tx| request.handle(tx));
-    assert!(matches!(send(), Err(Error::OutcomeUnknown(_))));
+    assert!(matches!(send(), Err(Error::CommitUncertain(_))));
     let reply = send().unwrap();
     assert!(reply.epoch() != before && reply.outcome() == &Outcome::Accepted(3));
 }

@@ -49,9 +49,12 @@ fn a_record_that_is_written_but_not_synced_is_not_seen() {
     // After a failed sync the record is still in the cache, and only a recovery makes it durable.
     let (_is_syncing, release) = hold_next_sync(&gate);
     release.send(()).unwrap();
-    assert!(matches!(send(&store, "failed".into()), Err(Error::OutcomeUnknown(_))));
+    assert!(matches!(send(&store, "failed".into()), Err(Error::CommitUncertain(_))));
     let reader = Options::new().access(Access::ReadOnly).open(&path);
-    assert!(matches!(reader, Err(Error::Refused { reason: counterfoil::Refusal::Locked, .. })));
+    assert!(matches!(
+        reader,
+        Err(Error::UnusableFile { reason: counterfoil::FileProblem::Locked, .. })
+    ));
     assert!(send(&store, "failed".into()).unwrap().is_replay());
     assert_eq!(revision_seen_by_the_tool(&path), 4);
 }
@@ -111,7 +114,9 @@ fn beside_a_writer_that_rewrites_rows_and_compacts_a_reader_gets_an_answer_or_is
         let mut answers = 0;
         while answers < scale(150, 3000) {
             let reader = match Options::new().access(Access::ReadOnly).open(&path) {
-                Err(Error::Refused { reason: counterfoil::Refusal::Locked, .. }) => continue,
+                Err(Error::UnusableFile { reason: counterfoil::FileProblem::Locked, .. }) => {
+                    continue;
+                }
                 reader => reader.unwrap(),
             };
             thread::yield_now();

@@ -96,7 +96,7 @@ fn it_waits_longer_and_longer_and_claims_and_the_relay_stay_valid() {
 
         disk.fail_syncs(true);
         assert!(
-            matches!(emit(1), Err(error @ Error::OutcomeUnknown(_)) if error.retry() == Retry::Later)
+            matches!(emit(1), Err(error @ Error::CommitUncertain(_)) if error.retry() == Retry::Later)
         );
         assert!(matches!(emit(2), Err(Error::Recovering(_))));
         disk.fail_syncs(false);
@@ -121,7 +121,7 @@ fn it_waits_longer_and_longer_and_claims_and_the_relay_stay_valid() {
 #[cfg(target_os = "linux")]
 #[test]
 fn the_file_stays_locked_while_it_recovers_and_is_let_go_when_it_is_closed() {
-    use counterfoil::{Refusal, unstable};
+    use counterfoil::{FileProblem, unstable};
 
     use crate::gate::{Gate, Gated, hold_next_sync};
 
@@ -135,11 +135,12 @@ fn the_file_stays_locked_while_it_recovers_and_is_let_go_when_it_is_closed() {
         release.send(()).unwrap();
         assert!(matches!(
             store.execute(request.operation(), |tx| request.handle(tx)),
-            Err(Error::OutcomeUnknown(_))
+            Err(Error::CommitUncertain(_))
         ));
     };
-    let is_locked =
-        || matches!(options.open(&path), Err(Error::Refused { reason: Refusal::Locked, .. }));
+    let is_locked = || {
+        matches!(options.open(&path), Err(Error::UnusableFile { reason: FileProblem::Locked, .. }))
+    };
     let held = store.snapshot().unwrap();
     fail("a");
     assert!(is_locked() && store.snapshot().is_ok() && is_locked());

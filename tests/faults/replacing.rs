@@ -106,7 +106,7 @@ fn strike(nights: u32, cards: u32, fault: Fault, step: usize) -> [u32; 2] {
             let is_new = gate.night(cards)? == nights + 1;
             match replaced {
                 Ok(_) => ensure!(is_new, "a replacement that was answered is gone"),
-                Err(Error::OutcomeUnknown(_)) => {}
+                Err(Error::CommitUncertain(_)) => {}
                 Err(error) => ensure!(!is_new, "it was made in spite of {error}"),
             }
             gate.live_on(cards).map(|()| Some(is_new))

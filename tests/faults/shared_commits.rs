@@ -41,14 +41,14 @@ fn send_together(store: &Store, prepare: fn()) -> Vec<Result<Reply<u64>, Error>>
     })
 }
 
-/// Requires every caller to get "outcome unknown", and returns the causes. After a power cut the
+/// Requires every caller to get `CommitUncertain`, and returns the causes. After a power cut the
 /// group must be there whole or not at all, and retries must give each caller one effect.
 fn failed_together(mut daemon: Daemon, prepare: fn()) -> Vec<Error> {
     let store = daemon.open().unwrap();
     let now = store.clock().unwrap().store_time;
     requests().iter().for_each(|request| daemon.auditor.sending(&request.key, now));
     let causes = send_together(&store, prepare).into_iter().map(|answer| match answer {
-        Err(Error::OutcomeUnknown(cause)) => match &*cause {
+        Err(Error::CommitUncertain(cause)) => match &*cause {
             Error::Recovering(cause) => Error::clone(cause),
             other => panic!("{other:?}"),
         },

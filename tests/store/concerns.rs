@@ -83,6 +83,6 @@ fn an_effect_is_found_by_its_id_as_people_type_it() {
         assert_eq!(shop.store.effect(typed.parse().unwrap()).unwrap().unwrap().body(), b"C");
     }
     assert_matches!("C".parse::<EffectId>(), Err(Error::Invalid { what: "effect id", .. }));
-    shop.store.confirm_effects(&[shop.store.effect(id).unwrap().unwrap()]).unwrap();
+    shop.store.drop_effect(&shop.store.effect(id).unwrap().unwrap()).unwrap();
     assert_eq!(shop.store.effect(id).unwrap(), None);
 }

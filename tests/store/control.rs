@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use counterfoil::raw::control::{self, Answer, Claims, ControlError, Finding, Request, Submitted};
 use counterfoil::{
-    Begun, Error, Lease, ManualClock, Options, Outcome, Refusal, Status, Store, unstable,
+    Begun, Error, FileProblem, Lease, ManualClock, Options, Outcome, Status, Store, unstable,
 };
 use tempfile::TempDir;
 
@@ -208,7 +208,7 @@ fn an_application_can_turn_the_socket_off() {
     assert!(!device.socket().exists());
     assert_matches!(
         device.submit(&Request::AcceptLoss),
-        Err(ControlError::Store(Error::Refused { reason: Refusal::Locked, .. }))
+        Err(ControlError::Store(Error::UnusableFile { reason: FileProblem::Locked, .. }))
     );
 }
 

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use counterfoil::{
-    Access, Ages, Compaction, Error, LostIds, ManualClock, Options, Outcome, Overwrite, RawBytes,
-    Refusal, Result, Status, Store, unstable,
+    Access, Ages, Compaction, Error, FileProblem, LostIds, ManualClock, Options, Outcome,
+    Overwrite, RawBytes, Result, Status, Store, unstable,
 };
 use tempfile::TempDir;
 
@@ -61,12 +61,12 @@ fn tamper(path: &Path, table: &str, edit: impl FnOnce(&mut redb::Table<'_, &[u8]
 }
 
 /// Requires the open to fail, to name the file and to leave every byte.
-fn refusal(path: &Path) -> Refusal {
+fn refusal(path: &Path) -> FileProblem {
     let before = fs::read(path).unwrap();
     let error = Store::open(path).unwrap_err();
     assert!(error.to_string().contains("shop.db"), "{error}");
     assert!(fs::read(path).unwrap() == before);
-    let Error::Refused { reason, .. } = error else { panic!("{error:?}") };
+    let Error::UnusableFile { reason, .. } = error else { panic!("{error:?}") };
     reason
 }
 
@@ -92,9 +92,10 @@ fn racing_creators_end_up_with_one_store() {
             .into()
     });
     assert!(
-        opened
-            .iter()
-            .all(|it| matches!(it, Ok(_) | Err(Error::Refused { reason: Refusal::Locked, .. }))),
+        opened.iter().all(|it| matches!(
+            it,
+            Ok(_) | Err(Error::UnusableFile { reason: FileProblem::Locked, .. })
+        )),
         "{opened:?}"
     );
     let store = Store::open(&path).unwrap();
@@ -107,11 +108,11 @@ fn a_foreign_file_is_refused() {
     let (_directory, path) = place();
     for contents in ["", "red", "a shopping list\n"] {
         fs::write(&path, contents).unwrap();
-        assert_matches!(refusal(&path), Refusal::NotAStore);
+        assert_matches!(refusal(&path), FileProblem::NotAStore);
     }
     fs::remove_file(&path).unwrap();
     tamper_with_plain(&path, "theirs", |table| drop(table.insert(&b"k"[..], &b"v"[..])));
-    assert_matches!(refusal(&path), Refusal::NotAStore);
+    assert_matches!(refusal(&path), FileProblem::NotAStore);
 }
 
 /// Requires every way into the file to name its version, and to leave every byte.
@@ -126,7 +127,10 @@ fn assert_is_refused_as_format_4(path: &Path) {
         ("salvage", Options::new().salvage(path, &to, Overwrite::Never, LostIds::Accept).map(drop)),
     ];
     for answer in answers {
-        assert_matches!(answer, (_, Err(Error::Refused { reason: Refusal::NewerFormat(4), .. })));
+        assert_matches!(
+            answer,
+            (_, Err(Error::UnusableFile { reason: FileProblem::NewerFormat(4), .. }))
+        );
     }
     assert!(fs::read(path).unwrap() == before);
     assert_eq!(fs::read_dir(path.parent().unwrap()).unwrap().count(), 1);
@@ -190,7 +194,7 @@ fn a_locked_store_is_refused_until_it_is_closed() {
     let (_directory, path) = place();
     let store = Store::open(&path).unwrap();
     add(&store, "a").unwrap();
-    assert_matches!(refusal(&path), Refusal::Locked);
+    assert_matches!(refusal(&path), FileProblem::Locked);
     store.close().unwrap();
     assert_matches!(add(&store, "a"), Err(Error::Closed));
     assert!(add(&Store::open(&path).unwrap(), "a").unwrap());
@@ -202,11 +206,14 @@ fn a_missing_store_is_created_only_if_that_is_allowed() {
     for access in [Access::Existing, Access::ReadOnly] {
         assert_matches!(
             Options::new().access(access).open(&path),
-            Err(Error::Refused { reason: Refusal::Missing, .. })
+            Err(Error::UnusableFile { reason: FileProblem::Missing, .. })
         );
     }
     for unusable in [directory.path(), &path.join("nested.db")] {
-        assert_matches!(Store::open(unusable), Err(Error::Refused { reason: Refusal::Io(_), .. }));
+        assert_matches!(
+            Store::open(unusable),
+            Err(Error::UnusableFile { reason: FileProblem::Io(_), .. })
+        );
     }
     assert_eq!(files_in(directory.path()), 0);
 }
@@ -298,7 +305,7 @@ fn a_file_that_a_newer_redb_has_written_is_refused_and_keeps_every_byte() {
     let header = file.windows(5).position(|bytes| bytes == b"redb\x1a").unwrap();
     (0..2).for_each(|copy| edit_superblock(&mut file, copy, |sector| sector[header + 64] = 4));
     fs::write(&path, file).unwrap();
-    assert_matches!(refusal(&path), Refusal::NewerFormat(4));
+    assert_matches!(refusal(&path), FileProblem::NewerFormat(4));
 }
 
 #[test]
@@ -306,7 +313,7 @@ fn an_archive_that_holds_a_store_is_not_taken_for_a_damaged_one() {
     let (_directory, path) = place();
     twenty(&path);
     fs::write(&path, [vec![b'x'; BLOCK_BYTES * 3], fs::read(&path).unwrap()].concat()).unwrap();
-    assert_matches!(refusal(&path), Refusal::NotAStore);
+    assert_matches!(refusal(&path), FileProblem::NotAStore);
 }
 
 #[test]
@@ -374,7 +381,7 @@ fn a_damaged_row_fails_the_operation_even_if_the_handler_ignores_it() {
     drop(store);
     assert_matches!(
         Options::new().verify_on_open(true).open(&path),
-        Err(Error::Refused { reason: Refusal::Damaged(_), .. })
+        Err(Error::UnusableFile { reason: FileProblem::Damaged(_), .. })
     );
 }
 
@@ -438,7 +445,7 @@ fn compaction_shrinks_the_file_and_a_rewrite_leaves_no_dropped_detail() {
         assert_eq!((add(&store, "k-7").unwrap(), add(&store, "new").unwrap()), (true, false));
         // The store's own thread has nothing to write after this.
         unstable::finish_upkeep(&store).and_then(|()| unstable::tick(&store)).unwrap();
-        assert_matches!(refusal(&path), Refusal::Locked);
+        assert_matches!(refusal(&path), FileProblem::Locked);
 
         drop(store);
         let store = options.verify_on_open(true).open(&path).unwrap();
@@ -532,7 +539,10 @@ fn a_rewrite_keeps_the_access_list_and_the_lock() {
     let mut kept = [0; 100];
     let length = getxattr(&path, NAME, &mut kept[..]).unwrap();
     assert_eq!(kept[..length], list);
-    assert!(matches!(Store::open(&path), Err(Error::Refused { reason: Refusal::Locked, .. })));
+    assert!(matches!(
+        Store::open(&path),
+        Err(Error::UnusableFile { reason: FileProblem::Locked, .. })
+    ));
 }
 
 #[test]

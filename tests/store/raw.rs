@@ -316,7 +316,7 @@ fn the_numbers_of_errors_never_change() {
                 Closed,
                 Halted,
                 Recovering,
-                OutcomeUnknown,
+                CommitUncertain,
             ],
         ),
         (30, &[Io, Damaged]),

@@ -221,7 +221,7 @@ fn a_failing_effect_shows_its_attempts_without_a_write_for_each_and_can_be_dropp
     let running = Running::start(&shop, judge);
     assert_eq!(running.next(1), ["!A"]);
     assert!(shop.store.lanes().unwrap().next().unwrap().unwrap().attempts() as usize > attempts);
-    shop.store.confirm_effects(&[first]).unwrap();
+    shop.store.drop_effect(&first).unwrap();
     while running.next(1) != ["B"] {}
     running.stop();
     assert!(shop.outbox().is_empty());

@@ -2,8 +2,8 @@
 
 use counterfoil::unstable::{self, MemoryVolume};
 use counterfoil::{
-    Error, Keep, Keys, Migration, Operation, Options, Outcome, Overwrite, Policy, Refusal, Result,
-    ResultType, Retry, Revision, Store, Table,
+    Error, FileProblem, Keep, Keys, Migration, Operation, Options, Outcome, Overwrite, Policy,
+    Result, ResultType, Retry, Revision, Store, Table,
 };
 use futures_executor::block_on;
 use serde::{Deserialize, Serialize};
@@ -169,7 +169,7 @@ fn through_releases_1_2_1_2_every_amount_is_accounted_for() {
         drop((snapshot, store));
 
         let refusal = open(&[]).map(drop).unwrap_err();
-        assert_matches!(refusal, Error::Refused { reason: Refusal::NewerSchema { version: 2, ref migration, .. }, .. } if migration == "accounts by wide number");
+        assert_matches!(refusal, Error::UnusableFile { reason: FileProblem::NewerSchema { version: 2, ref migration, .. }, .. } if migration == "accounts by wide number");
     }
 }
 
@@ -196,7 +196,7 @@ fn a_migration_never_overwrites_a_row_and_a_mended_one_goes_on() {
         error.ends_with(r#"migration 1 ("widen"): the row 0 of table "t" would be overwritten"#),
         "{error}"
     );
-    assert_matches!(open(Options::new()), Err(Error::Refused { .. }));
+    assert_matches!(open(Options::new()), Err(Error::UnusableFile { .. }));
     let (sender, reports) = std::sync::mpsc::channel();
     let store =
         open(modulo(5000).progress(move |it| _ = sender.send((it.done, it.total)))).unwrap();
@@ -240,7 +240,7 @@ fn an_export_keeps_the_schema_and_the_versions_of_rows() {
     Options::new().import(&lines[..], &path, Overwrite::Never).unwrap();
     assert_matches!(
         Store::open(&path),
-        Err(Error::Refused { reason: Refusal::NewerSchema { version: 3, .. }, .. })
+        Err(Error::UnusableFile { reason: FileProblem::NewerSchema { version: 3, .. }, .. })
     );
     assert!(Options::new().verify(&path).unwrap().is_sound());
     assert_matches!(

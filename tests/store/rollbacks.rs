@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::error::Error as _;
 use std::io;
 
-use counterfoil::{Error, Operation, Options, Outcome, Refusal, Result, Retry, Store, Table};
+use counterfoil::{Error, FileProblem, Operation, Options, Outcome, Result, Retry, Store, Table};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -197,7 +197,7 @@ fn an_error_gives_its_cause_as_its_source() {
         [Some(io::ErrorKind::BrokenPipe); 2]
     );
 
-    for wrap in [Error::Halted, Error::Recovering, Error::OutcomeUnknown] {
+    for wrap in [Error::Halted, Error::Recovering, Error::CommitUncertain] {
         assert_matches!(
             wrap(Error::Full.into()).source().unwrap().downcast_ref(),
             Some(Error::Full)
@@ -205,7 +205,7 @@ fn an_error_gives_its_cause_as_its_source() {
     }
     let directory = tempfile::tempdir().unwrap();
     let refused = Options::new().open(directory.path().join("missing/store")).unwrap_err();
-    assert_matches!(refused.source().unwrap().downcast_ref(), Some(Refusal::Io(_)));
+    assert_matches!(refused.source().unwrap().downcast_ref(), Some(FileProblem::Io(_)));
     assert_eq!(kind(refused.source().unwrap().source()), Some(io::ErrorKind::NotFound));
     assert!(Error::Mismatch.source().is_none());
 }

@@ -236,7 +236,7 @@ fn a_store_that_appears_during_a_backup_is_not_replaced() {
     shop.add_each(numbered("k", 5000));
     assert_matches!(
         shop.store.backup(&target, Overwrite::Allowed),
-        Err(Error::Refused { reason: counterfoil::Refusal::Exists, .. })
+        Err(Error::UnusableFile { reason: counterfoil::FileProblem::Exists, .. })
     );
     assert_eq!(Store::open(&target).unwrap().snapshot().unwrap().revision().get(), 0);
 }

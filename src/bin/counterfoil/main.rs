@@ -24,7 +24,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
-use counterfoil::{Error, Refusal};
+use counterfoil::{Error, FileProblem};
 
 use crate::arguments::{Arguments, Command};
 use crate::session::{Ending, NotFound, Session};
@@ -112,15 +112,15 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 /// What the operator can do about an error, as a line to add to its message.
 fn advice(error: &anyhow::Error) -> &'static str {
     match error.downcast_ref() {
-        Some(Error::Refused { reason: Refusal::Locked, .. }) => {
+        Some(Error::UnusableFile { reason: FileProblem::Locked, .. }) => {
             "\nStop the program that has it open, and try again. A command that only reads or changes the \
              store also works beside it, unless it is still starting, is an earlier release, or has turned \
              its control socket off."
         }
-        Some(Error::Refused { reason: Refusal::Exists, .. }) => {
+        Some(Error::UnusableFile { reason: FileProblem::Exists, .. }) => {
             "\nChoose another name, or give --force to replace it."
         }
-        Some(Error::Refused { reason: Refusal::Damaged(_), .. } | Error::Damaged(_)) => {
+        Some(Error::UnusableFile { reason: FileProblem::Damaged(_), .. } | Error::Damaged(_)) => {
             "\n`counterfoil verify` names the damage, and `counterfoil salvage` makes a sound store of the rest."
         }
         _ => "",

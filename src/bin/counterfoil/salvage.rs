@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use counterfoil::raw::control::{Answer, Request};
-use counterfoil::{Error, LostIds, OperationId, Refusal, Repair, UntracedIds};
+use counterfoil::{Error, FileProblem, LostIds, OperationId, Repair, UntracedIds};
 use serde_json::{Value, json};
 
 use crate::session::{Ending, Session, unexpected};
@@ -31,7 +31,7 @@ pub fn run(
 ) -> Result<Ending> {
     let lost_ids = if *accept_lost_ids { LostIds::Accept } else { LostIds::Refuse };
     let repair = match session.options().salvage(store, to, overwrite(*force), lost_ids) {
-        Err(Error::Refused { reason: Refusal::LostIds(ids), .. }) => {
+        Err(Error::UnusableFile { reason: FileProblem::LostIds(ids), .. }) => {
             // A script needs the count of ids to decide, so it gets that although the command
             // fails.
             if session.json {

@@ -138,11 +138,11 @@ impl Committer {
                 Error::Full => Error::Full,
                 // The commit was never written, so its outcome is known.
                 Error::Recovering(cause) => self.interrupt(Error::clone(&cause)),
-                Error::Halted(cause) => Error::OutcomeUnknown(cause),
+                Error::Halted(cause) => Error::CommitUncertain(cause),
                 // The record may have reached the disk in spite of the error.
                 error => {
                     self.interrupt(error.clone());
-                    Error::OutcomeUnknown(Arc::new(Error::Recovering(Arc::new(error))))
+                    Error::CommitUncertain(Arc::new(Error::Recovering(Arc::new(error))))
                 }
             },
         )

@@ -19,7 +19,7 @@ const MAX_MESSAGE_CHARS: usize = 500;
 /// |---|---|---|
 /// | `Invalid` | 400 | `bad-key` or `invalid` |
 /// | `Processing` | 409, with `Retry-After` | `processing` |
-/// | `Unsettled`, `Superseded`, `OutcomeUnknown` | 409 | `outcome-unknown` |
+/// | `Unsettled`, `Superseded`, `CommitUncertain` | 409 | `outcome-unknown` |
 /// | `Expired` | 410 | `expired` |
 /// | `TooLarge` | 413 | `too-large` |
 /// | `Mismatch` | 422 | `mismatch` |
@@ -125,16 +125,16 @@ impl From<Error> for Problem {
             Error::Invalid { .. } => told(StatusCode::BAD_REQUEST, "invalid"),
             Error::Processing => told(StatusCode::CONFLICT, "processing").retry_after(1),
             Error::Unsettled => told(StatusCode::CONFLICT, "outcome-unknown"),
-            // This comes before the general case of `OutcomeUnknown`. Once the store has recovered,
+            // This comes before the general case of `CommitUncertain`. Once the store has recovered,
             // a retry replays or runs, so the client is told to retry.
-            Error::Recovering(_) | Error::OutcomeUnknown(_) if error.retry() == Retry::Later => {
+            Error::Recovering(_) | Error::CommitUncertain(_) if error.retry() == Retry::Later => {
                 busy(
                     "unavailable",
                     "the server's store is recovering; ask again under the same key",
                 )
                 .retry_after(1)
             }
-            Error::Superseded | Error::OutcomeUnknown(_) => unknown(
+            Error::Superseded | Error::CommitUncertain(_) => unknown(
                 "outcome unknown: the answer could not be recorded; ask again under the same key",
             ),
             Error::Expired => told(StatusCode::GONE, "expired"),

@@ -122,7 +122,7 @@ pub enum Answer {
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum ControlError {
-    /// The store could not be opened, or has failed in this process. It is [locked](crate::Refusal::Locked)
+    /// The store could not be opened, or has failed in this process. It is [locked](crate::FileProblem::Locked)
     /// if the process that has it open takes no requests.
     #[error(transparent)]
     Store(#[from] Error),

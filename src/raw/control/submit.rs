@@ -36,7 +36,7 @@ enum Server {
 ///
 /// # Errors
 ///
-/// See [`ControlError`]. A user who may not write the file is [refused](crate::Refusal::Io).
+/// See [`ControlError`]. A user who may not write the file is [refused](crate::FileProblem::Io).
 pub fn submit(
     path: &Path,
     options: &Options,
@@ -45,7 +45,7 @@ pub fn submit(
 ) -> Result<Submitted, ControlError> {
     let store = match Store::open(path, &options.clone().control_socket(false)) {
         #[cfg(target_os = "linux")]
-        Err(locked @ crate::Error::Refused { reason: crate::Refusal::Locked, .. }) => {
+        Err(locked @ crate::Error::UnusableFile { reason: crate::FileProblem::Locked, .. }) => {
             let (answer, first_asked_at, connection) =
                 super::client::ask(path, request, user_name)?.ok_or(locked)?;
             return Ok(Submitted { answer, first_asked_at, server: Server::Elsewhere(connection) });

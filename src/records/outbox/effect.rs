@@ -145,7 +145,7 @@ impl Effect {
         self.recorded_at
     }
 
-    /// Whether damage has taken its body. It stays parked until it is [given up](crate::Store::confirm_effects).
+    /// Whether damage has taken its body. It stays parked until it is [dropped](crate::Store::drop_effect).
     #[must_use]
     pub fn is_lost(&self) -> bool {
         self.is_lost

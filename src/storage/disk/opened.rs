@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, FileProblem, Result};
 use crate::storage::redb::os_file::OsFile;
 use crate::storage::volume::{Disk, Draft, Volume};
 
@@ -34,8 +34,10 @@ impl OpenedFile {
     }
 
     pub fn of(volume: &dyn Volume) -> Result<Self> {
-        let (file, journal_file) =
-            volume.open(true)?.zip(volume.open_apart()?).ok_or(Error::refused(Refusal::Missing))?;
+        let (file, journal_file) = volume
+            .open(true)?
+            .zip(volume.open_apart()?)
+            .ok_or(Error::unusable_file(FileProblem::Missing))?;
         Ok(Self { file, journal_file })
     }
 
@@ -60,7 +62,7 @@ impl OpenedFile {
     /// the writer's locks, in which case it only checks for readers.
     pub fn lock_unless_kept(&self) -> Result<Option<FileLock>> {
         match self.file.keeps_locks().is_some_and(|keeps| keeps.load(SeqCst)) {
-            true if self.is_in_use()? => Err(Error::refused(Refusal::Locked)),
+            true if self.is_in_use()? => Err(Error::unusable_file(FileProblem::Locked)),
             true => Ok(None),
             false => FileLock::new(&*self.file, false).map(Some),
         }
@@ -142,7 +144,11 @@ impl FileLock {
             return Ok(Self(None));
         };
         let is_locked = locks.try_lock(.., shared)?;
-        if is_locked { Ok(Self(Some(locks))) } else { Err(Error::refused(Refusal::Locked)) }
+        if is_locked {
+            Ok(Self(Some(locks)))
+        } else {
+            Err(Error::unusable_file(FileProblem::Locked))
+        }
     }
 }
 

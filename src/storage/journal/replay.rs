@@ -4,7 +4,7 @@ use super::position::Position;
 use super::record::{Contents, Record, Trace};
 use super::signals::Signals;
 use super::{MARKER_BLOCKS, format_2, sectors};
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, FileProblem, Result};
 use crate::model::Recovery;
 use crate::storage::overlay::Overlay;
 use crate::storage::redb::btree::Btree;
@@ -151,7 +151,7 @@ impl Replayed {
                 return Ok(None);
             }
         }
-        Err(Error::refused(Refusal::Locked))
+        Err(Error::unusable_file(FileProblem::Locked))
     }
 
     pub fn end(&self) -> Position {

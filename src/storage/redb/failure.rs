@@ -3,7 +3,7 @@
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, FileProblem, Result};
 
 /// Runs calls into redb, and translates their errors.
 ///
@@ -25,8 +25,10 @@ fn translate(error: redb::Error) -> Error {
         Redb::PreviousIo | Redb::Backend(_) | Redb::Unsupported => {
             io::Error::other(error.to_string()).into()
         }
-        Redb::DatabaseAlreadyOpen | Redb::LockProtocolMismatch => Error::refused(Refusal::Locked),
-        Redb::UpgradeRequired(_) => Error::refused(Refusal::NotAStore),
+        Redb::DatabaseAlreadyOpen | Redb::LockProtocolMismatch => {
+            Error::unusable_file(FileProblem::Locked)
+        }
+        Redb::UpgradeRequired(_) => Error::unusable_file(FileProblem::NotAStore),
         Redb::DatabaseClosed => Error::Closed,
         Redb::TransactionInProgress => Error::Busy,
         // redb's message may quote bytes of the damaged file, so escape it.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail, ensure};
 use counterfoil::unstable::MemoryVolume;
 use counterfoil::{
-    Ages, Begun, Error, Lease, ManualClock, Options, Refusal, Repair, Store, Verdict, unstable,
+    Ages, Begun, Error, FileProblem, Lease, ManualClock, Options, Repair, Store, Verdict, unstable,
 };
 use fastrand::Rng;
 
@@ -214,9 +214,9 @@ fn check(original: &Original, bytes: &[u8], must_salvage: bool) -> Result<Ending
     let (options, clock) = original.options();
     let (salvage, (store, volume)) = match open(&options, bytes) {
         Ok(opened) if !must_salvage => (None, opened),
-        Ok(_) | Err(Error::Refused { reason: Refusal::NotAStore, .. }) => {
+        Ok(_) | Err(Error::UnusableFile { reason: FileProblem::NotAStore, .. }) => {
             let (report, volume) = match salvage(&options, bytes) {
-                Err(Error::Refused { reason: Refusal::NotAStore, .. }) => {
+                Err(Error::UnusableFile { reason: FileProblem::NotAStore, .. }) => {
                     ensure!(bytes.len() < original.bytes.len(), "a whole file was given up");
                     return Ok(Ending::NothingLeft);
                 }

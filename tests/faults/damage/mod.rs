@@ -8,7 +8,7 @@ mod old_files;
 mod original;
 
 use counterfoil::unstable::{self, MemoryVolume};
-use counterfoil::{Error, LostIds, Options, Refusal, Repair, Result, Store};
+use counterfoil::{Error, FileProblem, LostIds, Options, Repair, Result, Store};
 
 /// What a campaign finds to have become of one damaged file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,7 +34,7 @@ fn open(options: &Options, bytes: &[u8]) -> Result<(Store, MemoryVolume)> {
 fn salvage(options: &Options, bytes: &[u8]) -> Result<(Repair, MemoryVolume)> {
     let (from, to) = (MemoryVolume::holding(bytes.to_vec()), MemoryVolume::default());
     let report = match unstable::salvage_on(options, &from, &to, LostIds::Refuse) {
-        Err(Error::Refused { reason: Refusal::LostIds(_), .. }) => {
+        Err(Error::UnusableFile { reason: FileProblem::LostIds(_), .. }) => {
             assert!(to.bytes().is_empty());
             unstable::salvage_on(options, &from, &to, LostIds::Accept)
                 .inspect(|it| assert!(it.untraced_ids.is_some()))

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use counterfoil::unstable::{self, MemoryVolume};
-use counterfoil::{Access, Ages, Error, OperationId, Refusal, Repair, Status, Store};
+use counterfoil::{Access, Ages, Error, FileProblem, OperationId, Repair, Status, Store};
 use fastrand::Rng;
 
 use super::harm::{Harm, used_pages};
@@ -102,7 +102,10 @@ impl Sound {
         std::fs::write(&file, bytes)?;
         match options().0.access(Access::ReadOnly).open(&file) {
             Ok(reader) => _ = self.check_reads(&reader, None)?,
-            Err(Error::Refused { reason: Refusal::Damaged(_) | Refusal::NotAStore, .. }) => {}
+            Err(Error::UnusableFile {
+                reason: FileProblem::Damaged(_) | FileProblem::NotAStore,
+                ..
+            }) => {}
             Err(error) => bail!("the open: {error}"),
         }
         ensure!(std::fs::read(&file)? == bytes, "a reader has changed the file");
@@ -113,7 +116,7 @@ impl Sound {
         let ((options, clock), volume) = (options(), MemoryVolume::holding(bytes.to_vec()));
         let converted = match unstable::open_on(&options, volume.clone()) {
             Ok(store) => Some(store).filter(|_| !must_salvage),
-            Err(Error::Refused { reason: Refusal::NotAStore, .. }) => {
+            Err(Error::UnusableFile { reason: FileProblem::NotAStore, .. }) => {
                 ensure!(volume.bytes() == bytes, "a file that was refused has changed");
                 None
             }
@@ -125,7 +128,7 @@ impl Sound {
                 (None, (store, volume))
             }
             None => match salvage(&options, bytes) {
-                Err(Error::Refused { reason: Refusal::NotAStore, .. }) => {
+                Err(Error::UnusableFile { reason: FileProblem::NotAStore, .. }) => {
                     ensure!(bytes.len() < self.bytes.len(), "a whole file was given up");
                     return Ok(Ending::NothingLeft);
                 }

@@ -53,7 +53,7 @@ pub fn serve(store: &Store, batch: &[Outgoing<Work>]) -> counterfoil::Result<Ans
         store.execute_batch(operations, |at, tx| batch[at].payload.apply(tx, &batch[at].id))?;
     let answers = answers.into_iter().map(|answer| match answer {
         Ok(reply) => reply.receipt().try_into().map(Answer::Receipt),
-        Err(error @ Error::OutcomeUnknown(_)) => Err(error),
+        Err(error @ Error::CommitUncertain(_)) => Err(error),
         Err(error) => error.try_into(),
     });
     Ok(Answered::new(epoch(store)?, answers.collect::<Result<_, _>>()?))

@@ -6,7 +6,7 @@ use twox_hash::XxHash3_128;
 
 use super::node::{PAGE_BYTES, Pointer, REGION_PAGES};
 use super::number;
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, FileProblem, Result};
 use crate::storage::damage;
 use crate::storage::volume::Disk;
 
@@ -115,7 +115,7 @@ impl RedbHeader {
                 || slots[0][0] == slots[1][0] && slots[0] != slots[1]
         };
         match slots.iter().find(|slot| slot[0] > FORMAT && is_meant(&slot[..])) {
-            Some(slot) => Err(Error::refused(Refusal::NewerFormat(slot[0].into()))),
+            Some(slot) => Err(Error::unusable_file(FileProblem::NewerFormat(slot[0].into()))),
             None => Ok(()),
         }
     }
