@@ -145,6 +145,8 @@ pub use records::refusals::record::{RefusedAs, RefusedRetry};
 pub use records::rows::table::UntypedRow;
 pub use records::rows::untyped::TableInfo;
 pub use relay::handle::{Relay, RunningRelay};
+#[cfg(unix)]
+pub use relay::polled::{Delivery, PolledRelay};
 pub use relay::sink::{
     AsyncBatchSink, AsyncSink, BatchOutcome, BatchSink, Failure, FailureKind, Sink,
 };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use bigdecimal::BigDecimal;
-use counterfoil::{JsonText, Limits, Operation, OperationId};
+use counterfoil::{Encoded, JsonText, Limits, Operation, OperationId};
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
@@ -18,6 +18,7 @@ fn fingerprint(payload: impl serde::Serialize + Send) -> Option<[u8; 32]> {
 pub fn check(input: &[u8]) {
     let Ok(text) = std::str::from_utf8(input) else { return };
     let ours = fingerprint(JsonText(text));
+    check_stored(text);
     // The oracle's exponents overflow at about the same size as ours, but not at the very same.
     let has_huge_exponent = text.split(['e', 'E']).skip(1).any(|rest| {
         rest.trim_start_matches(['+', '-']).bytes().take_while(u8::is_ascii_digit).count() > 17
@@ -36,6 +37,17 @@ pub fn check(input: &[u8]) {
     {
         assert_eq!(fingerprint(value), ours);
     }
+}
+
+/// A value that is stored from JSON is CBOR, and comes back unchanged through JSON that serde_json takes.
+fn check_stored(text: &str) {
+    let Ok(value) = Encoded::from_json(text, usize::MAX) else { return };
+    let again = value.to_json().unwrap();
+    for text in [text, &again] {
+        serde_json::from_str::<&RawValue>(text).unwrap();
+    }
+    assert_eq!(Encoded::from_cbor(value.as_bytes()).unwrap(), value);
+    assert_eq!(Encoded::from_json(&again, usize::MAX).unwrap(), value);
 }
 
 fn canonical(value: &RawValue, depth: usize) -> Option<Vec<u8>> {

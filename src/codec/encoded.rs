@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::cbor;
-use super::cbor::{Bytes, Form, write};
+use super::cbor::{Bytes, Form, Tokens, write};
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::limits::MAX_BYTES;
@@ -47,6 +47,12 @@ impl Encoded {
     /// [`Error::Unreadable`] if it is not one.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
         read(&self.0).map_err(Error::Unreadable)
+    }
+
+    /// Reads the value piece by piece, for a caller that has no type for it.
+    #[must_use]
+    pub fn tokens(&self) -> Tokens<'_> {
+        Tokens(&self.0)
     }
 
     /// The stored bytes.

@@ -43,6 +43,19 @@ impl fmt::Display for KeyPart {
     }
 }
 
+/// The form that a new table takes from its first key.
+pub(crate) fn form_of(key: &[KeyPart]) -> String {
+    let form = |part: &KeyPart| match part {
+        KeyPart::Text(_) => "string",
+        KeyPart::Bytes(_) => "bytes",
+        KeyPart::Unsigned(_) => "u64",
+        KeyPart::Signed(_) => "i64",
+        KeyPart::Uuid(_) => "uuid",
+        KeyPart::Time(_) => "time",
+    };
+    Vec::from_iter(key.iter().map(form)).join(",")
+}
+
 /// Splits a key into its parts, or returns `None` if it does not have this form.
 pub(crate) fn read(form: &str, mut key: &[u8]) -> Option<Vec<KeyPart>> {
     let parts = form.split(',').map(|part| read_part(part, &mut key)).collect::<Option<_>>();
@@ -87,7 +100,7 @@ macro_rules! parts_with_integers {
         }
 
         /// Adds a part, unless it is not of this form. An integer may be of either variant, if it
-        /// fits.
+        /// fits. For languages without those types, a UUID may be its bytes and a time its milliseconds.
         pub(crate) fn write_value(form: &str, part: &KeyPart, key: &mut StoredKey) -> Option<()> {
             match (form, part) {
                 $($((stringify!($integer), KeyPart::Unsigned(number)) => <$integer>::try_from(*number).ok()?.write(key, SEALED),
@@ -96,6 +109,8 @@ macro_rules! parts_with_integers {
                 ("bytes", KeyPart::Bytes(bytes)) => write_escaped(bytes, key),
                 ("uuid", KeyPart::Uuid(uuid)) => uuid.write(key, SEALED),
                 ("time", KeyPart::Time(time)) => time.write(key, SEALED),
+                ("uuid", _) => return write_value("array16", part, key),
+                ("time", _) => return write_value("i64", part, key),
                 (_, KeyPart::Bytes(bytes)) if array_length(form) == Some(bytes.len()) => key.extend_from_slice(bytes),
                 _ => return None,
             }

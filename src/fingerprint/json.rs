@@ -1,181 +1,36 @@
-//! Reads JSON text (RFC 8259) into the canonical form.
-//!
-//! A general parser will not do: it rounds long numbers and hides duplicated names.
-
-use std::borrow::Cow;
+//! Writes JSON text in the canonical form.
 
 use super::canonical;
 use super::canonical::{Canonical, FALSE, NULL, STRING, TRUE};
-use crate::error::{Error, Result};
+use crate::codec::json::{Reader, Start};
+use crate::error::Result;
 
 pub(super) fn write(out: &mut Canonical<'_>, text: &str) -> Result<()> {
     out.charge(text.len())?;
-    let mut reader = Reader { text, at: 0 };
-    reader.value(out)?;
-    match reader.peek_past_space() {
-        None => Ok(()),
-        Some(_) => Err(reader.expected("the end of the text")),
-    }
+    Reader::read_whole("payload", text, |reader| write_value(out, reader))
 }
 
-struct Reader<'a> {
-    text: &'a str,
-    /// Always at a character's boundary, since it stops only at ASCII.
-    at: usize,
-}
-
-impl<'a> Reader<'a> {
-    fn value(&mut self, out: &mut Canonical<'_>) -> Result<()> {
-        match self.peek_past_space() {
-            Some(b'{') => self.object(out),
-            Some(b'[') => self.array(out),
-            Some(b'"') => self.string().map(|text| out.sized(STRING, text.as_bytes())),
-            Some(b'-' | b'0'..=b'9') => canonical::write_decimal(&mut out.bytes, self.number()?),
-            _ => self.literal().map(|tag| out.bytes.push(tag)),
+fn write_value(out: &mut Canonical<'_>, reader: &mut Reader<'_>) -> Result<()> {
+    match reader.start()? {
+        Start::Null => out.bytes.push(NULL),
+        Start::Bool(value) => out.bytes.push(if value { TRUE } else { FALSE }),
+        Start::Number(text) => canonical::write_decimal(&mut out.bytes, text)?,
+        Start::String(text) => out.sized(STRING, text.as_bytes()),
+        Start::Array => {
+            let open = out.open_sequence()?;
+            reader.elements(|reader| write_value(out, reader))?;
+            out.close_sequence(open);
+        }
+        Start::Object => {
+            let open = out.open_map()?;
+            reader.members(|name, reader| {
+                let start = out.bytes.len();
+                out.sized(STRING, name.as_bytes());
+                let key_end = out.bytes.len();
+                write_value(out, reader).map(|()| out.item(start, key_end))
+            })?;
+            out.close_map(open)?;
         }
     }
-
-    fn object(&mut self, out: &mut Canonical<'_>) -> Result<()> {
-        let open = out.open_map()?;
-        self.list("}", |reader| {
-            let start = out.bytes.len();
-            reader.peek_past_space();
-            out.sized(STRING, reader.string()?.as_bytes());
-            let key_end = out.bytes.len();
-            reader.peek_past_space();
-            reader.require(":")?;
-            reader.value(out)?;
-            out.item(start, key_end);
-            Ok(())
-        })?;
-        out.close_map(open)
-    }
-
-    fn array(&mut self, out: &mut Canonical<'_>) -> Result<()> {
-        let open = out.open_sequence()?;
-        self.list("]", |reader| reader.value(out))?;
-        out.close_sequence(open);
-        Ok(())
-    }
-
-    /// Reads from an opening bracket to `close`.
-    fn list(&mut self, close: &str, mut item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
-        self.at += 1;
-        self.peek_past_space();
-        if self.eat(close) {
-            return Ok(());
-        }
-        loop {
-            item(self)?;
-            self.peek_past_space();
-            if !self.eat(",") {
-                return self.require(close);
-            }
-        }
-    }
-
-    fn literal(&mut self) -> Result<u8> {
-        let literals = [("null", NULL), ("true", TRUE), ("false", FALSE)];
-        let found = literals.into_iter().find(|(word, _)| self.eat(word));
-        found.map(|(_, tag)| tag).ok_or_else(|| self.expected("a value"))
-    }
-
-    fn number(&mut self) -> Result<&'a str> {
-        let start = self.at;
-        self.eat("-");
-        if !self.eat("0") {
-            self.digits()?;
-        }
-        if self.eat(".") {
-            self.digits()?;
-        }
-        if self.eat("e") || self.eat("E") {
-            let _signed = self.eat("+") || self.eat("-");
-            self.digits()?;
-        }
-        Ok(&self.text[start..self.at])
-    }
-
-    fn digits(&mut self) -> Result<()> {
-        match self.take_while(|byte| byte.is_ascii_digit()) {
-            "" => Err(self.expected("a digit")),
-            _ => Ok(()),
-        }
-    }
-
-    fn string(&mut self) -> Result<Cow<'a, str>> {
-        let plain = |byte| byte >= b' ' && byte != b'"' && byte != b'\\';
-        self.require("\"")?;
-        let mut text = Cow::Borrowed(self.take_while(plain));
-        while self.eat("\\") {
-            text.to_mut().push(self.escape()?);
-            text.to_mut().push_str(self.take_while(plain));
-        }
-        self.require("\"")?;
-        Ok(text)
-    }
-
-    fn escape(&mut self) -> Result<char> {
-        let meaning = match self.peek() {
-            Some(b'u') => return self.unicode_escape(),
-            Some(byte @ (b'"' | b'\\' | b'/')) => byte.into(),
-            Some(b'b') => '\u{8}',
-            Some(b'f') => '\u{c}',
-            Some(b'n') => '\n',
-            Some(b'r') => '\r',
-            Some(b't') => '\t',
-            _ => return Err(self.expected("an escape")),
-        };
-        self.at += 1;
-        Ok(meaning)
-    }
-
-    fn unicode_escape(&mut self) -> Result<char> {
-        let first = self.code_unit()?;
-        let is_leading = (0xD800..0xDC00).contains(&first);
-        let second = if is_leading && self.eat("\\") { Some(self.code_unit()?) } else { None };
-        let decoded = char::decode_utf16([first].into_iter().chain(second)).next();
-        decoded.and_then(Result::ok).ok_or_else(|| self.expected("a whole surrogate pair"))
-    }
-
-    fn code_unit(&mut self) -> Result<u16> {
-        self.require("u")?;
-        // `from_str_radix` would accept a leading plus sign, which JSON does not.
-        let hex = self.text.get(self.at..self.at + 4).filter(|hex| !hex.starts_with('+'));
-        let unit = hex.and_then(|hex| u16::from_str_radix(hex, 16).ok());
-        let unit = unit.ok_or_else(|| self.expected("four hex digits"))?;
-        self.at += 4;
-        Ok(unit)
-    }
-
-    fn peek(&self) -> Option<u8> {
-        self.text.as_bytes().get(self.at).copied()
-    }
-
-    fn peek_past_space(&mut self) -> Option<u8> {
-        self.take_while(|byte| matches!(byte, b' ' | b'\t' | b'\n' | b'\r'));
-        self.peek()
-    }
-
-    fn take_while(&mut self, wanted: impl Fn(u8) -> bool) -> &'a str {
-        let rest = &self.text[self.at..];
-        let length = rest.bytes().take_while(|&byte| wanted(byte)).count();
-        self.at += length;
-        &rest[..length]
-    }
-
-    /// Skips `word` if it comes next, and returns whether it did.
-    fn eat(&mut self, word: &str) -> bool {
-        let found = self.text.as_bytes()[self.at..].starts_with(word.as_bytes());
-        self.at += if found { word.len() } else { 0 };
-        found
-    }
-
-    fn require(&mut self, word: &str) -> Result<()> {
-        if self.eat(word) { Ok(()) } else { Err(self.expected(&format!("`{word}`"))) }
-    }
-
-    fn expected(&self, what: &str) -> Error {
-        Error::invalid("payload", format!("expected {what} at byte {} of the JSON text", self.at))
-    }
+    Ok(())
 }

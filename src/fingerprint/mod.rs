@@ -3,6 +3,7 @@
 //! The canonical form is part of the stored format: a change here turns retries into mismatches.
 
 mod canonical;
+mod cbor;
 mod json;
 mod operation;
 mod outline;

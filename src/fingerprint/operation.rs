@@ -7,6 +7,7 @@ use std::ops::Deref;
 use serde::Serialize;
 
 use super::canonical::{Canonical, Edition, NULL, STRING};
+use super::cbor::Cbor;
 use super::payload::{JsonText, RawBytes};
 use super::{outline, typed};
 use crate::clock::{StoreTime, Timestamp};
@@ -42,13 +43,11 @@ impl<'a> Payload<'a> {
         Self::of(RawBytes(bytes))
     }
 
-    /// One item of CBOR, compared by its value.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Unreadable`](crate::Error::Unreadable) if it has a part that serde has no form for.
-    pub fn cbor(value: &Encoded) -> Result<Self> {
-        value.decode::<ciborium::Value>().map(Self::of)
+    /// One item of CBOR, compared by its value. It may have the tags for a [set](crate::raw::Token::SET)
+    /// and for [JSON text](crate::raw::Token::JSON). Any other is refused when the operation is executed.
+    #[must_use]
+    pub fn cbor(value: Encoded) -> Self {
+        Self::of(Cbor(value))
     }
 
     pub(crate) fn of(value: impl Serialize + Send + 'a) -> Self {

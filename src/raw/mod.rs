@@ -41,6 +41,7 @@ pub use self::batch::{Batch, BatchHandler};
 pub use self::replace::{Fill, NewRows};
 pub use self::snapshot::Snapshot;
 pub use self::store::Store;
+pub use crate::codec::{Token, Tokens};
 pub use crate::engine::commit::transaction::{Handler, Reserve, Settle, Transaction, Write};
 pub use crate::fingerprint::{Operation, Payload};
 pub use crate::model::Reply;

@@ -5,7 +5,7 @@ use std::mem::take;
 use std::time::{Duration, Instant};
 
 use super::store::Store;
-use crate::codec::{Encoded, KeyPart};
+use crate::codec::{Encoded, KeyPart, key_parts};
 use crate::engine::core::Engine;
 use crate::engine::replace::CLEAR_BYTES;
 use crate::error::{BoxError, Error, Result, catch_panic};
@@ -45,6 +45,9 @@ impl NewRows<'_> {
     /// [`Error::Invalid`] if the key does not have the table's form; and as
     /// [`put`](crate::NewRows::put).
     pub fn put(&mut self, key: &[KeyPart], value: &Encoded) -> Result<()> {
+        if self.table.key_form.is_empty() {
+            self.table.key_form = key_parts::form_of(key).as_bytes().into();
+        }
         let key = self.table.stored_key(key);
         self.add(key.as_ref().map(|key| (span::past_table(key), value)).map_err(Error::clone))
     }
@@ -72,13 +75,22 @@ impl Store {
     pub fn replace_table(&self, table: &Table<'_>, fill: Fill<'_>) -> Result<u64> {
         let shared = &self.worker()?.shared;
         let mut rows = NewRows {
-            table: table.clone(),
+            table: match table.key_form.is_empty() {
+                // The new rows' keys lack the table's prefix, so its place does not matter to them.
+                true => self.snapshot()?.layers().resolve(table, &[])?,
+                false => table.clone(),
+            },
             sorter: Sorter::new(&*self.0.volume, self.0.settings.memory.sorting()),
             most_bytes: shared.limits.write_bytes,
             fault: None,
         };
         let filled = catch_panic(|| fill(&mut rows).map_err(|it| Error::Application(it.into())));
         rows.fault.take().map_or(filled, Err)?;
+        let table = &rows.table.clone();
+        // The table has never had a row, and gets none.
+        if table.key_form.is_empty() {
+            return Ok(0);
+        }
 
         let _one_at_a_time = lock(&shared.replacing);
         self.clear_spare_rows()?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::clock::Timestamp;
 use crate::codec::KeyPart;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::{Epoch, Revision};
 use crate::records::receipts::history::{
     Cursor, HistoryPage, HistoryQuery, ScopeInfo, scopes, search,
@@ -17,6 +17,7 @@ use crate::records::rows::table::{Keys, Table, UntypedRow};
 use crate::records::rows::untyped;
 use crate::records::rows::untyped::TableInfo;
 use crate::state::State;
+use crate::sync::Owner;
 
 /// The store as one durable commit left it, on bytes. See the typed [`Snapshot`](crate::Snapshot).
 #[derive(Clone)]
@@ -24,6 +25,7 @@ pub struct Snapshot {
     pub(super) state: State,
     /// Counts the open snapshots.
     pub(super) _token: Arc<()>,
+    pub(super) owner: Owner,
 }
 
 impl Snapshot {
@@ -47,13 +49,20 @@ impl Snapshot {
 
     /// The row under `key`. It fails as [`Transaction::get`](crate::raw::Transaction::get) does.
     pub fn get(&self, table: &Table<'_>, key: &[KeyPart]) -> Result<Option<UntypedRow>> {
+        self.check_process()?;
         self.layers().untyped_row(table, key)
     }
 
     /// The rows under `keys`, in order, from either end. It fails if the keys do not have the
     /// table's form.
     pub fn scan<'s>(&'s self, table: &Table<'s>, keys: Keys<'_>) -> Result<Rows<'s>> {
+        self.check_process()?;
         Rows::untyped(self.layers(), table, keys)
+    }
+
+    /// The parent of a fork does not keep the pages of the child's snapshots in place.
+    fn check_process(&self) -> Result<()> {
+        if self.owner.is_this_process() { Ok(()) } else { Err(Error::Forked) }
     }
 
     pub(crate) fn layers(&self) -> Layers<'_> {

@@ -113,7 +113,8 @@ impl Store {
 
     /// As [`Store::snapshot`](crate::Store::snapshot).
     pub fn snapshot(&self) -> Result<Snapshot> {
-        Ok(Snapshot { state: self.read(Shared::state)?, _token: self.0.snapshots.clone() })
+        let (state, owner) = (self.read(Shared::state)?, self.0.owner.clone());
+        Ok(Snapshot { state, _token: self.0.snapshots.clone(), owner })
     }
 
     /// As [`Store::status`](crate::Store::status).
@@ -179,6 +180,15 @@ impl Store {
         // The asynchronous calls that were accepted run before the file is closed.
         worker.stop();
         worker.close()
+    }
+
+    /// Checks that this thread may call the store. A binding asks before it waits for anything of its own.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Reentrant`] in one of the store's handlers; [`Error::Forked`].
+    pub fn check_caller(&self) -> Result<()> {
+        self.worker().map(drop)
     }
 
     /// Recovers from a failure or from damage, if a try is due.

@@ -46,7 +46,7 @@ const READ_EFFECTS: usize = 64;
 #[derive(Clone)]
 #[must_use]
 pub struct Relay {
-    store: raw::Store,
+    pub(super) store: raw::Store,
     settings: Settings,
 }
 
@@ -137,7 +137,7 @@ impl Relay {
         self.together(size).spawn_with(Together(Blocking(sink)))
     }
 
-    fn one_by_one(mut self) -> Self {
+    pub(super) fn one_by_one(mut self) -> Self {
         (self.settings.batch_effects, self.settings.lane_effects) = (READ_EFFECTS, READ_EFFECTS);
         self
     }
@@ -149,14 +149,12 @@ impl Relay {
     }
 
     fn spawn_with(self, courier: impl Courier + Send + 'static) -> Result<RunningRelay> {
-        // Subscribe on the caller's thread, so that a second relay is refused by this call.
-        let dispatcher = Dispatcher::new(self.store, self.settings.clone())?;
-        let inbox = dispatcher.inbox.clone();
-        let thread = named_thread().spawn(move || {
+        let concurrency = self.settings.concurrency;
+        self.start(move |dispatcher| {
             // The workers borrow the sink. They end when their senders are dropped, after the
             // dispatcher returns, and the scope waits for them.
             thread::scope(|scope| {
-                let (courier, mut workers) = (&courier, vec![None; self.settings.concurrency]);
+                let (courier, mut workers) = (&courier, vec![None; concurrency]);
                 let start_worker = || {
                     let (sender, jobs) = mpsc::channel();
                     let deliver = move || jobs.iter().for_each(|job| courier.deliver_now(job));
@@ -172,10 +170,21 @@ impl Relay {
                     }
                 })
             })
-        })?;
+        })
+    }
+
+    /// Runs the dispatcher on a thread of its own.
+    pub(super) fn start(
+        self,
+        run: impl FnOnce(Dispatcher) -> Result<()> + Send + 'static,
+    ) -> Result<RunningRelay> {
+        // Subscribe on the caller's thread, so that a second relay is refused by this call.
+        let dispatcher = Dispatcher::new(self.store, self.settings)?;
+        let inbox = dispatcher.inbox.clone();
+        let thread = named_thread().spawn(move || run(dispatcher))?;
         let owner = Owner::this_process();
         Ok(RunningRelay {
-            _stop: StopOnDrop(inbox, owner.clone()),
+            stop: StopOnDrop(inbox, owner.clone()),
             thread: JoinOnDrop(Some(thread), owner),
         })
     }
@@ -247,7 +256,7 @@ impl fmt::Debug for Relay {
 #[must_use = "dropping it stops the relay"]
 pub struct RunningRelay {
     // Fields drop in order, so the thread is told to stop before it is joined.
-    _stop: StopOnDrop,
+    stop: StopOnDrop,
     thread: JoinOnDrop,
 }
 
@@ -265,9 +274,19 @@ impl RunningRelay {
     /// The store's, if it was closed or has halted, which ends a relay. Whatever was
     /// not confirmed is still in the outbox.
     pub fn stop(self) -> Result<()> {
-        let Self { _stop: stop, mut thread } = self;
+        let Self { stop, mut thread } = self;
         drop(stop);
         thread.join()
+    }
+
+    #[cfg(unix)]
+    pub(super) fn ask_to_stop(&self) {
+        self.stop.0.stop();
+    }
+
+    #[cfg(unix)]
+    pub(super) fn stop_without_waiting(mut self) {
+        self.thread.0 = None;
     }
 }
 

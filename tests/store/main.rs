@@ -22,6 +22,7 @@ mod handlers;
 mod history;
 mod identity;
 mod intents;
+mod json_values;
 mod limits;
 mod links;
 mod lookup;
@@ -31,6 +32,8 @@ mod properties;
 mod raw;
 mod relay;
 mod relay_batches;
+#[cfg(unix)]
+mod relay_polled;
 mod releases;
 mod replacing;
 mod results;

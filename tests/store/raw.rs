@@ -1,9 +1,10 @@
 //! The API on bytes, beside the typed one on the same store.
 
+use std::collections::HashSet;
 use std::ops::Bound::{Excluded, Included};
 use std::time::Duration;
 
-use counterfoil::raw::{self, Begun, Keys, Payload};
+use counterfoil::raw::{self, Begun, Keys, Payload, Token};
 use counterfoil::{
     Encoded, Error, ErrorCode, KeyPart, Lease, Limits, Operation, Options, Outcome, Rejection,
     Result, ResultType, Review, Settlement, Status, Table, Timestamp, UntypedRow,
@@ -64,7 +65,7 @@ fn an_intent_has_one_fingerprint_as_json_as_cbor_and_as_a_rust_value() {
         Operation::<()>::new(id("a"), "sale", &value).fingerprint(&Limits::default()).unwrap();
     let json = value.to_string();
     assert_eq!(of(Payload::json(&json)).unwrap(), typed);
-    assert_eq!(of(Payload::cbor(&cbor(&value)).unwrap()).unwrap(), typed);
+    assert_eq!(of(Payload::cbor(cbor(&value))).unwrap(), typed);
     assert_ne!(of(Payload::bytes(json.as_bytes())).unwrap(), typed);
     assert_matches!(of(Payload::json("{")), Err(Error::Invalid { what: "payload", .. }));
 }
@@ -124,6 +125,81 @@ fn a_scan_goes_by_whole_or_leading_parts_from_either_end() {
     };
     store.write(prune).unwrap();
     assert_eq!(scan(Keys::ALL), [2, 4]);
+}
+
+#[test]
+fn a_table_that_is_only_named_has_its_noted_form_or_that_of_its_first_key() {
+    const NARROW: Table<(u8, Uuid, Timestamp), u8> = Table::new("narrow");
+    const NEW: Table<(String, i64, u64), u8> = Table::new("new");
+    let shop = Shop::new();
+    let (store, time) = (shop.store.raw(), Timestamp::from_unix_millis(-5));
+    shop.store.write(|tx| Ok(tx.put(NARROW, (7, Uuid::max(), time), &1)?)).unwrap();
+    let put = |table, key: &[KeyPart]| {
+        store.write(&mut |tx| Ok(tx.put(&raw::Table::named(table), key, &cbor(2))?))
+    };
+    let narrow =
+        |first| [KeyPart::Signed(first), KeyPart::Bytes(vec![255; 16]), KeyPart::Signed(-5)];
+    put("narrow", &narrow(7)).unwrap();
+    put("new", &[text("a"), KeyPart::Signed(1), KeyPart::Unsigned(1)]).unwrap();
+    assert_matches!(put("narrow", &narrow(256)), Err(Error::Invalid { what: "key", .. }));
+    assert_matches!(put("new", &[text("a")]), Err(Error::Invalid { what: "key", .. }));
+
+    let snapshot = shop.store.snapshot().unwrap();
+    assert_eq!(snapshot.get(NARROW, (7, Uuid::max(), time)).unwrap(), Some(2));
+    assert_eq!(snapshot.get(NEW, ("a", 1, 1)).unwrap(), Some(2));
+}
+
+#[test]
+fn the_form_of_a_table_that_format_1_wrote_is_not_guessed() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("old.redb");
+    std::fs::copy("tests/fixtures/format-1/closed.redb", &path).unwrap();
+    let store = raw::Store::open(&path, &Options::new()).unwrap();
+    let snapshot = store.snapshot().unwrap();
+    assert_matches!(
+        snapshot.get(&raw::Table::named("stock"), &[text("bolt")]),
+        Err(Error::Invalid { what: "table", .. })
+    );
+    assert!(snapshot.get(&stock(), &[text("bolt")]).unwrap().is_some());
+}
+
+#[test]
+fn a_prefix_matches_the_start_of_the_last_part_only() {
+    let (shop, table) = (Shop::new(), raw::Table::named("names"));
+    let (store, keys) = (shop.store.raw(), [["a", "b"], ["a", "bc"], ["a", "c"], ["ab", "b"]]);
+    for key in keys {
+        store.write(&mut |tx| Ok(tx.put(&table, &key.map(text), &cbor(()))?)).unwrap();
+    }
+    let snapshot = store.snapshot().unwrap();
+    let count =
+        |prefix: &[KeyPart]| snapshot.scan(&table, Keys { prefix, ..Keys::ALL }).unwrap().count();
+    assert_eq!([count(&[text("a")]), count(&[text("a"), text("b")])], [3, 2]);
+}
+
+#[test]
+fn cbor_has_the_fingerprints_of_large_integers_sets_and_json_text() {
+    let limits = &Limits::default();
+    let of = |tokens: &[Token<'_>]| {
+        let mut bytes = Vec::new();
+        tokens.iter().for_each(|token| token.write(&mut bytes));
+        let payload = Payload::cbor(Encoded::from_cbor(&bytes).unwrap());
+        raw::Operation::new(id("a"), "sale".into(), payload).fingerprint(limits)
+    };
+    let typed = (u128::MAX, i128::MIN, HashSet::from([1, 2]), 1.5);
+    let tokens = [
+        Token::List(Some(4)),
+        Token::Unsigned(u128::MAX),
+        Token::Signed(i128::MIN),
+        Token::SET,
+        Token::List(Some(2)),
+        Token::Unsigned(2),
+        Token::Signed(1),
+        Token::JSON,
+        Token::Bytes(b"15e-1".into()),
+    ];
+    let expected = Operation::<()>::new(id("a"), "sale", typed).fingerprint(limits).unwrap();
+    assert_eq!(of(&tokens).unwrap(), expected);
+    assert_matches!(of(&[Token::Tag(1), Token::Null]), Err(Error::Invalid { what: "payload", .. }));
 }
 
 #[test]

@@ -8,12 +8,15 @@
 mod de;
 mod numbers;
 mod ser;
+mod tokens;
 
 use std::io;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub(super) use self::numbers::exact_float;
+pub use self::tokens::{Token, Tokens};
 use crate::error::Error;
 
 /// Many values are a number or two. This keeps those off the heap, and is no larger than a vector.

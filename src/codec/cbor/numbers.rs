@@ -47,14 +47,26 @@ fn exact(text: &str) -> Option<Value> {
             .or_else(|_| text.parse::<i64>().map(Value::from))
             .ok();
     }
-    let digits = |text: &str| {
-        let mantissa = text.split(['e', 'E']).next().unwrap_or_default();
-        mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
-    };
+    // More digits than a float's 17 are meant, in a build that has asked for all of them.
+    exact_float(text).filter(|_| digits(text).len() <= 17).map(Value::Float)
+}
+
+/// The float that this JSON number stands for, unless the number has digits that the float lacks.
+pub(in crate::codec) fn exact_float(text: &str) -> Option<f64> {
     let float = text.parse::<f64>().ok().filter(|float| float.is_finite())?;
+    // A normal float holds any 15 digits, and most numbers are that short.
+    if text.len() <= 15 && float.is_normal() {
+        return Some(float);
+    }
     let written = digits(text);
-    // Formatters differ on the last digit of the shortest form, so it is rounded to the same length.
-    let rounded = format!("{float:.*e}", written.len().clamp(1, 17) - 1);
-    (digits(&rounded) == written || digits(&format!("{float:e}")) == written)
-        .then_some(Value::Float(float))
+    // Formatters differ on the last digit of the shortest form, and `printf` goes on past it. So the
+    // float is rounded to the same length. No float has more than 767 significant digits.
+    let rounded = format!("{float:.*e}", written.len().clamp(1, 767) - 1);
+    (digits(&rounded) == written || digits(&format!("{float:e}")) == written).then_some(float)
+}
+
+/// The significant digits of a number.
+fn digits(text: &str) -> String {
+    let mantissa = text.split(['e', 'E']).next().unwrap_or_default();
+    mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
 }

@@ -109,7 +109,7 @@ impl<'a> Transaction<'a> {
     /// [`Error::Invalid`] if the key does not have the table's form; and as
     /// [`put`](crate::Transaction::put).
     pub fn put(&mut self, table: &Table<'_>, key: &[KeyPart], value: &Encoded) -> Result<()> {
-        let table = &self.layers().locate(table.clone());
+        let table = &self.must(self.layers().resolve(table, key))?;
         self.set(table, self.must(table.stored_key(key))?, Some(value))
     }
 
@@ -119,7 +119,7 @@ impl<'a> Transaction<'a> {
     ///
     /// As [`put`](Self::put).
     pub fn remove(&mut self, table: &Table<'_>, key: &[KeyPart]) -> Result<()> {
-        let table = &self.layers().locate(table.clone());
+        let table = &self.must(self.layers().resolve(table, key))?;
         self.set(table, self.must(table.stored_key(key))?, None)
     }
 
@@ -129,7 +129,7 @@ impl<'a> Transaction<'a> {
     ///
     /// As [`put`](Self::put).
     pub fn remove_range(&mut self, table: &Table<'_>, keys: Keys<'_>) -> Result<()> {
-        let table = &self.layers().locate(table.clone());
+        let table = &self.must(self.layers().resolve(table, keys.longest()))?;
         self.clear(table, self.must(table.span(keys))?)
     }
 

@@ -44,7 +44,9 @@ impl PolicyChange {
         policy.rules().find(|rule| (rule.0, rule.1) == wanted).map(|rule| rule.2)
     }
 
-    pub(super) fn apply(&self, policy: Policy) -> Policy {
+    /// The policy with this change.
+    #[must_use]
+    pub fn apply(&self, policy: Policy) -> Policy {
         let keep =
             self.rule(&policy).unwrap_or(policy.keep()).with(self.keep_full, self.keep_compact);
         // Dated keys cannot be turned off, so not requiring them only lowers `Required` to `On`.

@@ -6,7 +6,7 @@ use super::span::{Span, Spans};
 use super::table::{Table, UntypedRow};
 use super::writes::Writes;
 use super::{lost, span};
-use crate::codec::{KeyPart, StoredKey};
+use crate::codec::{KeyPart, StoredKey, key_parts};
 use crate::error::{Error, Result};
 use crate::state::{Schema, State};
 use crate::storage::{End, TableId};
@@ -54,6 +54,27 @@ impl<'a> Layers<'a> {
         Table { place: self.schema.tables.place(table.name), ..table }
     }
 
+    /// As [`locate`](Self::locate), and gives a form to a table that was named without one: the noted form,
+    /// or else that of `key`.
+    pub fn resolve<'t>(self, table: &Table<'t>, key: &[KeyPart]) -> Result<Table<'t>> {
+        let mut table = self.locate(table.clone());
+        if !table.key_form.is_empty() {
+            return Ok(table);
+        }
+        table.key_form = match self.schema.tables.get(table.name) {
+            Some(shape) => shape.key_form.as_bytes().into(),
+            None if self.record_fault(self.find(&mut table.all_keys(), End::First))?.is_none() => {
+                key_parts::form_of(key).as_bytes().into()
+            }
+            // Its stored keys may read equally well in several forms, so none is guessed.
+            None => {
+                let reason = format!("{:?} has no noted form of key, so give its form", table.name);
+                return Err(Error::invalid("table", reason));
+            }
+        };
+        Ok(table)
+    }
+
     /// Gives what `read` makes of the stored row under `key`. It fails if damage may have taken that row.
     pub fn row<T>(
         self,
@@ -73,7 +94,7 @@ impl<'a> Layers<'a> {
 
     /// As [`row`](Self::row), by the parts of its key.
     pub fn untyped_row(self, table: &Table<'_>, key: &[KeyPart]) -> Result<Option<UntypedRow>> {
-        let table = &self.locate(table.clone());
+        let table = &self.resolve(table, key)?;
         let key = table.stored_key(key)?;
         self.row(table, &key, |stored| table.read_row(&key, stored))
     }

@@ -27,7 +27,7 @@ impl<'a> Rows<'a> {
     }
 
     pub(crate) fn untyped(layers: Layers<'a>, table: &Table<'a>, keys: Keys<'_>) -> Result<Self> {
-        let table = layers.locate(table.clone());
+        let table = layers.resolve(table, keys.longest())?;
         table.span(keys).map(|keys| Self::new(layers, table, keys))
     }
 

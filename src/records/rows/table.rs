@@ -19,7 +19,7 @@ const SHOWN_CHARACTERS: usize = 100;
 pub struct Table<'a> {
     pub(crate) name: &'a str,
     /// The form of key, in ASCII. A typed table builds it for each call, so it is kept off the
-    /// heap.
+    /// heap. It is empty until [resolved](super::layers::Layers::resolve) if the caller gave none.
     pub(crate) key_form: StoredKey,
     pub(crate) version: u32,
     /// It is one of the library's own tables, whose form of key is not checked.
@@ -41,6 +41,14 @@ impl<'a> Table<'a> {
         }
         let (key_form, place) = (key_form.as_bytes().into(), Place::default());
         Ok(Self { name, key_form, version: 1, is_reserved: false, place })
+    }
+
+    /// The table with this name, whose keys have the form that the store has noted for it. A new table takes
+    /// its form from the first key that is written, with 64 bits for an integer.
+    #[must_use]
+    pub fn named(name: &'a str) -> Self {
+        let (key_form, place) = Default::default();
+        Self { name, key_form, version: 1, is_reserved: false, place }
     }
 
     /// Writes rows with this version. An older row is read as it is, with its own version, and a newer one gives
@@ -74,7 +82,13 @@ impl<'a> Table<'a> {
     /// The stored keys that a scan with these bounds covers.
     pub(crate) fn span(&self, keys: Keys<'_>) -> Result<Span> {
         let starting_with = |parts| self.stored_prefix(parts).map(span::starting_with);
-        let Span { start, end } = starting_with(keys.prefix)?;
+        let last_form = |at| self.key_form().splitn(at + 1, ',').nth(at);
+        let mut prefix = self.stored_prefix(keys.prefix)?;
+        // Without its terminator, the last part of a key also matches longer strings.
+        if let Some("string" | "bytes") = keys.prefix.len().checked_sub(1).and_then(last_form) {
+            prefix.pop();
+        }
+        let Span { start, end } = span::starting_with(prefix);
         // A bound may give only the first parts of a key, so it stands for a span of keys.
         let start = match keys.start {
             Bound::Included(parts) => start.max(starting_with(parts)?.start),
@@ -160,7 +174,8 @@ impl fmt::Debug for Table<'_> {
 /// Which of a table's rows a scan takes. Each field has the first parts of a key, or all of them.
 #[derive(Debug, Clone, Copy)]
 pub struct Keys<'a> {
-    /// Only keys that start with these parts.
+    /// Only keys that start with these parts. Each must match whole, except that a string or bytes as the
+    /// key's last part need only start so.
     pub prefix: &'a [KeyPart],
     /// Where the scan starts. A bound takes in, or leaves out, all keys that start with its parts.
     pub start: Bound<&'a [KeyPart]>,
@@ -168,9 +183,17 @@ pub struct Keys<'a> {
     pub end: Bound<&'a [KeyPart]>,
 }
 
-impl Keys<'_> {
+impl<'a> Keys<'a> {
     /// Every key.
     pub const ALL: Self = Self { prefix: &[], start: Bound::Unbounded, end: Bound::Unbounded };
+
+    /// The field that has the most parts.
+    pub(crate) fn longest(self) -> &'a [KeyPart] {
+        [self.start, self.end].into_iter().fold(self.prefix, |longest, bound| match bound {
+            Bound::Included(parts) | Bound::Excluded(parts) if parts.len() > longest.len() => parts,
+            _ => longest,
+        })
+    }
 }
 
 /// A row as it is stored, without its types.
