@@ -1,0 +1,104 @@
+//! What the library hands to the caller, and how one function frees all of it.
+
+use std::any::Any;
+use std::ffi::{c_char, c_void};
+use std::mem::{MaybeUninit, offset_of};
+use std::ptr;
+
+use crate::error::{Failure, Result, contain};
+
+/// Owns what a struct for C points to. Moving it moves none of that.
+#[derive(Default)]
+pub(crate) struct Backing {
+    buffers: Vec<Vec<u8>>,
+    arrays: Vec<Box<dyn Any>>,
+}
+
+impl Backing {
+    /// Keeps the bytes, with a NUL after them.
+    pub fn bytes(&mut self, mut bytes: Vec<u8>) -> *const c_char {
+        bytes.push(0);
+        let start = bytes.as_ptr().cast();
+        self.buffers.push(bytes);
+        start
+    }
+
+    /// Keeps a name or a message. A NUL in it would cut it short, so that is replaced.
+    pub fn text(&mut self, text: &str) -> *const c_char {
+        self.bytes(text.replace('\0', "\u{fffd}").into_bytes())
+    }
+
+    pub fn array<T: 'static>(&mut self, items: Vec<T>) -> *const T {
+        let start = items.as_ptr();
+        self.arrays.push(Box::new(items));
+        start
+    }
+
+    pub fn one<T: 'static>(&mut self, item: T) -> *const T {
+        self.array(vec![item])
+    }
+}
+
+/// Frees the allocation that it starts. Its alignment puts what follows at the same offset for every type.
+#[repr(C, align(16))]
+struct Header(unsafe fn(*mut Header));
+
+/// The caller gets a pointer to `shown`.
+#[repr(C)]
+struct Allocation<T, K> {
+    header: Header,
+    shown: T,
+    kept: K,
+}
+
+/// # Safety
+///
+/// `header` starts an `Allocation<T, K>` that `Out::give` has made and that nothing uses any more.
+unsafe fn free<T, K>(header: *mut Header) {
+    // SAFETY: `Out::give` took this pointer from a box of this type, and the caller gives up its only use.
+    drop(unsafe { Box::from_raw(header.cast::<Allocation<T, K>>()) });
+}
+
+/// The caller's place for something that it must free.
+pub(crate) struct Out<'a, T>(&'a mut *mut T);
+
+impl<'a, T> Out<'a, T> {
+    /// Sets the place to NULL, which is what a failure leaves there.
+    pub fn new(what: &str, place: Option<&'a mut MaybeUninit<*mut T>>) -> Result<Self> {
+        let place = place.ok_or_else(|| Failure::invalid(what, "the place for it is NULL"))?;
+        Ok(Self(place.write(ptr::null_mut())))
+    }
+
+    /// Hands `shown` over. `kept` is dropped with it.
+    pub fn give<K>(self, shown: T, kept: K) {
+        const { assert!(offset_of!(Allocation<T, K>, shown) == size_of::<Header>()) };
+        let allocation = Box::new(Allocation { header: Header(free::<T, K>), shown, kept });
+        *self.0 = Box::into_raw(allocation).wrapping_byte_add(size_of::<Header>()).cast();
+    }
+
+    /// Hands over a struct that points to other things.
+    pub fn build(self, build: impl FnOnce(&mut Backing) -> Result<T>) -> Result {
+        let mut backing = Backing::default();
+        let shown = build(&mut backing)?;
+        self.give(shown, backing);
+        Ok(())
+    }
+}
+
+/// Frees something that a call has given through a pointer to a pointer, and does nothing with NULL. No
+/// other thread may be using it. Freeing a store closes it, and freeing a relay stops it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cf_free(thing: *const c_void) {
+    if thing.is_null() {
+        return;
+    }
+    let header = thing.cast_mut().wrapping_byte_sub(size_of::<Header>()).cast::<Header>();
+    // SAFETY: The caller passes a pointer from `Out::give` that it has not freed. That pointer was derived
+    // from the whole allocation, whose header lies just before it.
+    let Header(free) = unsafe { header.read() };
+    let _nobody_to_tell = contain(|| {
+        // SAFETY: This function was put there for the allocation's own type, and the caller has done with it.
+        unsafe { free(header) };
+        Ok(())
+    });
+}

@@ -1,0 +1,132 @@
+"""Runs a function under a claim."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Callable, Protocol, overload
+from uuid import UUID
+
+from ._claims import HeldClaim, NothingHappened
+from ._errors import Error, Retry, Superseded
+from ._outcomes import Reply
+
+if TYPE_CHECKING:
+    from typing_extensions import Concatenate, ParamSpec
+
+    P = ParamSpec("P")
+
+    class Decorator(Protocol):
+        @overload
+        def __call__(
+            self, function: Callable[P, Coroutine[Any, Any, Any]]
+        ) -> Callable[Concatenate[str, str | UUID, P], Coroutine[Any, Any, Reply]]: ...
+        @overload
+        def __call__(self, function: Callable[P, Any]) -> Callable[Concatenate[str, str | UUID, P], Reply]: ...
+
+
+# The work is done and only this process knows its result, so a store that is recovering gets this long to take it.
+_COMPLETE_WITHIN_SECONDS = 30
+_COMPLETE_EVERY_SECONDS = 0.05
+
+Begin = Callable[[], "Reply | HeldClaim"]
+
+
+def under_claim(
+    function: Callable[..., Any],
+    begin: Callable[[str, str | UUID, dict[str, Any], Any], Reply | HeldClaim],
+    recorded: Callable[[HeldClaim], Reply | None],
+    detail: Callable[..., Any] | None,
+) -> Callable[..., Any]:
+    """Wraps `function` as `Store.claimed` describes. `begin` is given the scope, key, payload and detail."""
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError("a generator cannot run under a claim, since calling it does none of its work")
+    signature = inspect.signature(function)
+
+    def beginning(scope: str, key: str | UUID, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Begin:
+        # An argument that has its default is left out, so that a release can add a parameter and still match.
+        arguments = signature.bind(*args, **kwargs).arguments.items()
+        payload = {name: value for name, value in arguments if not _is_default(signature.parameters[name], value)}
+        return functools.partial(begin, scope, key, payload, detail(*args, **kwargs) if detail else None)
+
+    def call(scope: str, key: str | UUID, /, *args: Any, **kwargs: Any) -> Reply:
+        begun = beginning(scope, key, args, kwargs)()
+        if isinstance(begun, Reply):
+            return begun
+        try:
+            result = function(*args, **kwargs)
+        except BaseException as error:
+            _give_up(begun, isinstance(error, NothingHappened))
+            raise
+        return _complete(begun, result, recorded)
+
+    async def call_async(scope: str, key: str | UUID, /, *args: Any, **kwargs: Any) -> Reply:
+        begun = await begin_in_thread(beginning(scope, key, args, kwargs))
+        if isinstance(begun, Reply):
+            return begun
+        try:
+            result = await function(*args, **kwargs)
+        except BaseException as error:
+            await finish_in_thread(_give_up, begun, isinstance(error, NothingHappened))
+            raise
+        reply: Reply = await finish_in_thread(_complete, begun, result, recorded)
+        return reply
+
+    wrapper = functools.wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
+    # `help` would otherwise show the parameters without the scope and the key.
+    del wrapper.__wrapped__
+    return wrapper
+
+
+def _is_default(parameter: inspect.Parameter, value: object) -> bool:
+    return type(value) is type(parameter.default) and value == parameter.default
+
+
+def _give_up(held: HeldClaim, has_done_nothing: bool) -> None:
+    # If this fails the lease ends by itself, so the function's own exception matters more.
+    with held, suppress(Error):
+        if has_done_nothing and not held.reserved:
+            held.release()
+
+
+def _complete(held: HeldClaim, result: object, recorded: Callable[[HeldClaim], Reply | None]) -> Reply:
+    deadline, is_retry = time.monotonic() + _COMPLETE_WITHIN_SECONDS, False
+    with held:
+        while True:
+            try:
+                return held.complete(lambda _: result)
+            except Superseded:
+                # An earlier attempt's commit may have reached the disk after all.
+                if is_retry and (reply := recorded(held)):
+                    return reply
+                raise
+            except Error as error:
+                if error.retry is not Retry.LATER or time.monotonic() > deadline:
+                    raise
+            is_retry = True
+            time.sleep(_COMPLETE_EVERY_SECONDS)
+
+
+async def begin_in_thread(begin: Begin) -> Reply | HeldClaim:
+    """Begins a claim off the event loop. If the caller is cancelled meanwhile, the claim is not left behind."""
+    # Importing asyncio takes longer than all the rest of the package, and most daemons never need it.
+    import asyncio
+
+    begun = asyncio.get_running_loop().run_in_executor(None, begin)
+    try:
+        return await asyncio.shield(begun)
+    except asyncio.CancelledError:
+        with suppress(Exception):
+            if isinstance(held := await begun, HeldClaim):
+                await finish_in_thread(_give_up, held, True)
+        raise
+
+
+async def finish_in_thread(step: Callable[..., Any], *args: object) -> Any:
+    """Runs a step off the event loop, even if the caller is cancelled before it has started."""
+    import asyncio
+
+    return await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, step, *args))

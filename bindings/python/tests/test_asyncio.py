@@ -1,0 +1,105 @@
+"""The awaitable calls."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from pathlib import Path
+
+import counterfoil
+import pytest
+from counterfoil import Effect, Store, Transaction
+from counterfoil.aio import AsyncStore
+from shop import PATIENCE, add_bolts, bolts, emit
+
+
+def test_concurrent_retries_run_once_and_the_loop_goes_on_meanwhile(path: Path) -> None:
+    may_end = threading.Event()
+
+    def wait_for_the_loop(tx: Transaction) -> int:
+        assert may_end.wait(PATIENCE)
+        return add_bolts(tx)
+
+    async def main() -> None:
+        async with await AsyncStore.open(path) as store:
+            calls = [
+                asyncio.ensure_future(store.execute("shop", str(at % 10), "add", 1, wait_for_the_loop))
+                for at in range(50)
+            ]
+            asyncio.get_running_loop().call_soon(may_end.set)
+            replies = await asyncio.gather(*calls)
+            assert (replies, sum(not reply.replayed for reply in replies)) == (replies[:10] * 5, 10)
+            assert (await store.snapshot()).get("stock", "bolt") == 10
+            with pytest.raises(counterfoil.Mismatch):
+                await store.execute("shop", "1", "add", 2, add_bolts)
+
+    asyncio.run(main())
+
+
+def test_cancelled_work_has_an_unknown_outcome(store: Store) -> None:
+    async def main() -> None:
+        has_begun = asyncio.Event()
+
+        @AsyncStore(store).claimed("work")
+        async def work(hangs: bool) -> str:
+            has_begun.set()
+            await asyncio.sleep(PATIENCE * hangs)
+            return "done"
+
+        task = asyncio.ensure_future(work("shop", "a", True))
+        await has_begun.wait()
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        with pytest.raises(counterfoil.Unsettled):
+            await work("shop", "a", True)
+        replies = [await work("shop", "b", False) for _ in "12"]
+        assert [(reply.result, reply.replayed) for reply in replies] == [("done", False), ("done", True)]
+
+    asyncio.run(main())
+
+
+def test_a_claim_that_is_cancelled_as_it_begins_is_released(store: Store) -> None:
+    async def main() -> None:
+        loop, waiting, may_end = asyncio.get_running_loop(), AsyncStore(store), threading.Event()
+
+        def cancel(tx: Transaction) -> None:
+            loop.call_soon_threadsafe(lambda: (task.cancel(), may_end.set()))
+            may_end.wait(PATIENCE)
+
+        task = asyncio.ensure_future(waiting.begin("shop", "a", "work", None, reserve=cancel))
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert await waiting.claims() == []
+        async with await waiting.begin("shop", "a", "work", None) as held:
+            await held.complete(add_bolts)
+
+    asyncio.run(main())
+    assert bolts(store) == 1
+
+
+def test_effects_are_awaited_in_order_until_the_task_is_cancelled_or_the_store_closed(store: Store) -> None:
+    async def main() -> None:
+        waiting, attempts = AsyncStore(store), asyncio.Queue()
+
+        async def sink(effect: Effect) -> None:
+            attempts.put_nowait(effect.body)
+            if effect.body == b"a" and not effect.attempts:
+                raise counterfoil.TryLater
+            if effect.body == b"A" and not effect.attempts and first is task:
+                await asyncio.sleep(PATIENCE)
+
+        emit(store, "aA")
+        first = task = asyncio.ensure_future(waiting.deliver(sink, waits=(0.001, 0.002)))
+        assert [await asyncio.wait_for(attempts.get(), PATIENCE) for _ in range(3)] == [b"a", b"a", b"A"]
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert await waiting.effect_count() == 1
+
+        task = asyncio.ensure_future(waiting.deliver(sink))
+        assert await asyncio.wait_for(attempts.get(), PATIENCE) == b"A"
+        await waiting.close()
+        await asyncio.wait_for(task, PATIENCE)
+
+    asyncio.run(main())
