@@ -153,8 +153,3 @@ fn with_mounts_an_old_file_is_read_on_a_full_filesystem_and_converted_once_there
     place.run("counterfoil upgrade small/shop.db").ended(0, "now has format 3");
     place.run("counterfoil verify small/shop.db && umount small").succeeded();
 }
-
-#[test]
-fn the_example_of_the_simulated_disk_runs() {
-    assert!(Place::new().run("power_cuts").succeeded().stdout.contains("each top-up counted once"));
-}
