@@ -2,8 +2,8 @@
 //!
 //! A caller that times out cannot know whether its operation happened. Counterfoil commits the
 //! operation's **receipt** and its change of state in one atomic write to one file, so a
-//! retry gets the original answer and never a second effect: after a crash, after an upgrade,
-//! and even after the receipt has aged out.
+//! retry gets the original answer and is never applied twice: not after a crash or an upgrade,
+//! nor after the receipt has aged out.
 //!
 //! ```
 //! use counterfoil::{Operation, OperationId, Outcome, Store, Table};
@@ -29,6 +29,8 @@
 //! assert_eq!(store.snapshot()?.get(BALANCE, "meter-7")?, Some(700));
 //! # Ok::<(), counterfoil::Error>(())
 //! ```
+//!
+//! If you are new here, read `docs/guide.md` in the repository, which builds a whole daemon.
 //!
 //! | To | See |
 //! |---|---|
@@ -152,15 +154,10 @@ pub use storage::FORMAT_VERSION;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-#[doc = include_str!("../docs/operations.md")]
-#[doc = include_str!("../docs/support.md")]
-#[doc = include_str!("../docs/retention.md")]
-#[doc = include_str!("../docs/time.md")]
-#[doc = include_str!("../docs/outbox.md")]
-#[doc = include_str!("../docs/claims.md")]
+#[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/tables.md")]
+#[doc = include_str!("../docs/effects-and-claims.md")]
+#[doc = include_str!("../docs/retention.md")]
 #[doc = include_str!("../docs/upgrades.md")]
-#[doc = include_str!("../docs/from-redb.md")]
-#[cfg_attr(feature = "http-server", doc = include_str!("../docs/serving.md"))]
-#[cfg_attr(feature = "ledger", doc = include_str!("../docs/sending.md"))]
+#[cfg_attr(all(feature = "http-server", feature = "ledger"), doc = include_str!("../docs/http.md"))]
 struct CodeInTheDocs;

@@ -1,5 +1,5 @@
 //! A small edge daemon that keeps stock levels, on Counterfoil's public API alone.
-//! `docs/inventory.md` describes its lines and answers.
+//! `docs/http.md` describes its lines and answers.
 
 mod answer;
 mod apply;

@@ -358,7 +358,7 @@ impl Store {
     }
 
     /// Writes one snapshot as JSON Lines that depend on no storage engine, and returns its
-    /// revision. `docs/export.md` describes them. It holds the store's data in the clear.
+    /// revision. `docs/format.md` describes them. It holds the store's data in the clear.
     ///
     /// # Errors
     ///

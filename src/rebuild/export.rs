@@ -1,4 +1,4 @@
-//! Writes an export, as `docs/export.md` describes it, and defines the line about the store itself.
+//! Writes an export, as `docs/format.md` describes it, and defines the line about the store itself.
 
 use std::io::Write;
 use std::time::Duration;

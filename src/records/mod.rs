@@ -16,7 +16,7 @@
 //!    (`engine/commit/group.rs`), and count its bytes there. A replay never gets that far. To write
 //!    one in a commit of its own, follow `engine/manual.rs`.
 //! 7. Offer its reads in `raw/snapshot.rs` and `api/snapshot.rs`.
-//! 8. Describe it in `docs/format.md` and `docs/export.md`. A release that lacks the table cannot
+//! 8. Describe it in `docs/format.md`, with its export. A release that lacks the table cannot
 //!    replay its edits, so it needs a new `FORMAT_VERSION`, unless that one is yet to be released.
 
 pub(crate) mod changes;

@@ -17,6 +17,7 @@ mod http_sink;
 mod inventory;
 #[cfg(all(feature = "http", feature = "nats"))]
 mod jetstream;
+mod locker;
 #[cfg(feature = "http")]
 mod openapi;
 #[cfg(all(feature = "http", feature = "cli", target_os = "linux"))]

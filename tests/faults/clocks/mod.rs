@@ -1,4 +1,4 @@
-//! Histories of the wall clock, judged against true time by the four rules of `docs/time.md`.
+//! Histories of the wall clock, judged against true time by the four rules of `docs/retention.md`.
 
 mod device;
 mod history;
