@@ -52,6 +52,13 @@ def test_the_example_replays_on_its_second_run(compile_c: Compile, tmp_path: Pat
     assert "sold-out" in tool("get", store, "machine-7", "payment-4")
 
 
+def test_the_program_in_the_docs_replays_too(compile_c: Compile, tmp_path: Path) -> None:
+    source = tmp_path / "meter.c"
+    source.write_text((BINDINGS.parent / "docs/c.md").read_text().split("```c\n")[1].split("```")[0])
+    program = compile_c(str(source))
+    assert [run(program, cwd=tmp_path) for _ in "12"] == ["500\n", "500 (replayed)\n"]
+
+
 def test_every_error_has_the_same_name_and_number_in_each_language() -> None:
     rust = dict(re.findall(r"(\w+) = (\d+),", (BINDINGS.parent / "src/error/code.rs").read_text()))
     header = (BINDINGS / "c/include/counterfoil.h").read_text()
