@@ -1,7 +1,6 @@
 //! Claims, for work outside the store; and the status of an id.
 
 use std::ffi::{c_char, c_void};
-use std::mem::MaybeUninit;
 use std::ptr;
 use std::time::Duration;
 
@@ -9,7 +8,7 @@ use counterfoil::raw::{self, Begun, HeldClaim};
 use counterfoil::{BoxError, Claim, Error, Lease, OperationId, Status};
 
 use crate::error::{Failure, Result, call, cf_code, goes_on};
-use crate::memory::{Backing, Out};
+use crate::memory::{Backing, Out, Place, assert_shareable};
 use crate::operation::cf_operation;
 use crate::pointers::{Context, Lent, Text, required};
 use crate::reply::{cf_reply, epoch_text};
@@ -48,6 +47,8 @@ enum Source {
     Held(HeldClaim),
     Listed(Box<Claim>),
 }
+
+const _: () = assert_shareable::<Source>();
 
 impl Source {
     fn of(claim: Lent<cf_claim>) -> Result<Self> {
@@ -110,8 +111,8 @@ pub extern "C" fn cf_begin(
     lease_ms: u64,
     reserve: cf_handler,
     context: Context,
-    claim: Option<&mut MaybeUninit<*mut cf_claim>>,
-    reply: Option<&mut MaybeUninit<*mut cf_reply>>,
+    claim: Place<cf_claim>,
+    reply: Place<cf_reply>,
 ) -> cf_code {
     let (claim, reply) = (Out::new("claim", claim), Out::new("reply", reply));
     call(|| {
@@ -147,7 +148,7 @@ pub extern "C" fn cf_complete(
     claim: Lent<cf_claim>,
     handler: cf_handler,
     context: Context,
-    reply: Option<&mut MaybeUninit<*mut cf_reply>>,
+    reply: Place<cf_reply>,
 ) -> cf_code {
     call(|| {
         let (out, open) = (Out::new("reply", reply)?, store.get()?);
@@ -182,7 +183,7 @@ pub extern "C" fn cf_settle(
     claim: Lent<cf_claim>,
     handler: cf_handler,
     context: Context,
-    reply: Option<&mut MaybeUninit<*mut cf_reply>>,
+    reply: Place<cf_reply>,
 ) -> cf_code {
     call(|| {
         let (out, open) = (Out::new("reply", reply)?, store.get()?);
@@ -308,7 +309,7 @@ pub extern "C" fn cf_get_status(
     store: StoreHandle,
     scope: Text,
     key: Text,
-    status: Option<&mut MaybeUninit<*mut cf_status>>,
+    status: Place<cf_status>,
 ) -> cf_code {
     call(|| {
         let (out, open) = (Out::new("status", status)?, store.get()?);

@@ -61,7 +61,7 @@ pub const CF_HALTED: cf_code = 26;
 pub const CF_RECOVERING: cf_code = 27;
 /// The commit failed, and may be on disk all the same, whole. Retry under the same id to find out.
 pub const CF_COMMIT_UNCERTAIN: cf_code = 28;
-/// This process has inherited the store through fork(). Open it after the fork.
+/// This process has inherited the store through fork(). Open it only after the fork, or close it before.
 pub const CF_FORKED: cf_code = 29;
 /// The operating system has reported an error.
 pub const CF_IO: cf_code = 30;

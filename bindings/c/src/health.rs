@@ -1,10 +1,9 @@
 //! How a store is faring.
 
 use std::ffi::c_char;
-use std::mem::MaybeUninit;
 
 use crate::error::{call, cf_code};
-use crate::memory::Out;
+use crate::memory::{Out, Place};
 use crate::store::StoreHandle;
 
 /// Something that a person should see to.
@@ -52,10 +51,7 @@ pub struct cf_health {
 
 /// Gives the store's health. A store that is failing has one too.
 #[unsafe(no_mangle)]
-pub extern "C" fn cf_get_health(
-    store: StoreHandle,
-    health: Option<&mut MaybeUninit<*mut cf_health>>,
-) -> cf_code {
+pub extern "C" fn cf_get_health(store: StoreHandle, health: Place<cf_health>) -> cf_code {
     call(|| {
         let (out, open) = (Out::new("health", health)?, store.get()?);
         open.raw().check_caller()?;

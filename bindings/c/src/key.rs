@@ -26,7 +26,7 @@ pub const CF_KEY_UINT: cf_key_type = 4;
 pub const CF_KEY_TUPLE: cf_key_type = 5;
 
 /// The key of a row. Make one with cf_key_text() or its like. All keys of a table have one form, which it
-/// takes from the first that is written unless cf_options declares it.
+/// takes from the first that is ever written, unless cf_options declares another.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct cf_key {

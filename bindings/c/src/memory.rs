@@ -2,10 +2,13 @@
 
 use std::any::Any;
 use std::ffi::{c_char, c_void};
-use std::mem::{MaybeUninit, offset_of};
+use std::mem::offset_of;
 use std::ptr;
 
 use crate::error::{Failure, Result, contain};
+
+/// C shares handles between threads, where the compiler cannot see it.
+pub(crate) const fn assert_shareable<T: Send + Sync>() {}
 
 /// Owns what a struct for C points to. Moving it moves none of that.
 #[derive(Default)]
@@ -59,21 +62,35 @@ unsafe fn free<T, K>(header: *mut Header) {
     drop(unsafe { Box::from_raw(header.cast::<Allocation<T, K>>()) });
 }
 
-/// The caller's place for something that it must free.
-pub(crate) struct Out<'a, T>(&'a mut *mut T);
+/// The caller's place for something that it must free, or NULL. It is no Rust reference, since a callback may
+/// read the struct that it is in.
+#[repr(transparent)]
+pub struct Place<T>(*mut *mut T);
 
-impl<'a, T> Out<'a, T> {
+/// A place that is not NULL. It lasts no longer than the call that was given it.
+pub(crate) struct Out<T>(Place<T>);
+
+impl<T> Out<T> {
     /// Sets the place to NULL, which is what a failure leaves there.
-    pub fn new(what: &str, place: Option<&'a mut MaybeUninit<*mut T>>) -> Result<Self> {
-        let place = place.ok_or_else(|| Failure::invalid(what, "the place for it is NULL"))?;
-        Ok(Self(place.write(ptr::null_mut())))
+    pub fn new(what: &str, place: Place<T>) -> Result<Self> {
+        if place.0.is_null() {
+            return Err(Failure::invalid(what, "the place for it is NULL"));
+        }
+        let out = Self(place);
+        out.set(ptr::null_mut());
+        Ok(out)
+    }
+
+    fn set(&self, pointer: *mut T) {
+        // SAFETY: It is not NULL, so by the header's rules it is room for a pointer, lent for the call.
+        unsafe { self.0.0.write(pointer) };
     }
 
     /// Hands `shown` over. `kept` is dropped with it.
     pub fn give<K>(self, shown: T, kept: K) {
         const { assert!(offset_of!(Allocation<T, K>, shown) == size_of::<Header>()) };
         let allocation = Box::new(Allocation { header: Header(free::<T, K>), shown, kept });
-        *self.0 = Box::into_raw(allocation).wrapping_byte_add(size_of::<Header>()).cast();
+        self.set(Box::into_raw(allocation).wrapping_byte_add(size_of::<Header>()).cast());
     }
 
     /// Hands over a struct that points to other things.
@@ -85,14 +102,15 @@ impl<'a, T> Out<'a, T> {
     }
 }
 
-/// Frees something that a call has given through a pointer to a pointer, and does nothing with NULL. No
-/// other thread may be using it. Freeing a store closes it, and freeing a relay stops it.
+/// Frees something that a call has given through a pointer to a pointer, and does nothing with NULL. What is
+/// only lent is const, so that the compiler objects to freeing it. No other thread may be using the thing.
+/// Freeing a store closes it, and freeing a relay stops it.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn cf_free(thing: *const c_void) {
+pub unsafe extern "C" fn cf_free(thing: *mut c_void) {
     if thing.is_null() {
         return;
     }
-    let header = thing.cast_mut().wrapping_byte_sub(size_of::<Header>()).cast::<Header>();
+    let header = thing.wrapping_byte_sub(size_of::<Header>()).cast::<Header>();
     // SAFETY: The caller passes a pointer from `Out::give` that it has not freed. That pointer was derived
     // from the whole allocation, whose header lies just before it.
     let Header(free) = unsafe { header.read() };

@@ -1,13 +1,12 @@
 //! Executing operations, alone and in batches.
 
 use std::ffi::c_char;
-use std::mem::MaybeUninit;
 use std::ptr;
 
 use counterfoil::{Limits, OperationId, Timestamp, raw};
 
 use crate::error::{CF_OK, CF_TOO_LARGE, Failure, Result, call, cf_code, cf_retry};
-use crate::memory::{Backing, Out};
+use crate::memory::{Backing, Out, Place};
 use crate::options::given;
 use crate::pointers::{Context, Lent, Text, array, required, texts};
 use crate::reply::cf_reply;
@@ -107,7 +106,7 @@ pub extern "C" fn cf_execute(
     operation: Lent<cf_operation>,
     handler: cf_handler,
     context: Context,
-    reply: Option<&mut MaybeUninit<*mut cf_reply>>,
+    reply: Place<cf_reply>,
 ) -> cf_code {
     call(|| {
         let (out, open) = (Out::new("reply", reply)?, store.get()?);
@@ -155,7 +154,7 @@ pub unsafe extern "C" fn cf_execute_batch(
     count: usize,
     handler: cf_batch_handler,
     context: Context,
-    answers: Option<&mut MaybeUninit<*mut cf_answers>>,
+    answers: Place<cf_answers>,
 ) -> cf_code {
     call(|| {
         let (out, open) = (Out::new("answers", answers)?, store.get()?);

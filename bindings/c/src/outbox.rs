@@ -10,10 +10,10 @@ use std::time::Duration;
 use counterfoil::{Backoff, Delivery, Effect, Failure as Undelivered, PolledRelay, Relay, raw};
 
 use crate::error::{Failure, Result, call, cf_code, goes_on};
-use crate::memory::{Backing, Out};
+use crate::memory::{Backing, Out, Place, assert_shareable};
 use crate::options::{age, given};
 use crate::pointers::{Context, Text, required};
-use crate::store::StoreHandle;
+use crate::store::{StoreHandle, without_signals};
 
 /// Hands out a store's effects: at least once, and in the order of their commits within each lane. It keeps
 /// the store open. A store has one at a time.
@@ -59,6 +59,8 @@ pub struct cf_effect {
 /// What `internal` points to in an effect that was taken from a relay.
 type Attempt = Mutex<Option<Delivery>>;
 
+const _: () = assert_shareable::<(cf_relay, Attempt)>();
+
 impl cf_effect {
     fn new(effect: &Effect, backing: &mut Backing) -> Self {
         Self {
@@ -90,7 +92,7 @@ impl cf_effect {
 pub extern "C" fn cf_relay_start(
     store: StoreHandle,
     options: Option<&cf_relay_options>,
-    relay: Option<&mut MaybeUninit<*mut cf_relay>>,
+    relay: Place<cf_relay>,
 ) -> cf_code {
     call(|| {
         let (out, defaults) = (Out::new("relay", relay)?, cf_relay_options::default());
@@ -104,7 +106,7 @@ pub extern "C" fn cf_relay_start(
         if let Some(attempts) = given(options.park_after_attempts) {
             relay = relay.park_after_attempts(attempts);
         }
-        out.give(cf_relay(relay.spawn_polled()?), ());
+        out.give(cf_relay(without_signals(|| Ok(relay.spawn_polled()?))?), ());
         Ok(())
     })
 }
@@ -120,10 +122,7 @@ pub extern "C" fn cf_relay_fd(relay: Option<&cf_relay>) -> c_int {
 /// cf_effect_delivered() or cf_effect_failed(). Until then its lane gives no other. Freeing it without either
 /// counts as CF_FAILURE_LATER. An error means that the relay has ended.
 #[unsafe(no_mangle)]
-pub extern "C" fn cf_relay_take(
-    relay: Option<&cf_relay>,
-    effect: Option<&mut MaybeUninit<*mut cf_effect>>,
-) -> cf_code {
+pub extern "C" fn cf_relay_take(relay: Option<&cf_relay>, effect: Place<cf_effect>) -> cf_code {
     call(|| {
         let out = Out::new("effect", effect)?;
         let Some(delivery) = required("relay", relay)?.0.take()? else { return Ok(()) };
@@ -226,7 +225,7 @@ pub extern "C" fn cf_retry_effect(store: StoreHandle, id: Text) -> cf_code {
     call(|| change_effect(store, &id, raw::Store::retry_effect))
 }
 
-/// Gives up the effect with this id, which is then never delivered. The rest of its lane goes on.
+/// Gives up the effect with this id, which is then not handed out again. The rest of its lane goes on.
 #[unsafe(no_mangle)]
 pub extern "C" fn cf_drop_effect(store: StoreHandle, id: Text) -> cf_code {
     call(|| change_effect(store, &id, raw::Store::drop_effect))

@@ -1,13 +1,13 @@
 //! Opening and closing a store, and the calls that concern all of it.
 
 use std::ffi::c_char;
-use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use counterfoil::{Overwrite, Store, raw};
+use nix::sys::signal::{SigSet, SigmaskHow};
 
-use crate::error::{Result, call, cf_code};
-use crate::memory::Out;
+use crate::error::{Result, call, cf_code, contain};
+use crate::memory::{Out, Place, assert_shareable};
 use crate::options::cf_options;
 use crate::pointers::{Text, required};
 use crate::transaction::Settings;
@@ -30,6 +30,8 @@ impl Open {
     }
 }
 
+const _: () = assert_shareable::<cf_store>();
+
 /// What C has as a `cf_store *`.
 #[repr(transparent)]
 pub struct StoreHandle(*const cf_store);
@@ -41,6 +43,15 @@ impl StoreHandle {
         // reference is gone before any callback runs.
         Ok(required("store", unsafe { self.0.as_ref() })?.0.clone())
     }
+}
+
+/// Runs a step that starts threads, which inherit the mask. Otherwise a signal that the program blocks later,
+/// to read it from a `signalfd`, would be delivered to one of them and end the process.
+pub(crate) fn without_signals<T>(start: impl FnOnce() -> Result<T>) -> Result<T> {
+    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
+    let started = contain(start);
+    let _fails_only_for_a_bad_argument = before.and_then(|mask| mask.thread_set_mask());
+    started
 }
 
 /// The version of the library, such as "0.2.0".
@@ -55,12 +66,12 @@ pub extern "C" fn cf_version() -> *const c_char {
 pub extern "C" fn cf_open(
     path: Text,
     options: Option<&cf_options>,
-    store: Option<&mut MaybeUninit<*mut cf_store>>,
+    store: Place<cf_store>,
 ) -> cf_code {
     call(|| {
         let out = Out::new("store", store)?;
         let (options, tables) = options.map(cf_options::read).transpose()?.unwrap_or_default();
-        let store = options.open(path.path()?)?;
+        let store = without_signals(|| Ok(options.open(path.path()?)?))?;
         let settings = Arc::new(Settings { tables, limits: store.limits() });
         out.give(cf_store(Arc::new(Open { store, settings })), ());
         Ok(())

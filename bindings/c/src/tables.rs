@@ -1,6 +1,5 @@
 //! Reading and writing rows, in a transaction or a snapshot.
 
-use std::mem::MaybeUninit;
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -9,7 +8,7 @@ use counterfoil::{KeyPart, UntypedRow};
 
 use crate::error::{Failure, Result, call, cf_code, goes_on};
 use crate::key::cf_key;
-use crate::memory::{Backing, Out};
+use crate::memory::{Backing, Out, Place, assert_shareable};
 use crate::pointers::{Context, Lent, Text, required};
 use crate::store::StoreHandle;
 use crate::transaction::{Running, Settings, Tx};
@@ -57,7 +56,7 @@ impl cf_row {
         Ok(Self { key, value, revision: row.revision.get(), version: row.version })
     }
 
-    fn give(row: Option<UntypedRow>, out: Out<'_, Self>) -> Result {
+    fn give(row: Option<UntypedRow>, out: Out<Self>) -> Result {
         row.map_or(Ok(()), |row| out.build(|backing| Self::new(&row, backing)))
     }
 }
@@ -119,12 +118,7 @@ impl Cursor {
 
 /// Gives the row under `key`, or NULL if there is none.
 #[unsafe(no_mangle)]
-pub extern "C" fn cf_get(
-    tx: Tx,
-    table: Text,
-    key: cf_key,
-    row: Option<&mut MaybeUninit<*mut cf_row>>,
-) -> cf_code {
+pub extern "C" fn cf_get(tx: Tx, table: Text, key: cf_key, row: Place<cf_row>) -> cf_code {
     let out = Out::new("row", row);
     call(|| {
         tx.with(|Running { tx, settings, .. }| {
@@ -192,6 +186,8 @@ pub extern "C" fn cf_scan(
 #[derive(Clone)]
 pub struct cf_snapshot(raw::Snapshot, Arc<Settings>);
 
+const _: () = assert_shareable::<cf_snapshot>();
+
 /// What C has as a `cf_snapshot *`.
 #[repr(transparent)]
 pub struct SnapshotHandle(*const cf_snapshot);
@@ -207,10 +203,7 @@ impl SnapshotHandle {
 
 /// Takes a snapshot of all that has been committed.
 #[unsafe(no_mangle)]
-pub extern "C" fn cf_take_snapshot(
-    store: StoreHandle,
-    snapshot: Option<&mut MaybeUninit<*mut cf_snapshot>>,
-) -> cf_code {
+pub extern "C" fn cf_take_snapshot(store: StoreHandle, snapshot: Place<cf_snapshot>) -> cf_code {
     call(|| {
         let (out, open) = (Out::new("snapshot", snapshot)?, store.get()?);
         out.give(cf_snapshot(open.raw().snapshot()?, open.settings.clone()), ());
@@ -224,7 +217,7 @@ pub extern "C" fn cf_snapshot_get(
     snapshot: SnapshotHandle,
     table: Text,
     key: cf_key,
-    row: Option<&mut MaybeUninit<*mut cf_row>>,
+    row: Place<cf_row>,
 ) -> cf_code {
     call(|| {
         let (out, cf_snapshot(snapshot, settings)) = (Out::new("row", row)?, snapshot.get()?);

@@ -5,6 +5,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
+use std::iter::successors;
 use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -79,6 +80,9 @@ impl Settings {
         let returned = handler(id);
         let running = &mut *frame.running.borrow_mut();
         running.failure.take().map_or_else(|| Failure::check_returned(returned), Err)?;
+        if id.misuse().load(Relaxed) == id.0.addr() {
+            return Err(Failure::invalid("transaction", "another thread has tried to use it"));
+        }
         Ok(running.decision.take())
     }
 
@@ -119,21 +123,32 @@ impl Settings {
 impl Tx {
     /// Lends the transaction to `step`, which must call no callback. A failure is the operation's too.
     pub(crate) fn with<T>(self, step: impl FnOnce(&mut Running<'_, '_>) -> Result<T>) -> Result<T> {
-        let mut next = INNERMOST.get();
-        // SAFETY: The list holds only frames that are alive further up this thread's stack, since each
-        // takes itself off when it is dropped and none is moved. They are only ever shared. `step` must work
-        // for any lifetimes, so it can neither keep the frame's references nor put shorter ones in.
-        while let Some(frame) = unsafe { next.cast::<Frame<'_, '_>>().as_ref() } {
-            // Passing NULL by mistake must not let the innermost handler commit without this step.
-            if frame.id == self || self.0.is_null() {
-                let running = &mut *frame.running.borrow_mut();
-                let done = required("transaction", (frame.id == self).then_some(()))
-                    .and_then(|()| contain(|| step(running)));
-                return done.inspect_err(|error| _ = running.failure.get_or_insert(error.clone()));
+        // SAFETY: The list holds only frames that are alive further up this thread's stack: each takes itself
+        // off when it is dropped, none is moved, and the header forbids a callback to leave in any way but
+        // by returning. They are only ever shared. `step` must work for any lifetimes, so it can neither keep
+        // a frame's references nor put shorter ones in.
+        let frame = |frame: *const c_void| unsafe { frame.cast::<Frame<'_, '_>>().as_ref() };
+        let innermost = frame(INNERMOST.get());
+        let own = successors(innermost, |inner| frame(inner.outer)).find(|frame| frame.id == self);
+        let done = match own {
+            Some(own) => contain(|| step(&mut own.running.borrow_mut())),
+            None if self.0.is_null() => required("transaction", None),
+            None => {
+                self.misuse().store(self.0.addr(), Relaxed);
+                Err(Failure::invalid("transaction", "its handler is not running on this thread"))
             }
-            next = frame.outer;
+        };
+        // A handler that has passed the wrong transaction must not commit without this step either.
+        if let (Err(failure), Some(frame)) = (&done, own.or(innermost)) {
+            frame.running.borrow_mut().failure.get_or_insert(failure.clone());
         }
-        Err(Failure::invalid("transaction", "its handler is not running on this thread"))
+        done
+    }
+
+    /// Holds this transaction's number once another thread has tried to use it.
+    fn misuse(self) -> &'static AtomicUsize {
+        static MISUSED: [AtomicUsize; 64] = [const { AtomicUsize::new(0) }; 64];
+        &MISUSED[self.0.addr() / 2 % MISUSED.len()]
     }
 
     fn decide(self, decision: impl FnOnce(usize) -> Result<Settlement<Encoded>>) -> cf_code {

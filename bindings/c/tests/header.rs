@@ -11,20 +11,14 @@ fn the_header_is_what_cbindgen_generates() {
     let mut bytes = Vec::new();
     bindings.unwrap().write(&mut bytes);
     // cbindgen takes a renamed pointer for a plain name, so it misplaces the space and the `const`.
-    let generated = String::from_utf8(bytes).unwrap();
-    let generated = generated.replace("const const char* *", "const char *const *");
-    let generated = [
-        "char",
-        "void",
-        "cf_tx",
-        "cf_store",
-        "cf_snapshot",
-        "cf_operation",
-        "cf_range",
-        "cf_claim",
-    ]
-    .iter()
-    .fold(generated, |text, name| text.replace(&format!("{name}* "), &format!("{name} *")));
+    let respace = |line: &str| match line.trim_start().starts_with(['/', '*']) {
+        true => format!("{line}\n"),
+        false => {
+            let line = line.replace("const const char* *", "const char *const *");
+            line.replace("** ", " **").replace("* ", " *") + "\n"
+        }
+    };
+    let generated = String::from_iter(str::from_utf8(&bytes).unwrap().lines().map(respace));
     if env::var_os("WRITE_HEADER").is_some() {
         fs::write(HEADER, &generated).unwrap();
     }

@@ -2,6 +2,7 @@
 #define _POSIX_C_SOURCE 200809L
 #include "shop.h"
 #include <pthread.h>
+#include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -199,10 +200,16 @@ static void *use_kept(void *context)
 
 static cf_code keep(cf_tx *tx, void *context)
 {
-    pthread_t thread;
     if (kept) {
         use_kept(NULL);
     }
+    kept = tx;
+    return add(tx, context);
+}
+
+static cf_code use_on_a_thread(cf_tx *tx, void *context)
+{
+    pthread_t thread;
     kept = tx;
     CHECK(pthread_create(&thread, NULL, use_kept, NULL) == 0 && pthread_join(thread, NULL) == 0);
     return add(tx, context);
@@ -212,8 +219,24 @@ static void a_transaction_works_only_in_its_own_handler(void)
 {
     OK(run(operation("a", "1"), keep, "1"));
     use_kept(NULL);
-    OK(run(operation("b", "1"), keep, "1"));
+    FAILS(run(operation("b", "1"), keep, "1"), CF_INVALID, "not running on this thread");
+    FAILS(run(operation("b", "1"), use_on_a_thread, "1"), CF_INVALID, "another thread");
+    OK(run(operation("b", "1"), add, "1"));
     CHECK(bolts() == 2);
+}
+
+static void a_signal_that_is_blocked_after_the_open_waits_for_the_program(void)
+{
+    cf_relay *relay;
+    sigset_t term, before;
+    int taken;
+    OK(cf_relay_start(store, NULL, &relay));
+    sigemptyset(&term);
+    sigaddset(&term, SIGTERM);
+    CHECK(pthread_sigmask(SIG_BLOCK, &term, &before) == 0 && !sigismember(&before, SIGTERM));
+    CHECK(kill(getpid(), SIGTERM) == 0 && sigwait(&term, &taken) == 0 && taken == SIGTERM);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    cf_free(relay);
 }
 
 static void the_child_of_a_fork_is_refused_and_harms_nothing(void)
@@ -250,6 +273,7 @@ int main(void)
         a_failed_call_fails_its_operation_even_if_the_handler_goes_on,
         a_handler_cannot_deadlock_its_store_or_free_it_from_under_itself,
         a_transaction_works_only_in_its_own_handler,
+        a_signal_that_is_blocked_after_the_open_waits_for_the_program,
         the_child_of_a_fork_is_refused_and_harms_nothing,
     };
     return run_tests(tests, COUNT(tests));

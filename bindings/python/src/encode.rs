@@ -4,13 +4,13 @@ use counterfoil::raw::{Payload, Token};
 use counterfoil::{Encoded, ErrorCode, Limits};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{
     PyBool, PyByteArray, PyBytes, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString,
     PyTuple,
 };
 
 use crate::error::{Result, invalid, refusal, type_name};
+use crate::exit;
 
 /// A longer key is cut short in a message.
 const SHOWN_CHARACTERS: usize = 40;
@@ -168,7 +168,15 @@ impl Writer {
 
     fn map(&mut self, dict: &Bound<'_, PyDict>) -> Written {
         self.check_room(dict.len())?;
-        let entries = Vec::from_iter(dict.iter());
+        // A subclass may have an order of its own, as an `OrderedDict` has.
+        let entries: Vec<(Bound<'_, PyAny>, Bound<'_, PyAny>)> =
+            match dict.is_exact_instance_of::<PyDict>() {
+                true => dict.iter().collect(),
+                false => {
+                    let items = dict.call_method0("items")?.try_iter()?.take(self.room);
+                    items.map(|item| item?.extract()).collect::<PyResult<_>>()?
+                }
+            };
         self.token(&Token::Map(Some(entries.len())))?;
         entries.iter().try_for_each(|(key, value)| {
             self.write(key).map_err(|stop| stop.within(|| " has a key that".into()))?;
@@ -178,9 +186,8 @@ impl Writer {
 
     /// Writes what `_values.payload_form` gives for a type that only a payload may have.
     fn stand_in(&mut self, object: &Bound<'_, PyAny>) -> Written {
-        static FORM: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let py = object.py();
-        let form = FORM.import(py, "counterfoil._values", "payload_form")?.call1((object,));
+        let form = exit::convert(py, "payload_form", object);
         let form = form.map_err(|error| match error.is_instance_of::<PyValueError>(py) {
             true => Stop::Refused(error.value(py).to_string(), Vec::new()),
             false => Stop::Python(error),

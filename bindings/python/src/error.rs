@@ -7,6 +7,8 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
+use crate::exit;
+
 /// What a step of a call can fail with. It becomes an exception once the GIL is held.
 pub(crate) enum Failure {
     Store(Error),
@@ -44,9 +46,8 @@ impl From<Failure> for PyErr {
 
 fn exception(code: ErrorCode, message: String, retry: &str) -> PyErr {
     Python::attach(|py| {
-        let errors = py.import("counterfoil._errors");
-        let made =
-            errors.and_then(|it| it.call_method1("from_code", (code as i32, message, retry)));
+        let arguments = (code as i32, message, retry);
+        let made = exit::call(py, ("counterfoil._errors", "from_code"), arguments);
         made.map_or_else(|error| error, PyErr::from_value)
     })
 }

@@ -7,6 +7,7 @@ use pyo3::types::{PyBool, PyBytes, PyInt, PyString, PyTuple};
 use uuid::Uuid;
 
 use crate::error::{Result, invalid, text};
+use crate::exit::convert;
 
 /// The parts of a key, or of the start of one.
 pub(crate) fn parts(key: &Bound<'_, PyAny>) -> PyResult<Vec<KeyPart>> {
@@ -27,7 +28,7 @@ fn part(part: &Bound<'_, PyAny>) -> PyResult<KeyPart> {
         let number = signed.map(KeyPart::Signed).or_else(|_| part.extract().map(KeyPart::Unsigned));
         number.map_err(|_| invalid("key", "it has an int of more than 128 bits"))
     } else {
-        let form = part.py().import("counterfoil._values")?.call_method1("key_form", (part,))?;
+        let form = convert(part.py(), "key_form", part)?;
         Ok(match form.extract() {
             Ok(bytes) => KeyPart::Uuid(Uuid::from_bytes(bytes)),
             Err(_) => KeyPart::Time(Timestamp::from_unix_millis(form.extract()?)),
@@ -37,15 +38,14 @@ fn part(part: &Bound<'_, PyAny>) -> PyResult<KeyPart> {
 
 /// A key of one part is that part, and any other a tuple.
 pub(crate) fn object<'py>(py: Python<'py>, parts: &[KeyPart]) -> Result<Bound<'py, PyAny>> {
-    let values = || py.import("counterfoil._values");
     let object = |part: &KeyPart| -> Result<_> {
         Ok(match part {
             KeyPart::Text(text) => text.into_bound_py_any(py)?,
             KeyPart::Bytes(bytes) => PyBytes::new(py, bytes).into_any(),
             KeyPart::Unsigned(number) => number.into_bound_py_any(py)?,
             KeyPart::Signed(number) => number.into_bound_py_any(py)?,
-            KeyPart::Uuid(uuid) => values()?.call_method1("uuid_of", (uuid.as_bytes(),))?,
-            KeyPart::Time(time) => values()?.call_method1("time_key", (time.unix_millis(),))?,
+            KeyPart::Uuid(uuid) => convert(py, "uuid_of", uuid.as_bytes())?,
+            KeyPart::Time(time) => convert(py, "time_key", time.unix_millis())?,
             _ => return Err(Error::Unreadable(format!("Python has no type for {part}")).into()),
         })
     };

@@ -3,20 +3,19 @@
 use counterfoil::raw::{self, HeldClaim};
 use counterfoil::{ErrorCode, Limits, OperationId, Outcome, Receipt, Status, Timestamp};
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 use pyo3::{IntoPyObjectExt, intern};
 
 use crate::error::{Result, invalid, refusal, text};
 use crate::transaction::{ACCEPTED, NEEDS_REVIEW, REJECTED};
-use crate::{decode, encode};
+use crate::{decode, encode, exit};
 
 /// A key may be a `UUID` too.
 fn key(what: &str, key: &Bound<'_, PyAny>) -> PyResult<String> {
-    text(what, key).or_else(|error| {
-        match key.is_instance(&key.py().import("uuid")?.getattr("UUID")?)? {
-            true => text(what, key.str()?.as_any()),
-            false => Err(error),
-        }
-    })
+    match key.is_instance_of::<PyString>() {
+        true => text(what, key),
+        false => text(what, &exit::convert(key.py(), "uuid_as_text", key)?),
+    }
 }
 
 pub(crate) fn id(scope: &Bound<'_, PyAny>, its_key: &Bound<'_, PyAny>) -> Result<OperationId> {
@@ -40,7 +39,7 @@ pub(crate) fn read(
     if let time = field!("issued_at")
         && given(time)
     {
-        let millis = py.import("counterfoil._values")?.call_method1("unix_millis", (time,))?;
+        let millis = exit::convert(py, "unix_millis", time)?;
         id = id.issued_at(Timestamp::from_unix_millis(millis.extract()?));
     }
     let (kind, payload) =
@@ -72,7 +71,7 @@ pub(crate) fn read(
         operation = operation.corrects(key("key that it corrects", earlier)?);
     }
     let after = field!("after");
-    if after.is_instance_of::<pyo3::types::PyString>() {
+    if after.is_instance_of::<PyString>() {
         return Err(invalid("dependencies", "`after` is one string, and not a list of keys").into());
     }
     // One more than the limit is enough for the store to refuse them.

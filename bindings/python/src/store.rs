@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::error::{Failure, Result, invalid, refusal};
+use crate::exit::Running;
 use crate::operation::{self, Claim, Reply, StatusFields};
 use crate::options::{Options, duration};
 use crate::outbox::{self, Relay};
@@ -151,6 +152,11 @@ impl Store {
         self.change(py, None, |store, _| store.close())
     }
 
+    /// Waits, so that Ctrl-C can end it, for another thread's handler to return.
+    fn wait_for_handlers(&self, py: Python<'_>) -> Result {
+        self.change(py, None, |_, _| Ok(()))
+    }
+
     fn check_caller(&self) -> Result {
         Ok(self.store.raw().check_caller()?)
     }
@@ -232,19 +238,22 @@ impl Store {
     fn replace_table(&self, table: &Bound<'_, PyAny>, more_rows: Py<PyAny>) -> Result<u64> {
         let (py, table, mut raised) = (table.py(), Table::new(table)?, None);
         let read = |py: Python<'_>| -> Result<Vec<_>> {
+            let _running = Running::start()?;
             let rows: Vec<(Bound<'_, PyAny>, Bound<'_, PyAny>)> =
                 more_rows.bind(py).call0()?.extract()?;
             let encode = |value| encode::value("value", value, self.limits.write_bytes);
             rows.iter().map(|(key, value)| Ok((key::parts(key)?, encode(value)?))).collect()
         };
-        // It commits in small steps between other callers' work, so it takes no turn.
+        // It commits in small steps between other callers' work, so it holds no turn.
         let replaced = self.read(py, |store| {
             store.replace_table(&table.raw()?, &mut |new| {
                 loop {
                     let rows = Python::attach(|py| read(py).map_err(PyErr::from));
                     let rows = rows.map_err(|error| set_aside(error, &mut raised))?;
                     if rows.is_empty() {
-                        return Ok(());
+                        // What follows waits for the store's lock, where Ctrl-C cannot reach it.
+                        let waited = self.turns.take().map(drop);
+                        return waited.map_err(|error| set_aside(error, &mut raised));
                     }
                     rows.iter().try_for_each(|(key, value)| new.put(key, value))?;
                 }
@@ -273,9 +282,9 @@ impl Store {
         lease: f64,
         reserve: Option<Py<PyAny>>,
     ) -> Result<Bound<'py, PyAny>> {
-        let (py, (id, operation)) = (operation.py(), operation::read(operation, &self.limits)?);
+        let (py, (_, operation)) = (operation.py(), operation::read(operation, &self.limits)?);
         let lease = Lease::new(duration(lease)?);
-        let begun = self.change(py, Some(&id), |store, call| {
+        let begun = self.change(py, None, |store, call| {
             store.begin(operation, lease, &mut |tx| match &reserve {
                 Some(reserve) => call.run(tx, reserve),
                 None => {

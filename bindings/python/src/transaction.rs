@@ -6,10 +6,13 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use std::thread::{self, ThreadId};
 
 use counterfoil::{BoxError, Encoded, Limits, Outcome, Rejection, Review, Settlement, raw};
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyByteArray, PyBytes, PyDict, PyTuple};
 
 use crate::error::{Result, invalid, text};
+use crate::exit::Running;
 use crate::rows::{self, Range, Row, Table};
 use crate::turn::lock;
 use crate::{encode, key};
@@ -20,9 +23,20 @@ pub(crate) struct Transaction {
     /// A `raw::Transaction` on the stack of `thread` while the handler runs, and null afterwards.
     lent: AtomicPtr<()>,
     thread: ThreadId,
+    /// Greenlets share a thread and take turns on its stack, so only the handler's own may follow `lent`.
+    greenlet: Option<Py<PyAny>>,
     limits: Limits,
     /// The first write that has failed. It fails the operation even if the handler catches it.
     failure: Mutex<Option<PyErr>>,
+}
+
+/// The running greenlet, if the program has any. One that a handler makes first starts further down the stack,
+/// and so leaves the handler's part of it in place.
+fn current_greenlet(py: Python<'_>) -> PyResult<Option<Py<PyAny>>> {
+    static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+    let module =
+        MODULES.import(py, "sys", "modules")?.get_item(intern!(py, "greenlet._greenlet"))?;
+    module.map(|module| Ok(module.call_method0(intern!(py, "getcurrent"))?.unbind())).transpose()
 }
 
 /// Ends the loan when it is dropped, also by a panic.
@@ -41,11 +55,17 @@ impl Transaction {
         &self,
         step: impl FnOnce(&mut raw::Transaction<'_>) -> counterfoil::Result<T>,
     ) -> Result<T> {
-        if thread::current().id() != self.thread {
-            return Err(invalid("transaction", "only its handler's own thread may use it").into());
+        let is_elsewhere = |own: &Py<PyAny>| {
+            Python::attach(|py| current_greenlet(py).map(|now| !now.is_some_and(|now| now.is(own))))
+        };
+        if thread::current().id() != self.thread
+            || self.greenlet.as_ref().map_or(Ok(false), is_elsewhere)?
+        {
+            let reason = "only its handler's own thread or greenlet may use it";
+            return Err(invalid("transaction", reason).into());
         }
         // SAFETY: Only this thread sets and clears the pointer. While it is not null, `run` is further up this
-        // thread's stack, holds the one reference that it came from, and does not use that. No other
+        // stack, holds the one reference that it came from, and does not use that. No other
         // reference is made from it meanwhile, since no `step` runs code that could come back here. `step`
         // must work for any lifetime, so nothing that it borrows escapes.
         let tx = unsafe { self.lent.load(Relaxed).cast::<raw::Transaction<'_>>().as_mut() };
@@ -117,9 +137,10 @@ impl Transaction {
 
     fn emit(&self, lane: &Bound<'_, PyAny>, body: &Bound<'_, PyAny>) -> PyResult<String> {
         self.change(lane.py(), || {
-            let body = match body.extract::<std::borrow::Cow<'_, [u8]>>() {
-                Ok(bytes) => bytes.into_owned(),
-                Err(_) => text("body, if it is not bytes,", body)?.into_bytes(),
+            let body = match (body.cast::<PyBytes>(), body.cast::<PyByteArray>()) {
+                (Ok(bytes), _) => bytes.as_bytes().to_vec(),
+                (_, Ok(bytes)) => bytes.to_vec(),
+                _ => text("body, if it is not bytes,", body)?.into_bytes(),
             };
             let lane = text("lane", lane)?;
             self.with(|tx| tx.emit(&lane, body)).map(|id| id.to_string())
@@ -143,7 +164,9 @@ pub(crate) fn run(
 ) -> PyResult<Option<Settlement<Encoded>>> {
     Python::attach(|py| {
         let (lent, thread) = (AtomicPtr::new(ptr::from_mut(tx).cast()), thread::current().id());
-        let object = Bound::new(py, Transaction { lent, thread, limits, failure: None.into() })?;
+        let (_running, greenlet) = (Running::start()?, current_greenlet(py)?);
+        let object =
+            Bound::new(py, Transaction { lent, thread, greenlet, limits, failure: None.into() })?;
         let loan = Loan(object.get());
         let returned = handler(object.clone());
         drop(loan);

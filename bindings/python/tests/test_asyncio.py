@@ -10,7 +10,7 @@ import counterfoil
 import pytest
 from counterfoil import Effect, Store, Transaction
 from counterfoil.aio import AsyncStore
-from shop import PATIENCE, add_bolts, bolts, emit
+from shop import PATIENCE, add_bolts, bolts, emit, never
 
 
 def test_concurrent_retries_run_once_and_the_loop_goes_on_meanwhile(path: Path) -> None:
@@ -103,3 +103,14 @@ def test_effects_are_awaited_in_order_until_the_task_is_cancelled_or_the_store_c
         await asyncio.wait_for(task, PATIENCE)
 
     asyncio.run(main())
+
+
+def test_a_handler_that_raises_stop_iteration_does_not_hang_its_caller(store: Store) -> None:
+    call = AsyncStore(store).write(lambda tx: next(tx.scan("empty")))
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        asyncio.run(asyncio.wait_for(call, PATIENCE))
+
+
+def test_delivering_ends_quietly_if_the_store_has_closed_first(store: Store) -> None:
+    store.close()
+    assert asyncio.run(AsyncStore(store).deliver(never)) is None

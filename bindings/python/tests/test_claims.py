@@ -137,3 +137,30 @@ def test_a_result_is_kept_through_a_failed_commit(
     results = [7]
     work = store.claimed("work")(lambda: results.pop())
     assert [work("shop", "a").result for _ in "12"] == [7, 7]
+
+
+def test_an_inner_function_that_has_done_nothing_does_not_speak_for_its_caller(store: Store) -> None:
+    charges = []
+
+    @store.claimed("door")
+    def open_door() -> None:
+        raise counterfoil.NothingHappened
+
+    @store.claimed("sale")
+    def sell() -> None:
+        charges.append(4)
+        open_door("shop", "door")
+
+    for expected in (counterfoil.NothingHappened, counterfoil.Unsettled):
+        with pytest.raises(expected):
+            sell("shop", "sale")
+    assert (charges, store.status("shop", "door").state) == ([4], "not-seen")
+
+
+def test_a_default_is_part_of_the_intent_unless_it_is_none(store: Store) -> None:
+    claimed = store.claimed("pour")
+    claimed(lambda litres=1: litres)("shop", "a")
+    later = claimed(lambda litres=5, nozzle=None: litres)
+    assert later("shop", "a", 1.0).replayed
+    with pytest.raises(counterfoil.Mismatch):
+        later("shop", "a")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import select
+from concurrent.futures import Future
 from queue import Queue
 from threading import Barrier, Event, Thread
 
@@ -14,6 +15,11 @@ from shop import PATIENCE, add, emit
 QUICKLY = (0.001, 0.002)
 
 
+class Unprintable:
+    def __str__(self) -> str:
+        raise UnicodeError
+
+
 def test_effects_come_in_order_through_every_failure(store: Store, caplog: pytest.LogCaptureFixture) -> None:
     failures = [
         counterfoil.Unreachable("down"),
@@ -22,6 +28,9 @@ def test_effects_come_in_order_through_every_failure(store: Store, caplog: pytes
         False,
         (x for x in ""),
     ]
+    # Each of these is returned, and none is a delivery.
+    failures += [[counterfoil.TryLater("returned")], [counterfoil.Unreachable], [Future()]]
+    failures += [counterfoil.TryLater("no header", retry_after=None), counterfoil.TryLater(Unprintable())]
     failures.append(counterfoil.TryLater("busy", retry_after=0.001))
     attempts: Queue[Effect] = Queue()
 
@@ -29,12 +38,12 @@ def test_effects_come_in_order_through_every_failure(store: Store, caplog: pytes
         attempts.put(effect)
         if isinstance(outcome := failures.pop(0) if failures else None, Exception):
             raise outcome
-        return outcome
+        return outcome[0] if isinstance(outcome, list) else outcome
 
     ids = emit(store, "aA")
     with store.deliver(sink, waits=QUICKLY):
-        seen = [attempts.get(timeout=PATIENCE) for _ in range(8)]
-    assert [(effect.id, effect.body) for effect in seen] == [(ids[0], b"a")] * 7 + [(ids[1], b"A")]
+        seen = [attempts.get(timeout=PATIENCE) for _ in range(13)]
+    assert [(effect.id, effect.body) for effect in seen] == [(ids[0], b"a")] * 12 + [(ids[1], b"A")]
     assert (seen[3].attempts, seen[3].last_error, store.effect_count()) == (3, "the sink raised OSError", 0)
     assert "secret" in caplog.text
 
@@ -96,3 +105,8 @@ def test_an_async_sink_is_refused_where_nothing_would_await_it(store: Store) -> 
 
     with pytest.raises(TypeError, match="counterfoil.aio"):
         store.deliver(sink)
+
+
+def test_a_body_is_bytes_or_text(store: Store) -> None:
+    with pytest.raises(TypeError, match="not list"):
+        store.execute("shop", "a", "emit", None, lambda tx: tx.emit("lane", [1, 2]))

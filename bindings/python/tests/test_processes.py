@@ -15,11 +15,11 @@ from counterfoil import Store, Transaction
 from shop import PATIENCE, add, add_bolts, bolts
 
 
-def run(path: Path, program: str) -> str:
+def run(path: Path, program: str, first: str = "") -> str:
     start = (
-        "import os, signal, sys, threading, counterfoil\nfrom shop import *\nstore = counterfoil.Store(sys.argv[1])\n"
+        "import os, signal, sys, threading, time, counterfoil\nfrom shop import *\nstore = counterfoil.Store(sys.argv[1])\n"
     )
-    command = [sys.executable, "-W", "ignore", "-c", start + textwrap.dedent(program), str(path)]
+    command = [sys.executable, "-W", "ignore", "-c", first + start + textwrap.dedent(program), str(path)]
     done = subprocess.run(
         command, cwd=Path(__file__).parent, capture_output=True, text=True, timeout=PATIENCE, check=False
     )
@@ -106,10 +106,14 @@ def test_a_program_may_end_while_its_daemon_threads_work(path: Path, seed: int) 
     program = f"""
         has_worked = threading.Event()
 
+        def handle(tx):
+            # This lets go of the GIL, which the thread may then never get back.
+            time.sleep(0.001)
+            return tx.emit("lane", "") and add_bolts(tx)
+
         def work():
             while True:
-                key = store.generate_key()
-                if store.execute("shop", key, "add", 1, lambda tx: tx.emit(key, "") and add_bolts(tx)).result > {10 + seed}:
+                if store.execute("shop", store.generate_key(), "add", 1, handle).result > {10 + seed}:
                     has_worked.set()
 
         store.deliver(lambda effect: None)
@@ -120,3 +124,46 @@ def test_a_program_may_end_while_its_daemon_threads_work(path: Path, seed: int) 
     run(path, program)
     with Store(path) as store:
         assert bolts(store) == store.snapshot().revision > 10 + seed
+
+
+def test_threads_still_work_while_the_programs_own_exit_functions_run(path: Path) -> None:
+    start = "import atexit; atexit.register(lambda: (is_ending.set(), worker.join()))\n"
+    program = """
+        is_ending = threading.Event()
+        worker = threading.Thread(target=lambda: is_ending.wait() and print(add(store, "a").result), daemon=True)
+        worker.start()
+    """
+    assert run(path, program, start) == "1\n"
+
+
+def test_a_transaction_works_only_in_its_handlers_greenlet(path: Path) -> None:
+    program = """
+        import greenlet
+        other = greenlet.greenlet(lambda: store.write(lambda tx: other.parent.switch(tx)))
+        for step in (lambda tx=other.switch(): add_bolts(tx), other.switch):
+            try:
+                step()
+            except counterfoil.Invalid as error:
+                print(error)
+        print(add(store, "a").result)
+    """
+    assert run(path, program) == "invalid transaction: only its handler's own thread or greenlet may use it\n1\n"
+
+
+def test_a_child_that_returns_from_a_handler_writes_nothing(path: Path) -> None:
+    program = """
+        def fork(tx):
+            if os.fork() == 0:
+                return add_bolts(tx, 100)
+            os.wait()
+            raise EOFError
+
+        try:
+            store.execute("shop", "a", "add", 1, fork)
+        except counterfoil.Error as error:
+            print("fork" in str(error), flush=True)
+            os._exit(0)
+        except EOFError:
+            print(counterfoil.Store(sys.argv[1], read_only=True).status("shop", "a").state, add(store, "a").result)
+    """
+    assert run(path, program) == "True\nnot-seen 1\n"

@@ -77,6 +77,9 @@ def test_a_value_reads_back_with_its_types(store: Store) -> None:
 
 def test_a_first_answer_has_the_types_of_its_replay(store: Store) -> None:
     value = (Size.LARGE, bytearray(b"a"), OrderedDict(a=namedtuple("Point", "x y")(1, 2)))
+    reordered = OrderedDict(a=1, b=2)
+    reordered.move_to_end("a")
+    assert stored(store, "b", reordered) == ["{'b': 2, 'a': 1}"] * 3
     assert stored(store, "a", value) == ["[3, b'a', {'a': [1, 2]}]"] * 3
 
 

@@ -13,6 +13,7 @@ from uuid import UUID
 from ._claims import HeldClaim, NothingHappened
 from ._errors import Error, Retry, Superseded
 from ._outcomes import Reply
+from ._threads import finish_in_thread, in_thread
 
 if TYPE_CHECKING:
     from typing_extensions import Concatenate, ParamSpec
@@ -47,9 +48,11 @@ def under_claim(
     signature = inspect.signature(function)
 
     def beginning(scope: str, key: str | UUID, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Begin:
-        # An argument that has its default is left out, so that a release can add a parameter and still match.
-        arguments = signature.bind(*args, **kwargs).arguments.items()
-        payload = {name: value for name, value in arguments if not _is_default(signature.parameters[name], value)}
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        # An optional argument that is None is left out, so that a release can add one and still match old receipts.
+        optional = {name for name, parameter in signature.parameters.items() if parameter.default is None}
+        payload = {name: value for name, value in bound.arguments.items() if value is not None or name not in optional}
         return functools.partial(begin, scope, key, payload, detail(*args, **kwargs) if detail else None)
 
     def call(scope: str, key: str | UUID, /, *args: Any, **kwargs: Any) -> Reply:
@@ -59,7 +62,7 @@ def under_claim(
         try:
             result = function(*args, **kwargs)
         except BaseException as error:
-            _give_up(begun, isinstance(error, NothingHappened))
+            _give_up(begun, _has_done_nothing(error))
             raise
         return _complete(begun, result, recorded)
 
@@ -70,10 +73,9 @@ def under_claim(
         try:
             result = await function(*args, **kwargs)
         except BaseException as error:
-            await finish_in_thread(_give_up, begun, isinstance(error, NothingHappened))
+            await finish_in_thread(functools.partial(_give_up, begun, _has_done_nothing(error)))
             raise
-        reply: Reply = await finish_in_thread(_complete, begun, result, recorded)
-        return reply
+        return await finish_in_thread(functools.partial(_complete, begun, result, recorded))
 
     wrapper = functools.wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
     # `help` would otherwise show the parameters without the scope and the key.
@@ -81,8 +83,11 @@ def under_claim(
     return wrapper
 
 
-def _is_default(parameter: inspect.Parameter, value: object) -> bool:
-    return type(value) is type(parameter.default) and value == parameter.default
+def _has_done_nothing(error: BaseException) -> bool:
+    if not isinstance(error, NothingHappened) or error._has_released:
+        return False
+    error._has_released = True
+    return True
 
 
 def _give_up(held: HeldClaim, has_done_nothing: bool) -> None:
@@ -112,21 +117,13 @@ def _complete(held: HeldClaim, result: object, recorded: Callable[[HeldClaim], R
 
 async def begin_in_thread(begin: Begin) -> Reply | HeldClaim:
     """Begins a claim off the event loop. If the caller is cancelled meanwhile, the claim is not left behind."""
-    # Importing asyncio takes longer than all the rest of the package, and most daemons never need it.
     import asyncio
 
-    begun = asyncio.get_running_loop().run_in_executor(None, begin)
+    begun = in_thread(begin)
     try:
         return await asyncio.shield(begun)
     except asyncio.CancelledError:
         with suppress(Exception):
             if isinstance(held := await begun, HeldClaim):
-                await finish_in_thread(_give_up, held, True)
+                await finish_in_thread(functools.partial(_give_up, held, True))
         raise
-
-
-async def finish_in_thread(step: Callable[..., Any], *args: object) -> Any:
-    """Runs a step off the event loop, even if the caller is cancelled before it has started."""
-    import asyncio
-
-    return await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, step, *args))

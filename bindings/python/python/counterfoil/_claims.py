@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 class NothingHappened(Exception):
     """Is raised by a function under `Store.claimed` that is sure to have done nothing, so that a retry may run."""
 
+    # It speaks for one function alone. Another, which has called that one, may well have done work of its own.
+    _has_released = False
+
 
 class Claim:
     """An operation that has begun and has no receipt yet, as it stood when it was read."""

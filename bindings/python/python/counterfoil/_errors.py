@@ -165,7 +165,7 @@ class CommitUncertain(Error):
 
 
 class Forked(Error):
-    """This process has inherited the store through `fork`. Open it after the fork."""
+    """This process has inherited the store through `fork`. Open it only after the fork, or close it before."""
 
     code = 29
 

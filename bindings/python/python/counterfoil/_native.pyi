@@ -3,7 +3,7 @@ from typing import Any, Literal, final
 
 from typing_extensions import Self, TypeAlias
 
-__all__ = ["VERSION", "Claim", "Delivery", "Relay", "Snapshot", "Store", "Transaction"]
+__all__ = ["VERSION", "Claim", "Delivery", "Relay", "Snapshot", "Store", "Transaction", "prepare_for_exit"]
 
 VERSION: str
 
@@ -16,6 +16,7 @@ State: TypeAlias = Literal["not-seen", "recorded", "processing", "outcome-unknow
 Decision: TypeAlias = tuple[Any, ...] | None
 Handler: TypeAlias = Callable[[Transaction], Decision]
 
+def prepare_for_exit() -> None: ...
 @final
 class Transaction:
     def get(self, table: TableName, key: object) -> RowFields | None: ...
@@ -55,6 +56,7 @@ class Relay:
 class Store:
     def __new__(cls, path: str, options: dict[str, Any]) -> Self: ...
     def close(self) -> None: ...
+    def wait_for_handlers(self) -> None: ...
     def check_caller(self) -> None: ...
     def execute(self, operation: object, handler: Handler) -> ReplyFields: ...
     def execute_batch(

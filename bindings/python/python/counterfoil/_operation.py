@@ -25,7 +25,8 @@ class Operation:
     """All that the handler decides by. A retry with another payload raises `Mismatch`.
 
     Only its fingerprint is stored. Beside the types of a value it may have dataclasses, sets, enums, `Decimal`, `UUID`,
-    `date` and `datetime`. The order of a dict or a set does not count, nor does the type of a number.
+    `date` and `datetime`. The order of a dict or a set does not count, nor does the type of a number or the
+    class of a dataclass.
     """
     detail: Any = field(default=None, repr=False)
     """A value to keep with the receipt or the claim, for a person to read."""

@@ -6,6 +6,7 @@ import inspect
 import logging
 import select
 import threading
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Callable, ClassVar
@@ -47,9 +48,11 @@ class TryLater(Exception):
 
     _kind: ClassVar[str] = "later"
 
-    def __init__(self, reason: object = "", retry_after: Duration = 0) -> None:
+    retry_after: float = 0
+
+    def __init__(self, reason: object = "", retry_after: Duration | None = None) -> None:
         super().__init__(reason)
-        self.retry_after = retry_after
+        self.retry_after = float(seconds(retry_after or 0))
 
 
 class Unreachable(TryLater):
@@ -82,19 +85,28 @@ class Delivery:
     def failed(self, error: BaseException) -> None:
         """Says that it was not delivered, or may not have been. `error` is what a sink would raise."""
         if isinstance(error, TryLater):
-            kind, reason, wait = error._kind, str(error), float(seconds(error.retry_after))
+            kind, reason, wait = error._kind, str(error), error.retry_after
         elif isinstance(error, Refused):
-            kind, reason, wait = "refused", str(error), 0.0
+            kind, reason, wait = "refused", str(error), 0
         else:
             # The reason is stored, and the message of an arbitrary exception may quote the body or a secret.
-            kind, reason, wait = "later", f"the sink raised {type(error).__name__}", 0.0
+            kind, reason, wait = "later", f"the sink raised {type(error).__name__}", 0
             _log.warning("effect %s was not delivered", self.effect.id, exc_info=error)
         self._native.finish((kind, reason.encode(errors="replace").decode(), wait))
 
     def _finish(self, returned: object) -> None:
-        """Answers for a sink that has returned this."""
-        if returned is False:
-            self.failed(TryLater("the sink returned False"))
+        """Answers for a sink that has returned this. Nothing that looks like a failure counts as a delivery."""
+        try:
+            if isinstance(returned, BaseException):
+                raise returned
+            if isinstance(returned, type) and issubclass(returned, BaseException):
+                raise returned()
+            if returned is False:
+                raise TryLater("the sink returned False")
+            if inspect.isawaitable(check_has_run(returned)) or isinstance(returned, Future):
+                raise TypeError("the sink has returned a future, but must wait for the receiver itself")
+        except BaseException as error:
+            self.failed(error)
         else:
             self.delivered()
 
@@ -105,8 +117,8 @@ class Relay:
     Pass it to `select` or a selector. It is readable while `take` has an effect or an exception to give.
     """
 
-    def __init__(self, native: _native.Relay) -> None:
-        self._native = native
+    def __init__(self, native: _native.Relay, store: _native.Store) -> None:
+        self._native, self._store = native, store
 
     def fileno(self) -> int:
         """Returns the descriptor to wait for. Do not read or close it."""
@@ -122,6 +134,7 @@ class Relay:
 
     def stop(self) -> None:
         """Records what has been delivered, and ends. An effect that is still out comes again from the next relay."""
+        self._store.wait_for_handlers()
         self._native.stop()
 
     def __enter__(self) -> Self:
@@ -178,15 +191,22 @@ class RunningRelay:
     def _work(self) -> None:
         while delivery := self._next():
             try:
-                returned = check_has_run(self._sink(delivery.effect))
-            except BaseException as error:
-                delivery.failed(error)
-            else:
-                delivery._finish(returned)
-            finally:
-                with self._changed:
-                    self._sending.discard(threading.current_thread())
-                    self._changed.notify_all()
+                self._send(delivery)
+            except Exception:
+                # The thread must live to try again.
+                _log.exception("the failure of effect %s could not be noted", delivery.effect.id)
+                delivery.failed(TryLater("the sink's exception could not be read"))
+            with self._changed:
+                self._sending.discard(threading.current_thread())
+                self._changed.notify_all()
+
+    def _send(self, delivery: Delivery) -> None:
+        try:
+            returned = self._sink(delivery.effect)
+        except BaseException as error:
+            delivery.failed(error)
+        else:
+            delivery._finish(returned)
 
     def _next(self) -> Delivery | None:
         """Waits for an effect, or for the end. One thread polls, so that an effect wakes only that one."""

@@ -294,7 +294,7 @@ class Store:
         """Starts passing effects to `sink` on background threads: at least once, and in order within each lane.
 
         The sink returns once the receiver has taken the effect for good. Otherwise it raises `Unreachable`,
-        `TryLater`, `Ambiguous` or `Refused`. Any other exception, or a result of False, counts as `TryLater`. The sink
+        `TryLater`, `Ambiguous` or `Refused`. Any other exception, or returning False or a future, counts as `TryLater`. The sink
         must give up after a time of its own. The options are those of `relay`.
         """
         check_blocking(sink)
@@ -317,7 +317,7 @@ class Store:
             park_after_attempts: Parks an effect once it has failed this often.
         """
         native = self._native.relay(concurrency, (seconds(waits[0]), seconds(waits[1])), park_after_attempts)
-        self._relay = relay = Relay(native)
+        self._relay = relay = Relay(native, self._native)
         return relay
 
     def effect_count(self) -> int:
@@ -333,7 +333,7 @@ class Store:
         self._native.retry_effect(effect.id if isinstance(effect, Effect) else effect)
 
     def drop_effect(self, effect: Effect | str) -> None:
-        """Gives up an effect, which is then never delivered. The rest of its lane goes on."""
+        """Gives up an effect, which is then not handed out again. The rest of its lane goes on."""
         self._native.drop_effect(effect.id if isinstance(effect, Effect) else effect)
 
     def vouch_for_date(self) -> None:

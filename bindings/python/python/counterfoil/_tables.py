@@ -30,7 +30,7 @@ class Table:
 
     name: str
     key: str | None = None
-    """The parts of its keys, such as "string,u32". Without this a table takes its form from its first key.
+    """The parts of its keys, such as "string,u32". Without this a table keeps the form of its first key.
 
     A part is `string`, `bytes`, `uuid`, `time`, `array16` or another length, or one of `u8` to `i128`.
     """

@@ -68,6 +68,10 @@ def key_form(part: object) -> bytes | int:
     return millis
 
 
+def uuid_as_text(key: object) -> object:
+    return str(key) if isinstance(key, UUID) else key
+
+
 def uuid_of(part: bytes) -> UUID:
     return UUID(bytes=part)
 

@@ -18,13 +18,14 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Callable, TypeVar
 from uuid import UUID
 
-from ._claimed import begin_in_thread, finish_in_thread
+from ._claimed import begin_in_thread
 from ._claims import HeldClaim
 from ._errors import Closed
 from ._outbox import Delivery, Effect, Relay, TryLater
 from ._outcomes import Reply
 from ._store import Store
-from ._tables import Handler, check_has_run
+from ._tables import Handler
+from ._threads import finish_in_thread, in_thread
 from ._values import Duration
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def _awaitable(
 ) -> Callable[Concatenate[AsyncStore, P], Coroutine[Any, Any, T]]:
     @functools.wraps(method)
     async def call(self: AsyncStore, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await asyncio.to_thread(method, self.blocking, *args, **kwargs)
+        return await in_thread(lambda: method(self.blocking, *args, **kwargs))
 
     return call
 
@@ -57,16 +58,15 @@ class AsyncClaim:
 
     async def complete(self, handler: Handler) -> Reply:
         """As `HeldClaim.complete`."""
-        reply: Reply = await finish_in_thread(self.claim.complete, handler)
-        return reply
+        return await finish_in_thread(lambda: self.claim.complete(handler))
 
     async def release(self, undo: Handler | None = None) -> None:
         """As `HeldClaim.release`."""
-        await finish_in_thread(self.claim.release, undo)
+        await finish_in_thread(lambda: self.claim.release(undo))
 
     async def renew(self, lease: Duration) -> None:
         """As `HeldClaim.renew`."""
-        await finish_in_thread(self.claim.renew, lease)
+        await finish_in_thread(lambda: self.claim.renew(lease))
 
     async def __aenter__(self) -> Self:
         return self
@@ -84,7 +84,7 @@ class AsyncStore:
     @classmethod
     async def open(cls, path: str | os.PathLike[str], **options: Any) -> AsyncStore:
         """Opens a store, with the options of `Store`."""
-        return cls(await asyncio.to_thread(Store, path, **options))
+        return cls(await in_thread(lambda: Store(path, **options)))
 
     async def __aenter__(self) -> Self:
         return self
@@ -132,21 +132,19 @@ class AsyncStore:
         """
         loop, is_readable = asyncio.get_running_loop(), asyncio.Event()
         sending: set[asyncio.Task[None]] = set()
-        starting = loop.run_in_executor(None, functools.partial(self.blocking.relay, **options))
-        try:
-            relay = await asyncio.shield(starting)
-            loop.add_reader(relay, is_readable.set)
-            while await is_readable.wait():
-                is_readable.clear()
-                while delivery := relay.take():
-                    task = loop.create_task(_send(sink, delivery))
-                    sending.add(task)
-                    task.add_done_callback(sending.discard)
-        except Closed:
-            if starting.exception():
-                raise
-        finally:
-            await _stop(await starting, sending)
+        starting = in_thread(lambda: self.blocking.relay(**options))
+        with suppress(Closed):
+            try:
+                relay = await asyncio.shield(starting)
+                loop.add_reader(relay, is_readable.set)
+                while await is_readable.wait():
+                    is_readable.clear()
+                    while delivery := relay.take():
+                        task = loop.create_task(_send(sink, delivery))
+                        sending.add(task)
+                        task.add_done_callback(sending.discard)
+            finally:
+                await _stop(await starting, sending)
 
 
 async def _send(sink: Callable[[Effect], Awaitable[Any]], delivery: Delivery) -> None:
@@ -154,7 +152,6 @@ async def _send(sink: Callable[[Effect], Awaitable[Any]], delivery: Delivery) ->
         returned = sink(delivery.effect)
         # A plain function has done its work by now, and must not be made to do it again.
         outcome = await returned if inspect.isawaitable(returned) else returned
-        outcome = check_has_run(outcome)
     except asyncio.CancelledError:
         delivery.failed(TryLater("the sink was cancelled"))
         raise
