@@ -35,8 +35,10 @@ pub(crate) fn open(volume: &Arc<dyn Volume>, config: &Config) -> Result<Engine> 
     config.validate()?;
     let bad_blocks = || Some(volume.open(false).ok()??.bad_blocks()?.seen());
     let (mut retries, mut all_retries, mut seen) = (1..TRIES, 1..MOST_TRIES, 0);
+    // A try that fails may have stored the updated policy, so the next must not update that again.
+    let mut updated_policy = None;
     loop {
-        match open_once(volume, config) {
+        match open_once(volume, config, &mut updated_policy) {
             Err(error) if error.is_out_of_room() => return Err(Error::Full),
             Err(error @ (Error::Io(_) | Error::Recovering(_) | Error::CommitUncertain(_))) => {
                 if let Some(more) = bad_blocks().filter(|&count| count > seen) {
@@ -49,10 +51,14 @@ pub(crate) fn open(volume: &Arc<dyn Volume>, config: &Config) -> Result<Engine> 
     }
 }
 
-fn open_once(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<Engine> {
+fn open_once(
+    shared_volume: &Arc<dyn Volume>,
+    config: &Config,
+    updated_policy: &mut Option<Policy>,
+) -> Result<Engine> {
     let volume = &**shared_volume;
     if config.access == Access::Create && volume.open(false)?.is_none() {
-        create(volume, config)?;
+        create(volume, config, updated_policy)?;
     }
     let Loaded { database, view, format } = load::load(volume, config)?;
     // A crash erases nothing.
@@ -105,7 +111,8 @@ fn open_once(shared_volume: &Arc<dyn Volume>, config: &Config) -> Result<Engine>
     engine.scheduler.scrubber.begin(shared.now().store);
     // The policy changes before any sweep, which would drop receipts by the old one.
     if let Some(update) = &config.update_policy {
-        engine.update_policy(&**update)?;
+        engine
+            .update_policy(|stored| updated_policy.get_or_insert_with(|| update(stored)).clone())?;
     }
     while engine.scheduler.sweeps() && engine.clear_debris() {}
     engine.migrate(config.migrations.as_deref().unwrap_or_default(), config.progress.as_ref())?;
@@ -137,7 +144,7 @@ fn shrink_journal(engine: &mut Engine, volume: &dyn Volume, config: &Config) {
 
 /// Builds an empty store under another name and then moves it into place, so that a crash leaves
 /// either no store or a whole one.
-fn create(volume: &dyn Volume, config: &Config) -> Result<()> {
+fn create(volume: &dyn Volume, config: &Config, updated_policy: &mut Option<Policy>) -> Result<()> {
     let (store_id, salt, epoch) = match config.settings.seed {
         Some(seed) => {
             (u128::from(seed).to_le_bytes(), u128::from(seed).to_be_bytes(), seed.to_be_bytes())
@@ -146,18 +153,19 @@ fn create(volume: &dyn Volume, config: &Config) -> Result<()> {
     };
     let header =
         Header { is_inherited: false, ..Header::new(store_id, salt, config.segment_entries)? };
+    // The update is made here, since the size of the journal depends on its disk budget.
+    let initial = &config.initial_policy;
+    let policy = match &config.update_policy {
+        Some(update) => catch_panic(|| update(initial.clone()).succeeding(initial))?,
+        None => initial.clone(),
+    };
+    let journal_bytes =
+        config.settings.journal_bytes.or(journal_bytes_within(policy.disk_budget()));
     let mut edits = Edits::default();
     edits.put(TableId::Meta, header.encode());
     let mut manifest = Manifest::new(Epoch(epoch), config.clock.wall());
-    manifest.set_policy(config.initial_policy.clone());
+    manifest.set_policy(policy.clone());
     manifest.add_edits(&mut edits);
-    // The open makes this change again, and reports its failure then.
-    let update = |update: &Arc<dyn Fn(Policy) -> Policy + Send + Sync>| {
-        catch_panic(|| Ok(update(manifest.policy.clone()))).ok()
-    };
-    let policy = config.update_policy.as_ref().and_then(update).unwrap_or(manifest.policy);
-    let journal_bytes =
-        config.settings.journal_bytes.or(journal_bytes_within(policy.disk_budget()));
     let draft = volume.draft()?;
     Database::build(
         draft.disk(),
@@ -168,6 +176,9 @@ fn create(volume: &dyn Volume, config: &Config) -> Result<()> {
     match draft.publish(false) {
         // Another process has created the store meanwhile, and the caller opens that one.
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        published => Ok(published?),
+        published => {
+            *updated_policy = Some(policy);
+            Ok(published?)
+        }
     }
 }

@@ -184,3 +184,19 @@ fn a_store_is_created_where_a_dangling_link_leads() {
     assert_eq!([(); 2].map(|()| add(&Store::open(&path).unwrap(), "a").unwrap()), [false, true]);
     assert!(path.is_symlink() && directory.path().join("data/real.db").is_file());
 }
+
+#[test]
+fn each_open_updates_the_policy_once_and_an_update_that_fails_creates_nothing() {
+    let (directory, path) = place();
+    let failing = options().update_policy(|_| std::panic::resume_unwind(Box::new(())));
+    assert_matches!(failing.open(&path), Err(Error::Panicked(_)));
+    assert_eq!(files_in(directory.path()), 0);
+
+    let growing = options().update_policy(|policy| {
+        let budget = policy.disk_budget().unwrap_or(0) + (1 << 30);
+        policy.with_disk_budget(Some(budget))
+    });
+    for opens in 1..=2 {
+        assert_eq!(growing.open(&path).unwrap().policy().unwrap().disk_budget(), Some(opens << 30));
+    }
+}
