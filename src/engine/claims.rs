@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::events::event;
 use crate::fingerprint::Prepared;
 use crate::model::{Intent, Outcome, Reply};
-use crate::records::claims::claim::{Begun, Claim, HeldClaim, Lease, LeaseState};
+use crate::records::claims::claim::{Begun, Claim, HeldClaim, Lease, LeaseState, Settlement};
 use crate::state::IdHash;
 
 impl Engine {
@@ -77,6 +77,18 @@ impl Engine {
     ) -> Provisional<Reply> {
         self.with_claim(listed, |execution, hash, claim| {
             execution.complete(hash, Claim { result_version, ..lapsed(claim)? }, handler)
+        })
+    }
+
+    /// Settles a claim that has reserved nothing, and so needs no handler.
+    pub fn settle_as(
+        &mut self,
+        listed: &Claim,
+        settlement: Settlement<Encoded>,
+    ) -> Provisional<()> {
+        self.with_claim(listed, |execution, hash, claim| {
+            check_undo(&claim, false)?;
+            execution.settle(hash, lapsed(claim)?, settlement, Written::default())
         })
     }
 

@@ -163,7 +163,7 @@ impl Engine {
 
 impl Execution<'_> {
     /// Ends a claim as `settlement` says, together with what its handler has written.
-    fn settle(
+    pub(super) fn settle(
         mut self,
         hash: IdHash,
         claim: Claim,

@@ -8,7 +8,7 @@ use crate::codec::Encoded;
 use crate::engine::commit::lookup::Status;
 use crate::engine::upkeep::compaction::Compaction;
 use crate::error::{Error, FailedClaim, Result};
-use crate::model::{OperationId, Outcome};
+use crate::model::{Epoch, OperationId, Outcome};
 use crate::raw::store::Store;
 use crate::records::claims::claim::{Claim, Settlement};
 use crate::records::outbox::effect::{Effect, EffectId};
@@ -29,14 +29,10 @@ pub(super) fn check(store: &Store, request: &Request) -> Result<(), ControlError
         Request::DropEffects(ids) => check_effects(store, ids, "effect", |_| Ok(true)),
         Request::Settle { claims: Claims::One { scope, key }, finding, unsuited } => {
             settlement(finding)?;
-            let Status::OutcomeUnknown(claim) = store.status(&OperationId::new(scope, key)?)?
-            else {
-                return Err(no_claim(scope, key));
-            };
-            let reserved =
-                "this claim has reserved state, which only the application can spend or return";
-            let why = claim.has_reserved().then_some(reserved).or(why_unsuited(unsuited, &claim));
-            why.map_or(Ok(()), |why| Err(ControlError::Failed(why.to_owned())))
+            match store.status(&OperationId::new(scope, key)?)? {
+                Status::OutcomeUnknown(claim) => check_can_be_settled(&claim, unsuited),
+                _ => Err(no_claim(scope, key)),
+            }
         }
         Request::Settle { finding, .. } => Ok(settlement(finding).map(drop)?),
         Request::Policy(change) => match store.policy()? {
@@ -89,24 +85,16 @@ pub(super) fn carry_out(
                 change_effects(store, |it| ids.contains(&it.id), |it| store.confirm_effects(it))?;
             Answer::Effects(if resumed.is_some() { ids.len() as u64 } else { dropped })
         }
-        Request::Settle { claims, finding, unsuited } => {
-            let answer = settle(store, claims, finding, unsuited, resumed)?;
-            match (claims, &answer) {
-                (Claims::One { .. }, Answer::Settled { failures, .. }) if !failures.is_empty() => {
-                    return Err(ControlError::Failed(failures[0].2.clone()));
-                }
-                (Claims::One { scope, key }, Answer::Settled { settled: 0, .. }) => {
-                    let id = OperationId::new(scope, key)?;
-                    match resumed.map(|tokens| was_settled_as(store, &id, finding, tokens)) {
-                        Some(Ok(true)) => {
-                            Answer::Settled { settled: 1, failed: 0, failures: Vec::new() }
-                        }
-                        Some(Err(error)) => return Err(error.into()),
-                        _ => return Err(no_claim(scope, key)),
-                    }
-                }
-                _ => answer,
-            }
+        Request::Settle { claims: Claims::One { scope, key }, finding, unsuited } => {
+            settle_one(store, &OperationId::new(scope, key)?, finding, unsuited, resumed)?;
+            Answer::Settled { settled: 1, failed: 0, failures: Vec::new() }
+        }
+        Request::Settle { claims: Claims::All { scope, kind }, finding, unsuited } => {
+            let fits = |wanted: Option<&str>, name: &str| wanted.is_none_or(|it| it == name);
+            let is_named = |claim: &Claim| {
+                fits(scope.as_deref(), claim.id().scope()) && fits(kind.as_deref(), claim.kind())
+            };
+            settle_all(store, is_named, finding, unsuited, resumed)?
         }
         Request::Vouch { lift } => {
             let blocked = store.clock()?.blocked_dates.into_iter().filter(|_| *lift);
@@ -154,26 +142,57 @@ fn change_effects(
     }
 }
 
-fn settle(
+fn check_can_be_settled(
+    claim: &Claim,
+    unsuited: &Option<(String, String)>,
+) -> Result<(), ControlError> {
+    let reserved = "this claim has reserved state, which only the application can spend or return";
+    let why = claim.has_reserved().then_some(reserved).or(why_unsuited(unsuited, claim));
+    why.map_or(Ok(()), |why| Err(ControlError::Failed(why.to_owned())))
+}
+
+/// Whether the id has been claimed again since an earlier try, which may have settled its first claim.
+fn is_newer(claim: &Claim, epoch: Epoch, resumed: Option<u64>) -> bool {
+    resumed.is_some_and(|tokens| claim.token.epoch == epoch && claim.token.number > tokens)
+}
+
+fn settle_one(
     store: &Store,
-    claims: &Claims,
+    id: &OperationId,
+    finding: &Finding,
+    unsuited: &Option<(String, String)>,
+    resumed: Option<u64>,
+) -> Result<(), ControlError> {
+    let (settlement, epoch) = (settlement(finding)?, store.snapshot()?.epoch());
+    if let Status::OutcomeUnknown(claim) = store.status(id)?
+        && !is_newer(&claim, epoch, resumed)
+    {
+        check_can_be_settled(&claim, unsuited)?;
+        match store.step(|engine| engine.settle_as(&claim, settlement)) {
+            // The application has ended or renewed the claim meanwhile.
+            Err(Error::Superseded | Error::Processing) => {}
+            Err(error) if !error.is_of_the_store() => {
+                return Err(ControlError::Failed(error.to_string()));
+            }
+            settled => return Ok(settled?),
+        }
+    }
+    match resumed {
+        Some(tokens) if was_settled_as(store, id, finding, tokens)? => Ok(()),
+        _ => Err(no_claim(id.scope(), id.key())),
+    }
+}
+
+fn settle_all(
+    store: &Store,
+    is_named: impl Fn(&Claim) -> bool,
     finding: &Finding,
     unsuited: &Option<(String, String)>,
     resumed: Option<u64>,
 ) -> Result<Answer> {
     let (settlement, epoch) = (settlement(finding)?, store.snapshot()?.epoch());
-    let fits = |wanted: &Option<String>, name: &str| wanted.as_deref().is_none_or(|it| it == name);
     let mut handler = |claim: &Claim, _: &mut crate::raw::Transaction<'_>| {
-        let is_named = match claims {
-            Claims::One { scope, key } => *claim.id() == OperationId::new(scope, key)?,
-            Claims::All { scope, kind } => {
-                fits(scope, claim.id().scope()) && fits(kind, claim.kind())
-            }
-        };
-        // The id has been claimed again since the earlier try, which may have settled its first claim.
-        let is_newer =
-            resumed.is_some_and(|it| claim.token.epoch == epoch && claim.token.number > it);
-        if !is_named || is_newer || claim.has_reserved() {
+        if !is_named(claim) || is_newer(claim, epoch, resumed) || claim.has_reserved() {
             return Ok(None);
         }
         why_unsuited(unsuited, claim).map_or(Ok(Some(settlement.clone())), |why| Err(why.into()))
