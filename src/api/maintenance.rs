@@ -218,7 +218,10 @@ impl Store {
         self.0.effects(lane)
     }
 
-    /// The effects that are parked, from one snapshot. It reads the whole outbox, and ends after an error.
+    /// The effects that are parked, from one snapshot. It ends after an error.
+    ///
+    /// The first call after an open reads the whole outbox. Later ones read at most the first effect
+    /// of each lane, unless an effect behind a first one is parked.
     ///
     /// # Errors
     ///

@@ -13,7 +13,7 @@ use crate::model::{Loss, LostRows};
 use crate::records::changes;
 use crate::records::changes::record::Change;
 use crate::records::outbox::effect::Effect;
-use crate::records::outbox::lanes;
+use crate::records::outbox::lanes::{self, EffectCursor};
 use crate::state::{Losses, State};
 use crate::sync::lock;
 
@@ -71,7 +71,7 @@ impl Engine {
             losses.untraced_ids.iter_mut().for_each(|doubt| doubt.is_accepted = true);
             losses.add_edits(&mut plan.edits);
         }
-        for effect in lanes::matching(state.clone(), Effect::is_lost) {
+        for effect in EffectCursor::default().matching(state.clone(), Effect::is_lost) {
             let effect = effect?;
             crate::records::outbox::edits::remove(&state, &effect, &mut plan.edits);
             plan.parked -= i64::from(effect.parked.is_some());

@@ -87,6 +87,12 @@ impl Store {
         health.has_seen_damage |= health.error.as_ref().is_some_and(is_damage);
         health
     }
+
+    /// [`Health::loss`] alone. The first call of [`health`](Self::health) reads the whole outbox,
+    /// and this reads nothing.
+    pub fn loss(&self) -> Result<Option<Loss>> {
+        Ok(self.snapshot()?.state.losses.unaccepted())
+    }
 }
 
 /// Fills in the fields that have to be read from the file.

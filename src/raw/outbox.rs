@@ -1,5 +1,6 @@
 //! The outbox on the handle, and the feed through which a [`Relay`](crate::Relay) reads it.
 
+use std::collections::BTreeMap;
 use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,13 +43,18 @@ impl Store {
 
     /// As [`Store::parked_effects`](crate::Store::parked_effects).
     pub fn parked_effects(&self) -> Result<impl Iterator<Item = Result<Effect>> + Send + use<>> {
-        Ok(lanes::matching(self.snapshot()?.state, |effect| effect.parked.is_some()))
+        Ok(lanes::parked(self.snapshot()?.state))
     }
 
     /// As [`Store::effect`](crate::Store::effect).
     pub fn effect(&self, id: EffectId) -> Result<Option<Effect>> {
-        let found = lanes::matching(self.snapshot()?.state, |effect| effect.id == id).next();
-        Ok(found.transpose()?.map(self.annotator()?))
+        Ok(self.find_effects(&[id])?.remove(&id))
+    }
+
+    /// As [`effect`](Self::effect) for several ids, in one pass over the outbox.
+    pub fn find_effects(&self, ids: &[EffectId]) -> Result<BTreeMap<EffectId, Effect>> {
+        let (found, annotate) = (lanes::find(self.snapshot()?.state, ids)?, self.annotator()?);
+        Ok(found.into_iter().map(|(id, effect)| (id, annotate(effect))).collect())
     }
 
     /// As [`Store::confirm_effects`](crate::Store::confirm_effects).
@@ -58,7 +64,7 @@ impl Store {
 
     /// As [`Store::drop_effect`](crate::Store::drop_effect).
     pub fn drop_effect(&self, effect: &Effect) -> Result<()> {
-        self.worker()?.lock.acquire()?.remove_effects(slice::from_ref(effect))
+        self.confirm_effects(slice::from_ref(effect))
     }
 
     /// As [`Store::park_effect`](crate::Store::park_effect).

@@ -62,6 +62,29 @@ fn lanes_that_begin_alike_stay_apart_and_keep_the_order_of_commits() {
 }
 
 #[test]
+fn parked_effects_are_found_wherever_they_are_in_their_lanes() {
+    let mut shop = Shop::new();
+    shop.emit("k", &[("a", "0"), ("a", "1"), ("ab", "2"), ("b", "3"), ("b", "4")]);
+    let all = ["a", "ab", "b"].map(|lane| effects(&shop, lane)).concat();
+    for set in 0..1 << all.len() {
+        let is_parked = |at: &usize| set >> at & 1 == 1;
+        for (at, effect) in all.iter().enumerate() {
+            match is_parked(&at) {
+                true => shop.store.park_effect(effect, "why").unwrap(),
+                false => shop.store.retry_effect(effect).unwrap(),
+            }
+        }
+        // An open forgets how many are parked.
+        if set % 3 == 0 {
+            shop.reopen();
+        }
+        let found = shop.store.parked_effects().unwrap().map(|effect| effect.unwrap().id());
+        let parked = (0..all.len()).filter(is_parked).map(|at| all[at].id());
+        assert_eq!(Vec::from_iter(found), Vec::from_iter(parked), "{set:b}");
+    }
+}
+
+#[test]
 fn an_id_is_as_the_format_says_and_differs_between_stores() {
     let shop = Shop::with(|options| unstable::with_seed(options, 9));
     let ids = shop.emit("k", &[("lane", ""), ("lane", "")]);

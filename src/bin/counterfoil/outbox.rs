@@ -85,9 +85,11 @@ fn no_effect(id: &str) -> NotFound {
 
 /// Lists effects. They are printed as they are read, so the columns have fixed widths.
 fn list(session: &mut Session, store: &Store, which: &List) -> Result<Ending> {
-    let named = parse(&which.effects)?.into_iter().zip(&which.effects);
-    let named = named.map(|(id, given)| Ok(store.effect(id)?.ok_or_else(|| no_effect(given))?));
-    let named = named.collect::<Result<Vec<_>>>()?;
+    let ids = parse(&which.effects)?;
+    let found = store.find_effects(&ids)?;
+    let named = ids.iter().zip(&which.effects);
+    let named = named.map(|(id, given)| found.get(id).cloned().ok_or_else(|| no_effect(given)));
+    let named = named.collect::<Result<Vec<_>, _>>()?;
     if !session.json {
         print_row(session, ["EFFECT", "RECORDED AT", "LANE", "KEY", "STATE"])?;
     }

@@ -219,7 +219,7 @@ fn report_recovery(store: &Store) {
     if let Some(repair) = &store.recovery().repair {
         remark(format_args!("going on past damage: {}", repair.damage.join("; ")));
     }
-    if let Some(loss) = store.health().loss {
+    if let Ok(Some(loss)) = store.loss() {
         remark(format_args!("{loss}. `counterfoil accept-loss` ends that"));
     }
     if store.recovery().dropped_last_commit {

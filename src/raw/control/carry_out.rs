@@ -51,16 +51,13 @@ fn check_effects(
     what: &str,
     counts: impl Fn(&Effect) -> Result<bool>,
 ) -> Result<(), ControlError> {
-    let named = BTreeSet::from_iter(ids);
-    let mut missing = named.clone();
-    for effect in lanes::matching(store.snapshot()?.state, |effect| named.contains(&effect.id)) {
-        let effect = effect?;
-        if counts(&effect)? {
-            missing.remove(&effect.id);
+    let found = lanes::find(store.snapshot()?.state, ids)?;
+    for id in ids {
+        if !found.get(id).map_or(Ok(false), &counts)? {
+            return Err(ControlError::NotFound(format!("no {what} has the id \"{id}\"")));
         }
     }
-    let not_found = |id| ControlError::NotFound(format!("no {what} has the id \"{id}\""));
-    missing.first().map(not_found).map_or(Ok(()), Err)
+    Ok(())
 }
 
 /// If an earlier try was cut short, `resumed` is the count of fencing tokens that it began with.
@@ -71,18 +68,22 @@ pub(super) fn carry_out(
 ) -> Result<Answer, ControlError> {
     let retry = |effects: &[Effect]| store.worker()?.lock.acquire()?.set_parked(effects, None);
     let can_be_retried = |effect: &Effect| effect.parked.is_some() && !effect.is_lost;
+    let parked = || store.snapshot().map(|snapshot| EffectCursor::for_parked(&snapshot.state));
     Ok(match request {
-        Request::RetryAllEffects => Answer::Effects(change_effects(store, can_be_retried, retry)?),
+        Request::RetryAllEffects => {
+            Answer::Effects(change_effects(store, parked()?, can_be_retried, retry)?)
+        }
         Request::RetryEffects(ids) => {
             let ids = BTreeSet::from_iter(ids);
-            change_effects(store, |it| ids.contains(&it.id) && can_be_retried(it), retry)?;
+            let is_wanted = |it: &Effect| ids.contains(&it.id) && can_be_retried(it);
+            change_effects(store, parked()?, is_wanted, retry)?;
             Answer::Effects(ids.len() as u64)
         }
         Request::DropEffects(ids) => {
             let ids = BTreeSet::from_iter(ids);
+            let (all, is_wanted) = (EffectCursor::default(), |it: &Effect| ids.contains(&it.id));
             // Dropping an effect is confirming it without a delivery.
-            let dropped =
-                change_effects(store, |it| ids.contains(&it.id), |it| store.confirm_effects(it))?;
+            let dropped = change_effects(store, all, is_wanted, |it| store.confirm_effects(it))?;
             Answer::Effects(if resumed.is_some() { ids.len() as u64 } else { dropped })
         }
         Request::Settle { claims: Claims::One { scope, key }, finding, unsuited } => {
@@ -128,10 +129,11 @@ pub(super) fn carry_out(
 /// Passes the wanted effects to `change`, a page at a time, and counts them.
 fn change_effects(
     store: &Store,
+    mut cursor: EffectCursor,
     is_wanted: impl Fn(&Effect) -> bool,
     change: impl Fn(&[Effect]) -> Result<()>,
 ) -> Result<u64> {
-    let (mut cursor, mut count) = (EffectCursor::default(), 0);
+    let mut count = 0;
     loop {
         let page = cursor.next(&store.snapshot()?.state, PAGE_EFFECTS, &is_wanted)?;
         if page.is_empty() {

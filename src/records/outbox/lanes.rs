@@ -1,6 +1,8 @@
 //! Reads the outbox of one state.
 
-use super::effect::{Effect, Order};
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::effect::{Effect, EffectId, Order};
 use super::record;
 use crate::clock::StoreTime;
 use crate::error::{Result, until_error};
@@ -80,11 +82,23 @@ pub(crate) fn parked_count(state: &State) -> Result<u64> {
     })
 }
 
-/// How far a pass over all effects has come. The default is its start.
+/// How far a pass over the effects has come. The default is the start of a pass over all of them.
 #[derive(Default)]
-pub(crate) struct EffectCursor(Vec<u8>);
+pub(crate) struct EffectCursor {
+    from: Vec<u8>,
+    /// If it is set, the pass sees only the first effect of each lane before this key.
+    firsts_before: Option<Vec<u8>>,
+}
 
 impl EffectCursor {
+    /// The start of a pass that sees every effect which is parked in `state`, and perhaps no other.
+    ///
+    /// A relay parks only the first of a lane, but the application and a repair may park any. The
+    /// count tells whether they have. Damage that stops the count is left for the pass to report.
+    pub fn for_parked(state: &State) -> Self {
+        Self { from: Vec::new(), firsts_before: end_of_parked_firsts(state).ok().flatten() }
+    }
+
     /// The next effects that are wanted, up to a number. It is empty only at the end.
     pub fn next(
         &mut self,
@@ -92,26 +106,65 @@ impl EffectCursor {
         most: usize,
         is_wanted: impl Fn(&Effect) -> bool,
     ) -> Result<Vec<Effect>> {
-        let (mut found, mut bytes, start) = (Vec::new(), 0, self.0.clone());
-        state.read(TableId::Outbox).scan(start.., |key, value| {
+        let (mut found, mut bytes) = (Vec::new(), 0);
+        let mut visit = |key: &[u8], value: &[u8]| -> Result<bool> {
             let effect = record::decode(&state.header, key, value)?;
             if is_wanted(&effect) {
-                (self.0, bytes) = (key_after(key), bytes + value.len());
+                bytes += value.len();
                 found.push(effect);
             }
-            Ok(if found.len() < most && bytes < PAGE_BYTES { Scan::Continue } else { Scan::Stop })
-        })?;
+            Ok(found.len() < most && bytes < PAGE_BYTES)
+        };
+        if let Some(end) = &self.firsts_before {
+            let mut lanes = LaneCursor(self.from.clone());
+            while let Some((key, value)) = lanes.next_record(state)?
+                && key < *end
+                && visit(&key, &value)?
+            {}
+            self.from = lanes.0;
+        } else {
+            let (start, mut end) = (self.from.clone(), Vec::new());
+            state.read(TableId::Outbox).scan(start.., |key, value| {
+                key.clone_into(&mut end);
+                Ok(if visit(key, value)? { Scan::Continue } else { Scan::Stop })
+            })?;
+            if !end.is_empty() {
+                self.from = key_after(&end);
+            }
+        }
         Ok(found)
+    }
+
+    /// The effects that are wanted, by lane and in order.
+    pub fn matching(
+        mut self,
+        state: State,
+        is_wanted: impl Fn(&Effect) -> bool,
+    ) -> impl Iterator<Item = Result<Effect>> {
+        until_error(move || Ok(self.next(&state, 1, &is_wanted)?.pop()))
     }
 }
 
-/// The effects that are wanted, by lane and in order.
-pub(crate) fn matching(
-    state: State,
-    is_wanted: impl Fn(&Effect) -> bool,
-) -> impl Iterator<Item = Result<Effect>> {
-    let mut cursor = EffectCursor::default();
-    until_error(move || Ok(cursor.next(&state, 1, &is_wanted)?.pop()))
+/// A key past the last parked effect, if each of them is the first of its lane.
+fn end_of_parked_firsts(state: &State) -> Result<Option<Vec<u8>>> {
+    let (mut lanes, mut unseen) = (LaneCursor::default(), parked_count(state)?);
+    while unseen > 0 {
+        let Some((key, value)) = lanes.next_record(state)? else { return Ok(None) };
+        unseen -= u64::from(record::is_parked(&key, &value)?);
+    }
+    Ok(Some(lanes.0))
+}
+
+/// The effects that are parked, by lane and in order.
+pub(crate) fn parked(state: State) -> impl Iterator<Item = Result<Effect>> {
+    EffectCursor::for_parked(&state).matching(state, |effect| effect.parked.is_some())
+}
+
+/// Those of these effects that are in the outbox. It reads until it has found them all.
+pub(crate) fn find(state: State, ids: &[EffectId]) -> Result<BTreeMap<EffectId, Effect>> {
+    let ids = BTreeSet::from_iter(ids);
+    let found = EffectCursor::default().matching(state, |effect| ids.contains(&effect.id));
+    found.take(ids.len()).map(|effect| effect.map(|effect| (effect.id, effect))).collect()
 }
 
 /// The first effect of each lane.
