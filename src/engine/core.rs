@@ -296,8 +296,7 @@ impl Engine {
                     let _the_first_error_counts = self.writer.flush().close();
                     return Err(error.into_cause());
                 }
-                Err(_) => {}
-                Ok(()) => {}
+                _ => {}
             }
         }
         run_upkeep(&mut self.writer, |writer| self.scheduler.eraser.erase(writer));

@@ -174,7 +174,7 @@ fn discard_unapplied_commits(
         repair.report.lost_claims.push(claim.intent.id);
     }
     if !edits.is_empty() {
-        repair.edits.clear(TableId::TailIds, Seq(0).key().to_vec()..Seq::LIMIT.key().to_vec());
+        tail_ids::drop_all(&mut repair.edits);
         traces.into_iter().for_each(|(seq, hash)| tail_ids::add(seq, &[hash], &mut repair.edits));
     }
     repair.commit()

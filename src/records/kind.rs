@@ -31,6 +31,29 @@ pub(crate) trait RecordKind {
     fn export(&self, state: &State, out: &mut LineWriter<'_>) -> Result<()>;
 }
 
+/// A kind that no answer depends on, so a repair drops what is damaged. Its records describe one
+/// file and those who use it, so they are not exported.
+pub(crate) struct Expendable {
+    pub table: TableId,
+    /// Fails if a key and its value do not decode.
+    pub check: fn(&[u8], &[u8]) -> Result<()>,
+}
+
+impl RecordKind for Expendable {
+    fn verify(&self, state: &State, found: &mut Verification) -> Result<()> {
+        found.check_table(state, self.table, self.check).map(drop)
+    }
+
+    fn repair(&self, repair: &mut RepairContext<'_>) -> Result<()> {
+        repair.remove_damaged(self.table, self.check)
+    }
+
+    #[cfg(feature = "export")]
+    fn export(&self, _: &State, _: &mut LineWriter<'_>) -> Result<()> {
+        Ok(())
+    }
+}
+
 /// What verification found.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]

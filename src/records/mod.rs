@@ -8,8 +8,8 @@
 //! 2. Add a folder here and declare it below. Its `record.rs` encodes and decodes the values
 //!    through `storage::frame`, which gives each its checksum.
 //! 3. In the folder's `mod.rs`, implement [`RecordKind`] for a unit struct. `claims` is the
-//!    smallest example of a kind that must never be lost, and `refusals` of one that may be.
-//! 4. Append that struct to [`KINDS`]. Verification, repair, statistics and export then call it.
+//!    smallest example. A kind that may be lost only needs an `Expendable`, as in `refusals`.
+//! 4. Append it to [`KINDS`]. Verification, repair, statistics and export then call it.
 //! 5. Add a case for each of its lines to `Line` and to `Builder::add` in `rebuild/import.rs`, and
 //!    say in `rebuild/salvage.rs` what the loss of one of its edits means.
 //! 6. To write a record with an operation, add it to the plan's edits in `Group::add_writes`
@@ -30,15 +30,15 @@ pub(crate) mod refusals;
 pub(crate) mod repair;
 pub(crate) mod rows;
 
-use self::changes::ChangeRecords;
+use self::changes::CHANGES;
 use self::claims::ClaimRecords;
 use self::kind::RecordKind;
 use self::outbox::OutboxRecords;
 use self::receipts::ReceiptRecords;
-use self::refusals::RefusalRecords;
+use self::refusals::REFUSALS;
 use self::rows::RowRecords;
 
 /// Every kind, in the order of an export and of a repair. Receipts come first, since the repairs of
 /// rows and of the outbox rely on the repaired head and log.
 pub(crate) const KINDS: [&dyn RecordKind; 6] =
-    [&ReceiptRecords, &RowRecords, &OutboxRecords, &ClaimRecords, &RefusalRecords, &ChangeRecords];
+    [&ReceiptRecords, &RowRecords, &OutboxRecords, &ClaimRecords, &REFUSALS, &CHANGES];

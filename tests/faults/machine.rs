@@ -24,7 +24,7 @@ impl Machine {
 
     /// Cuts the power, and recovers.
     pub fn crash(&mut self) {
-        self.power_off();
+        power_off(&mut self.disk);
         self.open();
     }
 
@@ -37,7 +37,7 @@ impl Machine {
 
     /// The file as it lies on the disk after a power cut. Putting it back starts no new epoch.
     pub fn raw_copy(&mut self) -> Vec<u8> {
-        self.power_off();
+        power_off(&mut self.disk);
         let file = Volume::open(&self.disk, false).unwrap().unwrap();
         let mut bytes = vec![0; file.size().unwrap() as usize];
         file.read(0, &mut bytes).unwrap();
@@ -46,15 +46,9 @@ impl Machine {
     }
 
     pub fn restore(&mut self, backup: &[u8]) {
-        self.power_off();
+        power_off(&mut self.disk);
         put_file(&self.disk, backup);
         self.open();
-    }
-
-    fn power_off(&mut self) {
-        self.disk.world().armed = None;
-        self.disk.world().cut_power();
-        self.disk.restart();
     }
 
     fn open(&mut self) {
@@ -74,4 +68,18 @@ fn put_file(disk: &Handle, bytes: &[u8]) {
     let file = draft.disk();
     file.resize(bytes.len() as u64).and_then(|()| file.write(0, bytes)).unwrap();
     file.sync().and_then(|()| draft.publish(true)).and_then(|()| disk.sync_name()).unwrap();
+}
+
+/// A copy of a disk as the next boot finds it if the power goes now, after `harm` to it.
+pub fn disk_after_power_cut(disk: &Handle, harm: impl FnOnce(&Handle)) -> Handle {
+    let mut disk = Handle::to(disk.world().clone());
+    power_off(&mut disk);
+    harm(&disk);
+    disk
+}
+
+fn power_off(disk: &mut Handle) {
+    disk.world().armed = None;
+    disk.world().cut_power();
+    disk.restart();
 }

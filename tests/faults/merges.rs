@@ -9,6 +9,7 @@ use counterfoil::{Ages, Error, ManualClock, Operation, Options, Outcome, Store, 
 
 use crate::auditor::id;
 use crate::daemon::{HOUR, START};
+use crate::machine::disk_after_power_cut;
 use crate::ring::BLOCK;
 use crate::{scale, without_panics};
 
@@ -50,14 +51,9 @@ impl Till {
         Ok(till)
     }
 
-    /// The store as the next boot finds it if the power goes now, after `harm` to its disk.
     fn rebooted(&self, harm: impl FnOnce(&Handle)) -> Result<Self> {
-        let mut disk = Handle::to(self.disk.world().clone());
-        disk.world().cut_power();
-        disk.world().armed = None;
-        disk.restart();
-        harm(&disk);
-        Self::open(disk, self.clock.clone(), self.next).context("the open")
+        Self::open(disk_after_power_cut(&self.disk, harm), self.clock.clone(), self.next)
+            .context("the open")
     }
 
     fn shape(&self) -> IndexShape {

@@ -7,6 +7,7 @@ use counterfoil::{Error, ManualClock, Operation, Options, Outcome, Store, Sweepi
 
 use crate::auditor::id;
 use crate::daemon::{HOUR, START};
+use crate::machine::disk_after_power_cut;
 use crate::ring::BLOCK;
 use crate::{scale, without_panics};
 
@@ -40,14 +41,8 @@ impl Gate {
         gate
     }
 
-    /// The store as the next boot finds it if the power goes now, after `harm` to its disk.
     fn rebooted(&self, harm: impl FnOnce(&Handle)) -> Result<Self> {
-        let mut disk = Handle::to(self.disk.world().clone());
-        disk.world().cut_power();
-        disk.world().armed = None;
-        disk.restart();
-        harm(&disk);
-        Self::open(disk, self.clock.clone())
+        Self::open(disk_after_power_cut(&self.disk, harm), self.clock.clone())
     }
 
     fn replace(&self, night: u32, cards: u32) -> counterfoil::Result<u64> {

@@ -46,15 +46,15 @@ impl Sweeper {
         let (tail, capacity) = (&view.index.tail, view.state.header.capacity());
         match (tail.hashes().len() / capacity, &self.sorting) {
             (0, _) => false,
-            (1, None) if view.state.tables.journal_bytes() > 0 => {
+            (1, None) => {
                 let (start, hashes) = (tail.span().start, tail.hashes()[..capacity].to_vec());
                 let id = view.state.manifest.next_segment;
                 self.sorting = Some(self.helper.start(move || SortedTail::new(id, start, hashes)));
                 false
             }
             (1, Some(sorting)) => !sorting.is_running(),
-            // The tail has reached twice its capacity, or the store has no journal. Seal it without
-            // a prepared sort, so that it cannot grow without bound.
+            // The tail has reached twice its capacity. Seal it without a prepared sort, so that it
+            // cannot grow without bound.
             _ => {
                 self.sorting = None;
                 true

@@ -161,9 +161,8 @@ pub(super) fn check_segment(state: &State, id: SegmentId, summary: &Summary) -> 
     let pages = (0..summary.pages()).map(|page| stored::page(state, id, page));
     let pages = pages.collect::<Result<Vec<_>>>()?;
     let entries = pages.concat();
-    let latest_recorded = summary.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
     let consistent = entries.is_sorted_by(|a, b| a.hash < b.hash)
-        && Summary::of_pages(summary.span.clone(), &pages, latest_recorded) == *summary;
+        && Summary::of_pages(summary.span.clone(), &pages, summary.latest_recorded()) == *summary;
     ensure(consistent, || format!("directory {} does not agree with its summary", id.0))?;
 
     let in_log = entries.iter().filter_map(|entry| match entry.slot {

@@ -131,6 +131,11 @@ impl Summary {
         self.dated == Some(NEVER_FORGOTTEN)
     }
 
+    /// None of its dated tombstones was recorded later than this.
+    pub fn latest_recorded(&self) -> StoreTime {
+        self.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded)
+    }
+
     /// The hashes that a page may have.
     pub fn hashes_on(&self, page: usize) -> RangeInclusive<IdHash> {
         self.fences[page]..=self.fences.get(page + 1).copied().unwrap_or(IdHash::MAX)

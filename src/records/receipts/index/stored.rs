@@ -5,7 +5,6 @@ use std::ops::RangeInclusive;
 use super::page::{Entry, Page, Slot};
 use super::segment::{Part, Summary};
 use super::{page, segment};
-use crate::clock::StoreTime;
 use crate::error::Result;
 use crate::records::repair::unless_damaged;
 use crate::state::{IdHash, SegmentId, State};
@@ -158,7 +157,6 @@ pub(crate) fn repacked(state: &State, id: SegmentId) -> Result<Records> {
             "has lost entries",
         ));
     }
-    let latest_recorded = old.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
-    let new = Summary::of(old.span, &entries, latest_recorded);
+    let new = Summary::of(old.span.clone(), &entries, old.latest_recorded());
     Ok(segment::encode(id, &new, &entries))
 }

@@ -38,6 +38,10 @@ pub(crate) fn drop_sealed(sealed: Seq, edits: &mut Edits) {
     edits.clear(TableId::TailIds, Seq(0).key().to_vec()..end.key().to_vec());
 }
 
+pub(crate) fn drop_all(edits: &mut Edits) {
+    edits.clear(TableId::TailIds, Seq(0).key().to_vec()..Seq::LIMIT.key().to_vec());
+}
+
 /// The ids that there is a trace of.
 pub(crate) fn all(state: &State) -> Result<BTreeMap<Seq, IdHash>> {
     let mut ids = BTreeMap::new();

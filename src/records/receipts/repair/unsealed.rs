@@ -101,7 +101,7 @@ pub(super) fn repair(repair: &mut RepairContext<'_>) -> Result<()> {
     }
     untraced.into_iter().for_each(|untraced| repair.add_untraced(untraced));
 
-    repair.edits.clear(TableId::TailIds, Seq(0).key().to_vec()..Seq::LIMIT.key().to_vec());
+    tail_ids::drop_all(&mut repair.edits);
     tail_ids::add(span.start, &hashes, &mut repair.edits);
 
     repair.commit()

@@ -201,8 +201,7 @@ fn rebuild(
             let old = &segments[places.clone()];
             for Segment { id, .. } in old {
                 let summary = &stored::summary(state, *id)?;
-                let recorded =
-                    summary.dated.map_or(StoreTime(i64::MIN), |dated| dated.latest_recorded);
+                let recorded = summary.latest_recorded();
                 let entries = stored::entries(state, *id, summary)?.into_iter();
                 folding.add(entries, &marks::in_span(state, summary.span.clone())?, recorded)?;
                 step.edits.clear(TableId::Segments, id.keys());
