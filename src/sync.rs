@@ -1,5 +1,6 @@
 //! Locks that ignore poisoning. A panic in the application's code is caught where that code runs,
-//! and a panic in a commit halts the store, so no half-changed data is used afterwards.
+//! and after a panic in a commit the store drops what it holds in memory, so no half-changed data
+//! is used.
 
 use std::sync::{
     Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, TryLockError,

@@ -291,8 +291,7 @@ impl Store {
     /// Checks every page and every record, and the index against the receipts, while work goes on.
     ///
     /// A store that is open for writing then repairs what was found, with its next call or within a
-    /// second. So a daemon that calls this now and then finds damage while the records that it can
-    /// be repaired from are still sound.
+    /// second. Damage that is found early can be repaired from records that are still sound.
     ///
     /// # Errors
     ///

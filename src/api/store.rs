@@ -38,8 +38,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Error::UnusableFile`] if the file is locked, newer, unreadable, no store, so damaged that it
-    /// needs a [salvage](crate::Options::salvage), or of an older format with
+    /// [`Error::UnusableFile`] if the file is locked, newer, unreadable, no store, damaged beyond
+    /// repair, or of an older format with
     /// [no room](crate::FileProblem::NoRoom) to convert it. It is never replaced by an empty one.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Options::new().open(path)
@@ -88,7 +88,7 @@ impl Store {
     /// - [`Error::Damaged`], [`Error::Io`]: a record could not be read.
     ///
     /// None of those stores anything. After [`Error::CommitUncertain`], either the receipt and
-    /// the writes are both on disk or neither is: reopen and retry under the same id.
+    /// the writes are both on disk or neither is: retry under the same id.
     pub fn execute<T: Serialize + DeserializeOwned>(
         &self,
         operation: Operation<'_, T>,

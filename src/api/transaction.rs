@@ -17,8 +17,8 @@ use crate::model::{Outcome, Revision};
 use crate::raw;
 use crate::records::outbox::effect::EffectId;
 
-/// What a handler returns. An error stores nothing, so the retry runs afresh; a refusal that a
-/// retry should get too is an [`Outcome::Rejected`].
+/// What a handler returns. An error stores nothing, so the retry runs afresh; to give a retry the
+/// same answer, return an [`Outcome::Rejected`].
 pub type Decision<T> = Result<Outcome<T>, BoxError>;
 
 /// A handler's access to the application's tables and to the outbox.

@@ -170,7 +170,7 @@ impl Engine {
         let answer = writer.stage(now, |execution| act(Execution { room, ..execution }));
         // The store has room for ordinary work, so it was this write that was too large.
         if matches!((room, &answer), (Room::For(_), Err(Error::Full))) {
-            budget.note_refusal(writer, scheduler);
+            budget.note_too_large(writer, scheduler);
         }
         answer
     }

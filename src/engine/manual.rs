@@ -59,7 +59,7 @@ impl Engine {
         writer.commit(plan)
     }
 
-    /// Ends every refusal that a loss has caused, and drops the effects that have lost their bodies.
+    /// Lets lost rows read as absent and untraced ids run, and drops the effects that have no bodies.
     /// It returns the loss and the number of those effects.
     pub fn accept_loss(&mut self) -> Result<(Option<Loss>, u64)> {
         let (mut writer, mut plan) = (self.writer.flush(), Plan::default());

@@ -1,5 +1,5 @@
-//! Takes a file over whose history has parted from the one that its clients know: a restored
-//! backup, or a store that may have lost its last commits.
+//! Resumes work on a file that may lack commits which its clients have seen: a restored backup, or
+//! a store that may have lost the end of its journal.
 
 use super::commit::group::Plan;
 use super::core::Engine;

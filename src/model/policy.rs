@@ -277,7 +277,7 @@ impl Policy {
         self.dated_keys != DatedKeys::Off
     }
 
-    /// The window of an operation whose outcome is not known yet.
+    /// The window of an operation that has not been decided yet: the longest that it may get.
     pub(crate) fn window_of(&self, kind: &str) -> Duration {
         let windows = Verdict::ALL.map(|verdict| self.keep_for(kind, verdict).window);
         windows.into_iter().fold(Duration::ZERO, Duration::max)

@@ -8,7 +8,7 @@ use crate::engine::commit::condition::Condition;
 use crate::error::Error;
 use crate::model::Loss;
 
-/// A store is filling once it has this many hundredths of what it may.
+/// A store counts as filling once it uses this percentage of the room that it may use.
 const FILLING_PERCENT: u64 = 80;
 /// About the part of a nearly full disk that the store leaves for its own upkeep.
 const DISK_RESERVE_BYTES: u64 = 1 << 20;

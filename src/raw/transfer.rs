@@ -127,7 +127,7 @@ impl Options {
     ///
     /// # Errors
     ///
-    /// [`Error::UnusableFile`] if the store cannot be opened, is in use or needs a salvage, or with
+    /// [`Error::UnusableFile`] if the store cannot be opened or is in use, or with
     /// [`FileProblem::NoRoom`]; [`Error::Invalid`] if its file has a redb table of somebody else's.
     /// After an error or a crash the path leads to the old file, unchanged, or to the whole new
     /// one.
@@ -180,15 +180,15 @@ pub(super) fn write_file(
     overwrite: Overwrite,
     build: impl FnOnce(&dyn Volume) -> Result<Box<dyn Draft>>,
 ) -> Result<()> {
-    let refused = |reason| Error::UnusableFile { path: path.to_owned(), reason };
+    let unusable = |reason| Error::UnusableFile { path: path.to_owned(), reason };
     let named = |error: io::Error| match error.kind() {
-        io::ErrorKind::AlreadyExists => refused(FileProblem::Exists),
+        io::ErrorKind::AlreadyExists => unusable(FileProblem::Exists),
         _ => Error::from(error).opening(path),
     };
     let volume = FileVolume::for_output(path).map_err(named)?;
     // This only saves building a file in vain. The check that counts is in `publish`.
     if overwrite == Overwrite::Never && path.symlink_metadata().is_ok() {
-        return Err(refused(FileProblem::Exists));
+        return Err(unusable(FileProblem::Exists));
     }
     // The lock is held to the end, so that no process opens a file that is about to be replaced.
     let lock = volume.lock().map_err(|error| error.opening(path))?;

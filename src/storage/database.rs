@@ -181,7 +181,8 @@ impl Database {
             OpenedFile { file: btree.pages.file.clone(), journal_file: journal_file.clone() };
         let journal =
             Journal::recover(journal_file, ring, &btree, replayed, settings, may_checkpoint)?;
-        // A checkpoint starts when half the ring is full, and a small commit takes one block.
+        // A checkpoint starts when the ring is a little over half full, and a small commit takes one
+        // block.
         let (role, commits_in_a_checkpoint) =
             (Role::Writer(Box::new(journal)), u64::from(ring.slots() / 2));
         let (version, partition) = (FORMAT_VERSION, None);

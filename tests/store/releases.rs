@@ -168,8 +168,8 @@ fn through_releases_1_2_1_2_every_amount_is_accounted_for() {
         assert_eq!((snapshot.schema_version(), store.verify().unwrap().problems), (2, vec![]));
         drop((snapshot, store));
 
-        let refusal = open(&[]).map(drop).unwrap_err();
-        assert_matches!(refusal, Error::UnusableFile { reason: FileProblem::NewerSchema { version: 2, ref migration, .. }, .. } if migration == "accounts by wide number");
+        let error = open(&[]).map(drop).unwrap_err();
+        assert_matches!(error, Error::UnusableFile { reason: FileProblem::NewerSchema { version: 2, ref migration, .. }, .. } if migration == "accounts by wide number");
     }
 }
 

@@ -186,7 +186,7 @@ mod export {
     fn an_export_that_is_cut_short_or_edited_is_refused_with_its_line() {
         let (export, directory) = (exported(&varied().0.store), tempfile::tempdir().unwrap());
         let lines: Vec<_> = export.lines().collect();
-        let refusal = |text: String| {
+        let message_for = |text: String| {
             let error = Options::new()
                 .import(text.as_bytes(), directory.path().join("new"), Overwrite::Never)
                 .unwrap_err();
@@ -203,7 +203,7 @@ mod export {
             ];
             let removed = (at + 1 < lines.len()).then(|| (with(&[]), at + 1, "removed"));
             for (text, line, cause) in cases.into_iter().chain(removed) {
-                let message = refusal(text);
+                let message = message_for(text);
                 assert!(
                     message.starts_with(&format!("invalid export: line {line}: "))
                         && message.contains(cause),
@@ -214,7 +214,7 @@ mod export {
 
         let newer = r#"{"counterfoil_export":{"version":2}"#;
         let newer = format!(r#"{newer},"crc":"{:08x}"}}"#, crc32fast::hash(newer.as_bytes()));
-        assert!(refusal(newer).contains("version 2 needs a newer release"));
+        assert!(message_for(newer).contains("version 2 needs a newer release"));
         let endless = Options::new().import(
             std::io::repeat(b'x'),
             directory.path().join("new"),

@@ -136,7 +136,7 @@ impl Committer {
                 // A stalled journal had no room for the record. Nothing was written, and the store
                 // goes on.
                 Error::Full => Error::Full,
-                // The commit was never written, so its outcome is known.
+                // The commit was never written, so it is not uncertain.
                 Error::Recovering(cause) => self.interrupt(Error::clone(&cause)),
                 Error::Halted(cause) => Error::CommitUncertain(cause),
                 // The record may have reached the disk in spite of the error.

@@ -100,7 +100,7 @@ impl Budget {
 
     /// Sweeps after a large write did not fit. If anything has been committed since the last
     /// measurement, the retry gets a new one.
-    pub fn note_refusal(&mut self, writer: &mut Writer, scheduler: &mut Scheduler) {
+    pub fn note_too_large(&mut self, writer: &mut Writer, scheduler: &mut Scheduler) {
         scheduler.catching_up = true;
         run_upkeep(writer, |writer| scheduler.sweep(writer, STEPS_IN_A_ROW));
         self.last.take_if(|last| last.totals.most_growth != writer.totals().most_growth);

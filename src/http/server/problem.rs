@@ -134,9 +134,9 @@ impl From<Error> for Problem {
                 )
                 .retry_after(1)
             }
-            Error::Superseded | Error::CommitUncertain(_) => unknown(
-                "outcome unknown: the answer could not be recorded; ask again under the same key",
-            ),
+            Error::Superseded | Error::CommitUncertain(_) => {
+                unknown("the answer could not be recorded; ask again under the same key")
+            }
             Error::Expired => told(StatusCode::GONE, "expired"),
             Error::TooLarge { .. } => told(StatusCode::PAYLOAD_TOO_LARGE, "too-large"),
             Error::Mismatch => Self::new(

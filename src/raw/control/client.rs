@@ -26,15 +26,15 @@ pub(super) fn ask(
     request: &Request,
     user_name: &str,
 ) -> Result<Option<(Answer, Option<Timestamp>, Connection)>, ControlError> {
-    let refused = |error: io::Error| Error::from(error).opening(path);
-    let volume = FileVolume::new(path).map_err(refused)?;
-    let address = Address::of(volume.path()).map_err(refused)?;
+    let unusable = |error: io::Error| Error::from(error).opening(path);
+    let volume = FileVolume::new(path).map_err(unusable)?;
+    let address = Address::of(volume.path()).map_err(unusable)?;
     for _ in 0..TRIES {
         let (user_name, request) = (user_name.to_owned(), request.clone());
         let asking = wire::encode(&Asking { nonce: random()?, user_name, request })?;
-        let _until_answered = WriteProof::new(volume.path(), &asking).map_err(refused)?;
-        let Some(mut stream) = address.connect().map_err(refused)? else { return Ok(None) };
-        // A refusal may come before all of the request has been read, and says more than this error.
+        let _until_answered = WriteProof::new(volume.path(), &asking).map_err(unusable)?;
+        let Some(mut stream) = address.connect().map_err(unusable)? else { return Ok(None) };
+        // The store may answer with an error before it has read all, and that says more than this one.
         let _see_the_reply = stream.write_all(&asking);
         match read_reply(&mut stream)? {
             Replying::Answer(answer, first) => {

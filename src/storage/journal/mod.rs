@@ -469,7 +469,7 @@ impl Journal {
 }
 
 /// The error of a commit that was never written, because something that it waited for has failed.
-/// The store has to reopen its file, but the commit's outcome is not in doubt.
+/// The store has to reopen its file, but the commit is not uncertain.
 fn checkpoint_error(error: Error) -> Error {
     Error::Recovering(Arc::new(error))
 }
