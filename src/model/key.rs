@@ -16,7 +16,7 @@ use crate::clock::Timestamp;
 const CHECK_BYTES: usize = 3;
 
 /// The UUID that a key spells, in either case: with hyphens, without, in braces or as a URN.
-fn uuid_in(key: &str) -> Option<Uuid> {
+pub(crate) fn uuid_in(key: &str) -> Option<Uuid> {
     let urn = key.split_at_checked(9).filter(|(start, _)| start.eq_ignore_ascii_case("urn:uuid:"));
     match urn {
         Some((_, uuid)) => Uuid::try_parse(uuid).ok().filter(|_| uuid.len() == Hyphenated::LENGTH),

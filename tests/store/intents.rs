@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde::{Serialize, Serializer};
 
-use crate::support::{Shop, assert_matches, id};
+use crate::support::{Shop, adjustment, assert_matches, id};
 
 fn fingerprint(payload: impl Serialize + Send) -> Result<Fingerprint> {
     Operation::<()>::new(id("a"), "kind", payload).fingerprint(&Limits::default())
@@ -335,4 +335,24 @@ proptest! {
             prop_assert_eq!(&*seen.entry(first).or_insert_with(|| value.clone()), &value);
         }
     }
+}
+
+#[cfg(feature = "export")]
+#[test]
+fn an_export_spells_a_link_as_its_target_for_older_releases_and_an_import_as_it_was_sent() {
+    let [review, sale] = ["AB", "CD"].map(|it| format!("{it}000000-0000-4000-8000-000000000000"));
+    let shop = Shop::new();
+    shop.review(&review).unwrap();
+    shop.adjust(&sale, 1).unwrap();
+    shop.execute(adjustment("fix", 1).resolves(&review).corrects(&sale), 1).unwrap();
+    let mut export = Vec::new();
+    shop.store.export(&mut export).unwrap();
+    let links = format!(r#""resolves":"{review}","corrects":"{sale}""#).to_lowercase();
+    assert!(str::from_utf8(&export).unwrap().contains(&links));
+
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("imported");
+    shop.options.import(&export[..], &path, counterfoil::Overwrite::Never).unwrap();
+    let imported = shop.options.open(path).unwrap();
+    assert_eq!(imported.status(&id("fix")).unwrap(), shop.status("fix"));
 }

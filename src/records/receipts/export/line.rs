@@ -44,6 +44,11 @@ pub(crate) struct ReceiptLine {
     pub position: u64,
     #[serde(flatten)]
     intent: IntentLine<true>,
+    /// The client's spelling of a linked key, where `intent` has its target's instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resolves_as_sent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    corrects_as_sent: Option<String>,
     epoch: Hex<8>,
     store_revision: u64,
     recorded_at: i64,
@@ -66,10 +71,28 @@ enum OutcomeLine {
     NeedsReview { base: Base64, between: Base64, resolutions: Vec<String> },
 }
 
+/// The keys under which the receipts that another one links to are recorded. A client may have
+/// spelled a UUID otherwise in the link, and older releases import a link only if the two are equal.
+#[derive(Default)]
+pub(super) struct TargetKeys {
+    pub resolves: Option<String>,
+    pub corrects: Option<String>,
+}
+
 impl ReceiptLine {
-    pub fn new(position: u64, receipt: Receipt, open_review: bool) -> Self {
+    pub(super) fn new(
+        position: u64,
+        mut receipt: Receipt,
+        open_review: bool,
+        targets: TargetKeys,
+    ) -> Self {
+        let respell = |sent: &mut Option<String>, target: Option<String>| {
+            target.filter(|key| sent.as_ref() != Some(key)).and_then(|key| sent.replace(key))
+        };
         Self {
             position,
+            resolves_as_sent: respell(&mut receipt.intent.resolves, targets.resolves),
+            corrects_as_sent: respell(&mut receipt.intent.corrects, targets.corrects),
             intent: receipt.intent.into(),
             epoch: Hex(receipt.epoch.0),
             store_revision: receipt.store_revision.get(),
@@ -97,7 +120,9 @@ impl ReceiptLine {
         }
     }
 
-    pub fn into_receipt(self) -> Result<Receipt> {
+    pub fn into_receipt(mut self) -> Result<Receipt> {
+        self.intent.resolves = self.resolves_as_sent.or(self.intent.resolves);
+        self.intent.corrects = self.corrects_as_sent.or(self.intent.corrects);
         Ok(Receipt {
             intent: self.intent.into_intent()?,
             epoch: Epoch(self.epoch.0),

@@ -2,7 +2,9 @@
 
 pub(crate) mod line;
 
-use self::line::{Dated, LinkLine, ReceiptLine, TombstoneLine};
+use std::collections::BTreeMap;
+
+use self::line::{Dated, LinkLine, ReceiptLine, TargetKeys, TombstoneLine};
 use super::index::builder::SegmentBuilder;
 use super::index::page::{Entry, Slot};
 use super::index::stored;
@@ -15,6 +17,7 @@ use super::{log, marks, pins};
 use crate::clock::Timestamp;
 use crate::error::{Error, Result};
 use crate::model::Verdict;
+use crate::model::key::uuid_in;
 use crate::records::lines::{Hex, Import, LineWriter, ensure_in_order};
 use crate::state::{Header, IdHash, Seq, State};
 use crate::storage::{Scan, TableId};
@@ -24,6 +27,8 @@ pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
     // once.
     tombstones(&State { meter: None, ..state.clone() }, out)?;
     let has_links = state.read(TableId::Links).count()? > 0;
+    // A link is read with its target, and waits here for the later receipt.
+    let mut targets = BTreeMap::<Seq, TargetKeys>::new();
     Log(state).each_entry(|entry| {
         // A lost receipt has been written as a tombstone already.
         if entry.as_ref().is_ok_and(|entry| entry.lost().is_some()) {
@@ -32,12 +37,25 @@ pub(super) fn write(state: &State, out: &mut LineWriter<'_>) -> Result<()> {
         let (seq, receipt) = entry.and_then(|entry| Ok((entry.seq, entry.to_receipt()?)))?;
         let open_review =
             receipt.outcome.verdict() == Verdict::NeedsReview && pins::review_is_open(state, seq)?;
-        out.write("receipt", &ReceiptLine::new(seq.0, receipt, open_review))?;
+        let uuid = (has_links && uuid_in(receipt.id().key()).is_some())
+            .then(|| receipt.id().key().to_owned());
+        let line =
+            ReceiptLine::new(seq.0, receipt, open_review, targets.remove(&seq).unwrap_or_default());
+        out.write("receipt", &line)?;
         if !has_links {
             return Ok(());
         }
         state.read(TableId::Links).each(Link::keys_of(seq..seq.next()), |key, value| {
             let (_, by, Link { resolves, corrects, by: key }) = Link::decode(key, value)?;
+            if uuid.is_some() {
+                let targets = targets.entry(by).or_default();
+                if resolves {
+                    targets.resolves.clone_from(&uuid);
+                }
+                if corrects {
+                    targets.corrects.clone_from(&uuid);
+                }
+            }
             out.write("link", &LinkLine { position: by.0, key, resolves, corrects })
         })
     })
