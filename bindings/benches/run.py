@@ -1,4 +1,4 @@
-"""Measures one job in Rust, C and Python, and by hand on sqlite3. `.ci/bindings --bench` builds them and runs this.
+"""Measures one job in Rust, C and Python, and by hand on sqlite3. `.ci/bindings` builds them and runs this.
 
 A sale has a random UUID for its key. It adds to the count of one of 1,000 items, and answers with that count. Each
 program is given a store, a file of sales and the size of a batch, and prints its seconds and the sum of its answers.

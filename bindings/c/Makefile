@@ -29,7 +29,7 @@ install: $(if $(shell command -v $(CARGO)),all)
 	install -m 755 "$(BUILT).so" "$(LIB)/libcounterfoil.so.$(VERSION)"
 	ln -sf libcounterfoil.so.$(VERSION) "$(LIB)/$(SONAME)"
 	ln -sf $(SONAME) "$(LIB)/libcounterfoil.so"
-	sed -e "s|@PREFIX@|$(call for_pkg_config,$(PREFIX))|" -e "s|@LIBDIR@|$(call for_pkg_config,$(LIBDIR))|" \
+	@sed -e "s|@PREFIX@|$(call for_pkg_config,$(PREFIX))|" -e "s|@LIBDIR@|$(call for_pkg_config,$(LIBDIR))|" \
 	    -e "s|@INCLUDEDIR@|$(call for_pkg_config,$(INCLUDEDIR))|" -e "s|@VERSION@|$(VERSION)|" \
 	    counterfoil.pc.in > "$(LIB)/pkgconfig/counterfoil.pc"
 	chmod 644 "$(LIB)/pkgconfig/counterfoil.pc"

@@ -17,12 +17,16 @@ from conftest import BINDINGS, Compile, run, tool
 KILLS = 200
 
 
-def kill_at_random(command: list[object], chance: random.Random) -> str:
+def kill_at_random(command: list[object], first: int, chance: random.Random) -> str:
     """Returns what the daemon has printed. One in five is killed as it starts, opens the store or recovers."""
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as daemon:
+    with subprocess.Popen(list(map(str, [*command, first, 10**9])), stdout=subprocess.PIPE, text=True) as daemon:
         assert daemon.stdout
         is_early = chance.random() < 0.2
-        printed = [daemon.stdout.readline() for _ in range(0 if is_early else chance.randrange(1, 400))]
+        printed, awaited = [], f"answer {first + chance.randrange(60)} "
+        for line in () if is_early else daemon.stdout:
+            printed.append(line)
+            if line.startswith(awaited):
+                break
         time.sleep(chance.random() * (0.002 if not is_early else 0.08 if command[0] == sys.executable else 0.01))
         daemon.kill()
         printed.append(daemon.stdout.read())
@@ -42,13 +46,13 @@ def test_each_id_has_one_effect_and_one_answer(language: str, compile_c: Compile
 
     for _ in range(KILLS):
         first = max(0, len(seen["answer"]) - 20)
-        note(kill_at_random([*daemon, store, work, first, 10**9], chance))
+        note(kill_at_random([*daemon, store, work], first, chance))
     # The last run retries every key, and goes on to new ones.
     count = len(seen["answer"]) + 100
     note(run(*daemon, store, work, 0, count))
 
     keys = list(range(count))
-    assert count > 10 * KILLS
+    assert count > 5 * KILLS
     for by_key in seen.values():
         assert sorted(by_key) == keys
         assert {len(different) for different in by_key.values()} == {1}

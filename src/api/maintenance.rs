@@ -260,7 +260,8 @@ impl Store {
         self.0.confirm_effects(effects)
     }
 
-    /// Gives up an effect, which is then never delivered. The rest of its lane goes on.
+    /// Gives up an effect. The rest of its lane goes on. A relay that is already sending that lane may still
+    /// deliver it.
     ///
     /// # Errors
     ///

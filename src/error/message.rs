@@ -57,7 +57,7 @@ impl fmt::Display for Error {
             Self::ReadOnly => f.write_str("the store was opened read-only"),
             Self::Closed => f.write_str("the store is closed"),
             Self::Forked => {
-                f.write_str("another process opened this store; open it after the fork")
+                f.write_str("another process opened this store; open it only after the fork")
             }
             Self::Halted(cause) => write!(
                 f,

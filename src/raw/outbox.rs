@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::slice;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::store::Store;
@@ -64,12 +65,22 @@ impl Store {
 
     /// As [`Store::drop_effect`](crate::Store::drop_effect).
     pub fn drop_effect(&self, effect: &Effect) -> Result<()> {
-        self.confirm_effects(slice::from_ref(effect))
+        self.drop_effects(slice::from_ref(effect))
+    }
+
+    pub(super) fn drop_effects(&self, effects: &[Effect]) -> Result<()> {
+        self.confirm_effects(effects).map(|()| self.note_withdrawal())
+    }
+
+    fn note_withdrawal(&self) {
+        self.shared().withdrawals.fetch_add(1, SeqCst);
     }
 
     /// As [`Store::park_effect`](crate::Store::park_effect).
     pub fn park_effect(&self, effect: &Effect, reason: &str) -> Result<()> {
-        self.worker()?.lock.acquire()?.set_parked(slice::from_ref(effect), Some(reason))
+        self.worker()?.lock.acquire()?.set_parked(slice::from_ref(effect), Some(reason))?;
+        self.note_withdrawal();
+        Ok(())
     }
 
     /// As [`Store::retry_effect`](crate::Store::retry_effect).

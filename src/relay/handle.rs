@@ -137,7 +137,7 @@ impl Relay {
         self.together(size).spawn_with(Together(Blocking(sink)))
     }
 
-    pub(super) fn one_by_one(mut self) -> Self {
+    fn one_by_one(mut self) -> Self {
         (self.settings.batch_effects, self.settings.lane_effects) = (READ_EFFECTS, READ_EFFECTS);
         self
     }

@@ -5,12 +5,12 @@ use std::fmt;
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
 
 use super::handle::{Relay, RunningRelay};
 use super::sink::Failure;
-use super::worker::{BATCH_TIME, Job};
+use super::worker::Job;
 use crate::error::{Error, Result};
 use crate::raw;
 use crate::records::outbox::effect::Effect;
@@ -41,8 +41,13 @@ impl Relay {
         let owner = Owner::this_process();
         let queue = Arc::new(Queue { jobs: Mutex::default(), readable, writable, owner });
         let (store, filled) = (self.store.clone(), queue.clone());
-        let running = self.one_by_one().start(move |dispatcher| {
-            let ended = dispatcher.run(|job| filled.change(|jobs| jobs.add(job)));
+        let withdrawals = {
+            let store = store.clone();
+            move || store.shared().withdrawals.load(SeqCst)
+        };
+        // Each job is one effect, so a delivery is confirmed however long the program takes over the next.
+        let running = self.start(move |dispatcher| {
+            let ended = dispatcher.run(|job| filled.change(|jobs| jobs.add(job, withdrawals())));
             filled.close(ended.clone().err().unwrap_or(Error::Closed));
             ended
         })?;
@@ -73,10 +78,16 @@ impl PolledRelay {
         }
         self.queue.change(|jobs| {
             jobs.ending.clone().map_or(Ok(()), Err)?;
-            let Some((job, started)) = jobs.due.pop_front() else { return Ok(None) };
-            let (batch, queue) = (&job.batch, self.queue.clone());
-            let (effect, worker) = (batch.effects[batch.shares[0].delivered].clone(), batch.worker);
-            jobs.taken.insert(worker, (job, started));
+            // The program may have left these waiting for long. If one may have been dropped or parked
+            // meanwhile, it goes back to the dispatcher, which reads its lane again.
+            let withdrawals = self.store.shared().withdrawals.load(SeqCst);
+            let mut due = std::iter::from_fn(|| jobs.due.pop_front());
+            let Some((job, _)) = due.find(|(_, then)| *then == withdrawals) else {
+                return Ok(None);
+            };
+            let (effect, worker) = (job.batch.effects[0].clone(), job.batch.worker);
+            jobs.taken.insert(worker, job);
+            let queue = self.queue.clone();
             Ok(Some(Delivery { queue, worker, effect, outcome: None }))
         })
     }
@@ -148,20 +159,12 @@ impl Drop for Delivery {
         }
         let unfinished = || Err(Failure::later("the program did not say what became of it"));
         let failure = self.outcome.take().unwrap_or_else(unfinished).err();
-        self.queue.change(|jobs| {
-            // The job is gone if the relay has ended meanwhile.
-            let Some((mut job, started)) = jobs.taken.remove(&self.worker) else { return };
+        // The job is gone if the relay has ended meanwhile. Dropping it reports it to the dispatcher.
+        let job = self.queue.change(|jobs| jobs.taken.remove(&self.worker));
+        if let Some(mut job) = job {
             let share = &mut job.batch.shares[0];
-            share.delivered += usize::from(failure.is_none());
-            share.failure = failure;
-            // Otherwise the job is dropped here, which reports it to the dispatcher.
-            if share.failure.is_none()
-                && share.delivered < share.effects
-                && started.elapsed() < BATCH_TIME
-            {
-                jobs.due.push_back((job, started));
-            }
-        });
+            (share.delivered, share.failure) = (usize::from(failure.is_none()), failure);
+        }
     }
 }
 
@@ -180,21 +183,21 @@ struct Queue {
     owner: Owner,
 }
 
-/// Each job has effects of one lane, and comes with the time at which it began.
 #[derive(Default)]
 struct Jobs {
-    due: VecDeque<(Job, Instant)>,
+    /// Each comes with the store's count of withdrawals when it was read.
+    due: VecDeque<(Job, usize)>,
     /// By their workers. They stay here, so that stopping need not wait for the program.
-    taken: HashMap<usize, (Job, Instant)>,
+    taken: HashMap<usize, Job>,
     /// Why the relay has ended, if it has.
     ending: Option<Error>,
 }
 
 impl Jobs {
-    fn add(&mut self, job: Job) {
-        debug_assert_eq!(job.batch.shares.len(), 1, "effects go one by one, a lane at a time");
+    fn add(&mut self, job: Job, withdrawals: usize) {
+        debug_assert_eq!(job.batch.effects.len(), 1, "effects go one by one");
         if self.ending.is_none() {
-            self.due.push_back((job, Instant::now()));
+            self.due.push_back((job, withdrawals));
         }
     }
 

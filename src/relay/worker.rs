@@ -20,7 +20,7 @@ use crate::sync::lock;
 
 /// A worker that sends one effect at a time ends its batch after this long, so that deliveries to a
 /// slow receiver are confirmed promptly and other lanes get a turn. The rest is read again later.
-pub(super) const BATCH_TIME: Duration = Duration::from_millis(50);
+const BATCH_TIME: Duration = Duration::from_millis(50);
 
 /// What one worker is given at a time, and what becomes of it.
 #[derive(Default)]

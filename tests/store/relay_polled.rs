@@ -69,3 +69,17 @@ fn no_more_effects_are_out_than_its_concurrency() {
     drop(relay);
     assert_eq!(shop.outbox().len(), 1);
 }
+
+#[test]
+fn an_effect_that_is_dropped_while_it_is_due_is_not_handed_out() {
+    let shop = Shop::new();
+    let ids = shop.emit("a", &[("one", "dropped"), ("one", "kept")]);
+    let relay = start(&shop);
+    // Reading the descriptor is how this test, which has no `poll`, sees that an effect is due.
+    let mut descriptor = std::fs::File::from(relay.as_fd().try_clone_to_owned().unwrap());
+    while descriptor.read(&mut [0]).is_err() {
+        std::thread::yield_now();
+    }
+    shop.store.drop_effect(&shop.store.effect(ids[0]).unwrap().unwrap()).unwrap();
+    assert_eq!(next(&relay).effect().body(), b"kept");
+}

@@ -13,7 +13,8 @@
  * elements. Strings are UTF-8 and end in a NUL. Zero is the default for every field of a struct.
  *
  * Threads. Any number of threads may use a store, a snapshot or a relay at once. A callback runs on the
- * thread that made the call, and must return: it may not throw, longjmp or be cancelled.
+ * thread that made the call, and must return: it may not throw, longjmp, be cancelled or yield to another
+ * coroutine. A call needs up to 128 KiB of stack. The library's own threads take no signals.
  */
 
 #ifndef COUNTERFOIL_H
@@ -107,7 +108,7 @@ typedef uint32_t cf_key_type;
 
 /**
  * The key of a row. Make one with cf_key_text() or its like. All keys of a table have one form, which it
- * takes from the first that is written unless cf_options declares it.
+ * takes from the first that is ever written, unless cf_options declares another.
  */
 typedef struct cf_key {
   /**
@@ -325,68 +326,6 @@ typedef struct cf_options {
 typedef cf_code (*cf_handler)(cf_tx *tx, void *context);
 
 /**
- * The durable answer to an operation. It is the same every time, but for `replayed`.
- */
-typedef struct cf_reply {
-  /**
-   * What the handler decided.
-   */
-  cf_outcome outcome;
-  /**
-   * Whether the receipt was there already, so that no handler ran for this call.
-   */
-  bool replayed;
-  /**
-   * The result, if it was accepted.
-   */
-  struct cf_value result;
-  /**
-   * The rule that it broke, if it was rejected, and otherwise NULL.
-   */
-  const char *rule;
-  /**
-   * What would help to correct it, if it was rejected.
-   */
-  struct cf_value help;
-  /**
-   * The state that it assumed, if it needs review.
-   */
-  struct cf_value base;
-  /**
-   * What came between that state and the operation, if it needs review.
-   */
-  struct cf_value between;
-  /**
-   * What a person may decide, if it needs review.
-   */
-  const char *const *resolutions;
-  /**
-   * How many those are.
-   */
-  size_t resolution_count;
-  /**
-   * The version that the result was stored with. In a replay it may be older than the operation's.
-   */
-  uint32_t result_version;
-  /**
-   * The revision that it took if it was accepted, and otherwise 0.
-   */
-  uint64_t revision;
-  /**
-   * What the wall clock read when it was recorded, in milliseconds since 1970.
-   */
-  int64_t recorded_at_ms;
-  /**
-   * The SHA-256 fingerprint of its kind and payload.
-   */
-  uint8_t fingerprint[32];
-  /**
-   * The epoch that recorded it, as a string. A store starts another when it is restored or loses work.
-   */
-  char epoch[17];
-} cf_reply;
-
-/**
  * An id and an intent. Only the first four fields are needed.
  */
 typedef struct cf_operation {
@@ -455,40 +394,27 @@ typedef struct cf_operation {
 typedef cf_code (*cf_batch_handler)(cf_tx *tx, size_t index, void *context);
 
 /**
- * What became of one operation of a batch.
+ * Some of a table's rows. Where NULL is passed for a range, it means all of them.
  */
-typedef struct cf_answer {
+typedef struct cf_range {
   /**
-   * CF_OK, or why it has no reply.
+   * Only keys that start with these parts. Each must match whole, except that a string or bytes as the
+   * key's last part need only start so.
    */
-  cf_code code;
+  struct cf_key prefix;
   /**
-   * The reply, or NULL.
+   * Only keys from this one on. It may have just the first parts of a key.
    */
-  const struct cf_reply *reply;
+  struct cf_key start;
   /**
-   * What cf_error_message() would say, or an empty string.
+   * Only keys before this one, likewise.
    */
-  const char *message;
+  struct cf_key stop;
   /**
-   * What cf_error_retry() would say.
+   * Scans from the last row to the first.
    */
-  enum cf_retry retry;
-} cf_answer;
-
-/**
- * The answers to a batch, in the order of its operations.
- */
-typedef struct cf_answers {
-  /**
-   * The answers.
-   */
-  const struct cf_answer *answers;
-  /**
-   * How many they are.
-   */
-  size_t count;
-} cf_answers;
+  bool reverse;
+} cf_range;
 
 /**
  * A row of a table.
@@ -511,29 +437,6 @@ typedef struct cf_row {
    */
   uint32_t version;
 } cf_row;
-
-/**
- * Some of a table's rows. Where NULL is passed for a range, it means all of them.
- */
-typedef struct cf_range {
-  /**
-   * Only keys that start with these parts. Each must match whole, except that a string or bytes as the
-   * key's last part need only start so.
-   */
-  struct cf_key prefix;
-  /**
-   * Only keys from this one on. It may have just the first parts of a key.
-   */
-  struct cf_key start;
-  /**
-   * Only keys before this one, likewise.
-   */
-  struct cf_key stop;
-  /**
-   * Scans from the last row to the first.
-   */
-  bool reverse;
-} cf_range;
 
 /**
  * Is given each row of a scan in turn. It returns CF_OK to go on, or CF_STOP.
@@ -602,6 +505,178 @@ typedef cf_code (*cf_settler)(cf_tx *tx, const struct cf_claim *claim, void *con
  * Is given each claim in turn, and may call the store. It returns CF_OK to go on, or CF_STOP.
  */
 typedef cf_code (*cf_claim_visitor)(const struct cf_claim *claim, void *context);
+
+/**
+ * Settings for a relay.
+ */
+typedef struct cf_relay_options {
+  /**
+   * How many effects may be out at once, each of another lane. Default: 8.
+   */
+  size_t concurrency;
+  /**
+   * The first wait after a failure. Each further one is twice as long. Default: 100 ms.
+   */
+  uint64_t first_wait_ms;
+  /**
+   * The longest wait. Default: 30 s.
+   */
+  uint64_t longest_wait_ms;
+  /**
+   * Parks an effect once it has failed this often. Default: never.
+   */
+  uint32_t park_after_attempts;
+} cf_relay_options;
+
+/**
+ * An effect that a handler has emitted.
+ */
+typedef struct cf_effect {
+  /**
+   * A UUID that is the same at every attempt. Send it along, so that the receiver can drop duplicates.
+   */
+  const char *id;
+  /**
+   * Its lane.
+   */
+  const char *lane;
+  /**
+   * The bytes to send. A NUL follows them.
+   */
+  const char *body;
+  /**
+   * How many they are.
+   */
+  size_t size;
+  /**
+   * The scope of the operation that emitted it.
+   */
+  const char *scope;
+  /**
+   * The key of that operation.
+   */
+  const char *key;
+  /**
+   * How many attempts have failed.
+   */
+  uint32_t attempts;
+  /**
+   * Why the last one failed or why it is parked, or NULL.
+   */
+  const char *last_error;
+  /**
+   * The library's own.
+   */
+  const void *internal;
+} cf_effect;
+
+/**
+ * Why an effect was not delivered, which decides what the relay does.
+ */
+typedef uint32_t cf_failure;
+
+/**
+ * Is given each effect in turn, and may call the store. It returns CF_OK to go on, or CF_STOP.
+ */
+typedef cf_code (*cf_effect_visitor)(const struct cf_effect *effect, void *context);
+
+/**
+ * The durable answer to an operation. It is the same every time, but for `replayed`.
+ */
+typedef struct cf_reply {
+  /**
+   * What the handler decided.
+   */
+  cf_outcome outcome;
+  /**
+   * Whether the receipt was there already, so that no handler ran for this call.
+   */
+  bool replayed;
+  /**
+   * The result, if it was accepted.
+   */
+  struct cf_value result;
+  /**
+   * The rule that it broke, if it was rejected, and otherwise NULL.
+   */
+  const char *rule;
+  /**
+   * What would help to correct it, if it was rejected.
+   */
+  struct cf_value help;
+  /**
+   * The state that it assumed, if it needs review.
+   */
+  struct cf_value base;
+  /**
+   * What came between that state and the operation, if it needs review.
+   */
+  struct cf_value between;
+  /**
+   * What a person may decide, if it needs review.
+   */
+  const char *const *resolutions;
+  /**
+   * How many those are.
+   */
+  size_t resolution_count;
+  /**
+   * The version that the result was stored with. In a replay it may be older than the operation's.
+   */
+  uint32_t result_version;
+  /**
+   * The revision that it took if it was accepted, and otherwise 0.
+   */
+  uint64_t revision;
+  /**
+   * What the wall clock read when it was recorded, in milliseconds since 1970.
+   */
+  int64_t recorded_at_ms;
+  /**
+   * The SHA-256 fingerprint of its kind and payload.
+   */
+  uint8_t fingerprint[32];
+  /**
+   * The epoch that recorded it, as a string. A store starts another when it is restored or loses work.
+   */
+  char epoch[17];
+} cf_reply;
+
+/**
+ * What became of one operation of a batch.
+ */
+typedef struct cf_answer {
+  /**
+   * CF_OK, or why it has no reply.
+   */
+  cf_code code;
+  /**
+   * The reply, or NULL.
+   */
+  const struct cf_reply *reply;
+  /**
+   * What cf_error_message() would say, or an empty string.
+   */
+  const char *message;
+  /**
+   * What cf_error_retry() would say.
+   */
+  enum cf_retry retry;
+} cf_answer;
+
+/**
+ * The answers to a batch, in the order of its operations.
+ */
+typedef struct cf_answers {
+  /**
+   * The answers.
+   */
+  const struct cf_answer *answers;
+  /**
+   * How many they are.
+   */
+  size_t count;
+} cf_answers;
 
 /**
  * The status of an id.
@@ -706,80 +781,6 @@ typedef struct cf_health {
    */
   uint64_t bytes_written;
 } cf_health;
-
-/**
- * Settings for a relay.
- */
-typedef struct cf_relay_options {
-  /**
-   * How many effects may be out at once, each of another lane. Default: 8.
-   */
-  size_t concurrency;
-  /**
-   * The first wait after a failure. Each further one is twice as long. Default: 100 ms.
-   */
-  uint64_t first_wait_ms;
-  /**
-   * The longest wait. Default: 30 s.
-   */
-  uint64_t longest_wait_ms;
-  /**
-   * Parks an effect once it has failed this often. Default: never.
-   */
-  uint32_t park_after_attempts;
-} cf_relay_options;
-
-/**
- * An effect that a handler has emitted.
- */
-typedef struct cf_effect {
-  /**
-   * A UUID that is the same at every attempt. Send it along, so that the receiver can drop duplicates.
-   */
-  const char *id;
-  /**
-   * Its lane.
-   */
-  const char *lane;
-  /**
-   * The bytes to send. A NUL follows them.
-   */
-  const char *body;
-  /**
-   * How many they are.
-   */
-  size_t size;
-  /**
-   * The scope of the operation that emitted it.
-   */
-  const char *scope;
-  /**
-   * The key of that operation.
-   */
-  const char *key;
-  /**
-   * How many attempts have failed.
-   */
-  uint32_t attempts;
-  /**
-   * Why the last one failed or why it is parked, or NULL.
-   */
-  const char *last_error;
-  /**
-   * The library's own.
-   */
-  const void *internal;
-} cf_effect;
-
-/**
- * Why an effect was not delivered, which decides what the relay does.
- */
-typedef uint32_t cf_failure;
-
-/**
- * Is given each effect in turn, and may call the store. It returns CF_OK to go on, or CF_STOP.
- */
-typedef cf_code (*cf_effect_visitor)(const struct cf_effect *effect, void *context);
 
 /**
  * The call has succeeded.
@@ -907,7 +908,7 @@ typedef cf_code (*cf_effect_visitor)(const struct cf_effect *effect, void *conte
 #define CF_COMMIT_UNCERTAIN 28
 
 /**
- * This process has inherited the store through fork(). Open it after the fork.
+ * This process has inherited the store through fork(). Open it only after the fork, or close it before.
  */
 #define CF_FORKED 29
 
@@ -1078,10 +1079,11 @@ const char *cf_error_message(void);
 enum cf_retry cf_error_retry(void);
 
 /**
- * Frees something that a call has given through a pointer to a pointer, and does nothing with NULL. No
- * other thread may be using it. Freeing a store closes it, and freeing a relay stops it.
+ * Frees something that a call has given through a pointer to a pointer, and does nothing with NULL. What is
+ * only lent is const, so that the compiler objects to freeing it. No other thread may be using the thing.
+ * Freeing a store closes it, and freeing a relay stops it.
  */
-void cf_free(const void *thing);
+void cf_free(void *thing);
 
 /**
  * A string as a key. It borrows the text.
@@ -1169,7 +1171,7 @@ const char *cf_version(void);
  * Opens the store at `path`, and creates it if it is missing. After a crash this recovers it. `options`
  * may be NULL. One process at a time can have a store open for writing.
  */
-cf_code cf_open(const char *path, const struct cf_options *options, struct cf_store **store);
+cf_code cf_open(const char *path, const struct cf_options *options, cf_store **store);
 
 /**
  * Closes the store, and says whether that went well. Later calls get CF_CLOSED, and the handle must still
@@ -1204,7 +1206,7 @@ cf_code cf_execute(cf_store *store,
                    const cf_operation *operation,
                    cf_handler handler,
                    void *context,
-                   struct cf_reply **reply);
+                   cf_reply **reply);
 
 /**
  * Executes up to 10,000 operations in order. They share commits, which is many times faster than one by one,
@@ -1215,7 +1217,7 @@ cf_code cf_execute_batch(cf_store *store,
                          size_t count,
                          cf_batch_handler handler,
                          void *context,
-                         struct cf_answers **answers);
+                         cf_answers **answers);
 
 /**
  * Runs `handler` and commits its writes, with no id and no receipt. This is for work that is safe to repeat,
@@ -1226,7 +1228,7 @@ cf_code cf_write(cf_store *store, cf_handler handler, void *context);
 /**
  * Gives the row under `key`, or NULL if there is none.
  */
-cf_code cf_get(cf_tx *tx, const char *table, struct cf_key key, struct cf_row **row);
+cf_code cf_get(cf_tx *tx, const char *table, struct cf_key key, cf_row **row);
 
 /**
  * Sets the value under `key`. A table exists while it has a row.
@@ -1252,12 +1254,12 @@ cf_code cf_scan(cf_tx *tx, const char *table, const cf_range *range, cf_row_visi
 /**
  * Takes a snapshot of all that has been committed.
  */
-cf_code cf_take_snapshot(cf_store *store, struct cf_snapshot **snapshot);
+cf_code cf_take_snapshot(cf_store *store, cf_snapshot **snapshot);
 
 /**
  * As cf_get(), in a snapshot.
  */
-cf_code cf_snapshot_get(cf_snapshot *snapshot, const char *table, struct cf_key key, struct cf_row **row);
+cf_code cf_snapshot_get(cf_snapshot *snapshot, const char *table, struct cf_key key, cf_row **row);
 
 /**
  * As cf_scan(), in a snapshot. The visitor may call the store.
@@ -1290,8 +1292,8 @@ cf_code cf_begin(cf_store *store,
                  uint64_t lease_ms,
                  cf_handler reserve,
                  void *context,
-                 struct cf_claim **claim,
-                 struct cf_reply **reply);
+                 cf_claim **claim,
+                 cf_reply **reply);
 
 /**
  * Lets the lease of a claim from cf_begin() run for `lease_ms` from now. Zero ends it, which tells retries at
@@ -1307,7 +1309,7 @@ cf_code cf_complete(cf_store *store,
                     const cf_claim *claim,
                     cf_handler handler,
                     void *context,
-                    struct cf_reply **reply);
+                    cf_reply **reply);
 
 /**
  * Ends a claim from cf_begin() whose work was not done, so that a retry may run. `undo` returns what was
@@ -1323,7 +1325,7 @@ cf_code cf_settle(cf_store *store,
                   const cf_claim *claim,
                   cf_handler handler,
                   void *context,
-                  struct cf_reply **reply);
+                  cf_reply **reply);
 
 /**
  * Ends a claim whose outcome is unknown by saying that its work was not done and never will be, so that a
@@ -1345,12 +1347,12 @@ cf_code cf_claims(cf_store *store, cf_claim_visitor visit, void *context);
 /**
  * Says what became of an operation, and runs nothing.
  */
-cf_code cf_get_status(cf_store *store, const char *scope, const char *key, struct cf_status **status);
+cf_code cf_get_status(cf_store *store, const char *scope, const char *key, cf_status **status);
 
 /**
  * Gives the store's health. A store that is failing has one too.
  */
-cf_code cf_get_health(cf_store *store, struct cf_health **health);
+cf_code cf_get_health(cf_store *store, cf_health **health);
 
 /**
  * Lets the store go on without the rows and ids that damage has taken for good, which the concern "loss"
@@ -1361,7 +1363,7 @@ cf_code cf_accept_loss(cf_store *store);
 /**
  * Starts a relay. `options` may be NULL.
  */
-cf_code cf_relay_start(cf_store *store, const struct cf_relay_options *options, struct cf_relay **relay);
+cf_code cf_relay_start(cf_store *store, const struct cf_relay_options *options, cf_relay **relay);
 
 /**
  * A descriptor that is readable while cf_relay_take() has an effect or an error to give, or -1 for NULL. Wait
@@ -1374,7 +1376,7 @@ int cf_relay_fd(const struct cf_relay *relay);
  * cf_effect_delivered() or cf_effect_failed(). Until then its lane gives no other. Freeing it without either
  * counts as CF_FAILURE_LATER. An error means that the relay has ended.
  */
-cf_code cf_relay_take(const struct cf_relay *relay, struct cf_effect **effect);
+cf_code cf_relay_take(const struct cf_relay *relay, cf_effect **effect);
 
 /**
  * Says that the receiver has taken an effect for good. This never waits for the disk, so after a crash the
@@ -1413,7 +1415,7 @@ cf_code cf_parked_effects(cf_store *store, cf_effect_visitor visit, void *contex
 cf_code cf_retry_effect(cf_store *store, const char *id);
 
 /**
- * Gives up the effect with this id, which is then never delivered. The rest of its lane goes on.
+ * Gives up the effect with this id, which is then not handed out again. The rest of its lane goes on.
  */
 cf_code cf_drop_effect(cf_store *store, const char *id);
 

@@ -11,7 +11,7 @@ fn the_header_is_what_cbindgen_generates() {
     let mut bytes = Vec::new();
     bindings.unwrap().write(&mut bytes);
     // cbindgen takes a renamed pointer for a plain name, so it misplaces the space and the `const`.
-    let respace = |line: &str| match line.trim_start().starts_with(['/', '*']) {
+    let respace = |line: &str| match line.trim_start().starts_with(['/', '*', '#']) {
         true => format!("{line}\n"),
         false => {
             let line = line.replace("const const char* *", "const char *const *");

@@ -124,8 +124,10 @@ static bool is_readable(cf_relay *relay, int timeout)
 static cf_effect *next(cf_relay *relay, const char *body)
 {
     cf_effect *effect;
-    CHECK(is_readable(relay, 60000));
-    OK(cf_relay_take(relay, &effect));
+    do {
+        CHECK(is_readable(relay, 60000));
+        OK(cf_relay_take(relay, &effect));
+    } while (!effect);
     SAME(effect->body, body);
     return effect;
 }

@@ -16,9 +16,7 @@ from shop import PATIENCE, add, add_bolts, bolts
 
 
 def run(path: Path, program: str, first: str = "") -> str:
-    start = (
-        "import os, signal, sys, threading, time, counterfoil\nfrom shop import *\nstore = counterfoil.Store(sys.argv[1])\n"
-    )
+    start = "import os, signal, sys, threading, time, counterfoil\nfrom shop import *\nstore = counterfoil.Store(sys.argv[1])\n"
     command = [sys.executable, "-W", "ignore", "-c", first + start + textwrap.dedent(program), str(path)]
     done = subprocess.run(
         command, cwd=Path(__file__).parent, capture_output=True, text=True, timeout=PATIENCE, check=False

@@ -1,5 +1,6 @@
 //! What readers and the writer share.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, OnceLock, RwLock};
 use std::time::{Duration, Instant};
 
@@ -30,6 +31,8 @@ pub(crate) struct Shared {
     pub relay: Mutex<Option<WakeRelay>>,
     /// The delivery attempts of the running relay, if there is one.
     pub attempts: Mutex<Option<Attempts>>,
+    /// Goes up when effects are dropped or parked, which a relay may have read already.
+    pub withdrawals: AtomicUsize,
     pub refusals: Mutex<RecentRefusals>,
     /// The latest measurement, which `health` reports while the file cannot be measured.
     pub measured_space: Mutex<Option<Space>>,
@@ -72,6 +75,7 @@ impl Shared {
             counters: Mutex::default(),
             relay: Mutex::default(),
             attempts: Mutex::default(),
+            withdrawals: AtomicUsize::new(0),
             limits,
             clocks,
         }

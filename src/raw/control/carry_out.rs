@@ -83,7 +83,7 @@ pub(super) fn carry_out(
             let ids = BTreeSet::from_iter(ids);
             let (all, is_wanted) = (EffectCursor::default(), |it: &Effect| ids.contains(&it.id));
             // Dropping an effect is confirming it without a delivery.
-            let dropped = change_effects(store, all, is_wanted, |it| store.confirm_effects(it))?;
+            let dropped = change_effects(store, all, is_wanted, |it| store.drop_effects(it))?;
             Answer::Effects(if resumed.is_some() { ids.len() as u64 } else { dropped })
         }
         Request::Settle { claims: Claims::One { scope, key }, finding, unsuited } => {

@@ -15,7 +15,7 @@ use super::opened::FileLock;
 use crate::error::Result;
 use crate::storage::redb::os_file::OsFile;
 use crate::storage::volume::{Disk, Draft, Volume};
-use crate::sync::lock;
+use crate::sync::{Owner, lock};
 
 const DRAFT_SUFFIX: &str = ".draft";
 const DRAFT_RANDOM_BYTES: usize = 8;
@@ -329,6 +329,7 @@ pub(in crate::storage) struct FileDisk {
     /// Keeps `drop_ballast` from setting a stale length while another thread resizes the file.
     resizing: Mutex<()>,
     keeps_locks: AtomicBool,
+    owner: Owner,
 }
 
 impl FileDisk {
@@ -339,7 +340,16 @@ impl FileDisk {
             is_shared,
             resizing: Mutex::default(),
             keeps_locks: AtomicBool::default(),
+            owner: Owner::this_process(),
         })
+    }
+
+    /// Calls are refused in the child of a fork, but one whose handler has forked is under way there already.
+    fn check_owner(&self) -> io::Result<()> {
+        if self.owner.is_this_process() {
+            return Ok(());
+        }
+        Err(io::Error::other("the child of a fork may not write its parent's store"))
     }
 }
 
@@ -353,10 +363,12 @@ impl Disk for FileDisk {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.check_owner()?;
         self.backend.write(offset, bytes)
     }
 
     fn resize(&self, size: u64) -> io::Result<()> {
+        self.check_owner()?;
         let _one_at_a_time = lock(&self.resizing);
         // The reserved blocks lie past the end of the file, so a new length consumes or frees them.
         self.file.set_len(size).inspect(|()| self.hold_ballast())
@@ -371,6 +383,7 @@ impl Disk for FileDisk {
     #[cfg(target_os = "linux")]
     fn release(&self, bytes: std::ops::Range<u64>) -> io::Result<bool> {
         use rustix::fs::FallocateFlags as Flags;
+        self.check_owner()?;
         let flags = Flags::PUNCH_HOLE | Flags::KEEP_SIZE;
         match rustix::fs::fallocate(&self.file, flags, bytes.start, bytes.end - bytes.start) {
             Err(error @ rustix::io::Errno::IO) => Err(error.into()),
@@ -409,7 +422,8 @@ impl Disk for FileDisk {
     fn drop_ballast(&self) {
         let _no_resize_meanwhile = lock(&self.resizing);
         // Truncating to the current length frees the blocks allocated past the end.
-        let _only_if_it_can = self.size().and_then(|size| self.file.set_len(size));
+        let size = self.check_owner().and_then(|()| self.size());
+        let _only_if_it_can = size.and_then(|size| self.file.set_len(size));
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -17,6 +17,7 @@ Decision: TypeAlias = tuple[Any, ...] | None
 Handler: TypeAlias = Callable[[Transaction], Decision]
 
 def prepare_for_exit() -> None: ...
+
 @final
 class Transaction:
     def get(self, table: TableName, key: object) -> RowFields | None: ...
