@@ -38,7 +38,7 @@ def compile_c(tmp_path: Path) -> Compile:
     """Builds a program against the installed library, as its users would."""
 
     def compile_c(source: str, *flags: str, static: bool = False) -> Path:
-        program, libraries = tmp_path / Path(source).stem, pkg_config("--variable=libdir")[0]
+        program, libraries = tmp_path / Path(source).stem, pkg_config("--libs-only-L")[0][2:]
         compiler = ["c++", "-std=c++11"] if source.endswith(".cpp") else ["cc", "-std=c99"]
         if static:
             link = [flag.replace("-lcounterfoil", "-l:libcounterfoil.a") for flag in pkg_config("--static", "--libs")]

@@ -53,6 +53,14 @@ static bool same_key(cf_key a, cf_key b)
     return same && a.unsigned_integer == b.unsigned_integer;
 }
 
+/* Takes the table off the row in its context, if that is the row that it is given. */
+static cf_code take_off(cf_key key, const cf_row *stored, void *context)
+{
+    struct row *row = context;
+    row->table = same_key(key, row->key) && same_value(stored->value, row->value) ? NULL : row->table;
+    return CF_STOP;
+}
+
 static cf_code handle(cf_tx *tx, void *context)
 {
     const struct row *row = context;
@@ -94,8 +102,10 @@ static void play(cf_store *store, const char *language, bool is_replay, struct v
         cf_row *stored;
         OK(cf_take_snapshot(store, &snapshot));
         OK(cf_snapshot_get(snapshot, row.table, row.key, &stored));
-        CHECK(stored && same_key(stored->key, row.key) && same_value(stored->value, row.value));
+        CHECK(stored && same_value(stored->value, row.value));
         CHECK(same_value(reply->result, fields[SORT][0] == 'v' ? row.value : cf_json("null")));
+        OK(cf_snapshot_scan(snapshot, row.table, &(cf_range){.start = row.key}, take_off, &row));
+        CHECK(!row.table);
         cf_free(stored);
         cf_free(snapshot);
     } else {

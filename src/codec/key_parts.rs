@@ -101,17 +101,17 @@ macro_rules! parts_with_integers {
 
         /// Adds a part, unless it is not of this form. An integer may be of either variant, if it
         /// fits. For languages without those types, a UUID may be its bytes and a time its milliseconds.
-        pub(crate) fn write_value(form: &str, part: &KeyPart, key: &mut StoredKey) -> Option<()> {
+        pub(crate) fn write_value(form: &[u8], part: &KeyPart, key: &mut StoredKey) -> Option<()> {
             match (form, part) {
-                $($((stringify!($integer), KeyPart::Unsigned(number)) => <$integer>::try_from(*number).ok()?.write(key, SEALED),
-                (stringify!($integer), KeyPart::Signed(number)) => <$integer>::try_from(*number).ok()?.write(key, SEALED),)*)*
-                ("string", KeyPart::Text(text)) => write_escaped(text.as_bytes(), key),
-                ("bytes", KeyPart::Bytes(bytes)) => write_escaped(bytes, key),
-                ("uuid", KeyPart::Uuid(uuid)) => uuid.write(key, SEALED),
-                ("time", KeyPart::Time(time)) => time.write(key, SEALED),
-                ("uuid", _) => return write_value("array16", part, key),
-                ("time", _) => return write_value("i64", part, key),
-                (_, KeyPart::Bytes(bytes)) if array_length(form) == Some(bytes.len()) => key.extend_from_slice(bytes),
+                (b"string", KeyPart::Text(text)) => write_escaped(text.as_bytes(), key),
+                (b"bytes", KeyPart::Bytes(bytes)) => write_escaped(bytes, key),
+                (b"uuid", KeyPart::Uuid(uuid)) => uuid.write(key, SEALED),
+                (b"time", KeyPart::Time(time)) => time.write(key, SEALED),
+                (b"uuid", _) => return write_value(b"array16", part, key),
+                (b"time", _) => return write_value(b"i64", part, key),
+                $($((_, KeyPart::Unsigned(number)) if form == stringify!($integer).as_bytes() => <$integer>::try_from(*number).ok()?.write(key, SEALED),
+                (_, KeyPart::Signed(number)) if form == stringify!($integer).as_bytes() => <$integer>::try_from(*number).ok()?.write(key, SEALED),)*)*
+                (_, KeyPart::Bytes(bytes)) if array_length(str::from_utf8(form).ok()?) == Some(bytes.len()) => key.extend_from_slice(bytes),
                 _ => return None,
             }
             Some(())

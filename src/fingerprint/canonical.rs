@@ -208,6 +208,11 @@ fn name_of(key: &[u8]) -> Option<String> {
 /// Writes a JSON number as its significant digits and an exponent, so that `1.50`, `15e-1` and
 /// `1.5` give the same bytes.
 pub(super) fn write_decimal(out: &mut Vec<u8>, text: &str) -> Result<()> {
+    // Most numbers are small and whole.
+    if let Ok(whole) = text.parse::<i64>() {
+        write_integer(out, whole < 0, whole.unsigned_abs().into());
+        return Ok(());
+    }
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let digits = whole.trim_start_matches('-').bytes().chain(fraction.bytes());

@@ -59,6 +59,12 @@ impl fmt::Display for Revision {
 pub struct Epoch(pub(crate) [u8; 8]);
 
 impl Epoch {
+    /// The epoch as a number, whose hex digits it displays as.
+    #[must_use]
+    pub fn get(self) -> u64 {
+        u64::from_be_bytes(self.0)
+    }
+
     /// The epoch that follows this one when work has been lost. It is random unless a simulation has
     /// given a seed.
     pub(crate) fn after_loss(self, seed: Option<u64>) -> crate::error::Result<Self> {
@@ -70,7 +76,7 @@ impl Epoch {
 
 impl fmt::Display for Epoch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", u64::from_be_bytes(self.0))
+        write!(f, "{:016x}", self.get())
     }
 }
 

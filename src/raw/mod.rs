@@ -47,4 +47,4 @@ pub use crate::fingerprint::{Operation, Payload};
 pub use crate::model::Reply;
 pub use crate::records::claims::claim::{Begun, HeldClaim};
 pub use crate::records::rows::scan::Rows;
-pub use crate::records::rows::table::{Keys, Table};
+pub use crate::records::rows::table::{Keys, Row, Table};

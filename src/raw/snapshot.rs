@@ -13,7 +13,7 @@ use crate::records::receipts::history::{
 };
 use crate::records::rows::layers::Layers;
 use crate::records::rows::scan::Rows;
-use crate::records::rows::table::{Keys, Table, UntypedRow};
+use crate::records::rows::table::{Keys, Row, Table, UntypedRow};
 use crate::records::rows::untyped;
 use crate::records::rows::untyped::TableInfo;
 use crate::state::State;
@@ -48,7 +48,7 @@ impl Snapshot {
     }
 
     /// The row under `key`. It fails as [`Transaction::get`](crate::raw::Transaction::get) does.
-    pub fn get(&self, table: &Table<'_>, key: &[KeyPart]) -> Result<Option<UntypedRow>> {
+    pub fn get(&self, table: &Table<'_>, key: &[KeyPart]) -> Result<Option<Row>> {
         self.check_process()?;
         self.layers().untyped_row(table, key)
     }

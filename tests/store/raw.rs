@@ -7,7 +7,7 @@ use std::time::Duration;
 use counterfoil::raw::{self, Begun, Keys, Payload, Token};
 use counterfoil::{
     Encoded, Error, ErrorCode, KeyPart, Lease, Limits, Operation, Options, Outcome, Rejection,
-    Result, ResultType, Review, Settlement, Status, Table, Timestamp, UntypedRow,
+    Result, ResultType, Review, Settlement, Status, Table, Timestamp,
 };
 use serde_json::json;
 use uuid::Uuid;
@@ -91,7 +91,12 @@ fn a_key_of_any_form_is_the_typed_key() {
     let typed: Key = ("a\0b".into(), vec![0, 1], uuid, time, [9, 8], (-2, u128::MAX));
     assert_eq!(shop.store.snapshot().unwrap().get(TYPED, typed).unwrap(), Some(4));
     let row = shop.store.raw().snapshot().unwrap().get(&table, &key).unwrap().unwrap();
-    assert_eq!((&row.key[..], row.revision.get(), row.version), (&key[..], 1, 1));
+    assert_eq!((row.revision.get(), row.version), (1, 1));
+    let snapshot = shop.store.raw().snapshot().unwrap();
+    assert_eq!(
+        snapshot.scan(&table, Keys::ALL).unwrap().next().unwrap().unwrap(),
+        (key.into(), row)
+    );
 }
 
 #[test]
@@ -106,7 +111,7 @@ fn a_scan_goes_by_whole_or_leading_parts_from_either_end() {
     };
     store.write(fill).unwrap();
 
-    let value = |row: Result<UntypedRow>| row.unwrap().value.decode::<u8>().unwrap();
+    let value = |row: Result<(_, raw::Row)>| row.unwrap().1.value.decode::<u8>().unwrap();
     let scan =
         |keys| Vec::from_iter(store.snapshot().unwrap().scan(&table, keys).unwrap().map(value));
     let (a, b, a2) = ([text("a")], [text("b")], key("a", 2));

@@ -421,10 +421,6 @@ typedef struct cf_range {
  */
 typedef struct cf_row {
   /**
-   * Its key.
-   */
-  struct cf_key key;
-  /**
    * Its value.
    */
   struct cf_value value;
@@ -439,9 +435,9 @@ typedef struct cf_row {
 } cf_row;
 
 /**
- * Is given each row of a scan in turn. It returns CF_OK to go on, or CF_STOP.
+ * Is given each row of a scan in turn, with its key. It returns CF_OK to go on, or CF_STOP.
  */
-typedef cf_code (*cf_row_visitor)(const struct cf_row *row, void *context);
+typedef cf_code (*cf_row_visitor)(struct cf_key key, const struct cf_row *row, void *context);
 
 /**
  * Gives a table's next new row and returns CF_OK, or returns CF_STOP when there is none. The key and the
@@ -486,9 +482,9 @@ typedef struct cf_claim {
    */
   uint64_t token;
   /**
-   * The epoch of that token, as a string.
+   * The epoch of that token.
    */
-  char epoch[17];
+  uint64_t epoch;
   /**
    * The library's own.
    */
@@ -637,9 +633,9 @@ typedef struct cf_reply {
    */
   uint8_t fingerprint[32];
   /**
-   * The epoch that recorded it, as a string. A store starts another when it is restored or loses work.
+   * The epoch that recorded it. A store starts another when it is restored or loses work.
    */
-  char epoch[17];
+  uint64_t epoch;
 } cf_reply;
 
 /**

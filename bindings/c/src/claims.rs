@@ -8,15 +8,16 @@ use counterfoil::raw::{self, Begun, HeldClaim};
 use counterfoil::{BoxError, Claim, Error, Lease, OperationId, Status};
 
 use crate::error::{Failure, Result, call, cf_code, goes_on};
-use crate::memory::{Backing, Out, Place, assert_shareable};
+use crate::memory::{Backing, Out, Place};
 use crate::operation::cf_operation;
 use crate::pointers::{Context, Lent, Text, required};
-use crate::reply::{cf_reply, epoch_text};
+use crate::reply::cf_reply;
 use crate::store::{Open, StoreHandle};
 use crate::transaction::{Tx, cf_handler};
 use crate::value::cf_value;
 
 /// An operation that has begun and has no receipt yet, as it stood when it was read.
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct cf_claim {
     /// The scope of its operation.
@@ -35,8 +36,8 @@ pub struct cf_claim {
     begun_at_ms: i64,
     /// Its fencing token. Within an epoch, a later holder has a higher one.
     token: u64,
-    /// The epoch of that token, as a string.
-    epoch: [c_char; 17],
+    /// The epoch of that token.
+    epoch: u64,
     /// The library's own.
     internal: *const c_void,
 }
@@ -47,8 +48,6 @@ enum Source {
     Held(HeldClaim),
     Listed(Box<Claim>),
 }
-
-const _: () = assert_shareable::<Source>();
 
 impl Source {
     fn of(claim: Lent<cf_claim>) -> Result<Self> {
@@ -89,8 +88,8 @@ impl Source {
             reserved: claim.has_reserved(),
             begun_at_ms: claim.begun_at().unix_millis(),
             token: claim.token().number(),
-            epoch: epoch_text(claim.token().epoch()),
-            internal: backing.one(self).cast(),
+            epoch: claim.token().epoch().get(),
+            internal: backing.internal(self),
         }
     }
 }

@@ -7,6 +7,7 @@ use crate::memory::{Out, Place};
 use crate::store::StoreHandle;
 
 /// Something that a person should see to.
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct cf_concern {
     /// A name that never changes: "unavailable", "full", "loss", "parked-effects", "unknown-outcomes",
@@ -64,7 +65,7 @@ pub extern "C" fn cf_get_health(store: StoreHandle, health: Place<cf_health>) ->
             Ok(cf_health {
                 condition: backing.text(&health.condition.to_string()),
                 concern_count: concerns.len(),
-                concerns: backing.array(concerns),
+                concerns: backing.array(&concerns),
                 has_seen_damage: health.has_seen_damage,
                 live_bytes: number(health.space.map(|space| space.live_bytes)),
                 disk_bytes: number(health.space.map(|space| space.disk_bytes)),

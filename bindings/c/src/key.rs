@@ -4,6 +4,7 @@ use std::ffi::{c_char, c_void};
 use std::ptr;
 
 use counterfoil::KeyPart;
+use smallvec::{SmallVec, smallvec};
 
 use crate::error::{CF_UNREADABLE, Failure, Result};
 use crate::memory::Backing;
@@ -90,13 +91,14 @@ impl cf_key {
         if let [part] = parts {
             return Self::of_part(part, backing);
         }
-        let keys = parts.iter().map(|part| Self::of_part(part, backing)).collect::<Result<_>>()?;
-        Ok(cf_key_tuple(backing.array(keys), parts.len()))
+        let keys =
+            parts.iter().map(|part| Self::of_part(part, backing)).collect::<Result<Vec<_>>>()?;
+        Ok(cf_key_tuple(backing.array(&keys), parts.len()))
     }
 
     fn of_part(part: &KeyPart, backing: &mut Backing) -> Result<Self> {
         let mut sized = |r#type, bytes: &[u8]| {
-            let data = backing.bytes(bytes.to_vec());
+            let data = backing.bytes(bytes);
             Some(Self { r#type, data, size: bytes.len(), ..Self::NONE })
         };
         let key = match part {
@@ -112,15 +114,15 @@ impl cf_key {
     }
 
     /// The parts of the caller's key, which are none for `CF_KEY_NONE`.
-    pub(crate) fn parts(&self) -> Result<Vec<KeyPart>> {
+    pub(crate) fn parts(&self) -> Result<SmallVec<[KeyPart; 2]>> {
         match self.r#type {
-            CF_KEY_NONE => Ok(Vec::new()),
+            CF_KEY_NONE => Ok(SmallVec::new()),
             CF_KEY_TUPLE => {
                 // SAFETY: By the header's rules, a tuple's `size` parts are lent until the call returns.
                 let parts = unsafe { array("key", self.parts, self.size) }?;
                 parts.iter().map(Self::part).collect()
             }
-            _ => Ok(vec![self.part()?]),
+            _ => Ok(smallvec![self.part()?]),
         }
     }
 

@@ -5,6 +5,8 @@ use std::ffi::{c_char, c_void};
 use std::mem::offset_of;
 use std::ptr;
 
+use bumpalo::Bump;
+
 use crate::error::{Failure, Result, contain};
 
 /// C shares handles between threads, where the compiler cannot see it.
@@ -13,32 +15,38 @@ pub(crate) const fn assert_shareable<T: Send + Sync>() {}
 /// Owns what a struct for C points to. Moving it moves none of that.
 #[derive(Default)]
 pub(crate) struct Backing {
-    buffers: Vec<Vec<u8>>,
-    arrays: Vec<Box<dyn Any>>,
+    plain: Bump,
+    /// Each is a vector of one thing that must be dropped.
+    owners: Vec<Box<dyn Any + Send>>,
 }
 
 impl Backing {
     /// Keeps the bytes, with a NUL after them.
-    pub fn bytes(&mut self, mut bytes: Vec<u8>) -> *const c_char {
-        bytes.push(0);
-        let start = bytes.as_ptr().cast();
-        self.buffers.push(bytes);
-        start
+    pub fn bytes(&mut self, bytes: &[u8]) -> *const c_char {
+        let kept = self.plain.alloc_slice_fill_copy(bytes.len() + 1, 0);
+        kept[..bytes.len()].copy_from_slice(bytes);
+        kept.as_ptr().cast()
     }
 
     /// Keeps a name or a message. A NUL in it would cut it short, so that is replaced.
     pub fn text(&mut self, text: &str) -> *const c_char {
-        self.bytes(text.replace('\0', "\u{fffd}").into_bytes())
+        self.bytes(text.replace('\0', "\u{fffd}").as_bytes())
     }
 
-    pub fn array<T: 'static>(&mut self, items: Vec<T>) -> *const T {
-        let start = items.as_ptr();
-        self.arrays.push(Box::new(items));
-        start
+    pub fn array<T: Copy>(&mut self, items: &[T]) -> *const T {
+        self.plain.alloc_slice_copy(items).as_ptr()
     }
 
-    pub fn one<T: 'static>(&mut self, item: T) -> *const T {
-        self.array(vec![item])
+    pub fn one<T: Copy>(&mut self, item: T) -> *const T {
+        self.plain.alloc(item)
+    }
+
+    /// Keeps something of the library's own. Moving a box, unlike a vector, would invalidate the pointer.
+    pub fn internal<T: Send + Sync + 'static>(&mut self, thing: T) -> *const c_void {
+        let owner = vec![thing];
+        let pointer = owner.as_ptr().cast();
+        self.owners.push(Box::new(owner));
+        pointer
     }
 }
 

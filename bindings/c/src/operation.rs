@@ -124,6 +124,7 @@ pub type cf_batch_handler =
     Option<extern "C-unwind" fn(tx: Tx, index: usize, context: Context) -> cf_code>;
 
 /// What became of one operation of a batch.
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct cf_answer {
     /// CF_OK, or why it has no reply.
@@ -178,31 +179,30 @@ pub unsafe extern "C" fn cf_execute_batch(
         out.build(|backing| {
             let mut replies = replies.into_iter();
             let answer = |version: Result<u32>| {
-                let version = version?;
-                let reply =
-                    replies.next().unwrap_or_else(|| unreachable!("each has its answer"))?;
-                cf_reply::new(&reply, version, backing)
+                let reply = version.and_then(|version| {
+                    let reply =
+                        replies.next().unwrap_or_else(|| unreachable!("each has its answer"))?;
+                    cf_reply::new(&reply, version, backing)
+                });
+                cf_answer::new(reply, backing)
             };
             let answers = Vec::from_iter(read.into_iter().map(answer));
-            Ok(cf_answers::new(answers, backing))
+            Ok(cf_answers { answers: backing.array(&answers), count })
         })
     })
 }
 
-impl cf_answers {
-    fn new(answers: Vec<Result<cf_reply>>, backing: &mut Backing) -> Self {
-        let shown = Vec::from_iter(answers.iter().map(|answer| match answer {
+impl cf_answer {
+    fn new(reply: Result<cf_reply>, backing: &mut Backing) -> Self {
+        match reply {
             Ok(reply) => {
                 let (message, retry) = (c"".as_ptr(), cf_retry::CF_RETRY_NEVER);
-                cf_answer { code: CF_OK, reply, message, retry }
+                Self { code: CF_OK, reply: backing.one(reply), message, retry }
             }
-            &Err(Failure { code, retry, ref message }) => {
-                cf_answer { code, reply: ptr::null(), message: backing.text(message), retry }
+            Err(Failure { code, retry, message }) => {
+                Self { code, reply: ptr::null(), message: backing.text(&message), retry }
             }
-        }));
-        // The replies stay where they are, since only their vector is moved.
-        backing.array(answers);
-        Self { count: shown.len(), answers: backing.array(shown) }
+        }
     }
 }
 

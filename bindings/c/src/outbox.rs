@@ -59,14 +59,14 @@ pub struct cf_effect {
 /// What `internal` points to in an effect that was taken from a relay.
 type Attempt = Mutex<Option<Delivery>>;
 
-const _: () = assert_shareable::<(cf_relay, Attempt)>();
+const _: () = assert_shareable::<cf_relay>();
 
 impl cf_effect {
     fn new(effect: &Effect, backing: &mut Backing) -> Self {
         Self {
             id: backing.text(&effect.id().to_string()),
             lane: backing.text(effect.lane()),
-            body: backing.bytes(effect.body().to_vec()),
+            body: backing.bytes(effect.body()),
             size: effect.body().len(),
             scope: backing.text(effect.operation().scope()),
             key: backing.text(effect.operation().key()),
@@ -128,7 +128,7 @@ pub extern "C" fn cf_relay_take(relay: Option<&cf_relay>, effect: Place<cf_effec
         let Some(delivery) = required("relay", relay)?.0.take()? else { return Ok(()) };
         out.build(|backing| {
             let effect = cf_effect::new(delivery.effect(), backing);
-            Ok(cf_effect { internal: backing.one(Attempt::new(Some(delivery))).cast(), ..effect })
+            Ok(cf_effect { internal: backing.internal(Attempt::new(Some(delivery))), ..effect })
         })
     })
 }

@@ -1,10 +1,9 @@
 //! The answer to an operation.
 
 use std::ffi::c_char;
-use std::io::Write;
 use std::ptr;
 
-use counterfoil::{Epoch, Outcome, Receipt, raw};
+use counterfoil::{Outcome, Receipt, raw};
 
 use crate::error::{CF_NEWER, Failure, Result, cf_retry};
 use crate::memory::Backing;
@@ -21,6 +20,7 @@ pub const CF_REJECTED: cf_outcome = 2;
 pub const CF_NEEDS_REVIEW: cf_outcome = 3;
 
 /// The durable answer to an operation. It is the same every time, but for `replayed`.
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct cf_reply {
     /// What the handler decided.
@@ -49,8 +49,8 @@ pub struct cf_reply {
     recorded_at_ms: i64,
     /// The SHA-256 fingerprint of its kind and payload.
     fingerprint: [u8; 32],
-    /// The epoch that recorded it, as a string. A store starts another when it is restored or loses work.
-    epoch: [c_char; 17],
+    /// The epoch that recorded it. A store starts another when it is restored or loses work.
+    epoch: u64,
 }
 
 impl cf_reply {
@@ -85,7 +85,7 @@ impl cf_reply {
             revision: receipt.revision().map_or(0, |revision| revision.get()),
             recorded_at_ms: receipt.recorded_at().unix_millis(),
             fingerprint: *receipt.fingerprint().as_bytes(),
-            epoch: epoch_text(receipt.epoch()),
+            epoch: receipt.epoch().get(),
         };
         match receipt.outcome() {
             Outcome::Accepted(result) => Self { result: cf_value::new(result, backing), ..reply },
@@ -96,24 +96,17 @@ impl cf_reply {
                 ..reply
             },
             Outcome::NeedsReview(review) => {
-                let names = review.resolutions().iter().map(|name| backing.text(name)).collect();
+                let names =
+                    Vec::from_iter(review.resolutions().iter().map(|name| backing.text(name)));
                 Self {
                     outcome: CF_NEEDS_REVIEW,
                     base: cf_value::new(review.base(), backing),
                     between: cf_value::new(review.between(), backing),
-                    resolutions: backing.array(names),
+                    resolutions: backing.array(&names),
                     resolution_count: review.resolutions().len(),
                     ..reply
                 }
             }
         }
     }
-}
-
-/// The 16 hex digits of an epoch, and a NUL.
-pub(crate) fn epoch_text(epoch: Epoch) -> [c_char; 17] {
-    let mut text = [0; 17];
-    let written = write!(&mut text[..16], "{epoch}");
-    debug_assert!(written.is_ok(), "an epoch has 16 digits");
-    text.map(|byte| byte as c_char)
 }

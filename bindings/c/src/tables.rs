@@ -3,8 +3,8 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
-use counterfoil::raw::{self, Keys, Rows};
-use counterfoil::{KeyPart, UntypedRow};
+use counterfoil::KeyPart;
+use counterfoil::raw::{self, Keys, Row, Rows};
 
 use crate::error::{Failure, Result, call, cf_code, goes_on};
 use crate::key::cf_key;
@@ -17,8 +17,6 @@ use crate::value::cf_value;
 /// A row of a table.
 #[repr(C)]
 pub struct cf_row {
-    /// Its key.
-    key: cf_key,
     /// Its value.
     value: cf_value,
     /// The revision that last wrote it.
@@ -41,8 +39,9 @@ pub struct cf_range {
     reverse: bool,
 }
 
-/// Is given each row of a scan in turn. It returns CF_OK to go on, or CF_STOP.
-pub type cf_row_visitor = Option<extern "C-unwind" fn(row: &cf_row, context: Context) -> cf_code>;
+/// Is given each row of a scan in turn, with its key. It returns CF_OK to go on, or CF_STOP.
+pub type cf_row_visitor =
+    Option<extern "C-unwind" fn(key: cf_key, row: &cf_row, context: Context) -> cf_code>;
 
 /// Gives a table's next new row and returns CF_OK, or returns CF_STOP when there is none. The key and the
 /// value must last until it is called again.
@@ -51,15 +50,18 @@ pub type cf_row_source = Option<
 >;
 
 impl cf_row {
-    fn new(row: &UntypedRow, backing: &mut Backing) -> Result<Self> {
-        let (key, value) = (cf_key::new(&row.key, backing)?, cf_value::new(&row.value, backing));
-        Ok(Self { key, value, revision: row.revision.get(), version: row.version })
+    fn new(row: &Row, backing: &mut Backing) -> Self {
+        let value = cf_value::new(&row.value, backing);
+        Self { value, revision: row.revision.get(), version: row.version }
     }
 
-    fn give(row: Option<UntypedRow>, out: Out<Self>) -> Result {
-        row.map_or(Ok(()), |row| out.build(|backing| Self::new(&row, backing)))
+    fn give(row: Option<Row>, out: Out<Self>) -> Result {
+        row.map_or(Ok(()), |row| out.build(|backing| Ok(Self::new(&row, backing))))
     }
 }
+
+/// A row after the parts of its key.
+type Entry = (Vec<KeyPart>, Row);
 
 /// What is left of a scan. It borrows nothing, so a visitor may write, and may change its own arguments.
 struct Cursor {
@@ -73,7 +75,9 @@ struct Cursor {
 impl Cursor {
     fn new(table: &Text, range: Option<&cf_range>) -> Result<Self> {
         let parts = |key: fn(&cf_range) -> &cf_key| {
-            Ok::<_, Failure>(range.map(|range| key(range).parts()).transpose()?.unwrap_or_default())
+            Ok::<_, Failure>(
+                range.map(|range| key(range).parts()).transpose()?.unwrap_or_default().into_vec(),
+            )
         };
         let bound = |parts: Vec<_>, bound: fn(_) -> _| match parts.is_empty() {
             true => Bound::Unbounded,
@@ -93,24 +97,25 @@ impl Cursor {
         Keys { prefix: &self.prefix, start, end: end.map(Vec::as_slice) }
     }
 
-    fn first(&self, mut rows: Rows<'_>) -> Result<Option<UntypedRow>> {
+    fn first(&self, mut rows: Rows<'_>) -> Result<Option<Entry>> {
         Ok(if self.is_reverse { rows.next_back() } else { rows.next() }.transpose()?)
     }
 
     /// Shows `visit` each row that `first` finds.
     fn scan(
         mut self,
-        first: impl Fn(&Self) -> Result<Option<UntypedRow>>,
+        first: impl Fn(&Self) -> Result<Option<Entry>>,
         visit: cf_row_visitor,
         context: Context,
     ) -> Result {
         let visit = required("visitor", visit)?;
-        while let Some(row) = first(&self)? {
-            if !goes_on(visit(&cf_row::new(&row, &mut Backing::default())?, context))? {
+        while let Some((key, row)) = first(&self)? {
+            let backing = &mut Backing::default();
+            if !goes_on(visit(cf_key::new(&key, backing)?, &cf_row::new(&row, backing), context))? {
                 break;
             }
             let passed = if self.is_reverse { &mut self.end } else { &mut self.start };
-            *passed = Bound::Excluded(row.key);
+            *passed = Bound::Excluded(key);
         }
         Ok(())
     }

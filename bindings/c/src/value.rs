@@ -53,14 +53,15 @@ impl cf_value {
 
     /// A stored value for C to read. The library never reads it back itself.
     pub(crate) fn new(value: &Encoded, backing: &mut Backing) -> Self {
-        let (form, bytes) = match (value.to_json(), value.tokens()) {
-            (Some(text), _) => (CF_JSON, text.into_bytes()),
-            (None, mut tokens) => match tokens.read() {
-                Ok(Token::Bytes(bytes)) => (CF_BYTES, bytes.into_owned()),
-                _ => (CF_CBOR, value.as_bytes().to_vec()),
+        let mut keep =
+            |form, bytes: &[u8]| Self { form, size: bytes.len(), data: backing.bytes(bytes) };
+        match value.to_json() {
+            Some(text) => keep(CF_JSON, text.as_bytes()),
+            None => match value.tokens().read() {
+                Ok(Token::Bytes(bytes)) => keep(CF_BYTES, &bytes),
+                _ => keep(CF_CBOR, value.as_bytes()),
             },
-        };
-        Self { form, size: bytes.len(), data: backing.bytes(bytes) }
+        }
     }
 
     pub(crate) fn is_nothing(&self) -> bool {

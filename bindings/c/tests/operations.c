@@ -14,8 +14,7 @@ static void a_retry_replays_and_another_intent_is_a_mismatch(void)
     CHECK(!answer->replayed && replay->replayed && replay->outcome == CF_ACCEPTED && replay->revision == 1);
     SAME(answer->result.data, "3");
     SAME(replay->result.data, "3");
-    SAME(answer->epoch, replay->epoch);
-    CHECK(strlen(replay->epoch) == 16 && answer->recorded_at_ms == replay->recorded_at_ms);
+    CHECK(answer->epoch == replay->epoch && answer->recorded_at_ms == replay->recorded_at_ms);
     FAILS(run(operation("a", "4"), add, "4"), CF_MISMATCH, "different intent");
     CHECK(cf_error_retry() == CF_RETRY_NEVER && runs == 2 && bolts() == 7);
     cf_free(answer);

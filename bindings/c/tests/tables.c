@@ -14,8 +14,9 @@ static cf_code fill(cf_tx *tx, void *context)
 }
 
 /* Appends the row's value to the text in its context, and stops at four. */
-static cf_code append(const cf_row *row, void *text)
+static cf_code append(cf_key key, const cf_row *row, void *text)
 {
+    (void)key;
     return strlen(strcat(text, row->value.data)) < 4 ? CF_OK : CF_STOP;
 }
 
@@ -41,11 +42,11 @@ static void a_scan_goes_by_prefix_and_bounds_from_either_end(void)
     CHECK(scans("readings", &(cf_range){.stop = cf_key_tuple(zero, 2), .reverse = true}, "0"));
 }
 
-static cf_code move_row(const cf_row *row, void *tx)
+static cf_code move_row(cf_key key, const cf_row *row, void *tx)
 {
-    CHECK(row->key.type == CF_KEY_TUPLE && row->key.size == 2 && row->key.parts[1].type == CF_KEY_INT);
-    OK(cf_put(tx, "moved", row->key.parts[1], row->value));
-    return cf_remove(tx, "readings", row->key);
+    CHECK(key.type == CF_KEY_TUPLE && key.size == 2 && key.parts[1].type == CF_KEY_INT);
+    OK(cf_put(tx, "moved", key.parts[1], row->value));
+    return cf_remove(tx, "readings", key);
 }
 
 static cf_code move_and_prune(cf_tx *tx, void *context)
@@ -113,7 +114,7 @@ static void a_declared_table_has_its_form_and_version(void)
     reopen(&(cf_options){.tables = &table, .table_count = 1});
     OK(cf_write(store, put, &value));
     OK(read_back(&row));
-    CHECK(row->version == 2 && row->key.type == CF_KEY_UINT && row->key.unsigned_integer == 7);
+    CHECK(row->version == 2);
     cf_free(row);
 
     reopen(NULL);

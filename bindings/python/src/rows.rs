@@ -2,8 +2,8 @@
 
 use std::ops::Bound::{self as Limit, Excluded, Included, Unbounded};
 
+use counterfoil::KeyPart;
 use counterfoil::raw::{self, Keys, Rows};
-use counterfoil::{KeyPart, UntypedRow};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
@@ -57,16 +57,22 @@ impl Range {
     }
 }
 
-/// A row's key, value, revision and version.
-pub(crate) type Row<'py> = (Bound<'py, PyAny>, Bound<'py, PyAny>, u64, u32);
+/// A row's value, revision and version.
+pub(crate) type Row<'py> = (Bound<'py, PyAny>, u64, u32);
+/// A row after its key.
+pub(crate) type Entry<'py> = (Bound<'py, PyAny>, Row<'py>);
+type RawEntry = (Vec<KeyPart>, raw::Row);
 
-pub(crate) fn row(py: Python<'_>, row: Option<UntypedRow>) -> Result<Option<Row<'_>>> {
-    let Some(UntypedRow { key, value, revision, version, .. }) = row else { return Ok(None) };
-    Ok(Some((key::object(py, &key)?, decode::value(py, &value)?, revision.get(), version)))
+pub(crate) fn row(py: Python<'_>, row: raw::Row) -> Result<Row<'_>> {
+    Ok((decode::value(py, &row.value)?, row.revision.get(), row.version))
+}
+
+pub(crate) fn entry(py: Python<'_>, (key, its_row): RawEntry) -> Result<Entry<'_>> {
+    Ok((key::object(py, &key)?, row(py, its_row)?))
 }
 
 /// A scan takes one row at a time, so that it borrows nothing between them.
-pub(crate) fn first(mut rows: Rows<'_>, reverse: bool) -> counterfoil::Result<Option<UntypedRow>> {
+pub(crate) fn first(mut rows: Rows<'_>, reverse: bool) -> counterfoil::Result<Option<RawEntry>> {
     if reverse { rows.next_back() } else { rows.next() }.transpose()
 }
 
@@ -101,7 +107,7 @@ impl Snapshot {
     ) -> Result<Option<Row<'py>>> {
         let (py, table, key) = (table.py(), Table::new(table)?, key::parts(key)?);
         let snapshot = self.open()?;
-        row(py, py.detach(|| snapshot.get(&table.raw()?, &key))?)
+        py.detach(|| snapshot.get(&table.raw()?, &key))?.map(|found| row(py, found)).transpose()
     }
 
     fn first<'py>(
@@ -109,10 +115,11 @@ impl Snapshot {
         table: &Bound<'py, PyAny>,
         bounds: &Bound<'_, PyAny>,
         reverse: bool,
-    ) -> Result<Option<Row<'py>>> {
+    ) -> Result<Option<Entry<'py>>> {
         let (py, table, range) = (table.py(), Table::new(table)?, Range::new(bounds)?);
         let snapshot = self.open()?;
-        row(py, py.detach(|| first(snapshot.scan(&table.raw()?, range.keys())?, reverse))?)
+        let found = py.detach(|| first(snapshot.scan(&table.raw()?, range.keys())?, reverse))?;
+        found.map(|found| entry(py, found)).transpose()
     }
 
     fn close(&self) {

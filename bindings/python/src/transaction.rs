@@ -13,7 +13,7 @@ use pyo3::types::{PyByteArray, PyBytes, PyDict, PyTuple};
 
 use crate::error::{Result, invalid, text};
 use crate::exit::Running;
-use crate::rows::{self, Range, Row, Table};
+use crate::rows::{self, Entry, Range, Row, Table};
 use crate::turn::lock;
 use crate::{encode, key};
 
@@ -95,7 +95,7 @@ impl Transaction {
         key: &Bound<'_, PyAny>,
     ) -> Result<Option<Row<'py>>> {
         let (py, table, key) = (table.py(), Table::new(table)?, key::parts(key)?);
-        rows::row(py, self.with(|tx| tx.get(&table.raw()?, &key))?)
+        self.with(|tx| tx.get(&table.raw()?, &key))?.map(|found| rows::row(py, found)).transpose()
     }
 
     fn first<'py>(
@@ -103,9 +103,10 @@ impl Transaction {
         table: &Bound<'py, PyAny>,
         bounds: &Bound<'_, PyAny>,
         reverse: bool,
-    ) -> Result<Option<Row<'py>>> {
+    ) -> Result<Option<Entry<'py>>> {
         let (py, table, range) = (table.py(), Table::new(table)?, Range::new(bounds)?);
-        rows::row(py, self.with(|tx| rows::first(tx.scan(&table.raw()?, range.keys())?, reverse))?)
+        let found = self.with(|tx| rows::first(tx.scan(&table.raw()?, range.keys())?, reverse))?;
+        found.map(|found| rows::entry(py, found)).transpose()
     }
 
     fn put(

@@ -223,7 +223,7 @@ def test_the_example_replays_on_its_second_run(path: Path) -> None:
     assert second.splitlines() == [f"{sale} (replayed)" for sale in sales]
 
 
-@pytest.mark.parametrize("page", ["README.md", "../../README.md", "../../docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "../../README.md", "../../docs/python.md", "../../docs/guide.md"])
 def test_the_code_in_the_docs_runs_twice(page: str, tmp_path: Path) -> None:
     blocks = re.findall(r"```python\n(.*?)```", (PACKAGE / page).read_text(encoding="utf-8"), re.DOTALL)
     runs = [subprocess.check_output([sys.executable, "-c", "\n".join(blocks)], cwd=tmp_path, text=True) for _ in "12"]

@@ -41,7 +41,7 @@ def test_a_handler_may_write_while_it_scans_and_a_snapshot_does_not_see_it(store
     with store.snapshot() as before:
         store.write(move)
         assert (dict(before.scan("readings")), before.revision) == (READINGS, 1)
-    assert (values(store, "readings"), store.snapshot().row("moved", 7)) == ([3], Row(7, 2, 2))
+    assert (values(store, "readings"), store.snapshot().row("moved", 7)) == ([3], Row(2, 2))
     with pytest.raises(counterfoil.Invalid, match="snapshot: it has been closed"):
         before.get("moved", 7)
 

@@ -36,7 +36,7 @@ pub(super) fn write(
     form: Form,
     limit: usize,
 ) -> Result<(Bytes, bool), Error> {
-    let (mut sink, seen) = (Bounded { bytes: Bytes::new(), limit }, ser::Seen::default());
+    let (mut sink, seen) = (Bounded::new(limit), ser::Seen::default());
     let written = ciborium::into_writer(&ser::Context::new(form, &seen).around(value), &mut sink);
     written.map_err(|error| match error {
         _ if seen.is_too_deep.get() => {
@@ -81,9 +81,15 @@ pub(super) fn read_as<T: DeserializeOwned>(bytes: &[u8], form: Form) -> Result<T
 }
 
 /// Stops an encoder at the limit, before it has built the whole value.
-struct Bounded {
-    bytes: Bytes,
+pub(super) struct Bounded {
+    pub bytes: Bytes,
     limit: usize,
+}
+
+impl Bounded {
+    pub fn new(limit: usize) -> Self {
+        Self { bytes: Bytes::new(), limit }
+    }
 }
 
 impl io::Write for Bounded {

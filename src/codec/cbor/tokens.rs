@@ -1,6 +1,7 @@
 //! CBOR one token at a time, for code that has no Rust type for a value.
 
 use std::borrow::Cow;
+use std::io;
 
 use ciborium_ll::{Decoder, Encoder, Header, simple, tag};
 
@@ -44,6 +45,11 @@ impl Token<'_> {
 
     /// Appends the token, with the bytes that the typed API would write for it.
     pub fn write(&self, out: &mut Vec<u8>) {
+        self.write_to(out);
+    }
+
+    /// `out` is in memory, and takes every write.
+    pub(in crate::codec) fn write_to(&self, out: impl io::Write) {
         let mut encoder = Encoder::from(out);
         let mut integer = |magnitude: u128, small: fn(u64) -> Header, large| {
             u64::try_from(magnitude).map(|magnitude| encoder.push(small(magnitude))).unwrap_or_else(
@@ -83,6 +89,7 @@ impl<'a> Tokens<'a> {
     /// # Errors
     ///
     /// [`Error::Unreadable`] past the end, and for an integer of more than 128 bits.
+    #[inline]
     pub fn read(&mut self) -> Result<Token<'a>> {
         self.token().ok_or_else(|| Error::Unreadable("it is not CBOR that the store takes".into()))
     }
@@ -96,6 +103,7 @@ impl<'a> Tokens<'a> {
         }
     }
 
+    #[inline]
     fn token(&mut self) -> Option<Token<'a>> {
         Some(match self.header()? {
             Header::Positive(number) => Token::Unsigned(number.into()),

@@ -2,8 +2,10 @@
 
 use std::fmt::Write;
 
+use smallvec::SmallVec;
+
 use super::reader::{Reader, Start};
-use crate::codec::cbor::{Token, Tokens, exact_float};
+use crate::codec::cbor::{Bounded, Token, Tokens, exact_float};
 use crate::codec::encoded::Encoded;
 use crate::error::{Error, Result};
 use crate::limits;
@@ -22,9 +24,9 @@ impl Encoded {
     /// rounded; [`Error::TooLarge`] as soon as the stored form passes `most_bytes` or 256 levels.
     pub fn from_json(text: &str, most_bytes: usize) -> Result<Self> {
         let most_bytes = most_bytes.min(MAX_BYTES);
-        let mut out = Writer { bytes: Vec::with_capacity(text.len().min(256)), most_bytes };
-        Reader::read_whole("value", text, |reader| out.value(reader, 0))?;
-        Ok(Self(out.bytes.into()))
+        let mut writer = Writer { out: Bounded::new(usize::MAX), most_bytes };
+        Reader::read_whole("value", text, |reader| writer.value(reader, 0))?;
+        Ok(Self(writer.out.bytes))
     }
 
     /// The value as JSON text, from which [`from_json`](Self::from_json) gives the same value back. There
@@ -37,14 +39,14 @@ impl Encoded {
 }
 
 struct Writer {
-    bytes: Vec<u8>,
+    out: Bounded,
     most_bytes: usize,
 }
 
 impl Writer {
     fn value(&mut self, reader: &mut Reader<'_>, depth: usize) -> Result<()> {
         let deeper = || limits::check("a value", depth + 1, Token::MAX_DEPTH, "levels");
-        let start = self.bytes.len();
+        let start = self.out.bytes.len();
         let token = match reader.start()? {
             Start::Null => Token::Null,
             Start::Bool(value) => Token::Bool(value),
@@ -58,9 +60,9 @@ impl Writer {
             }
             Start::Object => {
                 deeper()?;
-                let mut names = Vec::new();
+                let mut names = SmallVec::<[_; 4]>::new();
                 reader.members(|name, reader| {
-                    Token::Text(name.as_ref().into()).write(&mut self.bytes);
+                    Token::Text(name.as_ref().into()).write_to(&mut self.out);
                     names.push(name);
                     self.value(reader, depth + 1)
                 })?;
@@ -73,15 +75,21 @@ impl Writer {
             }
         };
         // A container's length is known only now, so its head is moved in front of its contents.
-        let end = self.bytes.len();
-        token.write(&mut self.bytes);
-        let head = self.bytes.len() - end;
-        self.bytes[start..].rotate_right(head);
-        limits::check("a value", self.bytes.len(), self.most_bytes, "bytes")
+        let end = self.out.bytes.len();
+        token.write_to(&mut self.out);
+        if start < end {
+            let head = self.out.bytes.len() - end;
+            self.out.bytes[start..].rotate_right(head);
+        }
+        limits::check("a value", self.out.bytes.len(), self.most_bytes, "bytes")
     }
 }
 
 fn number(text: &str) -> Result<Token<'static>> {
+    // Most numbers are small and whole, and those of 128 bits are slow to read.
+    if let Ok(small) = text.parse::<u64>() {
+        return Ok(Token::Unsigned(small.into()));
+    }
     let token = match text.contains(['.', 'e', 'E']) || text == "-0" {
         true => exact_float(text).map(Token::Float),
         false => {
@@ -102,7 +110,10 @@ fn write_json(tokens: &mut Tokens<'_>, text: &mut String, depth: usize) -> Optio
     match tokens.read().ok()? {
         Token::Null => text.push_str("null"),
         Token::Bool(value) => text.push_str(if value { "true" } else { "false" }),
-        Token::Unsigned(number) => text.push_str(itoa::Buffer::new().format(number)),
+        Token::Unsigned(number) => match u64::try_from(number) {
+            Ok(small) => text.push_str(itoa::Buffer::new().format(small)),
+            Err(_) => text.push_str(itoa::Buffer::new().format(number)),
+        },
         Token::Signed(number) => text.push_str(itoa::Buffer::new().format(number)),
         // This form always has a point or an exponent, so it reads back as a float.
         Token::Float(number) if number.is_finite() => write!(text, "{number:?}").ok()?,
@@ -131,13 +142,16 @@ fn write_json(tokens: &mut Tokens<'_>, text: &mut String, depth: usize) -> Optio
 
 fn write_string(string: &str, text: &mut String) -> Option<()> {
     text.push('"');
-    for character in string.chars() {
-        match character {
-            '"' | '\\' => text.extend(['\\', character]),
-            ..' ' => write!(text, "\\u{:04x}", u32::from(character)).ok()?,
-            _ => text.push(character),
+    let mut rest = string;
+    while let Some(at) = rest.bytes().position(|byte| matches!(byte, b'"' | b'\\' | ..b' ')) {
+        text.push_str(&rest[..at]);
+        match rest.as_bytes()[at] {
+            control @ ..b' ' => write!(text, "\\u{control:04x}").ok()?,
+            byte => text.extend(['\\', byte.into()]),
         }
+        rest = &rest[at + 1..];
     }
+    text.push_str(rest);
     text.push('"');
     Some(())
 }

@@ -3,6 +3,7 @@
 //! A general parser will not do: it rounds long numbers and hides duplicated names.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 
 use crate::error::{Error, Result};
 
@@ -49,16 +50,16 @@ impl<'a> Reader<'a> {
             Some(b'[') => Ok(Start::Array),
             Some(b'"') => self.string().map(Start::String),
             Some(b'-' | b'0'..=b'9') => self.number().map(Start::Number),
-            _ if self.eat("null") => Ok(Start::Null),
-            _ if self.eat("true") => Ok(Start::Bool(true)),
-            _ if self.eat("false") => Ok(Start::Bool(false)),
+            _ if self.eat_word("null") => Ok(Start::Null),
+            _ if self.eat_word("true") => Ok(Start::Bool(true)),
+            _ if self.eat_word("false") => Ok(Start::Bool(false)),
             _ => Err(self.expected("a value")),
         }
     }
 
     /// Lets `value` read each element of an array.
     pub fn elements(&mut self, value: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
-        self.list("]", value)
+        self.list(b']', value)
     }
 
     /// Gives `value` the name of each member of an object, and lets it read the member's value.
@@ -66,17 +67,17 @@ impl<'a> Reader<'a> {
         &mut self,
         mut value: impl FnMut(Cow<'a, str>, &mut Self) -> Result<()>,
     ) -> Result<()> {
-        self.list("}", |reader| {
+        self.list(b'}', |reader| {
             reader.peek_past_space();
             let name = reader.string()?;
             reader.peek_past_space();
-            reader.require(":")?;
+            reader.require(b':')?;
             value(name, reader)
         })
     }
 
     /// Reads from an opening bracket to `close`.
-    fn list(&mut self, close: &str, mut item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+    fn list(&mut self, close: u8, mut item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
         self.at += 1;
         self.peek_past_space();
         if self.eat(close) {
@@ -85,7 +86,7 @@ impl<'a> Reader<'a> {
         loop {
             item(self)?;
             self.peek_past_space();
-            if !self.eat(",") {
+            if !self.eat(b',') {
                 return self.require(close);
             }
         }
@@ -93,15 +94,15 @@ impl<'a> Reader<'a> {
 
     fn number(&mut self) -> Result<&'a str> {
         let start = self.at;
-        self.eat("-");
-        if !self.eat("0") {
+        self.eat(b'-');
+        if !self.eat(b'0') {
             self.digits()?;
         }
-        if self.eat(".") {
+        if self.eat(b'.') {
             self.digits()?;
         }
-        if self.eat("e") || self.eat("E") {
-            let _signed = self.eat("+") || self.eat("-");
+        if self.eat(b'e') || self.eat(b'E') {
+            let _signed = self.eat(b'+') || self.eat(b'-');
             self.digits()?;
         }
         Ok(&self.text[start..self.at])
@@ -116,13 +117,13 @@ impl<'a> Reader<'a> {
 
     fn string(&mut self) -> Result<Cow<'a, str>> {
         let plain = |byte| byte >= b' ' && byte != b'"' && byte != b'\\';
-        self.require("\"")?;
+        self.require(b'"')?;
         let mut text = Cow::Borrowed(self.take_while(plain));
-        while self.eat("\\") {
+        while self.eat(b'\\') {
             text.to_mut().push(self.escape()?);
             text.to_mut().push_str(self.take_while(plain));
         }
-        self.require("\"")?;
+        self.require(b'"')?;
         Ok(text)
     }
 
@@ -144,13 +145,13 @@ impl<'a> Reader<'a> {
     fn unicode_escape(&mut self) -> Result<char> {
         let first = self.code_unit()?;
         let is_leading = (0xD800..0xDC00).contains(&first);
-        let second = if is_leading && self.eat("\\") { Some(self.code_unit()?) } else { None };
+        let second = if is_leading && self.eat(b'\\') { Some(self.code_unit()?) } else { None };
         let decoded = char::decode_utf16([first].into_iter().chain(second)).next();
         decoded.and_then(Result::ok).ok_or_else(|| self.expected("a whole surrogate pair"))
     }
 
     fn code_unit(&mut self) -> Result<u16> {
-        self.require("u")?;
+        self.require(b'u')?;
         // `from_str_radix` would accept a leading plus sign, which JSON does not.
         let hex = self.text.get(self.at..self.at + 4).filter(|hex| !hex.starts_with('+'));
         let unit = hex.and_then(|hex| u16::from_str_radix(hex, 16).ok());
@@ -159,15 +160,20 @@ impl<'a> Reader<'a> {
         Ok(unit)
     }
 
+    #[inline]
     fn peek(&self) -> Option<u8> {
         self.text.as_bytes().get(self.at).copied()
     }
 
+    #[inline]
     fn peek_past_space(&mut self) -> Option<u8> {
-        self.take_while(|byte| matches!(byte, b' ' | b'\t' | b'\n' | b'\r'));
+        while let Some(b' ' | b'\t' | b'\n' | b'\r') = self.peek() {
+            self.at += 1;
+        }
         self.peek()
     }
 
+    #[inline]
     fn take_while(&mut self, wanted: impl Fn(u8) -> bool) -> &'a str {
         let rest = &self.text[self.at..];
         let length = rest.bytes().take_while(|&byte| wanted(byte)).count();
@@ -175,18 +181,31 @@ impl<'a> Reader<'a> {
         &rest[..length]
     }
 
-    /// Skips `word` if it comes next, and returns whether it did.
-    fn eat(&mut self, word: &str) -> bool {
+    /// Skips `byte`, which is ASCII, if it comes next, and returns whether it did.
+    #[inline]
+    fn eat(&mut self, byte: u8) -> bool {
+        let found = self.peek() == Some(byte);
+        self.at += usize::from(found);
+        found
+    }
+
+    fn eat_word(&mut self, word: &str) -> bool {
         let found = self.text.as_bytes()[self.at..].starts_with(word.as_bytes());
         self.at += if found { word.len() } else { 0 };
         found
     }
 
-    fn require(&mut self, word: &str) -> Result<()> {
-        if self.eat(word) { Ok(()) } else { Err(self.expected(&format!("`{word}`"))) }
+    #[inline]
+    fn require(&mut self, byte: u8) -> Result<()> {
+        if self.eat(byte) {
+            Ok(())
+        } else {
+            Err(self.expected(format_args!("`{}`", char::from(byte))))
+        }
     }
 
-    fn expected(&self, what: &str) -> Error {
+    #[cold]
+    fn expected(&self, what: impl Display) -> Error {
         Error::invalid(self.what, format!("expected {what} at byte {} of the JSON text", self.at))
     }
 }

@@ -16,7 +16,7 @@ use crate::records::outbox::effect::{Effect, EffectId, check_lane};
 use crate::records::rows::layers::{Layers, ReadNotes};
 use crate::records::rows::scan::Rows;
 use crate::records::rows::span::Span;
-use crate::records::rows::table::{Keys, Table, UntypedRow};
+use crate::records::rows::table::{Keys, Row, Table};
 use crate::records::rows::{record, span};
 use crate::state::{Place, Schema, Shape, State};
 use crate::storage::End;
@@ -89,7 +89,7 @@ impl<'a> Transaction<'a> {
     ///
     /// [`Error::Invalid`] if the key does not have the table's form; and as
     /// [`get`](crate::Transaction::get).
-    pub fn get(&self, table: &Table<'_>, key: &[KeyPart]) -> Result<Option<UntypedRow>> {
+    pub fn get(&self, table: &Table<'_>, key: &[KeyPart]) -> Result<Option<Row>> {
         self.layers().untyped_row(table, key)
     }
 

@@ -3,7 +3,7 @@
 use std::sync::{Mutex, OnceLock};
 
 use super::span::{Span, Spans};
-use super::table::{Table, UntypedRow};
+use super::table::{Row, Table};
 use super::writes::Writes;
 use super::{lost, span};
 use crate::codec::{KeyPart, StoredKey, key_parts};
@@ -56,6 +56,7 @@ impl<'a> Layers<'a> {
 
     /// As [`locate`](Self::locate), and gives a form to a table that was named without one: the noted form,
     /// or else that of `key`.
+    #[inline]
     pub fn resolve<'t>(self, table: &Table<'t>, key: &[KeyPart]) -> Result<Table<'t>> {
         let mut table = self.locate(table.clone());
         if !table.key_form.is_empty() {
@@ -93,7 +94,7 @@ impl<'a> Layers<'a> {
     }
 
     /// As [`row`](Self::row), by the parts of its key.
-    pub fn untyped_row(self, table: &Table<'_>, key: &[KeyPart]) -> Result<Option<UntypedRow>> {
+    pub fn untyped_row(self, table: &Table<'_>, key: &[KeyPart]) -> Result<Option<Row>> {
         let table = &self.resolve(table, key)?;
         let key = table.stored_key(key)?;
         self.row(table, &key, |stored| table.read_row(&key, stored))

@@ -4,11 +4,12 @@ use std::fmt;
 
 use super::layers::Layers;
 use super::span::Span;
-use super::table::{Keys, Table, UntypedRow};
+use super::table::{Keys, Row, Table};
+use crate::codec::KeyPart;
 use crate::error::{Error, Result};
 use crate::storage::End;
 
-/// The rows in a range of one table, in the order of their keys.
+/// The rows in a range of one table, each after the parts of its key, in the order of their keys.
 ///
 /// It goes on past a row of another form or a newer version, and ends after any other error.
 #[must_use]
@@ -51,16 +52,16 @@ impl<'a> Rows<'a> {
 }
 
 impl Iterator for Rows<'_> {
-    type Item = Result<UntypedRow>;
+    type Item = Result<(Vec<KeyPart>, Row)>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.take_from(End::First, |table, key, stored| table.read_row(key, stored))
+        self.take_from(End::First, |table, key, stored| table.read_entry(key, stored))
     }
 }
 
 impl DoubleEndedIterator for Rows<'_> {
     fn next_back(&mut self) -> Option<Self::Item> {
-        self.take_from(End::Last, |table, key, stored| table.read_row(key, stored))
+        self.take_from(End::Last, |table, key, stored| table.read_entry(key, stored))
     }
 }
 

@@ -73,19 +73,18 @@ impl<'a> Table<'a> {
 
     /// Encodes a whole key. It fails if a part is missing, is extra or has the wrong type.
     pub(crate) fn stored_key(&self, key: &[KeyPart]) -> Result<StoredKey> {
-        if key.len() < self.key_form().split(',').count() {
-            return Err(self.bad_key_part(key.len()));
+        match self.stored_prefix(key)? {
+            (stored, None) => Ok(stored),
+            (_, Some(_)) => Err(self.bad_key_part(key.len())),
         }
-        self.stored_prefix(key)
     }
 
     /// The stored keys that a scan with these bounds covers.
     pub(crate) fn span(&self, keys: Keys<'_>) -> Result<Span> {
-        let starting_with = |parts| self.stored_prefix(parts).map(span::starting_with);
-        let last_form = |at| self.key_form().splitn(at + 1, ',').nth(at);
-        let mut prefix = self.stored_prefix(keys.prefix)?;
+        let starting_with = |parts| self.stored_prefix(parts).map(|it| span::starting_with(it.0));
+        let (mut prefix, next) = self.stored_prefix(keys.prefix)?;
         // Without its terminator, the last part of a key also matches longer strings.
-        if let Some("string" | "bytes") = keys.prefix.len().checked_sub(1).and_then(last_form) {
+        if let (None, Some("string" | "bytes")) = (next, self.key_form().rsplit(',').next()) {
             prefix.pop();
         }
         let Span { start, end } = span::starting_with(prefix);
@@ -103,16 +102,17 @@ impl<'a> Table<'a> {
         Ok(start..end)
     }
 
-    /// Encodes the table's name and the first parts of a key.
-    fn stored_prefix(&self, key: &[KeyPart]) -> Result<StoredKey> {
-        let (mut stored, mut forms) = (self.prefix(), self.key_form().split(','));
+    /// Encodes the table's name and the first parts of a key, and gives the form of the next part if there is one.
+    #[inline]
+    fn stored_prefix(&self, key: &[KeyPart]) -> Result<(StoredKey, Option<&[u8]>)> {
+        let (mut stored, mut forms) = (self.prefix(), self.key_form.split(|&byte| byte == b','));
         for (at, part) in key.iter().enumerate() {
             forms
                 .next()
                 .and_then(|form| key_parts::write_value(form, part, &mut stored))
                 .ok_or_else(|| self.bad_key_part(at))?;
         }
-        Ok(stored)
+        Ok((stored, forms.next()))
     }
 
     fn bad_key_part(&self, at: usize) -> Error {
@@ -144,10 +144,14 @@ impl<'a> Table<'a> {
         Ok(row)
     }
 
-    pub(crate) fn read_row(&self, key: &[u8], stored: &[u8]) -> Result<UntypedRow> {
-        let parts = self.read_key(key).ok_or_else(|| self.foreign_key(key))?;
+    pub(crate) fn read_row(&self, key: &[u8], stored: &[u8]) -> Result<Row> {
         let record::Stored { revision, version, value } = self.open_row(key, stored)?;
-        Ok(UntypedRow { key: parts, value: Encoded(value.into()), revision, version })
+        Ok(Row { value: Encoded(value.into()), revision, version })
+    }
+
+    /// As [`read_row`](Self::read_row), with the parts of its key.
+    pub(crate) fn read_entry(&self, key: &[u8], stored: &[u8]) -> Result<(Vec<KeyPart>, Row)> {
+        Ok((self.read_key(key).ok_or_else(|| self.foreign_key(key))?, self.read_row(key, stored)?))
     }
 
     /// The error for a stored key that does not have this table's form.
@@ -194,6 +198,18 @@ impl<'a> Keys<'a> {
             _ => longest,
         })
     }
+}
+
+/// The row under a key that its reader has given.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Row {
+    /// Its value.
+    pub value: Encoded,
+    /// The revision that last wrote it.
+    pub revision: Revision,
+    /// The version of its value.
+    pub version: u32,
 }
 
 /// A row as it is stored, without its types.

@@ -45,9 +45,8 @@ class Table:
 
 
 class Row(NamedTuple):
-    """A row, with the revision that last wrote it."""
+    """A row's value, with the revision that last wrote it."""
 
-    key: Any
     value: Any
     revision: int
 
@@ -57,7 +56,7 @@ def native_table(table: str | Table) -> _native.TableName:
 
 
 def _value(table: str | Table, row: _native.RowFields) -> Any:
-    _, value, _, version = row
+    value, _, version = row
     if isinstance(table, Table) and table.upgrade and version < table.version:
         return table.upgrade(version, value)
     return value
@@ -75,7 +74,7 @@ class _Reader:
     def row(self, table: str | Table, key: Key) -> Row | None:
         """Returns the row under `key`, if there is one."""
         row = self._rows.get(native_table(table), key)
-        return None if row is None else Row(row[0], _value(table, row), row[2])
+        return None if row is None else Row(_value(table, row), row[1])
 
     def scan(
         self,
@@ -93,12 +92,13 @@ class _Reader:
         parts of a key. A handler may write while it scans, and a row that it adds further on is yielded too.
         """
         name, passed = native_table(table), None
-        while row := self._rows.first(name, (prefix, start, stop, passed), reverse):
-            yield row[0], _value(table, row)
+        while found := self._rows.first(name, (prefix, start, stop, passed), reverse):
+            key, row = found
+            yield key, _value(table, row)
             if reverse:
-                stop = row[0]
+                stop = key
             else:
-                passed = row[0]
+                passed = key
 
 
 class Transaction(_Reader):
