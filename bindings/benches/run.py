@@ -15,10 +15,11 @@ import sys
 import tempfile
 import uuid
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 
 # The name, the size of a batch and the number of sales.
-WORKLOADS = [("One a commit", 1, 10_000), ("Batches of 64", 64, 128_000), ("Replays", 1, 100_000)]
+WORKLOADS = [("One a commit", 1, 4_000), ("Batches of 64", 64, 64_000), ("Replays", 1, 50_000)]
+COMPARED_WITH = {"C with JSON": "Rust", "C with bytes": "Rust", "Python": "By hand on sqlite3"}
 
 
 def run(program: list[str], store: Path, sales: Path, size: int) -> tuple[float, int]:
@@ -32,11 +33,16 @@ def main() -> None:
     parser.add_argument("rust", help="the program built from job.rs")
     parser.add_argument("c", help="the program built from job.c")
     parser.add_argument("--receipts", type=int, default=200_000, help="how many a store has at the start")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=21)
     options, chance = parser.parse_args(), random.Random(1)
     python = [sys.executable, str(Path(__file__).with_name("job.py"))]
-    programs = {"Rust": [options.rust], "C": [options.c], "Python": [*python, "counterfoil"]}
-    programs["sqlite3"] = [*python, "sqlite3"]
+    programs = {
+        "Rust": [options.rust],
+        "C with bytes": [options.c, "bytes"],
+        "C with JSON": [options.c, "json"],
+        "By hand on sqlite3": [*python, "sqlite3"],
+        "Python": [*python, "counterfoil"],
+    }
 
     def new_sales(count: int) -> list[str]:
         return [
@@ -51,8 +57,7 @@ def main() -> None:
         for name, program in programs.items():
             run(program, folder / name, sales, 1024)
 
-        print("| Thousands a second | Rust | C | C to Rust | Python | By hand on sqlite3 | Python to that |")
-        print("|---|---|---|---|---|---|---|")
+        rows = {name: [name] for name in programs}
         for workload, size, count in WORKLOADS:
             sales.write_text("".join(chance.choices(earlier, k=count) if workload == "Replays" else new_sales(count)))
             rates: dict[str, list[float]] = {name: [] for name in programs}
@@ -66,12 +71,16 @@ def main() -> None:
                     store.unlink()
             if len(totals) != 1:
                 sys.exit(f"the programs have given different answers: {totals}")
-            cells = [workload]
-            for ours, theirs in (("C", "Rust"), ("Python", "sqlite3")):
-                ratios = [a / b for a, b in zip(rates[ours], rates[theirs])]
-                cells += [f"{median(rates[name]):.1f}" for name in programs if name in (ours, theirs)]
-                cells.append(f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
-            print("|", " | ".join(cells), "|", flush=True)
+            for name, own in rates.items():
+                cell = f"{median(own):.1f}"
+                if name in COMPARED_WITH:
+                    low, middle, high = quantiles(a / b for a, b in zip(own, rates[COMPARED_WITH[name]]))
+                    cell += f", {middle:.2f} times ({low:.2f} to {high:.2f})"
+                rows[name].append(cell)
+
+    print("| Thousands a second |", " | ".join(workload[0] for workload in WORKLOADS), "|\n|---|---|---|---|")
+    for cells in rows.values():
+        print("|", " | ".join(cells), "|")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::cbor;
-use super::cbor::{Bytes, Form, Tokens, write};
+use super::cbor::{Bounded, Bytes, Form, Token, Tokens, write};
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::limits::MAX_BYTES;
@@ -29,6 +29,18 @@ impl Encoded {
         limits::check("a value", bytes.len(), MAX_BYTES, "bytes")?;
         cbor::read::<IgnoredAny>(bytes).map_err(|why| Error::invalid("value", why))?;
         Ok(Self(bytes.into()))
+    }
+
+    /// A value that is these bytes, whatever they are.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TooLarge`] past 256 MiB.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        limits::check("a value", bytes.len(), MAX_BYTES, "bytes")?;
+        let mut out = Bounded::new(usize::MAX);
+        Token::Bytes(bytes.into()).write_to(&mut out);
+        Ok(Self(out.bytes))
     }
 
     /// Encodes a value as the store would.

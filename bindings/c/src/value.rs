@@ -55,12 +55,12 @@ impl cf_value {
     pub(crate) fn new(value: &Encoded, backing: &mut Backing) -> Self {
         let mut keep =
             |form, bytes: &[u8]| Self { form, size: bytes.len(), data: backing.bytes(bytes) };
+        if let Ok(Token::Bytes(bytes)) = value.tokens().read() {
+            return keep(CF_BYTES, &bytes);
+        }
         match value.to_json() {
             Some(text) => keep(CF_JSON, text.as_bytes()),
-            None => match value.tokens().read() {
-                Ok(Token::Bytes(bytes)) => keep(CF_BYTES, &bytes),
-                _ => keep(CF_CBOR, value.as_bytes()),
-            },
+            None => keep(CF_CBOR, value.as_bytes()),
         }
     }
 
@@ -70,16 +70,13 @@ impl cf_value {
 
     /// The stored form. `most_bytes` only spares the work on a huge value, since the store checks it again.
     pub(crate) fn encode(&self, what: &str, most_bytes: usize) -> Result<Encoded> {
-        let token = match self.form {
-            CF_NOTHING => Token::Null,
-            CF_JSON => return Ok(Encoded::from_json(self.text(what)?, most_bytes)?),
-            CF_BYTES => Token::Bytes(self.within(what, most_bytes)?.into()),
-            CF_CBOR => return Ok(Encoded::from_cbor(self.within(what, most_bytes)?)?),
+        Ok(match self.form {
+            CF_NOTHING => Encoded::from_value(&()),
+            CF_JSON => Encoded::from_json(self.text(what)?, most_bytes),
+            CF_BYTES => Encoded::from_bytes(self.within(what, most_bytes)?),
+            CF_CBOR => Encoded::from_cbor(self.within(what, most_bytes)?),
             form => return Err(Failure::invalid(what, format_args!("{form} is no cf_form"))),
-        };
-        let mut bytes = Vec::new();
-        token.write(&mut bytes);
-        Ok(Encoded::from_cbor(&bytes)?)
+        }?)
     }
 
     pub(crate) fn payload(&self, most_bytes: usize) -> Result<Payload<'_>> {
