@@ -65,7 +65,7 @@ fn no_more_effects_are_out_than_its_concurrency() {
 
     first.finish(Ok(()));
     next(&relay).finish(Ok(()));
-    shop.store.write(|_| Ok(assert_matches!(relay.stop(), Err(Error::Reentrant)))).unwrap();
+    assert_matches!(shop.store.write(|_| Ok(relay.stop())), Ok(Err(Error::Reentrant)));
     drop(relay);
     assert_eq!(shop.outbox().len(), 1);
 }

@@ -75,9 +75,11 @@ fn a_replaced_table_is_read_and_written_as_any_other() {
     let untyped = snapshot.untyped_rows("cards", &["7"]).unwrap().map(Result::unwrap);
     let table = counterfoil::raw::Table::new("cards", "u32").unwrap();
     let raw = shop.store.raw().snapshot().unwrap().get(&table, &[KeyPart::Unsigned(7)]).unwrap();
+    let raw = raw.unwrap();
+    assert_eq!(raw.revision.get(), 1);
     assert_eq!(
-        (Vec::from_iter(untyped), 1),
-        (vec![raw.clone().unwrap()], raw.unwrap().revision.get())
+        Vec::from_iter(untyped.map(|it| (it.value, it.revision))),
+        [(raw.value, raw.revision)]
     );
     assert_eq!(cards(&shop.restored().store), wanted);
 }
