@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::mem::take;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::schedule::Schedule;
@@ -158,7 +159,8 @@ impl Dispatcher {
 
     /// Reads a batch from the next lanes that are due, or returns `None` if no lane is.
     fn next_batch(&mut self, worker: usize) -> Result<Option<Batch>> {
-        let (mut batch, mut bytes) = (Batch { worker, ..Batch::default() }, 0);
+        let withdrawals = self.store.shared().withdrawals.load(SeqCst);
+        let (mut batch, mut bytes) = (Batch { worker, withdrawals, ..Batch::default() }, 0);
         while !self.inbox.is_stopping() && bytes < BATCH_BYTES {
             let leader = batch.shares.first().map(|share| &*share.lane);
             let most = leader.map_or(usize::MAX, |leader| self.most_effects(leader));

@@ -41,13 +41,9 @@ impl Relay {
         let owner = Owner::this_process();
         let queue = Arc::new(Queue { jobs: Mutex::default(), readable, writable, owner });
         let (store, filled) = (self.store.clone(), queue.clone());
-        let withdrawals = {
-            let store = store.clone();
-            move || store.shared().withdrawals.load(SeqCst)
-        };
         // Each job is one effect, so a delivery is confirmed however long the program takes over the next.
         let running = self.start(move |dispatcher| {
-            let ended = dispatcher.run(|job| filled.change(|jobs| jobs.add(job, withdrawals())));
+            let ended = dispatcher.run(|job| filled.change(|jobs| jobs.add(job)));
             filled.close(ended.clone().err().unwrap_or(Error::Closed));
             ended
         })?;
@@ -82,7 +78,7 @@ impl PolledRelay {
             // meanwhile, it goes back to the dispatcher, which reads its lane again.
             let withdrawals = self.store.shared().withdrawals.load(SeqCst);
             let mut due = std::iter::from_fn(|| jobs.due.pop_front());
-            let Some((job, _)) = due.find(|(_, then)| *then == withdrawals) else {
+            let Some(job) = due.find(|job| job.batch.withdrawals == withdrawals) else {
                 return Ok(None);
             };
             let (effect, worker) = (job.batch.effects[0].clone(), job.batch.worker);
@@ -185,8 +181,7 @@ struct Queue {
 
 #[derive(Default)]
 struct Jobs {
-    /// Each comes with the store's count of withdrawals when it was read.
-    due: VecDeque<(Job, usize)>,
+    due: VecDeque<Job>,
     /// By their workers. They stay here, so that stopping need not wait for the program.
     taken: HashMap<usize, Job>,
     /// Why the relay has ended, if it has.
@@ -194,10 +189,10 @@ struct Jobs {
 }
 
 impl Jobs {
-    fn add(&mut self, job: Job, withdrawals: usize) {
+    fn add(&mut self, job: Job) {
         debug_assert_eq!(job.batch.effects.len(), 1, "effects go one by one");
         if self.ending.is_none() {
-            self.due.push_back((job, withdrawals));
+            self.due.push_back(job);
         }
     }
 

@@ -26,6 +26,9 @@ const BATCH_TIME: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub(super) struct Batch {
     pub worker: usize,
+    /// The store's count of withdrawals before the effects were read.
+    #[cfg_attr(not(unix), expect(dead_code, reason = "only the polled relay reads it"))]
+    pub withdrawals: usize,
     /// The effects of each share in turn.
     pub effects: Vec<Effect>,
     pub shares: Vec<Share>,

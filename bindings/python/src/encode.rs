@@ -9,8 +9,8 @@ use pyo3::types::{
     PyTuple,
 };
 
+use crate::callback;
 use crate::error::{Result, invalid, refusal, type_name};
-use crate::exit;
 
 /// A longer key is cut short in a message.
 const SHOWN_CHARACTERS: usize = 40;
@@ -187,7 +187,7 @@ impl Writer {
     /// Writes what `_values.payload_form` gives for a type that only a payload may have.
     fn stand_in(&mut self, object: &Bound<'_, PyAny>) -> Written {
         let py = object.py();
-        let form = exit::convert(py, "payload_form", object);
+        let form = callback::convert(py, "payload_form", object);
         let form = form.map_err(|error| match error.is_instance_of::<PyValueError>(py) {
             true => Stop::Refused(error.value(py).to_string(), Vec::new()),
             false => Stop::Python(error),

@@ -7,7 +7,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
-use crate::exit;
+use crate::callback;
 
 /// What a step of a call can fail with. It becomes an exception once the GIL is held.
 pub(crate) enum Failure {
@@ -47,7 +47,8 @@ impl From<Failure> for PyErr {
 fn exception(code: ErrorCode, message: String, retry: &str) -> PyErr {
     Python::attach(|py| {
         let arguments = (code as i32, message, retry);
-        let made = exit::call(py, ("counterfoil._errors", "from_code"), arguments);
+        let make = py.import("counterfoil._errors").and_then(|errors| errors.getattr("from_code"));
+        let made = make.and_then(|make| callback::call(&make, arguments));
         made.map_or_else(|error| error, PyErr::from_value)
     })
 }

@@ -6,8 +6,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyInt, PyString, PyTuple};
 use uuid::Uuid;
 
+use crate::callback::convert;
 use crate::error::{Result, invalid, text};
-use crate::exit::convert;
 
 /// The parts of a key, or of the start of one.
 pub(crate) fn parts(key: &Bound<'_, PyAny>) -> PyResult<Vec<KeyPart>> {

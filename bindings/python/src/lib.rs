@@ -5,7 +5,7 @@
 //! store's lock and be waiting for the GIL.
 
 // Each module imports only from those in the paragraphs before it.
-mod exit;
+mod callback;
 
 mod error;
 
@@ -28,8 +28,6 @@ mod store;
 /// The native half of `counterfoil`. Nothing in it is public.
 #[pyo3::pymodule]
 mod _native {
-    #[pymodule_export]
-    use crate::exit::prepare_for_exit;
     #[pymodule_export]
     use crate::operation::Claim;
     #[pymodule_export]

@@ -8,13 +8,13 @@ use pyo3::{IntoPyObjectExt, intern};
 
 use crate::error::{Result, invalid, refusal, text};
 use crate::transaction::{ACCEPTED, NEEDS_REVIEW, REJECTED};
-use crate::{decode, encode, exit};
+use crate::{callback, decode, encode};
 
 /// A key may be a `UUID` too.
 fn key(what: &str, key: &Bound<'_, PyAny>) -> PyResult<String> {
     match key.is_instance_of::<PyString>() {
         true => text(what, key),
-        false => text(what, &exit::convert(key.py(), "uuid_as_text", key)?),
+        false => text(what, &callback::convert(key.py(), "uuid_as_text", key)?),
     }
 }
 
@@ -39,7 +39,7 @@ pub(crate) fn read(
     if let time = field!("issued_at")
         && given(time)
     {
-        let millis = exit::convert(py, "unix_millis", time)?;
+        let millis = callback::convert(py, "unix_millis", time)?;
         id = id.issued_at(Timestamp::from_unix_millis(millis.extract()?));
     }
     let (kind, payload) =

@@ -13,14 +13,13 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::error::{Failure, Result, invalid, refusal};
-use crate::exit::Running;
 use crate::operation::{self, Claim, Reply, StatusFields};
 use crate::options::{Options, duration};
 use crate::outbox::{self, Relay};
 use crate::rows::{Snapshot, Table};
 use crate::transaction::{self, Transaction, outcome, set_aside};
 use crate::turn::{Turn, Turns};
-use crate::{encode, key};
+use crate::{callback, encode, key};
 
 /// An open store.
 #[pyclass(frozen, module = "counterfoil._native")]
@@ -46,7 +45,8 @@ impl Call<'_> {
         tx: &mut raw::Transaction<'_>,
         handler: &Py<PyAny>,
     ) -> Decided<Option<Outcome<Encoded>>> {
-        let decided = transaction::run(tx, self.limits, |tx| handler.bind(tx.py()).call1((tx,)));
+        let decided =
+            transaction::run(tx, self.limits, |tx| callback::call(handler.bind(tx.py()), (tx,)));
         self.turn = None;
         decided.map(outcome).map_err(|error| set_aside(error, &mut self.raised))
     }
@@ -202,7 +202,7 @@ impl Store {
             store.batch().execute(&mut valid.into_iter(), &mut |position, tx| {
                 let index = indexes[position];
                 let decided = call.run_another(tx, &mut failures[index], |tx| {
-                    handler.bind(tx.py()).call1((tx, &operations[index]))
+                    callback::call(handler.bind(tx.py()), (tx, &operations[index]))
                 });
                 call.turn.take_if(|_| position + 1 == indexes.len());
                 outcome(decided?).ok_or_else(|| "the handler has decided nothing".into())
@@ -238,9 +238,8 @@ impl Store {
     fn replace_table(&self, table: &Bound<'_, PyAny>, more_rows: Py<PyAny>) -> Result<u64> {
         let (py, table, mut raised) = (table.py(), Table::new(table)?, None);
         let read = |py: Python<'_>| -> Result<Vec<_>> {
-            let _running = Running::start()?;
             let rows: Vec<(Bound<'_, PyAny>, Bound<'_, PyAny>)> =
-                more_rows.bind(py).call0()?.extract()?;
+                callback::call(more_rows.bind(py), ())?.extract()?;
             let encode = |value| encode::value("value", value, self.limits.write_bytes);
             rows.iter().map(|(key, value)| Ok((key::parts(key)?, encode(value)?))).collect()
         };
@@ -350,7 +349,7 @@ impl Store {
         let settled = self.change(py, None, |store, call| {
             store.settle_all(None, &mut |claim, tx| {
                 call.run_another(tx, &mut first_failure, |tx| {
-                    handler.bind(tx.py()).call1((tx, Claim::listed(claim.clone())))
+                    callback::call(handler.bind(tx.py()), (tx, Claim::listed(claim.clone())))
                 })
             })
         });

@@ -12,7 +12,6 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyByteArray, PyBytes, PyDict, PyTuple};
 
 use crate::error::{Result, invalid, text};
-use crate::exit::Running;
 use crate::rows::{self, Entry, Range, Row, Table};
 use crate::turn::lock;
 use crate::{encode, key};
@@ -34,9 +33,10 @@ pub(crate) struct Transaction {
 /// and so leaves the handler's part of it in place.
 fn current_greenlet(py: Python<'_>) -> PyResult<Option<Py<PyAny>>> {
     static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
-    let module =
-        MODULES.import(py, "sys", "modules")?.get_item(intern!(py, "greenlet._greenlet"))?;
-    module.map(|module| Ok(module.call_method0(intern!(py, "getcurrent"))?.unbind())).transpose()
+    let module = MODULES.import(py, "sys", "modules")?.get_item(intern!(py, "greenlet"))?;
+    // The module lacks the function while it is being imported.
+    let current = module.map(|module| module.getattr_opt(intern!(py, "getcurrent"))).transpose()?;
+    current.flatten().map(|current| Ok(current.call0()?.unbind())).transpose()
 }
 
 /// Ends the loan when it is dropped, also by a panic.
@@ -64,7 +64,8 @@ impl Transaction {
             let reason = "only its handler's own thread or greenlet may use it";
             return Err(invalid("transaction", reason).into());
         }
-        // SAFETY: Only this thread sets and clears the pointer. While it is not null, `run` is further up this
+        // SAFETY: Only this thread sets and clears the pointer. While it is not null and this is the same
+        // greenlet, `run` is further up this
         // stack, holds the one reference that it came from, and does not use that. No other
         // reference is made from it meanwhile, since no `step` runs code that could come back here. `step`
         // must work for any lifetime, so nothing that it borrows escapes.
@@ -165,7 +166,7 @@ pub(crate) fn run(
 ) -> PyResult<Option<Settlement<Encoded>>> {
     Python::attach(|py| {
         let (lent, thread) = (AtomicPtr::new(ptr::from_mut(tx).cast()), thread::current().id());
-        let (_running, greenlet) = (Running::start()?, current_greenlet(py)?);
+        let greenlet = current_greenlet(py)?;
         let object =
             Bound::new(py, Transaction { lent, thread, greenlet, limits, failure: None.into() })?;
         let loan = Loan(object.get());

@@ -114,3 +114,25 @@ def test_a_handler_that_raises_stop_iteration_does_not_hang_its_caller(store: St
 def test_delivering_ends_quietly_if_the_store_has_closed_first(store: Store) -> None:
     store.close()
     assert asyncio.run(AsyncStore(store).deliver(never)) is None
+
+
+def test_a_claim_and_a_relay_are_let_go_of_however_often_their_start_is_cancelled(store: Store) -> None:
+    has_begun, may_end = threading.Event(), threading.Event()
+    holder = threading.Thread(target=store.write, args=[lambda tx: (has_begun.set(), may_end.wait(PATIENCE))])
+
+    async def main() -> None:
+        waiting = AsyncStore(store)
+        calls = [waiting.begin("shop", "a", "work", None), waiting.deliver(never)]
+        tasks = [asyncio.ensure_future(call) for call in calls]
+        while not all(task.done() for task in tasks):
+            await asyncio.sleep(0)
+            for task in tasks:
+                task.cancel()
+        may_end.set()
+
+    holder.start()
+    has_begun.wait(PATIENCE)
+    # This waits for the loop's threads too.
+    asyncio.run(main())
+    with store.relay():
+        assert store.status("shop", "a").state == "not-seen"

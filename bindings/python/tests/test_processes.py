@@ -15,9 +15,9 @@ from counterfoil import Store, Transaction
 from shop import PATIENCE, add, add_bolts, bolts
 
 
-def run(path: Path, program: str, first: str = "") -> str:
+def run(path: Path, program: str) -> str:
     start = "import os, signal, sys, threading, time, counterfoil\nfrom shop import *\nstore = counterfoil.Store(sys.argv[1])\n"
-    command = [sys.executable, "-W", "ignore", "-c", first + start + textwrap.dedent(program), str(path)]
+    command = [sys.executable, "-W", "ignore", "-c", start + textwrap.dedent(program), str(path)]
     done = subprocess.run(
         command, cwd=Path(__file__).parent, capture_output=True, text=True, timeout=PATIENCE, check=False
     )
@@ -124,14 +124,22 @@ def test_a_program_may_end_while_its_daemon_threads_work(path: Path, seed: int) 
         assert bolts(store) == store.snapshot().revision > 10 + seed
 
 
-def test_threads_still_work_while_the_programs_own_exit_functions_run(path: Path) -> None:
-    start = "import atexit; atexit.register(lambda: (is_ending.set(), worker.join()))\n"
-    program = """
-        is_ending = threading.Event()
-        worker = threading.Thread(target=lambda: is_ending.wait() and print(add(store, "a").result), daemon=True)
-        worker.start()
+@pytest.mark.parametrize("call", ["store.write(endless)", "store.replace_table('stock', map(endless, 'a'))"])
+def test_a_program_may_end_while_a_daemon_threads_handler_goes_on(path: Path, call: str) -> None:
+    program = f"""
+        has_begun = threading.Event()
+
+        def endless(_):
+            has_begun.set()
+            while True:
+                time.sleep(0)
+
+        threading.Thread(target=lambda: {call}, daemon=True).start()
+        has_begun.wait()
     """
-    assert run(path, program, start) == "1\n"
+    run(path, program)
+    with Store(path) as store:
+        assert add(store, "a").result == 1
 
 
 def test_a_transaction_works_only_in_its_handlers_greenlet(path: Path) -> None:

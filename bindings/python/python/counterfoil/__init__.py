@@ -13,7 +13,6 @@ its change of state together, so a retry gets the original answer and never a se
 Start with `Store`. `counterfoil.aio` has the same calls for asyncio.
 """
 
-from . import _exit
 from ._claims import Claim, HeldClaim, NothingHappened, Status
 from ._errors import (
     Application,
@@ -130,8 +129,6 @@ __all__ = [
     "Unreadable",
     "Unsettled",
 ]
-
-_exit.register()
 
 # Tracebacks and `help` then name each class as a program does.
 for _name in __all__:

@@ -13,7 +13,7 @@ from uuid import UUID
 from ._claims import HeldClaim, NothingHappened
 from ._errors import Error, Retry, Superseded
 from ._outcomes import Reply
-from ._threads import finish_in_thread, in_thread
+from ._threads import acquire_in_thread, finish_in_thread
 
 if TYPE_CHECKING:
     from typing_extensions import Concatenate, ParamSpec
@@ -117,13 +117,4 @@ def _complete(held: HeldClaim, result: object, recorded: Callable[[HeldClaim], R
 
 async def begin_in_thread(begin: Begin) -> Reply | HeldClaim:
     """Begins a claim off the event loop. If the caller is cancelled meanwhile, the claim is not left behind."""
-    import asyncio
-
-    begun = in_thread(begin)
-    try:
-        return await asyncio.shield(begun)
-    except asyncio.CancelledError:
-        with suppress(Exception):
-            if isinstance(held := await begun, HeldClaim):
-                await finish_in_thread(functools.partial(_give_up, held, True))
-        raise
+    return await acquire_in_thread(begin, lambda begun: _give_up(begun, True) if isinstance(begun, HeldClaim) else None)

@@ -3,7 +3,7 @@ from typing import Any, Literal, final
 
 from typing_extensions import Self, TypeAlias
 
-__all__ = ["VERSION", "Claim", "Delivery", "Relay", "Snapshot", "Store", "Transaction", "prepare_for_exit"]
+__all__ = ["VERSION", "Claim", "Delivery", "Relay", "Snapshot", "Store", "Transaction"]
 
 VERSION: str
 
@@ -15,8 +15,6 @@ EffectFields: TypeAlias = tuple[str, str, bytes, str, str, int, str | None]
 State: TypeAlias = Literal["not-seen", "recorded", "processing", "outcome-unknown", "expired"]
 Decision: TypeAlias = tuple[Any, ...] | None
 Handler: TypeAlias = Callable[[Transaction], Decision]
-
-def prepare_for_exit() -> None: ...
 
 @final
 class Transaction:

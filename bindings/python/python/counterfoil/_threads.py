@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import threading
+from contextlib import suppress
 from typing import TYPE_CHECKING, Callable, TypeVar
 
 if TYPE_CHECKING:
@@ -30,3 +32,32 @@ async def finish_in_thread(call: Callable[[], T]) -> T:
     import asyncio
 
     return await asyncio.shield(in_thread(call))
+
+
+async def acquire_in_thread(acquire: Callable[[], T], undo: Callable[[T], object]) -> T:
+    """As `finish_in_thread`, but if the caller is cancelled, however often, `undo` is given what was acquired."""
+    import asyncio
+
+    # Of the thread's result and the cancellation, whichever comes second sees the other here.
+    lock = threading.Lock()
+    acquired: list[T] = []
+    is_abandoned = False
+
+    def run() -> T:
+        thing = acquire()
+        with lock:
+            acquired.append(thing)
+            must_undo = is_abandoned
+        if must_undo:
+            undo(thing)
+        return thing
+
+    running = in_thread(run)
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        with lock:
+            is_abandoned, must_undo = True, bool(acquired)
+        with suppress(Exception):
+            await asyncio.shield(in_thread(lambda: undo(acquired[0])) if must_undo else running)
+        raise

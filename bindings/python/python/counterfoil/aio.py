@@ -25,7 +25,7 @@ from ._outbox import Delivery, Effect, Relay, TryLater
 from ._outcomes import Reply
 from ._store import Store
 from ._tables import Handler
-from ._threads import finish_in_thread, in_thread
+from ._threads import acquire_in_thread, finish_in_thread, in_thread
 from ._values import Duration
 
 if TYPE_CHECKING:
@@ -132,10 +132,9 @@ class AsyncStore:
         """
         loop, is_readable = asyncio.get_running_loop(), asyncio.Event()
         sending: set[asyncio.Task[None]] = set()
-        starting = in_thread(lambda: self.blocking.relay(**options))
         with suppress(Closed):
+            relay = await acquire_in_thread(lambda: self.blocking.relay(**options), Relay.stop)
             try:
-                relay = await asyncio.shield(starting)
                 loop.add_reader(relay, is_readable.set)
                 while await is_readable.wait():
                     is_readable.clear()
@@ -144,7 +143,7 @@ class AsyncStore:
                         sending.add(task)
                         task.add_done_callback(sending.discard)
             finally:
-                await _stop(await starting, sending)
+                await _stop(relay, sending)
 
 
 async def _send(sink: Callable[[Effect], Awaitable[Any]], delivery: Delivery) -> None:
@@ -163,8 +162,10 @@ async def _send(sink: Callable[[Effect], Awaitable[Any]], delivery: Delivery) ->
 
 async def _stop(relay: Relay, sending: set[asyncio.Task[None]]) -> None:
     asyncio.get_running_loop().remove_reader(relay)
-    for task in sending:
-        task.cancel()
-    with suppress(Closed):
+    try:
         await finish_in_thread(relay.stop)
-    await asyncio.gather(*sending, return_exceptions=True)
+    finally:
+        # While the relay ran, it would count a cancelled sink as a failed attempt, and might park the effect.
+        for task in sending:
+            task.cancel()
+        await asyncio.gather(*sending, return_exceptions=True)

@@ -1,0 +1,53 @@
+//! Calls Python code in a way that is safe while the interpreter ends.
+//!
+//! Before 3.14, a daemon thread that then wants the GIL is ended with `pthread_exit`, which aborts the process
+//! if it has to unwind through Rust. Such a thread is made to sleep instead, as later versions do themselves.
+
+use std::hint::black_box;
+use std::{mem, ptr, thread};
+
+use pyo3::BoundObject;
+use pyo3::ffi::{PyObject, PyObject_Call};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+type Call = unsafe extern "C" fn(*mut PyObject, *mut PyObject, *mut PyObject) -> *mut PyObject;
+type UnwindingCall =
+    unsafe extern "C-unwind" fn(*mut PyObject, *mut PyObject, *mut PyObject) -> *mut PyObject;
+
+struct SleepIfDropped;
+
+impl Drop for SleepIfDropped {
+    fn drop(&mut self) {
+        loop {
+            thread::park();
+        }
+    }
+}
+
+pub(crate) fn call<'py>(
+    function: &Bound<'py, PyAny>,
+    arguments: impl IntoPyObject<'py, Target = PyTuple, Error: Into<PyErr>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let py = function.py();
+    let arguments = arguments.into_pyobject(py).map_err(Into::into)?.into_bound();
+    // SAFETY: The two types differ only in that the second may unwind, which the function in fact may.
+    let call = unsafe { mem::transmute::<Call, UnwindingCall>(PyObject_Call) };
+    // Hidden from the optimiser, which would conclude from PyO3's declaration that the guard is never dropped.
+    let (call, guard) = (black_box(call), SleepIfDropped);
+    // SAFETY: The GIL is held, both objects are alive, the second is a tuple, and null stands for no keywords.
+    // If it unwinds, the guard is the first thing to be dropped and never returns, so no frame is left.
+    let result = unsafe { call(function.as_ptr(), arguments.as_ptr(), ptr::null_mut()) };
+    mem::forget(guard);
+    // SAFETY: It has returned a new reference, or null with an exception set.
+    unsafe { Bound::from_owned_ptr_or_err(py, result) }
+}
+
+/// Calls a function of `_values.py`.
+pub(crate) fn convert<'py>(
+    py: Python<'py>,
+    function: &str,
+    value: impl IntoPyObject<'py>,
+) -> PyResult<Bound<'py, PyAny>> {
+    call(&py.import("counterfoil._values")?.getattr(function)?, (value,))
+}
