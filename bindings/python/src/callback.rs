@@ -9,7 +9,7 @@ use std::{mem, ptr, thread};
 use pyo3::BoundObject;
 use pyo3::ffi::{PyObject, PyObject_Call};
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyDict, PyList, PyTuple};
 
 type Call = unsafe extern "C" fn(*mut PyObject, *mut PyObject, *mut PyObject) -> *mut PyObject;
 type UnwindingCall =
@@ -36,7 +36,8 @@ pub(crate) fn call<'py>(
     // Hidden from the optimiser, which would conclude from PyO3's declaration that the guard is never dropped.
     let (call, guard) = (black_box(call), SleepIfDropped);
     // SAFETY: The GIL is held, both objects are alive, the second is a tuple, and null stands for no keywords.
-    // If it unwinds, the guard is the first thing to be dropped and never returns, so no frame is left.
+    // If it unwinds, the guard is the first thing to be dropped and never returns, so no Rust frame is
+    // unwound. Rust does not promise to drop it in a forced unwind, but does, and PyO3 relies on the same.
     let result = unsafe { call(function.as_ptr(), arguments.as_ptr(), ptr::null_mut()) };
     mem::forget(guard);
     // SAFETY: It has returned a new reference, or null with an exception set.
@@ -50,4 +51,26 @@ pub(crate) fn convert<'py>(
     value: impl IntoPyObject<'py>,
 ) -> PyResult<Bound<'py, PyAny>> {
     call(&py.import("counterfoil._values")?.getattr(function)?, (value,))
+}
+
+/// Copies up to `most` elements. Any type but a plain list or tuple may run Python code to give them.
+pub(crate) fn elements<'py>(
+    of: &Bound<'py, PyAny>,
+    most: usize,
+) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    if of.is_exact_instance_of::<PyList>() || of.is_exact_instance_of::<PyTuple>() {
+        return of.try_iter()?.take(most).collect();
+    }
+    convert(of.py(), "first_elements", (of, most))?.extract()
+}
+
+/// As [`elements`], for the keys and values of a mapping.
+pub(crate) fn entries<'py>(
+    of: &Bound<'py, PyAny>,
+    most: usize,
+) -> PyResult<Vec<(Bound<'py, PyAny>, Bound<'py, PyAny>)>> {
+    match of.cast_exact::<PyDict>() {
+        Ok(dict) => Ok(dict.iter().take(most).collect()),
+        Err(_) => convert(of.py(), "first_entries", (of, most))?.extract(),
+    }
 }

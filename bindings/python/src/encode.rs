@@ -106,7 +106,7 @@ impl Writer {
         Ok(())
     }
 
-    /// Every element takes a byte at least, so a collection that is too long is refused before it is copied.
+    /// Every element takes a byte at least, so no more of a collection than that is ever copied.
     fn check_room(&self, length: usize) -> Written {
         if length > self.room { Err(Stop::TooLarge) } else { Ok(()) }
     }
@@ -158,8 +158,8 @@ impl Writer {
     // These two work on a copy, since Python's code runs meanwhile and could change the length.
 
     fn list(&mut self, list: &Bound<'_, PyAny>) -> Written {
-        self.check_room(list.len()?)?;
-        let elements = list.try_iter()?.take(self.room).collect::<PyResult<Vec<_>>>()?;
+        let elements = callback::elements(list, self.room + 1)?;
+        self.check_room(elements.len())?;
         self.token(&Token::List(Some(elements.len())))?;
         elements.iter().enumerate().try_for_each(|(at, element)| {
             self.write(element).map_err(|stop| stop.within(|| format!("[{at}]")))
@@ -167,16 +167,8 @@ impl Writer {
     }
 
     fn map(&mut self, dict: &Bound<'_, PyDict>) -> Written {
-        self.check_room(dict.len())?;
-        // A subclass may have an order of its own, as an `OrderedDict` has.
-        let entries: Vec<(Bound<'_, PyAny>, Bound<'_, PyAny>)> =
-            match dict.is_exact_instance_of::<PyDict>() {
-                true => dict.iter().collect(),
-                false => {
-                    let items = dict.call_method0("items")?.try_iter()?.take(self.room);
-                    items.map(|item| item?.extract()).collect::<PyResult<_>>()?
-                }
-            };
+        let entries = callback::entries(dict, self.room + 1)?;
+        self.check_room(entries.len())?;
         self.token(&Token::Map(Some(entries.len())))?;
         entries.iter().try_for_each(|(key, value)| {
             self.write(key).map_err(|stop| stop.within(|| " has a key that".into()))?;
@@ -209,6 +201,7 @@ fn integer(number: &Bound<'_, PyInt>) -> Option<Token<'static>> {
 }
 
 fn subscript(key: &Bound<'_, PyAny>) -> String {
-    let shown = key.repr().map_or_else(|_| "?".into(), |shown| shown.to_string());
+    let shown = callback::convert(key.py(), "shown", key)
+        .map_or_else(|_| "?".into(), |shown| shown.to_string());
     format!("[{}]", String::from_iter(shown.chars().take(SHOWN_CHARACTERS)))
 }

@@ -50,8 +50,8 @@ pub(crate) fn read(
     if let older = field!("older_payloads")
         && given(older)
     {
-        for entry in older.call_method0("items")?.try_iter()? {
-            let (version, payload): (u32, Bound<'_, PyAny>) = entry?.extract()?;
+        for (version, payload) in callback::entries(older, isize::MAX as usize)? {
+            let version = version.extract()?;
             operation = operation.older_payload(version, encode::payload(&payload, limits)?);
         }
     }
@@ -75,8 +75,8 @@ pub(crate) fn read(
         return Err(invalid("dependencies", "`after` is one string, and not a list of keys").into());
     }
     // One more than the limit is enough for the store to refuse them.
-    for dependency in after.try_iter()?.take(limits.batch_operations + 1) {
-        operation = operation.after(key("key of a dependency", &dependency?)?);
+    for dependency in callback::elements(after, limits.batch_operations + 1)? {
+        operation = operation.after(key("key of a dependency", &dependency)?);
     }
     Ok((id, operation))
 }

@@ -69,6 +69,8 @@ impl Transaction {
         // stack, holds the one reference that it came from, and does not use that. No other
         // reference is made from it meanwhile, since no `step` runs code that could come back here. `step`
         // must work for any lifetime, so nothing that it borrows escapes.
+        // Having no `greenlet` is enough by the argument on `current_greenlet`. That assumes that the module is in
+        // `sys.modules` once it is loaded, and that nothing else swaps stacks.
         let tx = unsafe { self.lent.load(Relaxed).cast::<raw::Transaction<'_>>().as_mut() };
         Ok(step(tx.ok_or_else(|| invalid("transaction", "its handler has returned"))?)?)
     }

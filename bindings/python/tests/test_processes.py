@@ -124,7 +124,14 @@ def test_a_program_may_end_while_its_daemon_threads_work(path: Path, seed: int) 
         assert bolts(store) == store.snapshot().revision > 10 + seed
 
 
-@pytest.mark.parametrize("call", ["store.write(endless)", "store.replace_table('stock', map(endless, 'a'))"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "store.write(endless)",
+        "add(store, 'a', type('L', (list,), {'__iter__': endless})())",
+        "store.replace_table('stock', map(endless, 'a'))",
+    ],
+)
 def test_a_program_may_end_while_a_daemon_threads_handler_goes_on(path: Path, call: str) -> None:
     program = f"""
         has_begun = threading.Event()

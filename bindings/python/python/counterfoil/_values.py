@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
+from itertools import islice
 from typing import Union
 from uuid import UUID
 
@@ -53,6 +54,18 @@ def _rfc_3339(time: datetime) -> str:
     if zone:
         time = time.astimezone(timezone.utc)
     return datetime.isoformat(time.replace(tzinfo=None), timespec="microseconds").rstrip("0").rstrip(".") + zone
+
+
+def first_elements(of: tuple[Iterable[object], int]) -> list[object]:
+    return list(islice(*of))
+
+
+def first_entries(of: tuple[Mapping[object, object], int]) -> list[tuple[object, object]]:
+    return list(islice(of[0].items(), of[1]))
+
+
+def shown(value: object) -> str:
+    return repr(value)
 
 
 def key_form(part: object) -> bytes | int:
