@@ -151,10 +151,8 @@ pub extern "C" fn cf_complete(
 ) -> cf_code {
     call(|| {
         let (out, open) = (Out::new("reply", reply)?, store.get()?);
-        let (held, handler) = (Source::of(claim)?.held()?, required("handler", handler)?);
-        let reply = (open.raw()).complete(&held, &mut |tx| {
-            Ok(open.settings.decide(tx, |tx| handler(tx, context))?)
-        })?;
+        let held = Source::of(claim)?.held()?;
+        let reply = open.raw().complete(&held, &mut open.settings.deciding(handler, context)?)?;
         out.build(|backing| cf_reply::new(&reply, u32::MAX, backing))
     })
 }
@@ -186,11 +184,10 @@ pub extern "C" fn cf_settle(
 ) -> cf_code {
     call(|| {
         let (out, open) = (Out::new("reply", reply)?, store.get()?);
-        let (source, handler) = (Source::of(claim)?, required("handler", handler)?);
+        let source = Source::of(claim)?;
         let (claim, version) = (source.claim(), source.claim().result_version());
-        let reply = open.raw().settle(claim, version, &mut |tx| {
-            Ok(open.settings.decide(tx, |tx| handler(tx, context))?)
-        })?;
+        let handler = &mut open.settings.deciding(handler, context)?;
+        let reply = open.raw().settle(claim, version, handler)?;
         out.build(|backing| cf_reply::new(&reply, version, backing))
     })
 }

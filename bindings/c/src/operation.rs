@@ -110,11 +110,9 @@ pub extern "C" fn cf_execute(
 ) -> cf_code {
     call(|| {
         let (out, open) = (Out::new("reply", reply)?, store.get()?);
-        let handler = required("handler", handler)?;
+        let handler = &mut open.settings.deciding(handler, context)?;
         let operation = required("operation", operation.copy())?;
-        let reply = open.raw().execute(operation.read(&open.settings.limits)?, &mut |tx| {
-            Ok(open.settings.decide(tx, |tx| handler(tx, context))?)
-        })?;
+        let reply = open.raw().execute(operation.read(&open.settings.limits)?, handler)?;
         out.build(|backing| cf_reply::new(&reply, operation.result_version(), backing))
     })
 }

@@ -10,7 +10,7 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use counterfoil::{Encoded, Limits, Outcome, Rejection, Review, Settlement, raw};
+use counterfoil::{Decision, Encoded, Limits, Outcome, Rejection, Review, Settlement, raw};
 
 use crate::error::{Failure, Result, call, cf_code, contain};
 use crate::options::Tables;
@@ -107,6 +107,16 @@ impl Settings {
     ) -> Result<Outcome<Encoded>> {
         let undecided = "it has called none of cf_accept, cf_reject and cf_needs_review";
         self.may_decide(tx, handler)?.ok_or_else(|| Failure::invalid("handler", undecided))
+    }
+
+    /// The caller's handler, which must decide its operation, as the store takes one.
+    pub fn deciding(
+        &self,
+        handler: cf_handler,
+        context: Context,
+    ) -> Result<impl FnMut(&mut raw::Transaction<'_>) -> Decision<Encoded>> {
+        let handler = required("handler", handler)?;
+        Ok(move |tx: &mut raw::Transaction<'_>| Ok(self.decide(tx, |tx| handler(tx, context))?))
     }
 
     /// Runs a handler that only writes.

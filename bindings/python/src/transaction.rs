@@ -65,12 +65,12 @@ impl Transaction {
             return Err(invalid("transaction", reason).into());
         }
         // SAFETY: Only this thread sets and clears the pointer. While it is not null and this is the same
-        // greenlet, `run` is further up this
-        // stack, holds the one reference that it came from, and does not use that. No other
-        // reference is made from it meanwhile, since no `step` runs code that could come back here. `step`
-        // must work for any lifetime, so nothing that it borrows escapes.
-        // Having no `greenlet` is enough by the argument on `current_greenlet`. That assumes that the module is in
-        // `sys.modules` once it is loaded, and that nothing else swaps stacks.
+        // greenlet, `run` is further up this stack, holds the one reference that it came from, and does not
+        // use that. No other reference is made from it meanwhile, since no `step` runs code that could come
+        // back here. `step` must work for any lifetime, so nothing that it borrows escapes.
+        //
+        // Having no `greenlet` is enough by the argument on `current_greenlet`. That assumes that the module
+        // is in `sys.modules` once it is loaded, and that nothing else swaps stacks.
         let tx = unsafe { self.lent.load(Relaxed).cast::<raw::Transaction<'_>>().as_mut() };
         Ok(step(tx.ok_or_else(|| invalid("transaction", "its handler has returned"))?)?)
     }

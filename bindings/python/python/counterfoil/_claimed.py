@@ -46,12 +46,12 @@ def under_claim(
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError("a generator cannot run under a claim, since calling it does none of its work")
     signature = inspect.signature(function)
+    # An optional argument that is None is left out, so that a release can add one and still match old receipts.
+    optional = {name for name, parameter in signature.parameters.items() if parameter.default is None}
 
     def beginning(scope: str, key: str | UUID, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Begin:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        # An optional argument that is None is left out, so that a release can add one and still match old receipts.
-        optional = {name for name, parameter in signature.parameters.items() if parameter.default is None}
         payload = {name: value for name, value in bound.arguments.items() if value is not None or name not in optional}
         return functools.partial(begin, scope, key, payload, detail(*args, **kwargs) if detail else None)
 

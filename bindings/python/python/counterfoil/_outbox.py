@@ -152,8 +152,8 @@ def check_blocking(sink: Callable[[Effect], Any]) -> None:
 class RunningRelay:
     """Passes a store's effects to a sink, on threads of its own. It runs until it is stopped or the store is closed."""
 
-    def __init__(self, relay: Relay, sink: Callable[[Effect], Any], concurrency: int, store: _native.Store) -> None:
-        self._relay, self._sink, self._concurrency, self._store = relay, sink, concurrency, store
+    def __init__(self, relay: Relay, sink: Callable[[Effect], Any], concurrency: int) -> None:
+        self._relay, self._sink, self._concurrency = relay, sink, concurrency
         # This guards the three fields below it.
         self._changed = threading.Condition()
         self._threads: list[threading.Thread] = []
@@ -166,7 +166,7 @@ class RunningRelay:
     def stop(self) -> None:
         """Waits for the effects that are on their way, records what has been delivered, and ends the threads."""
         # A sink that calls the store would never end while this thread's handler runs.
-        self._store.check_caller()
+        self._relay._store.check_caller()
         this = threading.current_thread()
         with self._changed:
             self._is_stopping = True

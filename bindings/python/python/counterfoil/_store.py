@@ -299,7 +299,7 @@ class Store:
         """
         check_blocking(sink)
         relay = self.relay(concurrency=concurrency, waits=waits, park_after_attempts=park_after_attempts)
-        self._relay = running = RunningRelay(relay, sink, concurrency, self._native)
+        self._relay = running = RunningRelay(relay, sink, concurrency)
         return running
 
     def relay(
