@@ -5,9 +5,11 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use counterfoil::{
-    Condition, Effect, Error, FileProblem, Operation, OperationId, Outcome, Relay, Store,
+    Condition, Effect, Error, FileProblem, Operation, OperationId, Outcome, Relay, Store, Table,
 };
 use fork::Fork;
+
+const STOCK: Table<u32, u32> = Table::new("stock");
 
 fn operation(key: &str) -> Operation<'static, ()> {
     Operation::new(OperationId::new("s", key).unwrap(), "k", ())
@@ -21,7 +23,14 @@ fn send(store: &Store, key: &str) -> counterfoil::Result<bool> {
 fn the_childs_calls_fail_and_its_end_leaves_the_parents_store_alone() {
     let directory = tempfile::tempdir().unwrap();
     let (path, verdict) = (directory.path().join("store"), directory.path().join("verdict"));
+    // The close moves the row into a page, and the reads put that page in the cache.
     let store = Store::open(&path).unwrap();
+    store.write(|tx| Ok(tx.put(STOCK, 1, &7)?)).and_then(|()| store.close()).unwrap();
+    let store = Store::open(&path).unwrap();
+    let inherited = store.snapshot().unwrap();
+    for _ in 0..3 {
+        assert_eq!(inherited.get(STOCK, 1).unwrap(), Some(7));
+    }
     let relay = Relay::new(&store).spawn(|_: &Effect| Ok(())).unwrap();
     send(&store, "before").unwrap();
 
@@ -34,6 +43,7 @@ fn the_childs_calls_fail_and_its_end_leaves_the_parents_store_alone() {
                 futures_executor::block_on(pending).map(drop),
                 store.write(|_| Ok(())),
                 store.snapshot().map(drop),
+                inherited.get(STOCK, 1).map(drop),
                 store.generate_key().map(drop),
                 relay.stop(),
                 store.close(),

@@ -101,6 +101,12 @@ impl<'a> Operation<'a> {
         }
     }
 
+    /// Its id.
+    #[must_use]
+    pub fn id(&self) -> &OperationId {
+        &self.id
+    }
+
     /// Sets the payload's version.
     pub fn payload_version(self, payload_version: u32) -> Self {
         Self { payload_version, ..self }

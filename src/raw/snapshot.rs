@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::clock::Timestamp;
 use crate::codec::KeyPart;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::{Epoch, Revision};
 use crate::records::receipts::history::{
     Cursor, HistoryPage, HistoryQuery, ScopeInfo, scopes, search,
@@ -49,20 +49,15 @@ impl Snapshot {
 
     /// The row under `key`. It fails as [`Transaction::get`](crate::raw::Transaction::get) does.
     pub fn get(&self, table: &Table<'_>, key: &[KeyPart]) -> Result<Option<Row>> {
-        self.check_process()?;
+        self.owner.check()?;
         self.layers().untyped_row(table, key)
     }
 
     /// The rows under `keys`, in order, from either end. It fails if the keys do not have the
     /// table's form.
     pub fn scan<'s>(&'s self, table: &Table<'s>, keys: Keys<'_>) -> Result<Rows<'s>> {
-        self.check_process()?;
+        self.owner.check()?;
         Rows::untyped(self.layers(), table, keys)
-    }
-
-    /// The parent of a fork does not keep the pages of the child's snapshots in place.
-    fn check_process(&self) -> Result<()> {
-        if self.owner.is_this_process() { Ok(()) } else { Err(Error::Forked) }
     }
 
     pub(crate) fn layers(&self) -> Layers<'_> {

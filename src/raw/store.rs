@@ -15,7 +15,7 @@ use crate::engine::commit::transaction::{Handler, Write};
 use crate::engine::commit::writer::Provisional;
 use crate::engine::core::{Engine, Work};
 use crate::engine::threads::Worker;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::fingerprint::Operation;
 use crate::limits::Limits;
 use crate::model::{Difference, OnProgress, OperationId, Recovery, Reply};
@@ -153,7 +153,7 @@ impl Store {
 
     /// As [`Store::generate_key`](crate::Store::generate_key).
     pub fn generate_key(&self) -> Result<String> {
-        self.check_process().and_then(|()| self.0.worker.shared.clocks.generate_key())
+        self.0.owner.check().and_then(|()| self.0.worker.shared.clocks.generate_key())
     }
 
     /// As [`Store::counters`](crate::Store::counters).
@@ -186,7 +186,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Error::Reentrant`] in one of the store's handlers; [`Error::Forked`].
+    /// [`Error::Reentrant`](crate::Error::Reentrant) in one of the store's handlers;
+    /// [`Error::Forked`](crate::Error::Forked).
     pub fn check_caller(&self) -> Result<()> {
         self.worker().map(drop)
     }
@@ -243,13 +244,9 @@ impl Store {
         answer.wait()
     }
 
-    fn check_process(&self) -> Result<()> {
-        if self.0.owner.is_this_process() { Ok(()) } else { Err(Error::Forked) }
-    }
-
-    /// The worker, or [`Error::Reentrant`] if one of the store's own handlers is calling.
+    /// The worker, or `Error::Reentrant` if one of the store's own handlers is calling.
     pub(crate) fn worker(&self) -> Result<&Arc<Worker>> {
-        self.check_process()?;
+        self.0.owner.check()?;
         self.0.worker.lock.check_not_reentrant()?;
         Ok(&self.0.worker)
     }

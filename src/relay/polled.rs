@@ -69,9 +69,7 @@ impl PolledRelay {
     /// [`Error::Closed`] once it has been stopped, or the store's error if that has ended it;
     /// [`Error::Forked`].
     pub fn take(&self) -> Result<Option<Delivery>> {
-        if !self.queue.owner.is_this_process() {
-            return Err(Error::Forked);
-        }
+        self.queue.owner.check()?;
         self.queue.change(|jobs| {
             jobs.ending.clone().map_or(Ok(()), Err)?;
             // The program may have left these waiting for long. If one may have been dropped or parked

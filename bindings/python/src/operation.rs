@@ -26,7 +26,7 @@ pub(crate) fn id(scope: &Bound<'_, PyAny>, its_key: &Bound<'_, PyAny>) -> Result
 pub(crate) fn read(
     object: &Bound<'_, PyAny>,
     limits: &Limits,
-) -> Result<(OperationId, raw::Operation<'static>)> {
+) -> Result<raw::Operation<'static>> {
     let py = object.py();
     macro_rules! field {
         ($name:literal) => {
@@ -44,7 +44,7 @@ pub(crate) fn read(
     }
     let (kind, payload) =
         (text("kind", field!("kind"))?, encode::payload(field!("payload"), limits)?);
-    let mut operation = raw::Operation::new(id.clone(), kind, payload)
+    let mut operation = raw::Operation::new(id, kind, payload)
         .payload_version(field!("payload_version").extract()?)
         .result_version(field!("result_version").extract()?);
     if let older = field!("older_payloads")
@@ -78,7 +78,7 @@ pub(crate) fn read(
     for dependency in callback::elements(after, limits.batch_operations + 1)? {
         operation = operation.after(key("key of a dependency", &dependency)?);
     }
-    Ok((id, operation))
+    Ok(operation)
 }
 
 /// The outcome as a handler's tuple has it; whether it is a replay; the result's version; the revision; the

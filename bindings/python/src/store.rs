@@ -166,7 +166,8 @@ impl Store {
         operation: &Bound<'py, PyAny>,
         handler: Py<PyAny>,
     ) -> Result<Reply<'py>> {
-        let (py, (id, operation)) = (operation.py(), operation::read(operation, &self.limits)?);
+        let (py, operation) = (operation.py(), operation::read(operation, &self.limits)?);
+        let id = operation.id().clone();
         let reply = self.change(py, Some(&id), |store, call| {
             store.execute(operation, &mut |tx| call.decide(tx, &handler))
         })?;
@@ -189,7 +190,7 @@ impl Store {
         let (mut valid, mut indexes, mut failures) = (Vec::new(), Vec::new(), Vec::new());
         for (index, operation) in operations.iter().enumerate() {
             match operation::read(operation.bind(py), &self.limits).map_err(PyErr::from) {
-                Ok((_, operation)) => {
+                Ok(operation) => {
                     valid.push(operation);
                     indexes.push(index);
                     failures.push(None);
@@ -281,7 +282,7 @@ impl Store {
         lease: f64,
         reserve: Option<Py<PyAny>>,
     ) -> Result<Bound<'py, PyAny>> {
-        let (py, (_, operation)) = (operation.py(), operation::read(operation, &self.limits)?);
+        let (py, operation) = (operation.py(), operation::read(operation, &self.limits)?);
         let lease = Lease::new(duration(lease)?);
         let begun = self.change(py, None, |store, call| {
             store.begin(operation, lease, &mut |tx| match &reserve {

@@ -234,6 +234,8 @@ impl PageReader {
     }
 
     fn page(&self, pointer: Pointer, depth: usize) -> Result<Arc<[u8]>> {
+        // In a child, the cache may be locked for good by a thread that only the parent has.
+        self.owner.check()?;
         match self.cache.get(pointer).filter(|_| depth < MAX_DEPTH) {
             Some(page) => Ok(page),
             None => self.load(pointer, depth).inspect(|page| self.cache.offer(pointer, page)),
@@ -244,9 +246,7 @@ impl PageReader {
     fn load(&self, pointer: Pointer, depth: usize) -> Result<Arc<[u8]>> {
         self.check_open()?;
         // The parent knows nothing of a snapshot that a child has inherited, and reuses its pages.
-        if !self.owner.is_this_process() {
-            return Err(Error::Forked);
-        }
+        self.owner.check()?;
         let mut page = self.read(pointer).map_err(|error| self.failed(error))?;
         let is_sound = |page: &[u8]| checksum(page, ANY_WIDTHS) == Some(pointer.checksum);
         let is_whole = is_sound(&page);
