@@ -49,6 +49,17 @@ fn whole_run(count: u64) -> Option<u64> {
     (seeds(count) == (0..count)).then_some(count)
 }
 
+/// Runs `check` on every item, on as many threads as there are cores in a full run.
+fn in_parallel<T: Sync, R: Send>(items: &[T], check: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let threads = scale(1, std::thread::available_parallelism().map_or(1, usize::from));
+    std::thread::scope(|scope| {
+        let share =
+            |first| items.iter().skip(first).step_by(threads).map(&check).collect::<Vec<_>>();
+        let shares = Vec::from_iter((0..threads).map(|first| scope.spawn(move || share(first))));
+        shares.into_iter().flat_map(|share| share.join().unwrap()).collect()
+    })
+}
+
 /// Runs one seed, and on any failure or panic says how to repeat it.
 fn with_seed<T>(test: &str, seed: u64, run: impl FnOnce() -> anyhow::Result<T>) -> T {
     try_seed(test, seed, run).unwrap_or_else(|failure| panic!("{failure}"))

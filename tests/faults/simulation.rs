@@ -7,7 +7,7 @@ use counterfoil::{Clock, Compaction, Timestamp, Verdict};
 use fastrand::Rng;
 
 use crate::daemon::{Action, Daemon, HOUR, Handler, Request, START, dated_key};
-use crate::{scale, seeds, whole_run, with_seed};
+use crate::{in_parallel, scale, seeds, whole_run, with_seed};
 
 const POWER_CUTS_PER_SEED: u64 = 40;
 
@@ -131,21 +131,20 @@ fn a_journal_survives_a_cache_that_outlives_a_failed_sync() {
 }
 
 fn simulate(lie: Option<Lie>, count: u64) {
-    let (mut power_cuts, mut faults, mut keys, mut refused, mut resumed) = (0, 0, 0, 0, 0);
-    for seed in seeds(count) {
+    let tallies = in_parallel(&Vec::from_iter(seeds(count)), |&seed| {
         let mut simulation = Simulation::new(seed, lie);
         with_seed("simulation", seed, || simulation.run());
-        (refused, resumed) =
-            (refused + simulation.daemon.refused, resumed + simulation.daemon.resumed);
-        let world = simulation.daemon.disk.world();
-        (power_cuts, faults, keys) =
-            (power_cuts + world.power_cuts, faults + world.faults, keys + simulation.sent.len());
-    }
+        let Simulation { daemon, sent, .. } = &simulation;
+        let world = daemon.disk.world();
+        [world.power_cuts, world.faults, sent.len() as u64, daemon.refused, daemon.resumed]
+    });
+    let [power_cuts, faults, keys, refused, resumed] =
+        std::array::from_fn(|at| tallies.iter().map(|tally| tally[at]).sum::<u64>());
     println!("{lie:?}: {power_cuts} power cuts, {faults} faults in mid-call, {keys} ids");
     println!("budgets refused {refused} operations, and {resumed} ran after that");
     if let Some(seeds) = whole_run(count) {
         assert!(power_cuts >= seeds * POWER_CUTS_PER_SEED && faults >= seeds * 30);
-        assert!(keys as u64 >= seeds * 100 && refused >= seeds * 20 && resumed >= seeds * 20);
+        assert!(keys >= seeds * 100 && refused >= seeds * 20 && resumed >= seeds * 20);
     }
 }
 

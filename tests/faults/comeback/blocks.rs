@@ -7,9 +7,8 @@ use counterfoil::Error;
 use counterfoil::testing::Damage;
 use fastrand::Rng;
 
-use super::in_parallel;
 use super::shop::{Cost, Left, Shape, Shop};
-use crate::scale;
+use crate::{in_parallel, scale};
 
 const SMALL: u64 = 120;
 const MIDDLING: u64 = 6000;

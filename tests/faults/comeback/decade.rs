@@ -14,10 +14,10 @@ use counterfoil::{
 };
 use fastrand::Rng;
 
-use super::{in_parallel, with_retries};
+use super::with_retries;
 use crate::auditor::id;
 use crate::daemon::{HOUR, START};
-use crate::{scale, seeds, try_seed};
+use crate::{in_parallel, scale, seeds, try_seed};
 
 const WEEKS: u64 = 522;
 const ITEMS: u8 = 20;

@@ -19,14 +19,3 @@ fn with_retries<T>(clock: &ManualClock, mut call: impl FnMut() -> Result<T>) -> 
     }
     call()
 }
-
-/// Runs `check` on every item, on as many threads as there are cores in a full run.
-fn in_parallel<T: Sync, R: Send>(items: &[T], check: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    let threads = crate::scale(1, std::thread::available_parallelism().map_or(1, usize::from));
-    std::thread::scope(|scope| {
-        let share =
-            |first| items.iter().skip(first).step_by(threads).map(&check).collect::<Vec<_>>();
-        let shares = Vec::from_iter((0..threads).map(|first| scope.spawn(move || share(first))));
-        shares.into_iter().flat_map(|share| share.join().unwrap()).collect()
-    })
-}
