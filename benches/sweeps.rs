@@ -1,4 +1,4 @@
-//! What sweeping costs the operations around it, and what a tombstone costs for good.
+//! What sweeping costs the operations around it, what an erasure writes, and what a tombstone costs for good.
 //! Stores that are compared take turns, so that the machine's moods fall on both.
 
 mod support;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use counterfoil::{Ages, Clock, DatedKeys, Keep, ManualClock, Options, Store};
+use counterfoil::{Ages, Clock, DatedKeys, Keep, ManualClock, Options, Store, unstable};
 use hdrhistogram::Histogram;
 use support::{START, apply, process_figure};
 
@@ -91,6 +91,7 @@ fn main() {
     }
     steady(support::scratch_directory().path());
     backlog(support::scratch_directory().path());
+    erasure(&support::scratch_directory().path().join("store"));
     if arguments.tombstones > 0 {
         tombstones(&support::scratch_directory().path().join("store"), arguments.tombstones);
     }
@@ -122,6 +123,22 @@ fn backlog(directory: &Path) {
     }
     calm.report("nothing due", &calm);
     due.report("a million due", &calm);
+}
+
+fn erasure(path: &Path) {
+    const DAYS: u32 = 10;
+    let mut load = Load::new(path, Keep::FOREVER, false, RECEIPTS / 10);
+    let mut written = Vec::from_iter((0..DAYS).map(|_| {
+        (0..512).for_each(|_| load.commit(1));
+        // This makes the checkpoint that those calls need anyway.
+        assert!(load.store.verify().unwrap().is_sound());
+        let before = load.store.health().bytes_written;
+        load.clock.advance(Duration::from_secs(24 * 60 * 60));
+        unstable::tick(&load.store).unwrap();
+        load.store.health().bytes_written - before
+    }));
+    written.sort_unstable();
+    println!("The daily erasure writes {} KB", written[written.len() / 2] / 1000);
 }
 
 fn tombstones(path: &Path, count: u64) {
