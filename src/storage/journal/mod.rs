@@ -32,7 +32,7 @@ use super::redb::btree::Btree;
 use super::settings::{Pace, Settings};
 use super::superblock::RingShape;
 use super::tables::Tables;
-use super::volume::{BLOCK_BYTES, Disk};
+use super::volume::{BLOCK_BYTES, Disk, has_bad_blocks};
 use crate::error::{Error, Result};
 use crate::sync::lock;
 use crate::task::{Helper, Task, Waiter};
@@ -241,7 +241,7 @@ impl Journal {
             self.start_checkpoint(btree);
         }
 
-        self.renew_ahead(needed(&record))?;
+        self.renew_ahead(btree, needed(&record))?;
         let edits = Arc::<[u8]>::from(record);
         let record = self.append(&edits);
         self.overlay_bytes += self.overlay.apply(record.number(), &edits)?;
@@ -274,12 +274,17 @@ impl Journal {
 
     /// Clears any damage in the next `blocks` and in the one after them, where a crash would make it
     /// look like a lost commit.
-    fn renew_ahead(&mut self, blocks: u64) -> Result<()> {
+    fn renew_ahead(&mut self, btree: &Btree, blocks: u64) -> Result<()> {
         let reach = (self.end.blocks + (blocks + 1).min(self.free_blocks())).min(self.unread.end);
         let ahead = self.unread.start.max(self.end.blocks)..reach;
         let slots = ahead.map(|at| self.end.slot((at - self.end.blocks) as u32, self.ring.shape));
         let damaged = Vec::from_iter(slots.filter(|&slot| self.ring.is_damaged(slot)));
         if !damaged.is_empty() {
+            // A block that cannot be read may have worn out, and only a repair finds out and replaces
+            // it. That comes before any commit that would depend on this block alone.
+            if has_bad_blocks(&*btree.pages.file) {
+                btree.pages.alarms.damage.raise();
+            }
             self.ring.clear(damaged).map_err(|error| checkpoint_error(error.into()))?;
         }
         self.unread.start = self.unread.start.max(reach);
@@ -434,7 +439,7 @@ impl Journal {
     fn commit_oversized(&mut self, btree: &Arc<Btree>, edits: &Edits) -> Result<Unsynced> {
         // Earlier commits must reach redb first, or the overlay would hide this newer one.
         self.checkpoint(btree).map_err(checkpoint_error)?;
-        self.renew_ahead(MARKER_BLOCKS)?;
+        self.renew_ahead(btree, MARKER_BLOCKS)?;
         (self.end, self.last) = (self.end.skip(), None);
         let before = btree.switches();
         btree.commit(self.settings.packer, edits, self.end.to_edits()).map_err(|error| {

@@ -7,7 +7,7 @@ use counterfoil::Error;
 use counterfoil::testing::Damage;
 use fastrand::Rng;
 
-use super::shop::{Cost, Left, Shape, Shop};
+use super::shop::{Cost, Left, RING_BLOCKS, Shape, Shop};
 use crate::{in_parallel, scale};
 
 const SMALL: u64 = 120;
@@ -166,6 +166,15 @@ fn pairs_and_runs_of_blocks() {
         failures.join("\n")
     );
     assert!(endings.keys().any(|(_, ending)| ending.starts_with("new opaque keys")));
+}
+
+/// An open after a clean close reads little of the ring, and such a block takes a write as if it were sound.
+#[test]
+fn no_commit_is_left_on_a_block_of_the_ring_that_wore_out_while_the_store_was_closed() {
+    let shop = Shop::new(Shape { sales: SMALL, per_commit: 1, left: Left::Closed }).unwrap();
+    for block in 2..2 + RING_BLOCKS {
+        assert_eq!(shop.lose(&[block], Damage::WornOut).unwrap(), Cost::default(), "at {block}");
+    }
 }
 
 /// The judge must notice the loss of a commit that had its second copy.

@@ -17,7 +17,7 @@ use crate::daemon::{HOUR, START};
 use crate::ring::BLOCK;
 
 const SALES: Table<u64, String> = Table::new("sales");
-const RING_BLOCKS: u64 = 64;
+pub const RING_BLOCKS: u64 = 64;
 const CLAIMS: u64 = 12;
 /// One sale in this many emits an effect.
 const EMITS_EVERY: u64 = 8;
@@ -147,9 +147,7 @@ impl Shop {
         let store = unstable::open_on(&options(&clock), disk.clone()).context("the open")?;
         let (life, mut cost) = (Life { shop: self, store, clock }, Cost::default());
         let mut new = vec![life.work(0, &mut cost).context("the first work")?];
-        // The store repairs what this finds, at its next call.
-        let _problems = with_retries(&life.clock, || life.store.verify())?;
-        unstable::tick(&life.store)?;
+        life.repair()?;
         life.check_rows(&mut cost)?;
         life.check_effects(&mut cost)?;
         life.check_answers(&mut cost)?;
@@ -175,8 +173,7 @@ impl Shop {
                 other => bail!("the retry of {key} got {other:?}"),
             }
         }
-        with_retries(&life.clock, || life.store.verify())
-            .and_then(|_| unstable::tick(&life.store))?;
+        life.repair()?;
         life.store.accept_loss()?;
         let problems = life.store.verify()?.problems;
         ensure!(problems.iter().all(|it| it.contains("receipts are lost")), "left {problems:?}");
@@ -191,6 +188,14 @@ struct Life<'a> {
 }
 
 impl Life<'_> {
+    /// The store repairs what a verification finds, at its next call. That may meet another bad block.
+    fn repair(&self) -> counterfoil::Result<()> {
+        let _problems = with_retries(&self.clock, || self.store.verify())?;
+        with_retries(&self.clock, || {
+            unstable::tick(&self.store).and_then(|()| self.store.snapshot().map(drop))
+        })
+    }
+
     fn send(&self, key: &str) -> counterfoil::Result<Reply<()>> {
         let put = |tx: &mut Transaction<'_>| {
             Ok(Outcome::Accepted(tx.put(SALES, u64::MAX, &key.to_owned())?))
