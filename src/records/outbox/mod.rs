@@ -62,9 +62,10 @@ fn check_effect(state: &State, key: &[u8], value: &[u8]) -> Result<()> {
     let (seq, (pin_key, pin)) = (effect.order.0, record::encode_pin(&effect));
     let is_its_receipt = |receipt: Receipt| *receipt.id() == effect.operation;
     // After a repair the receipt may be lost, or gone without a placeholder. Only a receipt that
-    // can be read is compared with the effect.
+    // can be read is compared with the effect. One that is lost itself may not know its operation.
     let agrees = state.read(TableId::Pins).get(&pin_key, |value| Ok(value == pin))? == Some(true)
-        && (Log(state).has(seq)?
+        && (effect.is_lost
+            || Log(state).has(seq)?
             || crate::records::receipts::may_have_vanished(state, &effect.operation)?)
         && Log(state).get(seq)?.is_none_or(is_its_receipt);
     Log::ensure(agrees, seq, "does not agree with its effect")

@@ -419,3 +419,30 @@ fn a_page_of_tombstones_is_restored_from_its_parity() {
         assert_eq!(of_part(2)[0].value.starts_with(&entries), is_restored);
     }
 }
+
+/// Only its pin is left to tell of the effect, and nothing names its operation.
+#[test]
+fn an_effect_that_is_lost_with_its_receipt_and_its_entry_leaves_a_store_that_verifies() {
+    let device = Device::with(unstable::with_directory_entries(Options::new(), ROWS as u32));
+    let order = |store: &Store| {
+        store.execute(Operation::new(id("zebra-QX7"), "order", ()), |tx| {
+            Ok(Outcome::Accepted(tx.emit("up", "the-body").map(drop)?))
+        })
+    };
+    let store = device.open();
+    order(&store).unwrap();
+    device.send(&store, ROWS..2 * ROWS).and_then(|_| store.close()).unwrap();
+    let mut index = unstable::records(&device.disk).unwrap();
+    index.retain(|it| it.table == "directories" && [2, 3].contains(&it.key[8]));
+    let texts = index.iter().map(|it| &it.value[..99]).chain([&b"zebra-QX7"[..], b"the-body"]);
+    device.damage(&Vec::from_iter(texts.flat_map(|it| device.pages_with(1, it))), Damage::Noise);
+
+    let store = device.open();
+    assert!(!store.verify().unwrap().is_sound() && unstable::tick(&store).is_ok());
+    let effects = Vec::from_iter(store.effects("up").unwrap().map(Result::unwrap));
+    assert!(effects.len() == 1 && effects[0].is_lost(), "{effects:?}");
+    assert!(matches!(order(&store), Err(Error::Expired)));
+    let problems = store.verify().unwrap().problems;
+    assert!(!problems.iter().any(|it| it.contains("does not agree")), "{problems:?}");
+    assert_eq!(device.send(&store, 2 * ROWS..2 * ROWS + 10).unwrap(), 10);
+}
