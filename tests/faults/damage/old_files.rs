@@ -215,3 +215,24 @@ fn an_old_file_is_salvaged_whichever_page_it_has_lost() {
         }
     }
 }
+
+/// Each of the two commit slots in redb's header starts with a version, and ends with a checksum.
+#[test]
+fn a_newer_version_in_the_header_counts_only_under_its_checksum() {
+    for sound in OldFile::sound().map(|old| Sound::of(old).unwrap()) {
+        let mut bytes = sound.bytes.clone();
+        (bytes[64], bytes[192]) = (28, 28);
+        let lived = sound.read(&bytes).and_then(|()| sound.live(&bytes, false));
+        lived.with_context(|| format!("{:?}", sound.old)).unwrap();
+
+        let checksum = twox_hash::XxHash3_128::oneshot(&bytes[64..176]);
+        bytes[176..192].copy_from_slice(&checksum.to_le_bytes());
+        let volume = MemoryVolume::holding(bytes.clone());
+        let refusal = unstable::open_on(&options().0, volume.clone()).unwrap_err();
+        assert!(
+            matches!(refusal, Error::UnusableFile { reason: FileProblem::NewerFormat(28), .. }),
+            "{refusal:?}"
+        );
+        assert!(volume.bytes() == bytes, "a file that was refused has changed");
+    }
+}

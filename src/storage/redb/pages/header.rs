@@ -106,14 +106,10 @@ impl RedbHeader {
     }
 
     /// Refuses a file that a newer redb has written, which would otherwise be taken for damaged.
-    /// Unless the header `is_checked` as a whole, a version counts only if damage cannot explain it.
+    /// A version counts only under a checksum: the slot's own, unless the header `is_checked` whole.
     pub fn check_not_newer(&self, is_checked: bool) -> Result<()> {
         let slots = [self.slot(0).0, self.slot(1).0];
-        let is_meant = |slot: &[u8]| {
-            is_checked
-                || Slot::has_checksum(slot)
-                || slots[0][0] == slots[1][0] && slots[0] != slots[1]
-        };
+        let is_meant = |slot: &[u8]| is_checked || Slot::has_checksum(slot);
         match slots.iter().find(|slot| slot[0] > FORMAT && is_meant(&slot[..])) {
             Some(slot) => Err(Error::unusable_file(FileProblem::NewerFormat(slot[0].into()))),
             None => Ok(()),
