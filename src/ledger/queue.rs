@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
 
+use ciborium::Value;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::order::{Lines, Turn};
-use super::records::{Closed, Held, QUEUE, Record};
+use super::records::{Closed, Held, QUEUE, Record, states};
 use super::scope_rows::{ScopeRows, required};
 use super::transport::{Answer, Outgoing};
 use crate::error::{Error, Result};
@@ -16,6 +17,8 @@ use crate::model::{OperationId, key};
 const BATCH_BYTES: u64 = 1 << 20;
 /// Picking a batch reads at most this many entries beyond its limit, to keep the commit short.
 const MAX_PASSED_OVER: usize = 1024;
+/// The most [`Added::Accepted`] of one entry, so that they do not make it too large for the server.
+const MAX_ACCEPTED: usize = 64;
 /// Bounds `Pass::waiting`. An entry that does not fit is left for the next pass.
 const MAX_WAITING: usize = 1 << 18;
 
@@ -34,6 +37,8 @@ pub(super) struct Pass {
     /// The most operations in a batch, while servers' refusals keep cutting batches short.
     limit: Option<usize>,
     pub is_over: bool,
+    /// Set once the server has held an entry back for an [`Added::Accepted`], which it may have swept.
+    pub omits_accepted: bool,
     pub has_left_any_behind: bool,
     /// The key of the first entry that waits for a person or for another release, and why.
     pub stuck: Option<(String, String)>,
@@ -120,6 +125,9 @@ pub(super) enum Added {
     Predecessor(String),
     /// The receipt that shows that the server has not gone back.
     Witness(String),
+    /// Accepted work that it follows. A request can arrive after the server has gone back and a person
+    /// has retried the witness, and then the witness does not prove that this work is there.
+    Accepted(String),
 }
 
 impl Added {
@@ -130,7 +138,7 @@ impl Added {
     }
 
     fn key(&self) -> &str {
-        let (Self::Predecessor(key) | Self::Witness(key)) = self;
+        let (Self::Predecessor(key) | Self::Witness(key) | Self::Accepted(key)) = self;
         key
     }
 }
@@ -203,9 +211,15 @@ impl ScopeRows<'_, '_> {
                     Ok(payload) => {
                         // A predecessor cannot stand in for the witness, since the server replays an
                         // operation without looking at its dependencies.
-                        let witness = witness.map(|key| Added::Witness(key.to_owned()));
-                        let mut added = Vec::from_iter(witness.into_iter().chain(predecessor));
-                        added.retain(|added| after.iter().all(|key| key != added.key()));
+                        let mut added =
+                            Vec::from_iter(witness.map(|key| Added::Witness(key.to_owned())));
+                        if witness.is_some() && !pass.omits_accepted {
+                            let accepted = self.accepted_before(&record, predecessor.is_none())?;
+                            added.extend(accepted.into_iter().map(Added::Accepted));
+                        }
+                        added.extend(predecessor);
+                        let mut named = HashSet::<String>::from_iter(after.iter().cloned());
+                        added.retain(|added| named.insert(added.key().to_owned()));
                         after.extend(added.iter().map(|added| added.key().to_owned()));
                         batch.added.push(added);
                         pass.lines.add_to_batch(&record, &key);
@@ -277,6 +291,25 @@ impl ScopeRows<'_, '_> {
             }
         }
         Ok(deferred.unwrap_or(Readiness::Ready(after)))
+    }
+
+    /// The keys of the accepted work that an entry follows, and that the server should still know: its
+    /// dependencies, and for the head of a line, the source of its subject's confirmed state.
+    fn accepted_before(&self, record: &Record, is_head: bool) -> Result<Vec<String>> {
+        let confirmed = is_head
+            .then(|| self.tx.get(states::<Value>(), (self.scope, &record.subject)))
+            .transpose()?;
+        let source = confirmed.flatten().map(|state| state.source);
+        let mut accepted = Vec::new();
+        for key in source.iter().chain(record.after.iter().rev()).take(MAX_ACCEPTED) {
+            if let (key, Some(entry)) = self.latest_issue(key)?
+                && entry.is_accepted()
+                && self.is_in_window(entry.recorded_at)
+            {
+                accepted.push(key);
+            }
+        }
+        Ok(accepted)
     }
 
     /// Follows reissues from `key` to the entry that currently stands for it.

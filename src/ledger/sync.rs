@@ -328,6 +328,8 @@ where
             reasons.iter().filter(|still_queued| still_queued.is_none()).count() as u64;
         let places = Vec::from_iter((0..sent.len()).filter(|&at| held_back[at].is_some()));
         pass.repeat(&places);
+        pass.omits_accepted |=
+            held_back.iter().any(|behind| matches!(behind, Some(Added::Accepted(_))));
         if held_back.iter().any(|behind| matches!(behind, Some(Added::Witness(_)))) {
             self.sends_witness = !self.check_witness(scope)?;
         }

@@ -71,7 +71,7 @@ pub struct Outgoing<P> {
     /// Its id. Send its [stated issue time](OperationId::stated_issue_time) too, if it has one.
     pub id: OperationId,
     /// The keys that the server must have accepted before it runs this. They are its dependencies,
-    /// less those that are known to be accepted, and one more that keeps its subject in order.
+    /// and a few that the ledger adds to keep its subject in order, even if the server goes back.
     pub after: Vec<String>,
     /// Its payload.
     pub payload: P,

@@ -48,7 +48,7 @@ impl ScopeRows<'_, '_> {
 
     /// The witness, unless it is so old that a server may rightly have forgotten it.
     pub fn witness(&self) -> Option<Witness> {
-        self.account.witness.clone().filter(|witness| self.is_recent(witness))
+        self.account.witness.clone().filter(|witness| self.is_in_window(witness.seen_at))
     }
 
     /// All the receipts to ask the server for.
@@ -56,12 +56,13 @@ impl ScopeRows<'_, '_> {
         let witness = self.account.witness.as_ref();
         let later = self.account.later_witnesses.iter().filter(|&later| witness != Some(later));
         let all = witness.into_iter().chain(later);
-        all.filter(|witness| self.is_recent(witness)).cloned().collect()
+        all.filter(|witness| self.is_in_window(witness.seen_at)).cloned().collect()
     }
 
-    fn is_recent(&self, witness: &Witness) -> bool {
+    /// Whether the server should still have a receipt from this time, in Unix milliseconds.
+    pub fn is_in_window(&self, time: i64) -> bool {
         let window = self.account.window_millis.map_or(Duration::MAX, Duration::from_millis);
-        self.tx.date().since(Timestamp::from_unix_millis(witness.seen_at)) < window
+        self.tx.date().since(Timestamp::from_unix_millis(time)) < window
     }
 
     /// Finds the witness among the receipts that an older release has stored, once.

@@ -15,7 +15,7 @@ fn accepted(revision: u64, quantity: i64) -> ServerReceipt {
 }
 
 #[test]
-fn work_goes_with_or_after_its_dependencies_and_leaves_out_those_that_are_accepted() {
+fn work_goes_with_or_after_its_dependencies() {
     let mut pair = Pair::new();
     for intent in [
         bolts("c", 1).after("a"),

@@ -85,6 +85,8 @@ pub fn bolts(key: &str, delta: i64) -> Intent<Work> {
 pub enum Mishap {
     RequestLost,
     ServerCrashesBeforeItsCommit,
+    /// The request is kept in [`Link::delayed`].
+    RequestDelayed,
     AnswerLost,
     ArrivesTwiceAtOnce,
     ClientCrashesBeforeItStoresTheAnswer,
@@ -102,6 +104,7 @@ pub struct Link {
     pub mishaps: VecDeque<Mishap>,
     /// Each batch as its keys, each with `<` and its dependencies.
     pub sent: Vec<String>,
+    pub delayed: Vec<Outgoing<Work>>,
     client_disk: Handle,
 }
 
@@ -130,6 +133,10 @@ impl Transport<Work> for Link {
                 Ok(serve(&self.server.store, batch).unwrap())
             }
             Some(Mishap::RequestLost) => lost,
+            Some(Mishap::RequestDelayed) => {
+                self.delayed = batch.to_vec();
+                lost
+            }
             Some(Mishap::TurnedAway(error)) => Err(error),
             Some(Mishap::AnswerLost) => Ok(answer()).and(lost),
             Some(Mishap::ServerCrashesBeforeItsCommit) => {
@@ -182,8 +189,8 @@ impl Pair {
     pub fn new() -> Self {
         let clock = ManualClock::new(START);
         let (client, server) = (Machine::new(1, &clock), Machine::new(2, &clock));
-        let (mishaps, sent, client_disk) = (VecDeque::new(), Vec::new(), client.disk.clone());
-        Self { client, link: Link { server, clock, mishaps, sent, client_disk } }
+        let ((mishaps, sent, delayed), client_disk) = (Default::default(), client.disk.clone());
+        Self { client, link: Link { server, clock, mishaps, sent, delayed, client_disk } }
     }
 
     pub fn ledger(&self) -> Ledger<Work, i64> {

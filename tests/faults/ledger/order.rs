@@ -3,10 +3,10 @@
 use counterfoil::ledger::{
     Answer, Hold, Intent, Ledger, Received, Stop, SyncOptions, Synced, TransportError,
 };
-use counterfoil::{Error, Operation, Outcome};
+use counterfoil::{Blocked, Error, Operation, Outcome};
 use serde::{Deserialize, Serialize};
 
-use super::ends::{Mishap, Pair, STOCK, Work, bolts, id, status};
+use super::ends::{Mishap, Pair, STOCK, Work, bolts, id, serve, status};
 
 fn nuts(key: &str, delta: i64) -> Intent<Work> {
     Intent::new("shop", "nut", Work { item: "nut".into(), delta }).key(key)
@@ -140,6 +140,59 @@ fn a_server_that_goes_back_between_two_batches_does_not_run_the_second() {
         pair.sync();
         assert_eq!((stock(&pair, "bolt"), pair.seen().confirmed), (Some(6), 6));
     }
+}
+
+#[test]
+fn a_request_from_before_a_restore_does_not_overtake_lost_work_that_it_follows() {
+    let invoice = Intent::new("shop", "bill", Work { item: "bill".into(), delta: 1 }).key("late");
+    for (late, late_is_blocked, bolts_left) in
+        [(bolts("late", -4), false, 6), (invoice.after("delivery"), true, 10)]
+    {
+        let mut pair = Pair::new();
+        let copy = pair.link.server.back_up().unwrap();
+        [bolts("delivery", 10), nuts("witness", 1)].into_iter().for_each(|it| pair.record(it));
+        pair.sync();
+        pair.record(late);
+        assert!(pair.attempt(Mishap::RequestDelayed).unwrap().stopped.is_some());
+        pair.link.server.restore(&copy);
+        let _ = try_sync(&mut pair);
+        pair.ledger().retry(&id("witness")).unwrap();
+        let _ = try_sync(&mut pair);
+        assert_eq!((stock(&pair, "nut"), pair.seen().receipts), (Some(1), 1));
+
+        let answers = serve(&pair.link.server.store, &pair.link.delayed).unwrap().answers;
+        assert_eq!(answers, [Answer::NotAttempted("delivery".into(), Blocked::NotSeen)]);
+        pair.ledger().retry(&id("delivery")).unwrap();
+        pair.sync();
+        // The intent that names the lost work as a dependency has been held as blocked meanwhile.
+        if late_is_blocked {
+            pair.ledger().retry(&id("late")).unwrap();
+            pair.sync();
+        }
+        assert_eq!(
+            (pair.standing("late"), stock(&pair, "bolt")),
+            ("accepted".into(), Some(bolts_left))
+        );
+    }
+}
+
+#[test]
+fn work_goes_on_when_the_server_has_swept_what_it_follows() {
+    let day = std::time::Duration::from_secs(86_400);
+    let mut pair = Pair::new();
+    // The server says that its window is 30 days.
+    let store = pair.link.server.store.clone();
+    store.update_policy(|policy| policy.with_keep(counterfoil::Keep::new(day, day))).unwrap();
+    pair.record(bolts("delivery", 10));
+    pair.sync();
+    pair.link.clock.advance(3 * day);
+    store.sweep(counterfoil::Ages::ByStoreTime).unwrap();
+    pair.record(nuts("witness", 1));
+    pair.sync();
+
+    pair.record(bolts("sale", -4));
+    assert_eq!(pair.sync(), ["sale<witness<delivery", "sale<witness"]);
+    assert_eq!((stock(&pair, "bolt"), pair.seen().confirmed), (Some(6), 6));
 }
 
 #[test]
