@@ -99,9 +99,12 @@ impl Store {
             let mut engine = self.worker()?.lock.acquire()?;
             let mut writer = engine.writer.flush();
             // The checkpoint moves the journal's records into pages, so that the page check covers
-            // them.
-            if writer.check_writable().is_ok() {
-                writer.checkpoint()?;
+            // them. Damage that it meets closes the file, so the rest is checked after the repair.
+            if writer.check_writable().is_ok()
+                && let Err(error) = writer.checkpoint()
+            {
+                found.note(Err(error.into_cause()))?;
+                engine.recover_if_due();
             }
             // redb's own pages stay in place only while nothing writes. `Locked` means that a
             // writer in another process may have moved them, which is no sign of damage.

@@ -301,18 +301,23 @@ fn a_checkpoint_that_meets_a_damaged_page_is_written_after_a_repair() {
     let pages = bytes.chunks_mut(BLOCK).skip(2 + RING_BLOCKS);
     pages.filter(|page| page.windows(7).any(|it| it == b"damaged")).for_each(|page| page.fill(0));
 
-    let volume = MemoryVolume::holding(bytes);
-    let store = unstable::open_on(&options, volume.clone()).unwrap();
-    write(&store, "b").unwrap();
-    store.close().unwrap();
-    for access in [Access::ReadOnly, Access::Existing, Access::ReadOnly] {
-        let store = unstable::open_on(&options.clone().access(access), volume.clone()).unwrap();
-        assert!(["a", "b"].iter().all(|key| write(&store, key).unwrap().is_replay()));
-        assert_eq!(
-            store.snapshot().unwrap().get(NOTES, 1).unwrap().unwrap(),
-            "in the damaged page"
-        );
-        assert!(matches!(store.snapshot().unwrap().get(NOTES, 2), Err(Error::Damaged(_))));
+    // The checkpoint is that of a verification, or else that of the close.
+    for verifies in [true, false] {
+        let volume = MemoryVolume::holding(bytes.clone());
+        let store = unstable::open_on(&options, volume.clone()).unwrap();
+        write(&store, "b").unwrap();
+        if verifies {
+            let problems = store.verify().unwrap().problems;
+            assert!(problems[0].contains("a page fails its checksum"), "{problems:?}");
+        }
+        store.close().unwrap();
+        for access in [Access::ReadOnly, Access::Existing, Access::ReadOnly] {
+            let store = unstable::open_on(&options.clone().access(access), volume.clone()).unwrap();
+            assert!(["a", "b"].iter().all(|key| write(&store, key).unwrap().is_replay()));
+            let snapshot = store.snapshot().unwrap();
+            assert_eq!(snapshot.get(NOTES, 1).unwrap().unwrap(), "in the damaged page");
+            assert!(matches!(snapshot.get(NOTES, 2), Err(Error::Damaged(_))));
+        }
     }
 }
 
