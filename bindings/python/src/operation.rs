@@ -23,10 +23,7 @@ pub(crate) fn id(scope: &Bound<'_, PyAny>, its_key: &Bound<'_, PyAny>) -> Result
 }
 
 /// Reads a `counterfoil.Operation`.
-pub(crate) fn read(
-    object: &Bound<'_, PyAny>,
-    limits: &Limits,
-) -> Result<raw::Operation<'static>> {
+pub(crate) fn read(object: &Bound<'_, PyAny>, limits: &Limits) -> Result<raw::Operation<'static>> {
     let py = object.py();
     macro_rules! field {
         ($name:literal) => {
