@@ -78,7 +78,7 @@ impl Disk for Handle {
 
     fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
         let mut world = self.enter(Call::Read)?;
-        world.read_bytes += out.len();
+        world.read_bytes += out.len() as u64;
         let is_cached = offset as usize + out.len() <= RING.start;
         succeeds(!world.fails_reads && (is_cached || !world.outage.contains(&world.calls)))?;
         let bytes = world.files[self.file]
@@ -104,7 +104,7 @@ impl Disk for Handle {
         }
         bad.retain(|block, &mut damage| damage != Damage::Unreadable || !needed.contains(block));
         allocated.extend(needed);
-        world.written_bytes += bytes.len();
+        world.written_bytes += bytes.len() as u64;
         let length = if whole { bytes.len() } else { world.random.usize(..=bytes.len()) };
         world.files[self.file].change(Unsynced::Write(offset as usize, bytes[..length].to_vec()));
         succeeds(whole)

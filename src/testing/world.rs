@@ -41,8 +41,8 @@ pub struct World {
     pub fails_reads: bool,
     /// The calls during which the device is gone. Reads of a file's first blocks come from the cache.
     pub outage: Range<u64>,
-    pub read_bytes: usize,
-    pub written_bytes: usize,
+    pub read_bytes: u64,
+    pub written_bytes: u64,
     pub syncs: u64,
     pub calls: u64,
     pub faults: u64,

@@ -283,7 +283,7 @@ fn a_conversion_that_was_killed_leaves_its_room_to_the_next() {
     let written = disk.world().written_bytes;
     for call in 0.. {
         assert!(conversion.fail(&mut disk, call, Fault::Kill).unwrap());
-        if disk.world().written_bytes > written + 8 * BLOCK {
+        if disk.world().written_bytes > written + 8 * BLOCK as u64 {
             break;
         }
     }

@@ -174,7 +174,7 @@ fn the_bytes_written_are_the_disks_own_count_and_asking_adds_none() {
     (0..40).for_each(|key| send(&store, key).unwrap());
     store.compact(counterfoil::Compaction::Rewrite).unwrap();
     let counted = [store.health().bytes_written, store.health().bytes_written];
-    assert_eq!(counted, [disk.world().written_bytes as u64; 2]);
+    assert_eq!(counted, [disk.world().written_bytes; 2]);
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn a_commit_is_one_block_and_one_sync() {
     send_each(&mut daemon, 0..1);
     let written = |daemon: &Daemon| {
         let world = daemon.disk.world();
-        (world.written_bytes, world.syncs)
+        (world.written_bytes as usize, world.syncs)
     };
     let (bytes, syncs) = written(&daemon);
     send_each(&mut daemon, 1..11);
@@ -336,5 +336,5 @@ fn an_idle_store_writes_only_to_save_its_time() {
     };
     // The first days also drop the receipt's detail, and erase it.
     (0..9).for_each(|_| _ = written_in_a_day());
-    assert_eq!([(); 15].map(|()| written_in_a_day()), [24 * BLOCK; 15]);
+    assert_eq!([(); 15].map(|()| written_in_a_day()), [24 * BLOCK as u64; 15]);
 }

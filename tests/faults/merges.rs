@@ -222,7 +222,7 @@ fn a_new_id_seldom_reads_a_page() {
         let status = till.store.status(&id(&format!("unseen-{number}"))).unwrap();
         assert!(matches!(status, counterfoil::Status::NotSeen { .. }));
     }
-    assert!(till.disk.world().read_bytes - before <= 40 * BLOCK);
+    assert!(till.disk.world().read_bytes - before <= 40 * BLOCK as u64);
 }
 
 #[test]
@@ -232,7 +232,7 @@ fn opening_reads_no_more_of_a_large_store_than_of_a_small_one() {
         till.store.close().unwrap();
         let till = till.rebooted(|disk| disk.world().read_bytes = 0).unwrap();
         assert_eq!(till.send(7..8).pop().unwrap().ok(), Some(true));
-        till.disk.world().read_bytes / BLOCK
+        till.disk.world().read_bytes / BLOCK as u64
     });
     // The trees are a level deeper, and redb's map of free pages is longer.
     assert!(large <= small + small / 4 && small < 200, "{small} and {large} pages");
