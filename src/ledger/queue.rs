@@ -137,6 +137,15 @@ impl Added {
         added.iter().find(|added| key::same(by, added.key()))
     }
 
+    /// Appends its key to the dependencies `after`, and returns false if they already have it.
+    fn join(&self, after: &mut Vec<String>) -> bool {
+        let is_new = after.iter().all(|key| key != self.key());
+        if is_new {
+            after.push(self.key().to_owned());
+        }
+        is_new
+    }
+
     fn key(&self) -> &str {
         let (Self::Predecessor(key) | Self::Witness(key) | Self::Accepted(key)) = self;
         key
@@ -145,8 +154,9 @@ impl Added {
 
 /// Whether an entry's dependencies let it be sent.
 enum Readiness {
-    /// It can be sent, with the keys of the dependencies that the server has to check.
-    Ready(Vec<String>),
+    /// It can be sent. The server has to check the dependencies in `after`. It has accepted those in
+    /// `accepted`, and should still know them.
+    Ready { after: Vec<String>, accepted: Vec<String> },
     /// The dependency with this key and serial number is queued, and is not in the batch.
     Deferred(String, u64),
     /// The dependency with this key is held, or has ended without being accepted.
@@ -199,7 +209,7 @@ impl ScopeRows<'_, '_> {
                 }
             };
             match self.readiness(&record, &in_batch)? {
-                Readiness::Ready(_)
+                Readiness::Ready { .. }
                     if !in_batch.is_empty()
                         && (goes_alone || bytes + record.payload_bytes > BATCH_BYTES) =>
                 {
@@ -207,20 +217,23 @@ impl ScopeRows<'_, '_> {
                     pass.woken.push_front(record.serial);
                     break;
                 }
-                Readiness::Ready(mut after) => match self.whole_payload(&key, &record) {
+                Readiness::Ready { mut after, accepted } => match self.whole_payload(&key, &record)
+                {
                     Ok(payload) => {
                         // A predecessor cannot stand in for the witness, since the server replays an
                         // operation without looking at its dependencies.
                         let mut added =
                             Vec::from_iter(witness.map(|key| Added::Witness(key.to_owned())));
                         if witness.is_some() && !pass.omits_accepted {
-                            let accepted = self.accepted_before(&record, predecessor.is_none())?;
-                            added.extend(accepted.into_iter().map(Added::Accepted));
+                            let source = match predecessor {
+                                None => self.accepted_source(&record.subject)?,
+                                Some(_) => None,
+                            };
+                            let latest = source.into_iter().chain(accepted.into_iter().rev());
+                            added.extend(latest.take(MAX_ACCEPTED).map(Added::Accepted));
                         }
                         added.extend(predecessor);
-                        let mut named = HashSet::<String>::from_iter(after.iter().cloned());
-                        added.retain(|added| named.insert(added.key().to_owned()));
-                        after.extend(added.iter().map(|added| added.key().to_owned()));
+                        added.retain(|added| added.join(&mut after));
                         batch.added.push(added);
                         pass.lines.add_to_batch(&record, &key);
                         // This is committed before the batch is sent, so a crash leaves the entry
@@ -277,10 +290,12 @@ impl ScopeRows<'_, '_> {
     }
 
     fn readiness(&self, record: &Record, in_batch: &HashSet<String>) -> Result<Readiness> {
-        let (mut after, mut deferred) = (Vec::new(), None);
+        let (mut after, mut accepted, mut deferred) = (Vec::new(), Vec::new(), None);
         for key in &record.after {
             match self.latest_issue(key)? {
-                (_, Some(entry)) if entry.is_accepted() => {}
+                (key, Some(entry)) if entry.is_accepted() => {
+                    accepted.extend(self.is_in_window(entry.recorded_at).then_some(key))
+                }
                 (key, Some(entry)) if !entry.is_queued() => return Ok(Readiness::Blocked(key)),
                 // Keep looking, since a later dependency may block the entry outright.
                 (key, Some(entry)) if !in_batch.contains(&key) => {
@@ -290,26 +305,18 @@ impl ScopeRows<'_, '_> {
                 (key, _) => after.push(key),
             }
         }
-        Ok(deferred.unwrap_or(Readiness::Ready(after)))
+        Ok(deferred.unwrap_or(Readiness::Ready { after, accepted }))
     }
 
-    /// The keys of the accepted work that an entry follows, and that the server should still know: its
-    /// dependencies, and for the head of a line, the source of its subject's confirmed state.
-    fn accepted_before(&self, record: &Record, is_head: bool) -> Result<Vec<String>> {
-        let confirmed = is_head
-            .then(|| self.tx.get(states::<Value>(), (self.scope, &record.subject)))
-            .transpose()?;
-        let source = confirmed.flatten().map(|state| state.source);
-        let mut accepted = Vec::new();
-        for key in source.iter().chain(record.after.iter().rev()).take(MAX_ACCEPTED) {
-            if let (key, Some(entry)) = self.latest_issue(key)?
-                && entry.is_accepted()
-                && self.is_in_window(entry.recorded_at)
-            {
-                accepted.push(key);
-            }
-        }
-        Ok(accepted)
+    /// The key of the accepted work that the confirmed state of `subject` came from, if the server should
+    /// still know it.
+    fn accepted_source(&self, subject: &str) -> Result<Option<String>> {
+        let Some(state) = self.tx.get(states::<Value>(), (self.scope, subject))? else {
+            return Ok(None);
+        };
+        let (key, entry) = self.latest_issue(&state.source)?;
+        let is_known = |entry: Record| entry.is_accepted() && self.is_in_window(entry.recorded_at);
+        Ok(entry.is_some_and(is_known).then_some(key))
     }
 
     /// Follows reissues from `key` to the entry that currently stands for it.

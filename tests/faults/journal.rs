@@ -37,13 +37,13 @@ fn a_commit_is_one_block_and_one_sync() {
     send_each(&mut daemon, 0..1);
     let written = |daemon: &Daemon| {
         let world = daemon.disk.world();
-        (world.written_bytes as usize, world.syncs)
+        (world.written_bytes, world.syncs)
     };
     let (bytes, syncs) = written(&daemon);
     send_each(&mut daemon, 1..11);
     // These are replays.
     send_each(&mut daemon, 1..11);
-    assert_eq!(written(&daemon), (bytes + 10 * BLOCK, syncs + 10));
+    assert_eq!(written(&daemon), (bytes + 10 * BLOCK as u64, syncs + 10));
 }
 
 fn open(daemon: &Daemon, bytes: Vec<u8>) -> Store {
