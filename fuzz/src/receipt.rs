@@ -13,7 +13,10 @@ pub fn check(input: &[u8]) {
                 assert_eq!(decode_receipt(1, &encoded).unwrap(), receipt);
                 assert!(matches!(decode_receipt(0, &encoded), Err(Error::Damaged(_))));
                 let read = receipt.read(ResultType::<serde::de::IgnoredAny>::default());
-                assert!(matches!(read, Ok(_) | Err(Error::Unreadable(_))));
+                match read {
+                    Err(Error::Newer(_)) => assert!(receipt.result_version() > 1),
+                    read => assert!(matches!(read, Ok(_) | Err(Error::Unreadable(_)))),
+                }
             }
             Err(error) => assert!(matches!(error, Error::Damaged(_))),
         }

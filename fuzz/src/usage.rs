@@ -9,6 +9,8 @@ pub fn use_fully(volume: MemoryVolume) {
     let (options, clock) = sample::options();
     let Ok(store) = unstable::open_on(&options, volume) else { return };
     let mut errors = vec![store.verify().err(), store.stats().err(), store.health().error];
+    errors.extend([store.changes().err(), store.lost_rows().err(), store.clock().err()]);
+    errors.extend(store.parked_effects().into_iter().flatten().map(Result::err));
     if let Ok(snapshot) = store.snapshot() {
         errors.push(snapshot.history("scope", Cursor::default(), 100).err());
         let since = HistoryQuery::new().since(clock.wall()).newest_first();
@@ -32,6 +34,7 @@ pub fn use_fully(volume: MemoryVolume) {
     for effect in store.effects("lane").into_iter().flatten() {
         errors.push(effect.and_then(|effect| store.confirm_effects(&[effect])).err());
     }
+    errors.push(store.accept_loss().err());
     clock.advance(40 * 24 * HOUR);
     errors.extend([store.sweep(Ages::ByStoreTime).err(), store.compact(Compaction::Rewrite).err()]);
     errors.extend([store.counters().upkeep_error, store.close().err()]);
