@@ -75,7 +75,8 @@ fn a_full_store_recovers_once_compaction_has_packed_its_pages() {
             shop.handle(tx, 1)
         })
     };
-    let refused = (0..).find(|&number| matches!(add(number), Err(Error::Full))).unwrap();
+    let (refused, error) = (0..).find_map(|number| Some((number, add(number).err()?))).unwrap();
+    assert_matches!(error, Error::Full);
     shop.store.compact(counterfoil::Compaction::Rewrite).unwrap();
     assert!(!add(refused).unwrap().is_replay());
 }

@@ -39,7 +39,8 @@ fn a_budget_is_a_concern_before_it_refuses_work() {
     for number in 0.. {
         let written = shop.store.write(|tx| Ok(tx.put(notes, number, &"x".repeat(3000))?));
         seen.push(names(&shop));
-        if matches!(written, Err(Error::Full)) {
+        if let Err(error) = written {
+            assert_matches!(error, Error::Full);
             break;
         }
     }

@@ -427,6 +427,10 @@ impl Flushed<'_> {
         *self.totals
     }
 
+    pub fn open_snapshots(&self) -> usize {
+        self.committer.database().open_snapshots()
+    }
+
     pub fn disk(&self) -> Arc<dyn Disk> {
         self.committer.database().disk()
     }

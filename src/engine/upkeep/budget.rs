@@ -155,14 +155,14 @@ impl Budget {
             let (OnDisk::Plenty(bytes) | OnDisk::AtMost(bytes)) = on_disk;
             return Ok(Room::For(bytes));
         };
-        // While the store is full, sweep a step and look again, up to a bound on the caller's wait.
+        // While there is no room, try to free some and look again, up to a bound on the caller's wait.
         let mut steps = 0..STEPS_IN_A_ROW;
         loop {
             let last = match self.last {
                 Some(last) if last.still_holds(limit, writer, now) => last,
                 _ => *self.last.insert(Measurement::take(limit, writer, now)?),
             };
-            match last.room {
+            let may_have_room = match last.room {
                 Room::For(bytes) => {
                     let added = writer
                         .totals_with_group()
@@ -170,11 +170,19 @@ impl Budget {
                         .saturating_sub(last.totals.added_bytes);
                     return Ok(Room::For(bytes.saturating_sub(added)));
                 }
-                // A sweep would not help, since the pages that it frees would be held too.
-                Room::HeldBySnapshot => return Ok(last.room),
-                Room::Full { .. } => scheduler.catching_up = true,
-            }
-            if steps.next().is_none() || !run_upkeep(writer, |writer| scheduler.sweep(writer, 1)) {
+                // A sweep would not help, since the pages that it frees would be held too. But the
+                // snapshot may be one that upkeep is reading, for which no work is refused.
+                Room::HeldBySnapshot => {
+                    scheduler.release_snapshots();
+                    steps.next().is_some() && !last.still_holds(limit, writer, now)
+                }
+                Room::Full { .. } => {
+                    scheduler.catching_up = true;
+                    steps.next().is_some()
+                        && run_upkeep(writer, |writer| scheduler.sweep(writer, 1))
+                }
+            };
+            if !may_have_room {
                 return Ok(last.room);
             }
         }
@@ -233,6 +241,9 @@ impl Measurement {
         let most_in_use = usable.saturating_add(reserve.max(ORDINARY_HELD_BYTES));
         let spare = |space: Space| most_in_use.saturating_sub(space.live_bytes + space.held_bytes);
         let mut space = flushed.measure()?;
+        // A snapshot that ends before this count has its pages freed by the commits below. One that
+        // ends after it makes the measurement out of date.
+        let open_snapshots = flushed.open_snapshots();
         // If only held pages are in the way, they may just be waiting for redb's next commits to
         // free them. Make those commits before blaming a snapshot.
         for _ in 0..COMMITS_TO_FREE_PAGES {
@@ -258,7 +269,7 @@ impl Measurement {
         // for every operation.
         let on_disk = limit.saturating_add(space.journal_bytes).saturating_sub(space.disk_bytes);
         let allowance = (left.min(spare(space)).min(on_disk) / 2).max(reserve / 4).max(1);
-        let (totals, open_snapshots) = (writer.totals(), writer.open_snapshots());
+        let totals = writer.totals();
         Ok(Self { limit: taken_for, room, allowance, time, totals, open_snapshots })
     }
 

@@ -5,7 +5,7 @@ use crate::engine::commit::view::View;
 use crate::engine::commit::writer::Flushed;
 use crate::error::Result;
 use crate::records::receipts::index::screen::Screen;
-use crate::task::{Helper, Runner, Task};
+use crate::task::{Helper, Task};
 
 pub(crate) struct Screener {
     /// The screen's share of the memory budget.
@@ -43,20 +43,18 @@ impl Screener {
             let words = writer.replace_screen(None).map_or_else(reserve, Screen::into_words);
             let state = state.clone();
             self.building = Some(helper.start(move || Screen::build(&state, words)));
-            if helper.runner == Runner::Thread {
-                return Ok(());
-            }
         }
-        let Some(building) = self.building.take() else { return Ok(()) };
+        let Some(building) = self.building.take_if(|it| !it.is_running()) else { return Ok(()) };
         let built =
             building.finish().and_then(|mut screen| screen.catch_up(&state).map(|()| screen));
         self.has_failed = built.is_err();
         built.map(|screen| drop(writer.replace_screen(Some(screen))))
     }
 
-    /// Lets go of the snapshot that a build is reading.
-    pub fn wait(&mut self) {
-        self.building = None;
+    /// Waits for a build, which holds a snapshot. Its screen is kept for the next step, or a store that
+    /// often has to wait would build for ever.
+    pub fn wait(&self) {
+        self.building.iter().for_each(|building| building.waiter()());
     }
 
     pub fn reset(&mut self) {

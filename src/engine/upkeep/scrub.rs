@@ -98,3 +98,29 @@ impl Scrubber {
         self.running = None;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ManualClock, Options, Table, Timestamp};
+
+    #[test]
+    fn a_slow_slice_is_waited_for_before_work_is_refused_for_the_pages_that_it_holds() {
+        const ROWS: Table<u64, String> = Table::new("rows");
+        let options =
+            Options::new().clock(ManualClock::new(Timestamp::from_unix_millis(1_800_000_000_000)));
+        let options = options.update_policy(|it| it.with_disk_budget(Some(1 << 20)));
+        let store = options.open_in_memory().unwrap();
+        let worker = store.raw().worker().unwrap();
+
+        // This slice keeps its snapshot until somebody waits for it.
+        let state = worker.shared.state().unwrap();
+        let slice = Task::deferred(move || drop(state));
+        worker.lock.acquire().unwrap().scheduler.scrubber.running = Some(slice);
+        for round in 0..100 {
+            let row = round.to_string().repeat(200);
+            store.write(|tx| Ok((0..200).try_for_each(|key| tx.put(ROWS, key, &row))?)).unwrap();
+        }
+        assert!(worker.lock.acquire().unwrap().scheduler.scrubber.running.is_none());
+    }
+}

@@ -21,14 +21,15 @@ pub(in crate::storage) const FOUND: &str = "counterfoil.found";
 
 /// One commit's tables. They are read by a [`PageReader`], and not through redb.
 pub(crate) struct BtreeSnapshot {
+    /// Keeps redb, in any process, from reusing the pages. It is dropped before `reader`, whose clones
+    /// count the open snapshots, so one that is no longer counted holds no pages.
+    _pin: ReadTransaction,
     reader: Arc<PageReader>,
     list: TableList,
     /// The entries in `list` of the store's tables.
     tables: [Option<Definition>; TableId::ALL.len()],
     /// See [`Tables::memoized`](crate::storage::Tables::memoized).
     pub(in crate::storage) memo: OnceLock<Arc<dyn Any + Send + Sync>>,
-    /// Keeps redb, in any process, from reusing the pages.
-    _pin: ReadTransaction,
 }
 
 impl BtreeSnapshot {
@@ -36,7 +37,7 @@ impl BtreeSnapshot {
     /// it is of an earlier one, since redb frees pages in the order of their commits.
     pub(super) fn new(pin: ReadTransaction, reader: Arc<PageReader>, list: TableList) -> Self {
         let tables = TableId::ALL.map(|table| list.get(table.name().as_bytes()).copied());
-        Self { reader, list, tables, memo: OnceLock::new(), _pin: pin }
+        Self { _pin: pin, reader, list, tables, memo: OnceLock::new() }
     }
 
     pub fn memory(&self) -> Memory {
