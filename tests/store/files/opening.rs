@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use counterfoil::{Access, Error, FileProblem, LostIds, Options, Overwrite, Store, unstable};
+use counterfoil::{
+    Access, Error, FileProblem, LostIds, Options, Overwrite, Store, Sweeping, unstable,
+};
 
 use super::{BLOCK_BYTES, add, edit_superblock, options, place, problem_with, twenty};
 use crate::support::{assert_matches, files_in, tamper_with_plain};
@@ -130,7 +132,8 @@ fn a_store_without_a_journal_cannot_be_asked_for() {
 #[test]
 fn a_locked_store_is_refused_until_it_is_closed() {
     let (_directory, path) = place();
-    let store = Store::open(&path).unwrap();
+    // A store with a thread of its own could write while the file is being compared.
+    let store = Options::new().sweeping(Sweeping::BetweenCommits).open(&path).unwrap();
     add(&store, "a").unwrap();
     assert_matches!(problem_with(&path), FileProblem::Locked);
     store.close().unwrap();
