@@ -94,6 +94,7 @@ struct Driver<'a> {
 }
 
 pub fn take(task: &Task) -> Result<Sample> {
+    read_into_page_cache(&task.directory)?;
     let opening = Instant::now();
     let engine = task.engine.open(&task.directory, task.scenario, task.applied)?;
     if matches!(task.workload, Workload::Open | Workload::OpenAfterKill) {
@@ -229,6 +230,17 @@ impl Driver<'_> {
         let first = self.next.fetch_add(count, Relaxed);
         (first..first + count).map(|number| self.scenario.operation(number)).collect()
     }
+}
+
+/// The kernel may drop a store's pages while the other engines have their turns. The sample would
+/// then measure how long the store had waited, and LMDB, which has no other cache, would lose most.
+fn read_into_page_cache(path: &Path) -> Result<()> {
+    if path.is_dir() {
+        path.read_dir()?.try_for_each(|entry| read_into_page_cache(&entry?.path()))?;
+    } else if path.is_file() {
+        std::io::copy(&mut std::fs::File::open(path)?, &mut std::io::sink())?;
+    }
+    Ok(())
 }
 
 fn timed<T>(calls: &mut Calls, call: impl FnOnce() -> Result<T>) -> Result<T> {
