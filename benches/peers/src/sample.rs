@@ -1,5 +1,6 @@
 //! Takes one sample of one workload on one engine, in a process of its own.
 
+use std::io::BufReader;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -238,7 +239,10 @@ fn read_into_page_cache(path: &Path) -> Result<()> {
     if path.is_dir() {
         path.read_dir()?.try_for_each(|entry| read_into_page_cache(&entry?.path()))?;
     } else if path.is_file() {
-        std::io::copy(&mut std::fs::File::open(path)?, &mut std::io::sink())?;
+        let file = std::fs::File::open(path)?;
+        // Read-ahead would fill the cache with large folios, which make small writes cost more.
+        rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Random)?;
+        std::io::copy(&mut BufReader::with_capacity(1 << 20, file), &mut std::io::sink())?;
     }
     Ok(())
 }
