@@ -8,7 +8,8 @@ mod job;
 mod report;
 mod sample;
 
-use std::path::PathBuf;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
@@ -118,6 +119,7 @@ fn main() -> Result<()> {
 /// So that peak memory and bytes written are one engine's alone.
 fn in_own_process(task: &mut Task, workload: Workload, sync_delay: Option<f64>) -> Result<Sample> {
     task.workload = workload;
+    read_into_page_cache(&task.directory)?;
     let mut child = Command::new(std::env::current_exe()?);
     if let Some(millis) = sync_delay {
         child.env("LD_PRELOAD", env!("SLOW_SYNC_LIBRARY"));
@@ -129,4 +131,18 @@ fn in_own_process(task: &mut Task, workload: Workload, sync_delay: Option<f64>) 
     let sample: Sample = serde_json::from_slice(&output.stdout)?;
     task.applied = sample.applied;
     Ok(sample)
+}
+
+/// The kernel may drop a store's pages while the other engines have their turns. The sample would
+/// then measure how long the store had waited, and LMDB, which has no other cache, would lose most.
+fn read_into_page_cache(path: &Path) -> Result<()> {
+    if path.is_dir() {
+        path.read_dir()?.try_for_each(|entry| read_into_page_cache(&entry?.path()))?;
+    } else if path.is_file() {
+        let file = std::fs::File::open(path)?;
+        // Read-ahead would fill the cache with large folios, which make small writes cost more.
+        rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Random)?;
+        std::io::copy(&mut BufReader::with_capacity(1 << 20, file), &mut std::io::sink())?;
+    }
+    Ok(())
 }

@@ -1,6 +1,5 @@
 //! Takes one sample of one workload on one engine, in a process of its own.
 
-use std::io::BufReader;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -95,7 +94,6 @@ struct Driver<'a> {
 }
 
 pub fn take(task: &Task) -> Result<Sample> {
-    read_into_page_cache(&task.directory)?;
     let opening = Instant::now();
     let engine = task.engine.open(&task.directory, task.scenario, task.applied)?;
     if matches!(task.workload, Workload::Open | Workload::OpenAfterKill) {
@@ -231,20 +229,6 @@ impl Driver<'_> {
         let first = self.next.fetch_add(count, Relaxed);
         (first..first + count).map(|number| self.scenario.operation(number)).collect()
     }
-}
-
-/// The kernel may drop a store's pages while the other engines have their turns. The sample would
-/// then measure how long the store had waited, and LMDB, which has no other cache, would lose most.
-fn read_into_page_cache(path: &Path) -> Result<()> {
-    if path.is_dir() {
-        path.read_dir()?.try_for_each(|entry| read_into_page_cache(&entry?.path()))?;
-    } else if path.is_file() {
-        let file = std::fs::File::open(path)?;
-        // Read-ahead would fill the cache with large folios, which make small writes cost more.
-        rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Random)?;
-        std::io::copy(&mut BufReader::with_capacity(1 << 20, file), &mut std::io::sink())?;
-    }
-    Ok(())
 }
 
 fn timed<T>(calls: &mut Calls, call: impl FnOnce() -> Result<T>) -> Result<T> {
