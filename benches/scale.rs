@@ -4,7 +4,6 @@
 mod support;
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
@@ -39,6 +38,7 @@ struct Cost {
 impl Cost {
     /// Runs this many new operations, in commits of `group`.
     fn add(&mut self, store: &Store, operations: u64, group: u64) {
+        let device_bytes = || support::device_bytes(env!("CARGO_TARGET_TMPDIR")).unwrap_or(0);
         let (first, bytes, started) = (receipts_in(store), device_bytes(), Instant::now());
         for done in (0..operations).step_by(group as usize) {
             apply(store, first + done, group.min(operations - done), None);
@@ -59,16 +59,6 @@ impl Cost {
 
 fn receipts_in(store: &Store) -> u64 {
     store.snapshot().unwrap().revision().get()
-}
-
-/// All that the block device of the scratch directory has written, or 0 if Linux does not say.
-fn device_bytes() -> u64 {
-    let device = Command::new("stat").args(["-c", "%Hd:%Ld", env!("CARGO_TARGET_TMPDIR")]).output();
-    let counts = device.ok().and_then(|device| {
-        let device = String::from_utf8(device.stdout).ok()?;
-        std::fs::read_to_string(format!("/sys/dev/block/{}/stat", device.trim())).ok()
-    });
-    counts.and_then(|counts| counts.split_whitespace().nth(6)?.parse().ok()).unwrap_or(0) * 512
 }
 
 fn peak_mebibytes() -> u64 {

@@ -1,6 +1,9 @@
 //! The work that the benchmarks give a store: each operation adds to one of a thousand rows.
 #![allow(dead_code, reason = "each benchmark uses its own part")]
 
+use std::path::Path;
+use std::process::Command;
+
 use counterfoil::{
     Decision, Operation, OperationId, Outcome, Store, Table, Timestamp, Transaction,
 };
@@ -69,4 +72,16 @@ pub fn scratch_directory() -> tempfile::TempDir {
 pub fn process_figure(file: &str, name: &str) -> Option<u64> {
     let text = std::fs::read_to_string(format!("/proc/self/{file}")).ok()?;
     text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
+}
+
+/// All that has been written to the block device under a directory, if Linux says.
+pub fn device_bytes(directory: impl AsRef<Path>) -> Option<u64> {
+    // The mount names its device, which a file on btrfs does not.
+    let mut find = Command::new("findmnt");
+    let found = find.args(["-nvo", "SOURCE", "--target"]).arg(directory.as_ref()).output().ok()?;
+    let device = std::fs::canonicalize(String::from_utf8(found.stdout).ok()?.trim()).ok()?;
+    let counts = Path::new("/sys/class/block").join(device.file_name()?).join("stat");
+    let sectors: u64 =
+        std::fs::read_to_string(counts).ok()?.split_whitespace().nth(6)?.parse().ok()?;
+    Some(sectors * 512)
 }

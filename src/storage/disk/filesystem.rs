@@ -189,8 +189,8 @@ fn root() -> Option<FileId> {
     Inode::at(Path::new("/")).ok().map(|root| root.id)
 }
 
-/// Turns off copy on write for an empty file on btrfs. There a commit would otherwise write thirty
-/// times as much, and need room even for the journal's own blocks.
+/// Turns off copy on write for an empty file on btrfs. There a commit would otherwise write nearly
+/// twice as much, and need room even for the journal's own blocks.
 #[cfg(target_os = "linux")]
 fn overwrite_in_place(file: &File) {
     use rustix::fs::{IFlags, fstatfs, ioctl_getflags, ioctl_setflags};
