@@ -19,12 +19,13 @@ const MINUTES_A_YEAR: f64 = 365.0 * 24.0 * 60.0;
 #[derive(Parser)]
 struct Arguments {
     /// Where to make the store, on a device that nothing else writes to
+    #[arg(default_value = env!("CARGO_TARGET_TMPDIR"))]
     directory: PathBuf,
     /// How many operations there are in a minute
     #[arg(long, default_value_t = 120, value_parser = clap::value_parser!(u32).range(1..))]
     per_minute: u32,
     /// How long to measure
-    #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
     minutes: u32,
     #[arg(long, hide = true)]
     bench: bool,
