@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use counterfoil::unstable::{self, MemoryVolume};
 use counterfoil::{
-    ManualClock, Operation, Options, Outcome, Reply, Result, Store, Sweeping, Table,
+    Error, ManualClock, Operation, Options, Outcome, Reply, Result, Store, Sweeping, Table,
 };
 use fastrand::Rng;
 
@@ -57,17 +57,20 @@ fn damaged(seed: u64) -> Vec<u8> {
 }
 
 #[test]
-fn nineteen_in_twenty_open_and_take_new_work_unaided() {
-    let takes_work = |seed: &u64| {
-        let Ok((store, _)) = open(&options().0, &damaged(*seed)) else {
-            return false;
-        };
-        send(&store, RECEIPTS..RECEIPTS + 1000).iter().all(Result::is_ok) && store.close().is_ok()
-    };
-    let files = seeds(scale(30, 2000));
-    let unaided = files.clone().filter(takes_work).count();
-    println!("{unaided} of {} took new work unaided", files.clone().count());
-    assert!(unaided * 100 >= files.count() * 95);
+fn every_damaged_store_opens_and_takes_new_work_unaided() {
+    for seed in seeds(scale(30, 2000)) {
+        let (store, _) = open(&options().0, &damaged(seed)).unwrap();
+        for (answer, number) in send(&store, RECEIPTS..RECEIPTS + 1000).into_iter().zip(RECEIPTS..)
+        {
+            let answer = match answer {
+                // The call that meets the damage starts the repair, and its retry runs.
+                Err(Error::Recovering(_)) => send(&store, number..number + 1).remove(0),
+                answer => answer,
+            };
+            assert!(matches!(&answer, Ok(reply) if !reply.is_replay()), "{seed}: {answer:?}");
+        }
+        store.close().unwrap();
+    }
 }
 
 #[test]
