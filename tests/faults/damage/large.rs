@@ -64,7 +64,9 @@ fn every_damaged_store_opens_and_takes_new_work_unaided() {
         {
             let answer = match answer {
                 // The call that meets the damage starts the repair, and its retry runs.
-                Err(Error::Recovering(_)) => send(&store, number..number + 1).remove(0),
+                Err(Error::Recovering(cause)) if matches!(*cause, Error::Damaged(_)) => {
+                    send(&store, number..number + 1).remove(0)
+                }
                 answer => answer,
             };
             assert!(matches!(&answer, Ok(reply) if !reply.is_replay()), "{seed}: {answer:?}");
